@@ -1,0 +1,45 @@
+"""Errors that reach the user as one message, with the cause and the cure."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 12
+
+
+class QfbenchError(Exception):
+    """Work that was asked for properly has failed. The command exits with 1."""
+
+    exit_code = 1
+
+
+class InputError(QfbenchError, ValueError):
+    """An argument, config or file cannot be used. The command exits with 2."""
+
+    exit_code = 2
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest of `known`, or lists them when none is near."""
+    choices = sorted(set(known))
+    by_folded = {choice.casefold(): choice for choice in choices}
+    cutoff = 0.5 if len(choices) <= _MOST_LISTED else 0.0
+    near = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
+    if near:
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a misspelt name: `unknown("model", "forrest", names)`."""
+    return InputError(f"unknown {kind} {name!r}. {suggestion(name, known)}")
+
+
+def require_format(what: str, found: object, newest: int) -> int:
+    """Return the format version of something stored, if this release can read it."""
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise InputError(f"{what} is damaged: it has no valid format version. Make it again.")
+    if found > newest:
+        raise InputError(
+            f"{what} has format {found}, and this qfbench reads up to {newest}. Upgrade qfbench."
+        )
+    return found

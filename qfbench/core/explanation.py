@@ -1,0 +1,60 @@
+"""What `explain` finds out about a run, as it is stored beside the record."""
+
+from pydantic import BaseModel
+
+FORMAT = 1
+
+
+class Importance(BaseModel):
+    """How much the validation score worsens when one column is shuffled."""
+
+    feature: str
+    mean: float
+    std: float
+
+
+class TreeWeight(BaseModel):
+    """One tree's attention weight over rows; `low` and `high` are percentiles 5 and 95."""
+
+    tree: int
+    mean: float
+    std: float
+    low: float
+    high: float
+
+
+class Gate(BaseModel):
+    """A row goes left where the weighted sum of its prepared features exceeds `threshold`.
+
+    `features` holds the largest weights only; `share` is their part of the total absolute weight.
+    """
+
+    features: list[tuple[str, float]]
+    threshold: float
+    share: float
+
+
+class TreeDrawing(BaseModel):
+    """Gates level by level: the children of gate i are 2i + 1 (left) and 2i + 2.
+
+    `leaves` holds each leaf's response vector, left to right.
+    """
+
+    tree: int
+    gates: list[Gate]
+    leaves: list[list[float]]
+
+
+class ForestView(BaseModel):
+    """The inside of a forest. `attention` is empty for one that has none."""
+
+    attention: list[TreeWeight]
+    tree: TreeDrawing
+
+
+class Explanation(BaseModel):
+    format: int = FORMAT
+    metric: str
+    rows: int
+    importances: list[Importance]
+    forest: ForestView | None = None

@@ -1,0 +1,52 @@
+"""Categories as 64-bit keys: a hash of their text, so that reading them needs no vocabulary.
+
+Saved models hold these keys. That makes the hash part of the format, which is why it is written
+here and not borrowed from a library that is free to change it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from qfbench.core.table import GAP
+
+_FNV_OFFSET = np.uint64(0xCBF29CE484222325)
+_FNV_PRIME = np.uint64(0x100000001B3)
+
+
+def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> NDArray[np.uint64]:
+    """FNV-1a of each text's UTF-8 bytes, and `GAP` for a null."""
+    if isinstance(texts, pa.ChunkedArray):
+        texts = texts.combine_chunks()
+    elif not isinstance(texts, pa.Array):
+        texts = pa.array(texts, pa.large_string())
+    array = texts.cast(pa.large_string())
+    if len(array) == 0:
+        return np.empty(0, np.uint64)
+    validity, offset_buffer, byte_buffer = array.buffers()
+    span = slice(array.offset, array.offset + len(array))
+    offsets = np.frombuffer(offset_buffer, np.int64)
+    keys = _fnv1a(np.frombuffer(byte_buffer or b"", np.uint8), offsets[span], offsets[1:][span])
+    keys[keys == GAP] = 1
+    if array.null_count:
+        present = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[span]
+        keys[present == 0] = GAP
+    return keys
+
+
+def _fnv1a(
+    data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> NDArray[np.uint64]:
+    """Hash all texts at once, a byte position at a time. Longest first, so the live ones lead."""
+    order = np.argsort(starts - ends, kind="stable")
+    starts, shortness = starts[order], (starts - ends)[order]
+    hashes = np.full(len(order), _FNV_OFFSET)
+    for position in range(-int(shortness[0])):
+        live = hashes[: np.searchsorted(shortness, -position)]
+        live ^= data[starts[: len(live)] + position]
+        live *= _FNV_PRIME
+    keys = np.empty_like(hashes)
+    keys[order] = hashes
+    return keys

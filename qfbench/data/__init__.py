@@ -1,0 +1,1 @@
+"""From a publisher's or a user's files to the prepared store."""

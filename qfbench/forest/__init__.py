@@ -1,0 +1,1 @@
+"""The differentiable forest as a library."""

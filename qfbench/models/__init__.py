@@ -1,0 +1,1 @@
+"""One adapter per model, behind the contract in `base`."""

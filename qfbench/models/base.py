@@ -1,0 +1,91 @@
+"""The contract between the harness and a model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.core.explanation import ForestView
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import Rows, Schema, Table
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a model is told before it sees a row.
+
+    `params` are the user's, laid over the model's defaults. With `device` "auto" the model chooses.
+    """
+
+    schema: Schema
+    params: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    threads: int = 1
+    device: str = "auto"
+    encoding: Literal["leak-free", "published"] = "leak-free"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a fit adds to the record. `params` are as resolved, the library's defaults included."""
+
+    params: dict[str, Any]
+    steps: int
+    best_step: int
+    device: str = "cpu"
+    kernel: str | None = None
+    peak_gpu_memory_mb: float | None = None
+
+
+class Model(ABC):
+    """A model in the table: four methods to write, and four that may be left as they are.
+
+    Each run has a process of its own, which imports the adapter's module and no other model's.
+    Import the library at the top of that module, so that `import_memory_mb` includes it.
+    """
+
+    #: Distributions whose versions go into the record.
+    libraries: tuple[str, ...] = ()
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @abstractmethod
+    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        """Learn from `train`, stop on `valid`, and keep the best state.
+
+        Raise `QfbenchError` when training goes wrong, as when the loss turns NaN.
+        """
+
+    @abstractmethod
+    def predict(self, rows: Rows) -> NDArray[np.float64]:
+        """(rows,) values in the target's own units, or (rows, classes) probabilities."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the fitted state into an empty folder, without pickle. The setup is kept for you."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        """Undo `save`. Threads and device in `setup` may differ from those of the fit."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `InputError` for an unknown key, an impossible value or a missing device.
+
+        Called in a short process of its own before any run starts.
+        """
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Fill any compiler cache. Called after `check`, so that no run pays for it."""
+
+    def least_memory_mb(self, n_train_rows: int) -> float:
+        """A figure that the run's peak is sure to exceed, or 0 when none is known."""
+        return 0.0
+
+    def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView | None:
+        """For the forests: attention over `rows`, and one tree (by default the most influential)."""
+        return None

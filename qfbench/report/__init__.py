@@ -1,0 +1,1 @@
+"""From records to statistics, tables and figures. Nothing here trains."""

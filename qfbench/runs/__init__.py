@@ -1,0 +1,1 @@
+"""From a config to one process per run, and from each process to a record."""
