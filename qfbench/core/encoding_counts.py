@@ -1,0 +1,59 @@
+"""Counting the keys of categorical columns, a chunk at a time and in bounded memory."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.core.table import Table, chunks
+
+Keys = NDArray[np.uint64]
+
+
+def locate(known: Keys, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Each key's place in the sorted array `known`, and whether it is really there."""
+    places = np.searchsorted(known, keys)
+    found = places < len(known)
+    found[found] = known[places[found]] == keys[found]
+    return places, found
+
+
+@dataclass
+class KeyCounts:
+    """The commonest keys of a column, sorted (a Misra-Gries summary).
+
+    Every key that occurs more than `floor` times is here, with a count that is at most `floor`
+    too low. The floor stays 0 until the column has more than `capacity` keys.
+    """
+
+    capacity: int
+    keys: Keys = field(default_factory=lambda: np.empty(0, np.uint64))
+    counts: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    floor: int = 0
+
+    def add(self, column: Keys) -> None:
+        keys, counts = np.unique(column, return_counts=True)
+        places, found = locate(self.keys, keys)
+        self.counts[places[found]] += counts[found]
+        self.keys = np.insert(self.keys, places[~found], keys[~found])
+        self.counts = np.insert(self.counts, places[~found], counts[~found])
+        excess = len(self.keys) - self.capacity
+        if excess > 0:
+            cut = int(np.partition(self.counts, excess - 1)[excess - 1])
+            kept = self.counts > cut
+            self.keys, self.counts = self.keys[kept], self.counts[kept] - cut
+            self.floor += cut
+
+    def has_at_most(self, n_keys: int) -> bool:
+        return self.floor == 0 and len(self.keys) <= n_keys
+
+
+def count_keys(table: Table, capacity: int) -> list[KeyCounts]:
+    """One summary per categorical column. Rows of no weight do not count."""
+    columns = [KeyCounts(capacity) for _ in table.schema.categorical]
+    if columns:
+        for _, rows in chunks(table):
+            keys = rows.keys if rows.weight is None else rows.keys[rows.weight > 0]
+            for index, column in enumerate(columns):
+                column.add(keys[:, index])
+    return columns
