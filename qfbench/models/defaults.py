@@ -1,0 +1,60 @@
+"""Default parameters and search spaces of the models that are not forests."""
+
+from copy import deepcopy
+from typing import Any
+
+MOST_ROUNDS = 10_000
+PATIENCE = 100
+
+# All three libraries know these two names. Everything else is left to the library.
+_BOOSTER = {"n_estimators": MOST_ROUNDS, "early_stopping_rounds": PATIENCE}
+
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "constant": {},
+    "lightgbm": _BOOSTER,
+    "xgboost": _BOOSTER,
+    "catboost": _BOOSTER,
+    "mgbdt": {},
+}
+
+
+def _between(low: float, high: float, *, log: bool = False) -> dict[str, Any]:
+    return {"low": low, "high": high, "log": log}
+
+
+_SPACES: dict[str, dict[str, Any]] = {
+    "constant": {},
+    "lightgbm": {
+        "learning_rate": _between(0.01, 0.2, log=True),
+        "num_leaves": _between(8, 256, log=True),
+        "min_data_in_leaf": _between(2, 200, log=True),
+        "feature_fraction": _between(0.4, 1.0),
+        "bagging_fraction": _between(0.5, 1.0),
+        "bagging_freq": [1],
+        "lambda_l2": _between(1e-3, 100.0, log=True),
+    },
+    "xgboost": {
+        "learning_rate": _between(0.01, 0.3, log=True),
+        "max_depth": _between(3, 11),
+        "min_child_weight": _between(0.01, 100.0, log=True),
+        "colsample_bytree": _between(0.4, 1.0),
+        "subsample": _between(0.5, 1.0),
+        "reg_lambda": _between(1e-3, 100.0, log=True),
+    },
+    "catboost": {
+        "learning_rate": _between(0.01, 0.2, log=True),
+        "depth": _between(4, 10),
+        "l2_leaf_reg": _between(0.5, 30.0, log=True),
+        "random_strength": _between(0.1, 10.0, log=True),
+        "leaf_estimation_iterations": _between(1, 10),
+    },
+    "mgbdt": {},
+}
+
+
+def parameters(name: str) -> dict[str, Any]:
+    return deepcopy(_PARAMETERS[name])
+
+
+def search_space(name: str) -> dict[str, Any]:
+    return deepcopy(_SPACES[name])

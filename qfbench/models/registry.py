@@ -1,0 +1,160 @@
+"""Which models exist. Looking one up imports neither torch nor a booster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from qfbench.core.errors import InputError, unknown
+from qfbench.models import defaults
+from qfbench.models.base import Model
+
+ENTRY_POINT_GROUP = "qfbench.models"
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What the harness knows of a model without importing it.
+
+    adapter:  its `Model` class, as "package.module:Class".
+    revision: part of a run's id. Raise it when the same parameters give other results.
+    defaults: what a user's `params` are laid over.
+    space:    what `tune` searches when the config gives no `space`, in the config's own form.
+    """
+
+    name: str
+    adapter: str
+    revision: int = 1
+    summary: str = ""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    space: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def needs_trust(self) -> bool:
+        """Whether loading a saved run can run code that its files name. Ask before `load_class`."""
+        return False
+
+    def load_class(self) -> type[Model]:
+        """Import the adapter, and with it the model's library."""
+        module, _, name = self.adapter.partition(":")
+        try:
+            adapter = getattr(import_module(module), name)
+        except Exception as error:  # a missing shared library comes as any of several types
+            raise _cannot_load(self.name, error) from error
+        if not (isinstance(adapter, type) and issubclass(adapter, Model)):
+            raise InputError(f"{self.adapter} must be a subclass of qfbench.models.base.Model.")
+        return adapter
+
+
+class _EstimatorSpec(ModelSpec):
+    """A scikit-learn estimator, named in the config as "package.module:Class"."""
+
+    @property
+    def needs_trust(self) -> bool:
+        return True
+
+    def load_class(self) -> type[Model]:
+        from qfbench.models.estimator import adapter_for
+
+        return adapter_for(self.name)
+
+
+def model_spec(name: str) -> ModelSpec:
+    """A model of ours, one that a package has registered, or "package.module:Class"."""
+    if name in _BUILT_IN:
+        return _BUILT_IN[name](name)
+    if ":" in name:
+        return _estimator_spec(name)
+    registered = _entry_points()
+    if name in registered:
+        return _registered_spec(registered[name])
+    if "." in name and name.rpartition(".")[2].isidentifier():
+        spelt = ":".join(name.rsplit(".", 1))
+        raise InputError(f"unknown model {name!r}. Write an estimator's class as {spelt!r}.")
+    raise unknown("model", name, [*_BUILT_IN, *registered])
+
+
+def model_specs() -> list[ModelSpec]:
+    """Our models, then the registered ones. One that is broken says so in its summary."""
+    specs = [build(name) for name, build in _BUILT_IN.items()]
+    for name, entry in sorted(_entry_points().items()):
+        try:
+            specs.append(_registered_spec(entry))
+        except InputError as error:
+            specs.append(ModelSpec(name, entry.value, summary=str(error)))
+    return specs
+
+
+def _forest(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSpec]:
+    def build(name: str) -> ModelSpec:
+        from qfbench.forest import settings
+
+        where = f"qfbench.models.forest:{adapter}"
+        space = settings.search_space(name)
+        return ModelSpec(name, where, revision, summary, settings.defaults(name), space)
+
+    return build
+
+
+def _rival(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSpec]:
+    def build(name: str) -> ModelSpec:
+        params, space = defaults.parameters(name), defaults.search_space(name)
+        return ModelSpec(name, f"qfbench.models.{adapter}", revision, summary, params, space)
+
+    return build
+
+
+_BUILT_IN = {
+    "forest": _forest("Forest", 1, "The paper's differentiable forest, with tree attention"),
+    "forest-plus": _forest("ForestPlus", 1, "The forest, reworked for accuracy without tuning"),
+    "node": _forest("Node", 1, "Neural oblivious decision ensembles"),
+    "mgbdt": _rival("mgbdt:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
+    "lightgbm": _rival("lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
+    "xgboost": _rival("xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
+    "catboost": _rival("catboost:CatBoost", 1, "CatBoost, stopped on validation"),
+    "constant": _rival("constant:Constant", 1, "The floor: the mean, or the commonest class"),
+}
+
+
+def _estimator_spec(name: str) -> ModelSpec:
+    module, _, attribute = name.partition(":")
+    if not all(part.isidentifier() for part in [*module.split("."), attribute]):
+        raise InputError(
+            f"model {name!r} is not of the form package.module:Class. Name a module rather than "
+            "a file, as in sklearn.ensemble:RandomForestRegressor or my_model:MyModel."
+        )
+    return _EstimatorSpec(name, name, summary="A scikit-learn estimator")
+
+
+def _entry_points() -> dict[str, EntryPoint]:
+    """No package can replace a model of ours: the same name would then mean two things."""
+    entries = entry_points(group=ENTRY_POINT_GROUP)
+    return {entry.name: entry for entry in entries if entry.name not in _BUILT_IN}
+
+
+def _registered_spec(entry: EntryPoint) -> ModelSpec:
+    try:
+        found = entry.load()
+    except Exception as error:
+        raise _cannot_load(entry.name, error) from error
+    if isinstance(found, type) and issubclass(found, Model):
+        return ModelSpec(entry.name, entry.value, summary=(found.__doc__ or "").split("\n")[0])
+    if not isinstance(found, ModelSpec) or found.name != entry.name:
+        raise InputError(
+            f"the entry point {entry.name} = {entry.value} must lead to a Model subclass, or to "
+            f"a ModelSpec named {entry.name!r}. Correct that package, or uninstall it."
+        )
+    return found
+
+
+def _cannot_load(name: str, error: Exception) -> InputError:
+    if any(library in str(error) for library in ("libomp", "libgomp", "vcomp")):
+        return InputError(
+            f"{name} needs the OpenMP library, which is missing. Install it: `brew install libomp` "
+            "on macOS, libgomp on Linux, the Visual C++ Redistributable on Windows."
+        )
+    return InputError(
+        f"model {name!r} cannot be imported ({type(error).__name__}: {error}). "
+        "Install or repair its package."
+    )
