@@ -1,0 +1,141 @@
+"""Dealing rows out to train, valid and test: exact counts, and the same rows on every machine.
+
+Only integer arithmetic is used, as NumPy does not promise that its generators keep their streams.
+A dealer is made from counts, and then sees the rows in order, a block at a time; it answers with
+the number of each row's part. Its memory does not grow with the rows.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Parts = NDArray[np.intp]
+
+_FEISTEL_ROUNDS = 6
+
+
+def hash_numbers(numbers: ArrayLike, seed: int) -> NDArray[np.uint64]:
+    """A hash of each integer. For one seed, no two integers have the same."""
+    salt = _mix(np.array([(seed + 0x9E3779B97F4A7C15) % 2**64], np.uint64))
+    return _mix(np.asarray(numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt)
+
+
+def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The finaliser of SplitMix64 (Steele, Lea and Flood, 2014), in place."""
+    values ^= values >> np.uint64(30)
+    values *= np.uint64(0xBF58476D1CE4E5B9)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(0x94D049BB133111EB)
+    values ^= values >> np.uint64(31)
+    return values
+
+
+def permute(numbers: ArrayLike, total: int, seed: int) -> NDArray[np.uint64]:
+    """Where each of `numbers` lands in a seeded permutation of 0 .. total - 1.
+
+    A Feistel network permutes the next power of two; what lands past `total` goes through again.
+    """
+    positions = np.asarray(numbers).astype(np.uint64)
+    if len(positions) and positions.max() >= total:
+        raise ValueError(f"more rows than the {total} that were counted")
+    bits = max(2, (total - 1).bit_length())
+    pending = np.arange(len(positions))
+    while len(pending):
+        positions[pending] = _feistel(positions[pending], bits, seed)
+        pending = pending[positions[pending] >= total]
+    return positions
+
+
+def _feistel(values: NDArray[np.uint64], bits: int, seed: int) -> NDArray[np.uint64]:
+    high_bits, low_bits = np.uint64(bits - bits // 2), np.uint64(bits // 2)
+    high, low = values >> low_bits, values & np.uint64(2 ** (bits // 2) - 1)
+    for round_ in range(_FEISTEL_ROUNDS):
+        high ^= hash_numbers(low, seed * _FEISTEL_ROUNDS + round_) >> (np.uint64(64) - high_bits)
+        high, low, high_bits, low_bits = low, high, low_bits, high_bits
+    return high << low_bits | low
+
+
+def share_out(total: int, weights: Sequence[int]) -> list[int]:
+    """Whole numbers in proportion to `weights` that add up to `total` (largest remainders)."""
+    whole = sum(weights)
+    shares = [total * weight // whole for weight in weights]
+    by_remainder = sorted(range(len(weights)), key=lambda i: -(total * weights[i] % whole))
+    for index in by_remainder[: total - sum(shares)]:
+        shares[index] += 1
+    return shares
+
+
+class RandomDealer:
+    """Deals `sum(sizes)` rows at random, exactly `sizes[i]` of them to part i."""
+
+    def __init__(self, sizes: Sequence[int], seed: int) -> None:
+        self._ends, self._seed, self._dealt = np.cumsum(sizes, dtype=np.uint64), seed, 0
+
+    def deal(self, n_rows: int) -> Parts:
+        """The parts of the next `n_rows` rows."""
+        rows = np.arange(self._dealt, self._dealt + n_rows)
+        self._dealt += n_rows
+        positions = permute(rows, int(self._ends[-1]), self._seed)
+        return np.searchsorted(self._ends, positions, side="right")
+
+
+class StratifiedDealer:
+    """Deals exactly `sizes[i]` rows to part i, and each class in those proportions.
+
+    `class_counts[c]` is the number of rows of class c. Rare classes are shared out first, and each
+    gets a row in part 0 while there is room, so that training sees every class.
+    """
+
+    def __init__(self, class_counts: Sequence[int], sizes: Sequence[int], seed: int) -> None:
+        if sum(class_counts) != sum(sizes):
+            raise ValueError("the classes and the parts must hold the same rows")
+        room = [int(size) for size in sizes]
+        self._dealers: dict[int, RandomDealer] = {}
+        for label in sorted(np.flatnonzero(class_counts).tolist(), key=class_counts.__getitem__):
+            shares = share_out(int(class_counts[label]), room)
+            if shares[0] == 0 and room[0] > 0:
+                shares[shares.index(max(shares))] -= 1
+                shares[0] = 1
+            room = [left - share for left, share in zip(room, shares, strict=True)]
+            self._dealers[label] = RandomDealer(shares, seed + ((label + 1) << 32))
+
+    def deal(self, classes: NDArray[Any]) -> Parts:
+        """The parts of the next rows, given the number of each one's class."""
+        parts = np.empty(len(classes), np.intp)
+        for label in np.unique(classes).tolist():
+            rows = np.flatnonzero(classes == label)
+            parts[rows] = self._dealers[int(label)].deal(len(rows))
+        return parts
+
+
+class GroupDealer:
+    """Deals whole groups at random, so that the parts' rows come near the proportions of `weights`.
+
+    `groups` holds each distinct int64 id, and `counts` its rows. Given as many groups as parts
+    with a weight, none of those parts is empty.
+    """
+
+    def __init__(
+        self, groups: ArrayLike, counts: ArrayLike, weights: Sequence[int], seed: int
+    ) -> None:
+        ids = np.asarray(groups, np.int64)
+        shuffled = np.argsort(hash_numbers(ids, seed))
+        rows = np.asarray(counts, np.int64)[shuffled]
+        used = np.flatnonzero(weights)
+        row_ends = np.cumsum(share_out(int(rows.sum()), weights))[used]
+        # A group goes to the part in which its middle row falls.
+        cuts = np.searchsorted(2 * np.cumsum(rows) - rows, 2 * row_ends).tolist()
+        for index in range(len(cuts)):
+            earliest = (cuts[index - 1] if index else 0) + 1
+            latest = len(ids) - (len(cuts) - 1 - index)
+            cuts[index] = max(0, min(max(cuts[index], earliest), latest))
+        parts = np.empty(len(ids), np.intp)
+        parts[shuffled] = used[np.searchsorted(cuts, np.arange(len(ids)), side="right")]
+        by_id = np.argsort(ids)
+        self._ids, self._parts = ids[by_id], parts[by_id]
+
+    def deal(self, groups: NDArray[np.int64]) -> Parts:
+        """The parts of rows, given the group of each."""
+        return self._parts[np.searchsorted(self._ids, groups)]

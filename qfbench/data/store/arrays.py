@@ -1,0 +1,33 @@
+"""NumPy views of Arrow arrays, and back. PyArrow's own conversions import pandas."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+
+def to_numpy(array: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
+    """The values of an array of `dtype` that has no nulls."""
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    width = np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * width)
+
+
+def to_floats(array: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
+    """The values of an array of `dtype`, with NaN for its nulls."""
+    if not array.null_count:
+        return to_numpy(array, dtype)
+    return np.where(
+        to_numpy(array.is_null().cast(pa.uint8()), np.uint8), np.nan, to_numpy(array, dtype)
+    )
+
+
+def to_arrow(values: NDArray[Any]) -> pa.Array:
+    """An array of numbers, from one dimension of NumPy's."""
+    values = np.ascontiguousarray(values)
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])

@@ -1,0 +1,119 @@
+"""Rows on their way into the store."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from qfbench.core.table import Floats, Schema
+from qfbench.data.store.arrays import to_arrow, to_floats, to_numpy
+
+_NUMERIC, _TARGET, _GROUP, _FIRST_CATEGORY = range(4)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows. A row's numbers are packed into one Arrow value, so that slicing, shuffling and
+    spooling cost the same for 2,000 columns as for two.
+    """
+
+    batch: pa.RecordBatch
+
+    @classmethod
+    def of(
+        cls,
+        numeric: ArrayLike,
+        target: ArrayLike,
+        categories: Sequence[pa.Array | pa.ChunkedArray] = (),
+        group: ArrayLike | None = None,
+    ) -> "Block":
+        """numeric: (rows, numeric columns), NaN for a gap. target: the value or class's number.
+        categories: one array of text per categorical column, null for a gap. group: integers.
+        """
+        with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
+            values = np.ascontiguousarray(numeric, np.float32)
+        n_rows, width = values.shape
+        packed = pa.Array.from_buffers(
+            pa.binary(4 * width), n_rows, [None, pa.py_buffer(values.reshape(-1))]
+        )
+        groups = pa.nulls(n_rows) if group is None else to_arrow(np.asarray(group, np.int64))
+        columns = [packed, to_arrow(np.asarray(target, np.float64)), groups]
+        columns += [_whole(texts.cast(pa.large_string())) for texts in categories]
+        return cls(pa.RecordBatch.from_arrays(columns, [str(n) for n in range(len(columns))]))
+
+    @classmethod
+    def from_arrow(
+        cls,
+        features: pa.RecordBatch | pa.Table,
+        schema: Schema,
+        target: ArrayLike,
+        group: ArrayLike | None = None,
+    ) -> "Block":
+        """Take the schema's columns from `features` by name. Nulls are gaps."""
+        numeric = np.empty((len(schema.numeric), features.num_rows), np.float32)
+        for values, name in zip(numeric, schema.numeric, strict=True):
+            values[:] = to_floats(features.column(name).cast(pa.float32(), safe=False), np.float32)
+        return cls.of(numeric.T, target, [features.column(n) for n in schema.categorical], group)
+
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        table = pa.Table.from_batches([block.batch for block in blocks])
+        return cls(pa.RecordBatch.from_arrays([*map(_whole, table.columns)], schema=table.schema))
+
+    def __len__(self) -> int:
+        return self.batch.num_rows
+
+    @property
+    def numeric(self) -> Floats:
+        packed = self.batch.column(_NUMERIC)
+        width = packed.type.byte_width // 4
+        if width == 0:
+            return np.empty((len(self), 0), np.float32)
+        return to_numpy(packed, np.dtype((np.float32, (width,))))
+
+    @property
+    def target(self) -> NDArray[np.float64]:
+        return to_numpy(self.batch.column(_TARGET), np.float64)
+
+    @property
+    def group(self) -> NDArray[np.int64] | None:
+        groups = self.batch.column(_GROUP)
+        return None if groups.type == pa.null() else to_numpy(groups, np.int64)
+
+    @property
+    def categories(self) -> list[pa.Array]:
+        return self.batch.columns[_FIRST_CATEGORY:]
+
+    def slice(self, start: int, stop: int | None = None) -> "Block":
+        return Block(self.batch[start:stop])
+
+    def take(self, rows: NDArray[Any]) -> "Block":
+        """The rows at these positions, or those where a boolean array is true."""
+        positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Block(self.batch.take(to_arrow(positions)))
+
+
+def regroup(blocks: Iterable[Block], n_rows: int) -> Iterator[Block]:
+    """The same rows in blocks of `n_rows`, and a last one of the rest."""
+    waiting: list[Block] = []
+    room = n_rows
+    for block in blocks:
+        while len(block) >= room:
+            full = Block.join([*waiting, block.slice(0, room)])
+            block, waiting, room = block.slice(room), [], n_rows
+            yield full
+            del full
+        if len(block):
+            waiting.append(block)
+            room -= len(block)
+    if waiting:
+        yield Block.join(waiting)
+
+
+def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

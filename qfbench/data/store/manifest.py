@@ -1,0 +1,103 @@
+"""manifest.json: what a prepared data set holds, and where it came from."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from qfbench.core.errors import InputError, require_format
+from qfbench.core.table import Schema
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+SplitName = Literal["train", "valid", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")
+Origin = Literal["full", "sample", "imported"]
+
+#: The key under which a Parquet file repeats its `SplitFile.fingerprint`.
+FINGERPRINT_KEY = b"qfbench.fingerprint"
+
+
+class SplitFile(BaseModel):
+    rows: int
+    bytes: int
+    fingerprint: str
+
+
+class SourceFile(BaseModel):
+    """One file that was read. `sha256` is None where only a part of it was."""
+
+    location: str
+    bytes: int | None = None
+    sha256: str | None = None
+    verified: bool = False  # it matched a checksum on the card
+
+
+class Download(BaseModel):
+    """How `download` made the data set."""
+
+    card: str
+    recipe: str  # a hash of what on the card decides the rows
+    source: str  # the source's name on the card, or "--from"
+    files: list[SourceFile]
+    row_limit: int | None = None
+    request: str | None = None  # a hash of the --from arguments
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format: int = FORMAT
+    origin: Origin
+    #: A hash of the schema and of every value. Names of files and the Parquet bytes play no part.
+    fingerprint: str
+    columns: Schema
+    #: Holds the value (float64), or the position of the label in `columns.classes` (int32).
+    target_column: str
+    group_column: str | None = None
+    splits: dict[SplitName, SplitFile] = Field(min_length=len(SPLITS))
+    download: Download | None = None
+    #: What `import` needs to read another file as it read this one.
+    imported: dict[str, Any] | None = None
+
+
+def split_path(folder: Path, split: SplitName) -> Path:
+    return folder / f"{split}.parquet"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of the data set in `folder`, once its files are seen to have their sizes."""
+    try:
+        value = json.loads((folder / MANIFEST).read_bytes())
+    except FileNotFoundError as error:
+        raise damaged(folder, f"{MANIFEST} is missing") from error
+    except (ValueError, RecursionError) as error:
+        raise damaged(folder, f"{MANIFEST} is not valid JSON") from error
+    found = value.get("format") if isinstance(value, dict) else None
+    require_format(f"the data set in {folder}", found, FORMAT)
+    try:
+        manifest = Manifest.model_validate(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise damaged(folder, f"{MANIFEST}, {where}: {first['msg']}") from error
+    for split, expected in manifest.splits.items():
+        path = split_path(folder, split)
+        if not path.is_file():
+            raise damaged(folder, f"{path.name} is missing")
+        if (size := path.stat().st_size) != expected.bytes:
+            raise damaged(folder, f"{path.name} has {size:,} bytes, not {expected.bytes:,}")
+    return manifest
+
+
+class DamagedError(InputError):
+    """A prepared data set cannot be read."""
+
+
+def damaged(folder: Path, why: str) -> DamagedError:
+    return DamagedError(
+        f"the data set in {folder} is damaged ({why}). Delete that folder, and download or "
+        "import it again."
+    )

@@ -1,0 +1,136 @@
+"""Reading a prepared data set a chunk at a time, in memory that does not grow with its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from qfbench.core.errors import InputError
+from qfbench.core.keys import category_keys
+from qfbench.core.table import Rows, Schema
+from qfbench.data.store.arrays import to_numpy
+from qfbench.data.store.folders import dataset_folder
+from qfbench.data.store.manifest import (
+    FINGERPRINT_KEY,
+    Manifest,
+    Origin,
+    SplitName,
+    damaged,
+    read_manifest,
+    split_path,
+)
+
+# Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
+_SLAB_COLUMNS = 32
+
+
+class Split:
+    """One Parquet file as a `Table`. A chunk is a row group.
+
+    The file's columns are the numeric features, the categorical ones, the target, the group.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
+        self._path = split_path(folder, name)
+        self._manifest = manifest
+        try:
+            self._file = pq.ParquetFile(
+                pa.OSFile(str(self._path)), pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from error
+        footer = self._file.metadata
+        found = (footer.metadata or {}).get(FINGERPRINT_KEY)
+        if found != manifest.splits[name].fingerprint.encode():
+            raise damaged(folder, f"{self._path.name} is not the file that its manifest describes")
+        self._sizes = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
+
+    @property
+    def schema(self) -> Schema:
+        return self._manifest.columns
+
+    @property
+    def chunk_sizes(self) -> Sequence[int]:
+        return self._sizes
+
+    def chunk(self, index: int) -> Rows:
+        n_rows, n_numeric = self._sizes[index], len(self.schema.numeric)
+        numeric = np.empty((n_rows, n_numeric), np.float32)
+        for first in range(0, n_numeric, _SLAB_COLUMNS):
+            last = min(first + _SLAB_COLUMNS, n_numeric)
+            slab = [to_numpy(column, np.float32) for column in self._read(index, first, last)]
+            numeric[:, first:last] = np.stack(slab).T
+        keys = np.empty((n_rows, len(self.schema.categorical)), np.uint64)
+        for column in range(keys.shape[1]):
+            keys[:, column] = category_keys(self._column(index, n_numeric + column))
+        return Rows(numeric, keys, self.targets(index))
+
+    def targets(self, index: int) -> NDArray[np.float64]:
+        """The target of a chunk, without the cost of its features."""
+        stored = np.float64 if self.schema.task == "regression" else np.int32
+        return to_numpy(self._column(index, self._n_features), stored).astype(np.float64)
+
+    def groups(self, index: int) -> NDArray[np.int64] | None:
+        """The group of each row of a chunk (a query, say), where the data set has groups."""
+        if self._manifest.group_column is None:
+            return None
+        return to_numpy(self._column(index, self._n_features + 1), np.int64).copy()
+
+    @property
+    def _n_features(self) -> int:
+        return len(self.schema.numeric) + len(self.schema.categorical)
+
+    def _column(self, index: int, column: int) -> pa.ChunkedArray:
+        return self._read(index, column, column + 1)[0]
+
+    def _read(self, index: int, first: int, last: int) -> list[pa.ChunkedArray]:
+        group = range(len(self._sizes))[index]
+        try:
+            table = self._file.reader.read_row_group(
+                group, column_indices=range(first, last), use_threads=False
+            )
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from error
+        return table.columns
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return damaged(self._path.parent, f"{self._path.name}: {str(error).splitlines()[0]}")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @property
+    def origin(self) -> Origin:
+        return self.manifest.origin
+
+    @property
+    def schema(self) -> Schema:
+        return self.manifest.columns
+
+    def split(self, name: SplitName) -> Split:
+        """Open a split. Its file stays open for as long as the result is kept."""
+        return Split(self.folder, self.manifest, name)
+
+
+def open_dataset(data_dir: Path, name: str) -> Dataset:
+    """Read the manifest, and check that the three files are there. No row is read."""
+    folder = dataset_folder(data_dir, name)
+    if not folder.is_dir():
+        raise InputError(
+            f"the data set {name!r} is not prepared in {data_dir}. See `qfbench list datasets`."
+        )
+    return Dataset(name, folder, read_manifest(folder))
