@@ -66,7 +66,7 @@ class Model(ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Write the fitted state into an empty folder, without pickle. The setup is kept for you."""
+        """Write the fitted state into an empty folder, without pickle. The setup is saved too."""
 
     @classmethod
     @abstractmethod
@@ -87,5 +87,5 @@ class Model(ABC):
         return 0.0
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView | None:
-        """For the forests: attention over `rows`, and one tree (by default the most influential)."""
+        """For the forests: attention over `rows`, and one tree (by default the weightiest)."""
         return None

@@ -1,0 +1,106 @@
+"""Every parameter of the forests, with its default and its range. Imports no torch."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
+Number = Annotated[float, BeforeValidator(_not_a_flag)]
+
+Attention = Literal["sigmoid", "softmax", "none"]
+Selection = Literal["entmax", "dense"]
+Loss = Literal["cross-entropy", "mse", "mae", "huber"]
+Kernel = Literal["auto", "numba", "torch"]
+Precision = Literal["float32", "bf16"]
+
+
+class Settings(BaseModel):
+    """What the trainer needs, whichever model it trains."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    n_trees: Count = 1024
+    depth: Count = 5
+    loss: Loss | None = None  # None: cross-entropy for classes, else mse
+    optimizer: Literal["qhadam", "adam"] = "qhadam"
+    learning_rate: Annotated[Number, Field(gt=0)] = 0.002
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.0
+    batch_size: Count = 512
+    max_steps: Count = 100_000
+    patience: Count | None = 2000
+    validate_every: Count = 100
+    validation_rows: Count = 50_000
+    precision: Precision = "float32"
+    kernel: Kernel = "auto"
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+
+
+class ForestSettings(Settings):
+    """The paper's forest."""
+
+    attention: Attention = "sigmoid"
+    reduction: Count = 16
+    selection: Selection = "entmax"
+    response_dim: Count | None = None  # None: one for each output
+    feature_fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
+
+
+class NodeSettings(Settings):
+    """NODE. `n_trees` is the total over all layers."""
+
+    n_trees: Count = 2048
+    depth: Count = 6
+    learning_rate: Annotated[Number, Field(gt=0)] = 0.001
+    patience: Count | None = 5000
+    n_layers: Count = 1
+    response_dim: Count | None = None  # None: 3 for regression, else classes + 1
+    snapshots: Count = 5
+
+
+class ForestPlusSettings(Settings):
+    """The forest with everything that was found to pay."""
+
+    n_trees: Count = 256
+
+
+SETTINGS: dict[str, type[Settings]] = {
+    "forest": ForestSettings,
+    "forest-plus": ForestPlusSettings,
+    "node": NodeSettings,
+}
+
+_SPACES: dict[str, dict[str, Any]] = {
+    "forest": {
+        "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
+        "depth": [4, 5, 6],
+        "n_trees": [256, 512, 1024],
+        "attention": ["sigmoid", "softmax", "none"],
+        "selection": ["entmax", "dense"],
+    },
+    "forest-plus": {
+        "learning_rate": {"low": 5e-4, "high": 1e-2, "log": True},
+        "depth": [4, 5, 6],
+    },
+    "node": {
+        "n_layers": [2, 4, 8],
+        "n_trees": [1024, 2048],
+        "depth": [6, 8],
+    },
+}
+
+
+def defaults(model: str) -> dict[str, Any]:
+    """The defaults that decide a result. The device is the run's to choose, and is left out."""
+    return SETTINGS[model]().model_dump(exclude={"device"})
+
+
+def search_space(model: str) -> dict[str, Any]:
+    """Where `tune` looks when the config gives no space."""
+    return _SPACES[model]
