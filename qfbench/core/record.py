@@ -59,6 +59,8 @@ class Record(BaseModel):
     seed: int
     encoding: str
     params: dict[str, Any]
+    #: The user's parameters that differ from the model's defaults. `compare` names rows by them.
+    overrides: dict[str, Any] = {}
     limits: dict[str, float] = {}  # "seconds" and "memory_mb", where set
     status: Status
     message: str = ""
