@@ -1,0 +1,110 @@
+"""A run's saved model: a folder that is enough for `predict` on its own.
+
+saved.json      the format, the model's name and revision, and its `Setup`
+manifest.json   the data set's, which says how its columns were read
+state/          what the model itself wrote
+"""
+
+import dataclasses
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from qfbench.core.errors import InputError, QfbenchError, require_format
+from qfbench.core.files import write_json
+from qfbench.core.machine import usable_cores
+from qfbench.data.store import manifest as stored
+from qfbench.models.base import Model, Setup
+from qfbench.models.registry import model_spec
+
+FORMAT = 1
+
+_DESCRIPTION = "saved.json"
+_STATE = "state"
+
+_Stored = TypeVar("_Stored", bound=BaseModel)
+
+
+class _Description(BaseModel):
+    format: int = FORMAT
+    model: str
+    revision: int
+    setup: Setup
+    unsaved: str | None = None  # why the model could not write its state
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    name: str
+    model: Model
+    manifest: stored.Manifest
+
+
+def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest) -> str | None:
+    """Fill `folder`. If the model cannot be saved, keep the reason there, and return it."""
+    (folder / _STATE).mkdir(parents=True)
+    unsaved = None
+    try:
+        model.save(folder / _STATE)
+    except Exception as error:
+        if _is_shortage(error, folder):
+            raise
+        unsaved = str(error) if isinstance(error, QfbenchError) else repr(error)
+        shutil.rmtree(folder / _STATE)
+    revision = model_spec(name).revision
+    description = _Description(model=name, revision=revision, setup=model.setup, unsaved=unsaved)
+    write_json(folder / stored.MANIFEST, manifest.model_dump(mode="json"))
+    write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))
+    return unsaved
+
+
+def load_model(folder: Path, *, trust: bool = False, threads: int | None = None) -> SavedModel:
+    """The model in a run's `model` folder, set up for this machine."""
+    description = _read(folder / _DESCRIPTION, _Description, FORMAT)
+    manifest = _read(folder / stored.MANIFEST, stored.Manifest, stored.FORMAT)
+    if description.unsaved is not None:
+        raise InputError(f"this run was scored, but its model was not saved: {description.unsaved}")
+    spec = model_spec(description.model)
+    if spec.needs_trust and not trust:
+        raise InputError(
+            f"loading {description.model} can run code that its files name. If you made this run, "
+            "or trust whoever did, add --trust."
+        )
+    setup = dataclasses.replace(description.setup, threads=threads or usable_cores(), device="auto")
+    adapter = spec.load_class()
+    try:
+        return SavedModel(description.model, adapter.load(folder / _STATE, setup), manifest)
+    except (QfbenchError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own types
+        raise _damaged(folder, str(error).partition("\n")[0] or type(error).__name__) from error
+
+
+def _is_shortage(error: Exception, folder: Path) -> bool:
+    """Whether the machine is at fault. Libraries report a full disk in their own words."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+        return True
+    return "No space left" in str(error) or shutil.disk_usage(folder).free < 1 << 20
+
+
+def _read(path: Path, kind: type[_Stored], newest: int) -> _Stored:
+    try:
+        value = json.loads(path.read_bytes())
+        require_format(str(path), value.get("format"), newest)
+        return kind.model_validate(value)
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise _damaged(path.parent, f"{path.name} is missing") from error
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise _damaged(path.parent, f"{path.name} cannot be read") from error
+
+
+def _damaged(folder: Path, why: str) -> InputError:
+    return InputError(
+        f"the saved model in {folder} is damaged ({why}). Train that run again with --force."
+    )

@@ -1,0 +1,126 @@
+"""Scores from predictions. The table's score needs NumPy alone, so a run can work it out itself."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from qfbench.core.errors import QfbenchError
+from qfbench.core.table import Rows, Schema, Task
+from qfbench.data.store.arrays import to_arrow, to_numpy
+from qfbench.models.base import Model
+
+Doubles = NDArray[np.float64]
+
+_LEAST_PROBABILITY = 1e-15
+
+
+def metric_name(task: Task) -> Literal["error", "mse"]:
+    return "mse" if task == "regression" else "error"
+
+
+def checked_predictions(model: Model, rows: Rows) -> Doubles:
+    """What the model predicts for `rows`, which it is shown without their target."""
+    schema = model.setup.schema
+    predictions = np.asarray(model.predict(Rows(rows.numeric, rows.keys)), np.float64)
+    shape = (len(rows), schema.n_classes) if schema.classes else (len(rows),)
+    if predictions.shape != shape:
+        raise QfbenchError(f"the model's predictions have shape {predictions.shape}, not {shape}.")
+    if not np.isfinite(predictions).all():
+        raise QfbenchError(
+            "the model predicts NaN or infinite values, so it has no score. "
+            "A lower learning rate may help."
+        )
+    return predictions
+
+
+def decisions(predictions: Doubles) -> Doubles:
+    """The predicted values, or the numbers of the likeliest classes."""
+    return predictions if predictions.ndim == 1 else predictions.argmax(1).astype(np.float64)
+
+
+def total_loss(task: Task, target: Doubles, predictions: Doubles) -> float:
+    """The sum over rows of what the table averages: squared errors, or wrong classes."""
+    if task != "regression":
+        return float(np.count_nonzero(decisions(predictions) != target))
+    with np.errstate(over="ignore"):
+        total = float(np.square(predictions - target).sum())
+    if not math.isfinite(total):
+        raise QfbenchError("the squared error is too large for a number. Scale the target down.")
+    return total
+
+
+def score(task: Task, target: Doubles, predictions: Doubles) -> float:
+    """The error rate, or the MSE in the target's own units."""
+    return total_loss(task, target, predictions) / len(target)
+
+
+def prediction_fields(schema: Schema, *, grouped: bool) -> pa.Schema:
+    """The columns of a run's predictions file."""
+    names = ["target", "prediction", *(f"probability_{n}" for n in range(schema.n_classes))]
+    fields = [(name, pa.float64()) for name in names]
+    return pa.schema([*fields, ("group", pa.int64())] if grouped else fields)
+
+
+def prediction_columns(
+    target: Doubles, predictions: Doubles, groups: NDArray[np.int64] | None
+) -> list[pa.Array]:
+    columns: list[NDArray[Any]] = [target, decisions(predictions)]
+    columns += list(predictions.T) if predictions.ndim == 2 else []
+    return [to_arrow(column) for column in (columns if groups is None else [*columns, groups])]
+
+
+def further_metrics(path: Path, task: Task) -> dict[str, float | None]:
+    """AUC and log loss, or RMSE, MAE and R², from a predictions file. None where undefined.
+
+    This holds whole columns, so it is for the parent of a run and not for the run.
+    """
+    with pq.ParquetFile(path) as file:
+        target = _column(file, "target")
+        if task == "regression":
+            found = _regression_metrics(target, _column(file, "prediction"))
+        else:
+            names = [name for name in file.schema_arrow.names if name.startswith("probability_")]
+            found = _class_metrics(target, (_column(file, name) for name in names))
+    return {name: value if math.isfinite(value) else None for name, value in found.items()}
+
+
+def _column(file: pq.ParquetFile, name: str) -> Doubles:
+    return to_numpy(file.read([name], use_threads=False).column(0), np.float64)
+
+
+def _regression_metrics(target: Doubles, predicted: Doubles) -> dict[str, float]:
+    mse, variance = score("regression", target, predicted), float(target.var())
+    return {
+        "rmse": math.sqrt(mse),
+        "mae": float(np.abs(predicted - target).mean()),
+        "r2": 1 - mse / variance if np.ptp(target) and variance else math.nan,
+    }
+
+
+def _class_metrics(target: Doubles, probabilities: Iterator[Doubles]) -> dict[str, float]:
+    """With several classes, AUC is the mean over those in the test rows, each against the rest."""
+    areas, surprise = [], 0.0
+    for number, probability in enumerate(probabilities):
+        members = target == number
+        surprise -= float(np.log(np.maximum(probability[members], _LEAST_PROBABILITY)).sum())
+        if members.any() and not members.all():
+            areas.append(_area_under_curve(probability[members], probability[~members]))
+    binary = number == 1  # 1 - p rounds small probabilities into ties, so use p alone
+    area = math.nan if not areas else areas[-1] if binary else float(np.mean(areas))
+    return {"auc": area, "log_loss": surprise / len(target)}
+
+
+def _area_under_curve(positives: Doubles, negatives: Doubles) -> float:
+    """The chance that a positive outranks a negative, ties counting half.
+
+    Importing scikit-learn for this would cost each command more than all else that it adds.
+    """
+    ranked = np.sort(negatives)
+    below = np.searchsorted(ranked, positives, "left") + np.searchsorted(ranked, positives, "right")
+    return float(below.sum() / (2 * len(positives) * len(negatives)))
