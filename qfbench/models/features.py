@@ -1,0 +1,135 @@
+"""A table as one float32 matrix, whole or a chunk at a time, for models that take nothing else.
+
+The matrix holds the numeric columns, then the integer codes of the categorical columns that the
+model handles itself, then the outputs of the shared encoder for the rest.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from qfbench.core.encoding import CategoryEncoder
+from qfbench.core.encoding_counts import Keys, count_keys, locate
+from qfbench.core.table import Floats, Rows, Schema, Table, count_rows
+from qfbench.models.base import Setup
+from qfbench.models.target_scale import TargetScale
+
+#: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
+LARGEST = np.float32(1e37)
+_FILE = "features.safetensors"
+
+
+class Features:
+    """`levels` maps the number of each natively handled column to its sorted keys."""
+
+    def __init__(self, schema: Schema, levels: dict[int, Keys], encoder: CategoryEncoder) -> None:
+        self._levels = levels
+        self._encoder = encoder
+        self._encoded = _other_columns(schema, levels)
+        self.native = range(len(schema.numeric), len(schema.numeric) + len(levels))
+        self.width = self.native.stop + encoder.width
+
+    @classmethod
+    def fit(cls, train: Table, setup: Setup, *, most_levels: int = 0) -> Self:
+        """Columns with at most `most_levels` values become codes, unless as published."""
+        levels = {}
+        if most_levels and setup.encoding != "published":
+            summaries = enumerate(count_keys(train, capacity=most_levels))
+            levels = {at: seen.keys for at, seen in summaries if seen.has_at_most(most_levels)}
+        rest = SomeCategories(train, _other_columns(train.schema, levels))
+        encoder = CategoryEncoder.fit(rest, mode=setup.encoding, seed=setup.seed)
+        return cls(train.schema, levels, encoder)
+
+    def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
+        """(rows, width). Training rows are encoded out of fold, so say where they start."""
+        matrix = np.empty((len(rows), self.width), np.float32)
+        np.clip(rows.numeric, -LARGEST, LARGEST, out=matrix[:, : self.native.start])
+        for column, (index, levels) in zip(self.native, self._levels.items(), strict=True):
+            codes, found = locate(levels, rows.keys[:, index])
+            matrix[:, column] = np.where(found, codes, np.nan)
+        keys = rows.keys[:, self._encoded]
+        matrix[:, self.native.stop :] = (
+            self._encoder.transform(keys)
+            if first_train_row is None
+            else self._encoder.transform_train(keys, first_train_row)
+        )
+        return matrix
+
+    def save(self, folder: Path) -> None:
+        levels = {f"codes.{index}": keys for index, keys in self._levels.items()}
+        save_file(self._encoder.arrays() | levels, folder / _FILE)
+
+    @classmethod
+    def load(cls, folder: Path, schema: Schema) -> Self:
+        arrays = load_file(folder / _FILE)
+        columns = range(len(schema.categorical))
+        levels = {at: arrays[f"codes.{at}"] for at in columns if f"codes.{at}" in arrays}
+        rest = _with_categories(schema, _other_columns(schema, levels))
+        return cls(schema, levels, CategoryEncoder.from_arrays(rest, arrays))
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One split, seen through `features` and `scale`."""
+
+    table: Table
+    features: Features
+    scale: TargetScale
+    is_train: bool
+
+    def __len__(self) -> int:
+        return count_rows(self.table)
+
+    def chunk(self, index: int) -> tuple[Floats, Floats]:
+        """The matrix and the target of one chunk."""
+        rows = self.table.chunk(index)
+        first_row = sum(self.table.chunk_sizes[:index]) if self.is_train else None
+        return self.features.of(rows, first_row), self.scale.apply(rows.labels())
+
+    def whole(self, order: Literal["C", "F"] = "C") -> tuple[Floats, Floats]:
+        """All of both, filled in place so that no second copy ever exists."""
+        matrix = np.empty((len(self), self.features.width), np.float32, order)
+        target = np.empty(len(self), np.float32)
+        for index, span in enumerate(spans(self.table)):
+            matrix[span], target[span] = self.chunk(index)
+        return matrix, target
+
+
+def spans(table: Table) -> Iterator[slice]:
+    """The rows of each chunk."""
+    start = 0
+    for size in table.chunk_sizes:
+        yield slice(start, start + size)
+        start += size
+
+
+@dataclass(frozen=True)
+class SomeCategories:
+    """A table without some of its categorical columns."""
+
+    table: Table
+    columns: list[int]
+
+    @property
+    def schema(self) -> Schema:
+        return _with_categories(self.table.schema, self.columns)
+
+    @property
+    def chunk_sizes(self) -> Sequence[int]:
+        return self.table.chunk_sizes
+
+    def chunk(self, index: int) -> Rows:
+        rows = self.table.chunk(index)
+        return replace(rows, keys=rows.keys[:, self.columns])
+
+
+def _other_columns(schema: Schema, levels: dict[int, Keys]) -> list[int]:
+    return [index for index in range(len(schema.categorical)) if index not in levels]
+
+
+def _with_categories(schema: Schema, columns: list[int]) -> Schema:
+    return replace(schema, categorical=tuple(schema.categorical[index] for index in columns))

@@ -1,0 +1,48 @@
+"""Bringing a regression target to a size at which float32 trees work."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
+
+from qfbench.core.table import Table, chunks
+
+_FILE = "target.safetensors"
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """A model learns (target - centre) / unit. The default changes nothing."""
+
+    centre: float = 0.0
+    unit: float = 1.0
+
+    @classmethod
+    def standardising(cls, train: Table) -> Self:
+        """From the first chunk that varies, which is a fair sample. Classes stay as they are."""
+        if train.schema.task == "regression":
+            for _, rows in chunks(train):
+                if rows.labels().min() < rows.labels().max():
+                    return cls(float(rows.labels().mean()), float(rows.labels().std()))
+        return cls()
+
+    @property
+    def is_extreme(self) -> bool:
+        """XGBoost finds no split in a tiny target, and all libraries round labels to float32."""
+        return not 1e-2 <= self.unit <= 1e12 or abs(self.centre) > 1e4 * self.unit
+
+    def apply(self, target: NDArray[np.float64]) -> NDArray[np.float32]:
+        return ((target - self.centre) / self.unit).astype(np.float32)
+
+    def undo(self, predicted: NDArray[np.floating]) -> NDArray[np.float64]:
+        return predicted.astype(np.float64) * self.unit + self.centre
+
+    def save(self, folder: Path) -> None:
+        save_file({"scale": np.array([self.centre, self.unit])}, folder / _FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(*load_file(folder / _FILE)["scale"].tolist())

@@ -1,0 +1,135 @@
+"""XGBoost behind the model contract."""
+
+import json
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from qfbench.core.errors import InputError
+from qfbench.core.table import Rows, Table
+from qfbench.models.booster import Booster
+from qfbench.models.features import Encoded, Features
+from qfbench.models.stopping import Stopper
+from qfbench.models.vocabulary import Params, require_no_patience, require_objective
+from qfbench.models.xgboost_input import binned, unbinned
+from qfbench.models.xgboost_params import OBJECTIVES, VOCABULARY
+
+_FILE = "xgboost.ubj"
+_METRICS = {
+    "regression": ["rmse"],
+    "binary": ["error", "logloss"],
+    "multiclass": ["merror", "mlogloss"],
+}
+
+
+class XgBoost(Booster):
+    libraries = ("xgboost",)
+    vocabulary = VOCABULARY
+    library_error = xgboost.core.XGBoostError
+
+    _trees: xgboost.Booster
+
+    def check(self) -> None:
+        # XGBoost only warns of a key that it has no use for, and a quiet one does not even warn.
+        with warnings.catch_warnings(record=True) as caught, xgboost.config_context():
+            warnings.simplefilter("always")
+            super().check()
+        for warning in caught:
+            if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(warning.message)):
+                raise InputError(
+                    f"XGBoost: {unused[1]} has no effect with this objective, booster and tree "
+                    "method. Remove it, or change those."
+                )
+
+    def _fit_features(self, train: Table) -> Features:
+        if self.setup.params.get("tree_method") == "exact":  # it cannot split categories
+            return Features.fit(train, self.setup)
+        return super()._fit_features(train)
+
+    def _complete(self, params: Params) -> Params:
+        setup, task = self.setup, self.setup.schema.task
+        ours: Params = {
+            "objective": OBJECTIVES[task].split()[0],
+            "eval_metric": _METRICS[task],
+            "seed": setup.seed,
+            "nthread": setup.threads,
+            "device": "cpu" if setup.device == "auto" else setup.device,
+        }
+        if task == "multiclass":
+            ours["num_class"] = setup.schema.n_classes
+        params = ours | {key: _spell_list(key, value) for key, value in params.items()}
+        require_objective("XGBoost", params["objective"], task, OBJECTIVES[task])
+        if params.get("booster") == "gblinear":
+            raise InputError("XGBoost: gblinear builds no trees. Use gbtree or dart.")
+        if params.get("booster") == "dart":
+            require_no_patience("XGBoost", params)
+        return params
+
+    def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
+        threads = self.setup.threads
+        if params.get("tree_method") in ("exact", "approx"):
+            train_set, valid_set = unbinned(train, threads), unbinned(valid, threads)
+        else:
+            train_set = binned(train, threads, params.get("max_bin"))
+            valid_set = binned(valid, threads, params.get("max_bin"), train_set)
+        booster = xgboost.Booster(params, [train_set, valid_set])
+        resolved = _resolved(json.loads(booster.save_config()))
+        self._device = "cpu" if resolved["device"] == "cpu" else "cuda"
+        if params["device"] != "cpu" and self._device == "cpu":  # it falls back with a warning
+            raise InputError("XGBoost finds no CUDA device here. Use `device: cpu`, or auto.")
+        while True:
+            booster.update(train_set, stopper.rounds)
+            if not stopper.goes_on(*self._scores(booster.eval(valid_set))):
+                break
+        # Unlike the other libraries, XGBoost would predict with the rounds after its best too.
+        self._trees = booster[: stopper.finish()]
+        return _resolved(json.loads(booster.save_config()))
+
+    def _scores(self, line: str) -> list[float]:
+        scores = [float(part.rpartition(":")[2]) for part in line.split("\t")[1:]]
+        return scores if self.setup.schema.classes else [self._mse(scores[0])]
+
+    def _predict(self, rows: Rows) -> NDArray[np.floating]:
+        return np.asarray(self._trees.inplace_predict(self._features.of(rows)))
+
+    def _save_trees(self, folder: Path) -> None:
+        (folder / _FILE).write_bytes(self._trees.save_raw("ubj"))
+
+    def _load_trees(self, folder: Path) -> None:
+        self._trees = xgboost.Booster({"nthread": self.setup.threads}, model_file=folder / _FILE)
+
+
+def _spell_list(key: str, value: Any) -> Any:
+    """XGBoost reads a list as several values for one key, and wants these as text."""
+    if isinstance(value, list) and key == "monotone_constraints":
+        return f"({','.join(map(str, value))})"
+    if isinstance(value, list) and key == "interaction_constraints":
+        return json.dumps(value)
+    if isinstance(value, list | dict):
+        raise InputError(f"XGBoost: {key} takes a single value, not {value!r}.")
+    return value
+
+
+def _resolved(config: Params) -> Params:
+    """The parameters in XGBoost's nested configuration, where every value is text."""
+    flat: Params = {}
+    for key, value in config.items():
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, dict):
+                flat |= _resolved(part)
+            elif key in VOCABULARY.names:
+                flat[key] = _as_number(part)
+    return flat
+
+
+def _as_number(text: str) -> Any:
+    try:
+        number = json.loads(text)
+    except ValueError:
+        return text
+    return float(f"{number:.7g}") if isinstance(number, float) else number  # 0.300000012 is 0.3
