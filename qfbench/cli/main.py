@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import terminal
+from qfbench.cli import compare, report, terminal
 from qfbench.core.errors import QfbenchError
 
 _CURES = {
@@ -41,6 +41,10 @@ def _qfbench(
 
     Add --debug to any command to see the traceback of an error.
     """
+
+
+app.command()(compare.compare)
+app.command()(report.report)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,1 +1,1 @@
-"""From records to statistics, tables and figures. Nothing here trains."""
+"""From records to statistics, tables, figures and a web page. Nothing here trains."""

@@ -1,0 +1,67 @@
+"""`qfbench compare`: the tables of accuracy, peak memory and time."""
+
+import io
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from qfbench.cli import options, terminal
+from qfbench.core.errors import InputError
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    MARKDOWN = "markdown"
+    CSV = "csv"
+    JSON = "json"
+    LATEX = "latex"
+
+
+OnlyDatasets = Annotated[
+    list[str] | None,
+    typer.Option("--dataset", metavar="NAME", help="Only this data set. May be repeated."),
+]
+OnlyModels = Annotated[
+    list[str] | None,
+    typer.Option("--model", metavar="LABEL", help="Only this model. May be repeated."),
+]
+
+
+def compare(
+    output: Annotated[Format, typer.Option("--format", help="How to print them.")] = Format.TABLE,
+    paper: Annotated[
+        bool, typer.Option("--paper", help="Show the paper's Tables 2 and 3 beside our runs.")
+    ] = False,
+    runs: Annotated[
+        bool, typer.Option("--runs", help="List single runs, whatever their status.")
+    ] = False,
+    datasets: OnlyDatasets = None,
+    models: OnlyModels = None,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Print tables of accuracy, peak memory and time."""
+    if paper and runs:
+        raise InputError("--paper and --runs show different things. Give one of them.")
+
+    from qfbench.report import views
+    from qfbench.report.formats.terminal import print_tables
+    from qfbench.report.selection import Selection
+
+    make = views.paper_view if paper else views.runs_view if runs else views.results_view
+    view = make(results_dir, Selection(datasets or (), models or ()))
+    _prepare_stdout(output)
+    if output is Format.TABLE:
+        print_tables(view.tables(), terminal.stdout_console())
+    else:
+        print(view.text(output), end="", flush=True)
+    for warning in view.warnings:
+        terminal.warn(warning)
+
+
+def _prepare_stdout(output: Format) -> None:
+    """Documents are UTF-8 everywhere. A terminal gets an escape for what it cannot show."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = sys.stdout.encoding if output is Format.TABLE else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

@@ -1,0 +1,34 @@
+"""`qfbench report`: one web page with the tables and figures."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qfbench.cli import options, terminal
+from qfbench.cli.compare import OnlyDatasets, OnlyModels
+
+
+def report(
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE.html", dir_okay=False, help="Page to write."),
+    ],
+    figures: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", file_okay=False, help="Also save each figure as SVG, PDF and PNG."
+        ),
+    ] = None,
+    datasets: OnlyDatasets = None,
+    models: OnlyModels = None,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Write one web page with tables and figures, which needs no network."""
+    from qfbench.report.page import write_report
+    from qfbench.report.selection import Selection
+
+    selection = Selection(datasets or (), models or ())
+    for warning in write_report(results_dir, selection, output, figures):
+        terminal.warn(warning)
+    terminal.note(f"wrote {output}" + (f", and the figures in {figures}" if figures else ""))

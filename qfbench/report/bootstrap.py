@@ -1,0 +1,84 @@
+"""The paired bootstrap that says which models cannot be told from the best.
+
+All models are scored on the same resampled test set, so what they share cancels. Each pair's
+difference is divided by its standard error, and set against the distribution of the largest such
+ratio over all pairs. That corrects for the number of comparisons, and for the best being picked
+after looking: any pair could have turned out to hold it.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEVEL = 0.05
+RESAMPLES = 2000
+SEED = 0
+#: Units are dealt at random into at most this many blocks, and whole blocks are resampled. Sums of
+#: independent units are independent, so the test stays valid and its cost stops growing with rows.
+MOST_BLOCKS = 2048
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """`of_row` is each test row's block, (rows,); `sizes` is each block's row count, (blocks,)."""
+
+    of_row: NDArray[np.intp]
+    sizes: NDArray[np.float64]
+
+    def sums(self, losses: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(rows,) -> (blocks,)"""
+        return np.asarray(np.bincount(self.of_row, losses, len(self.sizes)), np.float64)
+
+
+def deal_into_blocks(n_rows: int, groups: NDArray[np.generic] | None = None) -> Blocks:
+    """Deal out the rows, or whole groups of rows where there are groups."""
+    units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    order = np.random.default_rng(SEED).permutation(int(units.max()) + 1)
+    of_row = (order % MOST_BLOCKS)[units]
+    return Blocks(of_row, np.bincount(of_row).astype(np.float64))
+
+
+def p_values_against_best(
+    sums: NDArray[np.float64], sizes: NDArray[np.float64], best: int
+) -> NDArray[np.float64]:
+    """The corrected p-value of each model's difference from model `best`: (models,).
+
+    `sums` holds each model's summed loss in each block, (models, blocks), for two blocks or more.
+    """
+    counts, uncertainty = _resamples(len(sizes))
+    sums = sums / (np.abs(sums).max() or 1.0)  # so that no square overflows
+    means = sums.sum(axis=1) / sizes.sum()  # (models,)
+    shifts = (sums @ counts.T) / (sizes @ counts.T) - means[:, None]  # (models, resamples)
+    largest = np.zeros(RESAMPLES)
+    for model in range(len(sums) - 1):
+        gaps = shifts[model + 1 :] - shifts[model]  # (later models, resamples)
+        errors = _standard_errors(gaps, np.maximum(means[model + 1 :], means[model]))
+        np.maximum(largest, (np.abs(gaps) / errors[:, None]).max(axis=0), out=largest)
+    errors = _standard_errors(shifts - shifts[best], np.maximum(means, means[best]))
+    observed = np.abs(means - means[best]) / errors
+    as_large = (largest * uncertainty >= observed[:, None]).sum(axis=1)
+    return np.asarray((as_large + 1) / (RESAMPLES + 1))
+
+
+def _standard_errors(gaps: NDArray[np.float64], scale: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The floor keeps rounding noise between equal models from passing for a difference."""
+    floor = np.maximum(_ROUNDING * scale, np.finfo(np.float64).tiny)
+    return np.asarray(np.maximum(gaps.std(axis=1), floor))
+
+
+@lru_cache(maxsize=1)
+def _resamples(n_blocks: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """How often each block is drawn, (resamples, blocks), and Student's factor, (resamples,).
+
+    A standard error taken from few blocks is itself uncertain, and too small on average. The
+    factor widens the reference distribution by as much; it tends to 1 as blocks grow in number.
+    """
+    random = np.random.default_rng(SEED)
+    counts = np.empty((RESAMPLES, n_blocks))
+    for resample in counts:
+        resample[:] = np.bincount(random.integers(n_blocks, size=n_blocks), minlength=n_blocks)
+    return counts, np.sqrt(n_blocks / random.chisquare(n_blocks - 1, RESAMPLES))

@@ -1,0 +1,1 @@
+"""The report's figures. This is the only place that imports plotnine."""

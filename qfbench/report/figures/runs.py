@@ -1,0 +1,248 @@
+"""Figures that compare runs: a panel for each data set, and a colour for each model."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+import plotnine as p9
+from mizani.breaks import breaks_extended, breaks_log
+
+from qfbench.core.errors import InputError
+from qfbench.core.record import StoredRun
+from qfbench.report.cells import Measure
+from qfbench.report.figures.canvas import (
+    COLOURS,
+    INK,
+    Figure,
+    Size,
+    look,
+    ordered,
+    plain_numbers,
+    shortened,
+)
+from qfbench.report.grid import Grid
+from qfbench.report.tables import METRIC_WORDS, STATUS_WORDS
+from qfbench.report.traces import Points, read_curve, read_memory
+
+_MOST_PANELS = 24
+_MOST_POINTS = 150
+_SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
+_PANEL_HEIGHT = 1.9
+
+
+@dataclass(frozen=True)
+class _Axes:
+    x: str
+    y: str
+    log_x: bool = False
+
+
+def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
+    """Those for which there is data. A file that cannot be read adds to `problems`."""
+    shown = Grid(grid.rows[: len(COLOURS)], grid.columns[:_MOST_PANELS], grid.cells)
+    cut = len(shown.rows) < len(grid.rows) or len(shown.columns) < len(grid.columns)
+    rest = " Only the first models and data sets fit: choose others with --model and --dataset."
+    curves = _zoomed(_lines(shown, _timed_curve, min, problems))
+    traces = _lines(shown, read_memory, max, problems)
+    time_axes = _Axes("training time, seconds", "test score", log_x=True)
+    trade_off = "Nearer the lower left is better. Bars span one standard deviation over seeds."
+    candidates = [
+        (
+            "peak-memory",
+            "Peak memory by data set",
+            "The paper's Figure 3, from our runs: MB, mean over seeds.",
+            partial(_bars, shown),
+            _memory_bars(shown),
+        ),
+        (
+            "learning-curves",
+            "Learning curves",
+            "Each model's first seed, with a dot at its best. Early, high scores are cut off.",
+            partial(_curves, shown),
+            curves,
+        ),
+        (
+            "memory-over-time",
+            "Memory over time",
+            "Each model's first seed. Sampled, so a spike that the peak counts may be missing.",
+            partial(_traces, shown),
+            traces[traces.x > 0],
+        ),
+        (
+            "accuracy-against-time",
+            "Accuracy against time",
+            trade_off,
+            partial(_scatter, shown, time_axes),
+            _trade_offs(shown, "train_seconds"),
+        ),
+        (
+            "accuracy-against-memory",
+            "Accuracy against memory",
+            trade_off,
+            partial(_scatter, shown, _Axes("peak memory, MB", "test score")),
+            _trade_offs(shown, "peak_memory_mb"),
+        ),
+    ]
+    return [
+        Figure(name, title, caption + rest * cut, partial(plot, data))
+        for name, title, caption, plot, data in candidates
+        if len(data)
+    ]
+
+
+# Models and data sets go into a frame as their places in the grid: names may be cut short, and
+# two that then look the same must not be joined.
+def _frame(grid: Grid, rows: Sequence[tuple[object, ...]], names: Sequence[str]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, columns=["model", "panel", *names])
+    for name, places in (("model", grid.rows), ("panel", grid.columns)):
+        keys = {place: str(index) for index, place in enumerate(places)}
+        used = [keys[place] for place in frame[name]]
+        frame[name] = ordered(used, sorted(set(used), key=int))
+    return frame
+
+
+def _memory_bars(grid: Grid) -> pd.DataFrame:
+    rows = []
+    for row, column, cell in grid:
+        if peak := cell.summary("peak_memory_mb"):
+            rows.append((row, column, peak.mean, f"{peak.mean:,.0f}"))
+        elif not cell.scored:
+            rows.append((row, column, 0.0, STATUS_WORDS[cell.status]))
+    return _frame(grid, rows if any(row[2] for row in rows) else [], ["peak", "text"])
+
+
+def _trade_offs(grid: Grid, cost: Measure) -> pd.DataFrame:
+    """Without the constant predictor, beside which all other scores would look the same."""
+    rows = []
+    for row, column, cell in grid:
+        score, spent = cell.summary("test"), cell.summary(cost)
+        if score and spent and spent.mean > 0 and cell.record.model != "constant":
+            std = score.std or 0.0
+            rows.append((row, column, spent.mean, score.mean, score.mean - std, score.mean + std))
+    return _frame(grid, rows, ["x", "y", "low", "high"])
+
+
+def _timed_curve(run: StoredRun) -> Points:
+    """A logarithmic axis has no place for zero, and the constant predictor learns nothing."""
+    points = read_curve(run) if run.record.model != "constant" else []
+    return [(seconds, score) for seconds, score in points if seconds > 0]
+
+
+def _lines(
+    grid: Grid,
+    read: Callable[[StoredRun], Points],
+    extreme: Callable[..., tuple[float, float]],
+    problems: list[str],
+) -> pd.DataFrame:
+    rows = []
+    for row, column, cell in grid:
+        try:
+            rows += [(row, column, *point) for point in thinned(read(cell.first), extreme)]
+        except InputError as error:
+            problems.append(str(error))
+    return _frame(grid, rows, ["x", "y"])
+
+
+def thinned(points: Points, extreme: Callable[..., tuple[float, float]]) -> Points:
+    """The ends, and the lowest or highest of each stretch. Stretches grow, to suit a log axis."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    edges = {0} | {math.ceil(len(points) ** (n / _MOST_POINTS)) for n in range(_MOST_POINTS)}
+    starts = sorted(edges - {len(points)})
+    stretches = (points[a:b] for a, b in zip(starts, [*starts[1:], len(points)], strict=True))
+    return sorted({points[-1], *(extreme(some, key=lambda point: point[1]) for some in stretches)})
+
+
+def _zoomed(curves: pd.DataFrame) -> pd.DataFrame:
+    """Drop the early scores that are far above where the models end, which hide all else."""
+    if not len(curves):
+        return curves
+    ends = curves.groupby(["panel", "model"], observed=True).y.transform("min")
+    by_panel = ends.groupby(curves.panel, observed=True)
+    best, worst = by_panel.transform("min"), by_panel.transform("max")
+    return curves[curves.y <= worst + 0.3 * (worst - best) + 0.25 * best]
+
+
+def _bars(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
+    models, n_panels = list(data.model.cat.categories), data.panel.nunique()
+    height = 0.35 + size.down(n_panels) * (0.35 + 0.19 * len(models))
+    return (
+        p9.ggplot(data.assign(end=data.peak + 0.02 * data.peak.max()), p9.aes("model", "peak"))
+        + p9.geom_col(p9.aes(fill="model"), width=0.75, show_legend=False)
+        + p9.geom_text(p9.aes(y="end", label="text"), ha="left", size=7, color=INK)
+        + p9.scale_x_discrete(limits=models[::-1], labels=partial(_model_names, grid, size))
+        + p9.scale_y_continuous(expand=(0, 0, 0.4, 0))
+        + p9.scale_fill_manual({key: COLOURS[int(key)] for key in models})
+        + p9.coord_flip()
+        + p9.facet_wrap(
+            "panel",
+            ncol=size.across(n_panels),
+            labeller=lambda key: shortened(grid.columns[int(key)].name, size.longest_name),
+        )
+        + p9.labs(x="", y="peak memory, MB")
+        + look(size.width_for(n_panels), height)
+        + p9.theme(panel_grid_major=p9.element_blank(), axis_text_x=p9.element_blank())
+    )
+
+
+def _curves(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
+    best = data.loc[data.groupby(["panel", "model"], observed=True).y.idxmin()]
+    axes = _Axes("training time, seconds", "validation score", log_x=True)
+    return _panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=best)
+
+
+def _traces(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
+    last = data.groupby(["panel", "model"], observed=True).tail(1)
+    axes = _Axes("seconds since the run began", "memory, MB", log_x=True)
+    plot = _panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=last)
+    return plot + p9.scale_y_continuous(
+        limits=(0, None), breaks=breaks_extended(4), labels=plain_numbers
+    )
+
+
+def _scatter(grid: Grid, axes: _Axes, data: pd.DataFrame, size: Size) -> p9.ggplot:
+    shapes = {key: _SHAPES[int(key)] for key in data.model.cat.categories}
+    return (
+        _panels(grid, data, axes, size)
+        + p9.geom_linerange(p9.aes(ymin="low", ymax="high"), show_legend=False)
+        + p9.geom_point(p9.aes(shape="model"), size=2.4)
+        + p9.scale_shape_manual(shapes, labels=partial(_model_names, grid, size))
+    )
+
+
+def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: Size) -> p9.ggplot:
+    models, n_panels = list(data.model.cat.categories), data.panel.nunique()
+    width = size.width_for(n_panels)
+    longest = max(map(len, _model_names(grid, size, models)))
+    legend_rows = math.ceil(len(models) / max(1, int(width / (0.5 + 0.07 * longest))))
+    height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * _PANEL_HEIGHT
+    x_scale = (
+        p9.scale_x_log10(breaks=breaks_log(3), labels=plain_numbers, expand=(0.08, 0))
+        if axes.log_x
+        else p9.scale_x_continuous(breaks=breaks_extended(3), labels=plain_numbers, expand=(0.1, 0))
+    )
+
+    def panel_name(key: str) -> str:
+        column = grid.columns[int(key)]
+        unit = f" ({METRIC_WORDS[column.metric]})" * ("score" in axes.y)
+        name = shortened(column.name, 26)
+        return name + unit if len(name + unit) <= 26 else f"{name}\n{unit}".strip()
+
+    return (
+        p9.ggplot(data, p9.aes("x", "y", color="model"))
+        + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_name)
+        + x_scale
+        + p9.scale_y_continuous(breaks=breaks_extended(4), labels=plain_numbers)
+        + p9.scale_color_manual(
+            {key: COLOURS[int(key)] for key in models}, labels=partial(_model_names, grid, size)
+        )
+        + p9.guides(color=p9.guide_legend(nrow=legend_rows, byrow=True))
+        + p9.labs(x=axes.x, y=axes.y)
+        + look(width, height + 0.9 * (n_panels == 1))
+    )
+
+
+def _model_names(grid: Grid, size: Size, keys: Sequence[str]) -> list[str]:
+    return [shortened(grid.rows[int(key)].name, size.longest_name) for key in keys]

@@ -1,0 +1,120 @@
+"""Tables as LaTeX, to include in a paper. They need no package, and use booktabs if loaded."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from qfbench.report.tables import Entry, Heading, Note, Table, visible
+
+_CHARACTERS_A_LINE = 76  # of \footnotesize figures in the article class's text width
+_ROWS_A_PAGE = 36
+_RULES = "".join(
+    f"\\providecommand{{\\{name}rule}}{{\\hline}}\n" for name in ("top", "mid", "bottom")
+)
+_ESCAPES = str.maketrans(
+    {char: "\\" + char for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}  # which `\\` would take for its own argument
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": "{`}",
+        "±": r"$\pm$",
+    }
+)
+_SIGNED = re.compile(r"-[\d.,e+-]+")
+
+
+def to_latex(tables: Sequence[Table]) -> str:
+    if not tables:
+        return ""
+    pages = [list(_floats(table)) for table in tables]
+    # LaTeX can hold back only a few dozen floats, so a long table is flushed page by page.
+    return "\n".join([_RULES, *("\\clearpage\n".join(floats) for floats in pages)])
+
+
+def _floats(table: Table) -> Iterator[str]:
+    parts = table.cut(_widths(table), _CHARACTERS_A_LINE)
+    pages: list[list[Table]] = [[]]
+    for part in parts:
+        for start in range(0, max(len(part.rows), 1), _ROWS_A_PAGE):
+            piece = replace(part, rows=part.rows[start : start + _ROWS_A_PAGE])
+            if pages[-1] and sum(len(one.rows) + 3 for one in [*pages[-1], piece]) > _ROWS_A_PAGE:
+                pages.append([])
+            pages[-1].append(piece)
+    for number, page in enumerate(pages):
+        caption = f"{table.title}, continued." if number else f"{table.title}. {table.caption}"
+        notes = table.notes if page is pages[-1] else []
+        yield "\n".join(
+            [
+                r"\begin{table}[htbp]",
+                rf"\caption{{{_escape(caption.strip())}}}",
+                r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+                *map(_tabular, page),
+                *[r"\raggedright\scriptsize"] * bool(notes),
+                *map(_note, notes),
+                "\\end{table}\n",
+            ]
+        )
+
+
+def _widths(table: Table) -> list[int]:
+    """Roughly, in characters."""
+    return [
+        2 + max(len(heading.text), len(heading.unit), *(_length(row[index]) for row in table.rows))
+        for index, heading in enumerate(table.headings)
+    ]
+
+
+def _length(entry: Entry) -> int:
+    return len(entry.text) + len(entry.spread) + 2 * bool(entry.spread) + len("".join(entry.marks))
+
+
+def _tabular(table: Table) -> str:
+    """A column of figures is two: the figures flush right, and their spreads and marks beside."""
+    layout = "".join("r@{}l" if heading.numeric else "l" for heading in table.headings)
+    head = [[_heading(one, _escape(one.text) + _marks(one.marks)) for one in table.headings]]
+    if any(heading.unit for heading in table.headings):
+        head.append([_heading(one, _escape(one.unit)) for one in table.headings])
+    body = [
+        [_entry(entry, heading) for entry, heading in zip(row, table.headings, strict=True)]
+        for row in table.rows
+    ]
+    lines = [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", *map(_row, head), r"\midrule"]
+    return "\n".join([*lines, *map(_row, body), r"\bottomrule", r"\end{tabular}\par\medskip"])
+
+
+def _row(texts: Sequence[str]) -> str:
+    return " & ".join(texts) + r" \\"
+
+
+def _heading(heading: Heading, text: str) -> str:
+    return rf"\multicolumn{{2}}{{c}}{{{text}}}" if heading.numeric else text
+
+
+def _entry(entry: Entry, heading: Heading) -> str:
+    text = _escape(entry.text)
+    if heading.numeric and _SIGNED.fullmatch(entry.text):
+        text = "$-$" + text[1:]
+    if entry.tone == "best":
+        text = rf"\textbf{{{text}}}"
+    spread = rf"\,$\pm$\,{entry.spread}" if entry.spread else ""
+    return text + (" & " if heading.numeric else "") + spread + _marks(entry.marks)
+
+
+def _marks(marks: Sequence[str]) -> str:
+    texts = [r"$\sim$" if mark == "~" else _escape(mark) for mark in marks]
+    return rf"\textsuperscript{{{','.join(texts)}}}" if marks else ""
+
+
+def _note(note: Note) -> str:
+    return (f"{_marks([note.mark])}\\," if note.mark else "") + _escape(note.text) + r"\par"
+
+
+def _escape(text: str) -> str:
+    """Two hyphens or two quotes in a row would be set as one other sign."""
+    return re.sub(r"([-',])(?=\1)", r"\1{}", visible(text).translate(_ESCAPES))

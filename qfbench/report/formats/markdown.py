@@ -1,0 +1,51 @@
+"""Tables as GitHub's Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from qfbench.report.tables import Entry, Heading, Table, visible
+
+# An underscore inside a word is no markup, and parameter names are full of them.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_OPENS_A_BLOCK = re.compile(r"^(\s*\d*)([#+\-=.)])")
+
+
+def to_markdown(tables: Sequence[Table]) -> str:
+    return "\n".join(_table(table) for table in tables)
+
+
+def _table(table: Table) -> str:
+    lines = [f"### {_escape(table.title)}", ""]
+    if table.caption:
+        lines += [_escape(table.caption), ""]
+    lines.append(_row([_heading(heading) for heading in table.headings]))
+    lines.append(_row(["--:" if heading.numeric else ":--" for heading in table.headings]))
+    lines += [_row([_entry(entry) for entry in row]) for row in table.rows]
+    if table.notes:
+        lines.append("")
+    for note in table.notes:
+        text = _OPENS_A_BLOCK.sub(r"\1\\\2", _escape(note.text))
+        lines.append(f"- `{note.mark}` {text}" if note.mark else f"- {text}")
+    return "\n".join(lines) + "\n"
+
+
+def _row(texts: Sequence[str]) -> str:
+    return f"| {' | '.join(texts)} |"
+
+
+def _heading(heading: Heading) -> str:
+    unit = f" ({heading.unit})" if heading.unit else ""
+    return _escape(heading.text + unit) + _marks(heading.marks)
+
+
+def _entry(entry: Entry) -> str:
+    text = f"**{_escape(entry.text)}**" if entry.tone == "best" else _escape(entry.text)
+    return text + (f" ± {entry.spread}" if entry.spread else "") + _marks(entry.marks)
+
+
+def _marks(marks: Sequence[str]) -> str:
+    return "".join(f" `{mark}`" for mark in marks)
+
+
+def _escape(text: str) -> str:
+    return _SPECIAL.sub(lambda match: "\\" + match[0], visible(text))

@@ -1,0 +1,95 @@
+"""Runs laid out as the tables show them: models down, data sets across."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from qfbench.core.record import StoredRun
+from qfbench.report.cells import Cell, group_into_cells
+from qfbench.report.tables import telling_length
+from qfbench.report.variants import Variant, describe, variants_of
+
+_SHORT_FINGERPRINT = 6
+_LONGEST_INLINE_VARIANT = 22
+
+
+@dataclass(frozen=True)
+class Column:
+    """One content of one data set. `name` has the fingerprint only where that is needed."""
+
+    name: str
+    dataset: str
+    fingerprint: str
+    origin: str
+    metric: str
+
+
+@dataclass(frozen=True)
+class Row:
+    """`numbered` says that the variant was too long for `name`, which has a number instead."""
+
+    name: str
+    label: str
+    variant: Variant = ()
+    numbered: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: list[Row]
+    columns: list[Column]
+    cells: dict[tuple[Row, Column], Cell]
+
+    def down(self, column: Column) -> dict[Row, Cell]:
+        return {row: cell for row in self.rows if (cell := self.cells.get((row, column)))}
+
+    def __iter__(self) -> Iterator[tuple[Row, Column, Cell]]:
+        for column in self.columns:
+            for row, cell in self.down(column).items():
+                yield row, column, cell
+
+
+def build_grid(runs: Iterable[StoredRun]) -> Grid:
+    cells = group_into_cells(runs)
+    columns = _columns(cells)
+    by_label: dict[str, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        by_label[cell.record.label].append(cell)
+    rows: list[Row] = []
+    placed = {}
+    for label in sorted(by_label):
+        variants = variants_of(by_label[label])
+        named = _rows(label, sorted(set(variants.values()), key=_by_number))
+        rows += named.values()
+        for cell, variant in variants.items():
+            placed[named[variant], columns[cell.record.dataset, cell.record.fingerprint]] = cell
+    return Grid(rows, [columns[key] for key in sorted(columns)], placed)
+
+
+def _columns(cells: Sequence[Cell]) -> dict[tuple[str, str], Column]:
+    records = {(cell.record.dataset, cell.record.fingerprint): cell.record for cell in cells}
+    columns = {}
+    for (dataset, fingerprint), record in records.items():
+        contents = [other for name, other in records if name == dataset]
+        length = telling_length(contents, _SHORT_FINGERPRINT)
+        name = f"{dataset}@{fingerprint[:length]}" if len(contents) > 1 else dataset
+        columns[dataset, fingerprint] = Column(
+            name, dataset, fingerprint, record.origin, record.metric
+        )
+    return columns
+
+
+def _rows(label: str, variants: Sequence[Variant]) -> dict[Variant, Row]:
+    if len(variants) == 1:
+        return {variants[0]: Row(label, label)}
+    if all(len(describe(variant)) <= _LONGEST_INLINE_VARIANT for variant in variants):
+        return {one: Row(f"{label} ({describe(one)})", label, one) for one in variants}
+    return {
+        one: Row(f"{label} #{number}", label, one, numbered=True)
+        for number, one in enumerate(variants, 1)
+    }
+
+
+def _by_number(variant: Variant) -> list[tuple[int, str]]:
+    """A sort key under which 64 comes before 1024."""
+    return [(len(value) if value.isdigit() else 0, value) for _, value in variant]

@@ -1,0 +1,118 @@
+"""The report: one HTML file that holds its own styles and figures, and no script."""
+
+import base64
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from qfbench import __version__
+from qfbench.core.errors import InputError
+from qfbench.core.files import replacing, write_text
+from qfbench.report.comparison import compare_runs
+from qfbench.report.figures.canvas import FILE_TYPES, NARROW, WIDE, Figure, render
+from qfbench.report.figures.explanations import explanation_figures
+from qfbench.report.figures.runs import run_figures
+from qfbench.report.grid import build_grid
+from qfbench.report.listing import environment_table, runs_table
+from qfbench.report.matching import set_beside_paper
+from qfbench.report.measured import measured_tables
+from qfbench.report.paper import paper_tables
+from qfbench.report.published import read_published
+from qfbench.report.selection import Selection, select_runs
+from qfbench.report.tables import counted, visible
+
+_PIXELS_A_POINT = 1.6
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """`wide` and `narrow` are data URLs, and `width` is the wide one's in pixels."""
+
+    title: str
+    caption: str
+    wide: str
+    narrow: str | None
+    width: int
+
+
+def write_report(
+    results_dir: Path, selection: Selection, page: Path, figure_folder: Path | None
+) -> list[str]:
+    """Write the page, and each figure's files if there is a folder for them. Return warnings."""
+    _check_destination(page)
+    runs, warnings = select_runs(results_dir, selection)
+    for folder in filter(None, (page.parent, figure_folder)):
+        folder.mkdir(parents=True, exist_ok=True)
+    comparison = compare_runs(runs, results_dir)
+    warnings += comparison.problems
+    grid = comparison.grid
+    beside = set_beside_paper(read_published(), runs, selection)
+    failed = [run for run in runs if run.record.status != "ok"]
+    figures = [_picture(figure, figure_folder) for figure in run_figures(grid, warnings)]
+    explained = [
+        (one.title, [_picture(figure, figure_folder) for figure in one.figures])
+        for one in explanation_figures(grid, warnings)
+    ]
+    counts = [(len(runs), "run"), (len(grid.rows), "model"), (len(grid.columns), "data set")]
+    html = _template().render(
+        version=__version__,
+        summary="{} of {} on {}.".format(*(counted(*count) for count in counts)) if runs else "",
+        last_finished=max((run.record.finished[:10] for run in runs), default=""),
+        warnings=[_without_folder(warning, results_dir) for warning in warnings],
+        tables=measured_tables(comparison),
+        figures=figures,
+        paper=paper_tables(beside) if beside.has_ours or not runs else [],
+        explained=explained,
+        failures=runs_table(build_grid(failed)) if failed else None,
+        environment=environment_table([run.record for run in runs]) if runs else None,
+    )
+    write_text(page, html)
+    return warnings
+
+
+def _check_destination(page: Path) -> None:
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"the report is a web page, and {page} does not end in .html. For other formats, use "
+            "`qfbench compare --format`, or --figures."
+        )
+
+
+def _picture(figure: Figure, folder: Path | None) -> _Picture:
+    files = render(figure.plot(WIDE), FILE_TYPES if folder else ["svg"])
+    if folder:
+        for file_type, content in files.items():
+            with replacing(folder / f"{figure.name}.{file_type}") as partial:
+                partial.write_bytes(content)
+    narrow = render(figure.plot(NARROW), ["svg"])["svg"] if figure.adapts else None
+    points = float(re.findall(rb'<svg [^>]*?width="([\d.]+)pt"', files["svg"])[0])
+    return _Picture(
+        figure.title,
+        figure.caption,
+        _data_url(files["svg"]),
+        _data_url(narrow) if narrow else None,
+        round(points * _PIXELS_A_POINT),
+    )
+
+
+def _data_url(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+def _without_folder(warning: str, results_dir: Path) -> str:
+    """A page gets passed around, and need not say where on a disk the results were."""
+    return warning.replace(str(results_dir), results_dir.name) if results_dir.name else warning
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["visible"] = visible
+    return environment.get_template("page.html")

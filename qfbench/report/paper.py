@@ -1,0 +1,143 @@
+"""The paper's Tables 2 and 3, with our figures and the difference under each published one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from qfbench.report.flags import Flags, failure_entry, with_notes
+from qfbench.report.matching import BesidePaper, Match, Pairing
+from qfbench.report.numbers import WHOLE, Digits
+from qfbench.report.published import PublishedTable
+from qfbench.report.tables import (
+    METRIC_WORDS,
+    MISSING,
+    Entry,
+    Heading,
+    Note,
+    Table,
+    counted,
+    listed,
+)
+
+DEPARTS = "!"
+
+
+def paper_tables(beside: BesidePaper) -> list[Table]:
+    return [
+        _Layout(beside, table).table()
+        for table in beside.published.tables
+        if beside.pairings[table.number]
+    ]
+
+
+class _Layout:
+    def __init__(self, beside: BesidePaper, source: PublishedTable) -> None:
+        self._beside, self._source = beside, source
+        self._of_scores = source.measure == "test"
+        pairings = beside.pairings[source.number]
+        self._pairings = {(one.model, one.dataset): one for one in pairings}
+        self._matches = [one.match for one in pairings if one.match]
+        self._flags = Flags(match.cell for match in self._matches)
+        self._models = list(dict.fromkeys(one.model for one in pairings))
+        shown = {one.dataset for one in pairings}
+        self._datasets = [name for name in beside.published.splits if name in shown]
+
+    def table(self) -> Table:
+        stubs = ["model", ""] if self._matches else ["model"]
+        headings = [Heading(text, numeric=False) for text in stubs]
+        for name in self._datasets:
+            metric = self._beside.published.splits[name].metric
+            unit = METRIC_WORDS[metric] if self._of_scores else ""
+            headings.append(Heading(name, unit, self._caveat_marks(name)))
+        rows = [row for model in self._models for row in self._rows(model)]
+        subject, unit = ("accuracy", "On test") if self._of_scores else ("memory", "MB")
+        caption = f"{unit}; lower is better. Published in {self._beside.published.source}."
+        if self._matches:
+            caption += f" The difference is ours less the paper's. Ours: {self._flags.over_seeds()}"
+        title = f"The paper's Table {self._source.number}: {subject}"
+        return with_notes(Table(title, headings, rows, caption, n_stubs=len(stubs)), self._notes())
+
+    def _rows(self, model: str) -> list[list[Entry]]:
+        name = Entry(self._beside.published.models[model].name, marks=self._caveat_marks(model))
+        places = [self._pairings.get((model, dataset)) for dataset in self._datasets]
+        published = [self._published(one) if one else MISSING for one in places]
+        if not self._matches:
+            return [[name, *published]]
+        rows = [[name, Entry("paper"), *published]]
+        if any(one and one.match for one in places):
+            ours = [self._ours(one) if one else MISSING for one in places]
+            differences = [self._difference(one) if one else Entry() for one in places]
+            rows.append([Entry(), Entry("ours"), *ours])
+            rows.append([Entry(), Entry("difference", tone="quiet"), *differences])
+        return rows
+
+    def _published(self, pairing: Pairing) -> Entry:
+        if pairing.published is None:
+            return MISSING
+        if pairing.published == "OOM":
+            return Entry("OOM", tone="failure")
+        return Entry(self._digits(pairing).value(pairing.published))
+
+    def _ours(self, pairing: Pairing) -> Entry:
+        if pairing.match is None:
+            return MISSING
+        cell, digits = pairing.match.cell, self._digits(pairing)
+        if pairing.ours is None:
+            return MISSING if cell.scored else failure_entry(cell)
+        flags = self._flags.of_score(cell) if self._of_scores else self._flags.of_memory(cell)
+        marks = (DEPARTS,) * bool(pairing.match.departures) + flags
+        return Entry(digits.value(pairing.ours.mean), digits.spread(pairing.ours.std), marks)
+
+    def _difference(self, pairing: Pairing) -> Entry:
+        if pairing.difference is None:
+            return Entry()
+        return Entry(self._digits(pairing).difference(pairing.difference), tone="quiet")
+
+    def _digits(self, pairing: Pairing) -> Digits:
+        decimals = self._beside.published.splits[pairing.dataset].decimals
+        return Digits(decimals) if self._of_scores else WHOLE
+
+    def _caveat_marks(self, name: str) -> tuple[str, ...]:
+        caveats = enumerate(self._source.caveats)
+        return tuple(_caveat_mark(index) for index, caveat in caveats if name in caveat.about)
+
+    def _notes(self) -> list[Note]:
+        notes = [
+            Note(caveat.text, _caveat_mark(index) if caveat.about else "")
+            for index, caveat in enumerate(self._source.caveats)
+        ]
+        first = self._source is self._beside.published.tables[0]
+        how = _departures(self._matches) if first else "see the table above"
+        notes.append(Note(f"Not the paper's setup: {how}.", DEPARTS))
+        if not self._of_scores:
+            notes += self._flags.hardware_notes()
+        if first and self._beside.left_out:
+            counts = self._beside.left_out.items()
+            reasons = "; ".join(f"{counted(number, 'run')} {why}" for why, number in counts)
+            notes.append(Note(f"Not set against the paper: {reasons}."))
+        return notes
+
+
+def _caveat_mark(index: int) -> str:
+    return chr(ord("a") + index)
+
+
+def _departures(matches: Sequence[Match]) -> str:
+    """Each departure once, with the labels and data sets that have it."""
+    places: dict[str, list[Match]] = defaultdict(list)
+    for match in matches:
+        for departure in match.departures:
+            places[departure].append(match)
+    alike: dict[str, list[str]] = defaultdict(list)
+    for departure, found in places.items():
+        alike[_where(found, matches)].append(departure)
+    return "; ".join(f"{where}: {listed(departures)}" for where, departures in alike.items())
+
+
+def _where(found: Sequence[Match], every: Sequence[Match]) -> str:
+    places = [(match.cell.record.label, match.cell.record.dataset) for match in found]
+    all_places = [(match.cell.record.label, match.cell.record.dataset) for match in every]
+    for side in (0, 1):
+        names = dict.fromkeys(place[side] for place in places)
+        if places == [place for place in all_places if place[side] in names]:
+            return listed(names)
+    return listed(f"{label} on {dataset}" for label, dataset in places)

@@ -1,0 +1,73 @@
+"""Which runs a comparison is about."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qfbench.core.errors import unknown
+from qfbench.core.record import Record, StoredRun, read_runs
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Names given with `--dataset` and `--model`. None of a kind means all of that kind."""
+
+    datasets: Sequence[str] = ()
+    labels: Sequence[str] = ()
+
+    def has_dataset(self, name: str) -> bool:
+        return not self.datasets or name in self.datasets
+
+    def has_label(self, label: str) -> bool:
+        return not self.labels or label in self.labels
+
+    def check(self, datasets: Collection[str], labels: Collection[str]) -> None:
+        """Refuse a name that is not among the known ones, unless nothing is known at all."""
+        for kind, asked, known in (
+            ("data set", self.datasets, datasets),
+            ("model", self.labels, labels),
+        ):
+            for name in asked:
+                if known and name not in known:
+                    raise unknown(kind, name, known)
+
+    def of(self, runs: Iterable[StoredRun]) -> list[StoredRun]:
+        return [
+            run
+            for run in runs
+            if self.has_dataset(run.record.dataset) and self.has_label(run.record.label)
+        ]
+
+
+def select_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun], list[str]]:
+    """The selected runs and the warnings, which say what to do if there is no run."""
+    runs, warnings = load_runs(results_dir)
+    selection.check({run.record.dataset for run in runs}, {run.record.label for run in runs})
+    selected = selection.of(runs)
+    if not runs:
+        warnings.append(
+            f"there is no run in {results_dir}. Prepare data with `qfbench download` or `qfbench "
+            "import`, then run `qfbench train --dataset NAME`. Or name a folder with --results-dir."
+        )
+    elif not selected:
+        warnings.append("none of those models was run on those data sets. See `qfbench list runs`.")
+    return selected, warnings
+
+
+def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
+    """The readable runs, each once, and a warning for every folder that was skipped."""
+    found, problems = read_runs(results_dir)
+    by_id: dict[str, StoredRun] = {}
+    for run in sorted(found, key=lambda run: _preference(run.record), reverse=True):
+        kept = by_id.setdefault(run.record.id, run)
+        if kept is not run:
+            problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
+    return sorted(by_id.values(), key=lambda run: _order(run.record)), problems
+
+
+def _preference(record: Record) -> tuple[bool, str]:
+    return record.status == "ok", record.finished
+
+
+def _order(record: Record) -> tuple[str, str, str, str, int]:
+    return record.dataset, record.fingerprint, record.label, record.setup, record.seed

@@ -1,0 +1,81 @@
+"""Runs the bootstrap on one data set's cells, from their stored predictions or from the cache."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from qfbench.core.errors import InputError
+from qfbench.core.record import PREDICTIONS, StoredRun
+from qfbench.report import bootstrap
+from qfbench.report.cache import Cache
+from qfbench.report.cells import Cell
+from qfbench.report.losses import RowLosses, read_losses, unusable
+
+_METHOD = (1, bootstrap.RESAMPLES, bootstrap.SEED, bootstrap.MOST_BLOCKS)
+
+
+class Ties(BaseModel):
+    """`p_values` maps a setup to its corrected p-value, for the cells that could be tested."""
+
+    p_values: dict[str, float] = {}
+    grouped: bool = False
+    problems: list[str] = []
+
+
+def find_ties(cells: Sequence[Cell], cache: Cache) -> Ties:
+    """Test every scored cell against the best of them."""
+    ranked = sorted(
+        (cell for cell in cells if cell.scored), key=lambda cell: (cell.score, cell.record.setup)
+    )
+    if len(ranked) < 2:
+        return Ties()
+    inputs = [_METHOD, [[_identity(run) for run in cell.scored] for cell in ranked]]
+    ties = cache.get(inputs, Ties)
+    if ties is None:
+        ties = _compute(ranked)
+        if not ties.problems:  # which may pass, as a permission does, without any file changing
+            cache.put(inputs, ties)
+    return ties
+
+
+def _identity(run: StoredRun) -> list[object]:
+    record = run.record
+    try:
+        file = (run.folder / PREDICTIONS).stat()
+    except OSError:
+        return [record.id]
+    return [record.id, record.finished, record.test, file.st_size, file.st_mtime_ns]
+
+
+def _compute(ranked: Sequence[Cell]) -> Ties:
+    """One run's predictions are in memory at a time, beside those of the best."""
+    try:
+        reference = read_losses(ranked[0].first)
+        blocks = bootstrap.deal_into_blocks(len(reference.losses), reference.groups)
+        sums = {ranked[0].record.setup: _block_sums(ranked[0], reference, blocks)}
+    except InputError as error:
+        return Ties(problems=[str(error)])
+    ties = Ties(grouped=reference.groups is not None)
+    if len(blocks.sizes) < 2:
+        return ties
+    for cell in ranked[1:]:
+        try:
+            sums[cell.record.setup] = _block_sums(cell, reference, blocks)
+        except InputError as error:
+            ties.problems.append(str(error))
+    p_values = bootstrap.p_values_against_best(np.stack(list(sums.values())), blocks.sizes, best=0)
+    ties.p_values = dict(zip(sums, p_values.tolist(), strict=True))
+    return ties
+
+
+def _block_sums(cell: Cell, reference: RowLosses, blocks: bootstrap.Blocks) -> NDArray[np.float64]:
+    """Averaged over the cell's seeds, like the score in the table."""
+    total = np.zeros(len(blocks.sizes))
+    for run in cell.scored:
+        rows = read_losses(run)
+        if not np.array_equal(rows.targets, reference.targets):
+            raise unusable(run, "has other test rows than the best run on its data set")
+        total += blocks.sums(rows.losses) / len(cell.scored)
+    return total
