@@ -18,6 +18,10 @@ class InputError(QfbenchError, ValueError):
     exit_code = 2
 
 
+class NewerFormatError(InputError):
+    """Something stored comes from a later release. It is not damaged, and must be left alone."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or lists them when none is near."""
     choices = sorted(set(known))
@@ -39,7 +43,7 @@ def require_format(what: str, found: object, newest: int) -> int:
     if not isinstance(found, int) or isinstance(found, bool) or found < 1:
         raise InputError(f"{what} is damaged: it has no valid format version. Make it again.")
     if found > newest:
-        raise InputError(
+        raise NewerFormatError(
             f"{what} has format {found}, and this qfbench reads up to {newest}. Upgrade qfbench."
         )
     return found
