@@ -62,7 +62,7 @@ class Booster(Model):
     def check(self) -> None:
         """Only the library knows every rule for its values, so train it on a few made-up rows."""
         params = self._read_params()
-        params = {key: value for key, value in params.items() if key not in self.vocabulary.shaped}
+        params = {key: value for key, value in params.items() if key not in self.vocabulary.untried}
         table = _trial_table(self.setup.schema)
         trial = type(self)(replace(self.setup, schema=table.schema, threads=1))
         try:

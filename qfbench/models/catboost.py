@@ -25,8 +25,7 @@ from qfbench.models.vocabulary import Params, require_objective
 
 _FILE = "catboost.cbm"
 _LOGGING = {"verbose", "silent", "logging_level"}
-# The cheap metrics are otherwise taken on the training rows too, and weighted by class.
-_ACCURACY = "Accuracy:use_weights=false;hints=skip_train~true"
+_WEIGHING = {"class_weights", "auto_class_weights", "scale_pos_weight"}
 
 History = dict[str, list[float]]
 
@@ -62,7 +61,13 @@ class CatBoost(Booster):
             "allow_writing_files": False,  # or it leaves catboost_info/ in the user's folder
             "allow_const_label": True,
         }
-        ours |= {"eval_metric": "RMSE"} if task == "regression" else {"custom_metric": [_ACCURACY]}
+        if task == "regression":
+            ours["eval_metric"] = "RMSE"
+        else:  # unweighted, as in the table; CatBoost refuses to be told so without weights
+            plain = "use_weights=false;" if _WEIGHING & params.keys() else ""
+            ours["custom_metric"] = [f"Accuracy:{plain}hints=skip_train~true"]
+        if task == "binary" and objective == "Logloss":
+            ours["class_names"] = [0, 1]
         if task == "multiclass":
             ours["classes_count"] = setup.schema.n_classes
         if not _LOGGING & params.keys():
@@ -76,8 +81,8 @@ class CatBoost(Booster):
         return params
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
-        train_pool = self._pool(train)
-        train_pool.quantize(**{key: params[key] for key in BINNING if key in params})
+        train_pool, seen = self._quantized(train, params)
+        valid_pool, known_share = self._validation_pool(valid, seen)
         # Without `use_best_model` CatBoost chooses a far lower rate, as if it could not stop. The
         # least number of trees keeps it from cutting the model at a best round of its own.
         rounds = stopper.most_rounds
@@ -85,13 +90,16 @@ class CatBoost(Booster):
         self._trees = catboost.CatBoost(params | stopping | {"iterations": rounds})
 
         def goes_on(history: History) -> bool:
-            return stopper.goes_on(*self._scores(history, params["loss_function"], stopper.rounds))
+            now = {name.partition(":")[0]: curve[stopper.rounds] for name, curve in history.items()}
+            if self.setup.schema.task == "regression":
+                return stopper.goes_on(self._mse(now["RMSE"]))
+            loss = now[params["loss_function"].partition(":")[0]]
+            return stopper.goes_on(1 - known_share * now["Accuracy"], loss)
 
         if self._device == "cpu":
-            self._trees.fit(train_pool, eval_set=self._pool(valid), callbacks=[_Each(goes_on)])
+            self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[_Each(goes_on)])
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
-            patience = stopper.patience
-            self._trees.fit(train_pool, eval_set=self._pool(valid), early_stopping_rounds=patience)
+            self._trees.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=stopper.patience)
             history = self._trees.get_evals_result()["validation"]
             while stopper.rounds < self._trees.tree_count_ and goes_on(history):
                 pass
@@ -99,19 +107,31 @@ class CatBoost(Booster):
         resolved: Params = self._trees.get_all_params()
         return resolved | {"objective": params["loss_function"]}
 
-    def _scores(self, history: History, loss: str, index: int) -> list[float]:
-        if self.setup.schema.task == "regression":
-            return [self._mse(history["RMSE"][index])]
-        by_name = {name.partition(":")[0]: values for name, values in history.items()}
-        return [1 - by_name["Accuracy"][index], by_name[loss.partition(":")[0]][index]]
+    def _quantized(self, train: Encoded, params: Params) -> tuple[catboost.Pool, Floats | None]:
+        """The binned rows, which no longer hold their values, and the classes among them."""
+        matrix, keys, target = self._read(train)
+        pool = self._as_pool(matrix, keys, target)
+        pool.quantize(**{key: params[key] for key in BINNING if key in params})
+        return pool, np.unique(target) if self.setup.schema.task == "multiclass" else None
 
-    def _pool(self, split: Encoded) -> catboost.Pool:
+    def _validation_pool(self, valid: Encoded, seen: Floats | None) -> tuple[catboost.Pool, float]:
+        """The rows that the model can get right, and their share.
+
+        CatBoost would score a class that it has never seen as if it were the first class.
+        """
+        matrix, keys, target = self._read(valid)
+        known = np.ones(len(target), bool) if seen is None else np.isin(target, seen)
+        if known.any() and not known.all():
+            matrix, keys, target = matrix[known], keys[known], target[known]
+        return self._as_pool(matrix, keys, target), float(known.mean())
+
+    def _read(self, split: Encoded) -> tuple[Floats, Keys, Floats]:
         matrix, target = split.whole("F")  # CatBoost copies a matrix in any other order
         n_keys = len(split.table.schema.categorical) if self._takes_keys else 0
         keys = np.empty((len(matrix), n_keys), np.uint64, "F")
         for index, span in enumerate(spans(split.table) if n_keys else ()):
             keys[span] = split.table.chunk(index).keys
-        return self._as_pool(matrix, keys, target)
+        return matrix, keys, target
 
     def _as_pool(self, matrix: Floats, keys: Keys, target: Floats | None = None) -> catboost.Pool:
         threads = self.setup.threads

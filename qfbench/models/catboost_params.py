@@ -117,7 +117,7 @@ VOCABULARY = Vocabulary(
             _on_gpu,
         ),
     ),
-    shaped=frozenset(
+    untried=frozenset(
         {
             "monotone_constraints",
             "feature_weights",

@@ -14,7 +14,16 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "lightgbm": _BOOSTER,
     "xgboost": _BOOSTER,
     "catboost": _BOOSTER,
-    "mgbdt": {},
+    "mgbdt": {
+        "widths": None,
+        "max_epochs": 100,
+        "patience": 10,
+        "rounds_per_epoch": 5,
+        "depth": 5,
+        "learning_rate": 0.2,
+        "alpha": None,
+        "epsilon": 0.3,
+    },
 }
 
 
@@ -48,7 +57,12 @@ _SPACES: dict[str, dict[str, Any]] = {
         "random_strength": _between(0.1, 10.0, log=True),
         "leaf_estimation_iterations": _between(1, 10),
     },
-    "mgbdt": {},
+    "mgbdt": {
+        "depth": _between(3, 8),
+        "learning_rate": _between(0.03, 0.4, log=True),
+        "epsilon": _between(0.03, 1.0, log=True),
+        "rounds_per_epoch": [3, 5, 8],
+    },
 }
 
 

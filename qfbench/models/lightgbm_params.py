@@ -136,7 +136,7 @@ VOCABULARY = Vocabulary(
     names=_names(),
     reserved=_RESERVED,
     needs=_NEEDS,
-    shaped=frozenset(
+    untried=frozenset(
         {
             "monotone_constraints",
             "interaction_constraints",

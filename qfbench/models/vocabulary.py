@@ -40,14 +40,14 @@ class Vocabulary:
 
     names:    every spelling, mapped to its main name.
     reserved: keys that are refused, with the reason.
-    shaped:   keys whose value must fit the table's columns or classes.
+    untried:  keys that the trial in `check` leaves out, such as those with a value per column.
     """
 
     library: str
     names: Mapping[str, str]
     reserved: Mapping[str, str]
     needs: Sequence[Need]
-    shaped: frozenset[str]
+    untried: frozenset[str]
 
     def read(self, given: Params, task: Task) -> Params:
         """`given` under main names and without nulls, or an `InputError`."""
@@ -56,7 +56,7 @@ class Vocabulary:
             main = self._main_name(key)
             if main in spellings:
                 raise InputError(
-                    f"{spellings[main]!r} and {key!r} are one parameter of {self.library}. Keep one."
+                    f"{spellings[main]!r} and {key!r} are the same to {self.library}. Keep one."
                 )
             spellings[main] = key
         params = {main: given[key] for main, key in spellings.items()}

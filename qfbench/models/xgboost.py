@@ -35,8 +35,8 @@ class XgBoost(Booster):
     _trees: xgboost.Booster
 
     def check(self) -> None:
-        # XGBoost only warns of a key that it has no use for, and a quiet one does not even warn.
-        with warnings.catch_warnings(record=True) as caught, xgboost.config_context():
+        # XGBoost only warns of a key that it has no use for.
+        with warnings.catch_warnings(record=True) as caught, xgboost.config_context(verbosity=1):
             warnings.simplefilter("always")
             super().check()
         for warning in caught:

@@ -53,5 +53,6 @@ VOCABULARY = Vocabulary(
         Need("multi_strategy", "several classes", lambda _, task: task == "multiclass"),
         Need("scale_pos_weight", "two classes", lambda _, task: task == "binary"),
     ),
-    shaped=frozenset({"monotone_constraints", "interaction_constraints"}),
+    # A low verbosity would hide the very warnings that the trial is for.
+    untried=frozenset({"monotone_constraints", "interaction_constraints", "verbosity"}),
 )

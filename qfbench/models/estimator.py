@@ -1,0 +1,197 @@
+"""Any scikit-learn estimator behind the model contract, named as "package.module:Class"."""
+
+import inspect
+import json
+import sys
+from importlib import import_module
+from importlib.metadata import packages_distributions
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
+from sklearn.utils import get_tags
+
+from qfbench.core.errors import InputError, QfbenchError, suggestion, unknown
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import Floats, Rows, Table, chunks, count_rows
+from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.features import LARGEST, Features
+
+_ESTIMATOR, _STAND_INS = "estimator.skops", "stand-ins.safetensors"
+
+
+def adapter_for(reference: str) -> type[Model]:
+    """Import the class, and wrap it unless it is an adapter already."""
+    found = _import_class(reference)
+    if issubclass(found, Model):
+        return found
+    if not (hasattr(found, "fit") and hasattr(found, "predict")):
+        raise InputError(f"{reference} is no estimator. Name a class with `fit` and `predict`.")
+    package = reference.partition(":")[0].partition(".")[0]
+    libraries = tuple({"scikit-learn", *packages_distributions().get(package, [])})
+    return type(found.__name__, (Estimator,), {"wrapped": found, "libraries": libraries})
+
+
+def _import_class(reference: str) -> type:
+    module_name, _, class_name = reference.partition(":")
+    package = module_name.partition(".")[0]
+    # Only for a module that is not installed, and last, so that the folder shadows no library.
+    if package not in sys.modules and find_spec(package) is None:
+        sys.path.append(str(Path.cwd()))
+    try:
+        module = import_module(module_name)
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise InputError(
+                f"there is no module {missing!r} for the model {reference}. Install its package, "
+                "run qfbench in the folder that holds it, or add that folder to PYTHONPATH."
+            ) from error
+        raise InputError(
+            f"importing {module_name} failed ({type(error).__name__}: {error}). Correct it."
+        ) from error
+    found = getattr(module, class_name, None)
+    if not isinstance(found, type):
+        classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+        raise InputError(
+            f"{module_name} has no class {class_name!r}. {suggestion(class_name, classes)}"
+        )
+    return found
+
+
+class Estimator(Model):
+    """The estimator gets a finite float32 matrix, with gaps only if its tags allow them."""
+
+    wrapped: ClassVar[type]
+
+    _estimator: Any
+    _features: Features
+    #: (3, width): what replaces minus infinity, a gap and infinity in each column.
+    _stand_ins: Floats
+
+    def check(self) -> None:
+        estimator, name, task = self._build(), self.wrapped.__name__, self.setup.schema.task
+        kind = getattr(_tags(estimator), "estimator_type", None)
+        fitting = "regressor" if task == "regression" else "classifier"
+        if kind not in (None, fitting):
+            raise InputError(
+                f"{name} is a {kind}, and a {task} data set needs a {fitting}. Name one, or train "
+                "this model on other data sets only."
+            )
+
+    def _build(self) -> Any:
+        params, name = self.setup.params, self.wrapped.__name__
+        accepted = inspect.signature(self.wrapped).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
+            for key in params.keys() - accepted.keys():
+                raise unknown(f"{name} parameter", key, accepted)
+        ours = {"random_state": self.setup.seed, "n_jobs": self.setup.threads}
+        try:
+            estimator = self.wrapped(**params)
+            for key in _params_of(estimator, deep=True).keys() - params.keys():
+                if (last := key.rpartition("__")[2]) in ours:
+                    estimator.set_params(**{key: ours[last]})
+            if hasattr(estimator, "_parameter_constraints"):  # scikit-learn's own classes
+                estimator._validate_params()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} refuses its parameters: {error}") from error
+        return estimator
+
+    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        self._estimator = self._build()
+        self._features = Features.fit(train, self.setup)
+        matrix = np.empty((count_rows(train), self._features.width), np.float32)
+        target = np.empty(len(matrix))
+        for first_row, rows in chunks(train):
+            span = slice(first_row, first_row + len(rows))
+            matrix[span], target[span] = self._features.of(rows, first_row), rows.labels()
+        tags = _tags(self._estimator)
+        self._stand_ins = _stand_ins(matrix, keep_gaps=bool(tags and tags.input_tags.allow_nan))
+        labels = target.astype(np.int64) if self.setup.schema.classes else target
+        self._estimator.fit(self._made_finite(matrix), labels)
+        resolved = self.setup.params | _params_of(self._estimator, deep=False)
+        iterations = getattr(self._estimator, "n_iter_", None)  # a number, or one for each class
+        steps = 0 if iterations is None else int(np.max(iterations))
+        return Fitted({key: _plain(value) for key, value in resolved.items()}, steps, steps)
+
+    def _made_finite(self, matrix: Floats) -> Floats:
+        for column, (lowest, gap, highest) in zip(matrix.T, self._stand_ins.T, strict=True):
+            column[column == -LARGEST], column[column == LARGEST] = lowest, highest
+            column[np.isnan(column)] = gap
+        return matrix
+
+    def predict(self, rows: Rows) -> NDArray[np.float64]:
+        n_classes = self.setup.schema.n_classes
+        if len(rows) == 0:
+            return np.empty((0, n_classes) if n_classes else 0)
+        matrix = self._made_finite(self._features.of(rows))
+        if not n_classes:
+            return np.asarray(self._estimator.predict(matrix), np.float64).reshape(len(rows))
+        if not hasattr(self._estimator, "predict_proba"):
+            classes = np.asarray(self._estimator.predict(matrix), np.intp).reshape(len(rows), 1)
+            return (classes == np.arange(n_classes)).astype(np.float64)
+        shares = np.zeros((len(rows), n_classes))
+        seen = np.asarray(getattr(self._estimator, "classes_", range(n_classes)), np.intp)
+        shares[:, seen] = self._estimator.predict_proba(matrix)
+        return shares
+
+    def save(self, folder: Path) -> None:
+        import skops.io  # it imports all of scikit-learn, which training has no need of
+
+        cure = "Keep only arrays, plain values and importable classes in the fitted estimator."
+        try:
+            skops.io.dump(self._estimator, folder / _ESTIMATOR)
+            names = skops.io.get_untrusted_types(file=folder / _ESTIMATOR)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise QfbenchError(f"skops cannot store it ({error}). {cure}") from error
+        for name in names:  # skops writes these without complaint, and cannot read them back
+            module, _, attribute = name.rpartition(".")
+            if module != "builtins" and not hasattr(sys.modules.get(module), attribute):
+                raise QfbenchError(f"it holds {name}, which cannot be imported. {cure}")
+        self._features.save(folder)
+        save_file({"stand_ins": self._stand_ins}, folder / _STAND_INS)
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        """Trusts every type in the file. `ModelSpec.needs_trust` tells callers to ask first."""
+        import skops.io
+
+        model, file = cls(setup), folder / _ESTIMATOR
+        model._estimator = skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file))
+        model._features = Features.load(folder, setup.schema)
+        model._stand_ins = load_file(folder / _STAND_INS)["stand_ins"]
+        return model
+
+
+def _tags(estimator: Any) -> Any:
+    """None for a class that has the two methods without being built on scikit-learn."""
+    return get_tags(estimator) if hasattr(estimator, "__sklearn_tags__") else None
+
+
+def _params_of(estimator: Any, *, deep: bool) -> dict[str, Any]:
+    return dict(estimator.get_params(deep=deep)) if hasattr(estimator, "get_params") else {}
+
+
+def _stand_ins(matrix: Floats, *, keep_gaps: bool) -> Floats:
+    """Each column's least, median and greatest finite training value."""
+    stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
+    for index, column in enumerate(matrix.T):
+        finite = column[np.abs(column) < LARGEST]
+        if len(finite):
+            stand_ins[:, index] = finite.min(), np.median(finite), finite.max()
+    if keep_gaps:
+        stand_ins[1] = np.nan
+    return stand_ins
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as the record can hold it."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        return repr(value)

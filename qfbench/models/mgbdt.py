@@ -1,0 +1,128 @@
+"""mGBDT behind the model contract. The algorithm is in `mgbdt_layers`."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from scipy.special import log_softmax, softmax
+
+from qfbench.core.errors import InputError, unknown
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import Floats, Rows, Table
+from qfbench.models import defaults
+from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.booster import MOST_NATIVE_LEVELS
+from qfbench.models.features import Encoded, Features
+from qfbench.models.mgbdt_layers import Propagation, Stack, TreeMap, through
+from qfbench.models.stopping import Stopper
+from qfbench.models.target_scale import TargetScale
+from qfbench.models.xgboost_input import binned
+
+_Count = Annotated[int, Field(ge=1)]
+_Width = Annotated[int, Field(ge=1, le=1024)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    widths: Annotated[list[_Width], Field(min_length=1, max_length=16)] | None
+    max_epochs: _Count
+    patience: _Count | None
+    rounds_per_epoch: _Count
+    depth: Annotated[int, Field(ge=1, le=30)]
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
+    alpha: Annotated[float, Field(gt=0)] | None
+    epsilon: Annotated[float, Field(ge=0)]
+
+
+class Mgbdt(Model):
+    libraries = ("xgboost",)
+
+    _features: Features
+    _scale: TargetScale
+    _layers: list[TreeMap]
+
+    def check(self) -> None:
+        self._settings()
+
+    def _settings(self) -> _Settings:
+        for key in self.setup.params:
+            if key not in _Settings.model_fields:
+                raise unknown("mgbdt parameter", key, _Settings.model_fields)
+        params = defaults.parameters("mgbdt") | self.setup.params
+        try:
+            return _Settings.model_validate(params)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = str(first["loc"][0])
+            raise InputError(f"mgbdt: {key} cannot be {params[key]!r}. {first['msg']}.") from error
+
+    def _widths(self) -> list[int]:
+        """Of the hidden layers, then of the top. The default is wider for many classes."""
+        n_classes = self.setup.schema.n_classes
+        return [*(self._settings().widths or [min(max(4, n_classes), 16)]), n_classes or 1]
+
+    def least_memory_mb(self, n_train_rows: int) -> float:
+        # For each coordinate: its output, its target and XGBoost's pair of gradients, in float32.
+        return n_train_rows * sum(self._widths()) * 16 / 2**20
+
+    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        setup, settings, widths = self.setup, self._settings(), self._widths()
+        self._features = Features.fit(train, setup, most_levels=MOST_NATIVE_LEVELS)
+        self._scale = TargetScale.standardising(train)
+        train_set = binned(Encoded(train, self._features, self._scale, True), setup.threads)
+        valid_split = Encoded(valid, self._features, self._scale, False)
+        valid_set = binned(valid_split, setup.threads, reference=train_set)
+        target, valid_target = train_set.get_label(), valid_set.get_label()
+
+        # A step of 0.5 lands on a regression target. The cross-entropy curves far less.
+        alpha = settings.alpha or (3.0 if setup.schema.classes else 0.5)
+        how = Propagation(settings.rounds_per_epoch, alpha, settings.epsilon)
+        trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
+        stack = Stack(train_set, widths, trees | {"seed": setup.seed, "nthread": setup.threads})
+        stopper = Stopper(monitor, settings.max_epochs, settings.patience)
+        while True:
+            stack.epoch(target, how)
+            if not stopper.goes_on(*self._scores(through(stack.forward, valid_set), valid_target)):
+                break
+        self._layers = stack.after_epochs(stopper.finish(), how)
+        resolved = settings.model_dump() | {"widths": widths[:-1], "alpha": alpha}
+        return Fitted(resolved, stopper.rounds, stopper.best_round)
+
+    def _scores(self, outputs: Floats, target: Floats) -> list[float]:
+        if not self.setup.schema.classes:
+            errors = self._scale.undo(outputs[:, 0]) - self._scale.undo(target)
+            return [float(np.mean(errors**2))]
+        classes = target.astype(np.intp)
+        log_shares = log_softmax(outputs, axis=1)[np.arange(len(classes)), classes]
+        return [float(np.mean(outputs.argmax(axis=1) != classes)), -float(log_shares.mean())]
+
+    def predict(self, rows: Rows) -> NDArray[np.float64]:
+        n_classes = self.setup.schema.n_classes
+        if len(rows) == 0:
+            return np.empty((0, n_classes) if n_classes else 0)
+        outputs = through(self._layers, self._features.of(rows)).astype(np.float64)
+        return softmax(outputs, axis=1) if n_classes else self._scale.undo(outputs[:, 0])
+
+    def save(self, folder: Path) -> None:
+        self._features.save(folder)
+        self._scale.save(folder)
+        for number, layer in enumerate(self._layers):
+            _layer_file(folder, number).write_bytes(layer.booster.save_raw("ubj"))
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        model = cls(setup)
+        model._features = Features.load(folder, setup.schema)
+        model._scale = TargetScale.load(folder)
+        files = [_layer_file(folder, number) for number in range(len(model._widths()))]
+        threads = {"nthread": setup.threads}
+        model._layers = [TreeMap(xgboost.Booster(threads, model_file=file)) for file in files]
+        return model
+
+
+def _layer_file(folder: Path, number: int) -> Path:
+    return folder / f"layer-{number}.ubj"

@@ -1,0 +1,185 @@
+"""What the harness relies on, for every model that is not a forest."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from qfbench.core.keys import category_keys
+from qfbench.core.monitor import Interrupted
+from qfbench.core.table import GAP
+from tests.models.tables import Recorder, build, generated, score, splits, with_rows
+
+TASKS = ["regression", "binary", "multiclass"]
+QUICK = {
+    "lightgbm": {"n_estimators": 30, "feature_fraction": 0.7},
+    "xgboost": {"n_estimators": 15, "subsample": 0.7},
+    "catboost": {"n_estimators": 25, "learning_rate": 0.3, "depth": 3},
+    "mgbdt": {"max_epochs": 8, "depth": 3},
+}
+each_model = pytest.mark.parametrize("name", QUICK)
+
+
+def fitted(name, train, valid, monitor=None, **setup):
+    model = build(name, train.schema, QUICK.get(name), **setup)
+    return model, model.fit(train, valid, monitor or Recorder())
+
+
+@each_model
+@pytest.mark.parametrize("task", TASKS)
+def test_it_learns_keeps_its_best_step_and_survives_saving(name, task, tmp_path):
+    train, valid = splits(task)
+    monitor = Recorder()
+    model, outcome = fitted(name, train, valid, monitor)
+    model.check()
+    assert score(model, valid) < 0.6 * score(fitted("constant", train, valid)[0], valid)
+    assert list(monitor.curve) == list(range(1, outcome.steps + 1))
+    assert monitor.curve[outcome.best_step] == min(monitor.curve.values())
+    assert score(model, valid) == pytest.approx(monitor.curve[outcome.best_step], rel=1e-4)
+    json.dumps(outcome.params, allow_nan=False)
+
+    predicted = model.predict(valid.rows)
+    assert predicted.dtype == np.float64
+    if task != "regression":
+        np.testing.assert_allclose(predicted.sum(axis=1), 1)
+    model.save(tmp_path)
+    loaded = type(model).load(tmp_path, replace(model.setup, threads=2))
+    assert np.array_equal(loaded.predict(valid.rows), predicted)
+    assert loaded.predict(valid.rows.take(slice(1))).shape == predicted[:1].shape
+    assert loaded.predict(valid.rows.take(slice(0))).shape == predicted[:0].shape
+
+
+@each_model
+def test_the_seed_decides_the_result(name):
+    train, valid = splits("regression", 200)
+    train, valid = (with_rows(t, keys=np.ones_like(t.rows.keys)) for t in (train, valid))
+    first, again, other = (
+        fitted(name, train, valid, seed=seed)[0].predict(valid.rows) for seed in (1, 1, 2)
+    )
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+@each_model
+def test_out_of_time_keeps_the_best_so_far_and_an_interrupt_has_no_result(name):
+    train, valid = splits("regression", 200)
+    monitor = Recorder(time_for=3)
+    model, outcome = fitted(name, train, valid, monitor)
+    assert outcome.steps == 3
+    assert score(model, valid) == pytest.approx(min(monitor.curve.values()), rel=1e-4)
+    with pytest.raises(Interrupted):
+        fitted(name, train, valid, Recorder(interrupt_after=2))
+
+
+@each_model
+def test_infinite_empty_and_constant_columns_and_unseen_categories(name, tmp_path):
+    def spoilt(table):
+        numeric, keys = table.rows.numeric.copy(), table.rows.keys.copy()
+        numeric[numeric[:, 0] > 1, 0], numeric[numeric[:, 0] < -1, 0] = np.inf, -np.inf
+        numeric[:, 1], numeric[:, 2], keys[::7] = np.nan, 4.0, GAP
+        return with_rows(table, numeric=numeric, keys=keys)
+
+    train, valid = map(spoilt, splits("binary"))
+    model, _ = fitted(name, train, valid)
+    model.save(tmp_path)
+    model = type(model).load(tmp_path, model.setup)
+    assert score(model, valid) < 0.3
+    strange = np.array([[np.nan, np.inf, -3e38]], np.float32)
+    rows = replace(valid.rows, numeric=strange, keys=category_keys(["new", "newer"])[None])
+    assert np.isfinite(model.predict(rows)).all()
+
+
+@each_model
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+@pytest.mark.parametrize("lacking", [0, 1])
+@pytest.mark.parametrize("absent", [0, -1])
+def test_a_class_may_be_missing_from_either_split(name, task, lacking, absent):
+    tables = list(splits(task, 200))
+    rows, n_classes = tables[lacking].rows, tables[0].schema.n_classes
+    tables[lacking] = replace(tables[lacking], rows=rows.take(rows.target != absent % n_classes))
+    monitor = Recorder()
+    model, outcome = fitted(name, *tables, monitor)
+    predicted = model.predict(tables[1].rows)
+    assert predicted.shape[1] == n_classes
+    assert score(model, tables[1]) == pytest.approx(monitor.curve[outcome.best_step])
+    if lacking == 0:
+        assert predicted[:, absent].max() < 0.5
+
+
+@each_model
+@pytest.mark.parametrize(("centre", "unit"), [(0, 1e-7), (1e12, 1), (0, 1e40)])
+def test_the_targets_units_do_not_matter(name, centre, unit):
+    plain = splits("regression", 300)
+    train, valid = (with_rows(t, target=centre + unit * t.rows.target) for t in plain)
+    plain_score = score(fitted(name, *plain)[0], plain[1])
+    monitor = Recorder()
+    model, outcome = fitted(name, train, valid, monitor)
+    assert score(model, valid) < 1.5 * plain_score * unit**2
+    assert score(model, valid) == pytest.approx(monitor.curve[outcome.best_step], rel=1e-3)
+
+
+@each_model
+@pytest.mark.parametrize("columns", ["numeric", "categorical"])
+def test_columns_of_one_kind_are_enough(name, columns):
+    def only(table):
+        if columns == "numeric":
+            table = with_rows(table, keys=table.rows.keys[:, :0])
+            return replace(table, schema=replace(table.schema, categorical=()))
+        table = with_rows(table, numeric=table.rows.numeric[:, :0])
+        return replace(table, schema=replace(table.schema, numeric=()))
+
+    train, valid = map(only, splits("regression"))
+    assert score(fitted(name, train, valid)[0], valid) < 0.9 * valid.rows.target.var()
+
+
+@each_model
+@pytest.mark.parametrize("task", TASKS)
+def test_a_handful_of_rows_is_enough(name, task):
+    train, valid = generated(task, 6), generated(task, 1, seed=1)
+    assert np.isfinite(fitted(name, train, valid)[0].predict(valid.rows)).all()
+
+
+@each_model
+def test_the_published_encoding_is_the_one_that_runs(name, tmp_path):
+    """It gives every id that was seen once the overall mean, colours included."""
+    train, valid = splits("regression", 300)
+    keys = train.rows.keys.copy()
+    keys[np.argmax(train.rows.target)] = 7
+    model, _ = fitted(name, with_rows(train, keys=keys), valid, encoding="published")
+    model.save(tmp_path)
+    model = type(model).load(tmp_path, model.setup)
+    once, never = (with_rows(valid, keys=np.full_like(valid.rows.keys, key)) for key in (7, 8))
+    assert np.array_equal(model.predict(once.rows), model.predict(never.rows))
+    leak_free, _ = fitted(name, with_rows(train, keys=keys), valid)
+    assert not np.array_equal(model.predict(valid.rows), leak_free.predict(valid.rows))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_constant_is_the_training_mean(task, tmp_path):
+    train, valid = splits(task)
+    model, _ = fitted("constant", train, valid)
+    model.save(tmp_path)
+    predicted = type(model).load(tmp_path, model.setup).predict(valid.rows)
+    target = train.rows.target
+    expected = target.mean() if task == "regression" else np.bincount(target.astype(int)) / 600
+    assert len(predicted) == 300
+    np.testing.assert_allclose(predicted, np.broadcast_to(expected, predicted.shape))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "library"),
+    [(name, name) for name in ("lightgbm", "xgboost", "catboost")] + [("mgbdt", "xgboost")],
+)
+def test_a_model_imports_no_other_models_library(name, library):
+    code = f"""
+import sys
+from tests.models.test_contract import fitted, splits
+fitted({name!r}, *splits("binary"))
+print(*{{"torch", "numba", "lightgbm", "xgboost", "catboost"}} & set(sys.modules))
+"""
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert ran.stdout.split() == [library]
