@@ -3,8 +3,6 @@
 A command's module imports what it calls inside its function, which keeps `--help` quick.
 """
 
-import errno
-import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -12,15 +10,8 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import compare, report, terminal
-from qfbench.core.errors import QfbenchError
-
-_CURES = {
-    errno.ENOSPC: "Free some space, and run the same command again.",
-    errno.EDQUOT: "Free some space, and run the same command again.",
-    errno.EACCES: "Change its permissions, or choose another place.",
-    errno.EROFS: "Choose a place that can be written.",
-}
+from qfbench.cli import compare, download, import_, list_, report, terminal, train
+from qfbench.core.errors import QfbenchError, describe
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -43,8 +34,12 @@ def _qfbench(
     """
 
 
+app.command()(download.download)
+app.command("import")(import_.import_)
+app.command()(train.train)
 app.command()(compare.compare)
 app.command()(report.report)
+app.command("list")(list_.list_)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -56,19 +51,9 @@ def main(arguments: Sequence[str]) -> int:
     except Exception as error:
         if "--debug" in arguments:
             raise
-        terminal.error(_describe(error))
+        terminal.error(describe(error))
         return error.exit_code if isinstance(error, QfbenchError) else 1
     return 0
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, QfbenchError):
-        return str(error)
-    if isinstance(error, OSError) and error.errno:
-        place = f"{error.filename}: " if error.filename else ""
-        cure = _CURES.get(error.errno, "Check the path, and run the command again.")
-        return f"{place}{os.strerror(error.errno)}. {cure}"
-    return f"unexpected {type(error).__name__}: {error}. Add --debug to see where it arose."
 
 
 def run() -> None:

@@ -1,0 +1,75 @@
+"""`qfbench import`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from qfbench.cli import options, reading, terminal
+
+
+def _column(help: str) -> Any:
+    return typer.Option(help=help, metavar="COL")
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Feather, xlsx, LIBSVM or ARFF.")],
+    name: Annotated[str, typer.Option(help="The data set's name, for `train --dataset`.")],
+    target: Annotated[str, _column("The column to predict.")],
+    valid: Annotated[Path | None, typer.Option(help="A file of validation rows.")] = None,
+    test: Annotated[Path | None, typer.Option(help="A file of test rows.")] = None,
+    task: Annotated[
+        Literal["regression", "binary", "multiclass"] | None,
+        typer.Option(help="By default two values are binary, text multiclass, numbers regression."),
+    ] = None,
+    categorical: Annotated[list[str] | None, _column("Read as categories. Repeatable.")] = None,
+    numeric: Annotated[
+        list[str] | None, _column("Read as numbers, text as gaps. Repeatable.")
+    ] = None,
+    drop: Annotated[list[str] | None, _column("Leave out. Repeatable.")] = None,
+    group: Annotated[str | None, _column("Keep rows with one value in one split.")] = None,
+    time: Annotated[str | None, _column("Train on the earliest rows, test on the latest.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a data set of that name.")
+    ] = False,
+    separator: reading.Separator = None,
+    encoding: reading.Encoding = None,
+    header_line: reading.HeaderLine = None,
+    sheet: reading.Sheet = None,
+    decimal: reading.Decimal = None,
+    date_order: reading.DateOrder = None,
+    gap: reading.Gaps = None,
+    not_gap: reading.NotGaps = None,
+    data_dir: options.DataDir = options.DATA_DIR,
+) -> None:
+    """Make a data set from your own table."""
+    from qfbench.data.importing.formats.raw import clean_name
+    from qfbench.data.importing.importer import import_table
+    from qfbench.data.importing.options import ReadOptions
+    from qfbench.data.importing.request import Request
+    from qfbench.data.importing.summary import summary
+    from qfbench.data.store import SPLITS
+
+    paths = zip(SPLITS, (file, valid, test), strict=True)
+    request = Request(
+        name,
+        clean_name(target),
+        {split: path for split, path in paths if path is not None},
+        task,
+        categorical=tuple(map(clean_name, categorical or ())),
+        numeric=tuple(map(clean_name, numeric or ())),
+        drop=tuple(map(clean_name, drop or ())),
+        group=group and clean_name(group),
+        time=time and clean_name(time),
+        not_gaps=tuple(not_gap or ()),
+        force=force,
+        options=ReadOptions(
+            separator, encoding, header_line, sheet, decimal, date_order, tuple(gap or ())
+        ),
+    )
+    with reading.remarks_printed() as remarks:
+        dataset = import_table(request, data_dir, remarks)
+        print(f"Imported {dataset.name}")
+        for heading, text in summary(dataset):
+            print(terminal.printable(f"  {heading:<12} {text}"), flush=True)
+    terminal.note(f"Next: qfbench train --dataset {dataset.name}")

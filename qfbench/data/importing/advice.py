@@ -1,0 +1,113 @@
+"""Warnings about a table that reads well but would mislead: ids, leaks, and rare classes.
+
+Columns are judged on the first chunk of the training split, which is a random sample of it.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from qfbench.core.table import GAP, Rows, Schema
+from qfbench.data.importing.formats.raw import Remarks, quoted
+from qfbench.data.importing.recipe import Recipe
+from qfbench.data.store import SPLITS, Dataset
+from qfbench.data.store.manifest import split_path
+
+_SAMPLE_ROWS = 10_000
+_FEWEST_ROWS = 20
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
+_ID_SHARE = 0.95
+#: A column gives the target away if it alone leaves this share of a constant's error.
+_LEAK_ERROR = 0.01
+_MOST_NAMED = 5
+
+
+def advise(dataset: Dataset, recipe: Recipe, remarks: Remarks) -> None:
+    schema = dataset.schema
+    if schema.classes:
+        _warn_of_rare_classes(dataset, remarks)
+    rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
+    if len(rows) < _FEWEST_ROWS:
+        return
+    n_rows = sum(file.rows for file in dataset.manifest.splits.values())
+    columns = {feature: column.name for column in recipe.columns for feature in column.features}
+    for feature, values in _features(rows, schema):
+        name = columns[feature]
+        cure = f"import again with --drop {name!r} --force"
+        if feature == name and _is_id(name, values, n_rows):
+            remarks.warn(
+                f"column {name!r} looks like an id: nearly every row has its own value. "
+                f"Models cannot learn from it, or learn the file's order; {cure}."
+            )
+        elif _gives_away(values, rows.labels(), bool(schema.classes)):
+            remarks.warn(
+                f"column {name!r} alone gives the target away. If it is not known at the time "
+                f"of prediction, {cure}."
+            )
+
+
+def _features(rows: Rows, schema: Schema) -> Iterator[tuple[str, NDArray[Any]]]:
+    yield from zip(schema.numeric, rows.numeric.T, strict=True)
+    yield from zip(schema.categorical, rows.keys.T, strict=True)
+
+
+def _is_id(name: str, values: NDArray[Any], n_rows: int) -> bool:
+    is_text = values.dtype == np.uint64
+    known = values[values != GAP] if is_text else values[np.isfinite(values)]
+    if len(known) < _FEWEST_ROWS or not (is_text or (known == np.round(known)).all()):
+        return False
+    if len(np.unique(known)) < _ID_SHARE * len(known):
+        return False
+    counts_rows = not is_text and np.ptp(known) < 1.5 * n_rows
+    return is_text or bool(counts_rows) or _ID_NAME.fullmatch(name) is not None
+
+
+def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: bool) -> bool:
+    """Predict each row by its neighbour in the column's order, and compare with a constant."""
+    order = np.argsort(values, kind="stable")
+    values, target = values[order], target[order]
+    if has_classes:
+        changes = target[1:] != target[:-1]
+        counts = np.bincount(target.astype(np.intp))
+        unavoidable = np.count_nonzero(counts) - 1
+        chance = len(target) * (1 - np.square(counts / len(target)).sum())
+        enough = chance - unavoidable >= _FEWEST_ROWS / 2
+        return bool(enough and changes.sum() - unavoidable <= _LEAK_ERROR * chance)
+    # Ranks, so that a few huge targets decide nothing.
+    ranks = np.searchsorted(np.sort(target), target).astype(np.float64)
+    steps = np.diff(ranks)
+    if values.dtype == np.uint64:  # categories have no order: only equal ones are neighbours
+        steps = steps[values[1:] == values[:-1]]
+    enough = len(steps) >= max(_FEWEST_ROWS - 1, len(ranks) / 2) and ranks.var() > 0
+    return bool(enough and np.square(steps).mean() / 2 <= _LEAK_ERROR * ranks.var())
+
+
+def class_counts(dataset: Dataset) -> NDArray[np.int64]:
+    """(splits, classes): the rows of each."""
+    counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
+    for row, split in zip(counts, SPLITS, strict=True):
+        with pq.ParquetFile(split_path(dataset.folder, split)) as file:
+            for batch in file.iter_batches(columns=[dataset.manifest.target_column]):
+                row += np.bincount(batch.column(0).to_numpy(), minlength=len(row))
+    return counts
+
+
+def _warn_of_rare_classes(dataset: Dataset, remarks: Remarks) -> None:
+    counts = class_counts(dataset)
+    rare = np.flatnonzero((counts == 0).any(axis=0))
+    for number in rare[:_MOST_NAMED]:
+        lacking = " or ".join(
+            split for split, n in zip(SPLITS, counts[:, number], strict=True) if not n
+        )
+        total = counts[:, number].sum()
+        remarks.warn(
+            f"class {quoted(dataset.schema.classes[number])} is too rare to split: it has "
+            f"{total:,} row{'s' * int(total != 1)}, and none in {lacking}. "
+            "Merge it with another, or add rows."
+        )
+    if len(rare) > _MOST_NAMED:
+        remarks.warn(f"{len(rare) - _MOST_NAMED} more classes are too rare to split.")

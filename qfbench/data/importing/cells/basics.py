@@ -1,0 +1,99 @@
+"""Gaps, and the two forms that every column is brought to: Arrow text, or Arrow numbers."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Doubles = NDArray[np.float64]
+
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV")
+SURE_GAPS = frozenset(
+    ("N/A", "n/a", "N.A.", "n.a.", "NaN", "nan", "NAN", "-nan", "NaT", "<NA>", "#NA")
+).union(("NULL", "null", "Null", "(null)", "\\N", "?"), _SPREADSHEET_ERRORS)
+#: Gaps among numbers and dates, but among words they may be meant: Namibia, "no garage", a sign.
+DOUBTFUL_GAPS = frozenset(
+    ("NA", "na", "None", "none", "NONE", "nil", "missing", "Missing", "-", "--", "–", "—", ".")
+)
+
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type))
+
+
+def simplified(cells: pa.Array) -> pa.Array | None:
+    """Any column as text or as numbers; None for lists, structures and raw bytes."""
+    kind = cells.type
+    if is_text(cells) or pa.types.is_integer(kind):
+        return cells
+    if pa.types.is_floating(kind):
+        return cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells
+    if pa.types.is_duration(kind):
+        ticks = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, _PER_SECOND[kind.unit])
+    if pa.types.is_decimal(kind) and kind.scale > 0:
+        return cells.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(kind):  # dropping the zone leaves UTC
+        cells = cells.cast(pa.timestamp(kind.unit)).cast(pa.timestamp("us"), safe=False)
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.uuid":
+        return pa.array([value and str(value) for value in cells.to_pylist()], pa.string())
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:
+        return None
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without the spaces around each text, and null where nothing is left."""
+    texts = pc.utf8_trim(cells, " \t\n\r\0\u00a0\u202f\u3000\u200b\ufeff")
+    return without(texts, [""])
+
+
+def without(texts: pa.Array, spellings: Collection[str]) -> pa.Array:
+    """Null in place of each of `spellings`."""
+    found = pc.is_in(texts, pa.array(list(spellings), pa.string()))
+    return pc.if_else(found, pa.scalar(None, pa.string()), texts) if found.true_count else texts
+
+
+def present(cells: pa.Array) -> Mask:
+    return cells.is_valid().to_numpy(zero_copy_only=False)
+
+
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    """Where the whole text matches."""
+    found = pc.match_substring_regex(texts, f"^(?:{pattern})$")
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def doubles(numbers: pa.Array) -> Doubles:
+    """NaN for a null."""
+    return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+class Distinct:
+    """A column's distinct texts, so that each is interpreted once."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        encoded = texts.dictionary_encode()
+        self.texts: pa.Array = encoded.dictionary
+        self._indices = encoded.indices
+        self._rows = encoded.indices.fill_null(len(self.texts)).to_numpy()
+
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self._rows, minlength=len(self.texts) + 1)[:-1]
+
+    def first_row(self, position: int) -> int:
+        return int(np.argmax(self._rows == position))
+
+    def spread(self, values: NDArray[Any]) -> Doubles:
+        """From a number per distinct text to one per row, with NaN for a gap."""
+        return np.append(values, np.nan)[self._rows]
+
+    def spread_texts(self, texts: pa.Array) -> pa.Array:
+        return texts.take(self._indices)

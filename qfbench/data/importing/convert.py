@@ -1,0 +1,165 @@
+"""Cells to values, by the recipe. A cell that does not fit its column stops the reading."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qfbench.core.errors import InputError
+from qfbench.core.table import Floats
+from qfbench.data.importing.cells import basics, categories, dates
+from qfbench.data.importing.cells.basics import Distinct, Doubles
+from qfbench.data.importing.cells.numbers import Numerals, plain_numbers
+from qfbench.data.importing.formats.raw import Batch, quoted
+from qfbench.data.importing.recipe import Column
+from qfbench.data.importing.source import Source
+from qfbench.data.importing.styles import Style
+
+_EXPECTED = {
+    "numbers": "a number",
+    "booleans": "true or false",
+    "dates": "a date",
+    "times": "a time of day",
+}
+_TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+
+
+@dataclass
+class Converter:
+    """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
+
+    source: Source
+    styles: dict[str, Style]
+    importing: bool
+    #: Texts that became gaps in each --numeric column.
+    unreadable: Counter[str] = field(default_factory=Counter)
+
+    def features(self, batch: Batch, columns: Sequence[Column]) -> tuple[Floats, list[pa.Array]]:
+        """(rows, numeric features), and the text of each categorical one."""
+        numeric: list[Doubles] = []
+        for column in (column for column in columns if not column.categorical):
+            values = self.values(batch, column)
+            if column.holds == "dates":
+                numeric += [dates.date_feature(values, name) for name in column.date_features]
+            else:
+                numeric.append(values)
+        with np.errstate(over="ignore"):
+            matrix = np.array(numeric, np.float32).reshape(len(numeric), len(batch))
+        matrix += 0  # -0.0 is 0.0 once a spreadsheet has saved it
+        texts = [self.texts(batch, column) for column in columns if column.categorical]
+        return np.ascontiguousarray(matrix.T), texts
+
+    def values(self, batch: Batch, column: Column) -> Doubles:
+        """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a gap."""
+        cells = self.source.cells(batch, column.name)
+        values = self._quick_numbers(cells, column)
+        if values is None:
+            cells = self._without_gaps(cells.cast(pa.string()), column)
+            values = self._quick_numbers(cells, column)
+        if values is None:
+            distinct = Distinct(cells)
+            values = distinct.spread(self._parse(distinct.texts, column))
+            self._check(batch, column, cells, values)
+        if column.holds == "numbers" and len(self._gap_numbers):
+            values = np.where(np.isin(values, self._gap_numbers), np.nan, values)
+        return values
+
+    def texts(self, batch: Batch, column: Column, *, verbatim: bool = False) -> pa.Array:
+        """Each category's one spelling, or null. With `verbatim`, text stays as it is written."""
+        cells = self.source.cells(batch, column.name)
+        if not basics.is_text(cells):
+            distinct = Distinct(cells.cast(pa.string()))
+            spelt = categories.spell_texts(categories.spell_numbers(distinct.texts), column.digits)
+        else:
+            distinct = Distinct(self._without_gaps(cells, column))
+            if verbatim:
+                spelt = categories.tidy_texts(distinct.texts)
+            else:
+                spelt = self._spell(distinct.texts, column)
+        if column.holds == "booleans":
+            spelt = pc.replace_substring_regex(spelt, "^1$", "true")
+            spelt = pc.replace_substring_regex(spelt, "^0$", "false")
+        return distinct.spread_texts(self._without_gaps(spelt, column))
+
+    def report_unreadable(self) -> None:
+        for name, count in (+self.unreadable).items():
+            self.source.remarks.note(
+                f"{self.source.table.file}: read {count:,} cells of {name!r} as gaps (--numeric)"
+            )
+
+    @cached_property
+    def _gap_numbers(self) -> Doubles:
+        """A --gap such as -999 also stands for -999.0, and for that number in a typed file."""
+        values = Numerals.of(pa.array(list(self.source.gaps), pa.string())).values("point", "")
+        return values[~np.isnan(values)]
+
+    def _without_gaps(self, texts: pa.Array, column: Column) -> pa.Array:
+        return basics.without(basics.trimmed(texts), self.source.gaps.difference(column.not_gaps))
+
+    def _quick_numbers(self, cells: pa.Array, column: Column) -> Doubles | None:
+        if column.holds != "numbers":
+            return None
+        if not basics.is_text(cells):
+            return basics.doubles(cells)
+        style = self.styles[column.name]
+        return plain_numbers(cells) if style.decimal == "point" and not style.unit else None
+
+    def _parse(self, texts: pa.Array, column: Column) -> Doubles:
+        style = self.styles[column.name]
+        if column.holds == "numbers":
+            return Numerals.of(texts).values(style.decimal, style.unit)
+        if column.holds == "dates":
+            return dates.date_readings(texts)[:, dates.ORDERS.index(style.date_order)]
+        if column.holds == "times":
+            return dates.clock_hours(texts)
+        return np.array([_TRUTH.get(text.lower(), np.nan) for text in texts.to_pylist()])
+
+    def _spell(self, texts: pa.Array, column: Column) -> pa.Array:
+        """By value where the column held numbers or dates. Other text is just a new category."""
+        spelt = categories.spell_texts(texts, column.digits)
+        if column.holds == "numbers":
+            numerals = Numerals.of(texts)
+            plain = numerals.plain(self.styles[column.name].decimal)
+            return pc.if_else(
+                basics.present(plain) & (numerals.units == ""),
+                categories.spell_numbers(plain),
+                spelt,
+            )
+        if column.holds == "dates":
+            return pc.coalesce(categories.spell_moments(self._parse(texts, column)), spelt)
+        return spelt
+
+    def _check(self, batch: Batch, column: Column, cells: pa.Array, values: Doubles) -> None:
+        unreadable = np.isnan(values) & basics.present(cells)
+        if column.lenient:
+            self.unreadable[column.name] += int(unreadable.sum())
+        elif unreadable.any():
+            row = int(unreadable.argmax())
+            raise InputError(
+                f"{self.source.table.place(batch.lines[row])}: {quoted(cells[row].as_py())} in "
+                f"column {column.name!r} is not {self._expected(column)}. "
+                + self._cure(column, cells[row].as_py())
+            )
+
+    def _expected(self, column: Column) -> str:
+        style = self.styles[column.name]
+        comma = " with a decimal comma" * (style.decimal == "comma")
+        unit = f" in {style.unit}" * bool(style.unit)
+        whose = "the column's other cells" if self.importing else "in training"
+        return f"{_EXPECTED[column.holds]}{unit}{comma}, as {whose}" + " are" * self.importing
+
+    def _cure(self, column: Column, text: str) -> str:
+        cure = f"Correct or delete it, or pass --gap {quoted(text)} if it stands for a gap."
+        if not self.importing:
+            return cure
+        if column.name == self.source.target:
+            return f"{cure} If the target's values are classes, pass --task multiclass."
+        lenient = f"--numeric {column.name!r} makes a gap of all such text, and "
+        return (
+            f"{cure} {lenient * (column.holds == 'numbers')}--categorical {column.name!r} "
+            "reads the column as categories."
+        )

@@ -1,0 +1,77 @@
+"""Parquet and Feather, which name and type their columns themselves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qfbench.core.errors import InputError
+from qfbench.data.importing.formats.raw import BATCH_CELLS, Batch, RawTable, clean_name
+from qfbench.data.importing.formats.unpacking import unpacked_file
+
+PARQUET, FEATHER, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+
+
+def read_columnar(path: Path, head: bytes) -> RawTable:
+    with _opened(path, head) as (schema, _):
+        pass
+
+    def batches() -> Iterator[Batch]:
+        done, step = 0, _batch_rows(schema)
+        with _opened(path, head) as (_, stored):
+            for whole in stored:
+                for start in range(0, len(whole), step):
+                    part = whole.slice(start, step)
+                    columns = [_plain(column) for column in part.columns]
+                    yield Batch(columns, np.arange(done + 1, done + len(part) + 1))
+                    done += len(part)
+
+    return RawTable(
+        str(path),
+        schema.names,
+        batches,
+        line_word="row",
+        nominal={clean_name(name) for name in _categories(schema)},
+        index={name for name in schema.names if name.startswith("__index_level_")},
+    )
+
+
+@contextmanager
+def _opened(path: Path, head: bytes) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    with unpacked_file(path) as stream:
+        try:
+            if head.startswith(PARQUET):
+                file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+                rows = _batch_rows(file.schema_arrow)
+                yield file.schema_arrow, file.iter_batches(rows, use_threads=False)
+            elif head.startswith(FEATHER):
+                reader = pa.ipc.open_file(stream)
+                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                reader = pa.ipc.open_stream(stream)
+                yield reader.schema, iter(reader)
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{path} is cut short or damaged ({error}). Copy or save it again."
+            ) from error
+
+
+def _batch_rows(schema: pa.Schema) -> int:
+    return max(256, 2 * BATCH_CELLS // max(1, len(schema)))
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _categories(schema: pa.Schema) -> list[str]:
+    """Parquet forgets that a column of numbers was categorical, but pandas leaves word of it."""
+    typed = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    try:
+        described = (schema.pandas_metadata or {}).get("columns", [])
+        return typed + [c["field_name"] for c in described if c["pandas_type"] == "categorical"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return typed

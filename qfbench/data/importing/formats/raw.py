@@ -1,0 +1,112 @@
+"""What every format's reader gives: names, and batches of cells that know their place."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from qfbench.core.errors import InputError
+from qfbench.data.importing.options import MOST_COLUMNS
+
+#: Cells in a batch that is built from Python objects.
+BATCH_CELLS = 500_000
+_LONGEST_QUOTE = 60
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One array per column, and each row's line in the file.
+
+    Text formats give strings. Others give their own types, which may differ between batches.
+    """
+
+    columns: list[pa.Array]
+    lines: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Batch":
+        if keep.all():
+            return self
+        mask = pa.array(keep)
+        return Batch([column.filter(mask) for column in self.columns], self.lines[keep])
+
+
+class Remarks:
+    """What the user should hear, each thing once however often the file is read."""
+
+    def __init__(self) -> None:
+        self.notes: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def warn(self, text: str) -> None:
+        self.warnings[text] = None
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Names that the caller will look for. They help to find the header among other lines."""
+
+    names: Sequence[str] = ()
+    #: LIBSVM leaves zeros out, so a file alone does not tell how many columns its table has.
+    sparse_names: Sequence[str] = ()
+
+
+@dataclass
+class RawTable:
+    """A table that can be read any number of times. An unnamed column has the name ""."""
+
+    file: str
+    names: list[str]
+    batches: Callable[[], Iterator[Batch]]
+    separator: str | None = None  # of a delimited text file
+    line_word: str = "line"
+    #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
+    has_layout: bool = False
+    group: str | None = None  # LIBSVM's qid
+    #: Columns that the file itself declares as categories, or as a data frame's index.
+    nominal: set[str] = field(default_factory=set)
+    index: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        refuse_too_wide(self.file, len(self.names))
+        self.names = [clean_name(name) for name in self.names]
+        for name, count in Counter(filter(None, self.names)).items():
+            if count > 1:
+                raise InputError(
+                    f"{self.file} has {count} columns named {name!r}. Give each its own name."
+                )
+
+    def place(self, line: int) -> str:
+        return f"{self.file}, {self.line_word} {line}"
+
+
+def clean_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def refuse_too_wide(file: str, n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise InputError(
+            f"{file} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Keep the columns that matter."
+        )
+
+
+def quoted(text: str) -> str:
+    """A cell or a line, short enough for a message."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def text_batch(rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> Batch:
+    """Rows of equal length as a batch."""
+    columns = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+    return Batch(columns, np.array(lines, np.int64))

@@ -1,0 +1,148 @@
+"""The first pass of an import: open the files, survey them, and decide what each column is."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import reduce
+
+from qfbench.core.errors import InputError
+from qfbench.data.importing.convert import Converter
+from qfbench.data.importing.decide import Decider
+from qfbench.data.importing.formats.raw import Expected, Remarks
+from qfbench.data.importing.recipe import Column, Habits, Recipe
+from qfbench.data.importing.request import Request
+from qfbench.data.importing.source import Source, open_source
+from qfbench.data.importing.styles import Stylist
+from qfbench.data.importing.survey import ColumnSurvey
+from qfbench.data.store import SplitName
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    target: Column
+    group: Column | None
+    time: Column | None
+    converters: dict[SplitName, Converter]
+    surveys: dict[str, ColumnSurvey]
+
+
+def make_plan(request: Request, remarks: Remarks) -> Plan:
+    sources = _open_sources(request, remarks)
+    main = sources["train"]
+    group = request.group if request.time or request.group else main.table.group
+    dropped = _dropped_unseen(request, main, group)
+    special = [name for name in (request.target, group, request.time) if name is not None]
+    wanted = [name for name in main.positions if name not in dropped or name in special]
+    by_file = {split: _survey(source, wanted, main) for split, source in sources.items()}
+    surveys = {
+        name: reduce(ColumnSurvey.merged, (file[name] for file in by_file.values()))
+        for name in wanted
+    }
+    decider = Decider(surveys, request.options.gaps, remarks)
+    nominal = request.target in main.table.nominal
+    target = decider.target(request.target, request.task, nominal=nominal)
+    columns = _features(request, main, decider, dropped)
+    group_column = None if group is None else decider.column(group, categorical=True)
+    time_column = None if request.time is None else _time_column(request, decider, request.time)
+    every = [*columns, target, *filter(None, [group_column, time_column])]
+    converters, habits = {}, None
+    for split, source in sources.items():
+        stylist = Stylist(
+            source.table, by_file[split], request.options, habits or Habits(), remarks
+        )
+        styles, own_habits = stylist.settle(every)
+        converters[split] = Converter(source, styles, importing=True)
+        habits = habits or own_habits
+    recipe = Recipe(
+        columns=columns,
+        target=request.target,
+        dropped=dropped,
+        gaps=list(request.options.gaps),
+        not_gaps=list(request.not_gaps),
+        habits=habits or Habits(),
+        files={split: path.name for split, path in request.files.items()},
+    )
+    _check_features(recipe, main)
+    return Plan(recipe, target, group_column, time_column, converters, surveys)
+
+
+def _open_sources(request: Request, remarks: Remarks) -> dict[SplitName, Source]:
+    sources: dict[SplitName, Source] = {}
+    expected = Expected([request.target])
+    for split, path in request.files.items():
+        source = open_source(path, request.options, expected, remarks, request.not_gaps)
+        if split == "train":
+            source.require(request.named_columns)
+            expected = Expected([request.target], sparse_names=source.table.names)
+        source.target = request.target
+        sources[split] = source
+    return sources
+
+
+def _dropped_unseen(request: Request, main: Source, group: str | None) -> dict[str, str]:
+    """The columns that are no features, whatever they hold, and why."""
+    asked_for = {request.target, *request.categorical, *request.numeric}
+    dropped = {name: "an unnamed index" for name in main.index if name not in asked_for}
+    if group is not None and group not in asked_for:
+        dropped[group] = "names the groups"
+    return dropped | dict.fromkeys(request.drop, "--drop")
+
+
+def _survey(source: Source, wanted: list[str], main: Source) -> dict[str, ColumnSurvey]:
+    names = [n for n in wanted if n in source.positions or n not in main.unnamed]
+    source.require(names, any_case=True)
+    surveys = source.survey(names)
+    target = surveys[str(source.target)]
+    if not target.filled:
+        file = source.table.file
+        if source.n_unlabelled or target.spelt_gaps:
+            raise InputError(f"no row of {file} has a value for the target {source.target!r}.")
+        raise InputError(f"{file} has a header and no rows. Give a table with rows.")
+    if source is not main:
+        ignored = {*names, *source.index, *source.unnamed, *main.positions}
+        if extra := [name for name in source.positions if name not in ignored]:
+            source.remarks.note(f"{source.table.file}: ignored {', '.join(map(repr, extra))}")
+    return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
+
+
+def _features(
+    request: Request, main: Source, decider: Decider, dropped: dict[str, str]
+) -> list[Column]:
+    """Adds the columns that turn out to be empty to `dropped`."""
+    columns = []
+    for name, survey in decider.surveys.items():
+        if name == request.target or name in dropped:
+            continue
+        if survey.filled:
+            categorical = name in request.categorical or name in main.table.nominal
+            numeric = name in request.numeric
+            columns.append(decider.column(name, categorical=categorical, numeric=numeric))
+        elif name not in main.unnamed:
+            dropped[name] = "empty"
+    return columns
+
+
+def _time_column(request: Request, decider: Decider, name: str) -> Column:
+    survey = decider.surveys[name]
+    if survey.numbers > survey.filled / 2:
+        lenient = name in request.numeric
+        return Column(name=name, holds="numbers", unit=survey.unit, lenient=lenient)
+    if survey.dates > survey.filled / 2:
+        return Column(name=name, holds="dates")
+    raise InputError(
+        f"--time needs a column of dates or numbers, and {name!r} is not one. "
+        "Write its dates as 2024-01-31, or choose another column."
+    )
+
+
+def _check_features(recipe: Recipe, main: Source) -> None:
+    if not recipe.columns:
+        raise InputError(
+            f"{main.table.file} has no column to learn from besides the target {recipe.target!r}. "
+            "Add one, or drop fewer."
+        )
+    name, count = Counter([*recipe.numeric, *recipe.categorical]).most_common(1)[0]
+    if count > 1:
+        raise InputError(
+            f"column {name!r} has the name of a feature that is made from a date. Rename it."
+        )

@@ -1,0 +1,57 @@
+"""What the user asks of `import`, and the checks that need no file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from qfbench.core.errors import InputError
+from qfbench.core.table import Task
+from qfbench.data.importing.options import ReadOptions
+from qfbench.data.store import SplitName
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    target: str
+    #: The main file is under "train", and also feeds each split that has no file.
+    files: dict[SplitName, Path]
+    task: Task | None = None
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    group: str | None = None
+    time: str | None = None
+    not_gaps: tuple[str, ...] = ()
+    force: bool = False
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def named_columns(self) -> list[str]:
+        special = [name for name in (self.target, self.group, self.time) if name is not None]
+        return list(dict.fromkeys([*special, *self.categorical, *self.numeric, *self.drop]))
+
+    def check(self) -> None:
+        if self.group is not None and self.time is not None:
+            raise InputError("--group and --time ask for different splits. Choose one.")
+        if self.time is not None and len(self.files) == 3:
+            raise InputError("with --valid and --test there is nothing for --time to split.")
+        if both := set(self.not_gaps) & set(self.options.gaps):
+            raise InputError(f"{both.pop()!r} is given to --gap and to --not-gap. Choose one.")
+        roles = {
+            "--target": [self.target],
+            "--categorical": self.categorical,
+            "--numeric": self.numeric,
+            "--drop": self.drop,
+        }
+        for name in self.named_columns:
+            flags = [flag for flag, names in roles.items() if name in names]
+            if name == self.target:
+                flags += ["--group"] * (name == self.group) + ["--time"] * (name == self.time)
+            if len(flags) > 1:
+                cure = "--task sets the target's type." if name == self.target else "Choose one."
+                raise InputError(f"column {name!r} is given to {flags[0]} and {flags[1]}. {cure}")
+        if len({path.resolve() for path in self.files.values()}) < len(self.files):
+            raise InputError(
+                "one file is given for two splits, so models would be scored on rows they have "
+                "seen. Give each split its own file, or leave out --valid and --test."
+            )

@@ -1,0 +1,92 @@
+"""The target's values as the rows go by, and the task and classes that they come to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from qfbench.core.errors import InputError
+from qfbench.core.table import Task
+from qfbench.data.importing.cells import categories
+from qfbench.data.importing.cells.basics import Distinct, Doubles
+from qfbench.data.importing.convert import Converter
+from qfbench.data.importing.formats.raw import Batch, quoted
+from qfbench.data.importing.options import MOST_CLASSES
+from qfbench.data.importing.recipe import Column
+
+#: A numeric target is watched until it has more distinct values than this.
+FEW_VALUES = 20
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`codes[i]` is what `TargetReader.read` gave for class i."""
+
+    task: Task
+    classes: tuple[str, ...] = ()
+    codes: tuple[float, ...] = ()
+
+    def numbered(self, values: Doubles) -> Doubles:
+        if not self.classes:
+            return values
+        by_code = np.argsort(self.codes)
+        return by_code[np.searchsorted(self.codes, values, sorter=by_code)].astype(np.float64)
+
+
+class TargetReader:
+    """Gives each row its value, or a provisional code for its class; NaN where it has neither."""
+
+    def __init__(self, column: Column, task: Task | None) -> None:
+        self.column, self._task = column, task
+        self._labels: dict[str, int] = {}
+        self.values: set[float] = set()  # complete only up to FEW_VALUES
+
+    def read(self, converter: Converter, batch: Batch) -> Doubles:
+        if not self.column.categorical:
+            values = converter.values(batch, self.column)
+            return np.where(np.isfinite(values), values + 0.0, np.nan)
+        distinct = Distinct(
+            converter.texts(batch, self.column, verbatim=self.column.holds == "text")
+        )
+        texts = distinct.texts.to_pylist()
+        codes = [self._labels.setdefault(text, len(self._labels)) for text in texts]
+        if len(self._labels) > MOST_CLASSES:
+            raise InputError(
+                f"the target {self.column.name!r} has more than {MOST_CLASSES:,} classes, the "
+                f"limit, such as {quoted(texts[-1])}. Choose another --target, or if its values "
+                "are amounts, pass --task regression."
+            )
+        return distinct.spread(np.array(codes, np.float64))
+
+    def note(self, kept: Doubles) -> None:
+        """Hear of the values of the rows that stay."""
+        if self.column.categorical or len(self.values) <= FEW_VALUES:
+            self.values.update(np.unique(kept)[: MOST_CLASSES + 1].tolist())
+
+    def outcome(self) -> Outcome:
+        name, labels = self.column.name, self._codes_by_label()
+        if len(labels) < 2:
+            raise InputError(
+                f"the target {name!r} has only one value, {quoted(next(iter(labels)))}, so "
+                "there is nothing to learn. Choose another --target, or add rows of another class."
+            )
+        if not self.column.categorical and (self._task or len(labels) > 2):
+            return Outcome("regression")
+        task: Task = "binary" if len(labels) == 2 else "multiclass"
+        if self._task not in (None, task):
+            count = len(labels)
+            some = ", ".join(map(quoted, list(labels)[:4])) + ", ..." * (count > 4)
+            raise InputError(
+                f"--task {self._task} does not fit the target {name!r}, which has {count} "
+                f"classes ({some}). Pass --task {task}."
+            )
+        by_value = self.column.holds == "numbers"
+        classes = sorted(labels, key=float) if by_value else sorted(labels)
+        return Outcome(task, tuple(classes), tuple(labels[label] for label in classes))
+
+    def _codes_by_label(self) -> dict[str, float]:
+        if self.column.categorical:
+            return {label: code for label, code in self._labels.items() if code in self.values}
+        values = sorted(self.values)
+        labels = categories.spell_numbers(pa.array(values).cast(pa.string()))
+        return dict(zip(labels.to_pylist(), values, strict=True))
