@@ -67,12 +67,13 @@ def prediction_fields(schema: Schema, *, grouped: bool) -> pa.Schema:
     return pa.schema([*fields, ("group", pa.int64())] if grouped else fields)
 
 
-def prediction_columns(
-    target: Doubles, predictions: Doubles, groups: NDArray[np.int64] | None
-) -> list[pa.Array]:
+def prediction_batch(
+    fields: pa.Schema, target: Doubles, predictions: Doubles, groups: NDArray[np.int64] | None
+) -> pa.RecordBatch:
     columns: list[NDArray[Any]] = [target, decisions(predictions)]
     columns += list(predictions.T) if predictions.ndim == 2 else []
-    return [to_arrow(column) for column in (columns if groups is None else [*columns, groups])]
+    columns += [] if groups is None else [groups]
+    return pa.RecordBatch.from_arrays([to_arrow(column) for column in columns], schema=fields)
 
 
 def further_metrics(path: Path, task: Task) -> dict[str, float | None]:

@@ -1,0 +1,35 @@
+"""Plain tables of what exists."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+
+from qfbench.cli import terminal
+from qfbench.core.record import Record
+
+_NEVER_FOLDED = {"Run", "Name"}  # these are copied into other commands
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for header in headers:
+        table.add_column(
+            header,
+            justify="right" if header in right else "left",
+            no_wrap=header in _NEVER_FOLDED,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*map(terminal.printable, row))
+    terminal.stdout_console().print(table)
+
+
+def number_text(score: float) -> str:
+    return f"{score:,.0f}" if 1000 <= abs(score) < 1e9 else f"{score:#.4g}"
+
+
+def score_text(record: Record) -> str:
+    return "" if record.test is None else f"{record.metric} {number_text(record.test)}"

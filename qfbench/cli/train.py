@@ -1,0 +1,89 @@
+"""`qfbench train`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qfbench.cli import options, terminal
+from qfbench.cli import suite_options as shared
+
+if TYPE_CHECKING:
+    from qfbench.runs.suite import Item
+
+
+def train(
+    config: shared.ConfigName = None,
+    datasets: shared.Datasets = None,
+    labels: shared.Labels = None,
+    seeds: shared.Seeds = None,
+    settings: shared.Settings = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the config, and list what is done and left.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also repeat finished runs, and ignore checkpoints.")
+    ] = False,
+    jobs: shared.Jobs = 1,
+    scheduler: shared.Scheduler = None,
+    data_dir: options.DataDir = options.DATA_DIR,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Run every data set x model x seed that is not done yet."""
+    from qfbench.cli.progress import showing_progress
+    from qfbench.runs.executor import Resources
+    from qfbench.runs.overrides import Choice, chosen_config
+    from qfbench.runs.plan import make_plan
+    from qfbench.runs.suite import Suite
+
+    choice = Choice(config, datasets or (), labels or (), seeds or (), settings or ())
+    plan = make_plan(chosen_config(choice), data_dir)
+    suite = Suite(plan, Resources(data_dir, results_dir, jobs, scheduler), force=force)
+    for message in plan.skipped:
+        terminal.warn(f"skipped: {message}")
+    if dry_run:
+        suite.check()
+        _print_runs(suite.items)
+        n_left = sum(item.to_do for item in suite.items)
+        terminal.note(f"{len(suite.items) - n_left} done, {n_left} left.")
+        raise typer.Exit(1 if plan.skipped else 0)
+
+    n_earlier = sum(item.scored for item in suite.items)
+    with showing_progress() as listener:
+        signal = suite.run(listener)
+    _print_runs(suite.items)
+    terminal.note(_summary(suite.items, n_earlier, len(plan.skipped)))
+    if signal is not None:
+        raise typer.Exit(128 + signal)
+    raise typer.Exit(0 if all(item.scored for item in suite.items) and not plan.skipped else 1)
+
+
+def _print_runs(items: "list[Item]") -> None:
+    from qfbench.cli.listing import print_table, score_text
+
+    rows = [
+        (
+            item.job.id,
+            item.job.dataset,
+            item.job.label,
+            str(item.job.seed),
+            item.state,
+            score_text(item.record) if item.scored and item.record else "",
+        )
+        for item in items
+    ]
+    print_table(("Run", "Data set", "Model", "Seed", "Status", "Test"), rows, right={"Seed"})
+
+
+def _summary(items: "list[Item]", n_earlier: int, n_skipped: int) -> str:
+    counts = Counter(
+        item.record.status if item.record and not item.to_do else "left" for item in items
+    )
+    n_scored = counts.pop("ok", 0)
+    parts = [f"{n_scored} of {len(items)} runs ok"]
+    parts[0] += f" ({n_earlier} already done)" if n_earlier else ""
+    parts += [f"{count} {status}" for status, count in counts.items()]
+    parts += [f"{n_skipped} data set{'s' * (n_skipped > 1)} skipped"] if n_skipped else []
+    advice = ["The same command resumes and retries the rest."] if counts else []
+    advice += ["See the tables with `qfbench compare`."] if n_scored else []
+    return " ".join([", ".join(parts) + ".", *advice])

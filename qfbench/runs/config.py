@@ -1,0 +1,145 @@
+"""An experiment config: what it may hold, and where to find one."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from qfbench.core.errors import InputError, suggestion
+from qfbench.core.shipped import shipped_folder
+from qfbench.core.yaml_files import read_yaml, validated
+from qfbench.runs.job import Encoding
+from qfbench.runs.space import Space
+from qfbench.runs.units import parse_megabytes, parse_seconds
+
+#: What `train --dataset NAME` compares when there is no config.
+DEFAULT_MODELS = ("constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost")
+
+MOST_SEED = 2**31 - 1  # the boosters take no more
+MOST_THREADS = 4096
+_MOST_LABEL = 100
+
+
+def _finite(params: dict[str, Any]) -> dict[str, Any]:
+    for key, value in params.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError:
+            raise ValueError(f"{key} must be finite, not {value!r}.") from None
+    return params
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{value!r} is listed twice. Keep one.")
+    return values
+
+
+def _as_text(value: Any) -> Any:
+    """A data set or label called 2024 reads as a number."""
+    return str(value) if type(value) is int else value
+
+
+Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Params = Annotated[dict[str, Any], AfterValidator(_finite)]
+Seed = Annotated[int, Field(ge=0, le=MOST_SEED)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, value: Any) -> Any:
+        """`params:` with all its lines commented out is as good as no `params`."""
+        if not isinstance(value, dict):
+            return value
+        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+
+
+class Limits(_Section):
+    """For each run: seconds of training, and megabytes at its peak."""
+
+    time: Annotated[float | None, BeforeValidator(parse_seconds)] = None
+    memory: Annotated[float | None, BeforeValidator(parse_megabytes)] = None
+
+
+class Entry(_Section):
+    """One row of the table: a model with its parameters, under a label."""
+
+    model: Name
+    label: Annotated[str, BeforeValidator(_as_text)] = ""
+    params: Params = {}
+    encoding: Encoding = "leak-free"
+    per_dataset: dict[str, Params] = {}
+    space: Space | None = None
+
+    @model_validator(mode="after")
+    def _labelled(self) -> Self:
+        if len(self.label) > _MOST_LABEL or not self.label.isprintable():
+            raise ValueError(f"a label must be one line of at most {_MOST_LABEL} characters.")
+        self.label = self.label.strip() or self.model
+        return self
+
+    def params_for(self, dataset: str) -> dict[str, Any]:
+        return {**self.params, **self.per_dataset.get(dataset, {})}
+
+
+def _spelt_out(value: Any) -> Any:
+    return {"model": value} if isinstance(value, str) else value
+
+
+class Config(_Section):
+    datasets: Annotated[list[Name], AfterValidator(_distinct)] = []
+    seeds: Annotated[list[Seed], Field(min_length=1), AfterValidator(_distinct)] = [0]
+    limits: Limits = Limits()
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: Annotated[int, Field(ge=1, le=MOST_THREADS)] | None = None
+    models: Annotated[list[Annotated[Entry, BeforeValidator(_spelt_out)]], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _one_entry_per_label(self) -> Self:
+        for label, count in Counter(entry.label for entry in self.models).items():
+            if count > 1:
+                raise ValueError(f"two models have the label {label!r}. Give each its own `label`.")
+        return self
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder("configs").glob("*.yaml"))}
+
+
+def find_config(name: str) -> Path:
+    """The user's file of that name, or else the shipped config."""
+    path, shipped = Path(name), shipped_configs()
+    if path.exists() and not path.is_dir():
+        return path
+    if name.removesuffix(".yaml") in shipped:
+        return shipped[name.removesuffix(".yaml")]
+    nearby = [str(file) for ending in ("yaml", "yml") for file in path.parent.glob(f"*.{ending}")]
+    raise InputError(
+        f"{name!r} is neither a file nor a shipped config. {suggestion(name, [*shipped, *nearby])}"
+    )
+
+
+def read_config(path: Path) -> Config:
+    return validated(Config, read_yaml(path), str(path))
+
+
+def default_config() -> Config:
+    return Config.model_validate({"models": list(DEFAULT_MODELS)})
+
+
+def config_summary(path: Path) -> str:
+    """A shipped config's first line, which is a comment."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

@@ -1,0 +1,71 @@
+"""Where attempts take place: the contract, and this machine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from qfbench.core.errors import InputError
+from qfbench.runs.checker import Question
+from qfbench.runs.hardware import divide_machine
+from qfbench.runs.job import Job
+from qfbench.runs.preflight import asking
+from qfbench.runs.recording import perform
+from qfbench.runs.supervisor import Control
+from qfbench.runs.workspace import Claim
+
+
+class SlotLost(Exception):
+    """The machine went away, through no fault of the run. Another may take it."""
+
+
+class Executor(Protocol):
+    def slots(self) -> Sequence[str]:
+        """Names for the places that exist now, each good for one run at a time."""
+
+    def asking(self, questions: Sequence[Question]) -> AbstractContextManager[list[str | None]]:
+        """As `preflight.asking`, on a machine where the runs would take place."""
+
+    def perform(self, job: Job, slot: str, claim: Claim, control: Control) -> None:
+        """As `recording.perform`. Called in a thread of its own."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The folders and machines that a command works with."""
+
+    data_dir: Path
+    results_dir: Path
+    n_jobs: int = 1
+    scheduler: str | None = None
+
+
+class LocalExecutor:
+    def __init__(self, data_dir: Path, n_jobs: int, threads: int | None) -> None:
+        self._places = divide_machine(data_dir, n_jobs, threads)
+
+    def slots(self) -> list[str]:
+        return [str(number) for number in range(len(self._places))]
+
+    def asking(self, questions: Sequence[Question]) -> AbstractContextManager[list[str | None]]:
+        return asking(questions, self._places[0])
+
+    def perform(self, job: Job, slot: str, claim: Claim, control: Control) -> None:
+        perform(job, self._places[int(slot)], claim, control)
+
+
+@contextmanager
+def open_executor(resources: Resources, threads: int | None) -> Iterator[Executor]:
+    if resources.scheduler is None:
+        yield LocalExecutor(resources.data_dir, resources.n_jobs, threads)
+        return
+    if resources.n_jobs != 1:
+        raise InputError(
+            "with --scheduler each Dask worker takes one run at a time. Leave out --jobs, and "
+            "start as many workers as you want runs."
+        )
+    from qfbench.runs.cluster.client import connected
+
+    with connected(resources.scheduler, resources.data_dir) as executor:
+        yield executor

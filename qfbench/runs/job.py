@@ -1,0 +1,74 @@
+"""One run before it has happened: what it is, the id that follows, and where it takes place."""
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from qfbench.core.table import Schema, Task
+from qfbench.models.base import Setup
+
+Encoding = Literal["leak-free", "published"]
+
+_ID_LENGTH = 12
+
+
+class Job(BaseModel, frozen=True):
+    """One data set, one model, one seed. `params` are the user's, laid over our defaults.
+
+    A `trial` is scored on validation alone: it opens no test split and saves no model.
+    """
+
+    dataset: str
+    fingerprint: str
+    task: Task
+    origin: Literal["full", "sample", "imported"]
+    label: str
+    model: str
+    revision: int
+    encoding: Encoding
+    params: dict[str, Any]
+    seed: int
+    device: str = "auto"
+    threads: int | None = None
+    limit_seconds: float | None = None
+    limit_memory_mb: float | None = None
+    trial: bool = False
+
+    @cached_property
+    def setup_id(self) -> str:
+        """The same for runs that differ only in their seed."""
+        data = [self.dataset, self.fingerprint]
+        return short_hash([data, self.label, self.model, self.revision, self.encoding, self.params])
+
+    @cached_property
+    def id(self) -> str:
+        return short_hash([self.setup_id, self.seed])
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} on {self.dataset}, seed {self.seed}"
+
+    def changed(self, **fields: Any) -> "Job":
+        """A copy with other values. `model_copy` would keep the cached ids."""
+        return Job(**{**self.model_dump(), **fields})
+
+    def setup(self, schema: Schema, threads: int) -> Setup:
+        return Setup(schema, dict(self.params), self.seed, threads, self.device, self.encoding)
+
+
+class Place(BaseModel, frozen=True):
+    """A run's share of a machine. `gpu` is its CUDA_VISIBLE_DEVICES, if it gets only one."""
+
+    data_dir: Path
+    threads: int
+    gpu: str | None = None
+    shared: bool = False
+
+
+def short_hash(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:_ID_LENGTH]

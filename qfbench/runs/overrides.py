@@ -1,0 +1,128 @@
+"""The command line laid over a config: --dataset, --model, --seed and --set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from qfbench.core.errors import InputError, suggestion, unknown
+from qfbench.core.yaml_files import parse_yaml, validated
+from qfbench.models.registry import model_spec, model_specs
+from qfbench.runs.config import Config, Entry, Limits, default_config, find_config, read_config
+
+_TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for. Without `config`, the default comparison."""
+
+    config: str | None = None
+    datasets: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    seeds: Sequence[int] = ()
+    settings: Sequence[str] = ()
+
+
+def chosen_config(choice: Choice) -> Config:
+    config = default_config() if choice.config is None else read_config(find_config(choice.config))
+    if choice.labels:
+        config.models = _chosen_entries(config.models, choice.labels)
+    for entry in config.models:
+        model_spec(entry.model)
+    for setting in choice.settings:
+        _apply(config, setting)
+    if choice.datasets:
+        _set_top(config, "datasets", list(dict.fromkeys(choice.datasets)), "--dataset")
+    if choice.seeds:
+        _set_top(config, "seeds", list(dict.fromkeys(choice.seeds)), "--seed")
+    if not config.datasets:
+        cure = "list `datasets` in the config" if choice.config else "--config FILE_OR_SHIPPED_NAME"
+        raise InputError(f"no data set is chosen. Give --dataset NAME, or {cure}.")
+    return config
+
+
+def _chosen_entries(entries: list[Entry], names: Sequence[str]) -> list[Entry]:
+    """A name is a label, or else a model: all its entries, or a new one with its defaults."""
+    chosen: dict[str, Entry] = {}
+    for name in names:
+        found = [entry for entry in entries if entry.label == name]
+        found = found or [entry for entry in entries if entry.model == name]
+        if not found and ":" not in name and "." not in name:
+            known = [spec.name for spec in model_specs()]
+            if name not in known:
+                raise unknown("model", name, [*known, *(entry.label for entry in entries)])
+        chosen |= {entry.label: entry for entry in found or [Entry(model=name)]}
+    return list(chosen.values())
+
+
+def _apply(config: Config, setting: str) -> None:
+    source = f"--set {setting}"
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not (key and equals and text):
+        raise InputError(f"{source}: write it as KEY=VALUE, as in --set forest.depth=4.")
+    if key in ("datasets", "seeds") and not text.startswith("["):
+        text = f"[{text}]"
+    value = parse_yaml(text, source)
+    if key in _TOP_KEYS:
+        _set_top(config, key, value, source)
+        return
+    entries, name = _addressed(config.models, key, source)
+    for entry in entries:
+        _set_in_entry(entry, name, value, source)
+
+
+def _set_top(config: Config, key: str, value: Any, source: str) -> None:
+    if key.startswith("limits."):
+        name = key.removeprefix("limits.")
+        setattr(config.limits, name, getattr(validated(Limits, {name: value}, source), name))
+    else:
+        checked = validated(Config, {key: value, "models": ["constant"]}, source)
+        setattr(config, key, getattr(checked, key))
+
+
+def _addressed(entries: list[Entry], key: str, source: str) -> tuple[list[Entry], str]:
+    """The entries that `key` speaks of, and the name that it sets in them."""
+    owner, _, name = key.removeprefix("models.").rpartition(".")
+    owner = owner.removesuffix(".params")
+    if owner in ("", "params"):
+        found = [entry for entry in entries if name in _known_keys(entry)]
+    else:
+        found = [entry for entry in entries if entry.label == owner]
+        found = found or [entry for entry in entries if entry.model == owner]
+    if found:
+        return found, name
+    if owner in ("", "params"):
+        known = [*_TOP_KEYS, *(one for entry in entries for one in _known_keys(entry))]
+        raise InputError(
+            f"{source}: no chosen model has {name!r}. {suggestion(name, known)} "
+            f"For a key of a model's own library, write LABEL.{name}."
+        )
+    if owner == "limits":
+        raise InputError(f"{source}: unknown key {key!r}. {suggestion(key, _TOP_KEYS)}")
+    hint = suggestion(owner, [entry.label for entry in entries])
+    raise InputError(f"{source}: no chosen model has the label {owner!r}. {hint}")
+
+
+def _known_keys(entry: Entry) -> set[str]:
+    """The keys that an entry is known to take, without importing its library."""
+    spec = model_spec(entry.model)
+    per_dataset = [key for params in entry.per_dataset.values() for key in params]
+    return {"encoding", *spec.defaults, *spec.space, *entry.params, *per_dataset}
+
+
+def _set_in_entry(entry: Entry, name: str, value: Any, source: str) -> None:
+    if name == "encoding":
+        entry.encoding = validated(Entry, {"model": entry.model, name: value}, source).encoding
+        return
+    validated(Entry, {"model": entry.model, "params": {name: value}}, source)
+    entry.params = {**entry.params, name: value}
+    # The command line has the last word, also over what a data set or a search would choose.
+    entry.per_dataset = {
+        dataset: _without(params, name) for dataset, params in entry.per_dataset.items()
+    }
+    if entry.space is not None:
+        entry.space = _without(entry.space, name)
+
+
+def _without(values: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key != name}

@@ -1,0 +1,80 @@
+"""From a config to its jobs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from qfbench.core.errors import InputError, unknown
+from qfbench.data import catalog
+from qfbench.data.store import Dataset, is_prepared, open_dataset
+from qfbench.models.registry import model_spec
+from qfbench.runs.config import Config, Entry
+from qfbench.runs.job import Job
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`skipped` has a message, with the cure, for each data set that cannot be used yet."""
+
+    config: Config
+    datasets: dict[str, Dataset]
+    skipped: list[str]
+
+    def jobs(self) -> list[Job]:
+        """Seed by seed, so that a suite which is cut short has filled the whole table once."""
+        firsts = [self.job(entry, name) for name in self.datasets for entry in self.config.models]
+        return [job.changed(seed=seed) for seed in self.config.seeds for job in firsts]
+
+    def job(self, entry: Entry, name: str) -> Job:
+        """The run of `entry` on one data set, with the first seed."""
+        dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
+        return Job(
+            dataset=name,
+            fingerprint=dataset.fingerprint,
+            task=dataset.schema.task,
+            origin=dataset.origin,
+            label=entry.label,
+            model=entry.model,
+            revision=spec.revision,
+            encoding=entry.encoding,
+            params={**spec.defaults, **entry.params_for(name)},
+            seed=config.seeds[0],
+            device=config.device,
+            threads=config.threads,
+            limit_seconds=config.limits.time,
+            limit_memory_mb=config.limits.memory,
+        )
+
+
+def make_plan(config: Config, data_dir: Path) -> Plan:
+    _check_names(config, data_dir)
+    datasets, skipped = {}, []
+    for name in config.datasets:
+        if not is_prepared(data_dir, name):
+            skipped.append(_not_prepared(name, data_dir))
+            continue
+        try:
+            datasets[name] = open_dataset(data_dir, name)
+        except InputError as error:
+            skipped.append(str(error))
+    if not datasets:
+        raise InputError("\n".join(["nothing can run:", *skipped]) if skipped[1:] else skipped[0])
+    return Plan(config, datasets, skipped)
+
+
+def _check_names(config: Config, data_dir: Path) -> None:
+    named = [*config.datasets, *(name for entry in config.models for name in entry.per_dataset)]
+    absent = [name for name in named if not is_prepared(data_dir, name)]
+    known = catalog.known_names(data_dir) if absent else []
+    for name in absent:
+        if name not in known:
+            raise InputError(
+                f"{unknown('data set', name, known)} A table of your own comes in with "
+                "`qfbench import`."
+            )
+
+
+def _not_prepared(name: str, data_dir: Path) -> str:
+    message = f"{name} is not prepared. Run `{catalog.prepare_command(data_dir, name)}`"
+    if is_prepared(data_dir, f"{name}-sample"):
+        return f"{message}, or use its sample with --dataset {name}-sample."
+    return f"{message}."

@@ -1,0 +1,128 @@
+"""Child processes that speak to their parent in lines of text, and never outlive it.
+
+The parent holds the child's standard input open and writes nothing to it. However the parent ends,
+the system closes that pipe, and the child and its own children die of it.
+"""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import IO, NoReturn, Self
+
+from qfbench.runs.job import Place
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
+
+
+class Child:
+    """`python -m MODULE ORDER`, with its output in `log`. Leaving the `with` block kills it."""
+
+    def __init__(self, module: str, order: Path, place: Place, log: Path) -> None:
+        environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(place.threads))}
+        if place.gpu is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = place.gpu
+        # -P: no file in the user's folder shadows a library. faulthandler: a crash leaves a trace.
+        command = [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, str(order)]
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                env=environment,
+                # Out of the terminal's reach, so that Ctrl-C comes by way of the parent.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def lines(self, seconds: float) -> list[bytes]:
+        """What the child has said, after waiting that long or until it ends."""
+        self._listener.join(seconds)
+        if not self._listener.is_alive():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(seconds)
+        return [self._lines.get() for _ in range(self._lines.qsize())]
+
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    def kill(self) -> None:
+        """End the child and all that it started."""
+        if sys.platform == "win32":
+            _kill_descendants(self.process.pid)
+            self.process.kill()
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        assert self.process.stdin
+        self.process.stdin.close()
+
+    def _listen(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as stream:
+            for line in stream:
+                if line.endswith(b"\n"):  # a kill can cut the last one
+                    self._lines.put(line)
+
+
+def attach_to_parent() -> IO[str]:
+    """In the child: tie its life to the parent's, and return the stream that the parent reads.
+
+    Whatever else prints, in Python or in a library, goes to the log.
+    """
+    lifeline, channel = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    if sys.platform == "linux":
+        # The kernel does the killing, even while native code keeps the thread below from running.
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    return os.fdopen(channel, "w", buffering=1, encoding="utf-8")
+
+
+def leave() -> NoReturn:
+    """In the child: exit at once. A library's teardown takes time, and can hang."""
+    os._exit(0)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    if sys.platform == "win32":
+        _kill_descendants(os.getpid())
+    else:
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)
+
+
+def _kill_descendants(pid: int) -> None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            process.kill()

@@ -1,0 +1,138 @@
+"""Where runs are worked on, and how a finished one takes its place in one step.
+
+ROOT/ID/          a run that has ended: always whole
+ROOT/.work/ID/    one that has not: its checkpoints, its journal, and `output`, the folder to be
+ROOT/.locks/ID    held by whoever works on it. The system frees the lock of a dead process.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from qfbench.core.errors import InputError
+from qfbench.core.record import RECORD, Record
+
+_WORK, _LOCKS, _HOLDER = ".work", ".locks", "holder"
+
+
+class Claim:
+    """The sole right to work on one run, until `release`."""
+
+    def __init__(self, root: Path, run_id: str, lock: FileLock) -> None:
+        self.destination = root / run_id
+        self.folder = root / _WORK / run_id
+        self.output = self.folder / "output"
+        self.checkpoints = self.folder / "checkpoints"
+        self.journal = self.folder / "journal.jsonl"
+        self.log = self.folder / "log.txt"
+        self._lock = lock
+
+    def prepare(self) -> None:
+        """Make room for a new attempt, keeping what earlier ones have left to continue from."""
+        shutil.rmtree(self.output, ignore_errors=True)
+        self.output.mkdir(parents=True)
+        self.checkpoints.mkdir(exist_ok=True)
+        (self.folder / _HOLDER).write_text(f"{os.getpid()} {socket.gethostname()}", "utf-8")
+
+    def can_resume(self) -> bool:
+        return any(self.checkpoints.glob("[!.]*"))
+
+    def has_neighbours(self) -> bool:
+        """Whether this machine is working on another run of the same results folder."""
+        holders = self.folder.parent.glob(f"*/{_HOLDER}")
+        return any(path.parent != self.folder and _is_at_work_here(path) for path in holders)
+
+    def publish(self) -> Record | None:
+        """Move a whole `output` into place, and return its record. A score is never given up for
+        a failure. If a kill cuts this short, the next holder's `recover` completes it.
+        """
+        record = read_any_record(self.output)
+        if record is None:
+            return None
+        former = read_any_record(self.destination)
+        if record.status == "ok" or former is None or former.status != "ok":
+            if self.destination.exists():
+                shutil.rmtree(self.folder / "former", ignore_errors=True)
+                self.destination.rename(self.folder / "former")
+            self.output.rename(self.destination)
+        if record.status == "ok":
+            self.discard()
+        shutil.rmtree(self.output, ignore_errors=True)
+        return record
+
+    def recover(self) -> None:
+        """Publish a score that a killed command had made and not yet moved into place."""
+        record = read_any_record(self.output)
+        if record is not None and record.status == "ok":
+            self.publish()
+
+    def discard(self) -> None:
+        """Forget all earlier attempts."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / _HOLDER).unlink()
+        self._lock.release()
+
+
+def try_claim(root: Path, run_id: str) -> Claim | None:
+    """Claim a run, unless a live process has it."""
+    (root / _LOCKS).mkdir(parents=True, exist_ok=True)
+    lock = FileLock(root / _LOCKS / run_id, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        return None
+    return Claim(root, run_id, lock)
+
+
+def has_checkpoint(root: Path, run_id: str) -> bool:
+    return any((root / _WORK / run_id / "checkpoints").glob("[!.]*"))
+
+
+def read_any_record(folder: Path) -> Record | None:
+    """The record of a run or a trial, or None if there is no whole one."""
+    try:
+        return Record.model_validate_json((folder / RECORD).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def flush_to_disk(folder: Path) -> None:
+    """So that after a power cut no record vouches for files that never reached the disk."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+
+
+def require_writable(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"cannot write to {root}: {error.strerror}. Change its permissions, or choose another "
+            "folder with --results-dir."
+        ) from error
+
+
+def _is_at_work_here(holder: Path) -> bool:
+    try:
+        pid, _, host = holder.read_text("utf-8").partition(" ")
+        process = psutil.Process(int(pid))
+        # A process that began after the file was written only has a dead holder's number.
+        older = process.create_time() < holder.stat().st_mtime + 1
+        return host == socket.gethostname() and older and process.status() != psutil.STATUS_ZOMBIE
+    except (OSError, ValueError, psutil.Error):
+        return False
