@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import compare, download, import_, list_, report, terminal, train
+from qfbench.cli import compare, download, import_, list_, report, terminal, train, tune
 from qfbench.core.errors import QfbenchError, describe
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -37,6 +37,7 @@ def _qfbench(
 app.command()(download.download)
 app.command("import")(import_.import_)
 app.command()(train.train)
+app.command()(tune.tune)
 app.command()(compare.compare)
 app.command()(report.report)
 app.command("list")(list_.list_)

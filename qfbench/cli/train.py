@@ -42,7 +42,8 @@ def train(
     for message in plan.skipped:
         terminal.warn(f"skipped: {message}")
     if dry_run:
-        suite.check()
+        with showing_progress() as listener:
+            suite.check(listener)
         _print_runs(suite.items)
         n_left = sum(item.to_do for item in suite.items)
         terminal.note(f"{len(suite.items) - n_left} done, {n_left} left.")

@@ -18,7 +18,7 @@ from qfbench.core.errors import InputError, suggestion
 from qfbench.core.shipped import shipped_folder
 from qfbench.core.yaml_files import read_yaml, validated
 from qfbench.runs.job import Encoding
-from qfbench.runs.space import Space
+from qfbench.runs.tuning.space import Space
 from qfbench.runs.units import parse_megabytes, parse_seconds
 
 #: What `train --dataset NAME` compares when there is no config.
@@ -26,7 +26,7 @@ DEFAULT_MODELS = ("constant", "forest", "forest-plus", "lightgbm", "xgboost", "c
 
 MOST_SEED = 2**31 - 1  # the boosters take no more
 MOST_THREADS = 4096
-_MOST_LABEL = 100
+MOST_LABEL = 100
 
 
 def _finite(params: dict[str, Any]) -> dict[str, Any]:
@@ -86,8 +86,8 @@ class Entry(_Section):
 
     @model_validator(mode="after")
     def _labelled(self) -> Self:
-        if len(self.label) > _MOST_LABEL or not self.label.isprintable():
-            raise ValueError(f"a label must be one line of at most {_MOST_LABEL} characters.")
+        if len(self.label) > MOST_LABEL or not self.label.isprintable():
+            raise ValueError(f"a label must be one line of at most {MOST_LABEL} characters.")
         self.label = self.label.strip() or self.model
         return self
 

@@ -134,13 +134,15 @@ class Dispatcher:
             if (record := run.claim.publish()) is not None:
                 self._end(run.job, record)
         except SlotLost as lost:
+            if run.control.stop:
+                return
             self._losses[run.job.id] += 1
             if self._losses[run.job.id] >= _MOST_LOSSES:
                 raise QfbenchError(
                     f"{_MOST_LOSSES} workers were lost under {run.job.title}. See their logs; if "
                     "they run out of memory, set limits.memory below theirs."
                 ) from lost
-            self._listener.warn(f"{lost} {run.job.title} goes to another.")
+            self._listener.warn(f"{run.job.title}: {lost} The run goes to another.")
         except OSError as error:
             error.filename = error.filename or str(self._root)
             raise

@@ -1,12 +1,14 @@
 """Where attempts take place: the contract, and this machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
 from qfbench.core.errors import InputError
+from qfbench.core.machine import usable_cores
 from qfbench.runs.checker import Question
 from qfbench.runs.hardware import divide_machine
 from qfbench.runs.job import Job
@@ -55,8 +57,21 @@ class LocalExecutor:
         perform(job, self._places[int(slot)], claim, control)
 
 
+def warn_of_crowding(
+    resources: Resources, threads: int | None, warn: Callable[[str], None]
+) -> None:
+    wanted = resources.n_jobs * (threads or 1)
+    if resources.scheduler is None and wanted > usable_cores():
+        warn(
+            f"{wanted} threads will share {usable_cores()} cores, which slows every run. "
+            "Lower `threads` or --jobs."
+        )
+
+
 @contextmanager
-def open_executor(resources: Resources, threads: int | None) -> Iterator[Executor]:
+def open_executor(
+    resources: Resources, threads: int | None, note: Callable[[str], None]
+) -> Iterator[Executor]:
     if resources.scheduler is None:
         yield LocalExecutor(resources.data_dir, resources.n_jobs, threads)
         return
@@ -65,7 +80,12 @@ def open_executor(resources: Resources, threads: int | None) -> Iterator[Executo
             "with --scheduler each Dask worker takes one run at a time. Leave out --jobs, and "
             "start as many workers as you want runs."
         )
+    if find_spec("distributed") is None:
+        raise InputError(
+            "--scheduler needs Dask. Install the `cluster` extra: pip install '.[cluster]' in "
+            "qfbench's folder."
+        )
     from qfbench.runs.cluster.client import connected
 
-    with connected(resources.scheduler, resources.data_dir) as executor:
+    with connected(resources.scheduler, resources.data_dir, note) as executor:
         yield executor

@@ -13,13 +13,17 @@ from qfbench.models.base import Setup
 
 Encoding = Literal["leak-free", "published"]
 
+#: Training is asked to end at this share of the time limit.
+NEAR_THE_LIMIT = 0.95
+
 _ID_LENGTH = 12
 
 
 class Job(BaseModel, frozen=True):
     """One data set, one model, one seed. `params` are the user's, laid over our defaults.
 
-    A `trial` is scored on validation alone: it opens no test split and saves no model.
+    With a `trial` number it is scored on validation alone: it opens no test split, and saves no
+    model.
     """
 
     dataset: str
@@ -36,7 +40,7 @@ class Job(BaseModel, frozen=True):
     threads: int | None = None
     limit_seconds: float | None = None
     limit_memory_mb: float | None = None
-    trial: bool = False
+    trial: int | None = None
 
     @cached_property
     def setup_id(self) -> str:
@@ -50,7 +54,8 @@ class Job(BaseModel, frozen=True):
 
     @property
     def title(self) -> str:
-        return f"{self.label} on {self.dataset}, seed {self.seed}"
+        which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial + 1}"
+        return f"{self.label} on {self.dataset}, {which}"
 
     def changed(self, **fields: Any) -> "Job":
         """A copy with other values. `model_copy` would keep the cached ids."""

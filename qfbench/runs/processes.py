@@ -31,6 +31,8 @@ class Child:
 
     def __init__(self, module: str, order: Path, place: Place, log: Path) -> None:
         environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(place.threads))}
+        # Dask sets this for its workers. It would change a run's time and peak.
+        environment.pop("MALLOC_TRIM_THRESHOLD_", None)
         if place.gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = place.gpu
         # -P: no file in the user's folder shadows a library. faulthandler: a crash leaves a trace.

@@ -22,7 +22,7 @@ def perform(job: Job, place: Place, claim: Claim, control: Control) -> None:
     if attempt.state.status != "ok":
         shutil.rmtree(claim.output)
         claim.output.mkdir()
-    elif not job.trial:
+    elif job.trial is None:
         metrics = scoring.further_metrics(claim.output / record.PREDICTIONS, job.task)
     if not attempt.state.resumable:
         shutil.rmtree(claim.checkpoints, ignore_errors=True)

@@ -45,18 +45,20 @@ class SavedModel:
 
 
 def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest) -> str | None:
-    """Fill `folder`. If the model cannot be saved, keep the reason there, and return it."""
+    """Fill `folder`. If a plug-in cannot be saved, keep the reason there, and return it."""
+    spec = model_spec(name)
     (folder / _STATE).mkdir(parents=True)
     unsaved = None
     try:
         model.save(folder / _STATE)
     except Exception as error:
-        if _is_shortage(error, folder):
+        if spec.adapter.startswith("qfbench.") or _is_shortage(error, folder):
             raise
         unsaved = str(error) if isinstance(error, QfbenchError) else repr(error)
         shutil.rmtree(folder / _STATE)
-    revision = model_spec(name).revision
-    description = _Description(model=name, revision=revision, setup=model.setup, unsaved=unsaved)
+    description = _Description(
+        model=name, revision=spec.revision, setup=model.setup, unsaved=unsaved
+    )
     write_json(folder / stored.MANIFEST, manifest.model_dump(mode="json"))
     write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))
     return unsaved

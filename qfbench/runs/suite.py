@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qfbench.core.errors import InputError, NewerFormatError
-from qfbench.core.machine import usable_cores
 from qfbench.core.record import Record, read_record, runs_folder
 from qfbench.runs.dispatch import Dispatcher, Listener
-from qfbench.runs.executor import Executor, Resources, open_executor
+from qfbench.runs.executor import Executor, Resources, open_executor, warn_of_crowding
 from qfbench.runs.job import Job
 from qfbench.runs.plan import Plan
 from qfbench.runs.preflight import question_for
@@ -52,10 +51,12 @@ class Suite:
     def items(self) -> list[Item]:
         return list(self._items.values())
 
-    def check(self) -> None:
+    def check(self, listener: Listener) -> None:
         """Raise `InputError` if `run` would."""
         if any(self.candidates()):
-            with open_executor(self._resources, self._plan.config.threads) as executor:
+            with open_executor(
+                self._resources, self._plan.config.threads, listener.note
+            ) as executor:
                 self._preflight(executor, warm_up=False)
 
     def run(self, listener: Listener) -> int | None:
@@ -64,8 +65,8 @@ class Suite:
         if not n_left:
             return None
         require_writable(self._root)
-        warn_of_crowding(self._resources, self._plan.config.threads, listener)
-        with open_executor(self._resources, self._plan.config.threads) as executor:
+        warn_of_crowding(self._resources, self._plan.config.threads, listener.warn)
+        with open_executor(self._resources, self._plan.config.threads, listener.note) as executor:
             listener.note("checking the models (after an install, this compiles the kernels)")
             self._preflight(executor, warm_up=True)
             listener.planned(n_left)
@@ -102,15 +103,6 @@ class Suite:
             for job, problem in zip(jobs, problems, strict=True):
                 if problem is not None:
                     raise InputError(f"{job.label} on {job.dataset}: {problem}")
-
-
-def warn_of_crowding(resources: Resources, threads: int | None, listener: Listener) -> None:
-    wanted = resources.n_jobs * (threads or 1)
-    if resources.scheduler is None and wanted > usable_cores():
-        listener.warn(
-            f"{wanted} threads will share {usable_cores()} cores, which slows every run. "
-            "Lower `threads` or --jobs."
-        )
 
 
 def _current_record(folder: Path) -> Record | None:

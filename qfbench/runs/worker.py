@@ -26,14 +26,12 @@ from qfbench.data.store import Dataset, Split, open_dataset
 from qfbench.models.base import Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
+from qfbench.runs.job import NEAR_THE_LIMIT
 from qfbench.runs.memory import MB, own_peak_mb
 from qfbench.runs.messages import Message, Order, Point, State
 from qfbench.runs.processes import attach_to_parent, leave
 from qfbench.runs.saved import save_model
 from qfbench.runs.units import format_megabytes
-
-#: Training is asked to end at this share of the time limit.
-NEAR_THE_LIMIT = 0.95
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofmemory")
@@ -113,7 +111,7 @@ class _Run:
         adapter = model_spec(self._job.model).load_class()
         self._tell(import_memory_mb=own_peak_mb())
         model = adapter(self._job.setup(dataset.schema, self._order.place.threads))
-        if self._job.trial:  # its parameters were drawn after the checks
+        if self._job.trial is not None:  # its parameters were drawn after the checks
             model.check()
         needed = model.least_memory_mb(dataset.manifest.splits["train"].rows)
         allowed = min(self._job.limit_memory_mb or math.inf, usable_memory_bytes() / MB)
@@ -143,7 +141,7 @@ class _Run:
             for rows, predictions in self._predicted(model, valid)
         )
         self._tell(valid=loss / count_rows(valid))
-        if self._job.trial:
+        if self._job.trial is not None:
             return
         del valid
         self._predict_seconds = 0.0

@@ -28,10 +28,11 @@ class Claim:
     def __init__(self, root: Path, run_id: str, lock: FileLock) -> None:
         self.destination = root / run_id
         self.folder = root / _WORK / run_id
-        self.output = self.folder / "output"
+        self.output = output_folder(root, run_id)
         self.checkpoints = self.folder / "checkpoints"
         self.journal = self.folder / "journal.jsonl"
         self.log = self.folder / "log.txt"
+        self.discarded = False
         self._lock = lock
 
     def prepare(self) -> None:
@@ -75,6 +76,7 @@ class Claim:
 
     def discard(self) -> None:
         """Forget all earlier attempts."""
+        self.discarded = True
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def release(self) -> None:
@@ -92,6 +94,10 @@ def try_claim(root: Path, run_id: str) -> Claim | None:
     except Timeout:
         return None
     return Claim(root, run_id, lock)
+
+
+def output_folder(root: Path, run_id: str) -> Path:
+    return root / _WORK / run_id / "output"
 
 
 def has_checkpoint(root: Path, run_id: str) -> bool:

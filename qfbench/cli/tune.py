@@ -1,0 +1,108 @@
+"""`qfbench tune`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qfbench.cli import options, terminal
+from qfbench.cli import suite_options as shared
+from qfbench.core.errors import InputError, QfbenchError
+
+if TYPE_CHECKING:
+    from qfbench.runs.tuning.study import Budget, Study
+
+
+def tune(
+    config: shared.ConfigName = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Trials for each model and data set.")
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Time for each model and data set, such as 30m."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            help="The config to write. Default: CONFIG-tuned.yaml in the results folder.",
+        ),
+    ] = None,
+    datasets: shared.Datasets = None,
+    labels: shared.Labels = None,
+    seeds: shared.Seeds = None,
+    settings: shared.Settings = None,
+    jobs: shared.Jobs = 1,
+    scheduler: shared.Scheduler = None,
+    data_dir: options.DataDir = options.DATA_DIR,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Search each model's space on validation, and write the winners as a config."""
+    from qfbench.cli.progress import showing_progress
+    from qfbench.runs.executor import Resources
+    from qfbench.runs.overrides import Choice, chosen_config
+    from qfbench.runs.plan import make_plan
+    from qfbench.runs.tuning.search import Search
+    from qfbench.runs.tuning.winners import output_path, write_winners
+
+    budget = _budget(trials, time)
+    choice = Choice(config, datasets or (), labels or (), seeds or (), settings or ())
+    plan = make_plan(chosen_config(choice), data_dir)
+    path = output_path(output, config, results_dir)
+    search = Search(plan, Resources(data_dir, results_dir, jobs, scheduler), budget)
+    for message in plan.skipped:
+        terminal.warn(f"skipped: {message}")
+    for entry in plan.config.models:
+        if not any(study.base.label == entry.label for study in search.studies):
+            terminal.note(f"{entry.label} has nothing to search, and stays as it is")
+    with showing_progress() as listener:
+        signal = search.run(listener)
+    _print_studies(search.studies)
+    if signal is not None:
+        terminal.note("Stopped. The same command resumes the search.")
+        raise typer.Exit(128 + signal)
+    unscored = [study.base for study in search.studies if study.best is None]
+    if len(unscored) == len(search.studies):
+        raise QfbenchError("no trial gave a score, so no config was written. See their logs.")
+    for job in unscored:
+        terminal.warn(f"no trial of {job.label} on {job.dataset} gave a score: it is not tuned.")
+    write_winners(path, plan, search.studies)
+    terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
+    raise typer.Exit(1 if unscored or plan.skipped else 0)
+
+
+def _budget(trials: int | None, time: str | None) -> "Budget":
+    from qfbench.runs.tuning.study import Budget
+    from qfbench.runs.units import parse_seconds
+
+    if trials is None and time is None:
+        raise InputError("tune needs a budget. Give --trials N, --time DURATION, or both.")
+    try:
+        return Budget(trials, None if time is None else parse_seconds(time))
+    except ValueError as error:
+        raise InputError(f"--time: {error}") from error
+
+
+def _print_studies(studies: "list[Study]") -> None:
+    from qfbench.cli.listing import number_text, print_table
+
+    rows = []
+    for study in studies:
+        ended, best = [trial for trial in study.trials if not trial.is_open], study.best
+        scores = (ended[0].valid if ended and not ended[0].params else None, best and best.valid)
+        chosen = ", ".join(f"{key}={value}" for key, value in best.params.items()) if best else ""
+        rows.append(
+            (
+                study.base.dataset,
+                study.base.label,
+                str(len(ended)),
+                str(sum(trial.status != "ok" for trial in ended)),
+                *("" if score is None else number_text(score) for score in scores),
+                chosen or ("unchanged" if best else ""),
+            )
+        )
+    figures = ("Trials", "Failed", "Valid, untuned", "Valid, best")
+    print_table(("Data set", "Model", *figures, "Best parameters"), rows, right=figures)

@@ -1,0 +1,1 @@
+"""Runs on Dask workers that share no disk with the client."""

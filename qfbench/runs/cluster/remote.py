@@ -1,0 +1,196 @@
+"""What takes place on a Dask worker. Its cache outlives it, and serves its machine's other workers.
+
+CACHE/data/KEY/   a data folder with one prepared data set
+CACHE/runs/       a workspace: attempts resume here, and the client fetches their output
+CACHE/trials/     the same for tuning
+"""
+
+import asyncio
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from distributed import Worker, get_worker
+
+from qfbench import __version__
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.files import write_text
+from qfbench.core.machine import usable_cores
+from qfbench.data.store import Manifest, SplitName, open_dataset
+from qfbench.data.store.folders import dataset_folder
+from qfbench.data.store.manifest import MANIFEST, split_path
+from qfbench.models.registry import model_spec
+from qfbench.runs.checker import Question
+from qfbench.runs.job import Job, Place, short_hash
+from qfbench.runs.preflight import asking, question_for
+from qfbench.runs.recording import perform
+from qfbench.runs.supervisor import Control, Progress
+from qfbench.runs.workspace import output_folder, read_any_record, try_claim
+
+PIECE_BYTES = 8 << 20
+
+_WATCH_SECONDS = 0.2
+
+_controls: dict[str, Control] = {}  # by the key of their task
+_warmed: set[tuple[str, str, str]] = set()
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A data set as the client has it."""
+
+    name: str
+    manifest: str
+
+    def data_dir(self, cache: Path) -> Path:
+        return cache / "data" / short_hash([self.name, self.manifest])
+
+    def path(self, cache: Path, split: SplitName) -> Path:
+        return split_path(dataset_folder(self.data_dir(cache), self.name), split)
+
+
+async def call(function: Callable[..., Any], *arguments: Any, dask_worker: Worker) -> Any:
+    """Run one of the functions below beside the worker's event loop, and give it the cache."""
+    return await asyncio.to_thread(function, _cache(dask_worker), *arguments)
+
+
+def require_release(cache: Path, version: str) -> None:
+    if version != __version__:
+        raise QfbenchError(f"it has qfbench {__version__}, not {version}")
+
+
+def answer(cache: Path, questions: Sequence[Question]) -> list[str | None]:
+    with asking(questions, Place(data_dir=cache, threads=1)) as problems:
+        return problems
+
+
+def missing_splits(cache: Path, parcel: Parcel, wanted: Sequence[SplitName]) -> list[SplitName]:
+    """Lay the data set out, with an empty stand-in for each file that has not come yet."""
+    folder = dataset_folder(parcel.data_dir(cache), parcel.name)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / MANIFEST, parcel.manifest)
+    for split, expected in Manifest.model_validate_json(parcel.manifest).splits.items():
+        with split_path(folder, split).open("ab") as file:
+            if file.tell() != expected.bytes:
+                file.truncate(expected.bytes)
+    return [split for split in wanted if not _has_fingerprint(cache, parcel, split)]
+
+
+def receive(cache: Path, parcel: Parcel, split: SplitName, offset: int, piece: bytes) -> None:
+    partial = parcel.path(cache, split).with_suffix(".partial")
+    partial.touch()
+    with partial.open("rb+") as file:
+        file.seek(offset)
+        file.write(piece)
+
+
+def install(cache: Path, parcel: Parcel, split: SplitName, sha256: str) -> None:
+    path = parcel.path(cache, split)
+    partial = path.with_suffix(".partial")
+    try:
+        if _has_fingerprint(cache, parcel, split):  # another client was quicker
+            return
+        with partial.open("rb+") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                raise QfbenchError(f"{path.name} of {parcel.name} arrived damaged")
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def attempt(job: Job, parcel: Parcel, shared: bool, afresh: bool) -> None:
+    """The Dask task: leave a whole output for `job` in the cache, unless told to stop first."""
+    worker = get_worker()
+    cache, key, control = _cache(worker), str(worker.get_current_task()), Control()
+    if model_spec(job.model).revision != job.revision:
+        raise QfbenchError(f"it has another revision of {job.model}")
+    threads = job.threads or min(worker.state.nthreads, usable_cores())
+    place = Place(data_dir=parcel.data_dir(cache), threads=threads, shared=shared)
+    _controls[key] = control
+    threading.Thread(target=_stop_if_unwanted, args=(worker, key, control), daemon=True).start()
+    try:
+        _warm_up(job, place)
+        _perform(job, place, _workspace(cache, job), control, afresh=afresh)
+    finally:
+        del _controls[key]
+
+
+def poll(cache: Path, key: str, stop: bool) -> Progress | None:
+    """How a task is doing, or None if it has not begun."""
+    control = _controls.get(key)
+    if control is None:
+        return None
+    control.stop |= stop
+    return control.progress
+
+
+def list_output(cache: Path, job: Job) -> dict[str, int]:
+    folder = output_folder(_workspace(cache, job), job.id)
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+
+
+def read_output(cache: Path, job: Job, name: str, offset: int) -> bytes:
+    with (output_folder(_workspace(cache, job), job.id) / name).open("rb") as file:
+        file.seek(offset)
+        return file.read(PIECE_BYTES)
+
+
+def forget(cache: Path, job: Job) -> None:
+    if claim := try_claim(_workspace(cache, job), job.id):
+        claim.discard()
+        claim.release()
+
+
+def _cache(worker: Worker) -> Path:
+    return Path(worker.local_directory).parent / "qfbench"
+
+
+def _workspace(cache: Path, job: Job) -> Path:
+    return cache / ("runs" if job.trial is None else "trials")
+
+
+def _has_fingerprint(cache: Path, parcel: Parcel, split: SplitName) -> bool:
+    try:
+        open_dataset(parcel.data_dir(cache), parcel.name).split(split)
+    except InputError:
+        return False
+    return True
+
+
+def _warm_up(job: Job, place: Place) -> None:
+    if (job.model, job.label, job.fingerprint) not in _warmed:
+        schema = open_dataset(place.data_dir, job.dataset).schema
+        with asking([question_for(job, schema, warm_up=True)], place):
+            _warmed.add((job.model, job.label, job.fingerprint))
+
+
+def _perform(job: Job, place: Place, root: Path, control: Control, *, afresh: bool) -> None:
+    # The attempt of a killed client may still be saving its checkpoint.
+    while (claim := try_claim(root, job.id)) is None:
+        if control.stop:
+            return
+        time.sleep(_WATCH_SECONDS)
+    try:
+        if afresh:
+            claim.discard()
+        unfetched = read_any_record(claim.output)
+        if unfetched is None or unfetched.status != "ok":
+            perform(job, place, claim, control)
+    finally:
+        claim.release()
+
+
+def _stop_if_unwanted(worker: Worker, key: str, control: Control) -> None:
+    """Dask cannot end a thread. It marks the task as cancelled once its client is gone."""
+    while key in _controls:
+        task = worker.state.tasks.get(key)
+        if task is None or task.state != "executing" or worker.status.name.startswith("clos"):
+            control.stop = True
+        time.sleep(_WATCH_SECONDS)

@@ -1,0 +1,133 @@
+"""The search for one model on one data set, and the file that lets it resume."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from qfbench.core.errors import InputError, NewerFormatError, require_format
+from qfbench.core.files import write_json
+from qfbench.core.record import Record, Status
+from qfbench.runs.job import NEAR_THE_LIMIT, Job, short_hash
+from qfbench.runs.tuning.sampler import proposals
+from qfbench.runs.tuning.space import Range, Space
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Budget:
+    """For each model on each data set. Whichever is used up first ends its search."""
+
+    trials: int | None = None
+    seconds: float | None = None
+
+
+class Trial(BaseModel):
+    """`params` are the drawn ones. The first trial draws none: it is the config as it stands."""
+
+    params: dict[str, Any]
+    status: Status | None = None
+    valid: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in (None, "interrupted")
+
+
+class _Ledger(BaseModel):
+    format: int = FORMAT
+    dataset: str
+    label: str
+    trials: list[Trial] = []
+
+
+class Study:
+    def __init__(self, base: Job, space: Space, budget: Budget, folder: Path) -> None:
+        self.base, self.space, self._budget = base, space, budget
+        plain = {k: dict(v) if isinstance(v, Range) else v for k, v in space.items()}
+        self.id = short_hash([base.id, plain])
+        self._path = folder / f"{self.id}.json"
+        self._ledger = _Ledger(dataset=base.dataset, label=base.label)
+        self._exhausted = False
+
+    def load(self) -> None:
+        try:
+            value = json.loads(self._path.read_bytes())
+            require_format(str(self._path), value.get("format"), FORMAT)
+            self._ledger = _Ledger.model_validate(value)
+        except FileNotFoundError:
+            return
+        except NewerFormatError:
+            raise
+        except (ValueError, AttributeError) as error:
+            raise InputError(
+                f"{self._path} is damaged. Delete it: the search will find its trials again."
+            ) from error
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Those within the budget. An earlier, longer search gives no model an advantage."""
+        within, spent = [], 0.0
+        for trial in self._ledger.trials:
+            if not self._has_room(len(within), spent):
+                break
+            within.append(trial)
+            spent += trial.seconds
+        return within
+
+    @property
+    def best(self) -> Trial | None:
+        scored = [trial for trial in self.trials if trial.valid is not None]
+        return min(scored, key=lambda trial: trial.valid or 0.0, default=None)
+
+    @property
+    def _spent(self) -> float:
+        return sum(trial.seconds for trial in self.trials)
+
+    def can_draw(self) -> bool:
+        """Under a budget of time, one trial at a time: each may take all that is left."""
+        if self._budget.seconds and any(trial.is_open for trial in self.trials):
+            return False
+        return not self._exhausted and self._has_room(len(self.trials), self._spent)
+
+    def draw(self) -> Trial | None:
+        """Add a trial with parameters not tried yet, if the space has any."""
+        trials = self._ledger.trials
+        findings = [(trial.params, trial.valid) for trial in trials[1:] if not trial.is_open]
+        seed = int(short_hash([self.base.seed, len(trials)]), 16) % 2**32
+        tried = [{**self.base.params, **trial.params} for trial in trials]
+        for params in proposals(self.space, findings, seed) if trials else [{}]:
+            if {**self.base.params, **params} not in tried:
+                trials.append(Trial(params=params))
+                self._save()
+                return trials[-1]
+        self._exhausted = True
+        return None
+
+    def job(self, trial: Trial) -> Job:
+        limits = [self.base.limit_seconds] if self.base.limit_seconds else []
+        if self._budget.seconds:
+            limits.append(self._budget.seconds - (self._spent - trial.seconds))
+        return self.base.changed(
+            params={**self.base.params, **trial.params},
+            limit_seconds=min(limits, default=None),
+            trial=self._ledger.trials.index(trial),
+        )
+
+    def settle(self, trial: Trial, record: Record, seconds: float) -> None:
+        trial.status, trial.valid = record.status, record.valid
+        trial.seconds = round(max(trial.seconds + seconds, record.train_seconds or 0.0), 3)
+        self._save()
+
+    def _has_room(self, n_trials: int, spent: float) -> bool:
+        trials, seconds = self._budget.trials, self._budget.seconds
+        return (not trials or n_trials < trials) and (
+            not seconds or spent < NEAR_THE_LIMIT * seconds
+        )
+
+    def _save(self) -> None:
+        write_json(self._path, self._ledger.model_dump(mode="json"))
