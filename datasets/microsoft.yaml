@@ -8,14 +8,14 @@ group: qid
 split: {train: 580_539, valid: 142_873, test: 241_521, method: groups}
 terms: Microsoft's agreement, at https://www.microsoft.com/en-us/research/project/mslr/
 citation: Qin and Liu, Introducing LETOR 4.0 Datasets, arXiv:1306.2597
+member_sha256:
+  Fold1/train.txt: 6eb3fae4e1186e1242a6520f53a98abdbcde5b926dd19a28e51239284b1d55dc
+  Fold1/test.txt: 33fe002374a4fce58c4e12863e4eee74745d5672a26f3e4ddacc20ccfe7d6ba0
 sources:
   - name: microsoft  # needs a browser
     page: https://www.microsoft.com/en-us/research/project/mslr/
     format: libsvm
     parts: &fold1 {train: Fold1/train.txt, test: Fold1/test.txt}
-    member_sha256:
-      Fold1/train.txt: 6eb3fae4e1186e1242a6520f53a98abdbcde5b926dd19a28e51239284b1d55dc
-      Fold1/test.txt: 33fe002374a4fce58c4e12863e4eee74745d5672a26f3e4ddacc20ccfe7d6ba0
     files:
       - name: MSLR-WEB10K.zip
         bytes: 1_234_144_912

@@ -6,6 +6,9 @@ group: qid
 split: {train: 473_134, valid: 71_083, test: 165_660, method: groups}
 terms: Yahoo's agreement, which each user must accept
 citation: Chapelle and Chang, Yahoo! Learning to Rank Challenge Overview, PMLR 14:1-24, 2011
+member_sha256:
+  ltrc_yahoo.tar.bz2: 2d96b587828f5a4d43c508ba7ec3412a760b9be798f69313b38516544a33a6de
+  ltrc_yahoo.tgz: d82bcaa8eae8f89db88c87a9fce819ec6fa86dba3fa8b09e531364cc23f916a7
 sources:  # only the publisher is fetched from; the others are layouts that --from takes
   - name: huggingface
     page: https://huggingface.co/datasets/YahooResearch/Yahoo-Learning-to-Rank-Challenge
@@ -18,16 +21,12 @@ sources:  # only the publisher is fetched from; the others are layouts that --fr
     page: &webscope https://webscope.sandbox.yahoo.com/catalog.php?datatype=c
     format: libsvm
     parts: *set1
-    member_sha256:
-      ltrc_yahoo.tar.bz2: 2d96b587828f5a4d43c508ba7ec3412a760b9be798f69313b38516544a33a6de
     files:
       - name: dataset.tgz
   - name: webscope-c14b
     page: *webscope
     format: libsvm
     parts: *set1
-    member_sha256:
-      ltrc_yahoo.tgz: d82bcaa8eae8f89db88c87a9fce819ec6fa86dba3fa8b09e531364cc23f916a7
     files:
       - name: Webscope_C14B.tgz
   - name: node

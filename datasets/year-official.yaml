@@ -5,11 +5,11 @@ features: 90
 split: {train: 370_972, valid: 92_743, test: 51_630, test_is_last: true}
 terms: CC BY 4.0
 citation: Bertin-Mahieux, Ellis, Whitman and Lamere, The Million Song Dataset, ISMIR 2011
+member_sha256:
+  YearPredictionMSD.txt: 4b6f8e50235b359e01689ae7fb33ad0f89677e9a15f25f3d6259327a6bb927bb
 sources:  # the same in year.yaml and year-official.yaml, so that the two share a download
   - name: uci
     parts: {all: YearPredictionMSD.txt}
-    member_sha256:
-      YearPredictionMSD.txt: 4b6f8e50235b359e01689ae7fb33ad0f89677e9a15f25f3d6259327a6bb927bb
     files:
       - url: https://archive.ics.uci.edu/static/public/203/yearpredictionmsd.zip
         bytes: 211_011_981

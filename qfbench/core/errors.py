@@ -1,9 +1,17 @@
 """Errors that reach the user as one message, with the cause and the cure."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
+_CURES = {
+    errno.ENOSPC: "Free some space, and run the same command again.",
+    errno.EDQUOT: "Free some space, and run the same command again.",
+    errno.EACCES: "Change its permissions, or choose another place.",
+    errno.EROFS: "Choose a place that can be written.",
+}
 
 
 class QfbenchError(Exception):
@@ -47,3 +55,14 @@ def require_format(what: str, found: object, newest: int) -> int:
             f"{what} has format {found}, and this qfbench reads up to {newest}. Upgrade qfbench."
         )
     return found
+
+
+def describe(error: Exception) -> str:
+    """Any error as one message."""
+    if isinstance(error, QfbenchError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        place = f"{error.filename}: " if error.filename else ""
+        cure = _CURES.get(error.errno, "Check the path, and run the command again.")
+        return f"{place}{os.strerror(error.errno)}. {cure}"
+    return f"unexpected {type(error).__name__}: {error}. Add --debug to see where it arose."

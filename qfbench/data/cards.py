@@ -66,8 +66,6 @@ class Source(_Strict):
     escaped_tabs: bool = False
     #: The end of the path of each file of rows, without .gz, .bz2 or .xz.
     parts: dict[Part, str] = {"all": ""}
-    #: Checksums of what lies inside the files, by the end of its path.
-    member_sha256: dict[str, Sha256] = {}
     page: str | None = None  # where a person accepts the terms, or gets the files
     gated: bool = False  # needs HF_TOKEN
 
@@ -118,6 +116,8 @@ class Card(_Strict):
     max_bytes: PositiveInt | None = None
     terms: str = ""
     citation: str = ""
+    #: Checksums of what lies inside the files, by the end of its path.
+    member_sha256: dict[str, Sha256] = {}
     sources: list[Source] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -173,7 +173,7 @@ class Card(_Strict):
     @property
     def recipe(self) -> str:
         """A hash of what decides the stored rows. New mirrors or new words do not change it."""
-        idle = {"format", "title", "terms", "citation", "sources", "max_bytes"}
+        idle = {"format", "title", "terms", "citation", "sources", "max_bytes", "member_sha256"}
         text = json.dumps(self.model_dump(exclude=idle, exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -33,6 +33,7 @@ class SourceFile(BaseModel):
     bytes: int | None = None
     sha256: str | None = None
     verified: bool = False  # it matched a checksum on the card
+    verified_members: list[str] = []  # or else these files in it did
 
 
 class Download(BaseModel):
@@ -40,7 +41,7 @@ class Download(BaseModel):
 
     card: str
     recipe: str  # a hash of what on the card decides the rows
-    source: str  # the source's name on the card, or "--from"
+    source: str  # the source on the card that the files came from, or whose layout they had
     files: list[SourceFile]
     row_limit: int | None = None
     request: str | None = None  # a hash of the --from arguments

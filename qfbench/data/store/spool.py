@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +55,17 @@ class Spool:
         self._ends.append(self._file.append(block.batch))
         self.n_rows += len(block)
 
+    def last(self, n_rows: int) -> Iterator[Block]:
+        """A look at the last rows, in blocks from the end backwards."""
+        for start, end in reversed(list(pairwise(self._ends))):
+            if n_rows <= 0:
+                return
+            block = Block(self._file.read(start, end))
+            yield block.slice(max(0, len(block) - n_rows))
+            n_rows -= len(block)
+
     def drain(self) -> Iterator[Block]:
-        for start, end in zip(self._ends, self._ends[1:], strict=False):
+        for start, end in pairwise(self._ends):
             yield Block(self._file.read(start, end))
         self.close()
 

@@ -11,7 +11,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,8 @@ class DatasetWriter:
 
     def __init__(self, data_dir: Path, name: str, schema: Schema, folder: Path) -> None:
         self.folder = folder
+        #: Told the rows stored so far, and all there are, during `commit`.
+        self.progress: Callable[[int, int], None] = lambda done, total: None
         self._data_dir, self._name, self._schema = data_dir, name, schema
         self._spools: dict[SplitName, Shuffler | Spool] = {
             split: Shuffler(folder) if split == "train" else Spool(folder) for split in SPLITS
@@ -91,8 +93,8 @@ class DatasetWriter:
         group = _unused_name("group", schema) if self._grouped else None
         fields = _arrow_schema(schema, target, group)
         files = {
-            split: _write_split(split_path(self.folder, split), fields, spool.drain())
-            for split, spool in self._spools.items()
+            split: _write_split(split_path(self.folder, split), fields, self._drain(split))
+            for split in SPLITS
         }
         manifest = Manifest(
             origin=origin,
@@ -111,6 +113,14 @@ class DatasetWriter:
     def close(self) -> None:
         for spool in self._spools.values():
             spool.close()
+
+    def _drain(self, split: SplitName) -> Iterator[Block]:
+        counts = [self._spools[name].n_rows for name in SPLITS]
+        done = sum(counts[: SPLITS.index(split)])
+        for block in self._spools[split].drain():
+            done += len(block)
+            self.progress(done, sum(counts))
+            yield block
 
     def _check(self, block: Block) -> None:
         schema, target = self._schema, block.target

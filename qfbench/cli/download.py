@@ -1,0 +1,71 @@
+"""`qfbench download`"""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from qfbench.cli.options import DATA_DIR, DataDir
+from qfbench.core.errors import InputError
+
+
+def download(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Data sets; without any, all that are shipped."),
+    ] = None,
+    given: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--from",
+            metavar="PATH_OR_URL",
+            help="Use this archive, file or folder in place of the card's sources. Repeatable.",
+        ),
+    ] = None,
+    rows: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Prepare NAME-sample from each file's first N rows."),
+    ] = None,
+    keep_raw: Annotated[
+        bool, typer.Option("--keep-raw", help="Keep the whole fetched files in DATA_DIR/raw.")
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Ask each source for its files, and fetch nothing.")
+    ] = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long a silent host is waited for.")
+    ] = 30,
+    data_dir: DataDir = DATA_DIR,
+) -> None:
+    """Fetch, verify, convert and split data sets."""
+    if check and (given or rows or keep_raw):
+        raise InputError("--check fetches nothing. Leave out --from, --rows and --keep-raw.")
+    if given and not names:
+        raise InputError("say which data set the files hold: `qfbench download NAME --from PATH`.")
+    if not 0 < timeout <= 86_400:
+        raise InputError(f"--timeout takes seconds, above 0 and up to a day, not {timeout:g}.")
+
+    from qfbench.cli import download_output
+    from qfbench.data.cards import card_paths
+    from qfbench.data.download import download_all
+    from qfbench.data.fetching.network import Network
+    from qfbench.data.fetching.probe import has_working_source, probe_cards
+    from qfbench.data.job import Request
+
+    chosen = list(dict.fromkeys(names or card_paths()))
+    with (
+        closing(download_output.Display()) as display,
+        closing(Network(timeout, display)) as network,
+    ):
+        if check:
+            probes = probe_cards(chosen, data_dir, network)
+        else:
+            request = Request(data_dir, tuple(given or ()), rows, keep_raw)
+            outcomes = download_all(chosen, request, network)
+    if check:
+        download_output.print_probes(probes)
+        raise typer.Exit(0 if all(map(has_working_source, probes.values())) else 1)
+    if len(outcomes) == 1 and outcomes[0].error:
+        raise outcomes[0].error
+    download_output.print_summary(outcomes)
+    raise typer.Exit(1 if any(outcome.error for outcome in outcomes) else 0)

@@ -1,0 +1,166 @@
+"""One HTTP request: redirects, the token, and which failures are worth another try."""
+
+import os
+import re
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from urllib.parse import urlsplit, urlunsplit
+
+import httpx
+
+from qfbench import __version__
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.data.cards import is_url
+from qfbench.data.observer import Observer
+
+TOKEN_VARIABLE = "HF_TOKEN"
+BY_HAND = "Try again later, or get the file another way and pass it with --from."
+
+_TOKEN_HOST = "https://huggingface.co"
+_MOST_REDIRECTS = 10
+_PASSING_STATUSES = {408, 425, 429}
+
+
+class TransferError(QfbenchError):
+    """A file could not be had from its address. Another source may do."""
+
+    def __init__(self, url: str, cause: str, cure: str = BY_HAND) -> None:
+        super().__init__(f"{public(url)}: {cause}. {cure}")
+        self.cause = cause
+
+
+class Refused(TransferError):
+    """The host does not let this user have the file."""
+
+
+class Setback(Exception):
+    """A failure that may pass."""
+
+    def __init__(self, cause: str, wait: float | None = None, connected: bool = True) -> None:
+        super().__init__(cause)
+        self.wait, self.connected = wait, connected
+
+
+def public(location: str) -> str:
+    """A location without the parts of a URL that may hold a secret."""
+    if not is_url(location):
+        return location
+    parts = urlsplit(location)
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+
+
+def token() -> str:
+    return os.environ.get(TOKEN_VARIABLE, "").strip()
+
+
+class Network:
+    """One command's connections. Proxies and trusted certificates come from the environment."""
+
+    def __init__(self, timeout: float, observer: Observer) -> None:
+        self.timeout, self.observer = timeout, observer
+
+    @cached_property
+    def _client(self) -> httpx.Client:
+        # Offsets and checksums are those of the file itself, so it must not be encoded on the way.
+        headers = {"User-Agent": f"qfbench/{__version__}", "Accept-Encoding": "identity"}
+        try:
+            return httpx.Client(headers=headers, timeout=self.timeout)
+        except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
+            raise InputError(
+                "the network settings in the environment cannot be used. HTTPS_PROXY, HTTP_PROXY "
+                "and ALL_PROXY take an http:// address (SOCKS needs the package socksio), and "
+                "SSL_CERT_FILE a file of certificates."
+            ) from error
+
+    def close(self) -> None:
+        if "_client" in self.__dict__:
+            self._client.close()
+
+    @contextmanager
+    def get(self, url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
+        """The reply at the end of the redirects, with its body unread: a success, or a 416.
+
+        Raises `Setback` or `TransferError`, also for what goes wrong while the body is read.
+        """
+        try:
+            with closing(self._follow(url, headers)) as response:
+                _check_status(url, response)
+                yield response
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            raise self._failure(url, error) from None  # httpx's own may quote a header
+
+    def _follow(self, url: str, headers: dict[str, str]) -> httpx.Response:
+        address = httpx.URL(url)
+        credentials = _authorization(address)
+        for _ in range(_MOST_REDIRECTS + 1):
+            request = self._client.build_request("GET", address, headers=headers | credentials)
+            response = self._client.send(request, stream=True)
+            if not response.has_redirect_location:
+                return response
+            response.close()
+            following = address.join(response.headers["Location"])
+            if following.scheme not in ("https", address.scheme):
+                raise TransferError(
+                    url, f"it redirects from {address.scheme} to {following.scheme}"
+                )
+            address, credentials = following, {}
+        raise TransferError(url, f"it redirects in a loop (more than {_MOST_REDIRECTS} times)")
+
+    def _failure(self, url: str, error: Exception) -> Exception:
+        if _is_certificate_error(error):
+            return TransferError(
+                url,
+                "its certificate cannot be verified",
+                f"If a proxy of yours signs certificates, set SSL_CERT_FILE. {BY_HAND}",
+            )
+        if isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)):
+            party = "the proxy refused" if isinstance(error, httpx.ProxyError) else "no connection"
+            return Setback(f"{party} ({error})", connected=False)
+        if isinstance(error, httpx.TimeoutException):
+            return Setback(f"nothing arrived for {self.timeout:g} s")
+        if isinstance(error, (httpx.NetworkError, httpx.RemoteProtocolError)):
+            return Setback("the connection was cut")
+        return TransferError(url, "it is not a valid address", "Correct it.")
+
+
+def _authorization(address: httpx.URL) -> dict[str, str]:
+    hosts = [httpx.URL(host) for host in (_TOKEN_HOST, os.environ.get("HF_ENDPOINT")) if host]
+    if not token() or _origin(address) not in map(_origin, hosts):
+        return {}
+    if not re.fullmatch(r"[!-~]+", token()):
+        raise InputError(f"{TOKEN_VARIABLE} holds characters that no token has. Set it again.")
+    return {"Authorization": f"Bearer {token()}"}
+
+
+def _origin(address: httpx.URL) -> tuple[str, str, int | None]:
+    return address.scheme, address.host, address.port
+
+
+def _is_certificate_error(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _check_status(url: str, response: httpx.Response) -> None:
+    status = response.status_code
+    cause = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    if status in _PASSING_STATUSES or status >= 500:
+        raise Setback(cause, _retry_after(response.headers.get("Retry-After", "")))
+    if status in (401, 403):
+        raise Refused(url, cause)
+    if status not in (200, 206, 416):
+        raise TransferError(url, cause)
+
+
+def _retry_after(value: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,20}", value):
+        return float(value)
+    try:
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,95 @@
+"""Turning a source's parts into train, valid and test, by the card's rule."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from qfbench.core.errors import InputError
+from qfbench.data.cards import Card, Part, Source
+from qfbench.data.observer import Observer
+from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
+from qfbench.data.store import SPLITS
+from qfbench.data.store.block import Block
+from qfbench.data.store.spool import Spool
+from qfbench.data.store.writer import DatasetWriter
+
+
+class Partition:
+    """A part that is a split goes straight to the writer. One that must be cut waits on disk
+    until its rows are counted, as a sample's length is known only at its end.
+    """
+
+    def __init__(self, card: Card, writer: DatasetWriter, observer: Observer) -> None:
+        self._card, self._writer, self._observer = card, writer, observer
+        self._pool = Spool(writer.folder)
+        self._pool_holds_test = False
+        self._counts: Counter[int] = Counter()  # the pool's rows by class, or by group
+
+    def add(self, source: Source, part: Part, block: Block) -> None:
+        if part != "all" and (part != "train" or "valid" in source.parts):
+            self._writer.write(part, block)
+            return
+        self._pool_holds_test = part == "all"
+        self._pool.add(block)
+        self._counts.update(self._count(block))
+
+    def finish(self) -> None:
+        total, rule = self._pool.n_rows, self._card.split
+        if total == 0:
+            return
+        sizes = _sizes(total, [rule.train, rule.valid, rule.test][: 2 + self._pool_holds_test])
+        n_last = sizes.pop() if self._pool_holds_test and rule.test_is_last else 0
+        for block in self._pool.last(n_last):
+            self._counts.subtract(self._count(block))
+        deal, done = self._dealer(sizes), 0
+        for block in self._pool.drain():
+            cut = max(0, total - n_last - done)
+            dealt = block.slice(0, cut)
+            parts = deal(dealt)
+            for number in range(len(sizes)):
+                self._writer.write(SPLITS[number], dealt.take(parts == number))
+            self._writer.write("test", block.slice(cut))
+            done += len(block)
+            self._observer.progress("splitting", done, total, "rows")
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _count(self, block: Block) -> dict[int, int]:
+        by_method = {"stratified": block.target, "groups": block.group}
+        if (values := by_method.get(self._card.split.method)) is None:
+            return {}
+        distinct, counts = np.unique(values.astype(np.int64), return_counts=True)
+        return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+
+    def _dealer(self, sizes: list[int]) -> Callable[[Block], Parts]:
+        rule, counts = self._card.split, self._counts
+        if rule.method == "stratified":
+            by_class = [counts[number] for number in range(len(self._card.classes))]
+            stratified = StratifiedDealer(by_class, sizes, rule.seed)
+            return lambda block: stratified.deal(block.target)
+        if rule.method == "groups":
+            if len(counts) < len(sizes):
+                raise InputError(
+                    f"the rows to split have {len(counts)} distinct {self._card.group}, and whole "
+                    f"groups must fill {len(sizes)} splits. Take more rows with --rows."
+                )
+            grouped = GroupDealer(list(counts), list(counts.values()), sizes, rule.seed)
+            return lambda block: grouped.deal(np.asarray(block.group))
+        at_random = RandomDealer(sizes, rule.seed)
+        return lambda block: at_random.deal(len(block))
+
+
+def _sizes(total: int, weights: list[int]) -> list[int]:
+    """`total` in the proportions of `weights`, with at least one row for each."""
+    if total < len(weights):
+        raise InputError(
+            f"{total} rows are too few for {len(weights)} splits. Take more with --rows, from a "
+            "file that has them."
+        )
+    sizes = share_out(total, weights)
+    while 0 in sizes:
+        sizes[sizes.index(max(sizes))] -= 1
+        sizes[sizes.index(0)] = 1
+    return sizes

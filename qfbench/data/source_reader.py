@@ -1,0 +1,184 @@
+"""Finding a source's parts in files, folders and streams, and holding them to the card."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from pathlib import Path
+
+from qfbench.data.cards import Card, File, Part, Source
+from qfbench.data.checksums import verified_chunks, verify_file
+from qfbench.data.given import known_files
+from qfbench.data.observer import Observer
+from qfbench.data.partition import Partition
+from qfbench.data.reading.archives import Member, Unpacker, plain_name
+from qfbench.data.reading.layouts import read_blocks
+from qfbench.data.reading.streams import GET_AGAIN, BadFile, Stream
+from qfbench.data.store.manifest import SourceFile
+
+
+class SourceReader:
+    """Reads the files of one of `sources` into a partition. The first part found says which."""
+
+    def __init__(
+        self, card: Card, row_limit: int | None, partition: Partition, observer: Observer
+    ) -> None:
+        self._card, self._row_limit = card, row_limit
+        self._partition, self._observer = partition, observer
+        self.sources = list(card.sources)
+        #: Whether a lone file of any name is taken for a source that has all its rows in one.
+        self.takes_any_name = False
+        self.files: list[SourceFile] = []
+        self._found: set[Part] = set()
+
+    @property
+    def complete(self) -> bool:
+        return self._found == set(self.sources[0].parts)
+
+    def read_file(self, path: Path, record: SourceFile, name: str) -> None:
+        """The file is matched by `name`. Without `record.sha256` it is yet to be checked."""
+        with path.open("rb") as file:
+            members = self._unpacker(record).members_of_file(file, record.location, name)
+            self._read_members(members, record, name, path)
+
+    def read_stream(self, chunks: Iterable[bytes], location: str, name: str) -> None:
+        record = SourceFile(location=location)
+        members = self._unpacker(record).members(Member((location,), name, Stream(chunks)))
+        self._read_members(members, record, name, None)
+
+    def read_local(self, path: Path) -> None:
+        if path.is_dir():
+            self._read_folder(path)
+        elif path.is_file():
+            self.read_file(path, SourceFile(location=str(path)), path.name)
+        else:
+            raise BadFile(f"there is no file {path}. Correct the card, or pass it with --from.")
+
+    def _read_folder(self, folder: Path) -> None:
+        """Read what bears a name from the card: unpacked files first, then archives."""
+        names = {p: p.relative_to(folder).as_posix() for p in known_files(folder, self._card)}
+        archives = {file.file_name for source in self.sources for file in source.files}
+        archives |= set(self._card.member_sha256)
+        chosen = [path for path, name in names.items() if self._wanted(name, str(path))]
+        chosen += [path for path in names if path.name in archives and path not in chosen]
+        for path in chosen:
+            if not self.complete:
+                self.read_file(path, SourceFile(location=str(path)), names[path])
+
+    def require_complete(self, locations: list[str]) -> None:
+        if self.complete:
+            return
+        layouts = dict.fromkeys(
+            " and ".join(name for part, name in source.parts.items() if part not in self._found)
+            for source in self.sources
+        )
+        missing = "; or ".join(layout or "a single file of rows" for layout in layouts)
+        raise BadFile(
+            f"{', '.join(locations)}: found no {missing}. Give each file that is needed, or "
+            "their folder, with --from, under the publisher's names."
+        )
+
+    def _unpacker(self, record: SourceFile) -> Unpacker:
+        def watch(member: Member) -> Iterable[bytes]:
+            checksums = self._card.member_sha256
+            key = next((key for key in checksums if _same_end(key, member.name)), None)
+            if self._row_limit or record.verified or key is None:
+                return member.stream
+            return self._vouching(member, checksums[key], record)
+
+        return Unpacker(self._wanted, self._card.byte_limit, watch)
+
+    def _vouching(self, member: Member, sha256: str, record: SourceFile) -> Iterable[bytes]:
+        yield from verified_chunks(member.stream, sha256, member.place)
+        record.verified_members.append(member.name)
+
+    def _read_members(
+        self,
+        members: Generator[Member, None, None],
+        record: SourceFile,
+        name: str,
+        path: Path | None,
+    ) -> None:
+        with closing(members):
+            for member in members:
+                if (part := self._claim(member, Path(name).name)) is None:
+                    continue
+                if not any(record is known for known in self.files):
+                    self._check_file(path, record, Path(name).name, part)
+                    self.files.append(record)
+                n_rows = self._read_part(member, part)
+                # Otherwise the archive is read to its end, where a cut or a wrong CRC shows.
+                if self.complete and n_rows == self._row_limit:
+                    return
+
+    def _matches(self, name: str, location: str = "") -> list[tuple[Source, Part]]:
+        """The parts that a file may be, the surest first: its whole path beats its name."""
+        open_parts = [
+            (source, part, plain_name(pattern))
+            for source in self.sources
+            for part, pattern in source.parts.items()
+            if pattern and part not in self._found
+        ]
+        name, location = plain_name(name), plain_name(location.replace("\\", "/"))
+        by_path = [(s, part) for s, part, pattern in open_parts if _ends_with(location, pattern)]
+        by_name = [(s, part) for s, part, pattern in open_parts if _same_end(name, pattern)]
+        return by_path or by_name
+
+    def _wanted(self, name: str, location: str = "") -> bool:
+        return bool(self._matches(name, location))
+
+    def _claim(self, member: Member, file_name: str) -> Part | None:
+        """Which part `member` is, if any. That narrows `sources` to those with this layout."""
+        matches = self._matches(member.name, member.trail[-1])
+        if not matches and member.alone and self.takes_any_name and not self._found:
+            matches = [(source, "all") for source in self.sources if "all" in source.parts]
+        if not matches:
+            return None
+        named = [m for m in matches if any(file.file_name == file_name for file in m[0].files)]
+        source, part = (named or matches)[0]
+        self.sources = [source]
+        self._found.add(part)
+        return part
+
+    def _check_file(self, path: Path | None, record: SourceFile, name: str, part: Part) -> None:
+        if path is None or self._row_limit or record.sha256:
+            return
+        source = self.sources[0]
+        expected = next((file for file in source.files if file.file_name == name), None)
+        for key, sha256 in self._card.member_sha256.items():
+            if key == name or (key == source.parts[part] and _ends_with(key, name)):
+                expected = File(name=name, sha256=sha256)
+        checked = verify_file(path, record.location, expected, self._observer)
+        record.bytes, record.sha256 = checked.bytes, checked.sha256
+        record.verified = checked.verified
+
+    def _read_part(self, member: Member, part: Part) -> int:
+        source, n_rows = self.sources[0], 0
+        expected = self._card.part_rows(source, part)
+        task = f"reading {Path(member.name).name}"
+        with closing(read_blocks(member, self._card, source, self._row_limit)) as blocks:
+            for block in blocks:
+                n_rows += len(block)
+                if n_rows > expected and not self._row_limit:
+                    raise _wrong_count(member, f"more rows than the card's {expected:,}")
+                self._partition.add(source, part, block)
+                self._observer.progress(task, n_rows, self._row_limit or expected, "rows")
+        if n_rows == 0:
+            raise BadFile(f"{member.place} has no rows. {GET_AGAIN}")
+        if n_rows < expected and not self._row_limit:
+            raise _wrong_count(member, f"{n_rows:,} rows, not the card's {expected:,}")
+        return n_rows
+
+
+def _wrong_count(member: Member, count: str) -> BadFile:
+    return BadFile(
+        f"{member.place} has {count}. Get the file again. If it is other rows on purpose, take a "
+        "sample with --rows, or correct the card."
+    )
+
+
+def _ends_with(path: str, end: str) -> bool:
+    return f"/{path}".casefold().endswith(f"/{end}".casefold())
+
+
+def _same_end(one: str, other: str) -> bool:
+    """`Fold1/train.txt` may be `x/Fold1/train.txt` or `train.txt`, but not `Fold2/train.txt`."""
+    return _ends_with(one, other) or _ends_with(other, one)
