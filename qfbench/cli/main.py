@@ -10,7 +10,18 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import compare, download, import_, list_, report, terminal, train, tune
+from qfbench.cli import (
+    compare,
+    download,
+    explain,
+    import_,
+    list_,
+    predict,
+    report,
+    terminal,
+    train,
+    tune,
+)
 from qfbench.core.errors import QfbenchError, describe
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -40,6 +51,8 @@ app.command()(train.train)
 app.command()(tune.tune)
 app.command()(compare.compare)
 app.command()(report.report)
+app.command()(predict.predict)
+app.command()(explain.explain)
 app.command("list")(list_.list_)
 
 

@@ -78,8 +78,7 @@ class Decider:
         for spelling in doubtful:
             reading, flag = ("a value", "--gap") if spelling in meant else ("a gap", "--not-gap")
             self.remarks.note(
-                f"column {name!r}: read {spelling!r} as {reading} "
-                f"({survey.spelt_gaps[spelling]:,} cells); {flag}={spelling} changes that"
+                f"column {name!r}: read {spelling!r} as {reading}; {flag}={spelling} changes that"
             )
         return Column(name=name, holds="text", categorical=True, digits=digits, not_gaps=meant)
 

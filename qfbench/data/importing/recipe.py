@@ -6,6 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from qfbench.core.errors import InputError, require_format
 from qfbench.core.table import Schema
+from qfbench.data.importing.cells.basics import DOUBTFUL_GAPS, SURE_GAPS
 from qfbench.data.importing.cells.dates import DATE_FEATURES
 from qfbench.data.importing.options import DateOrder, Decimal
 from qfbench.data.store import Manifest
@@ -34,9 +35,10 @@ class Column(BaseModel):
     @property
     def features(self) -> list[str]:
         """The names of what models see of this column."""
-        if self.holds == "dates" and not self.categorical:
-            return [f"{self.name} ({feature})" for feature in self.date_features]
-        return [self.name]
+        if self.categorical or self.holds not in ("dates", "times"):
+            return [self.name]
+        parts = self.date_features if self.holds == "dates" else ("hour",)
+        return [f"{self.name} ({part})" for part in parts]
 
 
 class Habits(BaseModel):
@@ -87,5 +89,7 @@ def recipe_of(manifest: Manifest) -> Recipe:
 
 def _as_they_are(schema: Schema, target: str) -> Recipe:
     columns = [Column(name=name, holds="numbers") for name in schema.numeric]
-    columns += [Column(name=name, holds="text", categorical=True) for name in schema.categorical]
+    for name in schema.categorical:  # `download` knows no gap but the empty cell
+        meant = sorted((SURE_GAPS | DOUBTFUL_GAPS).intersection(schema.levels.get(name, ())))
+        columns.append(Column(name=name, holds="text", categorical=True, not_gaps=meant))
     return Recipe(columns=columns, target=target)

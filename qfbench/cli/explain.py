@@ -1,0 +1,60 @@
+"""`qfbench explain`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypeVar
+
+import typer
+
+from qfbench.cli import options, terminal
+from qfbench.cli.predict import Run, Trust
+
+_Item = TypeVar("_Item")
+
+
+def explain(
+    run: Run,
+    rows: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="Validation rows to use; by default up to 10,000."),
+    ] = None,
+    tree: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="A forest's tree to draw; by default the weightiest."
+        ),
+    ] = None,
+    trust: Trust = False,
+    data_dir: options.DataDir = options.DATA_DIR,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Show what a run's model relies on."""
+    from qfbench.cli.explain_drawing import print_explanation
+    from qfbench.core.errors import describe
+    from qfbench.core.record import find_run
+    from qfbench.runs import explain as explaining
+    from qfbench.runs.predict import load_run
+
+    stored = find_run(results_dir, run)
+    saved = load_run(stored, trust=trust)
+    dataset = explaining.training_data(stored.record, data_dir)
+    found = explaining.explain(saved, dataset, n_rows=rows, tree=tree, progress=_with_progress)
+    print_explanation(stored.record, found, dataset.schema.classes)
+    try:
+        path = explaining.store(stored, found)
+    except OSError as error:
+        terminal.warn(f"not saved for the report: {describe(error)}")
+    else:
+        terminal.note(f"Saved in full to {path}; `qfbench report` draws it.")
+
+
+def _with_progress(columns: Sequence[_Item]) -> Iterable[_Item]:
+    from rich.progress import track
+
+    console = terminal.stderr_console()
+    return track(
+        columns,
+        "Shuffling columns",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )

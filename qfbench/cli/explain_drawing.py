@@ -1,0 +1,112 @@
+"""An explanation in the terminal: bars for the columns, and a forest's attention and one tree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from rich.tree import Tree
+
+from qfbench.cli import terminal
+from qfbench.cli.listing import number_text, print_table
+from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
+from qfbench.core.record import Record
+
+_MOST_COLUMNS = 30
+_BAR_WIDTH = 24
+_BINS = 8
+_TREES_AT_EACH_END = 5
+_DEEPEST_DRAWN = 5
+_MOST_RESPONSES = 3
+_METRICS = {"error": "error rate", "mse": "MSE"}
+
+
+def print_explanation(record: Record, explanation: Explanation, classes: Sequence[str]) -> None:
+    _say(f"Run {record.id}: {record.label} on {record.dataset}, seed {record.seed}\n")
+    _print_importances(explanation)
+    if forest := explanation.forest:
+        if forest.attention:
+            _print_attention(forest.attention)
+        _print_tree(forest.tree, classes)
+
+
+def _print_importances(explanation: Explanation) -> None:
+    _say(
+        f"Rise in {_METRICS[explanation.metric]} when a column is shuffled, "
+        f"on {explanation.rows:,} validation rows"
+    )
+    shown = explanation.importances[:_MOST_COLUMNS]
+    rows = [
+        (one.feature, _number(one.mean), _number(one.std), _bar(one.mean, shown[0].mean))
+        for one in shown
+    ]
+    print_table(("Column", "Rise", "SD", ""), rows, right={"Rise", "SD"})
+    if hidden := len(explanation.importances) - len(shown):
+        _say(f"and {hidden:,} columns that matter less")
+
+
+def _print_attention(weights: list[TreeWeight]) -> None:
+    _say(f"\nAttention: the mean weight of each of the {len(weights):,} trees")
+    means = np.array([weight.mean for weight in weights])
+    if np.ptp(means) > 1e-6 * np.abs(means).max():
+        counts, edges = np.histogram(means, min(_BINS, len(weights)))
+        bins = [
+            (f"{_number(low)} to {_number(high)}", f"{count:,}", _bar(count, counts.max()))
+            for low, high, count in zip(edges, edges[1:], counts, strict=False)
+        ]
+        print_table(("Weight", "Trees", ""), bins, right={"Trees"})
+    ranked = sorted(weights, key=lambda weight: -weight.mean)
+    if len(ranked) > 2 * _TREES_AT_EACH_END:
+        ranked = ranked[:_TREES_AT_EACH_END] + ranked[-_TREES_AT_EACH_END:]
+    _say("\nThe heaviest and the lightest trees, and how their weights vary over rows")
+    headers = ("Tree", "Mean", "SD", "5% of rows below", "5% above")
+    rows = [(str(w.tree), *map(_number, (w.mean, w.std, w.low, w.high))) for w in ranked]
+    print_table(headers, rows, right=headers)
+
+
+def _print_tree(drawing: TreeDrawing, classes: Sequence[str]) -> None:
+    _say(
+        f"\nTree {drawing.tree}. Gates are soft, and act on rescaled features; in brackets is "
+        "the share of a gate's weight that is shown."
+    )
+    terminal.stdout_console().print(_branch(drawing, 0, "", classes))
+
+
+def _branch(drawing: TreeDrawing, node: int, answer: str, classes: Sequence[str]) -> Tree:
+    if node >= len(drawing.gates):
+        text = _leaf_text(drawing.leaves[node - len(drawing.gates)], classes)
+        return Tree(terminal.printable(answer + text))
+    branch = Tree(terminal.printable(answer + _gate_text(drawing.gates[node])))
+    if 2 * node + 1 >= 2**_DEEPEST_DRAWN - 1 and 2 * node + 1 < len(drawing.gates):
+        branch.add("...")
+        return branch
+    for child, its_answer in ((2 * node + 1, "yes: "), (2 * node + 2, "no: ")):
+        branch.children.append(_branch(drawing, child, its_answer, classes))
+    return branch
+
+
+def _gate_text(gate: Gate) -> str:
+    terms = " ".join(f"{'-' if w < 0 else '+'} {abs(w):.2f} {name}" for name, w in gate.features)
+    terms = terms[2:] if terms.startswith("+") else terms.replace("- ", "-", 1)
+    return f"{terms or 0} > {gate.threshold:.2f}  [{gate.share:.0%}]"
+
+
+def _leaf_text(responses: list[float], classes: Sequence[str]) -> str:
+    if len(responses) == len(classes):
+        strongest = sorted(zip(responses, classes, strict=True), reverse=True)[:_MOST_RESPONSES]
+        return ", ".join(f"{label} {response:+.3g}" for response, label in strongest)
+    if len(responses) == 1 and len(classes) == 2:
+        return f"{responses[0]:+.3g} for {classes[1]}"
+    more = ", ..." * (len(responses) > _MOST_RESPONSES)
+    return ", ".join(f"{response:+.3g}" for response in responses[:_MOST_RESPONSES]) + more
+
+
+def _bar(value: float, largest: float) -> str:
+    mark = "█" if terminal.stdout_console().encoding.startswith("utf") else "#"
+    return mark * round(_BAR_WIDTH * value / largest) if value > 0 else ""
+
+
+def _number(value: float) -> str:
+    return number_text(value) if value else "0"
+
+
+def _say(text: str) -> None:
+    terminal.stdout_console().print(terminal.printable(text))

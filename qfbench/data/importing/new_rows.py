@@ -1,0 +1,92 @@
+"""Reading a further file the way that a data set's own was read, for `predict`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qfbench.core.errors import InputError
+from qfbench.core.keys import category_keys
+from qfbench.core.table import Rows
+from qfbench.data.importing.cells import basics, categories
+from qfbench.data.importing.convert import Converter
+from qfbench.data.importing.formats.raw import Expected, Remarks, quoted
+from qfbench.data.importing.options import ReadOptions
+from qfbench.data.importing.recipe import Column, Recipe, recipe_of
+from qfbench.data.importing.source import Source, open_source
+from qfbench.data.importing.styles import Stylist
+from qfbench.data.store import Manifest
+
+_MOST_NOTED = 1000
+
+
+def read_rows(
+    path: Path, manifest: Manifest, options: ReadOptions, remarks: Remarks
+) -> Iterator[Rows]:
+    """The file's rows as a model takes them, in order, a batch at a time."""
+    recipe = recipe_of(manifest)
+    options = replace(options, gaps=(*recipe.gaps, *options.gaps))
+    names = [column.name for column in recipe.columns]
+    source = open_source(path, options, Expected(names, names), remarks, recipe.not_gaps)
+    columns = _columns_in(source, recipe)
+    source.require([column.name for column in columns], any_case=True)
+    surveys = source.survey([column.name for column in columns])
+    styles, _ = Stylist(source.table, surveys, options, recipe.habits, remarks).settle(columns)
+    converter = Converter(source, styles, importing=False)
+    known = [_Levels(name, manifest) for name in recipe.categorical]
+    n_rows = 0
+    for batch in source.batches():
+        numeric, texts = converter.features(batch, columns)
+        keys = np.empty((len(batch), len(texts)), np.uint64)
+        for position, (levels, column) in enumerate(zip(known, texts, strict=True)):
+            keys[:, position] = category_keys(levels.as_stored(column))
+        n_rows += len(batch)
+        yield Rows(numeric, keys)
+    if not n_rows:
+        raise InputError(f"{path} has a header and no rows. Give a table with rows.")
+    converter.report_unreadable()
+    for levels in known:
+        levels.report(remarks)
+    if empty := [name for name, s in surveys.items() if not s.filled and not s.spelt_gaps]:
+        remarks.warn(f"{path}: every cell is a gap in {', '.join(map(repr, empty[:10]))}")
+    if source.n_empty:
+        remarks.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
+
+
+def _columns_in(source: Source, recipe: Recipe) -> list[Column]:
+    """A data set's own Parquet files hold the features of a date in place of the date."""
+    columns = []
+    for column in recipe.columns:
+        if column.name not in source.positions and set(column.features) <= set(source.positions):
+            columns += [Column(name=feature, holds="numbers") for feature in column.features]
+        else:
+            columns.append(column)
+    return columns
+
+
+class _Levels:
+    """A categorical column's training values, where there are few enough to be on record."""
+
+    def __init__(self, name: str, manifest: Manifest) -> None:
+        self._name, self._unseen = name, Counter[str]()
+        self._stored = self._spelt = pa.array(manifest.columns.levels.get(name, ()), pa.string())
+        if manifest.imported is None:  # `download` stores a category as its source spelt it
+            self._spelt = categories.spell_texts(basics.trimmed(self._stored))
+
+    def as_stored(self, texts: pa.Array) -> pa.Array:
+        if not len(self._stored):
+            return texts
+        found = pc.index_in(texts, self._spelt)
+        self._unseen.update(texts.filter(found.is_null()).drop_null().to_pylist()[:_MOST_NOTED])
+        if len(self._unseen) > _MOST_NOTED:
+            self._unseen = Counter(dict(self._unseen.most_common(_MOST_NOTED)))
+        return pc.coalesce(self._stored.take(found), texts)
+
+    def report(self, remarks: Remarks) -> None:
+        if self._unseen:
+            some = ", ".join(quoted(text) for text, _ in self._unseen.most_common(3))
+            remarks.note(f"column {self._name!r} has values not seen in training, such as {some}")

@@ -1,0 +1,123 @@
+"""`explain`: what a run's model relies on, measured on validation rows and never on test."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from qfbench.core.errors import InputError
+from qfbench.core.explanation import Explanation, Importance
+from qfbench.core.files import write_json
+from qfbench.core.record import EXPLANATION, Record, StoredRun
+from qfbench.core.table import Rows, Table, chunks, count_rows
+from qfbench.data.catalog import prepare_command
+from qfbench.data.importing.recipe import Column, recipe_of
+from qfbench.data.splits import permute
+from qfbench.data.store import Dataset, is_prepared, open_dataset
+from qfbench.models.base import Model
+from qfbench.runs.saved import SavedModel
+from qfbench.runs.scoring import checked_predictions, metric_name, score
+
+SHUFFLES = 5
+
+_SEED = 0
+_FEWEST_ROWS, _MOST_ROWS = 500, 10_000
+_ROWS_TIMES_COLUMNS = 200_000
+
+
+def explain(
+    saved: SavedModel,
+    dataset: Dataset,
+    *,
+    n_rows: int | None = None,
+    tree: int | None = None,
+    progress: Callable[[list[Column]], Iterable[Column]] = iter,
+) -> Explanation:
+    """By default, the wider the table the fewer rows are used, which bounds the time."""
+    columns = recipe_of(saved.manifest).columns
+    if n_rows is None:
+        n_rows = min(max(_ROWS_TIMES_COLUMNS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+    rows = sample(dataset.split("valid"), n_rows)
+    forest = saved.model.look_inside(Rows(rows.numeric, rows.keys), tree)
+    if tree is not None and forest is None:
+        raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
+    shuffler = _Shuffler(saved.model, rows)
+    importances = [shuffler.importance(column) for column in progress(columns)]
+    return Explanation(
+        metric=metric_name(dataset.schema.task),
+        rows=len(rows),
+        importances=sorted(importances, key=lambda importance: -importance.mean),
+        forest=forest,
+    )
+
+
+def training_data(record: Record, data_dir: Path) -> Dataset:
+    """The very data set that the run was trained on."""
+    name = record.dataset
+    if not is_prepared(data_dir, name):
+        raise InputError(
+            f"explain needs the validation rows of {name!r}, which is not in {data_dir}. "
+            f"Pass --data-dir, or prepare it with `{prepare_command(data_dir, name)}`."
+        )
+    dataset = open_dataset(data_dir, name)
+    if dataset.fingerprint != record.fingerprint:
+        raise InputError(
+            f"the data set {name!r} has changed since run {record.id} was trained, so its "
+            "validation rows may be ones that the model has seen. Train on it again."
+        )
+    return dataset
+
+
+def store(run: StoredRun, explanation: Explanation) -> Path:
+    path = run.folder / EXPLANATION
+    write_json(path, explanation.model_dump(mode="json"))
+    return path
+
+
+def sample(table: Table, n_rows: int) -> Rows:
+    """A seeded choice from all chunks: validation rows keep their file's order, sorted or not."""
+    total = count_rows(table)
+    parts = [
+        rows.take(permute(np.arange(first, first + len(rows)), total, _SEED) < n_rows)
+        for first, rows in chunks(table)
+    ]
+    return Rows(
+        np.concatenate([part.numeric for part in parts]),
+        np.concatenate([part.keys for part in parts]),
+        np.concatenate([part.labels() for part in parts]),
+    )
+
+
+class _Shuffler:
+    """Permutation importance (Breiman, 2001). The features of one date move together."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self._model, self._rows = model, rows
+        schema = model.setup.schema
+        self._positions = {
+            name: at
+            for names in (schema.numeric, schema.categorical)
+            for at, name in enumerate(names)
+        }
+        self._orders = [
+            permute(np.arange(len(rows)), len(rows), _SEED + 1 + shuffle).astype(np.intp)
+            for shuffle in range(SHUFFLES)
+        ]
+        self._unshuffled = self._score()
+
+    def importance(self, column: Column) -> Importance:
+        matrix = self._rows.keys if column.categorical else self._rows.numeric
+        positions = [self._positions[feature] for feature in column.features]
+        original = matrix[:, positions]
+        losses = []
+        for order in self._orders:
+            matrix[:, positions] = original[order]
+            losses.append(self._score() - self._unshuffled)
+        matrix[:, positions] = original
+        return Importance(
+            feature=column.name, mean=float(np.mean(losses)), std=float(np.std(losses, ddof=1))
+        )
+
+    def _score(self) -> float:
+        predictions = checked_predictions(self._model, self._rows)
+        return score(self._model.setup.schema.task, self._rows.labels(), predictions)

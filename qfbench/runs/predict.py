@@ -1,0 +1,37 @@
+"""`predict`: a run's saved model applied to a user's file."""
+
+from pathlib import Path
+
+from qfbench.core.errors import InputError
+from qfbench.core.record import MODEL, StoredRun
+from qfbench.data.importing.formats.raw import Remarks
+from qfbench.data.importing.new_rows import read_rows
+from qfbench.data.importing.options import ReadOptions
+from qfbench.data.importing.recipe import recipe_of
+from qfbench.runs.predict_output import check_output, writing_predictions
+from qfbench.runs.saved import SavedModel, load_model
+from qfbench.runs.scoring import checked_predictions
+
+
+def load_run(run: StoredRun, *, trust: bool) -> SavedModel:
+    record = run.record
+    if record.status != "ok":
+        raise InputError(
+            f"run {record.id} has no model, as its status is {record.status}. "
+            "Train it again, or choose another from `qfbench list runs`."
+        )
+    return load_model(run.folder / MODEL, trust=trust)
+
+
+def predict_file(
+    saved: SavedModel, path: Path, output: Path, options: ReadOptions, remarks: Remarks
+) -> int:
+    """Write a row of `output` for each row of `path`, and return their number."""
+    check_output(output, path)
+    labels = recipe_of(saved.manifest).labels or saved.manifest.columns.classes
+    n_rows = 0
+    with writing_predictions(output, labels, remarks) as write:
+        for rows in read_rows(path, saved.manifest, options, remarks):
+            write(checked_predictions(saved.model, rows))
+            n_rows += len(rows)
+    return n_rows
