@@ -19,7 +19,7 @@ SEED = 0
 #: independent units are independent, so the test stays valid and its cost stops growing with rows.
 MOST_BLOCKS = 2048
 
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # relative; a gap as small is no difference, however steady it is
 
 
 @dataclass(frozen=True)
@@ -53,21 +53,16 @@ def p_values_against_best(
     sums = sums / (np.abs(sums).max() or 1.0)  # so that no square overflows
     means = sums.sum(axis=1) / sizes.sum()  # (models,)
     shifts = (sums @ counts.T) / (sizes @ counts.T) - means[:, None]  # (models, resamples)
+    noise = np.maximum(_ROUNDING * means, np.finfo(np.float64).tiny)  # (models,)
     largest = np.zeros(RESAMPLES)
     for model in range(len(sums) - 1):
         gaps = shifts[model + 1 :] - shifts[model]  # (later models, resamples)
-        errors = _standard_errors(gaps, np.maximum(means[model + 1 :], means[model]))
+        errors = np.maximum(gaps.std(axis=1), noise[model + 1 :] + noise[model])
         np.maximum(largest, (np.abs(gaps) / errors[:, None]).max(axis=0), out=largest)
-    errors = _standard_errors(shifts - shifts[best], np.maximum(means, means[best]))
-    observed = np.abs(means - means[best]) / errors
+    errors = np.maximum((shifts - shifts[best]).std(axis=1), noise + noise[best])
+    observed = np.maximum(np.abs(means - means[best]) - noise, 0) / errors
     as_large = (largest * uncertainty >= observed[:, None]).sum(axis=1)
     return np.asarray((as_large + 1) / (RESAMPLES + 1))
-
-
-def _standard_errors(gaps: NDArray[np.float64], scale: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The floor keeps rounding noise between equal models from passing for a difference."""
-    floor = np.maximum(_ROUNDING * scale, np.finfo(np.float64).tiny)
-    return np.asarray(np.maximum(gaps.std(axis=1), floor))
 
 
 @lru_cache(maxsize=1)

@@ -152,7 +152,7 @@ def _paper_result(beside: BesidePaper, table: PublishedTable, pairing: Pairing) 
         model=pairing.model,
         metric=metric if table.measure == "test" else table.measure,
         published=None if figure == "OOM" else figure,
-        published_status={None: None, "OOM": "out_of_memory"}.get(figure, "ok"),
+        published_status=None if figure is None else "out_of_memory" if figure == "OOM" else "ok",
         ours=ours,
         ours_std=ours_std,
         difference=pairing.difference,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from string import ascii_uppercase
 
 from qfbench.report.cells import Cell, hardware_of
@@ -63,7 +64,7 @@ def failure_entry(cell: Cell) -> Entry:
 
 
 def with_notes(table: Table, notes: Iterable[Note]) -> Table:
-    """Add notes to a table, and those on its flags. One whose mark is nowhere in it is dropped."""
+    """The table with these notes and those on its flags, less any whose mark is not in it."""
     marks = {mark for row in table.rows for entry in row for mark in entry.marks}
     marks |= {mark for heading in table.headings for mark in heading.marks}
     flags = [
@@ -78,8 +79,7 @@ def with_notes(table: Table, notes: Iterable[Note]) -> Table:
         elif mark.startswith("n="):
             flags.append(Note(f"{counted(int(mark[2:]), 'seed')}.", mark))
     kept = [note for note in [*notes, *flags] if not note.mark or note.mark in marks]
-    table.notes.extend(kept)
-    return table
+    return replace(table, notes=sorted(kept, key=lambda note: not note.mark))
 
 
 def _letter(index: int) -> str:

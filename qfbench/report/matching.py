@@ -104,7 +104,7 @@ def _departures(cell: Cell, model: PublishedModel, split: Split) -> tuple[str, .
     # A user's own card may take a published split's name.
     rows = count_test_rows(cell.first)
     if rows not in (None, split.test_rows):
-        found.append(f"{rows:,} test rows instead of {split.test_rows:,}")
+        found.append("a test split of another size")
     return tuple(found)
 
 

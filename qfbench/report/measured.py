@@ -52,19 +52,18 @@ def _accuracy(comparison: Comparison, flags: Flags) -> Table:
     grid, ranks = comparison.grid, comparison.ranking.mean_ranks
     headings = [Heading("model", numeric=False)]
     columns = [[Entry(row.name) for row in grid.rows]]
-    if ranks:
-        headings.append(Heading("mean", "rank"))
-        columns.append(
-            [Entry(f"{ranks[row]:.2f}") if row in ranks else MISSING for row in grid.rows]
-        )
-    n_stubs = len(headings)
     for column in grid.columns:
         cells = grid.down(column)
         digits = score_digits(column.metric, (cell.score for cell in cells.values()))
         headings.append(Heading(column.name, METRIC_WORDS[column.metric]))
         columns.append([_score(cells.get(row), comparison, digits, flags) for row in grid.rows])
+    if ranks:
+        headings.append(Heading("mean", "rank"))
+        columns.append(
+            [Entry(f"{ranks[row]:.2f}") if row in ranks else MISSING for row in grid.rows]
+        )
     caption = f"On the test split; lower is better. {flags.over_seeds()}"
-    table = Table("Accuracy", headings, _by_row(columns), caption, n_stubs=n_stubs)
+    table = Table("Accuracy", headings, _by_row(columns), caption)
     return with_notes(table, [*_test_notes(comparison), *_rank_notes(comparison), *_notes(grid)])
 
 

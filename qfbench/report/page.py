@@ -24,6 +24,7 @@ from qfbench.report.selection import Selection, select_runs
 from qfbench.report.tables import counted, visible
 
 _PIXELS_A_POINT = 1.6
+_CHARACTERS_A_LINE = 135  # of a table, in a window as wide as the page
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def write_report(
     counts = [(len(runs), "run"), (len(grid.rows), "model"), (len(grid.columns), "data set")]
     html = _template().render(
         version=__version__,
+        characters_a_line=_CHARACTERS_A_LINE,
         summary="{} of {} on {}.".format(*(counted(*count) for count in counts)) if runs else "",
         last_finished=max((run.record.finished[:10] for run in runs), default=""),
         warnings=[_without_folder(warning, results_dir) for warning in warnings],

@@ -49,10 +49,11 @@ class _Layout:
             unit = METRIC_WORDS[metric] if self._of_scores else ""
             headings.append(Heading(name, unit, self._caveat_marks(name)))
         rows = [row for model in self._models for row in self._rows(model)]
-        subject, unit = ("accuracy", "On test") if self._of_scores else ("memory", "MB")
+        subject, unit = ("accuracy", "On the test split") if self._of_scores else ("memory", "MB")
         caption = f"{unit}; lower is better. Published in {self._beside.published.source}."
         if self._matches:
-            caption += f" The difference is ours less the paper's. Ours: {self._flags.over_seeds()}"
+            caption += " A diff is ours less the paper's."
+            caption += f" Ours: {self._flags.over_seeds().lower()}"
         title = f"The paper's Table {self._source.number}: {subject}"
         return with_notes(Table(title, headings, rows, caption, n_stubs=len(stubs)), self._notes())
 
@@ -67,7 +68,8 @@ class _Layout:
             ours = [self._ours(one) if one else MISSING for one in places]
             differences = [self._difference(one) if one else Entry() for one in places]
             rows.append([Entry(), Entry("ours"), *ours])
-            rows.append([Entry(), Entry("difference", tone="quiet"), *differences])
+            if any(entry.text for entry in differences):
+                rows.append([Entry(), Entry("diff", tone="quiet"), *differences])
         return rows
 
     def _published(self, pairing: Pairing) -> Entry:
@@ -134,8 +136,15 @@ def _departures(matches: Sequence[Match]) -> str:
 
 
 def _where(found: Sequence[Match], every: Sequence[Match]) -> str:
+    """In few words: all, some models on all data sets, all models on some, or else each place."""
     places = [(match.cell.record.label, match.cell.record.dataset) for match in found]
-    all_places = [(match.cell.record.label, match.cell.record.dataset) for match in every]
+    all_places = [
+        (match.cell.record.label, match.cell.record.dataset)
+        for match in every
+        if match.cell.scored or match in found
+    ]
+    if places == all_places and len({label for label, _ in places}) > 1:
+        return "all runs"
     for side in (0, 1):
         names = dict.fromkeys(place[side] for place in places)
         if places == [place for place in all_places if place[side] in names]:

@@ -58,15 +58,15 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
     """The readable runs, each once, and a warning for every folder that was skipped."""
     found, problems = read_runs(results_dir)
     by_id: dict[str, StoredRun] = {}
-    for run in sorted(found, key=lambda run: _preference(run.record), reverse=True):
+    for run in sorted(found, key=_preference, reverse=True):
         kept = by_id.setdefault(run.record.id, run)
         if kept is not run:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
     return sorted(by_id.values(), key=lambda run: _order(run.record)), problems
 
 
-def _preference(record: Record) -> tuple[bool, str]:
-    return record.status == "ok", record.finished
+def _preference(run: StoredRun) -> tuple[bool, str, bool]:
+    return run.record.status == "ok", run.record.finished, run.folder.name == run.record.id
 
 
 def _order(record: Record) -> tuple[str, str, str, str, int]:

@@ -65,6 +65,17 @@ class Table:
             rows=[[row[index] for index in kept] for row in self.rows],
         )
 
+    def rough_widths(self) -> list[int]:
+        """In characters, gap included, for formats that set spreads and marks in small type."""
+        lengths = [
+            [len(one.text + one.spread + "".join(one.marks)) + 2 * bool(one.spread) for one in row]
+            for row in self.rows
+        ]
+        return [
+            2 + max(len(heading.text), len(heading.unit), *(row[index] for row in lengths))
+            for index, heading in enumerate(self.headings)
+        ]
+
     def cut(self, widths: Sequence[int], room: int) -> list["Table"]:
         """Cut between columns, into as few and as even parts as fit in `room`."""
         room -= sum(widths[: self.n_stubs])

@@ -3,12 +3,13 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
-import pandas as pd
 import plotnine as p9
+from mizani.breaks import breaks_extended
 
 from qfbench.report.tables import visible
 
@@ -86,6 +87,8 @@ def look(width: float, height: float) -> p9.theme:
         plot_background=p9.element_rect(fill="white", color="white"),
         panel_grid_major=p9.element_line(color=FAINT, size=0.5),
         panel_grid_minor=p9.element_blank(),
+        panel_spacing_x=0.012,
+        panel_spacing_y=0.1 / width,
         legend_position="top",
         legend_title=p9.element_blank(),
         legend_text=p9.element_text(size=8),
@@ -101,11 +104,24 @@ def shortened(text: str, longest: int) -> str:
     return f"{text[:head]}…{text[head + 1 - longest :]}"
 
 
-def ordered(values: Iterable[object], order: Sequence[object]) -> pd.Categorical:
-    """Keeps plotnine from sorting by name."""
-    return pd.Categorical(list(values), categories=list(dict.fromkeys(order)))
+def log_breaks(limits: tuple[float, float]) -> list[float]:
+    """Two to four round numbers: mizani's own choice often leaves a small panel with one."""
+    low, high = limits
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for factors in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
+        inside = [
+            n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
+        ]
+        if len(inside) > 1:
+            return inside[:: math.ceil(len(inside) / 4)]
+    return sorted({float(f"{low + share * (high - low):.3g}") for share in (0.2, 0.8)})
 
 
-def plain_numbers(breaks: Iterable[float]) -> list[str]:
+def even_breaks(about: int) -> Callable[[tuple[float, float]], list[float]]:
+    """Fewer than plotnine's five, for small panels."""
+    return lambda limits: list(breaks_extended(about)(limits))
+
+
+def plain_numbers(breaks: Iterable[Any]) -> list[str]:
     """Axis labels with separators, and with an exponent only where digits would not fit."""
     return [f"{number:,.0f}" if 1e3 <= abs(number) < 1e8 else f"{number:g}" for number in breaks]

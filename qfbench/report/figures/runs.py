@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import plotnine as p9
-from mizani.breaks import breaks_extended, breaks_log
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import StoredRun
@@ -17,8 +17,9 @@ from qfbench.report.figures.canvas import (
     INK,
     Figure,
     Size,
+    even_breaks,
+    log_breaks,
     look,
-    ordered,
     plain_numbers,
     shortened,
 )
@@ -30,6 +31,7 @@ _MOST_PANELS = 24
 _MOST_POINTS = 150
 _SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
 _PANEL_HEIGHT = 1.9
+_LONGEST_PANEL_NAME = 24
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _frame(grid: Grid, rows: Sequence[tuple[object, ...]], names: Sequence[str])
     for name, places in (("model", grid.rows), ("panel", grid.columns)):
         keys = {place: str(index) for index, place in enumerate(places)}
         used = [keys[place] for place in frame[name]]
-        frame[name] = ordered(used, sorted(set(used), key=int))
+        frame[name] = pd.Categorical(used, sorted(set(used), key=int))
     return frame
 
 
@@ -126,7 +128,8 @@ def _trade_offs(grid: Grid, cost: Measure) -> pd.DataFrame:
 
 def _timed_curve(run: StoredRun) -> Points:
     """A logarithmic axis has no place for zero, and the constant predictor learns nothing."""
-    points = read_curve(run) if run.record.model != "constant" else []
+    learnt = run.record.status == "ok" and run.record.model != "constant"
+    points = read_curve(run) if learnt else []
     return [(seconds, score) for seconds, score in points if seconds > 0]
 
 
@@ -176,11 +179,7 @@ def _bars(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
         + p9.scale_y_continuous(expand=(0, 0, 0.4, 0))
         + p9.scale_fill_manual({key: COLOURS[int(key)] for key in models})
         + p9.coord_flip()
-        + p9.facet_wrap(
-            "panel",
-            ncol=size.across(n_panels),
-            labeller=lambda key: shortened(grid.columns[int(key)].name, size.longest_name),
-        )
+        + p9.facet_wrap("panel", ncol=size.across(n_panels), labeller=_panel_names(grid, False))
         + p9.labs(x="", y="peak memory, MB")
         + look(size.width_for(n_panels), height)
         + p9.theme(panel_grid_major=p9.element_blank(), axis_text_x=p9.element_blank())
@@ -196,10 +195,8 @@ def _curves(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
 def _traces(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
     last = data.groupby(["panel", "model"], observed=True).tail(1)
     axes = _Axes("seconds since the run began", "memory, MB", log_x=True)
-    plot = _panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=last)
-    return plot + p9.scale_y_continuous(
-        limits=(0, None), breaks=breaks_extended(4), labels=plain_numbers
-    )
+    lines = _panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=last)
+    return lines + p9.expand_limits(y=0)
 
 
 def _scatter(grid: Grid, axes: _Axes, data: pd.DataFrame, size: Size) -> p9.ggplot:
@@ -219,22 +216,16 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: Size) -> p9.ggplo
     legend_rows = math.ceil(len(models) / max(1, int(width / (0.5 + 0.07 * longest))))
     height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * _PANEL_HEIGHT
     x_scale = (
-        p9.scale_x_log10(breaks=breaks_log(3), labels=plain_numbers, expand=(0.08, 0))
+        p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
         if axes.log_x
-        else p9.scale_x_continuous(breaks=breaks_extended(3), labels=plain_numbers, expand=(0.1, 0))
+        else p9.scale_x_continuous(breaks=even_breaks(3), labels=plain_numbers, expand=(0.1, 0))
     )
-
-    def panel_name(key: str) -> str:
-        column = grid.columns[int(key)]
-        unit = f" ({METRIC_WORDS[column.metric]})" * ("score" in axes.y)
-        name = shortened(column.name, 26)
-        return name + unit if len(name + unit) <= 26 else f"{name}\n{unit}".strip()
-
+    panel_names = _panel_names(grid, with_metric="score" in axes.y)
     return (
         p9.ggplot(data, p9.aes("x", "y", color="model"))
-        + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_name)
+        + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_names)
         + x_scale
-        + p9.scale_y_continuous(breaks=breaks_extended(4), labels=plain_numbers)
+        + p9.scale_y_continuous(breaks=even_breaks(4), labels=plain_numbers)
         + p9.scale_color_manual(
             {key: COLOURS[int(key)] for key in models}, labels=partial(_model_names, grid, size)
         )
@@ -242,6 +233,17 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: Size) -> p9.ggplo
         + p9.labs(x=axes.x, y=axes.y)
         + look(width, height + 0.9 * (n_panels == 1))
     )
+
+
+def _panel_names(grid: Grid, with_metric: bool) -> Any:
+    """plotnine takes a function from key to name, although its annotations do not say so."""
+    names = {}
+    for index, column in enumerate(grid.columns):
+        name = shortened(column.name, _LONGEST_PANEL_NAME)
+        metric = f"({METRIC_WORDS[column.metric]})" * with_metric
+        gap = " " if len(name + metric) < _LONGEST_PANEL_NAME else "\n"
+        names[str(index)] = f"{name}{gap}{metric}".strip()
+    return names.__getitem__
 
 
 def _model_names(grid: Grid, size: Size, keys: Sequence[str]) -> list[str]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from qfbench.report.tables import Entry, Heading, Note, Table, visible
 
-_CHARACTERS_A_LINE = 76  # of \footnotesize figures in the article class's text width
-_ROWS_A_PAGE = 36
+_CHARACTERS_A_LINE = 86  # of \footnotesize figures in the article class's text width
+_ROWS_A_PAGE = 42
 _RULES = "".join(
     f"\\providecommand{{\\{name}rule}}{{\\hline}}\n" for name in ("top", "mid", "bottom")
 )
@@ -38,7 +38,7 @@ def to_latex(tables: Sequence[Table]) -> str:
 
 
 def _floats(table: Table) -> Iterator[str]:
-    parts = table.cut(_widths(table), _CHARACTERS_A_LINE)
+    parts = table.cut(table.rough_widths(), _CHARACTERS_A_LINE)
     pages: list[list[Table]] = [[]]
     for part in parts:
         for start in range(0, max(len(part.rows), 1), _ROWS_A_PAGE):
@@ -60,18 +60,6 @@ def _floats(table: Table) -> Iterator[str]:
                 "\\end{table}\n",
             ]
         )
-
-
-def _widths(table: Table) -> list[int]:
-    """Roughly, in characters."""
-    return [
-        2 + max(len(heading.text), len(heading.unit), *(_length(row[index]) for row in table.rows))
-        for index, heading in enumerate(table.headings)
-    ]
-
-
-def _length(entry: Entry) -> int:
-    return len(entry.text) + len(entry.spread) + 2 * bool(entry.spread) + len("".join(entry.marks))
 
 
 def _tabular(table: Table) -> str:

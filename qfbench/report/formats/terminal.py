@@ -6,6 +6,7 @@ take seconds for a few thousand rows.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import add
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -31,17 +32,18 @@ Line = list[Segment]
 
 @dataclass(frozen=True)
 class _Widths:
-    """Of the three fields of a column's entries, and of the whole column."""
+    """Where in a column its figures and its title end. Text has 0 for both, and is flush left."""
 
-    text: int
-    spread: int
-    marks: int
+    figures: int
+    title: int
     whole: int
 
 
 def print_tables(tables: Sequence[Table], console: Console) -> None:
     for number, table in enumerate(tables):
-        lines = [[]] * (number > 0) + list(_table_lines(table, console))
+        lines = list(_table_lines(table, console))
+        if number:
+            lines.insert(0, [])
         segments = [segment for line in lines for segment in (*_trimmed(line), Segment.line())]
         console.print(Segments(segments), crop=False, end="")
 
@@ -62,7 +64,7 @@ def _table_lines(table: Table, console: Console) -> Iterator[Line]:
     if notes:
         yield []
     indent = max((len(note.mark) + 1 for note in notes if note.mark), default=0)
-    for note in sorted(notes, key=lambda note: not note.mark):
+    for note in notes:
         margin = indent if note.mark else 0
         for number, text in enumerate(_wrapped(note.text, prose - margin, console)):
             mark = "" if number else note.mark
@@ -71,54 +73,45 @@ def _table_lines(table: Table, console: Console) -> Iterator[Line]:
 
 def _part_lines(table: Table, room: int, rule: str) -> Iterator[Line]:
     widths = _widths(table, room)
-    columns = list(zip(table.headings, widths, strict=True))
-    yield from _side_by_side([_heading(heading, width) for heading, width in columns], widths)
+    yield from _side_by_side(list(map(_heading, table.headings, widths)), widths)
     yield [Segment(rule * (sum(width.whole + _GAP for width in widths) - _GAP), _DIM)]
     for row in table.rows:
-        boxes = [_entry(entry, *column) for entry, column in zip(row, columns, strict=True)]
-        yield from _side_by_side(boxes, widths)
+        yield from _side_by_side(list(map(_entry, row, widths)), widths)
 
 
 def _widths(table: Table, room: int) -> list[_Widths]:
     """A name longer than two fifths of the room is folded, so that the figures keep theirs."""
     longest = max(room * 2 // 5, 12)
-    widths = []
-    for index, heading in enumerate(table.headings):
-        entries = [row[index] for row in table.rows]
-        text = min(max((cell_len(visible(one.text)) for one in entries), default=0), longest)
-        spread = max((len(_spread(one)) for one in entries), default=0)
-        marks = max((len(_marks(one)) for one in entries), default=0)
-        title = min(max(cell_len(visible(heading.text)), len(heading.unit)), longest)
-        marks = max(marks, len(_joined(heading.marks)))
-        widths.append(_Widths(text, spread, marks, max(text + spread, title) + marks))
-    return widths
+    return [
+        _column_widths(heading, [row[index] for row in table.rows], longest)
+        for index, heading in enumerate(table.headings)
+    ]
+
+
+def _column_widths(heading: Heading, entries: Sequence[Entry], longest: int) -> _Widths:
+    texts = [min(cell_len(visible(entry.text)), longest) for entry in entries] or [0]
+    tails = [len(_spread(entry) + _marks(entry)) for entry in entries] or [0]
+    title = max(min(cell_len(visible(heading.text)), longest), len(heading.unit))
+    marks = len(_joined(heading.marks))
+    if not heading.numeric:
+        return _Widths(0, 0, max(*map(add, texts, tails), title + marks))
+    spread = max((len(_spread(entry)) for entry in entries), default=0)
+    figures = max(*texts, title - spread)
+    return _Widths(figures, figures + spread, figures + max(*tails, spread + marks))
 
 
 def _heading(heading: Heading, width: _Widths) -> list[Line]:
-    room = width.whole - width.marks
-    lines = [
-        [Segment(_padded(text, room, heading.numeric), _BOLD), Segment(" " * width.marks)]
-        for text in _folded(heading.text, room)
-    ]
-    lines[-1][1] = Segment(_joined(heading.marks).ljust(width.marks), _MARK)
-    if heading.unit:
-        unit = _padded(heading.unit, room, heading.numeric) + " " * width.marks
-        lines.append([Segment(unit, _DIM)])
-    return lines
+    names = _folded(heading.text, width.title or width.whole)
+    lines = [[Segment(_padded(name, width.title), _BOLD)] for name in names]
+    lines[-1].append(Segment(_joined(heading.marks), _MARK))
+    return lines + [[Segment(_padded(heading.unit, width.title), _DIM)]] * bool(heading.unit)
 
 
-def _entry(entry: Entry, heading: Heading, width: _Widths) -> list[Line]:
-    room = width.whole - width.spread - width.marks
-    lines = [
-        [Segment(_padded(text, room, heading.numeric), _TONES[entry.tone])]
-        for text in _folded(entry.text, room)
-    ]
-    for line in lines[:-1]:
-        line.append(Segment(" " * (width.spread + width.marks)))
-    if width.spread:
-        lines[-1].append(Segment(_spread(entry).ljust(width.spread), _DIM))
-    if width.marks:
-        lines[-1].append(Segment(_marks(entry).ljust(width.marks), _MARK))
+def _entry(entry: Entry, width: _Widths) -> list[Line]:
+    tail = [Segment(_spread(entry), _DIM), Segment(_marks(entry), _MARK)]
+    texts = _folded(entry.text, width.whole - Segment.get_line_length(tail))
+    lines = [[Segment(_padded(text, width.figures), _TONES[entry.tone])] for text in texts]
+    lines[-1] += tail
     return lines
 
 
@@ -126,8 +119,8 @@ def _side_by_side(boxes: Sequence[list[Line]], widths: Sequence[_Widths]) -> Ite
     for number in range(max(map(len, boxes))):
         line: Line = []
         for box, width in zip(boxes, widths, strict=True):
-            line += box[number] if number < len(box) else [Segment(" " * width.whole)]
-            line.append(Segment(" " * _GAP))
+            part = box[number] if number < len(box) else []
+            line += [*part, Segment(" " * (width.whole + _GAP - Segment.get_line_length(part)))]
         yield line
 
 
@@ -148,14 +141,13 @@ def _folded(text: str, room: int) -> list[str]:
     return [text] if cell_len(text) <= room else chop_cells(text, room)
 
 
-def _padded(text: str, room: int, to_right: bool) -> str:
-    padding = " " * (room - cell_len(text))
-    return padding + text if to_right else text + padding
+def _padded(text: str, room: int) -> str:
+    return " " * (room - cell_len(text)) + text
 
 
 def _wrapped(text: str, room: int, console: Console) -> list[str]:
-    lines = Text(visible(text)).wrap(console, max(room, 20)) if text else []
-    return [line.plain for line in lines]
+    lines = Text(visible(text)).wrap(console, max(room, 20))
+    return [line.plain for line in lines if line]
 
 
 def _trimmed(line: Line) -> Line:

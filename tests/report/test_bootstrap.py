@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from qfbench.report import bootstrap
+from qfbench.report.bootstrap import LEVEL, deal_into_blocks, p_values_against_best
+
+TRIALS = 600  # a rate of 5% then has a standard error of 0.9%
+
+
+def p_values(losses, groups=None):
+    blocks = deal_into_blocks(losses.shape[1], groups)
+    sums = np.stack([blocks.sums(row) for row in losses])
+    return p_values_against_best(sums, blocks.sizes, int(losses.mean(axis=1).argmin()))
+
+
+def rate_of_calls(draw, groups=None, trials=TRIALS):
+    random = np.random.default_rng(7)
+    return np.mean([(p_values(draw(random), groups) <= LEVEL).any() for _ in range(trials)])
+
+
+def squared_errors(random, n_models, n_rows=300):
+    return (random.normal(size=n_rows) + 0.5 * random.normal(size=(n_models, n_rows))) ** 2
+
+
+@pytest.mark.parametrize("n_models", [2, 6])
+def test_equal_regressors_are_told_apart_at_the_stated_rate(n_models):
+    assert 0.025 < rate_of_calls(lambda random: squared_errors(random, n_models)) < 0.075
+
+
+def test_equal_classifiers_are_told_apart_at_the_stated_rate():
+    rate = rate_of_calls(lambda random: (squared_errors(random, 4) > 1.5) * 1.0)
+    assert 0.025 < rate < 0.075
+
+
+def test_the_rate_holds_when_rows_are_dealt_into_blocks(monkeypatch):
+    monkeypatch.setattr(bootstrap, "MOST_BLOCKS", 64)
+    assert len(deal_into_blocks(1000).sizes) == 64
+    assert 0.025 < rate_of_calls(lambda random: squared_errors(random, 3, 1000)) < 0.075
+
+
+@pytest.mark.parametrize("n_groups", [6, 40])
+def test_only_resampling_whole_groups_keeps_the_rate_on_grouped_rows(n_groups):
+    groups = np.repeat(np.arange(n_groups), 5 + np.arange(n_groups) % 7)
+
+    def draw(random):
+        return 5 + random.normal(size=(3, n_groups))[:, groups] + random.normal(size=len(groups))
+
+    assert 0.015 < rate_of_calls(draw, groups) < 0.08
+    assert rate_of_calls(draw, trials=50) > 0.3
+
+
+def test_a_planted_difference_is_found_beneath_far_larger_common_noise():
+    random = np.random.default_rng(0)
+    losses = random.exponential(10, 20_000) + random.exponential(1, (4, 20_000))
+    losses[3] += 0.06
+    assert stats.ttest_ind(losses[0], losses[3]).pvalue > 0.3
+    assert (p_values(losses) > LEVEL).tolist() == [True, True, True, False]
+
+
+def test_two_models_get_the_p_value_of_the_paired_t_test():
+    random = np.random.default_rng(1)
+    for _ in range(10):
+        losses = squared_errors(random, 2)
+        assert p_values(losses).min() == pytest.approx(stats.ttest_rel(*losses).pvalue, abs=0.03)
+
+
+def test_many_models_get_the_p_values_of_tukeys_test():
+    losses = 10 + np.random.default_rng(2).normal(size=(5, 2000)) + np.linspace(0, 0.1, 5)[:, None]
+    expected = stats.tukey_hsd(*losses).pvalue[losses.mean(axis=1).argmin()]
+    assert p_values(losses) == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1.0, 1e200])
+def test_equal_losses_tie_and_a_constant_gap_does_not(scale):
+    losses = np.random.default_rng(3).exponential(size=100)
+    found = p_values(scale * np.stack([losses, losses * (1 + 1e-15), losses + 0.01]))
+    assert (found > LEVEL).tolist() == [True, True, False]
+
+
+def test_perfect_models_tie():
+    assert p_values(np.zeros((2, 50))).tolist() == [1, 1]
+
+
+def test_a_group_is_never_split_between_blocks():
+    groups = np.random.default_rng(4).integers(5000, size=20_000) * 10**12
+    blocks = deal_into_blocks(len(groups), groups)
+    assert len(set(zip(groups, blocks.of_row, strict=True))) == len(set(groups))
+    assert blocks.sizes.min() > 0

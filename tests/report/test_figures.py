@@ -1,0 +1,79 @@
+import re
+
+import numpy as np
+import pytest
+
+from qfbench.report.figures.canvas import NARROW, WIDE, log_breaks, render
+from qfbench.report.figures.explanations import explanation_figures
+from qfbench.report.figures.runs import run_figures, thinned
+from qfbench.report.grid import build_grid
+from qfbench.report.traces import read_curve
+from tests.report.factory import add_explanation, add_run, add_traces
+
+
+def words(figure, size=WIDE):
+    return re.findall(r"<!-- (.*?) -->", render(figure.plot(size), ["svg"])["svg"].decode())
+
+
+def test_thinning_keeps_the_ends_and_a_spike():
+    points = [(float(n), 9000.0 if n == 5555 else 100.0 + n % 7) for n in range(20_000)]
+    kept = thinned(points, max)
+    assert len(kept) <= 151
+    assert {points[0], points[5555], points[-1]} <= set(kept)
+
+
+def test_a_step_reported_twice_counts_once_and_nan_not_at_all(tmp_path):
+    run = add_run(tmp_path)
+    (run.folder / "curve.csv").write_text("step,seconds,valid\n1,1,9\n2,2,8\n2,3,7\n3,4,nan\n")
+    assert read_curve(run) == [(1, 9), (3, 7)]
+
+
+def test_a_log_axis_always_has_two_to_four_labels():
+    for low, ratio in 10 ** np.random.default_rng(0).uniform([-3, 0.02], [5, 6], (300, 2)):
+        breaks = log_breaks((low, low * ratio))
+        assert 2 <= len(breaks) <= 4
+        assert low <= min(breaks) < max(breaks) <= low * ratio
+
+
+def test_each_point_is_its_own_models_result(tmp_path):
+    runs = [
+        add_run(tmp_path, "d", label, test=score, train_seconds=seconds)
+        for label, score, seconds in (("a", 0.2, 30.0), ("b", 0.3, 4.0), ("constant", 9.0, 1.0))
+    ]
+    figures = {figure.name: figure for figure in run_figures(build_grid(runs), [])}
+    data = figures["accuracy-against-time"].plot(WIDE).data
+    assert data[["model", "x", "y"]].to_numpy().tolist() == [["0", 30, 0.2], ["1", 4, 0.3]]
+    assert "learning-curves" not in figures
+
+
+def test_a_tree_has_its_left_branch_above(tmp_path):
+    run = add_explanation(add_run(tmp_path), depth=2)
+    (explained,) = explanation_figures(build_grid([run]), [])
+    nodes = explained.figures[-1].plot(WIDE).data
+    assert nodes.y.tolist() == [-0.5, -0.25, -0.75, -0.125, -0.375, -0.625, -0.875]
+
+
+@pytest.mark.slow
+def test_a_lone_perfect_run_with_one_point_is_drawn(tmp_path):
+    run = add_run(tmp_path, test=0.0, metric="error")
+    (run.folder / "curve.csv").write_text("step,seconds,valid\n1,0.5,0\n")
+    (run.folder / "memory.csv").write_text("seconds,memory_mb\n0,10\n0.5,80\n")
+    figures = run_figures(build_grid([run]), [])
+    assert len(figures) == 5
+    assert all("forest" in words(figure) for figure in figures)
+
+
+@pytest.mark.slow
+def test_more_models_than_colours_are_cut_with_a_word(tmp_path):
+    runs = [add_traces(add_run(tmp_path, "d", f"model-{n:02}", test=1e9 + n)) for n in range(12)]
+    for figure in run_figures(build_grid(runs), []):
+        assert "--model" in figure.caption
+        assert len([word for word in words(figure, NARROW) if word.startswith("model-")]) == 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("depth", "n_gates"), [(1, 1), (8, 31)])
+def test_trees_of_any_depth_are_drawn(tmp_path, depth, n_gates):
+    run = add_explanation(add_run(tmp_path), depth=depth)
+    (explained,) = explanation_figures(build_grid([run]), [])
+    assert sum(word.startswith("&gt; ") for word in words(explained.figures[-1])) == n_gates

@@ -1,0 +1,112 @@
+import errno
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from qfbench.core.record import PREDICTIONS
+from qfbench.report import cache, ties
+from qfbench.report.comparison import compare_runs
+from tests.report.factory import add_run
+
+
+@pytest.fixture
+def runs(tmp_path):
+    scores = {"best": 0.25, "near": 0.251, "far": 0.5}
+    return [add_run(tmp_path, "houses", label, test=score) for label, score in scores.items()]
+
+
+def tied(runs, results):
+    verdicts = compare_runs(runs, results).verdicts
+    return {cell.record.label: verdict.tied for cell, verdict in verdicts.items()}
+
+
+EXPECTED = {"best": True, "near": True, "far": False}
+
+
+def test_the_second_time_reads_no_predictions(runs, tmp_path, monkeypatch):
+    assert tied(runs, tmp_path) == EXPECTED
+    monkeypatch.delattr(ties, "read_losses")
+    assert tied(runs, tmp_path) == EXPECTED
+
+
+def test_a_run_made_again_is_tested_again(runs, tmp_path):
+    assert tied(runs, tmp_path) == EXPECTED
+    shutil.rmtree(runs[2].folder)
+    runs[2] = add_run(tmp_path, "houses", "far", test=0.252)
+    assert tied(runs, tmp_path)["far"] is True
+
+
+def test_a_damaged_cache_is_made_again(runs, tmp_path):
+    tied(runs, tmp_path)
+    (entry,) = cache.Cache(tmp_path).folder.iterdir()
+    whole = entry.read_text()
+    entry.write_text(whole[:20])
+    assert tied(runs, tmp_path) == EXPECTED
+    assert json.loads(entry.read_text()) == json.loads(whole)
+
+
+def test_a_folder_that_cannot_be_written_needs_no_cache(runs, tmp_path, monkeypatch):
+    def refuse(path, text):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(cache, "write_text", refuse)
+    assert tied(runs, tmp_path) == EXPECTED
+    assert not list(cache.Cache(tmp_path).folder.iterdir())
+
+
+def test_the_cache_does_not_grow_for_ever(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
+    store = cache.Cache(tmp_path)
+    for number in range(20):
+        store.put(number, ties.Ties())
+    assert 0 < len(list(store.folder.iterdir())) <= 4
+
+
+@pytest.mark.parametrize("fault", ["is missing", "is damaged", "does not give the record's score"])
+def test_bad_predictions_leave_that_result_untested(runs, tmp_path, fault):
+    tied(runs, tmp_path)
+    path = runs[1].folder / PREDICTIONS
+    path.unlink()
+    if fault == "is damaged":
+        path.write_bytes(b"PAR1 and no more")
+    elif fault != "is missing":
+        shutil.copy(runs[2].folder / PREDICTIONS, path)
+    assert tied(runs, tmp_path) == EXPECTED | {"near": None}
+    (problem,) = compare_runs(runs, tmp_path).problems
+    assert f"{path} {fault}" in problem
+
+
+def test_without_the_bests_predictions_nothing_is_tested(runs, tmp_path):
+    (runs[0].folder / PREDICTIONS).unlink()
+    assert tied(runs, tmp_path) == {"best": True, "near": None, "far": None}
+
+
+def test_other_test_rows_are_not_paired(runs, tmp_path):
+    runs.append(add_run(tmp_path, "houses", "short", test=0.3, n_rows=199))
+    assert tied(runs, tmp_path) == EXPECTED | {"short": None}
+
+
+def test_stored_groups_are_resampled_whole(tmp_path):
+    groups = np.repeat(np.arange(10), 100)
+    errors = {"best": np.ones(1000), "other": np.where(groups < 6, 1.2, 0.8)}
+    for dataset, stored, expected in (("rows", None, False), ("queries", groups, True)):
+        runs = [
+            add_run(tmp_path, dataset, one, errors=errors[one], groups=stored) for one in errors
+        ]
+        assert tied(runs, tmp_path)["other"] is expected
+
+
+def test_one_group_cannot_be_resampled(tmp_path):
+    groups = np.zeros(200, int)
+    runs = [add_run(tmp_path, "q", f"m{n}", test=n, groups=groups) for n in (1, 2)]
+    assert tied(runs, tmp_path) == {"m1": True, "m2": None}
+
+
+def test_every_seed_counts_in_the_test(tmp_path):
+    noise = np.random.default_rng(0).normal(size=500)
+    runs = [add_run(tmp_path, "d", "best", errors=noise)]
+    runs += [add_run(tmp_path, "d", "uneven", n, errors=noise * (1 + n)) for n in (0, 1)]
+    assert tied(runs[:2], tmp_path)["uneven"] is True
+    assert tied(runs, tmp_path)["uneven"] is False
