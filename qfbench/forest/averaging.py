@@ -1,0 +1,77 @@
+"""Which weights are validated and kept: the latest, or an average over recent steps.
+
+Training always goes on from the latest. An average is a function of its arrays and of the step, so
+a checkpoint needs nothing else.
+"""
+
+import torch
+from torch import Tensor
+
+Weights = dict[str, Tensor]
+
+
+class Average:
+    """No averaging: the latest weights."""
+
+    #: Copies of the weights that it holds.
+    n_copies = 0
+
+    def __init__(self) -> None:
+        self.arrays: Weights = {}
+
+    def start(self, weights: Weights) -> None:
+        """Allocate `arrays`."""
+
+    def observe(self, weights: Weights, step: int) -> None:
+        """Called after each step, the first of which is 1."""
+
+    def value(self, weights: Weights, step: int) -> Weights:
+        return weights
+
+
+class Snapshots(Average):
+    """The mean of the latest weights and of those at the last validations: `count` in all."""
+
+    def __init__(self, count: int, every: int) -> None:
+        super().__init__()
+        self._count, self._every = count, every
+        self.n_copies = count + 1
+
+    def start(self, weights: Weights) -> None:
+        self.arrays = {name: w.new_zeros(self._count, *w.shape) for name, w in weights.items()}
+
+    def observe(self, weights: Weights, step: int) -> None:
+        if step % self._every == 0:
+            for name, weight in weights.items():
+                self.arrays[name][(step // self._every - 1) % self._count] = weight
+
+    def value(self, weights: Weights, step: int) -> Weights:
+        latest = (step - 1) // self._every  # a last step between validations has its own place
+        earlier = [i % self._count for i in range(max(0, latest - self._count + 1), latest)]
+        return {
+            name: sum((self.arrays[name][i] for i in earlier), weight) / (len(earlier) + 1)
+            for name, weight in weights.items()
+        }
+
+
+class MovingAverage(Average):
+    """An exponential moving average, with `decay` a step. It looks every few steps, to be cheap."""
+
+    n_copies = 1
+    _EVERY = 5
+
+    def __init__(self, decay: float) -> None:
+        super().__init__()
+        self._decay = decay
+
+    def start(self, weights: Weights) -> None:
+        self.arrays = {name: weight.clone() for name, weight in weights.items()}
+
+    def observe(self, weights: Weights, step: int) -> None:
+        if step % self._EVERY == 0:
+            # The divisor keeps the random start out of the average.
+            share = (1 - self._decay**self._EVERY) / (1 - self._decay**step)
+            torch._foreach_lerp_(list(self.arrays.values()), list(weights.values()), share)
+
+    def value(self, weights: Weights, step: int) -> Weights:
+        return self.arrays if step >= self._EVERY else weights

@@ -1,0 +1,69 @@
+"""The paper's equations (arXiv:2010.02921) in plain PyTorch.
+
+This is the reference that the kernels are tested against, and the path that runs on a GPU.
+"""
+
+import torch
+from torch import Tensor
+
+_NEWTON_STEPS = 12
+
+
+def entmax15(logits: Tensor, dim: int) -> Tensor:
+    """Sparse weights that sum to 1: max(logit / 2 - cut, 0) ** 2 (Peters et al., 2019)."""
+    half = logits / 2
+    with torch.no_grad():
+        cut = half.amax(dim, keepdim=True) - 1
+        for _ in range(_NEWTON_STEPS):
+            excess = (half - cut).relu()
+            norm = excess.square().sum(dim, keepdim=True).sqrt()
+            cut += (norm - 1) * norm / excess.sum(dim, keepdim=True)
+    # One more step from the root moves nothing, and gives the cut its gradient.
+    excess = (half - cut).relu()
+    slope = 2 * excess.detach().sum(dim, keepdim=True)
+    return (half - cut - (excess.square().sum(dim, keepdim=True) - 1) / slope).relu().square()
+
+
+def entmoid15(logits: Tensor) -> Tensor:
+    """Entmax-1.5 of (logit, 0): NODE's gate."""
+    clamped = logits.clamp(-2, 2)
+    return 0.5 + clamped * (8 - clamped.square()).sqrt() / 8
+
+
+def gate_logits(projections: Tensor, thresholds: Tensor, log_temperatures: Tensor | None) -> Tensor:
+    """Ax - b (Eq. 2), over a temperature if there is one: (rows, trees, gates)."""
+    logits = projections - thresholds
+    return logits if log_temperatures is None else logits * torch.exp(-log_temperatures)
+
+
+def leaf_probabilities(gates: Tensor, depth: int, oblivious: bool = False) -> Tensor:
+    """Multiply the gates along each path (Eq. 3): (rows, trees, gates) -> (rows, trees, leaves).
+
+    Gates are numbered level by level. In an oblivious tree, all nodes of a level share one.
+    """
+    reach = torch.ones_like(gates[..., :1])
+    for level in range(depth):
+        own = slice(level, level + 1) if oblivious else slice(2**level - 1, 2 ** (level + 1) - 1)
+        left = gates[..., own]
+        reach = torch.stack([reach * left, reach * (1 - left)], dim=-1).flatten(-2)
+    return reach
+
+
+def responses(probabilities: Tensor, leaves: Tensor) -> Tensor:
+    """Weigh the leaves' vectors (Eq. 4, 5): (trees, leaves, values) -> (rows, trees, values)."""
+    return torch.einsum("rtl,tlv->rtv", probabilities, leaves)
+
+
+def attention_weights(responses: Tensor, narrowing: Tensor, widening: Tensor, kind: str) -> Tensor:
+    """Squeeze and excite (Eq. 9): (rows, trees, values) -> (rows, trees).
+
+    The weights are scaled to average 1. A plain softmax under the mean of Eq. 6 would shrink the
+    output by the number of trees.
+    """
+    scores = torch.relu(responses.mean(-1) @ narrowing) @ widening
+    return 2 * scores.sigmoid() if kind == "sigmoid" else scores.shape[1] * scores.softmax(1)
+
+
+def pooled(responses: Tensor, weights: Tensor, n_groups: int) -> Tensor:
+    """The mean of the weighted responses (Eq. 6), in equal groups: (rows, groups, values)."""
+    return (responses * weights[..., None]).unflatten(1, (n_groups, -1)).mean(2)

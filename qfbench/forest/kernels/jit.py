@@ -1,0 +1,48 @@
+"""How kernels are compiled, and where the compiled code is kept between runs."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# Kernels allocate nothing, so they need no reference counts, for which threads would contend.
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only other kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a few lines of an inner loop into their caller."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep the result on disk."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    users_choice = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    numba.config.CACHE_DIR = str(_cache_folder(users_choice))  # type: ignore[attr-defined]
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        pass  # Nothing is writable, Numba's own fallbacks included: compile in each process.
+    finally:
+        numba.config.CACHE_DIR = users_choice  # type: ignore[attr-defined]
+    return compiled
+
+
+@cache
+def _cache_folder(users_choice: str) -> Path:
+    """A folder outside the install, which may be read-only, named after the kernels' source.
+
+    Numba notices a change in a kernel's own file, but not in the files of the routines it calls.
+    """
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(users_choice or home) / "qfbench" / hashlib.sha256(source).hexdigest()[:16]

@@ -1,0 +1,55 @@
+"""The arrays that the tree kernels work on. All are contiguous and, unless stated, float32."""
+
+from typing import Any, NamedTuple
+
+Array = Any
+
+
+class Layer(NamedTuple):
+    """The parameters of a layer of trees, or their gradients.
+
+    A tree has `2**depth - 1` nodes and as many gates; an oblivious one has a gate for each level.
+    """
+
+    weights: Array  # (blocks, width, gates, lanes)
+    thresholds: Array  # (blocks, gates, lanes)
+    log_temperatures: Array  # (blocks, gates, lanes); no blocks unless `entmax`
+    leaves: Array  # (blocks, leaves, outputs, lanes)
+
+
+class Form(NamedTuple):
+    columns: Array  # uint32 (blocks, width): the inputs that a block sees; no blocks if it sees all
+    entmax: bool
+    oblivious: bool
+
+
+class Batch(NamedTuple):
+    """What the forward pass reads and writes, and the backward pass reads."""
+
+    inputs: Array  # (rows, features)
+    gates: Array  # (blocks, rows, gates, lanes); no blocks when no backward pass will follow
+    cuts: Array  # (blocks, gates, lanes): where entmax cut each gate's logits off
+    responses: Array  # (blocks, rows, outputs, lanes); going backward, their gradient
+
+
+class Scratch(NamedTuple):
+    """One thread's working space for a block, and for the `tile` rows that it takes at a time."""
+
+    inputs: Array  # (tile, width): the block's own columns
+    mixture: Array  # (width, gates, lanes): entmax of the weights, over the temperature
+    offsets: Array  # (gates, lanes): minus the threshold, over the temperature
+    logits: Array  # (tile, gates, lanes); going backward, their gradient
+    reach: Array  # (few rows, nodes + leaves, lanes): the share of a row that arrives there
+    by_node: Array  # (5, nodes + leaves, lanes): working space for the walks over one row
+    sums: Array  # (2, gates, lanes)
+    gradient: Array  # (width, gates, lanes): of the mixture, then of the weights
+    transposed: Array  # (gates * lanes, width / lanes, lanes): the mixture
+    input_gradient: Array  # (tile, width / lanes, lanes)
+
+
+class Update(NamedTuple):
+    """One optimizer step for one array: its two running moments, and the step's coefficients."""
+
+    first: Array  # (size / lanes, lanes)
+    second: Array  # (size / lanes, lanes)
+    coefficients: Array  # (8,), in the order of `qhadam.Coefficients`

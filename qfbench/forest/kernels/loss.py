@@ -1,0 +1,54 @@
+"""The losses of `losses.plain_loss` and their gradients, in one pass."""
+
+import math
+
+from qfbench.forest.kernels.jit import inline, kernel
+from qfbench.forest.kernels.layout import Array
+
+CROSS_ENTROPY, MSE, MAE, HUBER = range(4)
+
+
+@inline
+def _of_one_value(kind: int, output: float, target: float) -> tuple[float, float]:
+    """The loss and its slope."""
+    if kind == CROSS_ENTROPY:
+        small = math.exp(-abs(output))
+        probability = (1.0 if output > 0 else small) / (1.0 + small)
+        return max(output, 0.0) - output * target + math.log1p(small), probability - target
+    error = output - target
+    if kind == MSE:
+        return error * error, 2.0 * error
+    sign = 1.0 * (error > 0) - 1.0 * (error < 0)
+    if kind == MAE:
+        return abs(error), sign
+    return (0.5 * error * error, error) if abs(error) < 1 else (abs(error) - 0.5, sign)
+
+
+@inline
+def _of_classes(logits: Array, label: int, scale: float, gradient: Array) -> float:
+    highest, total = logits[0], 0.0
+    for logit in logits:
+        highest = max(highest, logit)
+    for i in range(len(logits)):
+        gradient[i] = math.exp(logits[i] - highest)
+        total += gradient[i]
+    for i in range(len(logits)):
+        gradient[i] = scale * (gradient[i] / total - (i == label))
+    return math.log(total) + highest - logits[label]  # type: ignore[no-any-return]
+
+
+@kernel
+def loss_and_gradient(kind: int, output: Array, target: Array, weight: Array, out: Array) -> float:
+    """The mean over `output` (rows, groups, outputs) of each row's weight times its loss."""
+    n_rows, n_groups, n_outputs = output.shape
+    total = 0.0
+    for row in range(n_rows):
+        scale = weight[row] / (n_rows * n_groups)
+        for group in range(n_groups):
+            if n_outputs > 1:
+                loss = _of_classes(output[row, group], int(target[row]), scale, out[row, group])
+            else:
+                loss, slope = _of_one_value(kind, output[row, group, 0], target[row])
+                out[row, group, 0] = scale * slope
+            total += scale * loss
+    return total

@@ -1,0 +1,125 @@
+"""The forward and backward pass of a layer of trees: a block at a time, while it is in cache."""
+
+from qfbench.forest.kernels import LANES
+from qfbench.forest.kernels.jit import kernel, routine
+from qfbench.forest.kernels.layout import Array, Batch, Form, Layer, Scratch, Update
+from qfbench.forest.kernels.product import product
+from qfbench.forest.kernels.routing import route, route_back
+from qfbench.forest.kernels.selection import prepare_block, through_entmax
+from qfbench.forest.kernels.threads import Ticket, claim
+from qfbench.forest.kernels.update import update_part
+from qfbench.forest.kernels.views import flat, floats, vectors
+
+
+@routine
+def _gather(form: Form, inputs: Array, scratch: Scratch, block: int) -> bool:
+    """Copy the block's own columns of a tile's inputs to the scratch. False if it sees them all."""
+    if len(form.columns) == 0:
+        return False
+    columns = form.columns[block]
+    for row in range(len(inputs)):
+        for i in range(len(columns)):
+            scratch.inputs[row, i] = inputs[row, columns[i]]
+    return True
+
+
+@kernel
+def forward(ticket: Ticket, layer: Layer, form: Form, batch: Batch, scratch: Scratch) -> None:
+    n_rows, tile = len(batch.inputs), len(scratch.logits)
+    block = claim(ticket)
+    while block < len(layer.weights):
+        prepare_block(layer, form, batch, scratch, block, True)
+        mixture = vectors(scratch.mixture if form.entmax else layer.weights[block])
+        for start in range(0, n_rows, tile):
+            end = min(start + tile, n_rows)
+            inputs = batch.inputs[start:end]
+            if _gather(form, inputs, scratch, block):
+                inputs = scratch.inputs[: end - start]
+            product(inputs, mixture, vectors(scratch.logits)[: end - start], False)
+            route(layer, form, batch, scratch, block, start, end)
+        block = claim(ticket)
+
+
+@routine
+def _transpose_mixture(mixture: Array, scratch: Scratch) -> None:
+    source, target = floats(vectors(mixture)), floats(vectors(scratch.transposed))
+    for first in range(0, len(source), LANES):
+        for gate in range(len(target)):
+            for feature in range(first, min(first + LANES, len(source))):
+                target[gate, feature] = source[feature, gate]
+
+
+@routine
+def _add_input_gradient(form: Form, scratch: Scratch, block: int, total: Array) -> None:
+    """Add the block's part to a tile's `total` (rows, features / lanes, lanes)."""
+    of_logits = floats(vectors(scratch.logits)[: len(total)])
+    if len(form.columns) == 0:
+        product(of_logits, vectors(scratch.transposed), vectors(total), True)
+        return
+    own = vectors(scratch.input_gradient)[: len(total)]
+    product(of_logits, vectors(scratch.transposed), own, False)
+    source, target, columns = floats(own), floats(vectors(total)), form.columns[block]
+    for row in range(len(total)):
+        for i in range(len(columns)):
+            target[row, columns[i]] += source[row, i]
+
+
+@routine
+def finish_block(
+    layer: Layer,
+    gradients: Layer,
+    update: Update,
+    form: Form,
+    batch: Batch,
+    scratch: Scratch,
+    block: int,
+) -> None:
+    """Hand the gradient of the block's weights over or, if there is an update, spend it at once."""
+    if form.entmax:
+        through_entmax(layer, gradients, batch, scratch, block)
+    gradient = flat(vectors(scratch.gradient))
+    if len(update.first):
+        update_part(flat(vectors(layer.weights[block])), gradient, update, block * len(gradient))
+    else:
+        kept = flat(vectors(gradients.weights[block]))
+        for i in range(len(kept)):
+            kept[i] = gradient[i]
+
+
+@kernel
+def backward(
+    ticket: Ticket,
+    layer: Layer,
+    gradients: Layer,
+    update: Update,
+    form: Form,
+    batch: Batch,
+    scratch: Scratch,
+    of_inputs: Array,
+) -> None:
+    """`of_inputs` (shares, rows, features / lanes, lanes) starts at zero, and may have no shares.
+
+    Each share sums a fixed set of blocks, so the result does not depend on which thread took it.
+    """
+    n_rows, tile, n_blocks = len(batch.inputs), len(scratch.logits), len(layer.weights)
+    n_shares = len(of_inputs) if len(of_inputs) else n_blocks
+    share = claim(ticket)
+    while share < n_shares:
+        for block in range(share, n_blocks, n_shares):
+            prepare_block(layer, form, batch, scratch, block, False)
+            if len(of_inputs):
+                _transpose_mixture(
+                    scratch.mixture if form.entmax else layer.weights[block], scratch
+                )
+            for start in range(0, n_rows, tile):
+                end = min(start + tile, n_rows)
+                route_back(layer, gradients, form, batch, scratch, block, start, end)
+                inputs = batch.inputs[start:end]
+                if _gather(form, inputs, scratch, block):
+                    inputs = scratch.inputs[: end - start]
+                of_logits = vectors(scratch.logits)[: end - start]
+                product(inputs.T, of_logits, vectors(scratch.gradient), start > 0)
+                if len(of_inputs):
+                    _add_input_gradient(form, scratch, block, of_inputs[share][start:end])
+            finish_block(layer, gradients, update, form, batch, scratch, block)
+        share = claim(ticket)

@@ -1,0 +1,61 @@
+"""What the trainer asks of a model made of soft trees."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from qfbench.forest.averaging import Average
+from qfbench.forest.pooling import Pooling, TreeAttention
+from qfbench.forest.trees import Trees
+
+
+class Pace(NamedTuple):
+    """A parameter's learning rate and weight decay, as multiples of the settings'."""
+
+    rate: float = 1.0
+    decay: float = 1.0
+
+
+class Network(nn.Module, ABC):
+    """(rows, features) -> (rows, outputs): logits, or the standardised target."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.members(inputs).mean(1)
+
+    @abstractmethod
+    def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """(rows, members, outputs). Each member has its own loss. `noise` drives any dropout."""
+
+    @abstractmethod
+    def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
+        """Fit the gates' thresholds and scales to a first batch."""
+
+    @abstractmethod
+    def first_layer(self) -> tuple[Trees, TreeAttention | None]:
+        """The trees that read the features, and their attention."""
+
+    def tree_inputs(self, inputs: Tensor) -> Tensor:
+        """What the first layer reads."""
+        return inputs
+
+    def pace(self, parameter: str) -> Pace:
+        return Pace()
+
+    def average(self) -> Average:
+        """Which weights are validated and kept."""
+        return Average()
+
+    @torch.no_grad()
+    def shift_outputs(self, by: Tensor) -> None:
+        """Add `by` (outputs,) to every leaf, so that training starts from the classes' prior."""
+        for module in self.modules():
+            if isinstance(module, Trees):
+                module.leaves[:, :, : len(by)] += by[:, None]
+
+    def release_memory(self) -> None:
+        """Drop the buffers that the kernels keep between calls."""
+        for module in self.modules():
+            if isinstance(module, Trees | Pooling):
+                module.memory.release()

@@ -1,0 +1,79 @@
+"""Neural oblivious decision ensembles (Popov, Morozov and Babenko, arXiv:1909.06312)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qfbench.core.errors import InputError
+from qfbench.forest.averaging import Average, Snapshots
+from qfbench.forest.network import Network
+from qfbench.forest.pooling import Pooling, TreeAttention
+from qfbench.forest.settings import NodeSettings
+from qfbench.forest.trees import Engine, Shape, Trees
+
+
+class Node(Network):
+    """Layers of oblivious trees. Each sees the features and all earlier layers' responses.
+
+    The output is the mean over all trees of a response's first values. The others serve later layers
+    only, so the last layer does without them.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int = 1,
+        *,
+        generator: torch.Generator | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        chosen = NodeSettings(**settings)
+        self._snapshots, self._every = chosen.snapshots, chosen.validate_every
+        self._layers = []
+        for shape in layer_shapes(chosen, n_outputs):
+            layer = Trees(n_features, shape, Engine(chosen.kernel, chosen.precision))
+            layer.randomise(1.0, generator)
+            self._layers.append(layer)
+            n_features += shape.n_trees * shape.response_dim
+        self.layers = nn.ModuleList(self._layers)
+        self.pooling = Pooling(n_outputs)
+
+    def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        *earlier, last = self._layers
+        total: Tensor = inputs.new_zeros(())
+        for layer in earlier:
+            responses = layer(inputs)
+            total = total + self.pooling.of_trees(responses) * layer.shape.n_trees
+            inputs = torch.cat([inputs, responses.flatten(1)], dim=1)
+        total = total + self.pooling(last, inputs) * last.shape.n_trees
+        return total / sum(layer.shape.n_trees for layer in self._layers)
+
+    @torch.no_grad()
+    def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
+        for layer in self._layers:
+            layer.start_from(inputs, "range", generator)
+            if layer is not self._layers[-1]:
+                inputs = torch.cat([inputs, layer(inputs).flatten(1)], dim=1)
+
+    def first_layer(self) -> tuple[Trees, TreeAttention | None]:
+        return self._layers[0], None
+
+    def average(self) -> Average:
+        return Snapshots(self._snapshots, self._every)
+
+
+def layer_shapes(settings: NodeSettings, n_outputs: int) -> list[Shape]:
+    """The trees are shared out evenly; the first layers take any that are left over."""
+    response_dim = settings.response_dim or max(3, n_outputs + 1)
+    if response_dim < n_outputs:
+        raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")
+    if settings.n_layers > settings.n_trees:
+        raise InputError("n_trees is the total over all layers: make it at least n_layers.")
+    each, left_over = divmod(settings.n_trees, settings.n_layers)
+    dims = [response_dim] * (settings.n_layers - 1) + [n_outputs]
+    return [
+        Shape(each + (layer < left_over), settings.depth, dim, oblivious=True)
+        for layer, dim in enumerate(dims)
+    ]
