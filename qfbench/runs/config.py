@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -96,7 +97,15 @@ class Entry(_Section):
 
 
 def _spelt_out(value: Any) -> Any:
-    return {"model": value} if isinstance(value, str) else value
+    """Also catches two slips for which the nearest key would be no help."""
+    if not isinstance(value, dict):
+        return {"model": value} if isinstance(value, str) else value
+    strays = [key for key in value if not get_close_matches(key, Entry.model_fields, cutoff=0.7)]
+    if strays and "model" in value:
+        raise ValueError(f"unknown key {strays[0]!r}. A model's parameters go under `params`.")
+    if strays and len(value) == 1:
+        raise ValueError(f"write `model: {strays[0]}`, with its parameters under `params`.")
+    return value
 
 
 class Config(_Section):

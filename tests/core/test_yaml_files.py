@@ -1,0 +1,89 @@
+import pytest
+from pydantic import BaseModel, ConfigDict, Field
+
+from qfbench.core.errors import InputError
+from qfbench.core.yaml_files import MOST_BYTES, dump_yaml, parse_yaml, read_yaml, validated
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e-3", 0.001),
+        ("1E+3", 1000.0),
+        ("-.5", -0.5),
+        ("010", 10),
+        ("10_000", 10_000),
+        ("no", "no"),
+        ("1:30", "1:30"),
+        ("2024-01-01", "2024-01-01"),
+        ("none", "none"),
+        ("~", None),
+        ("True", True),
+        ("'1e-3'", "1e-3"),
+        ("{2024: 1}", {"2024": 1}),
+        ("[&a {x: 1}, {<<: *a, y: 2}]", [{"x": 1}, {"x": 1, "y": 2}]),
+    ],
+)
+def test_values_mean_what_they_look_like_and_survive_a_round_trip(text, value):
+    for found in (parse_yaml(text, "text"), parse_yaml(dump_yaml(value), "text")):
+        assert (found, type(found)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_files_as_editors_save_them(tmp_path, encoding, newline):
+    path = tmp_path / "c.yaml"
+    path.write_bytes(f"label: forêt{newline}seeds:{newline}  - 1".encode(encoding))
+    assert read_yaml(path) == {"label": "forêt", "seeds": [1]}
+
+
+LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
+        (b"a:\n\tb: 1", "line 2.*not tabs"),
+        (b"a: [1", "line 1"),
+        (b"a: 1\n---\nb: 2", "single document"),
+        (b"a: !!python/object/apply:os.getcwd []", "tags"),
+        (b"a: &a [*a]", "aliases"),
+        (LAUGHS.encode(), "aliases"),
+        (b"[" * 5000, "nesting"),
+        (b"#" * (MOST_BYTES + 1), "larger than"),
+        (bytes(range(1, 256)), "not text"),
+    ],
+    ids=range(10),
+)
+def test_what_cannot_be_read_is_refused(tmp_path, content, words):
+    path = tmp_path / "c.yaml"
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        read_yaml(path)
+
+
+class Leaf(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    depth: int = Field(ge=1)
+
+
+class Tree(BaseModel):
+    leaves: dict[str, list[Leaf | None]]
+
+
+@pytest.mark.parametrize(
+    ("leaf", "message"),
+    [
+        ({"dept": 1}, "unknown key 'dept' in leaves.a[0]. Did you mean 'depth'?"),
+        ({}, "the key 'depth' is missing in leaves.a[0]. Add it."),
+        ({"depth": 0}, "leaves.a[0].depth should be greater than or equal to 1, not 0."),
+        (3, "leaves.a[0] should hold `key: value` pairs, not 3."),
+    ],
+)
+def test_a_mistake_becomes_one_message(leaf, message):
+    with pytest.raises(InputError) as caught:
+        validated(Tree, {"leaves": {"a": [leaf]}}, "c.yaml")
+    assert str(caught.value) == f"c.yaml: {message}"

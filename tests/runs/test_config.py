@@ -1,0 +1,161 @@
+"""Configs, the command line over them, and the ids that follow."""
+
+import pytest
+
+from qfbench.core.errors import InputError
+from qfbench.models.registry import model_spec
+from qfbench.runs.config import read_config, shipped_configs
+from qfbench.runs.overrides import Choice, chosen_config
+from qfbench.runs.plan import make_plan
+from qfbench.runs.units import parse_megabytes, parse_seconds
+from tests.runs.tables import make_dataset
+
+SIX = {"forest", "node", "mgbdt", "lightgbm", "xgboost", "catboost"}
+CARDS = {"higgs", "click", "year", "year-official", "microsoft", "yahoo", "epsilon"}
+CONFIG = """
+datasets: [toy, other]
+seeds: [0, 1]
+limits: {time: 2h, memory: 16GB}
+models:
+  - lightgbm
+  - model: forest
+    label: v1.5
+    params: {learning_rate: 1e-3, depth: 4}
+    per_dataset: {other: {depth: 6}}
+"""
+
+
+@pytest.fixture
+def choose(tmp_path):
+    def chosen(text=CONFIG, **choice):
+        (tmp_path / "c.yaml").write_text(text)
+        return chosen_config(Choice(str(tmp_path / "c.yaml"), **choice))
+
+    return chosen
+
+
+@pytest.fixture
+def plan(tmp_path):
+    for name in ("toy", "other"):
+        make_dataset(tmp_path, name)
+    return lambda config: make_plan(config, tmp_path).jobs()
+
+
+def test_parameters_are_laid_over_the_defaults_and_per_dataset_over_them(choose, plan):
+    jobs = plan(choose())
+    assert len({job.id for job in jobs}) == 8 and len({job.setup_id for job in jobs}) == 4
+    forests = {job.dataset: job for job in jobs if job.label == "v1.5"}
+    assert forests["toy"].params == model_spec("forest").defaults | {
+        "learning_rate": 0.001,
+        "depth": 4,
+    }
+    assert forests["other"].params["depth"] == 6
+    assert (jobs[0].limit_seconds, jobs[0].limit_memory_mb) == (7200, 16384)
+
+
+def test_an_id_follows_what_decides_the_result_and_nothing_else(choose, plan):
+    job = plan(choose())[0]
+    same = {"threads": 7, "device": "cpu", "limit_seconds": 1, "limit_memory_mb": 1}
+    assert job.changed(**same, params=dict(reversed(job.params.items()))).id == job.id
+    other = {"dataset": "x", "fingerprint": "x", "label": "x", "model": "x", "revision": 99}
+    other |= {"encoding": "published", "params": {"x": 1}, "seed": 99}
+    assert len({job.id, *(job.changed(**{key: other[key]}).id for key in other)}) == 9
+    # Ids name folders that users keep, so the hash must never drift.
+    assert job.changed(**other).id == "a271a152039b"
+
+
+def test_set_reaches_top_keys_labels_and_every_model_that_has_a_key(choose):
+    settings = ["seeds=3,4", "limits.time=90s", "threads=2", "depth=2", "encoding=published"]
+    config = choose(settings=[*settings, "v1.5.patience=null", "lightgbm.max_bin=15"])
+    assert (config.seeds, config.threads, config.limits.time) == ([3, 4], 2, 90)
+    assert config.limits.memory == 16384
+    lightgbm, forest = config.models
+    assert lightgbm.params == {"max_bin": 15}
+    assert forest.params_for("other") == {"learning_rate": 0.001, "depth": 2, "patience": None}
+    assert lightgbm.encoding == forest.encoding == "published"
+
+
+def test_flags_replace_the_lists(choose):
+    config = choose(datasets=["a", "a"], seeds=[7], labels=["forest", "xgboost", "v1.5"])
+    assert (config.datasets, config.seeds) == (["a"], [7])
+    assert [entry.label for entry in config.models] == ["v1.5", "xgboost"]
+
+
+def test_without_a_config_the_forests_meet_the_boosters_and_a_constant():
+    labels = {entry.label for entry in chosen_config(Choice(datasets=["toy"])).models}
+    assert labels == {"constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"}
+    with pytest.raises(InputError, match="--dataset NAME"):
+        chosen_config(Choice())
+
+
+@pytest.mark.parametrize(
+    ("choice", "words"),
+    [
+        ({"settings": ["max_step=5"]}, "Did you mean 'max_steps'"),
+        ({"settings": ["max_steps=5"], "labels": ["lightgbm"]}, "no chosen model has"),
+        ({"settings": ["lightgmb.max_bin=5"]}, "Did you mean 'lightgbm'"),
+        ({"settings": ["limits.tme=5"]}, "Did you mean 'limits.time'"),
+        ({"settings": ["threads=0"]}, "threads should be greater"),
+        ({"settings": ["depth=.nan"]}, "finite"),
+        ({"settings": ["depth"]}, "KEY=VALUE"),
+        ({"labels": ["v15"]}, "Did you mean 'v1.5'"),
+        ({"seeds": [-1]}, "--seed"),
+        ({"datasets": ["higs"]}, "Did you mean 'higgs'"),
+        ({"datasets": ["../toy"]}, "unknown data set"),
+    ],
+)
+def test_a_bad_flag_is_named(choose, plan, choice, words):
+    with pytest.raises(InputError, match=words):
+        plan(choose(**choice))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "key: value"),
+        ("model: [forest]", "Did you mean 'models'"),
+        ("models: []", "at least 1"),
+        ("models: [forrest]", "Did you mean 'forest'"),
+        ("models: [forest, forest]", "own `label`"),
+        ("models: [{model: forest, param: {}}]", "Did you mean 'params'"),
+        ("models: [{model: forest, depth: 4}]", "under `params`"),
+        ("models: [{forest: {depth: 4}}]", "model: forest"),
+        ("models: [{model: forest, encoding: leaky}]", "'leak-free' or 'published'"),
+        ("models: [{model: forest, per_dataset: {tyo: {}}}]", "Did you mean 'toy'"),
+        ("models: [{model: forest, space: {depth: []}}]", "nothing to search"),
+        ("models: [{model: forest, space: {depth: {low: 5, high: 4}}}]", "empty"),
+        ("models: [{model: forest, space: {depth: {low: 0, high: 4, log: true}}}]", "above 0"),
+        ("models: [{model: forest, space: {depth: {low: 1, hihg: 4}}}]", "Did you mean 'high'"),
+        ("models: [forest]\nseeds: 3", "list"),
+        ("models: [forest]\nseeds: [1, 1]", "twice"),
+        ("models: [forest]\nseeds: [true]", "integer"),
+        ("models: [forest]\nlimits: {memory: 16}", "16GB"),
+        ("models: [forest]\nlimits: {time: -1}", "above zero"),
+        ("models: [forest]\ndevice: gpu", "'cuda'"),
+    ],
+)
+def test_a_bad_config_is_named(choose, plan, text, words):
+    with pytest.raises(InputError, match=words):
+        plan(choose(text, datasets=["toy"]))
+
+
+def test_units():
+    assert [*map(parse_seconds, [45, 0.5, "90s", "1h30m", "1.5 H", "2d"])] == [
+        45, 0.5, 90, 5400, 5400, 172_800
+    ]  # fmt: skip
+    assert [*map(parse_megabytes, ["800MB", "1.5 GiB", "2g"])] == [800, 1536, 2048]
+
+
+def test_the_shipped_configs():
+    configs = {name: read_config(path) for name, path in shipped_configs().items()}
+    paper, quick, ablation = configs["paper"], configs["quick"], configs["ablation"]
+    assert set(paper.datasets) == CARDS
+    assert quick.datasets == [f"{name}-sample" for name in paper.datasets]
+    assert {entry.model for entry in paper.models} == {e.model for e in quick.models} == SIX
+    assert len(quick.datasets) * len(quick.models) * len(quick.seeds) * quick.limits.time < 3000
+    assert [e.params["attention"] for e in ablation.models] == ["sigmoid", "softmax", "none"]
+    assert len(ablation.seeds) == 5
+    assert all(configs[name].datasets == [name] for name in CARDS)
+    for name, config in configs.items():
+        expected = "published" if name == "paper" else "leak-free"
+        assert {entry.encoding for entry in config.models} == {expected}

@@ -1,0 +1,87 @@
+"""Peak memory, the limits, and the division of the machine."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from qfbench.runs import hardware, supervisor
+
+
+def by_label(project):
+    return {record.label: record for record in project.records()}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs VmHWM")
+def test_the_peak_shows_a_freed_block_and_not_a_large_parent(project, cli):
+    ballast = np.ones(400 << 20, np.uint8)
+    project.configure({}, {"fault": "spike", "megabytes": 150})
+    assert cli("train", "--config", "c.yaml").code == 0
+    plain, spiked = (by_label(project)[label] for label in ("scripted", "spike"))
+    assert plain.import_memory_mb <= plain.peak_memory_mb < 200 < ballast.nbytes >> 20
+    assert spiked.peak_memory_mb - plain.peak_memory_mb == pytest.approx(150, abs=20)
+    assert spiked.memory_method == "VmHWM"
+
+
+def test_runs_past_their_memory_are_recorded_and_the_suite_goes_on(project, cli):
+    faults = ["hog", "spike", "child", "estimate", "cuda"]
+    models = [{"fault": fault, "megabytes": 250} for fault in faults]
+    project.configure(*models, {}, limits={"memory": "220MB"})
+    outcome = cli("train", "--config", "c.yaml")
+    assert outcome.code == 1 and "1 of 6 runs ok, 5 out_of_memory" in outcome.err
+    records = by_label(project)
+    assert all(records[fault].test is None for fault in faults)
+    assert records["child"].peak_memory_mb > 220 and "children" in records["child"].memory_method
+    assert "at least 250 MB" in records["estimate"].message
+    assert len(project.diary("began")) == 5
+
+
+@pytest.mark.parametrize(("counts", "status"), [([0, 1], "out_of_memory"), ([0, 0], "failed")])
+def test_a_kill_is_put_down_to_memory_only_if_the_system_counted_it(
+    project, cli, monkeypatch, counts, status
+):
+    monkeypatch.setattr(supervisor, "memory_kills", iter(counts).__next__)
+    project.configure({"fault": "killed"})
+    assert cli("train", "--config", "c.yaml").code == 1
+    assert [record.status for record in project.records()] == [status]
+
+
+def test_a_model_too_big_for_the_machine_is_refused_before_any_run(project, cli):
+    project.configure({}, {"fault": "estimate", "megabytes": 2**30})
+    outcome = cli("train", "--config", "c.yaml")
+    assert outcome.code == 2 and "at least 1,048,576.0 GB" in outcome.err
+    assert project.records() == []
+
+
+def test_near_its_time_limit_a_run_is_scored_at_its_best_so_far(project, cli):
+    project.configure({"steps": 10**6, "pause": 0.01}, limits={"time": "1s"})
+    outcome = cli("train", "--config", "c.yaml")
+    (record,) = project.records()
+    assert outcome.code == 0 and "stopped by time" in outcome.out
+    assert record.stopped_by_time and record.test > 0 and record.steps < 100
+    assert record.limits == {"seconds": 1} and record.train_seconds >= 0.95
+
+
+@pytest.mark.slow
+def test_a_run_that_will_not_stop_is_a_timeout(project, cli):
+    project.configure({"fault": "deaf"}, limits={"time": "2s"})
+    assert cli("train", "--config", "c.yaml").code == 1
+    (record,) = project.records()
+    assert (record.status, record.test) == ("timeout", None)
+
+
+def test_jobs_divide_the_cores_and_deal_out_the_gpus(monkeypatch):
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+
+    def shares(n_jobs, threads=None):
+        places = hardware.divide_machine(Path(), n_jobs, threads)
+        return [(place.threads, place.gpu, place.shared) for place in places]
+
+    assert shares(1) == [(8, None, False)]
+    assert shares(3) == [(2, "2", True), (2, "5", True), (2, "2", True)]
+    assert shares(1, threads=3) == [(3, None, False)]
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    assert shares(1) == [(4, None, False)]

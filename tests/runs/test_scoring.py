@@ -1,0 +1,53 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn import metrics
+
+from qfbench.core.errors import QfbenchError
+from qfbench.core.table import Schema
+from qfbench.runs import scoring
+from tests.runs.tables import CLASSES
+
+
+def further(tmp_path, task, target, predictions):
+    fields = scoring.prediction_fields(Schema(task, (), (), CLASSES[task]), grouped=False)
+    batch = scoring.prediction_batch(fields, np.asarray(target, float), predictions, None)
+    pq.write_table(pa.Table.from_batches([batch]), tmp_path / "p.parquet", row_group_size=64)
+    return scoring.further_metrics(tmp_path / "p.parquet", task)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+def test_class_metrics_equal_scikit_learns_also_with_ties(tmp_path, task):
+    random, n_classes = np.random.default_rng(0), len(CLASSES[task])
+    target = random.integers(n_classes, size=300)
+    counts = random.integers(1, 4, (300, n_classes)) + np.eye(n_classes)[target]
+    chances = counts / counts.sum(1, keepdims=True)
+    ranked = chances[:, 1] if task == "binary" else chances
+    assert further(tmp_path, task, target, chances) == pytest.approx(
+        {
+            "auc": metrics.roc_auc_score(target, ranked, multi_class="ovr"),
+            "log_loss": metrics.log_loss(target, chances),
+        }
+    )
+    error = 1 - metrics.accuracy_score(target, chances.argmax(1))
+    assert scoring.score(task, target, chances) == pytest.approx(error)
+
+
+def test_regression_metrics_equal_scikit_learns(tmp_path):
+    target, noise = np.random.default_rng(0).normal(2000, 10, (2, 300))
+    predicted = (target + noise) / 2
+    assert further(tmp_path, "regression", target, predicted) == pytest.approx(
+        {
+            "rmse": metrics.root_mean_squared_error(target, predicted),
+            "mae": metrics.mean_absolute_error(target, predicted),
+            "r2": metrics.r2_score(target, predicted),
+        }
+    )
+
+
+def test_what_is_undefined_is_none_and_what_overflows_is_no_score(tmp_path):
+    assert further(tmp_path, "binary", [1, 1], np.array([[1.0, 0], [0.5, 0.5]]))["auc"] is None
+    assert further(tmp_path, "regression", [0.1] * 3, np.zeros(3))["r2"] is None
+    with pytest.raises(QfbenchError, match="too large"):
+        scoring.score("regression", np.zeros(1), np.array([1e200]))
