@@ -70,9 +70,9 @@ class Booster(Model):
         except InputError:
             raise
         except (self.library_error, QfbenchError, TypeError, ValueError, OverflowError) as error:
-            library = self.vocabulary.library
+            chosen = {key: value for key, value in params.items() if key not in (ROUNDS, WAIT)}
             raise InputError(
-                f"{library} refuses these parameters: {_gist(error)}. Correct them in the config."
+                f"{self.vocabulary.library} refuses {chosen}: {_gist(error)}. Correct the params."
             ) from error
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:

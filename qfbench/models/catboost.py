@@ -12,6 +12,7 @@ from typing import Any
 import catboost
 import numpy as np
 import pandas as pd
+from catboost.utils import get_gpu_device_count
 from numpy.typing import NDArray
 
 from qfbench.core.encoding_counts import Keys
@@ -24,6 +25,7 @@ from qfbench.models.stopping import Stopper
 from qfbench.models.vocabulary import Params, require_objective
 
 _FILE = "catboost.cbm"
+_KEPT = "qfbench_rounds"
 _LOGGING = {"verbose", "silent", "logging_level"}
 _WEIGHING = {"class_weights", "auto_class_weights", "scale_pos_weight"}
 
@@ -74,7 +76,7 @@ class CatBoost(Booster):
             ours["logging_level"] = "Silent"
         params = ours | params
         if params["task_type"] == "GPU":
-            if catboost.utils.get_gpu_device_count() == 0:
+            if get_gpu_device_count() == 0:
                 raise InputError("CatBoost finds no CUDA device here. Use `device: cpu`, or auto.")
             self._device = "cuda"
             params.setdefault("devices", "0")  # or it takes them all
@@ -103,7 +105,8 @@ class CatBoost(Booster):
             history = self._trees.get_evals_result()["validation"]
             while stopper.rounds < self._trees.tree_count_ and goes_on(history):
                 pass
-        self._trees.shrink(stopper.finish())
+        # Noted rather than cut off, as CatBoost can cut symmetric trees only.
+        self._trees.get_metadata()[_KEPT] = str(stopper.finish())
         resolved: Params = self._trees.get_all_params()
         return resolved | {"objective": params["loss_function"]}
 
@@ -112,6 +115,8 @@ class CatBoost(Booster):
         matrix, keys, target = self._read(train)
         pool = self._as_pool(matrix, keys, target)
         pool.quantize(**{key: params[key] for key in BINNING if key in params})
+        # A pool keeps its input alive even once it is quantized. A slice of all its rows does not.
+        pool = pool.slice(np.arange(len(target)))
         return pool, np.unique(target) if self.setup.schema.task == "multiclass" else None
 
     def _validation_pool(self, valid: Encoded, seen: Floats | None) -> tuple[catboost.Pool, float]:
@@ -146,7 +151,8 @@ class CatBoost(Booster):
     def _predict(self, rows: Rows) -> NDArray[np.floating]:
         kind = "Probability" if self.setup.schema.classes else "RawFormulaVal"
         pool = self._as_pool(self._features.of(rows), rows.keys)
-        return np.asarray(self._trees.predict(pool, kind, thread_count=self.setup.threads))
+        kept, threads = int(self._trees.get_metadata()[_KEPT]), self.setup.threads
+        return np.asarray(self._trees.predict(pool, kind, ntree_end=kept, thread_count=threads))
 
     def _save_trees(self, folder: Path) -> None:
         self._trees.save_model(str(folder / _FILE))

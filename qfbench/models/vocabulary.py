@@ -68,6 +68,9 @@ class Vocabulary:
         for main, value in params.items():
             if isinstance(value, float) and not math.isfinite(value):
                 raise InputError(f"{spellings[main]} must be a finite number, not {value}.")
+        rate = params.get("learning_rate", 1)
+        if isinstance(rate, bool) or not isinstance(rate, int | float) or rate <= 0:
+            raise InputError(f"{spellings['learning_rate']} must be above 0, not {rate!r}.")
         for need in self.needs:
             for main in need.keys.split():
                 if main in params and not need.holds(params, task):

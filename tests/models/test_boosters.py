@@ -1,0 +1,180 @@
+"""Each library's traps: first that the trap is real, where that can be shown, then our way round."""
+
+import json
+import weakref
+from dataclasses import replace
+
+import catboost
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.models import lightgbm as lightgbm_adapter
+from qfbench.models.features import Encoded
+from tests.models.tables import Recorder, build, score, splits, with_rows
+
+BOOSTERS = ["lightgbm", "xgboost", "catboost"]
+each_booster = pytest.mark.parametrize("name", BOOSTERS)
+
+
+def fit(name, params, task="regression", tables=None, monitor=None, **setup):
+    train, valid = tables or splits(task, 300)
+    model = build(name, train.schema, params, **setup)
+    model.check()
+    return model, model.fit(train, valid, monitor or Recorder()), valid
+
+
+def numeric_only(task="regression"):
+    return [
+        replace(with_rows(t, keys=t.rows.keys[:, :0]), schema=replace(t.schema, categorical=()))
+        for t in splits(task, 400)
+    ]
+
+
+@each_booster
+@pytest.mark.parametrize("task", ["regression", "binary", "multiclass"])
+def test_predictions_are_those_of_the_best_round(name, task):
+    params = {"learning_rate": 0.5, "early_stopping_rounds": 8}
+    if name == "catboost":  # below 200 rounds it has other defaults
+        params |= {"leaf_estimation_iterations": 1, "max_ctr_complexity": 1}
+    tables, monitor = splits(task, 300, noise=1.0), Recorder()
+    model, outcome, valid = fit(name, params, tables=tables, monitor=monitor)
+    assert outcome.best_step + 8 <= outcome.steps == monitor.most_steps[-1] < 200
+    exact = params | {"n_estimators": outcome.best_step, "early_stopping_rounds": None}
+    cut_there, _, _ = fit(name, exact, tables=tables)
+    np.testing.assert_allclose(model.predict(valid.rows), cut_there.predict(valid.rows), atol=1e-6)
+
+
+def test_lightgbm_gives_what_the_library_gives_alone():
+    train, valid = tables = numeric_only()
+    model, outcome, _ = fit("lightgbm", {"early_stopping_rounds": 10}, tables=tables)
+    sets = [lightgbm.Dataset(t.rows.numeric, t.rows.target) for t in tables]
+    params = {"objective": "l2", "early_stopping_round": 10, "verbosity": -1, "num_threads": 1}
+    alone = lightgbm.train(params, sets[0], 10_000, [sets[1]])
+    assert outcome.best_step == alone.best_iteration
+    np.testing.assert_allclose(model.predict(valid.rows), alone.predict(valid.rows.numeric))
+
+
+def test_xgboost_gives_what_the_library_gives_alone_once_told_its_best_round():
+    train, valid = tables = numeric_only()
+    model, outcome, _ = fit("xgboost", {"early_stopping_rounds": 10}, tables=tables)
+    train = replace(train, chunk_rows=1000)  # its quantile sketch depends on the chunks
+    model.fit(train, valid, Recorder())
+    sets = [xgboost.DMatrix(t.rows.numeric, t.rows.target, nthread=1) for t in tables]
+    stopping = {"evals": [(sets[1], "valid")], "early_stopping_rounds": 10, "verbose_eval": False}
+    alone = xgboost.train({"nthread": 1}, sets[0], 10_000, **stopping)
+    best = alone.predict(sets[1], iteration_range=(0, alone.best_iteration + 1))
+    assert not np.allclose(alone.predict(sets[1]), best)
+    np.testing.assert_allclose(model.predict(valid.rows), best, atol=1e-6)
+    assert outcome.params["learning_rate"] == 0.3
+
+
+def test_catboost_gives_what_the_library_gives_alone_automatic_rate_included(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    params = {"iterations": 150, "early_stopping_rounds": 5, "depth": 3}
+    model, outcome, valid = fit("catboost", params)
+    assert list(tmp_path.iterdir()) == []
+
+    def pool(rows):
+        frame = pd.DataFrame(rows.numeric)
+        frame[[3, 4]] = rows.keys.view(np.int64)
+        return catboost.Pool(frame, rows.target.astype(np.float32), cat_features=[3, 4])
+
+    alone = catboost.CatBoostRegressor(**params, thread_count=1, silent=True)
+    alone.fit(pool(splits("regression", 300)[0].rows), eval_set=pool(valid.rows))
+    assert (tmp_path / "catboost_info").is_dir()
+    assert outcome.params["learning_rate"] == alone.get_all_params()["learning_rate"]
+    assert outcome.best_step == alone.best_iteration_ + 1
+    np.testing.assert_allclose(model.predict(valid.rows), alone.predict(pool(valid.rows)))
+
+
+def test_the_record_shows_how_other_parameters_move_catboosts_rate():
+    def rate(params):
+        return fit("catboost", params, monitor=Recorder(time_for=1))[1].params["learning_rate"]
+
+    assert rate({}) < rate({"iterations": 500})
+    assert rate({"l2_leaf_reg": 5}) == pytest.approx(0.03)
+
+
+def test_catboost_bins_as_it_is_told():
+    params = {"iterations": 10, "max_bin": 2}
+    model, outcome, _ = fit("catboost", params, tables=numeric_only())
+    assert max(map(len, model._trees.get_borders().values())) == 2
+    assert outcome.params["border_count"] == outcome.params["max_bin"] == 2
+
+
+@each_booster
+def test_weighing_a_class_leaves_the_curve_the_plain_error_rate(name):
+    monitor = Recorder()
+    params = {"n_estimators": 10, "scale_pos_weight": 9}
+    model, outcome, valid = fit(name, params, "binary", monitor=monitor)
+    assert monitor.curve[outcome.best_step] == pytest.approx(score(model, valid))
+
+
+def test_lightgbm_is_column_wise_unless_told():
+    assert fit("lightgbm", {"num_round": 1})[1].params["force_col_wise"] is True
+    told = fit("lightgbm", {"num_round": 1, "force_row_wise": True})[1].params
+    assert (told["force_col_wise"], told["force_row_wise"]) == (False, True)
+
+
+def test_lightgbm_streams_a_long_table_to_the_same_trees(monkeypatch):
+    tables, params = splits("multiclass", 900), {"n_estimators": 10}
+    whole, _, valid = fit("lightgbm", params, tables=tables)
+    monkeypatch.setattr(lightgbm_adapter, "_BIN_SAMPLE_ROWS", 10)
+    monkeypatch.setattr(lightgbm_adapter._Chunks, "batch_size", 600)
+    monkeypatch.delattr(Encoded, "whole")
+    streamed, _, _ = fit("lightgbm", params, tables=tables)
+    assert np.array_equal(streamed.predict(valid.rows), whole.predict(valid.rows))
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "catboost"])
+def test_the_training_values_are_let_go_before_the_first_round(name, monkeypatch):
+    whole, held, alive = Encoded.whole, [], []
+
+    def watched(split, *order):
+        matrix, target = whole(split, *order)
+        if split.is_train:
+            held.append(weakref.ref(matrix))
+        return matrix, target
+
+    monkeypatch.setattr(Encoded, "whole", watched)
+    monitor = Recorder()
+    monitor.report = lambda *_, **__: alive.append(held[-1]() is not None)
+    fit(name, {"n_estimators": 1}, monitor=monitor)
+    assert alive == [False]
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "xgboost"])
+def test_few_values_are_native_and_ids_are_encoded(name):
+    model, _, _ = fit(name, {"n_estimators": 20})
+    assert (list(model._features.native), model._features.width) == ([3], 6)
+    if name == "lightgbm":
+        assert '"decision_type": "=="' in json.dumps(model._trees.dump_model())
+    else:
+        assert model._trees.feature_types == ["q", "q", "q", "c", "q", "q"]
+
+
+def test_threads_reach_each_library():
+    models = {name: fit(name, {"n_estimators": 1}, threads=2)[0] for name in BOOSTERS}
+    assert models["lightgbm"]._trees.params["num_threads"] == 2
+    assert '"nthread":"2"' in models["xgboost"]._trees.save_config()
+    assert models["catboost"]._trees.get_params()["thread_count"] == 2
+
+
+def test_a_loss_that_overflows_fails_the_run():
+    train, valid = splits("regression", 200)
+    with pytest.raises(QfbenchError, match="not a finite number"):
+        build("xgboost", train.schema, {"learning_rate": 1e30}).fit(train, valid, Recorder())
+
+
+@each_booster
+def test_a_cut_file_is_an_error_and_no_crash(name, tmp_path):
+    model, _, _ = fit(name, {"n_estimators": 5})
+    model.save(tmp_path)
+    file = next(tmp_path.glob(f"{name}.*"))
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(InputError, match="damaged"):
+        type(model).load(tmp_path, model.setup)
