@@ -29,6 +29,8 @@ def report(
     from qfbench.report.selection import Selection
 
     selection = Selection(datasets or (), models or ())
-    for warning in write_report(results_dir, selection, output, figures):
+    with terminal.stderr_console().status("Drawing the figures"):
+        warnings = write_report(results_dir, selection, output, figures)
+    for warning in warnings:
         terminal.warn(warning)
     terminal.note(f"wrote {output}" + (f", and the figures in {figures}" if figures else ""))

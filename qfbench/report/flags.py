@@ -77,7 +77,7 @@ def with_notes(table: Table, notes: Iterable[Note]) -> Table:
             text = f"Only {scored} of {tried} seeds gave a score. --runs says why."
             flags.append(Note(text, mark))
         elif mark.startswith("n="):
-            flags.append(Note(f"{counted(int(mark[2:]), 'seed')}.", mark))
+            flags.append(Note(f"From {counted(int(mark[2:]), 'seed')}.", mark))
     kept = [note for note in [*notes, *flags] if not note.mark or note.mark in marks]
     return replace(table, notes=sorted(kept, key=lambda note: not note.mark))
 

@@ -17,9 +17,9 @@ splits:
 # `settings` are those that the paper states, or that the code behind a row used. For all else it
 # says that defaults were kept. Each of `free` may be changed without making it another model.
 models:
-  catboost: {name: CatBoost}
-  xgboost: {name: XGBoost}
-  lightgbm: {name: LightGBM}
+  catboost: {name: CatBoost, settings: {n_estimators: 2048}}
+  xgboost: {name: XGBoost, settings: {n_estimators: 2048}}
+  lightgbm: {name: LightGBM, settings: {n_estimators: 100000, early_stopping_rounds: 100}}
   node: {name: NODE, free: [kernel]}
   mgbdt: {name: mGBDT}
   forest:

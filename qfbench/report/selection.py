@@ -46,8 +46,8 @@ def select_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun
     selected = selection.of(runs)
     if not runs:
         warnings.append(
-            f"there is no run in {results_dir}. Prepare data with `qfbench download` or `qfbench "
-            "import`, then run `qfbench train --dataset NAME`. Or name a folder with --results-dir."
+            f"there is no run to show in {results_dir}. Prepare data with `qfbench download` or "
+            "`qfbench import`, then run `qfbench train --dataset NAME`. Or pass --results-dir."
         )
     elif not selected:
         warnings.append("none of those models was run on those data sets. See `qfbench list runs`.")

@@ -4,8 +4,10 @@ import pytest
 
 from qfbench.core.shipped import shipped_folder
 from qfbench.core.yaml_files import read_yaml
+from qfbench.models.registry import model_spec
 from qfbench.report import matching
 from qfbench.report.published import read_published
+from qfbench.runs.config import find_config, read_config
 from tests.report.factory import add_run
 
 # Typed again from the paper, in its own layout.
@@ -74,6 +76,21 @@ def test_the_splits_are_those_of_the_cards():
         card = read_yaml(shipped_folder("datasets") / f"{name}.yaml")
         assert (card["task"] == "regression") == (split.metric == "mse")
         assert card["split"]["test"] == split.test_rows
+
+
+def test_the_paper_config_departs_from_nothing(cli, add_full):
+    config = read_config(find_config("paper"))
+    for entry in config.models:
+        defaults = model_spec(entry.model).defaults
+        for dataset in config.datasets:
+            params = entry.params_for(dataset)
+            changed = {key: value for key, value in params.items() if defaults.get(key) != value}
+            add_full(
+                dataset, entry.label, encoding=entry.encoding, params=defaults, overrides=changed
+            )
+    found = results(cli)
+    assert len(found) == 6 * 7 + 4 * 6
+    assert [place for place, one in found.items() if one["departures"] or not one["ours"]] == []
 
 
 def test_ours_and_the_difference(cli, add_full):

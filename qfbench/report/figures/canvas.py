@@ -48,6 +48,9 @@ class Size:
     def width_for(self, n_panels: int) -> float:
         return self.width if n_panels > 1 else min(self.width, 6.4)
 
+    def panel_width(self, n_panels: int) -> float:
+        return self.width_for(n_panels) / self.across(n_panels)
+
 
 WIDE = Size(9.6, 4, 32)
 NARROW = Size(4.4, 2, 20)

@@ -29,9 +29,8 @@ from qfbench.report.traces import Points, read_curve, read_memory
 
 _MOST_PANELS = 24
 _MOST_POINTS = 150
+_LETTERS_AN_INCH = 11
 _SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
-_PANEL_HEIGHT = 1.9
-_LONGEST_PANEL_NAME = 24
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,6 @@ class _Axes:
 def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
     """Those for which there is data. A file that cannot be read adds to `problems`."""
     shown = Grid(grid.rows[: len(COLOURS)], grid.columns[:_MOST_PANELS], grid.cells)
-    cut = len(shown.rows) < len(grid.rows) or len(shown.columns) < len(grid.columns)
-    rest = " Only the first models and data sets fit: choose others with --model and --dataset."
     curves = _zoomed(_lines(shown, _timed_curve, min, problems))
     traces = _lines(shown, read_memory, max, problems)
     time_axes = _Axes("training time, seconds", "test score", log_x=True)
@@ -61,7 +58,7 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
         (
             "learning-curves",
             "Learning curves",
-            "Each model's first seed, with a dot at its best. Early, high scores are cut off.",
+            "Each model's first seed, with a dot at its lowest. Early, high scores are cut off.",
             partial(_curves, shown),
             curves,
         ),
@@ -88,10 +85,19 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
         ),
     ]
     return [
-        Figure(name, title, caption + rest * cut, partial(plot, data))
+        Figure(name, title, caption + _reservations(grid, shown), partial(plot, data))
         for name, title, caption, plot, data in candidates
         if len(data)
     ]
+
+
+def _reservations(grid: Grid, shown: Grid) -> str:
+    text = ""
+    if len({hardware for _, _, cell in shown for hardware in cell.hardware}) > 1:
+        text += " The runs' hardware differs, as the tables show."
+    if (shown.rows, shown.columns) != (grid.rows, grid.columns):
+        text += " Only the first models and data sets fit: pick others with --model and --dataset."
+    return text
 
 
 # Models and data sets go into a frame as their places in the grid: names may be cut short, and
@@ -170,6 +176,7 @@ def _zoomed(curves: pd.DataFrame) -> pd.DataFrame:
 
 def _bars(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
     models, n_panels = list(data.model.cat.categories), data.panel.nunique()
+    panel_names = _panel_names(grid, size.panel_width(n_panels), with_metric=False)
     height = 0.35 + size.down(n_panels) * (0.35 + 0.19 * len(models))
     return (
         p9.ggplot(data.assign(end=data.peak + 0.02 * data.peak.max()), p9.aes("model", "peak"))
@@ -179,7 +186,7 @@ def _bars(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
         + p9.scale_y_continuous(expand=(0, 0, 0.4, 0))
         + p9.scale_fill_manual({key: COLOURS[int(key)] for key in models})
         + p9.coord_flip()
-        + p9.facet_wrap("panel", ncol=size.across(n_panels), labeller=_panel_names(grid, False))
+        + p9.facet_wrap("panel", ncol=size.across(n_panels), labeller=panel_names)
         + p9.labs(x="", y="peak memory, MB")
         + look(size.width_for(n_panels), height)
         + p9.theme(panel_grid_major=p9.element_blank(), axis_text_x=p9.element_blank())
@@ -214,13 +221,14 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: Size) -> p9.ggplo
     width = size.width_for(n_panels)
     longest = max(map(len, _model_names(grid, size, models)))
     legend_rows = math.ceil(len(models) / max(1, int(width / (0.5 + 0.07 * longest))))
-    height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * _PANEL_HEIGHT
+    panel_height = min(max(0.6 * size.panel_width(n_panels), 1.9), 2.9)
+    height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * panel_height
     x_scale = (
         p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
         if axes.log_x
         else p9.scale_x_continuous(breaks=even_breaks(3), labels=plain_numbers, expand=(0.1, 0))
     )
-    panel_names = _panel_names(grid, with_metric="score" in axes.y)
+    panel_names = _panel_names(grid, size.panel_width(n_panels), with_metric="score" in axes.y)
     return (
         p9.ggplot(data, p9.aes("x", "y", color="model"))
         + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_names)
@@ -231,17 +239,17 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: Size) -> p9.ggplo
         )
         + p9.guides(color=p9.guide_legend(nrow=legend_rows, byrow=True))
         + p9.labs(x=axes.x, y=axes.y)
-        + look(width, height + 0.9 * (n_panels == 1))
+        + look(width, height)
     )
 
 
-def _panel_names(grid: Grid, with_metric: bool) -> Any:
+def _panel_names(grid: Grid, inches: float, with_metric: bool) -> Any:
     """plotnine takes a function from key to name, although its annotations do not say so."""
-    names = {}
+    names, longest = {}, int(inches * _LETTERS_AN_INCH)
     for index, column in enumerate(grid.columns):
-        name = shortened(column.name, _LONGEST_PANEL_NAME)
+        name = shortened(column.name, longest)
         metric = f"({METRIC_WORDS[column.metric]})" * with_metric
-        gap = " " if len(name + metric) < _LONGEST_PANEL_NAME else "\n"
+        gap = " " if len(name + metric) < longest else "\n"
         names[str(index)] = f"{name}{gap}{metric}".strip()
     return names.__getitem__
 
