@@ -22,7 +22,7 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
         "depth": 5,
         "learning_rate": 0.2,
         "alpha": None,
-        "epsilon": 0.3,
+        "epsilon": 1.0,
     },
 }
 
@@ -60,7 +60,7 @@ _SPACES: dict[str, dict[str, Any]] = {
     "mgbdt": {
         "depth": _between(3, 8),
         "learning_rate": _between(0.03, 0.4, log=True),
-        "epsilon": _between(0.03, 1.0, log=True),
+        "epsilon": _between(0.1, 2.0, log=True),
         "rounds_per_epoch": [3, 5, 8],
     },
 }

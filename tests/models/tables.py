@@ -83,3 +83,12 @@ class Recorder(Monitor):
 
     def interrupted(self):
         return self._interrupt_after is not None and len(self.curve) >= self._interrupt_after
+
+
+def register(folder, models):
+    """Make `folder` look as if a package with these entry points were installed in it."""
+    info = folder / "my_models-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-models\nVersion: 1.0\n")
+    lines = [f"{name} = {target}" for name, target in models.items()]
+    (info / "entry_points.txt").write_text("\n".join(["[qfbench.models]", *lines]))

@@ -1,4 +1,4 @@
-"""Each library's traps: first that the trap is real, where that can be shown, then our way round."""
+"""Each library's traps, and that an adapter gives what its library gives when used well."""
 
 import json
 import weakref
@@ -49,8 +49,8 @@ def test_predictions_are_those_of_the_best_round(name, task):
 
 
 def test_lightgbm_gives_what_the_library_gives_alone():
-    train, valid = tables = numeric_only()
-    model, outcome, _ = fit("lightgbm", {"early_stopping_rounds": 10}, tables=tables)
+    tables = numeric_only()
+    model, outcome, valid = fit("lightgbm", {"early_stopping_rounds": 10}, tables=tables)
     sets = [lightgbm.Dataset(t.rows.numeric, t.rows.target) for t in tables]
     params = {"objective": "l2", "early_stopping_round": 10, "verbosity": -1, "num_threads": 1}
     alone = lightgbm.train(params, sets[0], 10_000, [sets[1]])
