@@ -43,4 +43,5 @@ def predict(
         if data_dir is not None:  # taken, as scripts pass the same folders to every command
             remarks.note("predict needs only the run's folder, so --data-dir was not read")
         n_rows = predict_file(saved, file, output, how, remarks)
-    terminal.note(f"Wrote {n_rows:,} prediction{'s' * (n_rows != 1)} to {output}.")
+    place = "stdout" if output == Path("-") else output
+    terminal.note(f"Wrote {n_rows:,} prediction{'s' * (n_rows != 1)} to {place}.")

@@ -25,6 +25,7 @@ _EXPECTED = {
     "dates": "a date",
     "times": "a time of day",
 }
+_ROUNDED_ID = r"-?\d[.,]\d+[eE]\+?1[6-9]"
 _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
@@ -80,6 +81,8 @@ class Converter:
                 spelt = categories.tidy_texts(distinct.texts)
             else:
                 spelt = self._spell(distinct.texts, column)
+        if column.holds == "numbers" or not basics.is_text(cells) or not self.importing:
+            self._warn_of_rounded_ids(column, distinct.texts)
         if column.holds == "booleans":
             spelt = pc.replace_substring_regex(spelt, "^1$", "true")
             spelt = pc.replace_substring_regex(spelt, "^0$", "false")
@@ -132,6 +135,16 @@ class Converter:
         if column.holds == "dates":
             return pc.coalesce(categories.spell_moments(self._parse(texts, column)), spelt)
         return spelt
+
+    def _warn_of_rounded_ids(self, column: Column, texts: pa.Array) -> None:
+        rounded = texts.filter(basics.matches(texts, _ROUNDED_ID))
+        if len(rounded):
+            self.source.remarks.warn_once(
+                f"rounded ids in {column.name}",
+                f"{self.source.table.file}: ids in column {column.name!r} were saved as "
+                f"floating-point numbers, such as {rounded[0]}, and may have lost digits. "
+                "Save them as integers or as text.",
+            )
 
     def _check(self, batch: Batch, column: Column, cells: pa.Array, values: Doubles) -> None:
         unreadable = np.isnan(values) & basics.present(cells)

@@ -7,7 +7,7 @@ from functools import cached_property
 from qfbench.core.errors import InputError
 from qfbench.core.table import Task
 from qfbench.data.importing.cells.basics import DOUBTFUL_GAPS
-from qfbench.data.importing.formats.raw import Remarks
+from qfbench.data.importing.formats.raw import Remarks, quoted
 from qfbench.data.importing.recipe import Column, Holds
 from qfbench.data.importing.survey import ColumnSurvey
 
@@ -30,7 +30,7 @@ class Decider:
                 raise InputError(f"column {name!r} holds no number. Leave out --numeric {name!r}.")
             return self._numbers(name, lenient=True)
         holds = _holds(survey, share=1.0 if categorical else _MOSTLY)
-        if holds == "numbers" and survey.zero_led and not survey.decimals["point"]:
+        if holds == "numbers" and survey.zero_led and not survey.decimals.total():
             if not categorical:
                 self._note_codes(name, "leading zeros")
             return self._text(name)
@@ -49,6 +49,13 @@ class Decider:
         """Categorical for classes. Numbers may yet turn out to be two classes."""
         survey = self.surveys[name]
         if task == "regression":
+            if survey.booleans == survey.filled:
+                return Column(name=name, holds="booleans")
+            if not survey.numbers:
+                raise InputError(
+                    f"--task regression needs numbers, and the target {name!r} holds text such "
+                    f"as {quoted(min(survey.words))}. Leave out --task, or choose another --target."
+                )
             return self._numbers(name)
         is_words = survey.numbers < survey.filled and len(survey.words) == 2
         few_with_unit = bool(survey.unit) and len(survey.words) <= 2

@@ -14,7 +14,7 @@ from qfbench.data.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import splitting
 from qfbench.data.importing.advice import advise
 from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.formats.raw import Batch, Remarks
+from qfbench.data.importing.formats.raw import Batch, Remarks, listed
 from qfbench.data.importing.planning import Plan, make_plan
 from qfbench.data.importing.request import Request
 from qfbench.data.importing.targets import FEW_VALUES, Outcome, TargetReader
@@ -117,7 +117,11 @@ def _report_on(file: _ConvertedFile, converter: Converter, plan: Plan) -> None:
     if not n_rows:
         raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
     if unlabelled := source.n_unlabelled + file.n_unlabelled:
-        remarks.note(f"{name}: dropped {_rows(unlabelled)} without a target")
+        spelt = source.target_gaps | set(plan.surveys[plan.target.name].spelt_gaps)
+        words = sorted(spelt.difference(plan.target.not_gaps))
+        hint = f" (if {listed(words)} is a class, pass it to --not-gap)"
+        hint *= bool(words) and plan.target.categorical
+        remarks.note(f"{name}: dropped {_rows(unlabelled)} without a target{hint}")
     if file.n_timeless:
         remarks.warn(f"{name}: dropped {_rows(file.n_timeless)} without a value for --time")
     converter.report_unreadable()

@@ -14,7 +14,7 @@ from qfbench.core.keys import category_keys
 from qfbench.core.table import Rows
 from qfbench.data.importing.cells import basics, categories
 from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.formats.raw import Expected, Remarks, quoted
+from qfbench.data.importing.formats.raw import Expected, Remarks, listed
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import Column, Recipe, recipe_of
 from qfbench.data.importing.source import Source, open_source
@@ -52,7 +52,7 @@ def read_rows(
     for levels in known:
         levels.report(remarks)
     if empty := [name for name, s in surveys.items() if not s.filled and not s.spelt_gaps]:
-        remarks.warn(f"{path}: every cell is a gap in {', '.join(map(repr, empty[:10]))}")
+        remarks.warn(f"{path}: every cell is a gap in {listed(empty)}")
     if source.n_empty:
         remarks.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
 
@@ -81,12 +81,12 @@ class _Levels:
         if not len(self._stored):
             return texts
         found = pc.index_in(texts, self._spelt)
-        self._unseen.update(texts.filter(found.is_null()).drop_null().to_pylist()[:_MOST_NOTED])
+        self._unseen.update(texts.filter(found.is_null()).drop_null()[:_MOST_NOTED].to_pylist())
         if len(self._unseen) > _MOST_NOTED:
             self._unseen = Counter(dict(self._unseen.most_common(_MOST_NOTED)))
         return pc.coalesce(self._stored.take(found), texts)
 
     def report(self, remarks: Remarks) -> None:
         if self._unseen:
-            some = ", ".join(quoted(text) for text, _ in self._unseen.most_common(3))
+            some = listed([text for text, _ in self._unseen.most_common(3)])
             remarks.note(f"column {self._name!r} has values not seen in training, such as {some}")

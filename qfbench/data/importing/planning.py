@@ -7,7 +7,7 @@ from functools import reduce
 from qfbench.core.errors import InputError
 from qfbench.data.importing.convert import Converter
 from qfbench.data.importing.decide import Decider
-from qfbench.data.importing.formats.raw import Expected, Remarks
+from qfbench.data.importing.formats.raw import Expected, Remarks, listed
 from qfbench.data.importing.recipe import Column, Habits, Recipe
 from qfbench.data.importing.request import Request
 from qfbench.data.importing.source import Source, open_source
@@ -101,7 +101,7 @@ def _survey(source: Source, wanted: list[str], main: Source) -> dict[str, Column
     if source is not main:
         ignored = {*names, *source.index, *source.unnamed, *main.positions}
         if extra := [name for name in source.positions if name not in ignored]:
-            source.remarks.note(f"{source.table.file}: ignored {', '.join(map(repr, extra))}")
+            source.remarks.note(f"{source.table.file}: ignored {listed(extra)}")
     return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
 
 
@@ -114,7 +114,8 @@ def _features(
         if name == request.target or name in dropped:
             continue
         if survey.filled:
-            categorical = name in request.categorical or name in main.table.nominal
+            nominal = name in main.table.nominal and survey.booleans < survey.filled
+            categorical = nominal or name in request.categorical
             numeric = name in request.numeric
             columns.append(decider.column(name, categorical=categorical, numeric=numeric))
         elif name not in main.unnamed:

@@ -3,7 +3,10 @@
 This is the one reader behind `import` and `predict`.
 """
 
+import difflib
+import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +14,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from qfbench.core.errors import InputError, suggestion
+from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import basics
 from qfbench.data.importing.cells.basics import Mask
 from qfbench.data.importing.formats.detect import read_table
 from qfbench.data.importing.formats.header import looks_like_value
-from qfbench.data.importing.formats.raw import Batch, Expected, RawTable, Remarks, quoted
+from qfbench.data.importing.formats.raw import Batch, Expected, RawTable, Remarks, listed, quoted
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.survey import ColumnSurvey
 
@@ -25,6 +28,7 @@ _TOTAL = re.compile(
     r"(?i)((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого):?"
 )
 _REMARK = re.compile(r"(?i)(sources?|notes?|generated|exported)\b.*[: ].*", re.DOTALL)
+_RULE = re.compile(r"[-–—=:+ ]+")
 _LONGEST_FOOTER = 5
 _FOOTER_CONTEXT = 1000
 
@@ -38,6 +42,7 @@ class Source:
     #: When importing. Rows that plainly lack it are left out, and counted in `n_unlabelled`.
     target: str | None = None
     n_unlabelled: int = 0
+    target_gaps: set[str] = field(default_factory=set)  # how those rows spell it
     n_empty: int = 0
     positions: dict[str, int] = field(default_factory=dict)
     index: list[str] = field(default_factory=list)
@@ -60,8 +65,8 @@ class Source:
         missing = [name for name in names if name not in self.positions]
         if any_case and missing:
             spare = set(self.positions).difference(names)
-            folded = [other.casefold() for other in spare]
-            only = {n.casefold(): n for n in spare if folded.count(n.casefold()) == 1}
+            folded = Counter(other.casefold() for other in spare)
+            only = {n.casefold(): n for n in spare if folded[n.casefold()] == 1}
             for name in missing:
                 if other := only.pop(name.casefold(), None):
                     self.positions[name] = self.positions.pop(other)
@@ -82,7 +87,7 @@ class Source:
 
     def batches(self) -> Iterator[Batch]:
         self.n_unlabelled = self.n_empty = 0
-        for batch in self._without_footer(self._without_empty_rows()):
+        for batch in self._without_footer(self._without_rule(self._without_empty_rows())):
             if self.target is not None:
                 labelled = self._has_target(batch, self.target)
                 self.n_unlabelled += len(batch) - int(labelled.sum())
@@ -101,7 +106,10 @@ class Source:
         cells = self.cells(batch, target)
         if not basics.is_text(cells):
             return ~np.isnan(basics.doubles(cells))
-        return basics.present(basics.without(basics.trimmed(cells), self.gaps & basics.SURE_GAPS))
+        texts = basics.trimmed(cells)
+        labelled = basics.present(basics.without(texts, self.gaps & basics.SURE_GAPS))
+        self.target_gaps.update(texts.filter(~labelled).drop_null().unique().to_pylist())
+        return labelled
 
     def _without_empty_rows(self) -> Iterator[Batch]:
         for batch in self.table.batches():
@@ -117,6 +125,17 @@ class Source:
                 batch = batch.where(filled)
             if len(batch):
                 yield batch
+
+    def _without_rule(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Leave out a row of dashes right below the header."""
+        for first in itertools.islice(batches, 1):
+            texts = [text for _, text in _filled(first, 0)]
+            if self.table.has_layout and all(map(_RULE.fullmatch, texts)):
+                place = self.table.place(first.lines[0])
+                self.remarks.warn(f"{place}: skipped the row of dashes below the header")
+                first = first.where(np.arange(len(first)) > 0)
+            yield first
+        yield from batches
 
     def _without_footer(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         last = next(batches, None)
@@ -134,10 +153,7 @@ class Source:
 
     def _is_footer(self, batch: Batch, row: int) -> bool:
         """A row of totals, or a remark with nothing beside it."""
-        values = [
-            (cells, str(cells[row]).strip()) for cells in batch.columns if cells[row].is_valid
-        ]
-        (column, label), *others = [(cells, text) for cells, text in values if text]
+        (column, label), *others = _filled(batch, row) or [(batch.columns[0], "")]
         if _TOTAL.fullmatch(label):
             above = column[max(0, row - _FOOTER_CONTEXT) : row].to_pylist()
             if label in above or not all(looks_like_value(text) for _, text in others):
@@ -149,22 +165,27 @@ class Source:
         return True
 
     def _missing(self, missing: list[str], spare: set[str]) -> str:
-        file, name = self.table.file, missing[0]
+        file, name, has = self.table.file, missing[0], listed(list(self.positions))
         if len(self.positions) == 1 and self.table.separator:
             return (
                 f"column {name!r} is not in {file}, which reads as the one column "
                 f"{quoted(self.table.names[0])}. If it has more, pass --separator."
             )
         if len(missing) > 1:
-            listed = ", ".join(map(repr, missing[:6])) + ", ..." * (len(missing) > 6)
-            has = ", ".join(map(quoted, list(self.positions)[:6])) + ", ..." * (len(spare) > 6)
             return (
-                f"{len(missing)} columns are not in {file}: {listed}. It has {has}. "
+                f"{len(missing)} columns are not in {file}: {listed(missing)}. It has {has}. "
                 "Add or rename them, or pass --header-line if its names are on another line."
             )
-        return f"column {name!r} is not in {file}. " + (
-            suggestion(name, spare) if spare else "Add it."
-        )
+        by_folded = {other.casefold(): other for other in spare}
+        if near := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+            return f"column {name!r} is not in {file}. Did you mean {by_folded[near[0]]!r}?"
+        return f"column {name!r} is not in {file}. It has {has}."
+
+
+def _filled(batch: Batch, row: int) -> list[tuple[pa.Array, str]]:
+    """The cells of a row that hold something, each after its column."""
+    texts = [(cells, str(cells[row]).strip()) for cells in batch.columns if cells[row].is_valid]
+    return [(cells, text) for cells, text in texts if text]
 
 
 def open_source(

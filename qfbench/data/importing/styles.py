@@ -1,7 +1,7 @@
 """How one file writes each column's numbers and dates. What stays open is asked, never guessed.
 
-The column's own cells count first, then the user's flag, then the file's other columns, and last
-the file that the data set was made from.
+Where a cell can be read in two ways, the user's flag counts first, then the column's other cells,
+then the file's other columns, and last the file that the data set was made from.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from qfbench.data.importing.options import DateOrder, Decimal, ReadOptions
 from qfbench.data.importing.recipe import Column, Habits
 from qfbench.data.importing.survey import ColumnSurvey
 
+_NEARLY_ALL = 0.8
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
@@ -68,7 +69,8 @@ class Stylist:
     def _decimal(self, name: str, habits: Habits) -> Decimal:
         survey = self.surveys[name]
         example = survey.ambiguous_number
-        if known := _own_decimal(survey) or habits.decimal:
+        asked = self.options.decimal if example else None
+        if known := asked or _own_decimal(survey) or habits.decimal:
             return known
         # Where commas separate the cells, or none do, a point is a decimal point.
         if example is None or ("." in example.text and self.table.separator in (",", " ", None)):
@@ -83,6 +85,9 @@ class Stylist:
 
     def _date_order(self, name: str, habits: Habits) -> DateOrder:
         survey = self.surveys[name]
+        asked = self.options.date_order
+        if asked and survey.orders[asked] >= _NEARLY_ALL * survey.dates:
+            return asked  # the few that it cannot read are slips, and will be named
         fitting = _fitting_orders(survey)
         doubts = [at for pair, at in survey.ambiguous_dates.items() if set(pair) <= set(fitting)]
         if not doubts:

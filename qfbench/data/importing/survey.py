@@ -19,6 +19,7 @@ from qfbench.data.importing.cells.numbers import AMBIGUOUS, CURRENCIES, Numerals
 
 _MOST_UNITS = 64
 _MOST_WORDS = 16
+_SETTLED = 100
 _LONG_INTEGER = 10**15
 
 
@@ -70,6 +71,7 @@ class ColumnSurvey:
         """`cells` are text or numbers, and `gaps` the spellings of a gap."""
         if not basics.is_text(cells):
             self._add_typed(cells)
+            self._note_words(cells)
             return
         values = plain_numbers(cells)
         if values is None:
@@ -81,6 +83,7 @@ class ColumnSurvey:
             self._add_texts(Distinct(cells), lines)
         else:
             self._add_plain(cells, values, lines)
+        self._note_words(cells)
 
     def merged(self, other: "ColumnSurvey") -> "ColumnSurvey":
         both = ColumnSurvey()
@@ -99,6 +102,10 @@ class ColumnSurvey:
         self.spelt_gaps.update(spelt.to_pylist())
         return basics.without(texts, gaps)
 
+    def _note_words(self, cells: pa.Array) -> None:
+        if len(self.words) < _MOST_WORDS:
+            self.words.update(map(str, cells.drop_null().unique()[:_MOST_WORDS].to_pylist()))
+
     def _count_numbers(self, count: int) -> None:
         self.filled += count
         self.units += Counter({"": count})
@@ -114,7 +121,7 @@ class ColumnSurvey:
     def _add_plain(self, texts: pa.Array, values: basics.Doubles, lines: NDArray[np.int64]) -> None:
         count = len(values) - int(np.isnan(values).sum())
         self._count_numbers(count)
-        if self.decimals["point"]:  # settled; counted on only to outvote a stray decimal comma
+        if self.decimals["point"] >= _SETTLED:  # counted on only to outvote a stray decimal comma
             self.decimals["point"] += count
         elif count:
             distinct = Distinct(texts)
@@ -128,8 +135,6 @@ class ColumnSurvey:
         self.booleans += int(counts[matches(texts, BOOLEAN)].sum())
         self.capital_codes += int(counts[matches(texts, "[A-Z]{2,5}")].sum())
         self.times += int(counts[~np.isnan(dates.clock_hours(texts))].sum())
-        if len(self.words) < _MOST_WORDS:
-            self.words.update(texts[:_MOST_WORDS].to_pylist())
         self._note_numerals(distinct, lines)
         self._note_dates(distinct, lines)
 

@@ -10,7 +10,7 @@ from qfbench.core.table import Task
 from qfbench.data.importing.cells import categories
 from qfbench.data.importing.cells.basics import Distinct, Doubles
 from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.formats.raw import Batch, quoted
+from qfbench.data.importing.formats.raw import Batch, listed, quoted
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import Column
 
@@ -74,11 +74,9 @@ class TargetReader:
             return Outcome("regression")
         task: Task = "binary" if len(labels) == 2 else "multiclass"
         if self._task not in (None, task):
-            count = len(labels)
-            some = ", ".join(map(quoted, list(labels)[:4])) + ", ..." * (count > 4)
             raise InputError(
-                f"--task {self._task} does not fit the target {name!r}, which has {count} "
-                f"classes ({some}). Pass --task {task}."
+                f"--task {self._task} does not fit the target {name!r}, which has {len(labels)} "
+                f"classes ({listed(list(labels))}). Pass --task {task}."
             )
         by_value = self.column.holds == "numbers"
         classes = sorted(labels, key=float) if by_value else sorted(labels)

@@ -10,6 +10,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -29,16 +30,21 @@ from qfbench.data.importing.formats.raw import (
     Expected,
     RawTable,
     Remarks,
+    clean_name,
     quoted,
     text_batch,
 )
 from qfbench.data.importing.formats.text import TextFile
 from qfbench.data.importing.options import LONGEST_LINE, ReadOptions
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 BLOCK_CHARACTERS = 2**21
 
 # In order of preference: a comma may be a decimal mark, so it loses a tie to these two.
 _SEPARATORS = ("\t", ";", ",", "|")
+_DECIMAL_COMMA = re.compile(r"(-?[\d.]+(,\d+)?)?\s*")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
@@ -51,7 +57,9 @@ def read_delimited(
     hint = _EXCEL_HINT.fullmatch(first_lines[0]) if first_lines else None
     if hint:
         first_lines[0] = "\n"
-    separator = options.separator_character() or (hint[1] if hint else _separator(first_lines))
+    separator = options.separator_character() or (
+        hint[1] if hint else _separator(first_lines, expected)
+    )
     rows = _first_rows(first_lines, separator)
     header = find_header(file, rows, options.header_line, expected, remarks)
     if hint and not header.last_line:
@@ -71,7 +79,7 @@ def _first_lines(source: TextFile, least: int) -> list[str]:
     return first
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> "Reader":
     if separator == " ":  # aligned columns: runs of spaces, also at a line's ends
         lines = (line.strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -82,7 +90,7 @@ def _first_rows(lines: list[str], separator: str) -> list[Row]:
     reader = _reader(lines, separator)
     try:
         for cells in reader:
-            row = Row(cells, done + 1, reader.line_num)  # type: ignore[attr-defined]
+            row = Row(cells, done + 1, reader.line_num)
             done = row.last_line
             if row.filled and not cells[0].startswith("```"):
                 rows.append(row)
@@ -91,28 +99,30 @@ def _first_rows(lines: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def _separator(lines: list[str]) -> str:
-    """The one that cuts the most rows into the same number of cells."""
-
-    def agreement(separator: str) -> float:
-        rows = _first_rows(lines, separator)
-        cut = [row for row in rows if len(row.cells) > 1]
-        if 3 * len(cut) <= len(rows):
-            return 0.0
-        width = usual_width(cut)
-        # One cell fewer is a header without a closing separator, or without a name for the index.
-        close = [row for row in cut if len(row.cells) in (width, width - 1)]
-        return len(close) / len(rows)
-
-    best = max(_SEPARATORS, key=agreement)
-    if agreement(best) > 0:
-        header_is_one_word = not any(mark in lines[0] for mark in (best, " ")) and best == ","
-        if header_is_one_word and all(re.fullmatch(r"-?\d+(,\d+)?\s*", x) for x in lines[1:]):
-            return ";"  # a single column with decimal commas
+def _separator(lines: list[str], expected: Expected) -> str:
+    """The one that brings out a wanted name, and cuts the most rows into equally many cells."""
+    wanted = {name.casefold() for name in expected.names}
+    fits = {mark: _fit(_first_rows(lines, mark), wanted) for mark in _SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best][1] > 0:
+        one_name = "," not in lines[0] and best == ","
+        if one_name and all(_DECIMAL_COMMA.fullmatch(line) for line in lines[1:]):
+            return ";"  # a single column
         return best
     spaced = _first_rows(lines, " ")
     has_numbers = any(looks_like_value(cell) for row in spaced[1:] for cell in row.cells)
-    return " " if has_numbers and agreement(" ") > 0.9 else ","
+    is_one_name = any(clean_name(line).casefold() in wanted for line in lines)
+    return " " if has_numbers and not is_one_name and _fit(spaced, wanted)[1] > 0.9 else ","
+
+
+def _fit(rows: list[Row], wanted: set[str]) -> tuple[bool, float]:
+    cut = [row for row in rows if len(row.cells) > 1]
+    names_found = any(clean_name(cell).casefold() in wanted for row in cut for cell in row.cells)
+    if not names_found and 3 * len(cut) <= len(rows):
+        return False, 0.0
+    width = usual_width(cut)
+    # One cell fewer is a header without a closing separator, or without a name for the index.
+    return names_found, sum(len(row.cells) in (width, width - 1) for row in cut) / len(rows)
 
 
 @dataclass(frozen=True)
@@ -185,13 +195,13 @@ class _Body:
             except csv.Error as error:
                 # Text after a closing quote is harmless as long as the row ends on its line.
                 line = lines[done]
-                if reader.line_num != done + 1 or line.count('"') % 2:  # type: ignore[attr-defined]
+                if reader.line_num != done + 1 or line.count('"') % 2:
                     raise InputError(
                         f"{self.source.path}, line {before + done + 1}: a quote opens and is not "
                         'closed properly. Close it, and write a quote inside a cell as "".'
                     ) from error
                 cells = next(_reader([line], self.separator))
-            first, done = done + 1, reader.line_num  # type: ignore[attr-defined]
+            first, done = done + 1, reader.line_num
             yield Row(cells, before + first, before + done)
 
     def _careful_batch(self, rows: Iterator[Row], footer: list[Row]) -> Batch | None:
@@ -206,9 +216,21 @@ class _Body:
                     footer.append(row)
                     continue
                 cells = self._fitted(footer[0] if footer else row)
+            if row.last_line > row.line:
+                self._warn_if_swallowing(row)
             kept.append(cells)
             lines.append(row.line)
         return text_batch(kept, lines) if kept else None
+
+    def _warn_if_swallowing(self, row: Row) -> None:
+        """Two stray quotes make one valid cell of all the rows between them."""
+        most = max(cell.count(self.separator) for cell in row.cells)
+        if self.width > 2 and most == (self.width - 1) * (row.last_line - row.line):
+            self.remarks.warn_once(
+                "swallowed rows",
+                f"{self.source.path}, lines {row.line} to {row.last_line} are one row, as a quoted "
+                "cell spans them. If they are rows of their own, remove the stray quotes.",
+            )
 
     def _fitted(self, row: Row) -> list[str]:
         """Forgive empty cells beyond the last name, and nothing else."""

@@ -23,6 +23,8 @@ _OTHER_KINDS = {
     b'{"': "JSON",
     b"[{": "JSON",
     b"[\n": "JSON",
+    b"[\r\n": "JSON",
+    b"{\r\n": "JSON",
     b"{\n": "JSON",
     b"<!doctype": "a web page",
     b"<!DOCTYPE": "a web page",
@@ -37,14 +39,14 @@ def read_table(path: Path, options: ReadOptions, expected: Expected, remarks: Re
         if head.startswith(mark):
             raise InputError(f"{path} is {kind}. Save the table as CSV, Parquet or xlsx.")
     if head.startswith((columnar.PARQUET + b"\x15", columnar.FEATHER, columnar.ARROW_STREAM)):
-        _refuse_flags(path, options, "separator", "encoding", "header_line", "sheet")
+        _warn_of_idle_flags(path, options, remarks, "separator", "encoding", "header_line", "sheet")
         return columnar.read_columnar(path, head)
     if head.startswith(b"PK\x03\x04"):
         from qfbench.data.importing.formats.workbook import read_workbook  # a slow import
 
-        _refuse_flags(path, options, "separator", "encoding")
+        _warn_of_idle_flags(path, options, remarks, "separator", "encoding")
         return read_workbook(path, options, expected, remarks)
-    _refuse_flags(path, options, "sheet")
+    _warn_of_idle_flags(path, options, remarks, "sheet")
     source = text_file(path, head, options.encoding, remarks)
     beginning = head.decode(source.encoding, "ignore").lstrip("\ufeff").splitlines()
     if options.separator is None and options.header_line is None:
@@ -65,8 +67,9 @@ def _head(path: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
-def _refuse_flags(path: Path, options: ReadOptions, *names: str) -> None:
+def _warn_of_idle_flags(path: Path, options: ReadOptions, remarks: Remarks, *names: str) -> None:
+    """No error: the flag may be meant for another of the command's files."""
     for name in names:
         if getattr(options, name) is not None:
             flag = "--" + name.replace("_", "-")
-            raise InputError(f"{flag} does not apply to the format of {path}. Leave it out.")
+            remarks.warn(f"{flag} does not apply to the format of {path}, and was not used there")

@@ -78,7 +78,7 @@ def _likeliest(rows: Sequence[Row], wanted: set[str]) -> int:
         hits = len(wanted & {clean_name(cell).casefold() for cell in cells})
         if hits and (hits, len(cells)) > best_rank:
             best, best_rank = at, (hits, len(cells))
-            if len(cells) >= span - 1:  # an index column has no name
+            if len(cells) + (not rows[at].cells[0].strip()) >= span:  # an index has no name
                 break
     if best is not None:
         return best
@@ -87,7 +87,9 @@ def _likeliest(rows: Sequence[Row], wanted: set[str]) -> int:
 
 def _refuse_data_as_header(file: str, row: Row, below: Sequence[Row], expected: Expected) -> None:
     cells = [clean_name(cell) for cell in row.cells]
-    if any(name in cells and not looks_like_value(name) for name in expected.names):
+    found = set(expected.names).intersection(cells)
+    recurring = {cell.strip() for other in below for cell in other.cells}
+    if len(found) > 1 or any(not looks_like_value(name) for name in found - recurring):
         return
     filled = [cell for cell in cells if cell]
     if filled == [str(number) for number in range(len(filled))]:  # a data frame's default names

@@ -15,6 +15,7 @@ from qfbench.data.importing.options import MOST_COLUMNS
 #: Cells in a batch that is built from Python objects.
 BATCH_CELLS = 500_000
 _LONGEST_QUOTE = 60
+_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,19 @@ class Remarks:
     def __init__(self) -> None:
         self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
+        self._topics: set[str] = set()
 
     def note(self, text: str) -> None:
         self.notes[text] = None
 
     def warn(self, text: str) -> None:
         self.warnings[text] = None
+
+    def warn_once(self, topic: str, text: str) -> None:
+        """For what may be true of a million rows."""
+        if topic not in self._topics:
+            self._topics.add(topic)
+            self.warn(text)
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,11 @@ def refuse_too_wide(file: str, n_columns: int) -> None:
 def quoted(text: str) -> str:
     """A cell or a line, short enough for a message."""
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def listed(texts: Sequence[str]) -> str:
+    """The first few, each in quotes."""
+    return ", ".join(map(quoted, texts[:_MOST_LISTED])) + ", ..." * (len(texts) > _MOST_LISTED)
 
 
 def text_batch(rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> Batch:
