@@ -40,6 +40,10 @@ class Network(nn.Module, ABC):
         """What the first layer reads."""
         return inputs
 
+    def tree_input_names(self, names: list[str]) -> list[str]:
+        """The names of `tree_inputs`, given those of the features."""
+        return names
+
     def pace(self, parameter: str) -> Pace:
         return Pace()
 

@@ -36,10 +36,22 @@ class Settings(BaseModel):
     max_steps: Count = 100_000
     patience: Count | None = 2000
     validate_every: Count = 100
-    validation_rows: Count = 50_000
+    validation_rows: Count = 30_000
     precision: Precision = "float32"
     kernel: Kernel = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+
+    def idle(self) -> dict[str, str]:
+        """Each parameter that was changed although another makes it meaningless, and why."""
+        fields = type(self).model_fields
+        return {
+            name: why
+            for name, why in self._unused().items()
+            if getattr(self, name) != fields[name].default
+        }
+
+    def _unused(self) -> dict[str, str]:
+        return {}
 
 
 class ForestSettings(Settings):
@@ -50,6 +62,9 @@ class ForestSettings(Settings):
     selection: Selection = "entmax"
     response_dim: Count | None = None  # None: one for each output
     feature_fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
+
+    def _unused(self) -> dict[str, str]:
+        return {"reduction": "with attention: none"} if self.attention == "none" else {}
 
 
 class NodeSettings(Settings):
@@ -62,6 +77,9 @@ class NodeSettings(Settings):
     n_layers: Count = 1
     response_dim: Count | None = None  # None: 3 for regression, else classes + 1
     snapshots: Count = 5
+
+    def _unused(self) -> dict[str, str]:
+        return {"response_dim": "with n_layers: 1"} if self.n_layers == 1 else {}
 
 
 class ForestPlusSettings(Settings):

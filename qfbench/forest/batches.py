@@ -1,0 +1,106 @@
+"""Prepared rows for the trainer, a chunk at a time, in memory that does not grow with the table."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qfbench.core.table import Floats, Rows, Table
+
+#: A table that is at most this large once prepared is prepared only once.
+_KEPT_BYTES = 32 << 20
+
+
+class Examples(NamedTuple):
+    inputs: Floats  # (rows, width)
+    target: Floats  # (rows,)
+    weight: Floats  # (rows,)
+
+
+#: Takes rows, and the number of the first of them in their table.
+Prepare = Callable[[Rows, int], Examples]
+
+
+class PreparedChunks:
+    """Some chunks of a table, as examples. With `most_rows`, chunks from all over it."""
+
+    def __init__(
+        self, table: Table, prepare: Prepare, width: int, most_rows: int | None = None
+    ) -> None:
+        self._table, self._prepare = table, prepare
+        sizes = np.array(table.chunk_sizes)
+        self._starts = np.cumsum(sizes) - sizes
+        self._chosen, self.sizes = np.arange(len(sizes)), sizes
+        if most_rows is not None and sizes.sum() > most_rows:
+            self._chosen, self.sizes = _spread_sample(sizes, most_rows)
+        self._keeps = self.sizes.sum() * (width + 2) * 4 <= _KEPT_BYTES
+        self._kept: dict[int, Examples] = {}
+
+    def __getitem__(self, index: int) -> Examples:
+        if index in self._kept:
+            return self._kept[index]
+        chunk = int(self._chosen[index])
+        rows = self._table.chunk(chunk)
+        if self.sizes[index] < len(rows):
+            rows = rows.take(np.linspace(0, len(rows) - 1, self.sizes[index]).astype(np.intp))
+        examples = self._prepare(rows, int(self._starts[chunk]))
+        if self._keeps:
+            self._kept[index] = examples
+        return examples
+
+    def __iter__(self) -> Iterator[Examples]:
+        return (self[index] for index in range(len(self.sizes)))
+
+
+def _spread_sample(sizes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced chunks, and how many rows to take of each: a sorted table gives a fair sample."""
+    n_chunks = min(len(sizes), max(16, -(-n_rows // int(sizes.max()))))
+    chosen = np.linspace(0, len(sizes) - 1, n_chunks).astype(np.intp)
+    share = min(1.0, n_rows / sizes[chosen].sum())
+    return chosen, np.ceil(sizes[chosen] * share).astype(np.intp)
+
+
+class Batches:
+    """An endless stream of rows, cut into batches. Each batch is a function of seed and step.
+
+    An epoch takes the chunks in a new order, and each chunk's rows in a new order. A batch may span
+    chunks and epochs, so all are of one size, and every row comes once an epoch.
+    """
+
+    def __init__(self, chunks: PreparedChunks, batch_size: int, seed: int) -> None:
+        self._chunks, self._seed = chunks, seed
+        self._n_rows = int(chunks.sizes.sum())
+        self._size = min(batch_size, self._n_rows)
+        self._span = range(0)  # the places in the stream that the current chunk fills
+        self._current: tuple[Examples, np.ndarray] | None = None
+
+    def __getitem__(self, step: int) -> Examples:
+        """The batch for a step, from 0."""
+        parts, place, end = [], step * self._size, (step + 1) * self._size
+        while place < end:
+            parts.append(self._from(place, end))
+            place += len(parts[-1].target)
+        return (
+            parts[0]
+            if len(parts) == 1
+            else Examples(*map(np.concatenate, zip(*parts, strict=True)))
+        )
+
+    def _from(self, place: int, end: int) -> Examples:
+        """The rows from `place` to `end`, or to the end of that chunk."""
+        if self._current is None or place not in self._span:
+            self._current = None  # before the next one is read
+            self._current = self._load(place)
+        examples, order = self._current
+        rows = order[place - self._span.start : end - self._span.start]
+        return Examples(*(array.take(rows, axis=0) for array in examples))
+
+    def _load(self, place: int) -> tuple[Examples, np.ndarray]:
+        epoch, offset = divmod(place, self._n_rows)
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._chunks.sizes))
+        ends = np.cumsum(self._chunks.sizes[order])
+        turn = int(ends.searchsorted(offset, "right"))
+        size, end = int(self._chunks.sizes[order[turn]]), place - offset + int(ends[turn])
+        self._span = range(end - size, end)
+        rows = np.random.default_rng([self._seed, epoch, turn + 1]).permutation(size)
+        return self._chunks[int(order[turn])], rows

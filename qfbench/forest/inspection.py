@@ -1,0 +1,70 @@
+"""Looking inside a fitted forest: its attention over rows, and one tree in the features' names."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qfbench.core.errors import InputError
+from qfbench.core.explanation import ForestView, Gate, TreeDrawing, TreeWeight
+from qfbench.core.table import Rows
+from qfbench.forest.kernels import LANES
+from qfbench.forest.learner import Learner
+from qfbench.forest.trees import Trees
+
+_MAIN_FEATURES = 3
+_PART_ROWS = 256
+
+
+@torch.no_grad()
+def look_inside(learner: Learner, rows: Rows, tree: int | None = None) -> ForestView:
+    """Draws `tree` or, by default, the one whose weighted response varies most over `rows`."""
+    network = learner.network
+    trees, attention = network.first_layer()
+    if tree is not None and not 0 <= tree < trees.shape.n_trees:
+        raise InputError(f"there is no tree {tree}. Choose from 0 to {trees.shape.n_trees - 1}.")
+    inputs = torch.from_numpy(learner.preprocessor.transform(rows, learner.recipe.n_threads))
+    weights, sums, squares = [], torch.zeros(()), torch.zeros(())
+    for part in inputs.to(learner.device).split(_PART_ROWS):
+        responses = trees(network.tree_inputs(part))
+        if attention is not None:
+            weights.append(attention(responses))
+            responses = responses * weights[-1][..., None]
+        sums, squares = (
+            sums + responses.double().sum(0),
+            squares + responses.double().square().sum(0),
+        )
+    if tree is None:
+        tree = int((squares - sums.square() / len(inputs)).sum(1).argmax())
+    return ForestView(
+        attention=_summaries(torch.cat(weights).cpu().numpy()) if weights else [],
+        tree=_drawing(trees, tree, network.tree_input_names(learner.preprocessor.names)),
+    )
+
+
+def _summaries(weights: np.ndarray) -> list[TreeWeight]:
+    columns = zip(weights.mean(0), weights.std(0), *np.percentile(weights, [5, 95], 0), strict=True)
+    return [
+        TreeWeight(tree=tree, mean=mean, std=std, low=low, high=high)
+        for tree, (mean, std, low, high) in enumerate(columns)
+    ]
+
+
+def _drawing(trees: Trees, tree: int, names: list[str]) -> TreeDrawing:
+    block, lane = divmod(tree, LANES)
+    mixtures = trees.mixtures(slice(block, block + 1))[0, :, :, lane].T
+    if trees.columns is not None:
+        names = [names[column] for column in trees.columns[block].tolist()]
+    thresholds = trees.thresholds[block, :, lane].tolist()
+    gates = [_gate(mixture, at, names) for mixture, at in zip(mixtures, thresholds, strict=True)]
+    if trees.shape.oblivious:
+        gates = [gate for level, gate in enumerate(gates) for _ in range(2**level)]
+    return TreeDrawing(tree=tree, gates=gates, leaves=trees.leaves[block, :, :, lane].tolist())
+
+
+def _gate(mixture: Tensor, threshold: float, names: list[str]) -> Gate:
+    sizes, main = mixture.abs().topk(min(_MAIN_FEATURES, len(mixture)))
+    return Gate(
+        features=[(names[i], float(mixture[i])) for i in main.tolist() if mixture[i] != 0],
+        threshold=threshold,
+        share=float(sizes.sum() / mixture.abs().sum().clamp_min(1e-30)),
+    )

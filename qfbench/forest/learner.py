@@ -1,0 +1,183 @@
+"""A whole model: preprocessing and a network, fitted on a table. The estimators and the harness
+both work through it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from qfbench.core.encoding import Mode
+from qfbench.core.errors import InputError
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import Rows, Schema, Table, count_rows
+from qfbench.forest import feasibility
+from qfbench.forest.batches import Batches, Examples, PreparedChunks
+from qfbench.forest.network import Network
+from qfbench.forest.node import Node
+from qfbench.forest.paper import Forest
+from qfbench.forest.prediction import predict_in_parts
+from qfbench.forest.preprocessing import Preprocessor, first_rows
+from qfbench.forest.settings import SETTINGS, Settings
+from qfbench.forest.state import Progress
+from qfbench.forest.target import Target, count_outputs
+from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
+from qfbench.forest.trainer import Trainer
+from qfbench.forest.trees import Trees
+
+_START_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: str  # a key of SETTINGS
+    settings: Settings
+    seed: int = 0
+    n_threads: int = 1
+    encoding: Mode = "leak-free"
+
+
+@dataclass
+class Learner:
+    recipe: Recipe
+    preprocessor: Preprocessor
+    target: Target
+    network: Network
+    progress: Progress
+
+    @classmethod
+    def fit(cls, recipe: Recipe, train: Table, valid: Table | None, monitor: Monitor) -> Self:
+        settings = recipe.settings
+        feasibility.check_task(settings, train.schema)
+        feasibility.check_memory(settings, train.schema, count_rows(train))
+        with _torch_threads(recipe):
+            self = cls._started(recipe, train)
+            width = self.preprocessor.width
+            chunks = PreparedChunks(train, partial(self._prepare, training=True), width)
+            held_out = None
+            if valid is not None:
+                held_out = PreparedChunks(valid, self._prepare, width, settings.validation_rows)
+            trainer = Trainer(self.network, settings, self.target, recipe.seed)
+            batches = Batches(chunks, settings.batch_size, recipe.seed)
+            self.progress = trainer.run(batches, held_out, monitor)
+        self.network.release_memory()
+        return self
+
+    @classmethod
+    def _started(cls, recipe: Recipe, train: Table) -> Self:
+        """Everything that is fitted on a sample, before the first step."""
+        sample = first_rows(train)
+        preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed)
+        target = Target.fit(train.schema, sample)
+        generator = torch.Generator().manual_seed(recipe.seed)
+        network = _build(recipe, preprocessor, train.schema, generator)
+        inputs = preprocessor.transform(sample.take(slice(_START_ROWS)), recipe.n_threads, 0)
+        network.start_from(torch.from_numpy(inputs), generator)
+        network.shift_outputs(torch.from_numpy(target.prior(sample)).float())
+        network.to(feasibility.choose_device(recipe.settings))
+        return cls(recipe, preprocessor, target, network, Progress())
+
+    def _prepare(self, rows: Rows, first_row: int, training: bool = False) -> Examples:
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        return Examples(
+            self.preprocessor.transform(
+                rows, self.recipe.n_threads, first_row if training else None
+            ),
+            self.target.encode(rows.labels()),
+            weight.astype(np.float32),
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def kernel(self) -> str:
+        trees = self.network.first_layer()[0]
+        return "numba" if trees.engine.fused(trees.weights) else "torch"
+
+    def predict(self, rows: Rows) -> NDArray[np.float64]:
+        """(rows,) values in the target's units, or (rows, classes) probabilities."""
+        schema = self.target.schema
+        out = np.empty((len(rows), schema.n_classes) if schema.classes else len(rows))
+        with _torch_threads(self.recipe):
+            inputs = self.preprocessor.transform(rows, self.recipe.n_threads)
+            for part, members in predict_in_parts(self.network, inputs):
+                out[part] = self.target.decode(members)
+        return out
+
+    def save(self, path: Path, extra: dict[str, Any] | None = None) -> None:
+        """One file. `extra` is JSON of the caller's, which `load` gives back."""
+        header = {
+            "recipe": asdict(self.recipe) | {"settings": self.recipe.settings.model_dump()},
+            "schema": asdict(self.target.schema),
+            "target": [self.target.centre, self.target.unit],
+            "steps": [self.progress.step, self.progress.best_step],
+            "extra": extra or {},
+        }
+        tensors = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        for name, array in self.preprocessor.arrays().items():
+            tensors[f"preprocessing.{name}"] = torch.from_numpy(array.copy())
+        write_tensors(path, header, tensors)
+
+    @classmethod
+    def load(cls, path: Path, device: str, n_threads: int) -> tuple[Self, dict[str, Any]]:
+        file = TensorFile(path)
+
+        def part(prefix: str) -> dict[str, torch.Tensor]:
+            return {n.removeprefix(prefix): file[n] for n in file.names if n.startswith(prefix)}
+
+        try:
+            header, saved = file.header, file.header["recipe"]
+            settings = SETTINGS[saved["model"]](**saved["settings"] | {"device": device})
+            recipe = Recipe(**saved | {"settings": _portable(settings), "n_threads": n_threads})
+            schema = Schema.from_json(header["schema"])
+            arrays = {name: t.numpy().copy() for name, t in part("preprocessing.").items()}
+            preprocessor = Preprocessor.from_arrays(schema, arrays)
+            network = _build(recipe, preprocessor, schema, torch.Generator())
+            network.load_state_dict(part("network."))
+            target, progress = Target(schema, *header["target"]), Progress(*header["steps"])
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+            raise damaged(path) from error
+        network.to(feasibility.choose_device(recipe.settings))
+        return cls(recipe, preprocessor, target, network, progress), header["extra"]
+
+
+def _build(
+    recipe: Recipe, preprocessor: Preprocessor, schema: Schema, generator: torch.Generator
+) -> Network:
+    kind = {"forest": Forest, "node": Node}[recipe.model]
+    network: Network = kind(
+        preprocessor.width,
+        count_outputs(schema),
+        generator=generator,
+        **recipe.settings.model_dump(),
+    )
+    for module in network.modules():
+        if isinstance(module, Trees):
+            module.engine = replace(module.engine, n_threads=recipe.n_threads)
+    return network
+
+
+def _portable(settings: Settings) -> Settings:
+    """A model trained in bf16 predicts in float32 on a machine that has none."""
+    plain = settings.model_copy(update={"precision": "float32"})
+    return settings if feasibility.has_bf16(feasibility.choose_device(plain)) else plain
+
+
+@contextmanager
+def _torch_threads(recipe: Recipe) -> Iterator[None]:
+    """Beside the kernels torch gets one thread, as its idle ones would spin on their cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(recipe.n_threads if recipe.settings.kernel == "torch" else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,148 @@
+"""From a table's rows to the float32 matrix that the trees read.
+
+Its columns are, in order: each numeric column, quantile-transformed to a standard normal, with 0 for
+a gap; the categories' target means and counts, standardised; their one-hot columns; and a flag for
+each numeric column that has gaps. Columns that are constant on the sample are left out.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from qfbench.core.encoding import CategoryEncoder, Mode
+from qfbench.core.table import Floats, Rows, Schema, Table, chunks, count_rows
+from qfbench.forest.kernels.quantiles import N_KNOTS, interpolate
+from qfbench.forest.kernels.threads import in_parallel
+
+_SAMPLE_VALUES = 1 << 22
+_LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 8192, 100_000
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    numeric: Indices  # the numeric columns that vary
+    knots: Floats  # (numeric, N_KNOTS)
+    levels: Floats
+    gapped: Indices  # the numeric columns with a gap flag
+    encoded: Indices  # the encoder's outputs that vary, one-hot ones last
+    centres: Floats  # (encoded,)
+    scales: Floats
+
+
+class Preprocessor:
+    def __init__(self, schema: Schema, encoder: CategoryEncoder, fitted: _Fitted) -> None:
+        self._schema, self._encoder, self._fitted = schema, encoder, fitted
+        #: How many of the first columns are continuous; the rest are 0 or 1.
+        self.n_continuous = len(fitted.numeric) + int((~encoder.indicator[fitted.encoded]).sum())
+        # A table without a varying column gets one of zeros.
+        self.width = max(1, len(fitted.numeric) + len(fitted.encoded) + len(fitted.gapped))
+
+    @classmethod
+    def fit(cls, train: Table, sample: Rows, encoding: Mode, seed: int) -> Self:
+        """`sample` is `first_rows(train)`. Only the categories' statistics take all rows."""
+        encoder = CategoryEncoder.fit(train, mode=encoding, seed=seed)
+        maps = [_normal_map(column) for column in sample.numeric.T]
+        varying = [found for found in maps if found is not None]
+        knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
+        gap_shares = np.isnan(sample.numeric).mean(0)
+
+        codes = encoder.transform_train(sample.keys, 0)
+        encoded = np.flatnonzero(codes.min(0) < codes.max(0))
+        encoded = encoded[np.argsort(encoder.indicator[encoded], kind="stable")]
+        one_hot, codes = encoder.indicator[encoded], codes[:, encoded]
+        fitted = _Fitted(
+            np.flatnonzero([found is not None for found in maps]),
+            np.ascontiguousarray(knots),
+            np.ascontiguousarray(levels),
+            np.flatnonzero((gap_shares > 0) & (gap_shares < 1)),
+            encoded,
+            np.where(one_hot, 0, codes.mean(0, np.float64)).astype(np.float32),
+            np.where(one_hot, 1, codes.std(0, np.float64)).astype(np.float32),
+        )
+        return cls(train.schema, encoder, fitted)
+
+    @property
+    def names(self) -> list[str]:
+        numeric, encoded, fitted = self._schema.numeric, self._encoder.names, self._fitted
+        return [
+            *(numeric[i] for i in fitted.numeric),
+            *(encoded[i] for i in fitted.encoded),
+            *(f"{numeric[i]} (gap)" for i in fitted.gapped),
+        ] or ["(constant)"]
+
+    def transform(self, rows: Rows, n_threads: int, first_train_row: int | None = None) -> Floats:
+        """Give `first_train_row` for rows of the training table: they are encoded out of fold."""
+        fitted, out = self._fitted, np.zeros((len(rows), self.width), np.float32)
+        values = np.ascontiguousarray(rows.numeric, np.float32).view()
+        if values.shape[1] != len(self._schema.numeric):
+            raise ValueError(f"expected {len(self._schema.numeric)} numeric columns")
+        values.flags.writeable = False  # always, or Numba would compile once for each case
+        maps = fitted.numeric, fitted.knots, fitted.levels
+        in_parallel(n_threads, lambda ticket: interpolate(ticket, values, *maps, out))
+        start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
+        if end > start:
+            if first_train_row is None:
+                codes = self._encoder.transform(rows.keys)
+            else:
+                codes = self._encoder.transform_train(rows.keys, first_train_row)
+            out[:, start:end] = (codes[:, fitted.encoded] - fitted.centres) / fitted.scales
+        out[:, end : end + len(fitted.gapped)] = np.isnan(values[:, fitted.gapped])
+        return out
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        categories = {f"categories.{name}": a for name, a in self._encoder.arrays().items()}
+        return vars(self._fitted) | categories
+
+    @classmethod
+    def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        fitted = _Fitted(*(arrays[field.name] for field in fields(_Fitted)))
+        # The kernel checks no bounds.
+        if not (
+            fitted.knots.shape == fitted.levels.shape == (len(fitted.numeric), N_KNOTS)
+            and np.isin(fitted.numeric, range(len(schema.numeric))).all()
+        ):
+            raise ValueError("the quantiles do not fit the columns")
+        categories = {name.removeprefix("categories."): array for name, array in arrays.items()}
+        return cls(schema, CategoryEncoder.from_arrays(schema, categories), fitted)
+
+
+def first_rows(train: Table) -> Rows:
+    """A sample of bounded size. A training table is shuffled, so its first rows are a fair one."""
+    schema = train.schema
+    fitting = _SAMPLE_VALUES // max(1, len(schema.numeric) + 2 * len(schema.categorical))
+    size = min(count_rows(train), max(_LEAST_SAMPLE_ROWS, min(fitting, _MOST_SAMPLE_ROWS)))
+    sample = Rows(
+        np.empty((size, len(schema.numeric)), np.float32),
+        np.empty((size, len(schema.categorical)), np.uint64),
+        np.empty(size),
+        np.ones(size),
+    )
+    for start, rows in chunks(train):
+        for name, part in vars(rows).items():
+            if part is not None:
+                getattr(sample, name)[start : start + len(rows)] = part[: size - start]
+        if start + len(rows) >= size:
+            break
+    return sample
+
+
+def _normal_map(column: Floats) -> tuple[Floats, Floats] | None:
+    """Knots at a column's quantiles, and the normal scores of their ranks. None if it is constant."""
+    largest = np.finfo(np.float32).max
+    values = np.sort(column[~np.isnan(column)].clip(-largest, largest))
+    if len(values) == 0 or values[0] == values[-1]:
+        return None
+    knots = np.unique(values)
+    if len(knots) > N_KNOTS:
+        knots = np.unique(values[np.linspace(0, len(values) - 1, N_KNOTS).round().astype(int)])
+    # Equal values share the middle of their ranks.
+    ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
+    levels = torch.special.ndtri(torch.from_numpy(ranks / len(values))).float().numpy()
+    padding = (0, N_KNOTS - len(knots))
+    return np.pad(knots, padding, "edge"), np.pad(levels, padding, "edge")

@@ -1,0 +1,74 @@
+"""Tensors and a JSON header in one safetensors file, with a checksum. Reading one runs no code."""
+
+import errno
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from qfbench.core.errors import InputError, require_format
+from qfbench.core.files import replacing
+
+FORMAT = 1
+
+
+def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(header)
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(on_cpu):
+        checksum = _add(checksum, name, on_cpu[name])
+    metadata = {"format": str(FORMAT), "header": text, "crc32": str(checksum)}
+    with replacing(path) as partial:
+        try:
+            save_file(on_cpu, partial, metadata)
+        except SafetensorError as error:  # its I/O errors are text
+            found = re.search(r"os error (\d+)", str(error))
+            number = int(found[1]) if found else errno.EIO
+            raise OSError(number, os.strerror(number)) from error
+
+
+class TensorFile:
+    """An intact file. Its tensors are read one by one, so that only one is mapped at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            with safe_open(path, "pt") as file:
+                metadata, self.names = file.metadata() or {}, sorted(file.keys())
+            require_format(str(path), int(metadata["format"]), FORMAT)
+            checksum = zlib.crc32(metadata["header"].encode())
+            for name in self.names:
+                checksum = _add(checksum, name, self[name])
+            if str(checksum) != metadata["crc32"]:
+                raise SafetensorError("wrong checksum")
+            self.header: dict[str, Any] = json.loads(metadata["header"])
+        except InputError:
+            raise
+        except FileNotFoundError as error:
+            raise InputError(f"{path} does not exist. Check the path.") from error
+        except (SafetensorError, OSError, KeyError, ValueError) as error:
+            raise damaged(path) from error
+
+    def __getitem__(self, name: str) -> Tensor:
+        with safe_open(self._path, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        return tensor
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged, or is no saved forest. Train and save the model again.")
+
+
+def _add(checksum: int, name: str, tensor: Tensor) -> int:
+    checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+    content = tensor.reshape(-1).view(torch.uint8).numpy() if tensor.numel() else b""
+    return zlib.crc32(content, checksum)

@@ -1,0 +1,94 @@
+"""The differentiable forests in the table: the paper's, forest-plus, and NODE."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from qfbench.core.errors import InputError
+from qfbench.core.explanation import ForestView
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import MemoryTable, Rows, Schema, Table
+from qfbench.core.yaml_files import validated
+from qfbench.forest import feasibility
+from qfbench.forest.inspection import look_inside
+from qfbench.forest.learner import Learner, Recipe
+from qfbench.forest.settings import SETTINGS, Settings
+from qfbench.models.base import Fitted, Model, Setup
+
+_FILE = "forest.safetensors"
+
+
+class _SoftTrees(Model):
+    libraries = ("torch", "numba")
+    name: str
+    _learner: Learner
+
+    def _settings(self) -> Settings:
+        params = {"device": self.setup.device} | self.setup.params
+        return validated(SETTINGS[self.name], params, "params")
+
+    def check(self) -> None:
+        settings = self._settings()
+        feasibility.choose_device(settings)
+        feasibility.check_task(settings, self.setup.schema)
+        for name, why in settings.idle().items():
+            raise InputError(f"{name} has no effect {why}. Remove it.")
+
+    def least_memory_mb(self, n_train_rows: int) -> float:
+        return feasibility.least_bytes(self._settings(), self.setup.schema, n_train_rows) / 2**20
+
+    def warm_up(self) -> None:
+        """A tiny fit needs the same kernels as a large one."""
+        chosen = self._settings().model_dump(include={"kernel", "precision", "device"})
+        settings = SETTINGS[self.name](**chosen, n_trees=32, depth=2, max_steps=1)
+        values = np.arange(8.0)
+        rows = Rows(values.astype(np.float32)[:, None], np.empty((8, 0), np.uint64), values)
+        table = MemoryTable(Schema("regression", ("x",)), rows)
+        Learner.fit(Recipe(self.name, settings), table, table, Monitor())
+
+    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        setup, settings = self.setup, self._settings()
+        recipe = Recipe(self.name, settings, setup.seed, setup.threads, setup.encoding)
+        learner = self._learner = Learner.fit(recipe, train, valid, monitor)
+        on_gpu = learner.device.type == "cuda"
+        loss = settings.loss or ("cross-entropy" if setup.schema.classes else "mse")
+        return Fitted(
+            params=settings.model_dump(exclude={"device"}) | {"loss": loss},
+            steps=learner.progress.step,
+            best_step=learner.progress.best_step,
+            device=str(learner.device),
+            kernel=learner.kernel,
+            peak_gpu_memory_mb=(
+                torch.cuda.max_memory_allocated(learner.device) / 2**20 if on_gpu else None
+            ),
+        )
+
+    def predict(self, rows: Rows) -> NDArray[np.float64]:
+        return self._learner.predict(rows)
+
+    def save(self, folder: Path) -> None:
+        self._learner.save(folder / _FILE)
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        model = cls(setup)
+        model._learner, _ = Learner.load(folder / _FILE, setup.device, setup.threads)
+        return model
+
+    def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
+        return look_inside(self._learner, rows, tree)
+
+
+class Forest(_SoftTrees):
+    name = "forest"
+
+
+class ForestPlus(_SoftTrees):
+    name = "forest-plus"
+
+
+class Node(_SoftTrees):
+    name = "node"
