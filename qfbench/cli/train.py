@@ -53,7 +53,7 @@ def train(
     with showing_progress() as listener:
         signal = suite.run(listener)
     _print_runs(suite.items)
-    terminal.note(_summary(suite.items, n_earlier, len(plan.skipped)))
+    terminal.note(_summary(suite.items, n_earlier, len(plan.skipped), force=force))
     if signal is not None:
         raise typer.Exit(128 + signal)
     raise typer.Exit(0 if all(item.scored for item in suite.items) and not plan.skipped else 1)
@@ -76,7 +76,7 @@ def _print_runs(items: "list[Item]") -> None:
     print_table(("Run", "Data set", "Model", "Seed", "Status", "Test"), rows, right={"Seed"})
 
 
-def _summary(items: "list[Item]", n_earlier: int, n_skipped: int) -> str:
+def _summary(items: "list[Item]", n_earlier: int, n_skipped: int, *, force: bool) -> str:
     counts = Counter(
         item.record.status if item.record and not item.to_do else "left" for item in items
     )
@@ -85,6 +85,7 @@ def _summary(items: "list[Item]", n_earlier: int, n_skipped: int) -> str:
     parts[0] += f" ({n_earlier} already done)" if n_earlier else ""
     parts += [f"{count} {status}" for status, count in counts.items()]
     parts += [f"{n_skipped} data set{'s' * (n_skipped > 1)} skipped"] if n_skipped else []
-    advice = ["The same command resumes and retries the rest."] if counts else []
+    command = "Without --force, the same command" if force else "The same command"
+    advice = [f"{command} resumes and retries what has no score."] if counts else []
     advice += ["See the tables with `qfbench compare`."] if n_scored else []
     return " ".join([", ".join(parts) + ".", *advice])

@@ -82,7 +82,11 @@ def parse_yaml(text: str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(part for part in (error.context, error.problem) if part)
-        cure = "Indent with spaces, not tabs." if "'\\t'" in problem else "Correct the YAML there."
+        cure = "Correct the YAML there."
+        if "'\\t'" in problem:
+            cure = "Indent with spaces, not tabs."
+        elif "\N{NO-BREAK SPACE}" in text:
+            cure = "It has non-breaking spaces, as text pasted from a page does. Retype them."
         raise InputError(f"{source}{line}: {problem}. {cure}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not text. Give a YAML file.") from error

@@ -1,6 +1,7 @@
 """An experiment config: what it may hold, and where to find one."""
 
 import json
+import re
 from collections import Counter
 from difflib import get_close_matches
 from pathlib import Path
@@ -87,7 +88,7 @@ class Entry(_Section):
 
     @model_validator(mode="after")
     def _labelled(self) -> Self:
-        if len(self.label) > MOST_LABEL or not self.label.isprintable():
+        if len(self.label) > MOST_LABEL or re.search(r"[\x00-\x1f\x7f-\x9f]", self.label):
             raise ValueError(f"a label must be one line of at most {MOST_LABEL} characters.")
         self.label = self.label.strip() or self.model
         return self

@@ -15,7 +15,15 @@ from qfbench.runs.messages import Point
 _MOST_TRACE_ROWS = 2000
 
 
+def add_point(path: Path, point: Point) -> None:
+    """The run writes its own points, so that no checkpoint is ever ahead of the curve."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(["point", point.step, round(point.seconds, 3), point.score]) + "\n")
+
+
 class Journal:
+    """What the file held when this was made, and what has been added through it since."""
+
     def __init__(self, path: Path) -> None:
         self.attempts = 0
         self._path = path
@@ -29,9 +37,6 @@ class Journal:
     def begin(self, *, resumed: bool) -> None:
         """An attempt that has no checkpoint starts again, and so do its time and its peak."""
         self._add("attempt", resumed)
-
-    def add_point(self, point: Point) -> None:
-        self._add("point", point.step, round(point.seconds, 3), point.score)
 
     def add_sample(self, seconds: float, memory_mb: float) -> None:
         self._add("sample", round(seconds, 3), round(memory_mb, 1))
@@ -70,11 +75,12 @@ class Journal:
                 while self._curve and self._curve[-1][0] >= step:  # these steps are being repeated
                     self._curve.pop()
                 self._curve.append((int(step), seconds, score))
+                self.train_seconds = max(self.train_seconds, seconds)
             case "sample", (seconds, memory_mb):
                 self.seconds = seconds
                 self._trace.append((seconds, memory_mb))
             case "totals", (train_seconds, peak_mb, shared):
-                self.train_seconds = train_seconds
+                self.train_seconds = max(self.train_seconds, train_seconds)
                 self.peak_mb = max(self.peak_mb, peak_mb)
                 self.shared |= bool(shared)
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 MB = 1 << 20
 
-_SCAN_SECONDS = 0.25
+# Finding children means reading about every process of the machine.
+_LEAST_SCAN_SECONDS, _MOST_SCAN_SHARE = 0.25, 0.01
 
 
 def high_water_mb(pid: int | str = "self") -> float | None:
@@ -47,7 +48,7 @@ class Gauge:
         self._children: set[psutil.Process] = set()
         self._children_mb = 0.0
         self._children_counted = False
-        self._scanned = time.monotonic()
+        self._next_scan = time.monotonic() + _LEAST_SCAN_SECONDS
 
     @property
     def method(self) -> str:
@@ -58,7 +59,7 @@ class Gauge:
         """The memory held now, or 0 once the process is gone."""
         try:
             held = self._process.memory_info().rss / MB
-            if time.monotonic() - self._scanned > _SCAN_SECONDS:
+            if time.monotonic() > self._next_scan:
                 self._scan_children()
         except self._gone:
             return 0.0
@@ -71,11 +72,14 @@ class Gauge:
 
         Between fork and exec, even a brief `uname` looks as large as its parent.
         """
+        started = time.thread_time()
         children, total = set(self._process.children(recursive=True)), 0
         for child in children & self._children:
             with contextlib.suppress(self._gone):
                 total += child.memory_full_info().uss
-        self._children, self._children_mb, self._scanned = children, total / MB, time.monotonic()
+        self._children, self._children_mb = children, total / MB
+        pause = max(_LEAST_SCAN_SECONDS, (time.thread_time() - started) / _MOST_SCAN_SHARE)
+        self._next_scan = time.monotonic() + pause
         self._children_counted |= total > 0
 
 

@@ -17,6 +17,7 @@ class Order(BaseModel):
     place: Place
     output: Path
     checkpoints: Path
+    journal: Path
     stop: Path
     earlier_seconds: float  # of training, in the attempts that this one continues
 

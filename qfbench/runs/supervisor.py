@@ -59,6 +59,7 @@ def supervise(job: Job, place: Place, claim: Claim, control: Control) -> Attempt
         place=place,
         output=claim.output.absolute(),
         checkpoints=claim.checkpoints.absolute(),
+        journal=claim.journal.absolute(),
         stop=(claim.folder / "stop").absolute(),
         earlier_seconds=journal.train_seconds,
     )
@@ -99,13 +100,12 @@ class _Watch:
         self._hear(1.0)
         self._conclude(reason)
         self._note(0.0, last=True)
-        return Attempt(self._state, self._journal, self._gauge.method)
+        return Attempt(self._state, Journal(self._order.journal), self._gauge.method)
 
     def _hear(self, seconds: float) -> None:
         for line in self._child.lines(seconds):
             message = Message.model_validate_json(line)
             if message.point:
-                self._journal.add_point(message.point)
                 self._first_point = self._first_point or message.point
                 self._last_point = message.point
             if message.state:

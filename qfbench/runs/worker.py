@@ -3,7 +3,6 @@
 Its peak memory is the run's, so it imports little and holds one chunk of rows at a time.
 """
 
-import dataclasses
 import json
 import math
 import signal
@@ -23,10 +22,11 @@ from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import Rows, count_rows
 from qfbench.data.store import Dataset, Split, open_dataset
-from qfbench.models.base import Model
+from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
 from qfbench.runs.job import NEAR_THE_LIMIT
+from qfbench.runs.journal import add_point
 from qfbench.runs.memory import MB, own_peak_mb
 from qfbench.runs.messages import Message, Order, Point, State
 from qfbench.runs.processes import attach_to_parent, leave
@@ -60,6 +60,7 @@ class _RunMonitor(Monitor):
                 most_steps=most_steps,
                 best_step=best_step,
             )
+            add_point(self._order.journal, point)
             self._channel.write(Message(point=point).model_dump_json() + "\n")
 
     def out_of_time(self) -> bool:
@@ -98,8 +99,9 @@ class _Run:
             self._tell(status="ok")
 
     def _tell(self, **news: Any) -> None:
-        self._state = self._state.model_copy(update={**news, "peak_memory_mb": own_peak_mb()})
-        self._channel.write(Message(state=self._state).model_dump_json() + "\n")
+        state = self._state.model_copy(update={**news, "peak_memory_mb": own_peak_mb()})
+        self._channel.write(Message(state=state).model_dump_json() + "\n")
+        self._state = state
 
     def _open_dataset(self) -> Dataset:
         dataset = open_dataset(self._order.place.data_dir, self._job.dataset)
@@ -131,7 +133,7 @@ class _Run:
             phase="scoring",
             train_seconds=monitor.seconds,
             stopped_by_time=monitor.ran_out_of_time,
-            fitted=dataclasses.replace(fitted, params=_plain(fitted.params)),
+            fitted=Fitted(**_plain(vars(fitted))),
         )
 
     def _score(self, model: Model, dataset: Dataset) -> None:
@@ -175,7 +177,8 @@ class _Run:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    text, kind = " ".join(str(error).split())[:500], type(error).__name__
+    text = " ".join(str(error).split())[:500].encode(errors="replace").decode()
+    kind = type(error).__name__
     if isinstance(error, MemoryError) or any(
         words in f"{kind} {text}".lower() for words in _OUT_OF_MEMORY_WORDS
     ):
@@ -197,9 +200,9 @@ def _versions(distributions: tuple[str, ...]) -> dict[str, str]:
     return versions
 
 
-def _plain(params: dict[str, Any]) -> dict[str, Any]:
-    """A library's parameters in terms that JSON has: NaN and objects become text."""
-    text = json.dumps(params, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """In terms that JSON has: NumPy's numbers become Python's, NaN and objects become text."""
+    text = json.dumps(values, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
     return json.loads(text, parse_constant=str)
 
 

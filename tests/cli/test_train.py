@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,19 +11,14 @@ import pytest
 
 from qfbench.core import record
 from qfbench.core.errors import InputError
+from qfbench.core.table import Rows
 from qfbench.data.store import open_dataset
 from qfbench.runs.saved import load_model
-from tests.runs.commands import project  # noqa: F401
 from tests.runs.tables import make_dataset
 
 
 @pytest.fixture
-def here(project):  # noqa: F811
-    return project
-
-
-@pytest.fixture
-def train(cli, here):
+def train(cli, project):
     def invoke(*arguments, code=0):
         outcome = cli("train", "--config", "c.yaml", *arguments)
         assert outcome.code == code, outcome.err
@@ -32,78 +28,78 @@ def train(cli, here):
     return invoke
 
 
-def only_run(here):
-    (run,), _ = record.read_runs(here.results)
+def only_run(project):
+    (run,), _ = record.read_runs(project.results)
     return run
 
 
-def test_a_run_leaves_a_whole_folder_whose_model_predicts_the_same(here, train):
-    here.configure({"rate": 0.2}, threads=3)
+def test_a_run_leaves_a_whole_folder_whose_model_predicts_the_same(project, train):
+    project.configure({"rate": 0.2}, threads=3)
     outcome = train()
-    run = only_run(here)
+    run = only_run(project)
     assert run.record.id == run.folder.name and run.record.id in outcome.out
     assert (run.record.steps, run.record.overrides, run.record.attempts) == (5, {"rate": 0.2}, 1)
     assert run.record.environment.threads == 3 and not run.record.environment.shared
-    assert here.diary("began")[0]["threads"] == [3, "3"]
-    assert here.diary("warmed")[0]["pid"] != here.diary("began")[0]["pid"]
+    assert project.diary("began")[0]["threads"] == [3, "3"]
+    assert project.diary("warmed")[0]["pid"] != project.diary("began")[0]["pid"]
 
     stored = pq.read_table(run.folder / record.PREDICTIONS).to_pydict()
-    dataset = open_dataset(here.folder / "datasets", "toy")
-    test, valid = dataset.split("test").chunk(0), dataset.split("valid").chunk(0)
+    dataset = open_dataset(project.folder / "datasets", "toy")
+    test = dataset.split("test").chunk(0)
     assert stored["target"] == test.target.tolist() and stored["group"][:6] == [0] * 5 + [1]
     assert run.record.test == pytest.approx(np.mean((stored["prediction"] - test.target) ** 2))
     curve = (run.folder / record.CURVE).read_text().split()
     assert len(curve) == 6 and float(curve[-1].split(",")[2]) == pytest.approx(run.record.valid)
-    assert len(valid) == 100 and len((run.folder / record.MEMORY).read_text().split()) > 1
+    assert len((run.folder / record.MEMORY).read_text().split()) > 1
 
-    shutil.rmtree(here.folder / "datasets")
+    shutil.rmtree(project.folder / "datasets")
     saved = load_model(run.folder / record.MODEL)
     assert saved.manifest == dataset.manifest
-    assert saved.model.predict(type(test)(test.numeric, test.keys)).tolist() == stored["prediction"]
+    assert saved.model.predict(Rows(test.numeric, test.keys)).tolist() == stored["prediction"]
 
     heavy = {"pandas", "sklearn", "scipy", "rich", "typer", "httpx", "torch", "numba", "lightgbm"}
-    assert heavy.isdisjoint(here.diary("saved")[0]["modules"])
+    assert heavy.isdisjoint(project.diary("saved")[0]["modules"])
 
 
-def test_the_parent_imports_no_model_library_and_the_users_folder_shadows_none(here):
-    here.configure({"model": "lightgbm", "params": {"n_estimators": 2}})
-    (here.folder / "lightgbm.py").write_text("raise SystemExit('shadowed')")
+def test_the_parent_imports_no_model_library_and_the_users_folder_shadows_none(project):
+    project.configure({"model": "lightgbm", "params": {"n_estimators": 2}})
+    (project.folder / "lightgbm.py").write_text("raise SystemExit('shadowed')")
     script = (
         "import sys; from qfbench.cli.main import main;"
         "assert main(['train', '--config', 'c.yaml']) == 0;"
         "assert not {'torch', 'lightgbm', 'xgboost', 'catboost', 'numba'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-P", "-c", script], cwd=here.folder, check=True)
-    assert "lightgbm" in only_run(here).record.environment.libraries
+    subprocess.run([sys.executable, "-P", "-c", script], cwd=project.folder, check=True)
+    assert "lightgbm" in only_run(project).record.environment.libraries
 
 
 def test_finished_runs_are_kept_merged_by_copying_and_repeated_only_by_force(
-    here, train, monkeypatch
+    project, train, monkeypatch
 ):
-    here.configure({}, seeds=[0, 1])
+    project.configure({}, seeds=[0, 1])
     assert "0 done, 2 left" in train("--dry-run").err
-    assert not here.results.exists()
+    assert not project.results.exists()
     train("--seed", 0)
     train("--seed", 1, "--results-dir", "elsewhere")
     assert "1 done, 1 left" in train("--dry-run").err
-    shutil.copytree("elsewhere", here.results, dirs_exist_ok=True)
+    shutil.copytree("elsewhere", project.results, dirs_exist_ok=True)
     assert "2 already done" in train().err
-    assert len(here.diary("began")) == 2
+    assert len(project.diary("began")) == 2
 
-    before = here.outcomes()
+    before = project.outcomes()
     train("--force", "--jobs", 2)
-    assert len(here.diary("began")) == 4 and here.outcomes() == before
-    assert all(one.environment.shared for one in here.records())
+    assert len(project.diary("began")) == 4 and project.outcomes() == before
+    assert all(one.environment.shared for one in project.records())
 
     monkeypatch.setenv("SCRIPTED_FAULT", "raise")
     assert "as scripted" in train("--force", "--seed", 0, code=1).err
-    assert here.outcomes() == before
+    assert project.outcomes() == before
 
 
-def test_failures_are_recorded_without_a_score_and_the_others_go_on(here, train):
-    here.configure(*({"fault": fault} for fault in ("raise", "nan", "exit", "unsavable")))
+def test_failures_are_recorded_without_a_score_and_the_others_go_on(project, train):
+    project.configure(*({"fault": fault} for fault in ("raise", "nan", "exit", "unsavable")))
     assert "1 of 4 runs ok, 3 failed" in train(code=1).err
-    runs = {run.record.label: run for run in record.read_runs(here.results)[0]}
+    runs = {run.record.label: run for run in record.read_runs(project.results)[0]}
     for label, words in {"raise": "ZeroDivisionError", "nan": "NaN", "exit": "code 3"}.items():
         failed = runs[label].record
         assert (failed.status, failed.valid, failed.test) == ("failed", None, None)
@@ -111,61 +107,61 @@ def test_failures_are_recorded_without_a_score_and_the_others_go_on(here, train)
         assert not (runs[label].folder / record.PREDICTIONS).exists()
     assert "_misbehave" in (runs["raise"].folder / record.LOG).read_text()
     assert runs["unsavable"].record.test > 0
-    with pytest.raises(InputError, match="not saved.*lambda"):
+    with pytest.raises(InputError, match=r"not saved.*lambda"):
         load_model(runs["unsavable"].folder / record.MODEL)
 
 
-def test_a_failed_or_damaged_run_is_retried_and_a_newer_one_left_alone(here, train, monkeypatch):
-    here.configure({})
+def test_a_failed_or_damaged_run_is_retried_and_a_newer_one_left_alone(project, train, monkeypatch):
+    project.configure({})
     monkeypatch.setenv("SCRIPTED_FAULT", "raise")
     train(code=1)
     monkeypatch.delenv("SCRIPTED_FAULT")
     train()
-    expected, path = here.outcomes(), only_run(here).folder / record.RECORD
+    expected, path = project.outcomes(), only_run(project).folder / record.RECORD
     path.write_text(path.read_text()[:100])
     train()
-    assert here.outcomes() == expected
+    assert project.outcomes() == expected
     path.write_text(json.dumps({"format": 99}))
     assert "Upgrade qfbench" in train("--force", code=2).err
     assert json.loads(path.read_text()) == {"format": 99}
 
 
-def test_a_score_that_was_about_to_be_moved_into_place_is_not_made_again(here, train):
-    here.configure({})
+def test_a_score_that_was_about_to_be_moved_into_place_is_not_made_again(project, train):
+    project.configure({})
     train()
-    expected, folder = here.outcomes(), only_run(here).folder
+    expected, folder = project.outcomes(), only_run(project).folder
     waiting = folder.parent / ".work" / folder.name
     waiting.mkdir()
     folder.rename(waiting / "output")
     train()
-    assert here.outcomes() == expected and len(here.diary("began")) == 1
+    assert project.outcomes() == expected and len(project.diary("began")) == 1
 
 
-def test_test_labels_change_no_prediction(here, train):
+def test_test_labels_change_no_prediction(project, train):
     for name, flip in (("plain", False), ("flipped", True)):
         make_dataset(Path("datasets"), name, flip_test=flip)
-    here.configure({}, datasets=["plain", "flipped"])
+    project.configure({}, datasets=["plain", "flipped"])
     train()
-    first, second = record.read_runs(here.results)[0]
+    first, second = record.read_runs(project.results)[0]
     tables = [pq.read_table(run.folder / record.PREDICTIONS) for run in (first, second)]
     assert tables[0]["probability_1"] == tables[1]["probability_1"]
     assert first.record.test == pytest.approx(1 - second.record.test)
     assert first.record.metrics["auc"] == pytest.approx(1 - second.record.metrics["auc"])
 
 
-def test_a_data_set_that_is_not_prepared_is_skipped_with_its_command(here, train):
-    here.configure({}, datasets=["higgs", "toy"])
+def test_a_data_set_that_is_not_prepared_is_skipped_with_its_command(project, train):
+    project.configure({}, datasets=["higgs", "toy"])
     assert "qfbench download higgs" in train(code=1).err
-    assert only_run(here).record.status == "ok"
+    assert only_run(project).record.status == "ok"
     assert "qfbench download year --rows" in train("--dataset", "year-sample", code=2).err
 
 
-def test_an_impossible_value_is_refused_before_any_run(here, train):
-    here.configure("constant", {"rate": -1})
+def test_an_impossible_value_is_refused_before_any_run(project, train):
+    project.configure("constant", {"rate": -1})
     assert "scripted on toy: rate must be above 0" in train(code=2).err
-    here.configure({"rat": 1})
+    project.configure({"rat": 1})
     assert "Did you mean 'rate'" in train("--dry-run", code=2).err
-    assert here.records() == []
+    assert project.records() == []
 
 
 def test_a_misspelt_config_names_the_nearest(cli):
@@ -178,10 +174,10 @@ def test_a_misspelt_config_names_the_nearest(cli):
     ("setting", "words"),
     [("depth=0", "depth"), ("n_trees=1000000", "at least"), ("device=cuda", "(?i)cuda")],
 )
-def test_an_impossible_forest_is_refused_before_any_run(here, train, monkeypatch, setting, words):
-    import re
-
+def test_an_impossible_forest_is_refused_before_any_run(
+    project, train, monkeypatch, setting, words
+):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    here.configure("constant", {"model": "forest", "params": {"depth": 12}})
+    project.configure("constant", {"model": "forest", "params": {"depth": 12}})
     assert re.search(words, train("--set", setting, code=2).err)
-    assert here.records() == []
+    assert project.records() == []

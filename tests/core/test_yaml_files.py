@@ -47,6 +47,7 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
     [
         (b"a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
         (b"a:\n\tb: 1", "line 2.*not tabs"),
+        ("a: 1\nb:\xa02\nc: 3".encode(), "non-breaking"),
         (b"a: [1", "line 1"),
         (b"a: 1\n---\nb: 2", "single document"),
         (b"a: !!python/object/apply:os.getcwd []", "tags"),
@@ -56,7 +57,7 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (b"#" * (MOST_BYTES + 1), "larger than"),
         (bytes(range(1, 256)), "not text"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_refused(tmp_path, content, words):
     path = tmp_path / "c.yaml"

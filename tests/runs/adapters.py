@@ -69,14 +69,14 @@ class Scripted(Model):
                 raise Interrupted
             self._descend(rows, step)
             step += 1
-            write_json(checkpoint, {"step": step, "weights": self._weights.tolist()})
             loss = np.mean((held_out.numeric @ self._weights - held_out.target) ** 2)
-            monitor.report(step, loss, most_steps=params["steps"], best_step=step)
+            monitor.report(np.int64(step), loss, most_steps=params["steps"], best_step=step)
+            write_json(checkpoint, {"step": step, "weights": self._weights.tolist()})
             time.sleep(params["pause"])
             if step == 2:
                 self._misbehave()
         self._note("fitted")
-        return Fitted(params, step, step)
+        return Fitted(params | {"missing": np.nan}, np.int64(step), step)
 
     def predict(self, rows):
         assert rows.target is None, "the harness showed the model the answers"

@@ -1,12 +1,13 @@
-from qfbench.runs.journal import Journal
+from qfbench.runs.journal import Journal, add_point
 from qfbench.runs.messages import Point
 
 
 def attempt(path, steps, seconds, peak, *, resumed):
     journal = Journal(path)
     journal.begin(resumed=resumed)
+    journal.flush()
     for step in steps:
-        journal.add_point(Point(step=step, score=peak, seconds=1, most_steps=9, best_step=1))
+        add_point(path, Point(step=step, score=peak, seconds=1, most_steps=9, best_step=1))
     journal.add_totals(journal.train_seconds + seconds, peak, shared=False)
     journal.flush()
 

@@ -1,0 +1,120 @@
+"""kill -9 a suite of real models at seeded moments, and see that nothing is lost.
+
+A kill hits the run, the parent, or both, at any stage. After each, the same command starts again.
+When the suite is complete it must equal an unbroken one bit for bit, and then it begins anew.
+
+    python -m benchmarks.kills [--kills 100]
+"""
+
+import argparse
+import random
+import shutil
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from qfbench.core.record import Record
+from tests.runs.commands import Project, is_gone, wait_for
+from tests.runs.tables import make_dataset
+
+MOST_LOST_SECONDS = 10.0
+_FOREST = {"n_trees": 256, "max_steps": 4000, "patience": None}
+MODELS = (
+    {"model": "forest", "params": _FOREST},
+    {"model": "lightgbm", "params": {"n_estimators": 300}},
+    {"model": "node", "params": _FOREST},
+    "constant",
+)
+
+
+class Trial:
+    """One results folder under fire."""
+
+    def __init__(self, project: Project, expected: dict[str, object], longest_wait: float) -> None:
+        self.project, self.expected, self.longest_wait = project, expected, longest_wait
+        self.victims: Counter[str] = Counter()
+        self.suites = self.resumed = 0
+        self.most_lost = 0.0
+        self._moments = random.Random(0)
+        self._finished: list[Record] = []
+
+    def start_and_kill(self) -> None:
+        parent = self.project.start()
+        with suppress(subprocess.TimeoutExpired):
+            parent.wait(self._moments.uniform(0, self.longest_wait))
+        if parent.poll() is not None:
+            self.conclude()
+            return
+        victim = self._moments.choice(["run", "parent", "both"])
+        children = psutil.Process(parent.pid).children()
+        self.most_lost = max(self.most_lost, self._unsaved_seconds())
+        for child in children if victim != "parent" else []:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        if victim != "run" or not children:
+            parent.kill()
+        self.victims[victim if children else "parent"] += 1
+        parent.wait()
+        wait_for(lambda: all(is_gone(child.pid) for child in children))
+        self._check_nothing_is_lost()
+
+    def conclude(self) -> None:
+        self.project.finish()
+        self._check_nothing_is_lost()
+        assert self.project.outcomes() == self.expected, "the results differ from the unbroken ones"
+        self.suites += 1
+        self.resumed += sum(record.attempts > 1 for record in self._finished)
+        self._finished = []
+        shutil.rmtree(self.project.results)
+
+    def _check_nothing_is_lost(self) -> None:
+        finished = [record for record in self.project.records() if record.status == "ok"]
+        assert all(record in finished for record in self._finished), "a finished run has changed"
+        self._finished = finished
+
+    def _unsaved_seconds(self) -> float:
+        """How old the checkpoint is of a run that has saved one in this attempt."""
+        with suppress(FileNotFoundError):
+            for order in self.project.results.glob("runs/.work/*/order.json"):
+                saved = [path.stat().st_mtime for path in order.parent.glob("checkpoints/[!.]*")]
+                written = (order.parent / "journal.jsonl").stat().st_mtime
+                if saved and max(saved) > order.stat().st_mtime and time.time() - written < 3:
+                    return time.time() - max(saved)
+        return 0.0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    n_kills = parser.parse_args().kills
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        try:
+            make_dataset(project.folder / "datasets", "toy", "binary", rows=20_000)
+            project.configure(*MODELS, threads=None)
+            project.finish("--results-dir", "unbroken")
+            unbroken = project.folder / "unbroken"
+            longest = max(record.train_seconds or 0 for record in project.records(unbroken))
+            trial = Trial(project, project.outcomes(unbroken), longest_wait=longest + 8)
+            while trial.victims.total() < n_kills:
+                trial.start_and_kill()
+            trial.conclude()
+        finally:
+            project.close()
+    victims = ", ".join(f"{name} {count}" for name, count in sorted(trial.victims.items()))
+    print(f"{n_kills} kills ({victims}): no finished run lost, no record damaged, no orphan")
+    print(
+        f"{trial.suites} suites equal the unbroken one; {trial.resumed} runs took several attempts"
+    )
+    print(
+        f"oldest checkpoint at a kill: {trial.most_lost:.1f} s (target {MOST_LOST_SECONDS:.0f} s)"
+    )
+
+
+if __name__ == "__main__":
+    main()

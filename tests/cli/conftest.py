@@ -1,0 +1,1 @@
+from tests.runs.commands import project  # noqa: F401
