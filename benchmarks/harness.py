@@ -36,9 +36,7 @@ def cost_per_run(project: Project) -> None:
     one, many = suite(1), suite(N_RUNS + 1)
     each = (many - one) / N_RUNS
     bare = sum(_seconds("-c", "import numpy, pyarrow.parquet") for _ in range(N_RUNS)) / N_RUNS
-    print(
-        f"each run            {each:6.2f} s, {each / bare:.1f}x a Python that imports NumPy and Arrow"
-    )
+    print(f"each run            {each:6.2f} s, {each / bare:.1f}x importing NumPy and Arrow")
     print(f"each command        {one - each:6.2f} s, with one library to check")
 
 

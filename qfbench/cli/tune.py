@@ -92,7 +92,8 @@ def _print_studies(studies: "list[Study]") -> None:
     rows = []
     for study in studies:
         ended, best = [trial for trial in study.trials if not trial.is_open], study.best
-        scores = (ended[0].valid if ended and not ended[0].params else None, best and best.valid)
+        untuned = ended[0].valid if ended and not ended[0].params else None
+        scores = (untuned, best.valid if best else None)
         chosen = ", ".join(f"{key}={value}" for key, value in best.params.items()) if best else ""
         rows.append(
             (

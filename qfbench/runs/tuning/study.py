@@ -71,7 +71,8 @@ class Study:
     @property
     def trials(self) -> list[Trial]:
         """Those within the budget. An earlier, longer search gives no model an advantage."""
-        within, spent = [], 0.0
+        within: list[Trial] = []
+        spent = 0.0
         for trial in self._ledger.trials:
             if not self._has_room(len(within), spent):
                 break
