@@ -1,0 +1,181 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qfbench.core.record import MODEL, PREDICTIONS, RECORD
+from qfbench.data.importing.formats import delimited
+from qfbench.models.registry import model_specs
+from tests.data.importing.tables import houses, refusal, save
+from tests.runs.trained import TREE_ESTIMATOR, train, trained_on_houses  # noqa: F401
+
+# ruff: noqa: F811
+
+
+@pytest.fixture
+def run(trained_on_houses, cli, tmp_path):
+    """A copy of the run alone: its data set is nowhere to be found."""
+    folder = tmp_path / "results" / "runs" / trained_on_houses.record.id
+    shutil.copytree(trained_on_houses.folder, folder)
+    return folder
+
+
+def predicted(cli, run, content, *flags):
+    outcome = cli("predict", run.name[:6], save(run / "new", content), "-o", "out.csv", *flags)
+    assert outcome.code == 0, outcome.err
+    return pd.read_csv("out.csv")
+
+
+def assert_reproduces(cli, stored, test, *flags):
+    test.to_csv("test rows.csv", index=False)
+    outcome = cli("predict", stored.record.id, "test rows.csv", "-o", "out.parquet", *flags)
+    assert outcome.code == 0, outcome.err
+    found = pd.read_parquet("out.parquet").prediction
+    regression = stored.record.task == "regression"
+    losses = (found - test.target) ** 2 if regression else found != test.target
+    assert losses.mean() == pytest.approx(stored.record.test, rel=1e-5)
+
+
+def import_houses(cli, task):
+    """With awkward columns and names. Returns the test rows."""
+    frame = houses(400).frame()
+    frame['a "b": [c], {d}<'] = np.where(frame.rooms == 1, np.inf, frame.rooms)
+    frame = frame.assign(constant=1, empty=None, endless=-np.inf)
+    amount = frame.rooms * 1000.0 + (frame.target == "dear") * 500
+    frame["target"] = {"binary": frame.target, "multiclass": frame.rooms % 3}.get(task, amount)
+    frame[:300].to_csv("train.csv", index=False)
+    frame[300:].to_csv("test.csv", index=False)
+    flags = ("--name", task, "--target", "target", "--task", task)
+    assert cli("import", "train.csv", "--test", "test.csv", *flags).code == 0
+    return frame[300:].reset_index(drop=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["binary", "regression"])
+@pytest.mark.parametrize("model", [spec.name for spec in model_specs()])
+def test_every_model_reproduces_its_score(cli, tmp_path, model, task):
+    test = import_houses(cli, task)
+    assert_reproduces(cli, train(tmp_path, task, model), test)
+
+
+def test_a_plugged_in_estimator_needs_trust(cli, tmp_path):
+    test = import_houses(cli, "multiclass")
+    stored = train(tmp_path, "multiclass", TREE_ESTIMATOR)
+    for command in (["predict", "test.csv", "-o", "out.csv"], ["explain"]):
+        assert "--trust" in refusal(cli(command[0], stored.record.id, *command[1:]))
+    assert_reproduces(cli, stored, test, "--trust")
+    assert cli("explain", stored.record.id, "--trust").code == 0
+
+
+def test_a_downloaded_data_set(cli, tmp_path):
+    frame = houses(200).frame()[["rooms", "garden", "city"]].replace("New York", "NA")
+    frame["target"] = frame.rooms + 5 * frame.garden + 3 * (frame.city == "NA")
+    frame[:150].to_csv("train.csv", index=False)
+    frame[150:].to_csv("test.csv", index=False)
+    source = {
+        "name": "here",
+        "header": "names",
+        "parts": {"train": "train.csv", "test": "test.csv"},
+    }
+    source["files"] = [{"url": "../train.csv"}, {"url": "../test.csv"}]
+    card = {
+        "task": "regression",
+        "features": ["rooms", "garden", "city"],
+        "categorical": ["garden", "city"],
+        "split": {"train": 120, "valid": 30, "test": 50},
+        "sources": [source],
+    }
+    (tmp_path / "datasets").mkdir()
+    save(tmp_path / "datasets" / "toy.yaml", json.dumps(card))
+    assert cli("download", "toy").code == 0
+    assert_reproduces(cli, train(tmp_path, "toy", "lightgbm"), frame[150:].reset_index(drop=True))
+
+
+def test_the_store_s_own_test_file_gives_the_stored_predictions(cli, run, trained_on_houses):
+    test = trained_on_houses.folder.parents[2] / "datasets/prepared/houses/test.parquet"
+    found, stored = predicted(cli, run, test.read_bytes()), pd.read_parquet(run / PREDICTIONS)
+    assert list(found) == ["prediction", "probability_cheap", "probability_dear"]
+    np.testing.assert_allclose(found.probability_dear, stored.probability_1, rtol=1e-12)
+    assert found.prediction.tolist() == [("cheap", "dear")[int(n)] for n in stored.prediction]
+
+
+def test_rows_keep_their_order_and_columns_match_by_name(cli, run, monkeypatch):
+    frame = houses().frame()
+    wanted = predicted(cli, run, frame.to_csv(index=False))
+    assert wanted.probability_dear.nunique() > 5
+    other = frame.iloc[::-1, ::-1].drop(columns="target").rename(columns=str.title).assign(id="x")
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    found = predicted(cli, run, other.to_csv(sep=";", decimal=",").encode("utf-16"))
+    pd.testing.assert_frame_equal(found, wanted[::-1].reset_index(drop=True))
+
+
+def test_unseen_categories_and_new_gaps(cli, run):
+    frame = houses(2).frame().assign(city=["Oslo", None], rooms=[None, "n/a"], sold=None)
+    outcome = cli("predict", run.name, save(run / "new", frame.to_csv()), "-o", "-")
+    rows = list(csv.reader(outcome.out.splitlines()))[1:]
+    assert [float(row[1]) + float(row[2]) for row in rows] == pytest.approx([1, 1])
+    assert "not seen in training, such as 'Oslo'" in outcome.err
+    assert "every cell is a gap in 'sold'" in outcome.err
+
+
+def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):
+    path = run / MODEL / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["imported"]["labels"] = ["=1+1", "-1"]
+    path.write_text(json.dumps(manifest))
+    found = predicted(cli, run, houses().text())
+    assert list(found) == ["prediction", "probability_=1+1", "probability_-1"]
+    assert set(found.prediction) == {"'=1+1", "-1"}
+    cli("predict", run.name, run / "new", "-o", "out.parquet")
+    assert set(pd.read_parquet("out.parquet").prediction) == {"=1+1", "-1"}
+
+
+def test_a_late_bad_cell_leaves_the_earlier_output(cli, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    sample = houses()
+    sample.rows[-1][3] = "many"
+    output = save(tmp_path / "out.csv", "earlier")
+    message = refusal(cli("predict", run.name, save(run / "new", sample.text()), "-o", output))
+    assert "'many' in column 'rooms' is not a number" in message
+    assert output.read_text() == "earlier" and not list(tmp_path.glob(".*"))
+    assert len(predicted(cli, run, sample.text(), "--gap", "many")) == len(sample.rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "output", "words"),
+    [
+        (houses().text().replace("rooms", "room"), "out.csv", "Did you mean 'room'?"),
+        ("city,rooms\nOslo,1\n", "out.csv", "6 columns are not in"),
+        (houses(0).text(), "out.csv", "no rows"),
+        (houses().text(), "new.csv", "would be lost"),
+        (houses().text(), "out.xlsx", "End the name in"),
+        (houses().text(), "absent/out.csv", "there is no folder"),
+        (houses().text(), ".", "is a folder"),
+    ],
+    ids=["misspelt", "missing", "no rows", "onto itself", "xlsx", "no folder", "folder"],
+)
+def test_bad_input(cli, run, tmp_path, content, output, words):
+    path = save(tmp_path / "new.csv", content)
+    assert words in refusal(cli("predict", run.name, path, "-o", output))
+    assert path.read_bytes() == content.encode() and not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        (RECORD, '"status": "ok"', '"status": "timeout"', "its status is timeout"),
+        ("model/manifest.json", '"name": "rooms"', '"name": "other"', "damaged"),
+        (
+            "model/manifest.json",
+            '"imported": {\n    "format": 1',
+            '"imported": {"format": 9',
+            "Upgrade",
+        ),
+    ],
+)
+def test_a_run_that_cannot_be_used(cli, run, file, old, new, words):
+    save(run / file, (run / file).read_text().replace(old, new))
+    assert words in refusal(cli("predict", run.name, save(run / "new", houses().text()), "-o", "-"))
