@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -139,12 +140,11 @@ class Estimator(Model):
         return shares
 
     def save(self, folder: Path) -> None:
-        import skops.io  # it imports all of scikit-learn, which training has no need of
-
+        skops = _import_skops()
         cure = "Keep only arrays, plain values and importable classes in the fitted estimator."
         try:
-            skops.io.dump(self._estimator, folder / _ESTIMATOR)
-            names = skops.io.get_untrusted_types(file=folder / _ESTIMATOR)
+            skops.dump(self._estimator, folder / _ESTIMATOR)
+            names = skops.get_untrusted_types(file=folder / _ESTIMATOR)
         except (OSError, MemoryError):
             raise
         except Exception as error:
@@ -159,13 +159,24 @@ class Estimator(Model):
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
         """Trusts every type in the file. `ModelSpec.needs_trust` tells callers to ask first."""
-        import skops.io
-
+        skops = _import_skops()
         model, file = cls(setup), folder / _ESTIMATOR
-        model._estimator = skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file))
+        model._estimator = skops.load(file, trusted=skops.get_untrusted_types(file=file))
         model._features = Features.load(folder, setup.schema)
         model._stand_ins = load_file(folder / _STAND_INS)["stand_ins"]
         return model
+
+
+def _import_skops() -> ModuleType:
+    """It walks all of scikit-learn, torch wrappers included: 180 MB on the estimator's peak."""
+    hide_torch = "torch" not in sys.modules
+    if hide_torch:
+        sys.modules["torch"] = None  # type: ignore[assignment]  # makes importing it fail
+    try:
+        return import_module("skops.io")
+    finally:
+        if hide_torch:
+            del sys.modules["torch"]
 
 
 def _tags(estimator: Any) -> Any:

@@ -171,15 +171,19 @@ def test_constant_is_the_training_mean(task, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "library"),
-    [(name, name) for name in ("lightgbm", "xgboost", "catboost")] + [("mgbdt", "xgboost")],
+    ("name", "libraries"),
+    [
+        *[(name, [name]) for name in ("lightgbm", "xgboost", "catboost")],
+        ("mgbdt", ["xgboost"]),
+        ("sklearn.tree:DecisionTreeClassifier", []),
+    ],
 )
-def test_a_model_imports_no_other_models_library(name, library):
+def test_a_model_imports_no_other_models_library(name, libraries, tmp_path):
     code = f"""
-import sys
+import pathlib, sys
 from tests.models.test_contract import fitted, splits
-fitted({name!r}, *splits("binary"))
+fitted({name!r}, *splits("binary"))[0].save(pathlib.Path({str(tmp_path)!r}))
 print(*{{"torch", "numba", "lightgbm", "xgboost", "catboost"}} & set(sys.modules))
 """
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert ran.stdout.split() == [library]
+    assert ran.stdout.split() == libraries
