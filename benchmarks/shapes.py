@@ -1,0 +1,108 @@
+"""Generated data sets in the shapes of the paper's six, and runs of `qfbench train` on them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from qfbench.core.record import Record, read_runs
+from qfbench.core.table import Schema
+from qfbench.data.store import SPLITS, is_prepared
+from qfbench.data.store.block import Block
+from qfbench.data.store.writer import dataset_writer
+
+BOOSTERS = ("lightgbm", "xgboost", "catboost")
+_BLOCK_VALUES = 4_000_000
+_INFORMATIVE = 8
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`rows` are train, valid and test. `ids` holds each id column's number of possible values."""
+
+    name: str
+    rows: tuple[int, int, int]
+    n_numeric: int
+    binary: bool
+    ids: tuple[int, ...] = ()
+    density: float = 1.0
+
+    def dataset(self, scale: float) -> str:
+        return f"generated-{self.name}" + ("" if scale == 1 else f"-{round(scale * 1000)}permille")
+
+
+_CLICK_IDS = (30_000, 300_000, 15_000, 5_000_000, 500_000, 1_500_000, 1_200_000, 20_000_000)
+SHAPES = {
+    shape.name: shape
+    for shape in (
+        Shape("higgs", (8_400_000, 2_100_000, 500_000), 28, binary=True),
+        Shape("click", (800_000, 100_000, 100_000), 3, binary=True, ids=_CLICK_IDS),
+        Shape("year", (309_207, 103_069, 103_069), 90, binary=False),
+        Shape("microsoft", (580_000, 143_000, 241_521), 136, binary=False),
+        Shape("yahoo", (473_134, 71_083, 165_660), 699, binary=False, density=0.32),
+        Shape("epsilon", (320_000, 80_000, 100_000), 2_000, binary=True),
+    )
+}
+
+
+def prepare(shape: Shape, scale: float, work: Path) -> str:
+    """Write the data set into the store under `work`, unless it is there. Returns its name."""
+    name, data_dir = shape.dataset(scale), work / "datasets"
+    if is_prepared(data_dir, name):
+        return name
+    schema = Schema(
+        task="binary" if shape.binary else "regression",
+        numeric=tuple(f"x{index}" for index in range(shape.n_numeric)),
+        categorical=tuple(f"id{index}" for index in range(len(shape.ids))),
+        classes=("0", "1") if shape.binary else (),
+    )
+    random = np.random.default_rng(0)
+    step = min(_BLOCK_VALUES // shape.n_numeric, 100_000)
+    with dataset_writer(data_dir, name, schema) as writer:
+        for split, full in zip(SPLITS, shape.rows, strict=True):
+            n_rows = max(round(full * scale), 100)
+            for start in range(0, n_rows, step):
+                writer.write(split, _block(shape, min(step, n_rows - start), random))
+        writer.commit("imported")
+    return name
+
+
+def _block(shape: Shape, n_rows: int, random: np.random.Generator) -> Block:
+    numeric = random.random((n_rows, shape.n_numeric), np.float32)
+    if shape.density < 1:
+        numeric = np.maximum(numeric - np.float32(1 - shape.density), 0) / np.float32(shape.density)
+    first = numeric[:, :_INFORMATIVE]
+    signal = np.sin(4 * first).sum(axis=1) + 2 * first[:, 0] * first[:, 1]
+    # A few ids are common and most are rare, as in a click log.
+    ids = [(most * random.random(n_rows) ** 6).astype(np.int64) for most in shape.ids]
+    signal = signal + sum(0.3 * np.sin(column) for column in ids) + random.normal(0, 0.5, n_rows)
+    target = signal > np.median(signal) if shape.binary else signal
+    return Block.of(numeric, target, [pa.array(column).cast(pa.string()) for column in ids])
+
+
+def train(work: Path, dataset: str, model: str, params: dict[str, int]) -> Record:
+    """One fresh run through the real command, and its record, whether or not it ended well."""
+    config = work / "config.yaml"
+    entry = {"model": model, "params": params}
+    config.write_text(json.dumps({"datasets": [dataset], "device": "cpu", "models": [entry]}))
+    places = ["--data-dir", str(work / "datasets"), "--results-dir", str(work / "results")]
+    command = [sys.executable, "-m", "qfbench", "train", "--config", str(config), "--force"]
+    ran = subprocess.run([*command, *places], capture_output=True, text=True, check=False)
+    record = latest_record(work, dataset, model, params)
+    if ran.returncode not in (0, 1) or record is None:
+        raise SystemExit(ran.stderr)
+    return record
+
+
+def latest_record(work: Path, dataset: str, model: str, params: dict[str, int]) -> Record | None:
+    records = [
+        run.record
+        for run in read_runs(work / "results")[0]
+        if (run.record.dataset, run.record.model) == (dataset, model)
+        and params.items() <= run.record.params.items()
+    ]
+    return max(records, key=lambda record: record.finished, default=None)
