@@ -121,6 +121,14 @@ def test_unseen_categories_and_new_gaps(cli, run):
     assert "every cell is a gap in 'sold'" in outcome.err
 
 
+@pytest.mark.parametrize("empty", ["\n", ",,,,,,,,\n"])
+def test_empty_rows_that_shift_the_output_are_counted(cli, run, empty):
+    header, rows = houses(3).text().split("\n", 1)
+    path = save(run / "new", f"{header}\n{empty}{rows}{empty * 3}")
+    outcome = cli("predict", run.name, path, "-o", "-")
+    assert len(outcome.out.splitlines()) == 4 and "(1 skipped)" in outcome.err
+
+
 def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):
     path = run / MODEL / "manifest.json"
     manifest = json.loads(path.read_text())

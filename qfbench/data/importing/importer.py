@@ -17,7 +17,7 @@ from qfbench.data.importing.convert import Converter
 from qfbench.data.importing.formats.raw import Batch, Remarks, listed
 from qfbench.data.importing.planning import Plan, make_plan
 from qfbench.data.importing.request import Request
-from qfbench.data.importing.targets import FEW_VALUES, Outcome, TargetReader
+from qfbench.data.importing.targets import Outcome, TargetReader
 from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
@@ -58,8 +58,8 @@ def import_table(request: Request, data_dir: Path, remarks: Remarks) -> Dataset:
         outcome = target.outcome()
         dataset = _write(request, data_dir, plan, outcome, files)
     _warn_of_shared_groups(plan, files, remarks)
-    whole_numbers = all(value.is_integer() for value in target.values)
-    if not (outcome.classes or request.task) and len(target.values) <= FEW_VALUES and whole_numbers:
+    n_rows = sum(file.spool.n_rows for file in files.values())
+    if not (outcome.classes or request.task) and target.might_be_classes(n_rows):
         remarks.warn(
             f"the target has only {len(target.values)} values, and was read as an amount. "
             "If they are classes, import again with --task multiclass --force."

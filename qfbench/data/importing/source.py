@@ -112,6 +112,8 @@ class Source:
         return labelled
 
     def _without_empty_rows(self) -> Iterator[Batch]:
+        """Those after the last filled row are not counted: they shift no other."""
+        since_filled = 0
         for batch in self.table.batches():
             if self.table.has_layout:
                 filled = np.zeros(len(batch), bool)
@@ -121,7 +123,11 @@ class Source:
                     )
                     if filled.all():
                         break
-                self.n_empty += len(batch) - int(filled.sum())
+                since_filled += len(batch) - int(filled.sum())
+                if filled.any():
+                    trailing = int(filled[::-1].argmax())
+                    self.n_empty += since_filled - trailing
+                    since_filled = trailing
                 batch = batch.where(filled)
             if len(batch):
                 yield batch
@@ -169,7 +175,8 @@ class Source:
         if len(self.positions) == 1 and self.table.separator:
             return (
                 f"column {name!r} is not in {file}, which reads as the one column "
-                f"{quoted(self.table.names[0])}. If it has more, pass --separator."
+                f"{quoted(self.table.names[0])}. If it has more, pass --separator, or remove the "
+                "quotes around whole lines."
             )
         if len(missing) > 1:
             return (

@@ -15,7 +15,7 @@ from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import Column
 
 #: A numeric target is watched until it has more distinct values than this.
-FEW_VALUES = 20
+_FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class TargetReader:
     def __init__(self, column: Column, task: Task | None) -> None:
         self.column, self._task = column, task
         self._labels: dict[str, int] = {}
-        self.values: set[float] = set()  # complete only up to FEW_VALUES
+        self.values: set[float] = set()  # complete only up to _FEW_VALUES
 
     def read(self, converter: Converter, batch: Batch) -> Doubles:
         if not self.column.categorical:
@@ -60,8 +60,13 @@ class TargetReader:
 
     def note(self, kept: Doubles) -> None:
         """Hear of the values of the rows that stay."""
-        if self.column.categorical or len(self.values) <= FEW_VALUES:
+        if self.column.categorical or len(self.values) <= _FEW_VALUES:
             self.values.update(np.unique(kept)[: MOST_CLASSES + 1].tolist())
+
+    def might_be_classes(self, n_rows: int) -> bool:
+        """A few whole numbers, each of which recurs."""
+        few = len(self.values) <= min(_FEW_VALUES, n_rows / 3)
+        return few and all(value.is_integer() for value in self.values)
 
     def outcome(self) -> Outcome:
         name, labels = self.column.name, self._codes_by_label()

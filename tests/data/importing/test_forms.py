@@ -194,7 +194,7 @@ def test_the_clean_file_gives_its_own_values(clean):
         "sold (year)": sold.year,
         "sold (month)": sold.month,
         "sold (day)": sold.day,
-        "sold (weekday)": sold.weekday,
+        "sold (weekday)": sold.day_of_week,
         "seen at (hour)": seen.hour + seen.minute / 60,
     }
     for name, values in wanted.items():

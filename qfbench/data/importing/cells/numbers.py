@@ -15,6 +15,7 @@ CURRENCIES = "$€£¥₹₩₽"
 #: One mark before three digits: a thousand times more or less, depending on the writer.
 AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
+_CURRENCY_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|US\$|R\$"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _INFINITY = r"(?i:inf|infinity)"
 _PATTERNS: dict[Decimal, str] = {
@@ -25,9 +26,13 @@ _PATTERNS: dict[Decimal, str] = {
 }
 _BARE = rf"[-+]?(?:[\d.,' ]*\d\.?{_EXPONENT}|{_INFINITY})"
 # A first sieve, in Arrow, for what is worth a look in Python.
-_DECORATED_ROUGHLY = r"[^\pL\p{Nd}]{0,4}\p{Nd}[^\pL]*(?:[eE][-+−]?\d+)?\D{0,10}|[-+−]?∞|−(?i:inf)"
+_DECORATED_ROUGHLY = (
+    rf"[-(]?(?:{_CURRENCY_CODES})?"
+    r"[^\pL\p{Nd}]{0,4}\p{Nd}[^\pL]*(?:[eE][-+−]?\d+)?\D{0,10}|[-+−]?∞|−(?i:inf)"
+)
 _DECORATED = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>[{CURRENCIES}])? ?(?P<inner_sign>-)?"
+    rf"(?P<open>\()?(?P<sign>[-+])? ?"
+    rf"(?P<before>[{CURRENCIES}]|{_CURRENCY_CODES})? ?(?P<inner_sign>-)?"
     rf"(?P<digits>[\d.,' ]*\d{_EXPONENT}|inf)(?P<last_sign>-)?"
     rf" ?(?P<after>[%{CURRENCIES}]|[A-Za-zµμ°℃][A-Za-z/²³]{{0,7}})?(?(open)\))",
     re.ASCII,
@@ -90,7 +95,8 @@ def _undress(text: str) -> tuple[str | None, str]:
     if parts is None or (parts["before"] and parts["after"]):
         return None, ""
     signs = [parts[name] for name in ("open", "sign", "inner_sign", "last_sign") if parts[name]]
-    if len(signs) > 1:
+    is_word = parts["last_sign"] and (parts["after"] or "").isalpha()  # 4-door, 10-K, 16-Jan
+    if len(signs) > 1 or is_word:
         return None, ""
     sign = "-" if signs and signs != ["+"] else ""
     return sign + parts["digits"], parts["before"] or parts["after"] or ""

@@ -211,11 +211,12 @@ class _Body:
             cells = row.cells
             if len(cells) != width or footer or width == 1:
                 if not row.filled or cells[0].startswith("```"):
-                    continue
-                if len(cells) == 1 < width and not looks_like_value(cells[0]):
+                    cells = [""] * width
+                elif len(cells) == 1 < width and not looks_like_value(cells[0]):
                     footer.append(row)
                     continue
-                cells = self._fitted(footer[0] if footer else row)
+                else:
+                    cells = self._fitted(footer[0] if footer else row)
             if row.last_line > row.line:
                 self._warn_if_swallowing(row)
             kept.append(cells)

@@ -63,7 +63,10 @@ def find_header(
         at = next((at for at, row in enumerate(rows) if row.line == line), -1)
         if at < 0:
             raise InputError(f"{file} has no header on line {line}. Correct --header-line.")
-    return Header(_names(rows[at], rows[at + 1 :]), rows[at].last_line)
+    names = _names(rows[at], rows[at + 1 :])
+    if names[0] != rows[at].cells[0]:
+        remarks.note(f"{file}: each row begins with its number, which the header does not name")
+    return Header(names, rows[at].last_line)
 
 
 def _likeliest(rows: Sequence[Row], wanted: set[str]) -> int:

@@ -25,7 +25,8 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _FOREIGN_WORD = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f][A-Za-z\x80-\U0010ffff]{0,20}")
 # What other code pages look like when read as cp1252: runs of accents, rare signs, signs in words.
 _NOT_WESTERN = re.compile(
-    r"[À-ÿ]{4}|[\ufffdƒ†‡ˆ˜‹›¤¦¨¬¯¸Ÿ]|[ÂÃ][\x80-¿]|[£¥¹³¼½¾±¶][A-Za-zÀ-ÿ]|[a-z][£¥¹¼¾¿¶]"
+    r"[À-ÿ]{4}|[\ufffdƒ†‡ˆ˜‹›¤¦¨¬¯¸Ÿ]|[ÂÃ][\x80-¿]|[¥¹³¼½¾±¶][A-Za-zÀ-ÿ]|£[a-zà-ÿ]{3}"
+    r"|[a-z][£¥¹¼¾¿¶]"
 )
 
 
@@ -96,7 +97,7 @@ def text_file(path: Path, head: bytes, encoding: str | None, remarks: Remarks) -
     marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     if known := encoding or marked or _unmarked_utf16(head):
         return TextFile(path, known)
-    if len(_CONTROL.findall(head.replace(b"\0", b""))) > len(head) / 50 or head[:1] == b"\0":
+    if len(_CONTROL.findall(head.replace(b"\0", b""))) > 2 + len(head) / 50 or head[:1] == b"\0":
         raise InputError(
             f"{path} is a binary file of a kind that qfbench does not read. "
             "Save the table as CSV, Parquet, Feather, xlsx, LIBSVM or ARFF."
