@@ -1,5 +1,4 @@
-"""A whole model: preprocessing and a network, fitted on a table. The estimators and the harness
-both work through it."""
+"""A whole model: preprocessing and a network. The estimators and the harness both use it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +27,6 @@ from qfbench.forest.state import Progress
 from qfbench.forest.target import Target, count_outputs
 from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
 from qfbench.forest.trainer import Trainer
-from qfbench.forest.trees import Trees
 
 _START_ROWS = 1024
 
@@ -56,12 +54,12 @@ class Learner:
         feasibility.check_task(settings, train.schema)
         feasibility.check_memory(settings, train.schema, count_rows(train))
         with _torch_threads(recipe):
-            self = cls._started(recipe, train)
+            self = cls.start(recipe, train)
             width = self.preprocessor.width
-            chunks = PreparedChunks(train, partial(self._prepare, training=True), width)
+            chunks = PreparedChunks(train, partial(self.examples, training=True), width)
             held_out = None
             if valid is not None:
-                held_out = PreparedChunks(valid, self._prepare, width, settings.validation_rows)
+                held_out = PreparedChunks(valid, self.examples, width, settings.validation_rows)
             trainer = Trainer(self.network, settings, self.target, recipe.seed)
             batches = Batches(chunks, settings.batch_size, recipe.seed)
             self.progress = trainer.run(batches, held_out, monitor)
@@ -69,7 +67,7 @@ class Learner:
         return self
 
     @classmethod
-    def _started(cls, recipe: Recipe, train: Table) -> Self:
+    def start(cls, recipe: Recipe, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
         sample = first_rows(train)
         preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed)
@@ -82,7 +80,7 @@ class Learner:
         network.to(feasibility.choose_device(recipe.settings))
         return cls(recipe, preprocessor, target, network, Progress())
 
-    def _prepare(self, rows: Rows, first_row: int, training: bool = False) -> Examples:
+    def examples(self, rows: Rows, first_row: int, training: bool = False) -> Examples:
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         return Examples(
             self.preprocessor.transform(
@@ -100,6 +98,11 @@ class Learner:
     def kernel(self) -> str:
         trees = self.network.first_layer()[0]
         return "numba" if trees.engine.fused(trees.weights) else "torch"
+
+    def on_threads(self, n_threads: int) -> Self:
+        self.recipe = replace(self.recipe, n_threads=n_threads)
+        self.network.set_engine(n_threads=n_threads)
+        return self
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """(rows,) values in the target's units, or (rows, classes) probabilities."""
@@ -160,9 +163,7 @@ def _build(
         generator=generator,
         **recipe.settings.model_dump(),
     )
-    for module in network.modules():
-        if isinstance(module, Trees):
-            module.engine = replace(module.engine, n_threads=recipe.n_threads)
+    network.set_engine(n_threads=recipe.n_threads)
     return network
 
 

@@ -1,7 +1,8 @@
 """What the trainer asks of a model made of soft trees."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +58,13 @@ class Network(nn.Module, ABC):
         for module in self.modules():
             if isinstance(module, Trees):
                 module.leaves[:, :, : len(by)] += by[:, None]
+
+    def set_engine(self, **changes: Any) -> Self:
+        """Change how all layers compute: the fields of `Engine`."""
+        for module in self.modules():
+            if isinstance(module, Trees):
+                module.engine = replace(module.engine, **changes)
+        return self
 
     def release_memory(self) -> None:
         """Drop the buffers that the kernels keep between calls."""

@@ -4,21 +4,13 @@ import copy
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
 
 from qfbench.forest.node import Node
 from qfbench.forest.paper import Forest
-from qfbench.forest.trees import Engine, Trees
-
-
-def set_engine(network, **changes):
-    for module in network.modules():
-        if isinstance(module, Trees):
-            module.engine = replace(module.engine, **changes)
-    return network
+from qfbench.forest.trees import Engine
 
 
 def started(kind, n_features, n_outputs, **settings):
@@ -44,10 +36,10 @@ def results(network, inputs):
 
 def assert_paths_agree(network, n_features, n_rows, tolerance=3e-5, device="cpu"):
     inputs = torch.randn(n_rows, n_features, generator=torch.Generator().manual_seed(3))
-    plain = set_engine(copy.deepcopy(network).double(), kernel="torch", precision="float32")
+    plain = copy.deepcopy(network).double().set_engine(kernel="torch", precision="float32")
     expected = results(plain, inputs)
     kernel = "numba" if device == "cpu" else "torch"
-    found = results(set_engine(network.to(device), kernel=kernel, n_threads=2), inputs)
+    found = results(network.to(device).set_engine(kernel=kernel, n_threads=2), inputs)
     for name, value in expected.items():
         assert value.abs().max() > 0, name
         assert (found[name] - value).abs().max() <= tolerance * value.abs().max(), name
@@ -115,7 +107,7 @@ def test_cuda(kind):
 
 def test_thread_count_changes_no_bit():
     network, inputs = started(Forest, 9, 2, n_trees=200), torch.randn(100, 9)
-    one, three = (results(set_engine(network, n_threads=n), inputs) for n in (1, 3))
+    one, three = (results(network.set_engine(n_threads=n), inputs) for n in (1, 3))
     assert all(torch.equal(one[name], three[name]) for name in one)
 
 
@@ -135,10 +127,7 @@ def test_wrong_width_is_refused_before_the_kernel_reads_it():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(
-    "avx2" not in torch.backends.cpu.get_cpu_capability().lower().replace("512", "2"),
-    reason="needs AVX2",
-)
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs AVX2")
 def test_the_paths_agree_with_numba_limited_to_avx2():
     limited = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow", "-k", "not bf16", __file__]

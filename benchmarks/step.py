@@ -1,0 +1,190 @@
+"""The speed of one training step, and of prediction, as ratios taken in one run.
+
+1,024 trees of depth 5, batch 512, with attention, loss, optimizer and batch assembly, on generated
+rows. The two sides of a ratio take turns, and each is given the median of its timings.
+
+    python -m benchmarks.step [plain|wide|entmax|threads|predict|node|bf16 ...]
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.linalg.blas
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks.plain_step import plain_step
+from qfbench.core.machine import usable_cores
+from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.forest.batches import Batches, PreparedChunks
+from qfbench.forest.feasibility import has_bf16
+from qfbench.forest.learner import Learner, Recipe
+from qfbench.forest.settings import SETTINGS
+from qfbench.forest.trainer import Trainer
+
+TREES, DEPTH, ROWS = 1024, 5, 512
+GATES = TREES * (2**DEPTH - 1)
+CORES = usable_cores()
+
+Work = Callable[[], object]
+
+
+def on_threads(n_threads: int, work: Work) -> Work:
+    def limited() -> None:
+        torch.set_num_threads(n_threads)
+        work()
+
+    return limited
+
+
+def started(width: int, model: str, n_threads: int, **settings: Any) -> tuple[Learner, MemoryTable]:
+    values = np.random.default_rng(0).standard_normal((4032, width), np.float32)
+    rows = Rows(values, np.empty((len(values), 0), np.uint64), np.sin(values[:, 0], dtype=float))
+    table = MemoryTable(Schema("regression", tuple(map(str, range(width)))), rows)
+    recipe = Recipe(model, SETTINGS[model](device="cpu", **settings), n_threads=n_threads)
+    return Learner.start(recipe, table), table
+
+
+def our_step(width: int, model: str = "forest", n_threads: int = CORES, **settings: Any) -> Work:
+    """The very step that `train` takes."""
+    learner, table = started(width, model, n_threads, **settings)
+    batches = Batches(PreparedChunks(table, learner.examples, width), ROWS, seed=0)
+    trainer = Trainer(learner.network, learner.recipe.settings, learner.target, seed=0)
+    torch_threads = n_threads if settings.get("kernel") == "torch" else 1
+    return on_threads(torch_threads, lambda: trainer.step(batches[trainer.state.progress.step]))
+
+
+def seconds(*works: Work, turns: int = 5, each: float = 0.3) -> list[float]:
+    timings: list[list[float]] = [[] for _ in works]
+    for work in works:
+        work()
+    for _ in range(turns):
+        for work, own in zip(works, timings, strict=True):
+            time.sleep(0.15)  # until the last side's idle threads have stopped spinning
+            end = time.perf_counter() + each
+            while (start := time.perf_counter()) < end:
+                work()
+                own.append(time.perf_counter() - start)
+    return [statistics.median(own) for own in timings]
+
+
+def bare_products(width: int) -> dict[str, Work]:
+    """A step's two products, into arrays that exist already, on each installed BLAS."""
+    x, w, logits = torch.randn(ROWS, width), torch.randn(width, GATES), torch.randn(ROWS, GATES)
+    gradient = torch.zeros_like(w)
+    a, b, c, d = (tensor.numpy() for tensor in (x, w, logits, gradient))
+    gemm = scipy.linalg.blas.sgemm
+    return {
+        "torch": on_threads(
+            CORES, lambda: (torch.mm(x, w, out=logits), torch.mm(x.T, logits, out=gradient))
+        ),
+        "NumPy": lambda: (np.matmul(a, b, out=c), np.matmul(a.T, c, out=d)),
+        "SciPy": lambda: (
+            gemm(1, b.T, a.T, c=c.T, overwrite_c=True),
+            gemm(1, c.T, a.T, trans_b=True, c=d.T, overwrite_c=True),
+        ),
+    }
+
+
+def square_product(n_threads: int, size: int = 2048) -> Work:
+    a, b, c = np.ones((3, size, size), np.float32)
+
+    def work() -> None:
+        with threadpool_limits(n_threads):
+            np.matmul(a, b, out=c)
+
+    return work
+
+
+def peak_flops() -> float:
+    a = torch.ones(2048, 2048)
+    return 2 * 2048**3 / min(seconds(square_product(CORES), on_threads(CORES, lambda: a @ a)))
+
+
+def share_of_peak(width: int, step_seconds: float, peak: float) -> str:
+    return f"{4 * ROWS * width * GATES / step_seconds / peak:.0%} of the product peak"
+
+
+def show(case: str, ratio: float, target: float | None, detail: str, at_most: bool = False) -> None:
+    verdict = "no target"
+    if target is not None:
+        met = ratio <= target if at_most else ratio >= target
+        verdict = f"{'at most' if at_most else 'at least'} {target}: {'met' if met else 'MISSED'}"
+    print(f"{case:46} {ratio:6.2f}x  {verdict:22} {detail}", flush=True)
+
+
+def both(first: float, second: float) -> str:
+    return f"{first * 1e3:.1f} ms against {second * 1e3:.1f} ms"
+
+
+def plain(peak: float) -> None:
+    for width, target in (28, 25), (136, 12):
+        baseline = on_threads(CORES, plain_step(width, TREES, DEPTH, ROWS))
+        ours, theirs = seconds(our_step(width, selection="dense"), baseline, each=0.6)
+        detail = f"{both(ours, theirs)}; {share_of_peak(width, ours, peak)}"
+        show(f"dense, {width} features: speed over plain PyTorch", theirs / ours, target, detail)
+
+
+def wide(peak: float) -> None:
+    for width in 699, 2000:
+        products = bare_products(width)
+        ours, *theirs = seconds(our_step(width, selection="dense"), *products.values())
+        best, blas = min(zip(theirs, products, strict=True))
+        detail = f"{both(ours, best)} ({blas}); {share_of_peak(width, ours, peak)}"
+        show(f"dense, {width} features: time over two products", ours / best, 1.3, detail, True)
+
+
+def entmax(peak: float) -> None:
+    for width in 28, 136, 699, 2000:
+        sparse, dense = seconds(our_step(width), our_step(width, selection="dense"))
+        case = f"entmax, {width} features: time over dense"
+        show(case, sparse / dense, 1.3, both(sparse, dense), at_most=True)
+
+
+def threads(peak: float) -> None:
+    for width in 28, 136:
+        steps = (our_step(width, n_threads=n, selection="dense") for n in (1, CORES))
+        one, many, bare_one, bare_many = seconds(*steps, *map(square_product, (1, CORES)), turns=9)
+        ours, bare = one / many, bare_one / bare_many
+        case = f"{CORES} threads, {width} features: gain over a product's"
+        show(case, ours / bare, 0.9, f"{ours:.2f}x against {bare:.2f}x")
+
+
+def predict(peak: float) -> None:
+    learner, table = started(28, "forest", CORES)
+    step, whole = seconds(our_step(28), lambda: learner.predict(table.rows), turns=9)
+    training, predicting = ROWS / step, len(table.rows) / whole
+    detail = f"{predicting:,.0f} rows a second against {training:,.0f}"
+    show("prediction, 28 features: speed over training", predicting / training, 2.5, detail)
+
+
+def node(peak: float) -> None:
+    ours, theirs = seconds(our_step(28, "node"), our_step(28, "node", kernel="torch"))
+    show("NODE, 28 features: speed over its plain path", theirs / ours, 10, both(ours, theirs))
+
+
+def bf16(peak: float) -> None:
+    if not has_bf16(torch.device("cpu")):
+        print("bf16: this processor has none")
+        return
+    for width in 28, 136, 699, 2000:
+        half, full = seconds(our_step(width, precision="bf16"), our_step(width), turns=3)
+        show(f"bf16, {width} features: speed over float32", full / half, None, both(half, full))
+
+
+def main(names: list[str]) -> None:
+    cases = {case.__name__: case for case in (plain, wide, entmax, threads, predict, node, bf16)}
+    if set(names) - set(cases):
+        sys.exit(f"error: choose from {', '.join(cases)}")
+    peak = peak_flops()
+    print(f"{CORES} cores; a large float32 product reaches {peak / 1e9:.0f} GFLOP/s")
+    for name in names or cases:
+        cases[name](peak)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,49 @@
+"""The forests as scikit-learn estimators. `settings` has each parameter's range."""
+
+from typing import Any
+
+from qfbench.forest.estimator_base import Classification, Regression, SoftTreesEstimator
+
+
+class _Forest(SoftTreesEstimator):
+    _model = "forest"
+
+    def __init__(
+        self,
+        *,
+        n_trees: int = 1024,
+        depth: int = 5,
+        attention: str = "sigmoid",
+        reduction: int = 16,
+        selection: str = "entmax",
+        response_dim: int | None = None,
+        feature_fraction: float = 1.0,
+        loss: str | None = None,
+        optimizer: str = "qhadam",
+        learning_rate: float = 0.002,
+        weight_decay: float = 0.0,
+        batch_size: int = 512,
+        max_steps: int = 100_000,
+        patience: int | None = 2000,
+        validate_every: int = 100,
+        validation_rows: int = 30_000,
+        precision: str = "float32",
+        kernel: str = "auto",
+        device: str = "auto",
+        threads: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        _keep(self, locals())
+
+
+def _keep(estimator: SoftTreesEstimator, arguments: dict[str, Any]) -> None:
+    """scikit-learn wants each argument kept unchanged, under its own name."""
+    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
+
+
+class ForestRegressor(Regression, _Forest):
+    """The attention-augmented differentiable forest (arXiv:2010.02921), for regression."""
+
+
+class ForestClassifier(Classification, _Forest):
+    """The attention-augmented differentiable forest (arXiv:2010.02921), for two or more classes."""

@@ -1,0 +1,81 @@
+"""Preprocessing, and the stream of batches."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.forest.batches import Batches, Examples, PreparedChunks
+from qfbench.forest.preprocessing import Preprocessor, first_rows
+
+
+def numeric_table(chunk_rows=1000, **columns):
+    values = np.column_stack([*columns.values()]).astype(np.float32)
+    rows = Rows(values, np.empty((len(values), 0), np.uint64), np.arange(len(values), dtype=float))
+    return MemoryTable(Schema("regression", tuple(columns)), rows, chunk_rows)
+
+
+def fitted(table):
+    return Preprocessor.fit(table, first_rows(table), "leak-free", 0)
+
+
+def test_a_skewed_column_gets_the_normal_scores_of_its_ranks():
+    values = np.random.default_rng(0).lognormal(0, 2, 5000)
+    table = numeric_table(x=values)
+    expected = stats.norm.ppf((stats.rankdata(values) - 0.5) / 5000)
+    inner = np.abs(expected) < 2
+    assert fitted(table).transform(table.rows, 2)[inner, 0] == pytest.approx(
+        expected[inner], abs=0.02
+    )
+
+
+def test_ties_gaps_constants_and_infinities():
+    table = numeric_table(
+        tied=[0, 0, 0, 1],
+        same=[7] * 4,
+        empty=[np.nan] * 4,
+        gappy=[np.nan, 1, 2, np.nan],
+        wild=[-np.inf, -3e38, 3e38, np.inf],
+    )
+    preprocessor = fitted(table)
+    assert preprocessor.names == ["tied", "gappy", "wild", "gappy (gap)"]
+    new = numeric_table(a=[0.5, np.inf], b=[0, 0], c=[1, 1], d=[np.nan, -np.inf], e=[0, np.inf])
+    low, high = stats.norm.ppf([3 / 8, 7 / 8])
+    expected = [[(low + high) / 2, 0, 0, 1], [high, stats.norm.ppf(1 / 4), high, 0]]
+    assert preprocessor.transform(new.rows, 1) == pytest.approx(np.array(expected), abs=1e-6)
+
+
+def test_the_sample_is_bounded():
+    assert len(first_rows(numeric_table(30_000, x=np.zeros(250_000)))) == 100_000
+
+
+def row_numbers(n_rows, chunk_rows, most_rows=None):
+    def prepare(rows, first_row):
+        assert rows.target[0] == first_row
+        return Examples(rows.numeric, rows.target, rows.target)
+
+    return PreparedChunks(numeric_table(chunk_rows, x=np.zeros(n_rows)), prepare, 1, most_rows)
+
+
+def test_each_epoch_holds_every_row_once_in_a_new_order():
+    batches = Batches(row_numbers(103, 25), 10, seed=0)
+    stream = np.concatenate([batches[step].target for step in range(31)])
+    first, second, third = stream[:309].reshape(3, 103)
+    assert sorted(first) == sorted(second) == sorted(third) == list(range(103))
+    assert (first != second).mean() > 0.8
+
+
+def test_a_batch_depends_on_seed_and_step_alone():
+    in_order = Batches(row_numbers(103, 25), 10, seed=0)
+    expected = [in_order[step].target.tolist() for step in range(40)]
+    jumping = Batches(row_numbers(103, 25), 10, seed=0)
+    assert [jumping[step].target.tolist() for step in (37, 2, 10)] == [
+        expected[i] for i in (37, 2, 10)
+    ]
+    assert Batches(row_numbers(103, 25), 10, seed=1)[2].target.tolist() != expected[2]
+
+
+def test_a_huge_validation_split_is_sampled_from_end_to_end():
+    rows = np.concatenate([part.target for part in row_numbers(10_000, 100, most_rows=320)])
+    assert len(set(rows)) == 320
+    assert rows.mean() == pytest.approx(5000, rel=0.02)

@@ -1,0 +1,181 @@
+import numpy as np
+import pytest
+import torch
+
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.forest import batches
+from qfbench.forest.averaging import MovingAverage, Snapshots
+from qfbench.forest.inspection import look_inside
+from qfbench.forest.learner import Learner
+from tests.forest.tables import fit, score, table
+
+MODELS = ["forest", "node"]
+TASKS = ["regression", "binary", "multiclass"]
+
+
+class Recorder(Monitor):
+    """Interrupts at its `interrupt_at`-th question, and runs out of time after some reports."""
+
+    def __init__(self, folder=None, interrupt_at=None, most_reports=None):
+        self.checkpoint_folder, self.scores = folder, {}
+        self.interrupt_at, self.most_reports, self.questions = interrupt_at, most_reports, 0
+
+    def report(self, step, score, *, most_steps, best_step):
+        self.scores[step] = score
+
+    def interrupted(self):
+        self.questions += 1
+        return self.questions == self.interrupt_at
+
+    def out_of_time(self):
+        return len(self.scores) == self.most_reports
+
+
+def predictions(learner, task="regression"):
+    return learner.predict(table(task, 200, seed=2).rows)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("model", MODELS)
+def test_learns_and_predicts_the_same_after_loading(model, task, tmp_path):
+    learner, test = fit(model, task, max_steps=400), table(task, 400, seed=2).rows
+    assert score(learner, test) < (0.15 * test.target.var() if task == "regression" else 0.2)
+    learner.save(tmp_path / "model")
+    loaded, _ = Learner.load(tmp_path / "model", "cpu", 2)
+    assert np.array_equal(loaded.predict(test), learner.predict(test))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_both_paths_train_alike(model):
+    short = {"max_steps": 10, "weight_decay": 0.1, "learning_rate": 0.002}
+    fused, plain = (fit(model, kernel=kernel, **short) for kernel in ("numba", "torch"))
+    assert (fused.kernel, plain.kernel) == ("numba", "torch")
+    assert predictions(fused) == pytest.approx(predictions(plain), abs=0.05)
+    assert (
+        np.abs(predictions(fused) - predictions(fit(model, **short | {"max_steps": 9}))).max()
+        > 0.05
+    )
+
+
+@pytest.mark.parametrize("kernel", ["numba", "torch"])
+@pytest.mark.parametrize("attention", ["sigmoid", "softmax"])
+def test_both_attention_matrices_move(attention, kernel):
+    learner = fit(attention=attention, kernel=kernel, max_steps=20)
+    before = Learner.start(learner.recipe, table()).network.pooling.attention.matrices
+    moved = (learner.network.pooling.attention.matrices - before).abs().mean((1, 2))
+    assert moved.min() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("model", "setting"),
+    [
+        ("forest", {"attention": "softmax"}),
+        ("forest", {"attention": "none"}),
+        ("forest", {"reduction": 4}),
+        ("forest", {"selection": "dense"}),
+        ("forest", {"response_dim": 3}),
+        ("forest", {"feature_fraction": 0.5}),
+        ("forest", {"loss": "mae"}),
+        ("forest", {"loss": "huber"}),
+        ("forest", {"optimizer": "adam"}),
+        ("forest", {"weight_decay": 0.5}),
+        ("forest", {"batch_size": 10}),
+        ("forest", {"seed": 1}),
+        ("node", {"n_layers": 2}),
+        ("node", {"snapshots": 1}),
+    ],
+)
+def test_every_setting_has_an_effect(model, setting):
+    usual, again, changed = (fit(model, max_steps=40, **s) for s in ({}, {}, setting))
+    assert np.array_equal(predictions(usual), predictions(again))
+    assert not np.allclose(predictions(usual), predictions(changed), atol=1e-3, rtol=0)
+
+
+def test_a_feature_subset_stores_fewer_weights():
+    whole, half = (fit(max_steps=1, feature_fraction=f).network.trees for f in (1, 0.5))
+    assert (whole.weights.shape[1], half.weights.shape[1]) == (9, 4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_stops_when_patience_ends_and_keeps_the_best_weights(model):
+    recorder = Recorder()
+    learner = fit(model, monitor=recorder, max_steps=50_000, patience=60, learning_rate=0.1)
+    best_step = min(recorder.scores, key=recorder.scores.get)
+    assert (learner.progress.best_step, learner.progress.step) == (best_step, best_step + 60)
+    found = score(learner, table(n_rows=300, seed=1).rows)
+    assert found == pytest.approx(recorder.scores[best_step], rel=1e-4)
+
+
+def test_out_of_time_gives_the_best_so_far():
+    assert fit(monitor=Recorder(most_reports=2)).progress.step == 41
+
+
+def test_streaming_equals_training_in_memory(monkeypatch):
+    in_memory = predictions(fit())
+    monkeypatch.setattr(batches, "_KEPT_BYTES", 0)
+    assert np.array_equal(predictions(fit()), in_memory)
+
+
+@pytest.mark.parametrize("question", [1, 21, 22, 23, 57])  # before, inside and after a validation
+@pytest.mark.parametrize("model", MODELS)
+def test_a_resumed_fit_equals_an_unbroken_one(model, question, tmp_path):
+    with pytest.raises(Interrupted):
+        fit(model, monitor=Recorder(tmp_path, interrupt_at=question), max_steps=90)
+    rest, whole = Recorder(tmp_path), Recorder()
+    resumed, unbroken = (fit(model, monitor=monitor, max_steps=90) for monitor in (rest, whole))
+    assert np.array_equal(predictions(resumed), predictions(unbroken))
+    assert resumed.progress == unbroken.progress
+    assert rest.questions <= whole.questions - question + 3
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped"])
+def test_a_damaged_checkpoint_means_starting_again(damage, tmp_path, caplog):
+    with pytest.raises(Interrupted):
+        fit(monitor=Recorder(tmp_path, interrupt_at=30))
+    (path,) = tmp_path.iterdir()
+    content = path.read_bytes()
+    path.write_bytes(
+        content[:-9] + (b"" if damage == "cut" else bytes([content[-9] ^ 1]) + content[-8:])
+    )
+    assert np.array_equal(predictions(fit(monitor=Recorder(tmp_path))), predictions(fit()))
+    assert "starts again" in caplog.text
+
+
+@pytest.mark.parametrize("kernel", ["numba", "torch"])
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+def test_a_diverged_fit_fails(task, kernel):
+    with pytest.raises(QfbenchError, match=r"NaN or infinite at step \d+\. Lower learning_rate"):
+        fit(task=task, kernel=kernel, learning_rate=1e30)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("size", [{"depth": 28}, {"depth": 10**9}, {"n_trees": 16 * 10**9}])
+def test_a_forest_too_big_is_refused(model, size):
+    with pytest.raises(InputError, match=r"(GB of memory|leaves).*Lower"):
+        fit(model, **size)
+
+
+def test_averages_worked_by_hand():
+    def values(average, steps):
+        average.start({"w": torch.tensor(100.0)})
+        for step in range(1, max(steps) + 1):
+            weights = {"w": torch.tensor(float(step))}
+            average.observe(weights, step)
+            if step in steps:
+                yield average.value(weights, step)["w"].item()
+
+    assert list(values(Snapshots(3, 10), [10, 20, 40, 44])) == [10, 15, 30, 38]
+    assert list(values(MovingAverage(0.5**0.2), [3, 5, 10])) == pytest.approx([3, 5, 25 / 3])
+
+
+@pytest.mark.parametrize("model", ["forest", "node"])
+def test_the_drawn_tree_names_what_matters(model):
+    learner, rows = fit(model), table(n_rows=100, seed=2).rows
+    view = look_inside(learner, rows)
+    assert (len(view.tree.gates), len(view.tree.leaves)) == (7, 8)
+    assert {gate.features[0][0] for gate in view.tree.gates} & {"x", "y"}
+    assert len(view.attention) == (32 if model == "forest" else 0)
+    assert all(weight.low <= weight.high for weight in view.attention)
+    with pytest.raises(InputError, match="from 0 to 31"):
+        look_inside(learner, rows, tree=32)
