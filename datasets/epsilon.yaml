@@ -10,6 +10,7 @@ citation: PASCAL Large Scale Learning Challenge 2008, as normalised in the LIBSV
 sources:
   - name: libsvm
     format: libsvm
+    dense: true
     parts: &libsvm {train: epsilon_normalized, test: epsilon_normalized.t}
     files:
       - url: https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/epsilon_normalized.bz2
@@ -18,6 +19,7 @@ sources:
         sha256: cb299295ad11e200696eaa3050f5d8cf700eaa9c65e6aa859bda959f8669458b
   - name: libsvm-xz
     format: libsvm
+    dense: true
     parts: *libsvm
     files:
       - url: https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/epsilon_normalized.xz

@@ -15,6 +15,7 @@ sources:
   - name: microsoft  # needs a browser
     page: https://www.microsoft.com/en-us/research/project/mslr/
     format: libsvm
+    dense: true
     parts: &fold1 {train: Fold1/train.txt, test: Fold1/test.txt}
     files:
       - name: MSLR-WEB10K.zip
@@ -22,6 +23,7 @@ sources:
         sha256: &zip 2902142ea33f18c59414f654212de5063033b707d5c3939556124b1120d3a0ba
   - name: zip-mirror  # unofficial, but held to the checksum of Microsoft's own file
     format: libsvm
+    dense: true
     parts: *fold1
     files:
       - url: https://storage.googleapis.com/personalization-takehome/MSLR-WEB10K.zip
@@ -35,6 +37,7 @@ sources:
         md5: 34fee225d02419adc106581f4eb36f2e
   - name: catboost-benchmarks
     format: libsvm
+    dense: true
     parts: {train: MSRank/train.txt, test: MSRank/test.txt}
     files:
       - url: https://storage.mds.yandex.net/get-devtools-opensource/471749/msrank.tar.gz

@@ -64,6 +64,7 @@ class Source(_Strict):
     format: Literal["csv", "tsv", "libsvm"] = "csv"
     header: Literal["none", "names", "skip", "optional"] = "none"
     escaped_tabs: bool = False
+    dense: bool = False  # libsvm: if the first line has every feature, each line must
     #: The end of the path of each file of rows, without .gz, .bz2 or .xz.
     parts: dict[Part, str] = {"all": ""}
     page: str | None = None  # where a person accepts the terms, or gets the files
@@ -77,6 +78,8 @@ class Source(_Strict):
             raise ValueError("each of `parts` needs a file of its own.")
         if self.format == "libsvm" and self.header != "none":
             raise ValueError("a libsvm file has no header. Remove `header`.")
+        if self.dense and self.format != "libsvm":
+            raise ValueError("`dense` is for `format: libsvm`. Remove it.")
         if self.escaped_tabs and self.format != "tsv":
             raise ValueError("`escaped_tabs` is for `format: tsv`. Remove it.")
         return self

@@ -63,13 +63,19 @@ class Preparation:
         with dataset_lock(self._data_dir, self.name, lambda: self._observer.note(waiting)):
             if dataset := self._up_to_date():
                 return Outcome(self.name, dataset)
-            terms = f" (terms: {self.card.terms})" if self.card.terms else ""
-            self._observer.note(f"preparing {self.name}{terms}")
+            self._introduce()
             dataset = self._from_given() if self._given else self._from_sources()
         if not self._request.keep_raw:
             self._drop_raw()
         self._remark_on(dataset)
         return Outcome(self.name, dataset, made=True)
+
+    def _introduce(self) -> None:
+        card = self.card
+        self._observer.note(f"preparing {self.name}{': ' if card.title else ''}{card.title}")
+        for label, text in (("terms", card.terms), ("cite", card.citation)):
+            if text:
+                self._observer.note(f"  {label}: {text}")
 
     def _remark_on(self, dataset: Dataset) -> None:
         made = dataset.manifest.download
@@ -78,8 +84,10 @@ class Preparation:
                 self._observer.note(
                     f"no checksum is known for {file.location}; its rows were counted"
                 )
-        if self.card.citation:
-            self._observer.note(f"cite: {self.card.citation}")
+        if dataset.origin == "sample" and self.card.classes:
+            targets = dataset.split("train").targets(0)
+            if targets.min() == targets.max():
+                self._observer.warn(f"{self.name}: train has only one class. Take more --rows.")
 
     def _up_to_date(self) -> Dataset | None:
         if not is_prepared(self._data_dir, self.name):

@@ -1,18 +1,22 @@
 """Turning a source's parts into train, valid and test, by the card's rule."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 
 import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.data.cards import Card, Part, Source
 from qfbench.data.observer import Observer
+from qfbench.data.pipeline import read_ahead
 from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
-from qfbench.data.store import SPLITS
+from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block
 from qfbench.data.store.spool import Spool
 from qfbench.data.store.writer import DatasetWriter
+
+_POOL_BLOCK_BYTES = 1 << 20
 
 
 class Partition:
@@ -24,6 +28,7 @@ class Partition:
         self._card, self._writer, self._observer = card, writer, observer
         self._pool = Spool(writer.folder)
         self._pool_holds_test = False
+        self._waiting: list[Block] = []  # each block has a fixed cost, so small ones are joined
         self._counts: Counter[int] = Counter()  # the pool's rows by class, or by group
 
     def add(self, source: Source, part: Part, block: Block) -> None:
@@ -31,10 +36,18 @@ class Partition:
             self._writer.write(part, block)
             return
         self._pool_holds_test = part == "all"
-        self._pool.add(block)
-        self._counts.update(self._count(block))
+        self._waiting.append(block)
+        if sum(waiting.batch.nbytes for waiting in self._waiting) >= _POOL_BLOCK_BYTES:
+            self._pool_waiting()
+
+    def _pool_waiting(self) -> None:
+        if self._waiting:
+            block, self._waiting = Block.join(self._waiting), []
+            self._pool.add(block)
+            self._counts.update(self._count(block))
 
     def finish(self) -> None:
+        self._pool_waiting()
         total, rule = self._pool.n_rows, self._card.split
         if total == 0:
             return
@@ -42,14 +55,19 @@ class Partition:
         n_last = sizes.pop() if self._pool_holds_test and rule.test_is_last else 0
         for block in self._pool.last(n_last):
             self._counts.subtract(self._count(block))
-        deal, done = self._dealer(sizes), 0
+        with closing(read_ahead(self._dealt(sizes, n_last))) as dealt:
+            for split, block in dealt:
+                self._writer.write(split, block)
+
+    def _dealt(self, sizes: list[int], n_last: int) -> Iterator[tuple[SplitName, Block]]:
+        deal, done, total = self._dealer(sizes), 0, self._pool.n_rows
         for block in self._pool.drain():
             cut = max(0, total - n_last - done)
-            dealt = block.slice(0, cut)
-            parts = deal(dealt)
+            head = block.slice(0, cut)
+            parts = deal(head)
             for number in range(len(sizes)):
-                self._writer.write(SPLITS[number], dealt.take(parts == number))
-            self._writer.write("test", block.slice(cut))
+                yield SPLITS[number], head.take(parts == number)
+            yield "test", block.slice(cut)
             done += len(block)
             self._observer.progress("splitting", done, total, "rows")
 

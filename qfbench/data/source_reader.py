@@ -12,6 +12,7 @@ from qfbench.data.partition import Partition
 from qfbench.data.reading.archives import Member, Unpacker, plain_name
 from qfbench.data.reading.layouts import read_blocks
 from qfbench.data.reading.streams import GET_AGAIN, BadFile, Stream
+from qfbench.data.reading.zip_stream import MAGIC, NeedsWholeFile
 from qfbench.data.store.manifest import SourceFile
 
 
@@ -41,8 +42,12 @@ class SourceReader:
 
     def read_stream(self, chunks: Iterable[bytes], location: str, name: str) -> None:
         record = SourceFile(location=location)
-        members = self._unpacker(record).members(Member((location,), name, Stream(chunks)))
+        stream = Stream(chunks)
+        is_zip = stream.peek(len(MAGIC)) == MAGIC
+        members = self._unpacker(record).members(Member((location,), name, stream))
         self._read_members(members, record, name, None)
+        if is_zip and self._lone_file_parts():  # only its directory says that it holds one file
+            raise NeedsWholeFile(f"{location} holds no file with a name from the card.")
 
     def read_local(self, path: Path) -> None:
         if path.is_dir():
@@ -70,7 +75,11 @@ class SourceReader:
             " and ".join(name for part, name in source.parts.items() if part not in self._found)
             for source in self.sources
         )
-        missing = "; or ".join(layout or "a single file of rows" for layout in layouts)
+        if not (missing := "; or ".join(filter(None, layouts))):
+            raise BadFile(
+                f"{', '.join(locations)}: which file holds the rows? Name it on the card, as in "
+                "`parts: {all: rows.csv}`, or pass that one file with --from."
+            )
         raise BadFile(
             f"{', '.join(locations)}: found no {missing}. Give each file that is needed, or "
             "their folder, with --from, under the publisher's names."
@@ -122,14 +131,19 @@ class SourceReader:
         by_name = [(s, part) for s, part, pattern in open_parts if _same_end(name, pattern)]
         return by_path or by_name
 
+    def _lone_file_parts(self) -> list[tuple[Source, Part]]:
+        if self._found or not self.takes_any_name:
+            return []
+        return [(source, "all") for source in self.sources if "all" in source.parts]
+
     def _wanted(self, name: str, location: str = "") -> bool:
         return bool(self._matches(name, location))
 
     def _claim(self, member: Member, file_name: str) -> Part | None:
         """Which part `member` is, if any. That narrows `sources` to those with this layout."""
         matches = self._matches(member.name, member.trail[-1])
-        if not matches and member.alone and self.takes_any_name and not self._found:
-            matches = [(source, "all") for source in self.sources if "all" in source.parts]
+        if not matches and member.alone:
+            matches = self._lone_file_parts()
         if not matches:
             return None
         named = [m for m in matches if any(file.file_name == file_name for file in m[0].files)]

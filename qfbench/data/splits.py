@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 Parts = NDArray[np.intp]
 
 _FEISTEL_ROUNDS = 6
+_DRAWN_AT_ONCE = 32_768  # a call costs about as much as this many rows
 
 
 def hash_numbers(numbers: ArrayLike, seed: int) -> NDArray[np.uint64]:
@@ -71,14 +72,19 @@ class RandomDealer:
     """Deals `sum(sizes)` rows at random, exactly `sizes[i]` of them to part i."""
 
     def __init__(self, sizes: Sequence[int], seed: int) -> None:
-        self._ends, self._seed, self._dealt = np.cumsum(sizes, dtype=np.uint64), seed, 0
+        self._ends, self._seed = np.cumsum(sizes, dtype=np.uint64), seed
+        self._ready, self._drawn = np.empty(0, np.intp), 0
 
     def deal(self, n_rows: int) -> Parts:
         """The parts of the next `n_rows` rows."""
-        rows = np.arange(self._dealt, self._dealt + n_rows)
-        self._dealt += n_rows
-        positions = permute(rows, int(self._ends[-1]), self._seed)
-        return np.searchsorted(self._ends, positions, side="right")
+        if (missing := n_rows - len(self._ready)) > 0:
+            total = int(self._ends[-1])
+            count = max(missing, min(_DRAWN_AT_ONCE, total - self._drawn))
+            positions = permute(np.arange(self._drawn, self._drawn + count), total, self._seed)
+            drawn = np.searchsorted(self._ends, positions, side="right")
+            self._ready, self._drawn = np.append(self._ready, drawn), self._drawn + count
+        parts, self._ready = self._ready[:n_rows], self._ready[n_rows:]
+        return parts
 
 
 class StratifiedDealer:

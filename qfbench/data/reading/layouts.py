@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import suggestion
 from qfbench.data.cards import Card, Source
+from qfbench.data.pipeline import read_ahead
 from qfbench.data.reading.archives import Member
 from qfbench.data.reading.libsvm import parse_libsvm
 from qfbench.data.reading.lines import (
@@ -25,7 +25,7 @@ from qfbench.data.reading.lines import (
     shown,
     text_pieces,
 )
-from qfbench.data.reading.streams import BadFile, read_ahead
+from qfbench.data.reading.streams import BadFile
 from qfbench.data.store.arrays import to_floats
 from qfbench.data.store.block import Block
 
@@ -47,15 +47,15 @@ def read_blocks(
     if source.escaped_tabs:
         pieces = (piece.replace(b"\\t", b"\t") for piece in pieces)
     # A sample reads no further than it must; a whole file is unpacked while it is parsed.
-    with closing((piece for piece in pieces) if row_limit else read_ahead(pieces)) as texts:
-        parse, all_lines = _parser(numbered(texts), card, source, member.place)
+    with closing(numbered(pieces) if row_limit else read_ahead(numbered(pieces))) as texts:
+        parse, all_lines = _parser(texts, card, source, member.place)
         n_rows, most_rows = 0, max(1, _MOST_BLOCK_VALUES // width)
         for rest in all_lines:
             while len(rest):
-                lines, rest = rest.split(
-                    min(most_rows, row_limit - n_rows) if row_limit else most_rows
-                )
+                wanted = min(most_rows, row_limit - n_rows) if row_limit else most_rows
+                lines, rest = rest.split(rest.holding(wanted))
                 block = parse_lines(parse, lines, member.place)
+                block = block.slice(0, row_limit - n_rows) if row_limit else block  # lone CRs
                 n_rows += len(block)
                 if len(block):
                     yield block
@@ -69,7 +69,7 @@ def _parser(
     """The parser for a file, and the lines that follow its header."""
     labels = _Labels(card)
     if source.format == "libsvm":
-        return partial(_libsvm_block, card=card, labels=labels), lines
+        return _Libsvm(card, labels, source.dense), lines
     delimiter = "\t" if source.format == "tsv" else ","
     names = [card.target, *filter(None, [card.group]), *card.feature_names]
     if source.header != "none" and (first := next(lines, None)):
@@ -124,7 +124,7 @@ class _Labels:
         distinct, positions = np.unique(values, return_inverse=True)
         return np.array([self._number(label) for label in distinct.tolist()], float)[positions]
 
-    def from_texts(self, texts: pa.Array) -> NDArray[np.float64]:
+    def from_texts(self, texts: pa.ChunkedArray) -> NDArray[np.float64]:
         return np.array([self._number(text or "") for text in texts.to_pylist()], float)
 
     def _number(self, label: str | float) -> int:
@@ -147,11 +147,22 @@ def _group_ids(values: NDArray[np.float64], column: str) -> NDArray[np.int64]:
     return values.astype(np.int64)
 
 
-def _libsvm_block(text: bytes, card: Card, labels: _Labels) -> Block:
-    rows = parse_libsvm(text)
-    width = card.features if isinstance(card.features, int) else len(card.features)
-    groups = _group_ids(rows.queries, "qid") if card.group else None
-    return Block.of(rows.dense(width), labels.from_numbers(rows.labels), group=groups)
+class _Libsvm:
+    """A line that lost its end is valid LIBSVM. Only in a file of full lines does it stand out."""
+
+    def __init__(self, card: Card, labels: _Labels, may_be_dense: bool) -> None:
+        self._width, self._grouped, self._labels = len(card.feature_names), card.group, labels
+        self._is_dense = None if may_be_dense else False  # None until the first row is seen
+
+    def __call__(self, text: bytes) -> Block:
+        rows = parse_libsvm(text)
+        numeric, counts = rows.dense(self._width), np.diff(rows.starts)
+        if self._is_dense is None and len(counts):
+            self._is_dense = bool(counts[0] == self._width)
+        if self._is_dense and (counts < self._width).any():
+            raise Malformed(f"it should have {self._width} features, and has {counts.min()}")
+        groups = _group_ids(rows.queries, "qid") if self._grouped else None
+        return Block.of(numeric, self._labels.from_numbers(rows.labels), group=groups)
 
 
 class _Delimited:
@@ -173,32 +184,26 @@ class _Delimited:
         )
 
     def __call__(self, text: bytes) -> Block:
-        batch, n_numeric = self._read(text), len(self._schema.numeric)
-        if batch is None:
-            return Block.of(np.empty((0, n_numeric)), [])
-        numeric = np.empty((len(batch), 0))
-        if n_numeric:
-            numeric = batch.select(range(n_numeric)).to_tensor(null_to_nan=True).to_numpy()
-        column = batch[self._card.target]
+        table = self._read(text)
+        column = table[self._card.target]
         if self._labels.are_text:
             target = self._labels.from_texts(column)
         else:
             target = self._labels.from_numbers(to_floats(column, np.float64))
         name = self._card.group
-        group = _group_ids(to_floats(batch[name], np.float64), name) if name else None
-        return Block.of(numeric, target, [batch[n] for n in self._schema.categorical], group)
+        group = _group_ids(to_floats(table[name], np.float64), name) if name else None
+        return Block.from_arrow(table, self._schema, target, group)
 
-    def _read(self, text: bytes) -> pa.RecordBatch | None:
+    def _read(self, text: bytes) -> pa.Table:
         options = pyarrow.csv.ReadOptions(
             use_threads=False, column_names=self._names, block_size=len(text) + 1
         )
         try:
-            table = pyarrow.csv.read_csv(
+            return pyarrow.csv.read_csv(
                 pa.BufferReader(text), options, self._parse_options, self._convert_options
             )
         except pa.ArrowInvalid as error:
             raise Malformed(self._explain(str(error))) from error
-        return table.combine_chunks().to_batches()[0] if table.num_rows else None
 
     def _explain(self, message: str) -> str:
         if found := re.search(r"Expected (\d+) columns, got (\d+)", message):

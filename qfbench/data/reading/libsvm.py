@@ -1,22 +1,23 @@
-"""LIBSVM text, `label [qid:N] index:value ... [# comment]`, parsed by Arrow's CSV reader.
+"""LIBSVM text, `label [qid:N] index:value ... [# comment]`, parsed without a loop over values.
 
-Each blank becomes a line feed, so each pair becomes a row of two columns with ':' between them.
-The label and the query get an index of their own, below any feature's.
+The label and the query are given an index of their own, above any feature's, so that all is pairs.
+Each blank and colon is then overwritten with a zero: " 12:-0.5" becomes the words "0120" and
+"-0.5". Words that touch are an Arrow string array as they lie, and Arrow casts them to numbers.
 """
 
+import io
 import re
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from qfbench.core.table import Floats
 from qfbench.data.reading.lines import Malformed, shown
 from qfbench.data.store.arrays import to_numpy
 
-_LABEL, _QUERY = -1, -2
+_LABEL, _QUERY = 200_000_000, 200_000_001  # tenfold, these still fit 32 bits
 _NUMBER = rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"
 
 
@@ -46,25 +47,20 @@ class SparseRows:
 
 def parse_libsvm(text: bytes) -> SparseRows:
     """Parse whole lines. Blank lines and comments give no row. Raises `Malformed`."""
-    lines = text.split(b"\n")
-    if b"#" in text:
-        lines = [line.partition(b"#")[0] for line in lines]
-    lines = [line for line in map(bytes.strip, lines) if line]
-    if b"q" in text:
-        lines = [line.replace(b"qid:", b"%d:" % _QUERY, 1) for line in lines]
-    try:
-        indices, values = _pairs((b"\n%d:" % _LABEL).join([b"", *lines]))
-    except pa.ArrowInvalid as error:
-        raise Malformed(_explain(text)) from error
-    marks = np.flatnonzero(indices < 0)
+    lines = _lines(text)
+    pairs = _pairs(lines) or _pairs([b" ".join(line.split()) for line in lines])
+    if pairs is None:
+        raise Malformed(_explain(text))
+    indices, values = pairs
+    is_feature = indices < _LABEL
+    marks = np.flatnonzero(~is_feature)
     labels, queries = marks[indices[marks] == _LABEL], marks[indices[marks] == _QUERY]
     query_rows = np.searchsorted(labels, queries) - 1
     if len(labels) != len(lines) or len(marks) != len(lines) + len(queries):
-        raise Malformed("a feature's index is negative")
+        raise Malformed("a feature's index is too large")
     if (labels[query_rows] + 1 != queries).any():
         raise Malformed("qid must come right after the label")
-    is_feature = indices >= 0
-    if (is_feature[1:] & (indices[1:] <= indices[:-1])).any():
+    if (is_feature[:-1] & (indices[1:] <= indices[:-1])).any():
         raise Malformed("the features' indices must rise along the line")
     query_ids = np.full(len(lines), np.nan)
     query_ids[query_rows] = values[queries]
@@ -74,24 +70,48 @@ def parse_libsvm(text: bytes) -> SparseRows:
     return SparseRows(values[labels], query_ids, starts, indices[is_feature], narrow[is_feature])
 
 
-def _pairs(text: bytes) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    if not text:
+def _lines(text: bytes) -> list[bytes]:
+    lines = io.BytesIO(text).readlines()  # several times as fast as split() on long lines
+    if b"#" in text:
+        lines = [line.partition(b"#")[0] for line in lines]
+    if b"q" in text:
+        lines = [line.replace(b"qid:", b"%d:" % _QUERY, 1) for line in lines]
+    return [line for line in map(bytes.strip, lines) if line]
+
+
+def _pairs(lines: list[bytes]) -> tuple[NDArray[np.int32], NDArray[np.float64]] | None:
+    """Each index and value, or None unless the lines are pairs with one blank between them."""
+    if not lines:
         return np.empty(0, np.int32), np.empty(0)
-    # In NumPy this is six times as fast as bytes.replace, and lets the other thread run.
-    codes = np.frombuffer(text.replace(b"\t", b" "), np.uint8)
-    shift = (codes == ord(" ")).view(np.uint8)
-    shift *= ord(" ") - ord("\n")
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(pa.py_buffer(np.subtract(codes, shift, out=shift))),
-        pyarrow.csv.ReadOptions(
-            use_threads=False, column_names=["index", "value"], block_size=len(text) + 1
-        ),
-        pyarrow.csv.ParseOptions(delimiter=":", quote_char=False),
-        pyarrow.csv.ConvertOptions(
-            column_types={"index": pa.int32(), "value": pa.float64()}, null_values=[]
-        ),
-    )
-    return to_numpy(table["index"], np.int32), to_numpy(table["value"], np.float64)
+    text = bytearray(b" %d:" % _LABEL).join([b"", *lines[:-1], lines[-1] + b" "])
+    codes = np.frombuffer(text, np.uint8)
+    is_separator = codes == ord(" ")
+    is_separator |= codes == ord(":")
+    offsets = np.flatnonzero(is_separator).astype(np.int64, copy=False)
+    if codes.take(offsets).tobytes() != b" :" * (len(offsets) // 2) + b" ":
+        return None
+    codes[offsets] = ord("0")
+    offsets[1::2] += 1
+    if b"x" in text or b"X" in text:  # Arrow would read 0x10 as a number
+        return None
+    try:
+        tenfold = to_numpy(_every_other(text, offsets, 0).cast(pa.uint32()), np.int32)[::2]
+        values = to_numpy(_every_other(text, offsets, 1).cast(pa.float64()), np.float64)[1::2]
+    except pa.ArrowInvalid:
+        return None
+    indices = np.ascontiguousarray(tenfold) // 10
+    doubtful = 2 * np.flatnonzero(indices <= 0)  # past 31 bits, or no index at all
+    if indices.min() < 0 or (offsets[doubtful + 1] - offsets[doubtful] == len(" :")).any():
+        return None
+    return indices, values
+
+
+def _every_other(text: bytearray, offsets: NDArray[np.int64], first: int) -> pa.Array:
+    """The words between `offsets`, with nulls for the others, which a cast passes over."""
+    n_words = len(offsets) - 1
+    validity = bytes([0b01010101 << first]) * (n_words // 8 + 1)
+    buffers = [pa.py_buffer(part) for part in (validity, offsets, text)]
+    return pa.Array.from_buffers(pa.large_string(), n_words, buffers, n_words // 2)
 
 
 def _explain(text: bytes) -> str:
@@ -100,6 +120,6 @@ def _explain(text: bytes) -> str:
     if words and not re.fullmatch(_NUMBER, words[0], re.IGNORECASE):
         return f"the label {shown(words[0])} is not a number"
     for word in words[1:]:
-        if not re.fullmatch(rb"(\d{1,9}|qid):" + _NUMBER, word, re.IGNORECASE):
+        if not re.fullmatch(rb"(\d{1,8}|qid):" + _NUMBER, word, re.IGNORECASE):
             return f"{shown(word)} is not index:value"
     return "it is not `label index:value ...`"

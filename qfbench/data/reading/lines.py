@@ -1,7 +1,7 @@
 """Cutting text into pieces of whole lines, and finding the line that a parser refused."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -37,6 +37,12 @@ class Lines:
 
     def __len__(self) -> int:
         return len(self.ends)
+
+    def holding(self, n_rows: int) -> int:
+        """How many lines, from the first, hold up to `n_rows` that are not empty."""
+        first_bytes = np.frombuffer(self.text, np.uint8)[np.append(0, self.ends[:-1])]
+        filled = np.flatnonzero(~np.isin(first_bytes, list(b"\r\n")))
+        return int(filled[n_rows]) if n_rows < len(filled) else len(self)
 
     def split(self, count: int) -> tuple["Lines", "Lines"]:
         """The first `count` lines (at least one, at most all), and the rest."""
@@ -97,7 +103,7 @@ def _skip_mark(stream: Stream, place: str) -> None:
         )
 
 
-def numbered(pieces: Iterator[bytes]) -> Iterator[Lines]:
+def numbered(pieces: Iterator[bytes]) -> Generator[Lines, None, None]:
     number = 1
     for text in pieces:
         lines = Lines.of(text, number)

@@ -1,17 +1,14 @@
-"""Bytes that pass once, in chunks: from a file, through a decompressor, across a thread."""
+"""Bytes that pass once, in chunks: from a file or a host, through a decompressor."""
 
 import bz2
 import lzma
-import queue
 import re
-import threading
-import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import IO, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+from isal import isal_zlib
 
 from qfbench.core.errors import InputError
-
-T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 20
 GET_AGAIN = "Get the file again, or from another source."
@@ -21,7 +18,7 @@ _WEB_PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|meta|script|title|\?xml|!--)", re.IGNORECASE
 )
 _CODECS: dict[bytes, Callable[[], Any]] = {
-    rb"\x1f\x8b": lambda: Inflater(zlib.MAX_WBITS | 16),
+    rb"\x1f\x8b": lambda: Inflater(isal_zlib.MAX_WBITS | 16),
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2Decompressor,
     rb"\xfd7zXZ\x00": lzma.LZMADecompressor,
 }
@@ -104,10 +101,10 @@ def too_long(place: str, most_bytes: int) -> BadFile:
 
 
 class Inflater:
-    """zlib's decompressor, with the interface of bz2's and lzma's."""
+    """Deflate's decompressor, with the interface of bz2's and lzma's. ISA-L's outruns zlib's."""
 
     def __init__(self, window_bits: int) -> None:
-        self._zlib = zlib.decompressobj(window_bits)
+        self._zlib = isal_zlib.decompressobj(window_bits)
         self.needs_input = True
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
@@ -142,7 +139,7 @@ def decompress_one(stream: Stream, decompressor: Any, place: str) -> Iterator[by
             raise cut_short(place)
         try:
             chunk = decompressor.decompress(packed, CHUNK_BYTES)
-        except (zlib.error, lzma.LZMAError, OSError) as error:
+        except (isal_zlib.error, lzma.LZMAError, OSError) as error:
             raise corrupt(place, error) from error
         yield chunk
     stream.unread(decompressor.unused_data)
@@ -155,33 +152,3 @@ def decompress(stream: Stream, codec: Callable[[], Any], place: str) -> Iterator
         if rest := chunk.lstrip(b"\0"):  # tapes and xz pad with zeros
             stream.unread(rest)
             yield from decompress_one(stream, codec(), place)
-
-
-def read_ahead(items: Iterator[T], depth: int = 2) -> Generator[T, None, None]:
-    """Make `items` in a thread of their own. Closing the result ends that thread."""
-    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
-    stop = threading.Event()
-
-    def produce() -> None:
-        try:
-            for item in items:
-                ready.put((item,))
-                if stop.is_set():
-                    break
-            ready.put(None)
-        except BaseException as error:
-            ready.put(error)
-
-    thread = threading.Thread(target=produce, name="read-ahead", daemon=True)
-    thread.start()
-    try:
-        while isinstance(next_up := ready.get(), tuple):
-            yield next_up[0]
-        if next_up is not None:
-            raise next_up
-    finally:
-        stop.set()
-        while thread.is_alive():
-            if not ready.empty():
-                ready.get()
-            thread.join(0.01)

@@ -1,6 +1,6 @@
 """Rows on their way into the store."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from qfbench.core.table import Floats, Schema
 from qfbench.data.store.arrays import to_arrow, to_floats, to_numpy
 
 _NUMERIC, _TARGET, _GROUP, _FIRST_CATEGORY = range(4)
+_FLOAT = pa.float32()
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Block:
         """Take the schema's columns from `features` by name. Nulls are gaps."""
         numeric = np.empty((len(schema.numeric), features.num_rows), np.float32)
         for values, name in zip(numeric, schema.numeric, strict=True):
-            values[:] = to_floats(features.column(name).cast(pa.float32(), safe=False), np.float32)
+            column = features.column(name)
+            column = column if column.type == _FLOAT else column.cast(_FLOAT, safe=False)
+            values[:] = to_floats(column, np.float32)
         return cls.of(numeric.T, target, [features.column(n) for n in schema.categorical], group)
 
     @classmethod
@@ -89,6 +92,11 @@ class Block:
     def categories(self) -> list[pa.Array]:
         return self.batch.columns[_FIRST_CATEGORY:]
 
+    def without_numeric(self) -> "Block":
+        """The other columns, copied, so that they do not keep the numbers' memory alive."""
+        rest = Block(self.batch.set_column(_NUMERIC, "0", pa.nulls(len(self))))
+        return rest.take(np.arange(len(self)))
+
     def slice(self, start: int, stop: int | None = None) -> "Block":
         return Block(self.batch[start:stop])
 
@@ -96,23 +104,6 @@ class Block:
         """The rows at these positions, or those where a boolean array is true."""
         positions = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Block(self.batch.take(to_arrow(positions)))
-
-
-def regroup(blocks: Iterable[Block], n_rows: int) -> Iterator[Block]:
-    """The same rows in blocks of `n_rows`, and a last one of the rest."""
-    waiting: list[Block] = []
-    room = n_rows
-    for block in blocks:
-        while len(block) >= room:
-            full = Block.join([*waiting, block.slice(0, room)])
-            block, waiting, room = block.slice(room), [], n_rows
-            yield full
-            del full
-        if len(block):
-            waiting.append(block)
-            room -= len(block)
-    if waiting:
-        yield Block.join(waiting)
 
 
 def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -24,6 +24,9 @@ class SplitFile(BaseModel):
     rows: int
     bytes: int
     fingerprint: str
+    #: For a wide table: the rows of each chunk, and the offset at which its segment ends. The
+    #: fingerprint follows the last.
+    segments: list[tuple[int, int]] = []
 
 
 class SourceFile(BaseModel):

@@ -1,6 +1,7 @@
 """Reading a prepared data set a chunk at a time, in memory that does not grow with its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from qfbench.data.store.manifest import (
     read_manifest,
     split_path,
 )
+from qfbench.data.store.segments import Segment
 
 # Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
 _SLAB_COLUMNS = 32
@@ -36,18 +38,22 @@ class Split:
 
     def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
         self._path = split_path(folder, name)
-        self._manifest = manifest
-        try:
-            self._file = pq.ParquetFile(
-                pa.OSFile(str(self._path)), pre_buffer=False, page_checksum_verification=True
-            )
-        except (pa.ArrowException, OSError) as error:
-            raise self._unreadable(error) from error
-        footer = self._file.metadata
-        found = (footer.metadata or {}).get(FINGERPRINT_KEY)
-        if found != manifest.splits[name].fingerprint.encode():
+        self._manifest, described = manifest, manifest.splits[name]
+        self._ends = [end for _, end in described.segments]
+        self._sizes = [n_rows for n_rows, _ in described.segments]
+        expected = described.fingerprint.encode()
+        with self._reading():
+            self._file = pa.OSFile(str(self._path))
+            if described.segments:
+                found = self._file.read_at(len(expected), self._ends[-1])
+                self._opened: tuple[int, pq.ParquetFile] = (-1, None)
+            else:
+                self._opened = (0, _parquet(self._file))
+                footer = self._opened[1].metadata
+                found = (footer.metadata or {}).get(FINGERPRINT_KEY)
+                self._sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+        if found != expected:
             raise damaged(folder, f"{self._path.name} is not the file that its manifest describes")
-        self._sizes = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
 
     @property
     def schema(self) -> Schema:
@@ -88,19 +94,34 @@ class Split:
         return self._read(index, column, column + 1)[0]
 
     def _read(self, index: int, first: int, last: int) -> list[pa.ChunkedArray]:
-        group = range(len(self._sizes))[index]
-        try:
-            table = self._file.reader.read_row_group(
+        index = range(len(self._sizes))[index]
+        with self._reading():
+            parquet, group = (self._segment(index), 0) if self._ends else (self._opened[1], index)
+            return parquet.reader.read_row_group(
                 group, column_indices=range(first, last), use_threads=False
-            )
-        except MemoryError:
+            ).columns
+
+    def _segment(self, index: int) -> pq.ParquetFile:
+        opened, parquet = self._opened
+        if opened != index:
+            start = self._ends[index - 1] if index else 0
+            parquet = _parquet(Segment(self._file, start, self._ends[index]))
+            self._opened = index, parquet
+        return parquet
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, PermissionError):
             raise
         except (pa.ArrowException, OSError) as error:
-            raise self._unreadable(error) from error
-        return table.columns
+            why = str(error).partition("\n")[0]
+            raise damaged(self._path.parent, f"{self._path.name}: {why}") from error
 
-    def _unreadable(self, error: Exception) -> InputError:
-        return damaged(self._path.parent, f"{self._path.name}: {str(error).splitlines()[0]}")
+
+def _parquet(file: pa.NativeFile | Segment) -> pq.ParquetFile:
+    return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+from tests.data.fixtures import world  # noqa: F401
