@@ -1,0 +1,56 @@
+# Each target makes the virtual environment first, if it is not there.
+#
+#   make demo       train four models on three real tables, and print the tables
+#   make test       the tests that take a few minutes
+#   make test-all   those, and the slow ones
+#   make lint       ruff and mypy
+#   make bench      the speed and memory ratios
+#
+# TORCH_INDEX names a package index to take torch from, such as PyTorch's own for its CPU build.
+
+PYTHON ?= python3
+VENV ?= .venv
+TORCH_INDEX ?=
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+.PHONY: install demo test test-slow test-all lint bench kernels
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(if $(TORCH_INDEX),$(PIP) --index-url "$(TORCH_INDEX)" torch)
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(PIP) --editable ".[dev,cluster]"
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/python -m examples.demo
+
+# Compiled once here, and not by each test process at the same time.
+kernels: $(VENV)/installed-dev
+	$(BIN)/python -c "import qfbench; qfbench.ForestRegressor(n_trees=16, max_steps=1).fit([[0], [1]], [0, 1])"
+
+test: kernels
+	$(PYTEST) -m "not slow"
+
+test-slow: kernels
+	$(PYTEST) -m slow
+
+test-all: test test-slow
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.overheads
+	$(BIN)/python -m benchmarks.booster_memory

@@ -1,0 +1,45 @@
+"""The accuracy studies in results/, on small real tables.
+
+    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.accuracy STUDY...
+
+Each trains results/configs/STUDY.yaml through `qfbench train`, and writes results/STUDY.md. Finished
+runs are kept in build/bench, or in QFBENCH_BENCH_DIR.
+"""
+
+import sys
+from collections.abc import Callable
+
+from benchmarks import summaries
+from benchmarks.suite_tables import RESULTS, qfbench, run_study
+from qfbench.core.files import write_text
+from qfbench.core.record import StoredRun
+
+STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
+    "six-models": ("The paper's six models, on samples", summaries.time_to_score),
+    "attention": ("Attention, on samples", summaries.against("forest-no-attention")),
+    "forest-small": ("The paper's forest on nine small tables", summaries.geometric_means),
+    "bf16": ("bfloat16 against float32, on samples", summaries.against("float32")),
+}
+
+
+def write(study: str) -> None:
+    title, summarise = STUDIES[study]
+    runs = run_study(study)
+    machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
+    hardware = "; ".join(f"{threads} threads of {cpu}" for cpu, threads in sorted(machines))
+    text = (
+        f"# {title}\n\n"
+        "These are [small tables](README.md#the-tables), not the paper's data sets. Made by\n"
+        f"`python -m benchmarks.accuracy {study}` from [its config](configs/{study}.yaml), on\n"
+        f"{hardware}.\n\n"
+        f"{summarise(runs)}\n{qfbench('compare', '--format=markdown', study=study)}"
+    )
+    write_text(RESULTS / f"{study}.md", text)
+    print(text)
+
+
+if __name__ == "__main__":
+    if not sys.argv[1:] or set(sys.argv[1:]) - set(STUDIES):
+        sys.exit(f"error: choose from {', '.join(STUDIES)}")
+    for name in sys.argv[1:]:
+        write(name)

@@ -1,0 +1,65 @@
+"""The Markdown tables that head the accuracy studies."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from statistics import fmean, geometric_mean
+
+from qfbench.core.record import StoredRun
+from qfbench.report.traces import read_curve
+
+BOOSTERS = ("lightgbm", "xgboost", "catboost")
+
+Means = dict[str, dict[str, float]]
+
+
+def table(title: str, caption: str, rows: Iterable[Iterable[str]]) -> str:
+    head, *body = (list(row) for row in rows)
+    lines = [head, [":--", *["--:"] * (len(head) - 1)], *body]
+    return f"### {title}\n\n{caption}\n\n" + "".join(f"| {' | '.join(x)} |\n" for x in lines)
+
+
+def means(runs: list[StoredRun], key: str = "test") -> Means:
+    """By label, then by data set, the mean over seeds of one key of the records."""
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in sorted(runs, key=lambda run: (run.record.label, run.record.dataset)):
+        values[run.record.label][run.record.dataset].append(getattr(run.record, key))
+    return {label: {name: fmean(x) for name, x in row.items()} for label, row in values.items()}
+
+
+def geometric_means(runs: list[StoredRun]) -> str:
+    rows = [[label, f"{geometric_mean(row.values()):.4f}"] for label, row in means(runs).items()]
+    caption = "The geometric mean of the test errors over all tables."
+    return table("In one figure", caption, [["Model", "Geometric mean"], *rows])
+
+
+def against(baseline: str, key: str = "test") -> Callable[[list[StoredRun]], str]:
+    def summarise(runs: list[StoredRun]) -> str:
+        scores = means(runs, key)
+        reference = scores.pop(baseline)
+        rows = [["Model", *reference, "Geometric mean"]]
+        for label, row in scores.items():
+            ratios = [row[name] / score for name, score in reference.items()]
+            rows.append([label, *(f"{ratio:.3f}" for ratio in [*ratios, geometric_mean(ratios)])])
+        split = "Validation" if key == "valid" else "Test"
+        caption = f"{split} error over that of `{baseline}`. Below 1 is better."
+        return table(f"Against {baseline}", caption, rows)
+
+    return summarise
+
+
+def time_to_score(runs: list[StoredRun]) -> str:
+    """The goal is one that every booster reaches, so it is not the forest's to choose."""
+    valid = means(runs, "valid")
+    goals = {name: max(valid[label][name] for label in BOOSTERS) for name in valid[BOOSTERS[0]]}
+    curves = {(run.record.label, run.record.dataset): read_curve(run) for run in runs}
+
+    def seconds(label: str, name: str) -> str:
+        reached = (at for at, score in curves[label, name] if score <= goals[name] * (1 + 1e-5))
+        return next((f"{at:.2f}" for at in reached), "never")
+
+    rows = [["Model", *(f"{name} ({goal:.4g})" for name, goal in goals.items())]]
+    rows += [[label, *(seconds(label, name) for name in goals)] for label in valid]
+    caption = (
+        "Seconds of training until the validation score in brackets: the worst booster's best."
+    )
+    return table("Time to a given score", caption, rows)

@@ -1,0 +1,11 @@
+# The forest and three boosters on the tables of `make demo`, cut down to finish in minutes
+datasets: [demo-diamonds, demo-digits, demo-cancer]
+models:
+  - model: forest
+    params: {n_trees: 256, max_steps: 4000}
+  - model: lightgbm
+    params: {n_estimators: 2000}
+  - model: xgboost
+    params: {n_estimators: 2000}
+  - model: catboost
+    params: {n_estimators: 2000}
