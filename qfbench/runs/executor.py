@@ -80,6 +80,8 @@ def open_executor(
             "with --scheduler each Dask worker takes one run at a time. Leave out --jobs, and "
             "start as many workers as you want runs."
         )
+    if not resources.scheduler.strip():  # as from a variable that is not set
+        raise InputError("--scheduler is empty. Give an address, such as tcp://HOST:8786.")
     if find_spec("distributed") is None:
         raise InputError(
             "--scheduler needs Dask. Install the `cluster` extra: pip install '.[cluster]' in "

@@ -178,9 +178,9 @@ class _Watch:
 
     def _conclude(self, reason: tuple[Status, str] | None) -> None:
         """The run's own word on how it ended counts, unless it went past its memory."""
-        if reason := self._over_memory() or (
-            None if self._state.status else reason or self._death()
-        ):
+        silent = self._state.status is None
+        reason = self._over_memory() or ((reason or self._death()) if silent else None)
+        if reason:
             self._state.status, self._state.message = reason
 
     def _death(self) -> tuple[Status, str]:

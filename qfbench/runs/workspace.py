@@ -19,7 +19,8 @@ from filelock import FileLock, Timeout
 from qfbench.core.errors import InputError
 from qfbench.core.record import RECORD, Record
 
-_WORK, _LOCKS, _HOLDER = ".work", ".locks", "holder"
+_WORK, _LOCKS = ".work", ".locks"
+_CHECKPOINTS, _HOLDER = "checkpoints", "holder"
 
 
 class Claim:
@@ -29,7 +30,7 @@ class Claim:
         self.destination = root / run_id
         self.folder = root / _WORK / run_id
         self.output = output_folder(root, run_id)
-        self.checkpoints = self.folder / "checkpoints"
+        self.checkpoints = self.folder / _CHECKPOINTS
         self.journal = self.folder / "journal.jsonl"
         self.log = self.folder / "log.txt"
         self.discarded = False
@@ -43,7 +44,7 @@ class Claim:
         (self.folder / _HOLDER).write_text(f"{os.getpid()} {socket.gethostname()}", "utf-8")
 
     def can_resume(self) -> bool:
-        return any(self.checkpoints.glob("[!.]*"))
+        return has_checkpoint(self.destination.parent, self.destination.name)
 
     def has_neighbours(self) -> bool:
         """Whether this machine is working on another run of the same results folder."""
@@ -101,7 +102,7 @@ def output_folder(root: Path, run_id: str) -> Path:
 
 
 def has_checkpoint(root: Path, run_id: str) -> bool:
-    return any((root / _WORK / run_id / "checkpoints").glob("[!.]*"))
+    return any((root / _WORK / run_id / _CHECKPOINTS).glob("[!.]*"))
 
 
 def read_any_record(folder: Path) -> Record | None:

@@ -164,6 +164,12 @@ def test_an_impossible_value_is_refused_before_any_run(project, train):
     assert project.records() == []
 
 
+def test_a_scheduler_needs_an_address_and_no_jobs(project, train):
+    project.configure({})
+    assert "is empty" in train("--scheduler", "", code=2).err
+    assert "Leave out --jobs" in train("--scheduler", "", "--jobs", 2, code=2).err
+
+
 def test_a_misspelt_config_names_the_nearest(cli):
     outcome = cli("train", "--config", "papr")
     assert outcome.code == 2 and "Did you mean 'paper'" in outcome.err

@@ -11,6 +11,7 @@ import time
 import pytest
 
 from tests.runs.commands import ended, is_gone, wait_for
+from tests.runs.tables import make_dataset
 from tests.runs.test_kills import SLOW, unbroken
 
 distributed = pytest.importorskip("distributed", reason="needs the `cluster` extra")
@@ -53,6 +54,8 @@ def cluster(project):
 
 
 def test_workers_get_the_data_once_and_results_come_back(project, cluster):
+    dataset = make_dataset(project.folder / "datasets", "toy", "regression", rows=500_000)
+    assert dataset.manifest.splits["train"].bytes > 8 << 20  # it travels in several pieces
     project.configure(SLOW, seeds=[0, 1, 2])
     expected = unbroken(project)
     cluster.add_workers(2)
@@ -64,7 +67,7 @@ def test_workers_get_the_data_once_and_results_come_back(project, cluster):
     assert project.outcomes() == expected
     assert cluster.received("train") == received
     assert len({entry["pid"] for entry in project.diary("saved")}) == 3
-    assert all(one.environment.shared and one.peak_memory_mb < 200 for one in project.records())
+    assert all(one.environment.shared and one.peak_memory_mb < 250 for one in project.records())
 
     project.configure({"rate": -1})
     assert "rate must be above 0" in project.finish(*cluster.option, code=2)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_kills_at_seeded_moments_lose_nothing(project, victim):
             break
         run = project.diary("began")[-1]["pid"]
         time.sleep(moments.uniform(0.1, 0.7))
-        if victim == "parent" or not is_gone(run):
+        with suppress(ProcessLookupError):
             os.kill(parent.pid if victim == "parent" else run, signal.SIGKILL)
         parent.wait()
         wait_for(lambda: is_gone(run))  # noqa: B023

@@ -78,7 +78,9 @@ class ClusterExecutor:
             with suppress(SlotLost):
                 link.call(remote.forget, job)
 
-    def _attempt(self, link: Link, slot: str, control: Control, arguments: tuple) -> None:
+    def _attempt(
+        self, link: Link, slot: str, control: Control, arguments: tuple[object, ...]
+    ) -> None:
         key = f"qfbench-{uuid.uuid4().hex}"
         future = self._roster.client.submit(remote.attempt, *arguments, key=key, workers=[slot])
         try:
