@@ -31,6 +31,8 @@ class Child:
 
     def __init__(self, module: str, order: Path, place: Place, log: Path) -> None:
         environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(place.threads))}
+        # Arrow's own allocator keeps what it has freed: 30 MB more at Higgs's shape, and no faster.
+        environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"
         # Dask sets this for its workers. It would change a run's time and peak.
         environment.pop("MALLOC_TRIM_THRESHOLD_", None)
         if place.gpu is not None:
