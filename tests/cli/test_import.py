@@ -142,6 +142,11 @@ def test_a_transformed_amount_is_a_leak_and_a_good_predictor_is_not(run_import, 
     assert "'leak' alone gives the target away" in err and "'good'" not in err
 
 
+def test_values_that_differ_only_in_case_are_pointed_out(run_import, table):
+    err = run_import(table(x=["White", "WHITE", "m", "M"] * 9, target=noise(36))).err
+    assert "has both 'WHITE' and 'White'" in err
+
+
 def test_a_few_whole_numbers_may_be_classes(run_import, table):
     assert "--task multiclass" in run_import(table(x=noise(30), target=[1, 2, 3] * 10)).err
 

@@ -106,7 +106,8 @@ def test_rows_keep_their_order_and_columns_match_by_name(cli, run, monkeypatch):
     frame = houses().frame()
     wanted = predicted(cli, run, frame.to_csv(index=False))
     assert wanted.probability_dear.nunique() > 5
-    other = frame.iloc[::-1, ::-1].drop(columns="target").rename(columns=str.title).assign(id="x")
+    other = frame.iloc[::-1, ::-1].drop(columns="target").assign(id="x")
+    other = other.rename(columns=lambda name: name.title().replace(" ", "_"))
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
     found = predicted(cli, run, other.to_csv(sep=";", decimal=",").encode("utf-16"))
     pd.testing.assert_frame_equal(found, wanted[::-1].reset_index(drop=True))

@@ -4,7 +4,8 @@ Columns are judged on the first chunk of the training split, which is a random s
 """
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ def advise(dataset: Dataset, recipe: Recipe, remarks: Remarks) -> None:
     schema = dataset.schema
     if schema.classes:
         _warn_of_rare_classes(dataset, remarks)
+    for name, texts in {**schema.levels, recipe.target: schema.classes}.items():
+        _warn_of_lookalikes(name, texts, remarks)
     rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
     if len(rows) < _FEWEST_ROWS:
         return
@@ -48,6 +51,18 @@ def advise(dataset: Dataset, recipe: Recipe, remarks: Remarks) -> None:
                 f"column {name!r} alone gives the target away. If it is not known at the time "
                 f"of prediction, {cure}."
             )
+
+
+def _warn_of_lookalikes(name: str, texts: Sequence[str], remarks: Remarks) -> None:
+    seen: dict[str, str] = {}
+    for text in texts:
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        if len(key) > 1 and (other := seen.setdefault(key, text)) != text:
+            remarks.warn(
+                f"column {name!r} has both {quoted(other)} and {quoted(text)}, which count as "
+                "different values. If they are one, spell them alike."
+            )
+            return
 
 
 def _features(rows: Rows, schema: Schema) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -167,6 +167,8 @@ class Converter:
 
     def _cure(self, column: Column, text: str) -> str:
         cure = f"Correct or delete it, or pass --gap {quoted(text)} if it stands for a gap."
+        if column.holds == "dates" and text.replace(".", "", 1).isdigit():
+            return "If it is a spreadsheet's day number, format the cells as dates and save again."
         if not self.importing:
             return cure
         if column.name == self.source.target:

@@ -33,7 +33,7 @@ def read_rows(
     names = [column.name for column in recipe.columns]
     source = open_source(path, options, Expected(names, names), remarks, recipe.not_gaps)
     columns = _columns_in(source, recipe)
-    source.require([column.name for column in columns], any_case=True)
+    source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])
     styles, _ = Stylist(source.table, surveys, options, recipe.habits, remarks).settle(columns)
     converter = Converter(source, styles, importing=False)

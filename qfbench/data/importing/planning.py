@@ -90,7 +90,7 @@ def _dropped_unseen(request: Request, main: Source, group: str | None) -> dict[s
 
 def _survey(source: Source, wanted: list[str], main: Source) -> dict[str, ColumnSurvey]:
     names = [n for n in wanted if n in source.positions or n not in main.unnamed]
-    source.require(names, any_case=True)
+    source.require(names, loosely=True)
     surveys = source.survey(names)
     target = surveys[str(source.target)]
     if not target.filled:

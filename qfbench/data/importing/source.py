@@ -19,7 +19,15 @@ from qfbench.data.importing.cells import basics
 from qfbench.data.importing.cells.basics import Mask
 from qfbench.data.importing.formats.detect import read_table
 from qfbench.data.importing.formats.header import looks_like_value
-from qfbench.data.importing.formats.raw import Batch, Expected, RawTable, Remarks, listed, quoted
+from qfbench.data.importing.formats.raw import (
+    Batch,
+    Expected,
+    RawTable,
+    Remarks,
+    listed,
+    loose_name,
+    quoted,
+)
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.survey import ColumnSurvey
 
@@ -60,16 +68,16 @@ class Source:
                 (self.unnamed if position else self.index).append(name)
             self.positions[name] = position
 
-    def require(self, names: Sequence[str], *, any_case: bool = False) -> None:
-        """With `any_case`, a column whose name differs only in case answers to the name."""
+    def require(self, names: Sequence[str], *, loosely: bool = False) -> None:
+        """With `loosely`, `Dep Time` answers to `dep_time`, if it is the only one that could."""
         missing = [name for name in names if name not in self.positions]
-        if any_case and missing:
-            spare = set(self.positions).difference(names)
-            folded = Counter(other.casefold() for other in spare)
-            only = {n.casefold(): n for n in spare if folded[n.casefold()] == 1}
-            for name in missing:
-                if other := only.pop(name.casefold(), None):
-                    self.positions[name] = self.positions.pop(other)
+        if loosely and missing:
+            spare, sought = (
+                _by_loose_name(set(self.positions) - set(names)),
+                _by_loose_name(missing),
+            )
+            for key in spare.keys() & sought.keys():
+                self.positions[sought[key]] = self.positions.pop(spare[key])
             missing = [name for name in missing if name not in self.positions]
         if missing:
             raise InputError(self._missing(missing, set(self.positions).difference(names)))
@@ -187,6 +195,12 @@ class Source:
         if near := difflib.get_close_matches(name.casefold(), by_folded, n=1):
             return f"column {name!r} is not in {file}. Did you mean {by_folded[near[0]]!r}?"
         return f"column {name!r} is not in {file}. It has {has}."
+
+
+def _by_loose_name(names: Collection[str]) -> dict[str, str]:
+    """Only the names that no other one resembles."""
+    counts = Counter(map(loose_name, names))
+    return {key: name for name in names if counts[key := loose_name(name)] == 1}
 
 
 def _filled(batch: Batch, row: int) -> list[tuple[pa.Array, str]]:

@@ -62,7 +62,7 @@ def laid_out_sheet(sample, file):
     for row in (["Sales, 2024"], [], sample.names, *sample.rows[:5], [], *sample.rows[5:]):
         book.active.append([None, *row])
     book.active.append([None, "Total", 12])
-    book.create_sheet("empty")
+    book.create_sheet("Read me", 0).append(["The target is in the last column."])
     book.save(file)
 
 

@@ -30,7 +30,7 @@ from qfbench.data.importing.formats.raw import (
     Expected,
     RawTable,
     Remarks,
-    clean_name,
+    loose_name,
     quoted,
     text_batch,
 )
@@ -101,7 +101,7 @@ def _first_rows(lines: list[str], separator: str) -> list[Row]:
 
 def _separator(lines: list[str], expected: Expected) -> str:
     """The one that brings out a wanted name, and cuts the most rows into equally many cells."""
-    wanted = {name.casefold() for name in expected.names}
+    wanted = set(map(loose_name, expected.names))
     fits = {mark: _fit(_first_rows(lines, mark), wanted) for mark in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     if fits[best][1] > 0:
@@ -111,13 +111,13 @@ def _separator(lines: list[str], expected: Expected) -> str:
         return best
     spaced = _first_rows(lines, " ")
     has_numbers = any(looks_like_value(cell) for row in spaced[1:] for cell in row.cells)
-    is_one_name = any(clean_name(line).casefold() in wanted for line in lines)
+    is_one_name = any(loose_name(line) in wanted for line in lines)
     return " " if has_numbers and not is_one_name and _fit(spaced, wanted)[1] > 0.9 else ","
 
 
 def _fit(rows: list[Row], wanted: set[str]) -> tuple[bool, float]:
     cut = [row for row in rows if len(row.cells) > 1]
-    names_found = any(clean_name(cell).casefold() in wanted for row in cut for cell in row.cells)
+    names_found = any(loose_name(cell) in wanted for row in cut for cell in row.cells)
     if not names_found and 3 * len(cut) <= len(rows):
         return False, 0.0
     width = usual_width(cut)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qfbench.core.errors import InputError
-from qfbench.data.importing.formats.raw import Expected, Remarks, clean_name, quoted
+from qfbench.data.importing.formats.raw import Expected, Remarks, clean_name, loose_name, quoted
 
 #: How many rows are looked at.
 FIRST_ROWS = 200
@@ -52,7 +52,7 @@ def find_header(
     if line == 0:
         return Header([f"column_{number + 1}" for number in range(usual_width(rows))], 0)
     if line is None:
-        at = _likeliest(rows, {name.casefold() for name in expected.names})
+        at = _likeliest(rows, set(map(loose_name, expected.names)))
         _refuse_data_as_header(file, rows[at], rows[at + 1 :], expected)
         if at:
             remarks.note(
@@ -78,7 +78,7 @@ def _likeliest(rows: Sequence[Row], wanted: set[str]) -> int:
         cells = rows[at].filled
         if at != wide[0] and 2 * sum(map(looks_like_value, cells)) > len(cells):
             break  # the data have begun
-        hits = len(wanted & {clean_name(cell).casefold() for cell in cells})
+        hits = len(wanted & set(map(loose_name, cells)))
         if hits and (hits, len(cells)) > best_rank:
             best, best_rank = at, (hits, len(cells))
             if len(cells) + (not rows[at].cells[0].strip()) >= span:  # an index has no name

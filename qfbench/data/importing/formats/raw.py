@@ -1,5 +1,6 @@
 """What every format's reader gives: names, and batches of cells that know their place."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -99,6 +100,11 @@ class RawTable:
 
 def clean_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def loose_name(name: str) -> str:
+    """The same for `dep_time` and `Dep Time`."""
+    return re.sub(r"[-_. ]+", " ", clean_name(name).casefold())
 
 
 def refuse_too_wide(file: str, n_columns: int) -> None:

@@ -21,6 +21,8 @@ from qfbench.data.importing.formats.raw import (
     Expected,
     RawTable,
     Remarks,
+    listed,
+    loose_name,
     refuse_too_wide,
 )
 from qfbench.data.importing.formats.unpacking import unpacked_file
@@ -36,7 +38,7 @@ def read_workbook(
         warnings.simplefilter("ignore")  # about styles and extensions, which play no part
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-            rows = _filled_rows(_sheet(book, path, options.sheet))
+            rows = _filled_rows(_sheet(book, path, options.sheet, expected, remarks))
             return _table(str(path), rows, options.header_line, expected, remarks)
         except (InputError, MemoryError):
             raise
@@ -48,7 +50,7 @@ def read_workbook(
             ) from error
 
 
-def _sheet(book: Any, path: Path, name: str | None) -> Any:
+def _sheet(book: Any, path: Path, name: str | None, expected: Expected, remarks: Remarks) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None:
         if name not in sheets:
@@ -56,10 +58,20 @@ def _sheet(book: Any, path: Path, name: str | None) -> Any:
         return sheets[name]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
     used = [sheet for sheet in visible if next(_filled_rows(sheet), None)]
-    if len(used) > 1:
-        titles = ", ".join(repr(sheet.title) for sheet in used)
+    if len(used) < 2:
+        return (used or book.worksheets)[0]
+    fitting = [sheet for sheet in used if _has_names(sheet, expected)]
+    if len(fitting) != 1:
+        titles = listed([sheet.title for sheet in used])
         raise InputError(f"{path} has {len(used)} sheets ({titles}). Choose one with --sheet.")
-    return (used or book.worksheets)[0]
+    remarks.note(f"{path}: read {fitting[0].title!r}, the only sheet with the wanted columns")
+    return fitting[0]
+
+
+def _has_names(sheet: Any, expected: Expected) -> bool:
+    wanted = set(map(loose_name, expected.names))
+    rows = itertools.islice(_filled_rows(sheet), FIRST_ROWS)
+    return any(wanted <= {loose_name(str(cell)) for cell in cells} for _, cells in rows)
 
 
 def _filled_rows(sheet: Any) -> Iterator[_NumberedRow]:
