@@ -178,3 +178,12 @@ def test_a_cut_file_is_an_error_and_no_crash(name, tmp_path):
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     with pytest.raises(InputError, match="damaged"):
         type(model).load(tmp_path, model.setup)
+
+
+def test_catboost_chooses_the_same_round_without_callbacks_as_on_a_gpu():
+    params = {"learning_rate": 0.5, "early_stopping_rounds": 8}
+    model, outcome, valid = fit("catboost", params)
+    without = build("catboost", valid.schema, params)
+    without._device = "cuda"  # the branch only: CatBoost itself stays on the CPU
+    assert without.fit(*splits("regression", 300), Recorder()).best_step == outcome.best_step
+    assert np.array_equal(without.predict(valid.rows), model.predict(valid.rows))
