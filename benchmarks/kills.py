@@ -23,7 +23,8 @@ from tests.runs.commands import Project, is_gone, wait_for
 from tests.runs.tables import make_dataset
 
 MOST_LOST_SECONDS = 10.0
-_FOREST = {"n_trees": 256, "max_steps": 4000, "patience": None}
+LONGEST_WAIT_SECONDS = 20.0  # for a kill: past the start-up and a first checkpoint
+_FOREST = {"n_trees": 256, "max_steps": 8000, "patience": None}
 MODELS = (
     {"model": "forest", "params": _FOREST},
     {"model": "lightgbm", "params": {"n_estimators": 300}},
@@ -35,8 +36,8 @@ MODELS = (
 class Trial:
     """One results folder under fire."""
 
-    def __init__(self, project: Project, expected: dict[str, object], longest_wait: float) -> None:
-        self.project, self.expected, self.longest_wait = project, expected, longest_wait
+    def __init__(self, project: Project, expected: dict[str, object]) -> None:
+        self.project, self.expected = project, expected
         self.victims: Counter[str] = Counter()
         self.suites = self.resumed = 0
         self.most_lost = 0.0
@@ -46,7 +47,7 @@ class Trial:
     def start_and_kill(self) -> None:
         parent = self.project.start()
         with suppress(subprocess.TimeoutExpired):
-            parent.wait(self._moments.uniform(0, self.longest_wait))
+            parent.wait(self._moments.uniform(0, LONGEST_WAIT_SECONDS))
         if parent.poll() is not None:
             self.conclude()
             return
@@ -98,9 +99,7 @@ def main() -> None:
             make_dataset(project.folder / "datasets", "toy", "binary", rows=20_000)
             project.configure(*MODELS, threads=None)
             project.finish("--results-dir", "unbroken")
-            unbroken = project.folder / "unbroken"
-            longest = max(record.train_seconds or 0 for record in project.records(unbroken))
-            trial = Trial(project, project.outcomes(unbroken), longest_wait=longest + 8)
+            trial = Trial(project, project.outcomes(project.folder / "unbroken"))
             while trial.victims.total() < n_kills:
                 trial.start_and_kill()
             trial.conclude()
