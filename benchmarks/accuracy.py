@@ -2,8 +2,8 @@
 
     QFBENCH_TEST_DATA=FOLDER python -m benchmarks.accuracy STUDY...
 
-Each trains results/configs/STUDY.yaml through `qfbench train`, and writes results/STUDY.md. Finished
-runs are kept in build/bench, or in QFBENCH_BENCH_DIR.
+Each trains results/configs/STUDY.yaml through `qfbench train`, and writes results/STUDY.md.
+Finished runs are kept in build/bench, or in QFBENCH_BENCH_DIR.
 """
 
 import sys

@@ -53,7 +53,7 @@ class PreparedChunks:
 
 
 def _spread_sample(sizes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spaced chunks, and how many rows to take of each: a sorted table gives a fair sample."""
+    """Evenly spaced chunks, and how many rows to take of each: fair even for a sorted table."""
     n_chunks = min(len(sizes), max(16, -(-n_rows // int(sizes.max()))))
     chosen = np.linspace(0, len(sizes) - 1, n_chunks).astype(np.intp)
     share = min(1.0, n_rows / sizes[chosen].sum())

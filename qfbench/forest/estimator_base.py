@@ -228,7 +228,7 @@ class Classification(ClassifierMixin, SoftTreesEstimator):
     def _encode_target(self, y: NDArray[Any]) -> Doubles:
         if len(unseen := y[~np.isin(y, self.classes_)]):
             raise InputError(
-                f"eval_set has the class {_plain(unseen[0])!r}, which y lacks. Drop its rows."
+                f"eval_set has the class {_plain(unseen[0])!r}, which y lacks. Drop it."
             )
         return np.searchsorted(self.classes_, y).astype(np.float64)
 

@@ -38,7 +38,9 @@ class _Forest(SoftTreesEstimator):
 
 def _keep(estimator: SoftTreesEstimator, arguments: dict[str, Any]) -> None:
     """scikit-learn wants each argument kept unchanged, under its own name."""
-    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
 
 
 class ForestRegressor(Regression, _Forest):

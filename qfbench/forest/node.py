@@ -16,8 +16,8 @@ from qfbench.forest.trees import Engine, Shape, Trees
 class Node(Network):
     """Layers of oblivious trees. Each sees the features and all earlier layers' responses.
 
-    The output is the mean over all trees of a response's first values. The others serve later layers
-    only, so the last layer does without them.
+    The output is the mean over all trees of a response's first values. The others serve later
+    layers only, so the last layer does without them.
     """
 
     def __init__(

@@ -1,8 +1,8 @@
 """From a table's rows to the float32 matrix that the trees read.
 
-Its columns are, in order: each numeric column, quantile-transformed to a standard normal, with 0 for
-a gap; the categories' target means and counts, standardised; their one-hot columns; and a flag for
-each numeric column that has gaps. Columns that are constant on the sample are left out.
+Its columns are, in order: each numeric column, quantile-transformed to a standard normal, with 0
+for a gap; the categories' target means and counts, standardised; their one-hot columns; and a flag
+for each numeric column that has gaps. Columns that are constant on the sample are left out.
 """
 
 from collections.abc import Mapping
@@ -133,7 +133,7 @@ def first_rows(train: Table) -> Rows:
 
 
 def _normal_map(column: Floats) -> tuple[Floats, Floats] | None:
-    """Knots at a column's quantiles, and the normal scores of their ranks. None if it is constant."""
+    """Knots at a column's quantiles, and the normal scores of their ranks. None for a constant."""
     largest = np.finfo(np.float32).max
     values = np.sort(column[~np.isnan(column)].clip(-largest, largest))
     if len(values) == 0 or values[0] == values[-1]:

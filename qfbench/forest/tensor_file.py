@@ -70,5 +70,5 @@ def damaged(path: Path) -> InputError:
 
 def _add(checksum: int, name: str, tensor: Tensor) -> int:
     checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
-    content = tensor.reshape(-1).view(torch.uint8).numpy() if tensor.numel() else b""
+    content = tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else b""
     return zlib.crc32(content, checksum)

@@ -57,7 +57,7 @@ class Trees(nn.Module):
     """(rows, features) -> each tree's response (rows, trees, response_dim).
 
     Parameters are stored as the kernels want them, (blocks, ..., lanes): tree t is lane t % 16 of
-    block t // 16, and `by_tree` gives the usual view. The lanes past the last tree count for nothing.
+    block t // 16, and `by_tree` gives the usual view. Lanes past the last tree count for nothing.
 
     `columns` (blocks, width) names the features that each block sees; by default, all.
     """

@@ -1,4 +1,6 @@
+import re
 import tracemalloc
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -156,3 +158,13 @@ def test_the_forest_trains_inside_another_network():
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < 0.1 * losses[0]
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "forest.md").read_text()
+    fitting, modules = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(fitting, {})
+    exec(modules, names := {})
+    assert names["network"][0].weight.grad.abs().max() > 0
+    assert names["weights"].shape == (512, 64)

@@ -8,19 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 
 # Kernels allocate nothing, so they need no reference counts, for which threads would contend.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_INTERNAL = _OPTIONS | {"no_cpython_wrapper": True}
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Define a kernel function by the LLVM code that it emits."""
+    return numba.extending.intrinsic(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INTERNAL)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a few lines of an inner loop into their caller."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INTERNAL)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

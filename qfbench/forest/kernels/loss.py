@@ -34,7 +34,7 @@ def _of_classes(logits: Array, label: int, scale: float, gradient: Array) -> flo
         total += gradient[i]
     for i in range(len(logits)):
         gradient[i] = scale * (gradient[i] / total - (i == label))
-    return math.log(total) + highest - logits[label]  # type: ignore[no-any-return]
+    return math.log(total) + highest - logits[label]
 
 
 @kernel

@@ -38,7 +38,7 @@ class Pool(NamedTuple):
 
 
 class Stages(NamedTuple):
-    """The attention block's activations, or their gradients. Without attention they have no rows."""
+    """The attention block's activations, or their gradients. Without attention: no rows."""
 
     squeezed: Array  # (rows, blocks, lanes)
     hidden: Array  # (rows, hidden / lanes, lanes)

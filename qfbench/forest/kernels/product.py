@@ -9,9 +9,8 @@ from typing import Any
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
 
-from qfbench.forest.kernels.jit import routine
+from qfbench.forest.kernels.jit import intrinsic, routine
 from qfbench.forest.kernels.simd import FLOATS, FUSE, broadcast
 from qfbench.forest.kernels.views import Vectors
 

@@ -11,9 +11,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from qfbench.forest.kernels import LANES
+from qfbench.forest.kernels.jit import intrinsic
 
 #: Inside a kernel: 16 float32 values. Numba's types mean nothing to mypy.
 Vector = Any

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from qfbench.forest.kernels.jit import intrinsic
 
 #: A counter that all threads share: `claim(ticket)` returns 0, 1, 2, ..., each of them once.
 Ticket = NDArray[np.int64]

@@ -6,10 +6,11 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
 from qfbench.forest.kernels import LANES
+from qfbench.forest.kernels.jit import intrinsic
 from qfbench.forest.kernels.simd import FLOATS, vector
 
 Vectors = Any
