@@ -38,7 +38,7 @@ class File(_Strict):
     name: str | None = None  # of a file that has no address, and comes through --from
     bytes: PositiveInt | None = None
     sha256: Sha256 | None = None
-    md5: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")
+    md5: str | None = Field(default=None, pattern=r"^[0-9a-f]{32}$")
 
     @model_validator(mode="after")
     def _has_url_or_name(self) -> Self:
@@ -97,7 +97,7 @@ class SplitRule(_Strict):
     test: PositiveInt
     method: Literal["random", "stratified", "groups"] = "random"
     test_is_last: bool = False
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
     @property
     def total(self) -> int:

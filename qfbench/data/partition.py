@@ -103,7 +103,7 @@ def _sizes(total: int, weights: list[int]) -> list[int]:
     """`total` in the proportions of `weights`, with at least one row for each."""
     if total < len(weights):
         raise InputError(
-            f"{total} rows are too few for {len(weights)} splits. Take more with --rows, from a "
+            f"too few rows ({total}) for {len(weights)} splits. Take more with --rows, from a "
             "file that has them."
         )
     sizes = share_out(total, weights)

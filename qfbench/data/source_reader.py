@@ -111,7 +111,10 @@ class SourceReader:
                 if (part := self._claim(member, Path(name).name)) is None:
                     continue
                 if not any(record is known for known in self.files):
-                    self._check_file(path, record, Path(name).name, part)
+                    if path and not (self._row_limit or record.sha256):
+                        self._check_file(
+                            path, record, self._expected(Path(name).name, member, part)
+                        )
                     self.files.append(record)
                 n_rows = self._read_part(member, part)
                 # Otherwise the archive is read to its end, where a cut or a wrong CRC shows.
@@ -152,14 +155,19 @@ class SourceReader:
         self._found.add(part)
         return part
 
-    def _check_file(self, path: Path | None, record: SourceFile, name: str, part: Part) -> None:
-        if path is None or self._row_limit or record.sha256:
-            return
+    def _expected(self, name: str, member: Member, part: Part) -> File | None:
+        """What the card knows of the file called `name`, in which `member` was found."""
         source = self.sources[0]
-        expected = next((file for file in source.files if file.file_name == name), None)
         for key, sha256 in self._card.member_sha256.items():
             if key == name or (key == source.parts[part] and _ends_with(key, name)):
-                expected = File(name=name, sha256=sha256)
+                return File(name=name, sha256=sha256)
+        named = [file for file in source.files if file.file_name == name]
+        if not named and len(source.files) == 1 and (part == "all" or len(member.trail) > 1):
+            # A renamed copy, such as a browser's "HIGGS (1).csv.gz", is held to the card too.
+            named = [f for f in source.files if Path(f.file_name).suffix == Path(name).suffix]
+        return named[0] if named else None
+
+    def _check_file(self, path: Path, record: SourceFile, expected: File | None) -> None:
         checked = verify_file(path, record.location, expected, self._observer)
         record.bytes, record.sha256 = checked.bytes, checked.sha256
         record.verified = checked.verified

@@ -1,6 +1,7 @@
 """Every source of every shipped card, on generated rows; and the publishers' real rows."""
 
 import bz2
+import gzip
 import io
 import zipfile
 
@@ -10,7 +11,16 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from qfbench.core.record import read_runs
-from tests.data.publishers import CARDS, LAYOUTS, SMALL, generate, publish, source_files, write_card
+from tests.data.publishers import (
+    CARDS,
+    LAYOUTS,
+    SMALL,
+    generate,
+    gz,
+    publish,
+    source_files,
+    write_card,
+)
 
 
 def assert_holds_generated_rows(world, name):
@@ -187,3 +197,15 @@ def test_real_libsvm_equals_scikit_learn(cli, world, real_data, name):
         rest = [labels, queries] if name == "microsoft" else [labels > 0]
         expected = np.column_stack([features.toarray(), *rest])
         np.testing.assert_array_equal(in_order(rows), in_order(expected))
+
+
+def test_a_renamed_copy_is_held_to_the_checksum(cli, world, tmp_path):
+    publish(world.server, world.data_dir, "higgs")
+    packed = source_files("higgs", "uci")[0]["HIGGS.csv.gz"]
+    text = gzip.decompress(packed)
+    outcome = cli("download", "higgs", *save({"other.gz": gz(text + b"\n")}, tmp_path))
+    world.assert_failed(outcome, "other.gz has the wrong checksum", code=2, name="higgs")
+    assert cli("download", "higgs", *save({"HIGGS (1).csv.gz": packed}, tmp_path)).code == 0
+    assert world.manifest("higgs").download.files[0].verified
+    assert "no checksum is known" in cli("download", "higgs", *save({"h.csv": text}, tmp_path)).err
+    assert_holds_generated_rows(world, "higgs")

@@ -138,7 +138,7 @@ def test_line_ends_and_marks_change_nothing(take, world, text):
     ],
 )
 def test_a_bad_line_is_named(take, world, monkeypatch, line, phrase):
-    monkeypatch.setattr("qfbench.data.reading.layouts.PIECE_BYTES", 1)
+    monkeypatch.setattr("qfbench.data.reading.layouts._FEWEST_DELIMITED_BYTES", 1)
     monkeypatch.setattr("qfbench.data.reading.streams.CHUNK_BYTES", 5000)
     text = b"".join([b"\n", *ROWS[:2998], line, *ROWS[2999:3500], line])
     outcome = take(gz(tarred({"d/toy.csv": text})))

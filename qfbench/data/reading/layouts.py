@@ -32,7 +32,8 @@ from qfbench.data.store.block import Block
 Parser = Callable[[bytes], Block]
 
 _MOST_BLOCK_VALUES = 1 << 20  # a short sparse line can stand for many zeros
-_PIECE_BYTES_A_COLUMN = 3 << 10  # Arrow's CSV reader has a cost per column and call
+# Arrow's CSV reader has a cost per call and column, so it gets larger pieces.
+_FEWEST_DELIMITED_BYTES, _PIECE_BYTES_A_COLUMN = 2 << 20, 3 << 10
 
 
 def read_blocks(
@@ -40,9 +41,8 @@ def read_blocks(
 ) -> Generator[Block, None, None]:
     """The file's rows, or its first `row_limit`. No line after those can cause an error."""
     width = len(card.feature_names)
-    piece_bytes = max(
-        PIECE_BYTES, 0 if source.format == "libsvm" else width * _PIECE_BYTES_A_COLUMN
-    )
+    delimited_bytes = max(_FEWEST_DELIMITED_BYTES, width * _PIECE_BYTES_A_COLUMN)
+    piece_bytes = PIECE_BYTES if source.format == "libsvm" else delimited_bytes
     pieces = text_pieces(member.stream, member.place, piece_bytes, row_limit)
     if source.escaped_tabs:
         pieces = (piece.replace(b"\\t", b"\t") for piece in pieces)

@@ -13,10 +13,13 @@ from qfbench.data.reading.streams import BadFile, Stream
 
 T = TypeVar("T")
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 512 << 10  # small enough that a parser's scratch arrays stay in the cache
 MOST_LINE_BYTES = 16 << 20
 
 _CURE = "Correct that line, or get the file again."
+_FIRST_LINE_CURE = (
+    "The file must be laid out as its card says. For a table of your own, use `qfbench import`."
+)
 
 
 class Malformed(Exception):
@@ -126,7 +129,8 @@ def parse_lines(parse: Callable[[bytes], T], lines: Lines, place: str) -> T:
                 break
         else:  # only the lines together are wrong, as with an open quote
             break
-    raise BadFile(f"{place}, line {lines.first_number:,}: {fault}. {_CURE}") from fault
+    cure = _CURE if lines.first_number > 1 else _FIRST_LINE_CURE
+    raise BadFile(f"{place}, line {lines.first_number:,}: {fault}. {cure}") from fault
 
 
 def shown(text: str | bytes) -> str:

@@ -17,6 +17,7 @@ _PACKED_CHUNK_BYTES = 256 << 10
 _WEB_PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|meta|script|title|\?xml|!--)", re.IGNORECASE
 )
+_CODEC_FAULTS: Any = (isal_zlib.error, lzma.LZMAError, OSError)  # bz2 raises the last
 _CODECS: dict[bytes, Callable[[], Any]] = {
     rb"\x1f\x8b": lambda: Inflater(isal_zlib.MAX_WBITS | 16),
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2Decompressor,
@@ -139,7 +140,7 @@ def decompress_one(stream: Stream, decompressor: Any, place: str) -> Iterator[by
             raise cut_short(place)
         try:
             chunk = decompressor.decompress(packed, CHUNK_BYTES)
-        except (isal_zlib.error, lzma.LZMAError, OSError) as error:
+        except _CODEC_FAULTS as error:
             raise corrupt(place, error) from error
         yield chunk
     stream.unread(decompressor.unused_data)

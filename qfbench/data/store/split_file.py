@@ -143,4 +143,6 @@ class _ValueDigest:
         parts = (numeric, keys, block.target, block.group)
         for digest, values in zip(self._parts, parts, strict=True):
             if values is not None:
-                digest.update(values.astype(values.dtype.newbyteorder("<"), copy=False).ravel())
+                digest.update(
+                    values.astype(values.dtype.newbyteorder("<"), copy=False).ravel().data
+                )
