@@ -31,4 +31,4 @@ def test_the_tutorial(tmp_path):
     small, large, middling = pd.read_csv(tmp_path / "prices.csv").prediction
     assert 0 < small < 1500 < middling < 6000 < large < 16_000
     assert "'Old mine'" in done.stderr and "Attention" in done.stdout
-    assert "clarity" in (tmp_path / "report.html").read_text("utf-8")
+    assert "Permutation importance" in (tmp_path / "report.html").read_text("utf-8")

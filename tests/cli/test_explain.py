@@ -128,4 +128,4 @@ def test_a_forest_shows_its_attention_and_a_tree(cli, run, tmp_path):
         assert name.startswith(tuple(houses().names)) and name in outcome.out
     assert "there is no tree 16" in refusal(cli("explain", stored.record.id, "--tree", 16))
     assert cli("report", "-o", "report.html").code == 0
-    assert "attention" in (tmp_path / "report.html").read_text("utf-8").lower()
+    assert "Attention over trees" in (tmp_path / "report.html").read_text("utf-8")
