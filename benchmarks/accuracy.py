@@ -21,18 +21,24 @@ STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
     "bf16": ("bfloat16 against float32, on samples", summaries.against("float32")),
 }
 
+#: These want the machine to themselves. The others report accuracy alone, which no load changes.
+TIMED = {"six-models"}
+
 
 def write(study: str) -> None:
     title, summarise = STUDIES[study]
     runs = run_study(study)
     machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
-    hardware = "; ".join(f"{threads} threads of {cpu}" for cpu, threads in sorted(machines))
+    hardware = "; ".join(f"{cpu} (threads a run: {threads})" for cpu, threads in sorted(machines))
+    tables = qfbench("compare", "--format=markdown", study=study)
+    if study not in TIMED:
+        tables = tables.partition("\n### ")[0]
     text = (
         f"# {title}\n\n"
         "These are [small tables](README.md#the-tables), not the paper's data sets. Made by\n"
         f"`python -m benchmarks.accuracy {study}` from [its config](configs/{study}.yaml), on\n"
         f"{hardware}.\n\n"
-        f"{summarise(runs)}\n{qfbench('compare', '--format=markdown', study=study)}"
+        f"{summarise(runs)}\n{tables}"
     )
     write_text(RESULTS / f"{study}.md", text)
     print(text)

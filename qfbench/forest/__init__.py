@@ -6,9 +6,9 @@ The torch modules are imported on first use, so that `settings` can be read with
 from importlib import import_module
 from typing import Any
 
-_HOMES = {"Forest": "paper", "Node": "node", "TreeAttention": "pooling"}
+_HOMES = {"Forest": "paper", "ForestPlus": "plus", "Node": "node", "TreeAttention": "pooling"}
 
-__all__ = ["Forest", "Node", "TreeAttention"]
+__all__ = ["Forest", "ForestPlus", "Node", "TreeAttention"]
 
 
 def __getattr__(name: str) -> Any:

@@ -222,7 +222,7 @@ class Classification(ClassifierMixin, SoftTreesEstimator):
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
-            raise InputError("y has only one class. Give rows of at least two.")
+            raise InputError("y has only one class. Give at least two.")
         return "binary" if len(self.classes_) == 2 else "multiclass", tuple(map(str, self.classes_))
 
     def _encode_target(self, y: NDArray[Any]) -> Doubles:
@@ -234,7 +234,7 @@ class Classification(ClassifierMixin, SoftTreesEstimator):
 
 
 def _thread_count(threads: object) -> int:
-    """By default the container's cores, or fewer where torch is limited, as joblib's workers are."""
+    """By default the usable cores, or fewer where torch is limited, as in joblib's workers."""
     chosen = validated(_Threads, {"threads": _plain(threads)}, "the estimator").threads
     return chosen or min(usable_cores(), torch.get_num_threads())
 

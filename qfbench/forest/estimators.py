@@ -36,6 +36,35 @@ class _Forest(SoftTreesEstimator):
         _keep(self, locals())
 
 
+class _ForestPlus(SoftTreesEstimator):
+    _model = "forest-plus"
+
+    def __init__(
+        self,
+        *,
+        n_trees: int = 256,
+        depth: int = 5,
+        embedding_dim: int | None = None,
+        dropout: float = 0.1,
+        average_decay: float = 0.99,
+        loss: str | None = None,
+        optimizer: str = "qhadam",
+        learning_rate: float = 0.002,
+        weight_decay: float = 0.0,
+        batch_size: int = 256,
+        max_steps: int = 100_000,
+        patience: int | None = 1000,
+        validate_every: int = 100,
+        validation_rows: int = 30_000,
+        precision: str = "float32",
+        kernel: str = "auto",
+        device: str = "auto",
+        threads: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        _keep(self, locals())
+
+
 def _keep(estimator: SoftTreesEstimator, arguments: dict[str, Any]) -> None:
     """scikit-learn wants each argument kept unchanged, under its own name."""
     for name, value in arguments.items():
@@ -49,3 +78,11 @@ class ForestRegressor(Regression, _Forest):
 
 class ForestClassifier(Classification, _Forest):
     """The attention-augmented differentiable forest (arXiv:2010.02921), for two or more classes."""
+
+
+class ForestPlusRegressor(Regression, _ForestPlus):
+    """An ensemble of differentiable forests over learned embeddings, for regression."""
+
+
+class ForestPlusClassifier(Classification, _ForestPlus):
+    """An ensemble of differentiable forests over learned embeddings, for two or more classes."""

@@ -9,7 +9,8 @@ from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.table import Schema
 from qfbench.forest.kernels import LANES
 from qfbench.forest.node import layer_shapes
-from qfbench.forest.settings import ForestSettings, NodeSettings, Settings
+from qfbench.forest.plus import embedding_dim
+from qfbench.forest.settings import ForestPlusSettings, ForestSettings, NodeSettings, Settings
 from qfbench.forest.target import count_outputs
 from qfbench.forest.trees import Shape, subset_width
 
@@ -77,6 +78,8 @@ def least_bytes(settings: Settings, schema: Schema, n_rows: int) -> int:
         width = subset_width(width, settings.feature_fraction)
         if settings.attention != "none":
             n_weights += 2 * settings.n_trees * (settings.n_trees // settings.reduction)
+    if isinstance(settings, ForestPlusSettings):
+        width += len(schema.numeric) * embedding_dim(settings, width)
     for shape in _shapes(settings, schema):
         n_trees, n_leaves = shape.n_blocks * LANES, 2**shape.depth
         n_weights += n_trees * (shape.n_gates * (width + 1) + n_leaves * shape.response_dim)

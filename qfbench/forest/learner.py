@@ -1,6 +1,6 @@
 """A whole model: preprocessing and a network. The estimators and the harness both use it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -20,6 +20,7 @@ from qfbench.forest.batches import Batches, Examples, PreparedChunks
 from qfbench.forest.network import Network
 from qfbench.forest.node import Node
 from qfbench.forest.paper import Forest
+from qfbench.forest.plus import ForestPlus
 from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.preprocessing import Preprocessor, first_rows
 from qfbench.forest.settings import SETTINGS, Settings
@@ -156,15 +157,14 @@ class Learner:
 def _build(
     recipe: Recipe, preprocessor: Preprocessor, schema: Schema, generator: torch.Generator
 ) -> Network:
-    kind = {"forest": Forest, "node": Node}[recipe.model]
-    network: Network = kind(
-        preprocessor.width,
-        count_outputs(schema),
-        generator=generator,
-        **recipe.settings.model_dump(),
-    )
-    network.set_engine(n_threads=recipe.n_threads)
-    return network
+    kinds: dict[str, Callable[..., Network]] = {
+        "forest": Forest,
+        "forest-plus": partial(ForestPlus, n_continuous=preprocessor.n_continuous),
+        "node": Node,
+    }
+    size, settings = (preprocessor.width, count_outputs(schema)), recipe.settings.model_dump()
+    network = kinds[recipe.model](*size, generator=generator, **settings)
+    return network.set_engine(n_threads=recipe.n_threads)
 
 
 def _portable(settings: Settings) -> Settings:

@@ -83,9 +83,14 @@ class NodeSettings(Settings):
 
 
 class ForestPlusSettings(Settings):
-    """The forest with everything that was found to pay."""
+    """An ensemble of small forests over learned embeddings."""
 
-    n_trees: Count = 256
+    n_trees: Annotated[Count, Field(multiple_of=16)] = 256
+    batch_size: Count = 256
+    patience: Count | None = 1000
+    embedding_dim: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)] | None = None
+    dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.1
+    average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
 
 
 SETTINGS: dict[str, type[Settings]] = {
@@ -104,7 +109,9 @@ _SPACES: dict[str, dict[str, Any]] = {
     },
     "forest-plus": {
         "learning_rate": {"low": 5e-4, "high": 1e-2, "log": True},
-        "depth": [4, 5, 6],
+        "depth": [3, 4, 5, 6],
+        "dropout": {"low": 0.0, "high": 0.4},
+        "weight_decay": {"low": 1e-4, "high": 0.3, "log": True},
     },
     "node": {
         "n_layers": [2, 4, 8],

@@ -20,7 +20,7 @@ from qfbench.forest.settings import defaults
 from qfbench.forest.user_data import hold_out_tenth
 
 QUICK = {"n_trees": 16, "depth": 3, "max_steps": 60, "learning_rate": 0.05, "threads": 1}
-ESTIMATORS = [getattr(qfbench, name) for name in qfbench.__all__ if "Plus" not in name]
+ESTIMATORS = [getattr(qfbench, name) for name in qfbench.__all__]
 
 
 def frame(n_rows=400, seed=0):

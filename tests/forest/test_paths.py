@@ -10,6 +10,7 @@ import torch
 
 from qfbench.forest.node import Node
 from qfbench.forest.paper import Forest
+from qfbench.forest.plus import ForestPlus
 from qfbench.forest.trees import Engine
 
 
@@ -83,6 +84,12 @@ def test_node(depth, n_layers, n_outputs):
     assert_paths_agree(network, 6, 50, tolerance=2e-4)
 
 
+@pytest.mark.parametrize("settings", [{}, {"n_continuous": 2}, {"embedding_dim": 0, "dropout": 0}])
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_forest_plus(n_outputs, settings):
+    assert_paths_agree(started(ForestPlus, 5, n_outputs, n_trees=48, **settings), 5, 53, 2e-4)
+
+
 def test_node_with_shut_gates():
     network = started(Node, 6, 1, n_trees=16, depth=4)
     with torch.no_grad():
@@ -100,9 +107,9 @@ def test_bf16_is_near_float32_and_not_the_same(settings):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("kind", [Forest, Node])
+@pytest.mark.parametrize("kind", [Forest, ForestPlus, Node])
 def test_cuda(kind):
-    assert_paths_agree(started(kind, 7, 3, n_trees=37), 7, 55, tolerance=1e-3, device="cuda")
+    assert_paths_agree(started(kind, 7, 3, n_trees=48), 7, 55, tolerance=1e-3, device="cuda")
 
 
 def test_thread_count_changes_no_bit():

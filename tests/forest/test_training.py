@@ -10,7 +10,7 @@ from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner
 from tests.forest.tables import fit, score, table
 
-MODELS = ["forest", "node"]
+MODELS = ["forest", "forest-plus", "node"]
 TASKS = ["regression", "binary", "multiclass"]
 
 
@@ -82,6 +82,10 @@ def test_both_attention_matrices_move(attention, kernel):
         ("forest", {"weight_decay": 0.5}),
         ("forest", {"batch_size": 10}),
         ("forest", {"seed": 1}),
+        ("forest-plus", {"embedding_dim": 0}),
+        ("forest-plus", {"dropout": 0}),
+        ("forest-plus", {"average_decay": 0}),
+        ("forest-plus", {"weight_decay": 0.1}),
         ("node", {"n_layers": 2}),
         ("node", {"snapshots": 1}),
     ],
@@ -169,12 +173,12 @@ def test_averages_worked_by_hand():
     assert list(values(MovingAverage(0.5**0.2), [3, 5, 10])) == pytest.approx([3, 5, 25 / 3])
 
 
-@pytest.mark.parametrize("model", ["forest", "node"])
+@pytest.mark.parametrize("model", MODELS)
 def test_the_drawn_tree_names_what_matters(model):
     learner, rows = fit(model), table(n_rows=100, seed=2).rows
     view = look_inside(learner, rows)
     assert (len(view.tree.gates), len(view.tree.leaves)) == (7, 8)
-    assert {gate.features[0][0] for gate in view.tree.gates} & {"x", "y"}
+    assert {gate.features[0][0].split()[0] for gate in view.tree.gates} & {"x", "y"}
     assert len(view.attention) == (32 if model == "forest" else 0)
     assert all(weight.low <= weight.high for weight in view.attention)
     with pytest.raises(InputError, match="from 0 to 31"):
