@@ -24,7 +24,7 @@ _FOREST = {"n_trees": 4, "depth": 2, "max_steps": 100}
 MODELS = {
     "constant": {},
     "forest": _FOREST,
-    "forest-plus": _FOREST,
+    "forest-plus": _FOREST | {"n_trees": 16},
     "node": _FOREST,
     "mgbdt": {"max_epochs": 1, "rounds_per_epoch": 1, "depth": 1, "widths": [2]},
     "lightgbm": {"n_estimators": 3, "min_data_in_leaf": 5},
