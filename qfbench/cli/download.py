@@ -12,7 +12,7 @@ from qfbench.core.errors import InputError
 def download(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Data sets; without any, all that are shipped."),
+        typer.Argument(metavar="NAME", help="Data sets; without any, all that are shipped."),
     ] = None,
     given: Annotated[
         list[str] | None,

@@ -1,9 +1,11 @@
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +13,7 @@ from qfbench.data.cards import card_paths, read_card
 from qfbench.data.catalog import known_names, list_datasets, prepare_command
 from qfbench.data.store import prepared_names
 from tests.data.fixtures import toy_text, world  # noqa: F401
-from tests.data.publishers import publish, publish_all
+from tests.data.publishers import gz, publish, publish_all
 from tests.data.server import Reply
 
 # ruff: noqa: F811
@@ -302,3 +304,14 @@ def test_two_downloads_at_once_fetch_once(cli, world, url, second):
     assert ("already prepared" in outputs[1]) == (second == "toy")
     assert len(world.server.requests) == 1
     world.assert_holds_toy(name=second)
+
+
+def test_the_card_in_the_manual_works(cli, world):
+    manual = (Path(__file__).parents[2] / "docs" / "datasets.md").read_text(encoding="utf-8")
+    card = manual.partition("```yaml\n")[2].partition("```")[0]
+    local, count = re.subn(r"https://\S+", world.server.serve("rows.csv.gz", gz(TEXT)), card)
+    assert count == 1
+    world.data_dir.mkdir()
+    (world.data_dir / "toy.yaml").write_text(local)
+    assert cli("download", "toy").code == 0
+    world.assert_holds_toy()

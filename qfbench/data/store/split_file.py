@@ -40,6 +40,7 @@ def arrow_schema(schema: Schema, target: str, group: str | None) -> pa.Schema:
 
 
 def write_split(path: Path, fields: pa.Schema, blocks: Iterable[Block]) -> SplitFile:
+    pa.default_memory_pool().release_unused()  # or what earlier steps freed adds to the peak
     values, ends = _ValueDigest(), []
     # Making and hashing the blocks takes about as long as writing them, so a thread does that.
     with closing(read_ahead(values.passing(blocks), depth=1)) as ready, path.open("w+b") as file:

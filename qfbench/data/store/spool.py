@@ -17,6 +17,7 @@ from qfbench.data.store.block import Block
 _BUCKET_BITS = 8
 _SHUFFLE_SEED = 0x5348_5546  # apart from the small seeds of splits
 _RUN_BYTES = 8 << 20
+_GIVEN_BYTES = 1 << 20
 _MOST_SORTED_BYTES = 32 << 20
 
 
@@ -113,7 +114,7 @@ class _KeySorter:
 
     def drain(self) -> Iterator[pa.RecordBatch]:
         if self._waiting and not self._runs:
-            yield _sorted(self._waiting)
+            yield from _sorted(self._waiting)
         elif self._runs:
             if self._waiting:
                 self._write_run()
@@ -146,7 +147,7 @@ class _KeySorter:
                 finer.add(piece)
             yield from finer.drain()
         elif len(spans):
-            yield _sorted(list(pieces))
+            yield from _sorted(list(pieces))
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -157,6 +158,10 @@ def _keys(batch: pa.RecordBatch) -> NDArray[np.uint64]:
     return to_numpy(batch.column("key"), np.uint64)
 
 
-def _sorted(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def _sorted(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """In small batches, so that no second copy of all is made. Empties `batches`."""
     batch = _joined(batches)
-    return batch.take(to_arrow(np.argsort(_keys(batch))))  # no two keys are equal
+    batches.clear()
+    order = np.argsort(_keys(batch))  # no two keys are equal
+    for rows in np.array_split(order, min(len(order), batch.nbytes // _GIVEN_BYTES + 1)):
+        yield batch.take(to_arrow(rows))
