@@ -1,12 +1,14 @@
 """One attempt at a run: start its process, watch it, hold it to its limits, say how it ended."""
 
 import math
+import re
 import signal
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from qfbench.core.machine import usable_memory_bytes
-from qfbench.core.record import Status
+from qfbench.core.record import LOG, Status
 from qfbench.runs.job import Job, Place
 from qfbench.runs.journal import Journal
 from qfbench.runs.memory import MB, Gauge, memory_kills
@@ -22,6 +24,7 @@ _TICK_SECONDS = 0.05
 _NEIGHBOUR_SECONDS = 2.0
 _OVERRUN_SHARE, _LEAST_OVERRUN_SECONDS = 0.1, 5.0
 _LEAST_OTHER_PHASE_SECONDS = 120.0
+_LOG_TAIL_BYTES, _MOST_QUOTED = 16_384, 300
 
 
 @dataclass(frozen=True)
@@ -187,7 +190,9 @@ class _Watch:
         """Why the process ended without a word."""
         code = self._child.process.returncode
         if code >= 0:
-            return "failed", f"its process exited with code {code}"
+            words = _last_words(self._claim.log)
+            said = f"; its {LOG} ends with: {words}" if words else ", and printed nothing"
+            return "failed", f"its process exited with code {code}{said}"
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         if name in ("SIGINT", "SIGTERM"):
             return "interrupted", ""
@@ -196,3 +201,15 @@ class _Watch:
             held = format_megabytes(self._peak_mb)
             return "out_of_memory", f"the system killed it for want of memory, at {held}"
         return "failed", f"its process died of {name} ({signal.strsignal(-code)})"
+
+
+def _last_words(log: Path) -> str:
+    """The error of the latest attempt's last traceback, or else its last line."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
+        text = file.read().decode(errors="replace")
+    text = re.split(r"--- .*: attempt \d+\r?\n", text)[-1]
+    _, traceback, rest = text.rpartition("Traceback (most recent call last):")
+    lines = [line for line in rest.splitlines() if line.strip()]
+    chosen = [line for line in lines if not line.startswith("  ")] if traceback else lines[-1:]
+    return " ".join(" ".join(chosen).split())[:_MOST_QUOTED]

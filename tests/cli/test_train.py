@@ -111,6 +111,22 @@ def test_failures_are_recorded_without_a_score_and_the_others_go_on(project, tra
         load_model(runs["unsavable"].folder / record.MODEL)
 
 
+def test_a_process_that_dies_as_it_starts_is_recorded_with_the_cause(project, train, monkeypatch):
+    project.configure({})
+    broken = project.folder / "broken"
+    broken.mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(broken))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    for code, ending in (
+        ("raise ImportError('one\\ntwo')", "code 1; its log.txt ends with: ImportError: one two"),
+        ("import os; os._exit(4)", "code 4, and printed nothing"),
+        ("raise SystemExit('first\\nlast')", "code 1; its log.txt ends with: last"),
+    ):
+        (broken / "pydantic.py").write_text(code)
+        train(code=1)
+        assert only_run(project).record.message == f"its process exited with {ending}"
+
+
 def test_a_failed_or_damaged_run_is_retried_and_a_newer_one_left_alone(project, train, monkeypatch):
     project.configure({})
     monkeypatch.setenv("SCRIPTED_FAULT", "raise")
