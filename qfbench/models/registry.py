@@ -35,6 +35,10 @@ class ModelSpec:
         """Whether loading a saved run can run code that its files name. Ask before `load_class`."""
         return False
 
+    @property
+    def is_forest(self) -> bool:
+        return self.adapter.startswith("qfbench.models.forest:")
+
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
         module, _, name = self.adapter.partition(":")

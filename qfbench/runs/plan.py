@@ -27,6 +27,9 @@ class Plan:
     def job(self, entry: Entry, name: str) -> Job:
         """The run of `entry` on one data set, with the first seed."""
         dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
+        params, device = {**spec.defaults, **entry.params_for(name)}, config.device
+        if spec.is_forest and isinstance(params.get("device"), str):
+            device = params.pop("device")  # where it runs, which is no part of an id
         return Job(
             dataset=name,
             fingerprint=dataset.fingerprint,
@@ -36,9 +39,9 @@ class Plan:
             model=entry.model,
             revision=spec.revision,
             encoding=entry.encoding,
-            params={**spec.defaults, **entry.params_for(name)},
+            params=params,
             seed=config.seeds[0],
-            device=config.device,
+            device=device,
             threads=config.threads,
             limit_seconds=config.limits.time,
             limit_memory_mb=config.limits.memory,

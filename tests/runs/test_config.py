@@ -64,6 +64,15 @@ def test_an_id_follows_what_decides_the_result_and_nothing_else(choose, plan):
     assert job.changed(**other).id == "a271a152039b"
 
 
+@pytest.mark.parametrize("model", ["forest", "forest-plus", "node"])
+def test_a_forests_own_device_is_used_and_not_hashed(choose, plan, model):
+    text = f"{{datasets: [toy], device: cpu, models: [{model}]}}"
+    (plain,) = plan(choose(text))
+    (placed,) = plan(choose(text, settings=[f"{model}.device=cuda:1"]))
+    assert (plain.device, placed.device) == ("cpu", "cuda:1")
+    assert (placed.id, placed.params) == (plain.id, plain.params)
+
+
 def test_set_reaches_top_keys_labels_and_every_model_that_has_a_key(choose):
     settings = ["seeds=3,4", "limits.time=90s", "threads=2", "depth=2", "encoding=published"]
     config = choose(settings=[*settings, "v1.5.patience=null", "lightgbm.max_bin=15"])
