@@ -87,5 +87,6 @@ def _summary(items: "list[Item]", n_earlier: int, n_skipped: int, *, force: bool
     parts += [f"{n_skipped} data set{'s' * (n_skipped > 1)} skipped"] if n_skipped else []
     command = "Without --force, the same command" if force else "The same command"
     advice = [f"{command} resumes and retries what has no score."] if counts else []
+    advice += ["A repeat without a score leaves the earlier score."] if counts and force else []
     advice += ["See the tables with `qfbench compare`."] if n_scored else []
     return " ".join([", ".join(parts) + ".", *advice])

@@ -109,7 +109,7 @@ class Dispatcher:
             raise
         if record is not None:
             claim.release()
-            self._end(job, record)
+            self._end(job, record, claim.destination)
         return record is None
 
     def _start(self, pool: ThreadPoolExecutor, job: Job, claim: Claim, slot: str) -> None:
@@ -132,7 +132,7 @@ class Dispatcher:
         try:
             run.future.result()
             if (record := run.claim.publish()) is not None:
-                self._end(run.job, record)
+                self._end(run.job, record, run.claim.log_folder(record))
         except SlotLost as lost:
             if run.control.stop:
                 return
@@ -149,9 +149,9 @@ class Dispatcher:
         finally:
             run.claim.release()
 
-    def _end(self, job: Job, record: Record) -> None:
+    def _end(self, job: Job, record: Record, folder: Path) -> None:
         self._backlog.ended(job, record)
-        self._listener.ended(job, record, self._root / job.id)
+        self._listener.ended(job, record, folder)
 
     def _wind_down(self) -> None:
         first_error = None

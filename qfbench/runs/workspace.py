@@ -17,7 +17,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from qfbench.core.errors import InputError
-from qfbench.core.record import RECORD, Record
+from qfbench.core.record import LOG, RECORD, Record
 
 _WORK, _LOCKS = ".work", ".locks"
 _CHECKPOINTS, _HOLDER = "checkpoints", "holder"
@@ -32,7 +32,7 @@ class Claim:
         self.output = output_folder(root, run_id)
         self.checkpoints = self.folder / _CHECKPOINTS
         self.journal = self.folder / "journal.jsonl"
-        self.log = self.folder / "log.txt"
+        self.log = self.folder / LOG
         self.discarded = False
         self._lock = lock
 
@@ -64,10 +64,18 @@ class Claim:
                 shutil.rmtree(self.folder / "former", ignore_errors=True)
                 self.destination.rename(self.folder / "former")
             self.output.rename(self.destination)
+        else:  # another machine's log is only in `output`
+            with contextlib.suppress(FileNotFoundError):
+                (self.output / LOG).replace(self.log)
         if record.status == "ok":
             self.discard()
         shutil.rmtree(self.output, ignore_errors=True)
         return record
+
+    def log_folder(self, record: Record) -> Path:
+        """Where the log of a published attempt lies: apart, if an earlier score was kept."""
+        kept = read_any_record(self.destination)
+        return self.destination if kept and kept.status == record.status else self.folder
 
     def recover(self) -> None:
         """Publish a score that a killed command had made and not yet moved into place."""

@@ -92,7 +92,9 @@ def test_finished_runs_are_kept_merged_by_copying_and_repeated_only_by_force(
     assert all(one.environment.shared for one in project.records())
 
     monkeypatch.setenv("SCRIPTED_FAULT", "raise")
-    assert "as scripted" in train("--force", "--seed", 0, code=1).err
+    said = train("--force", "--seed", 0, code=1).err
+    assert "as scripted" in said and "leaves the earlier score" in said
+    assert "as scripted" in Path(re.search(r"Log: (.+)", said)[1]).read_text()
     assert project.outcomes() == before
 
 
