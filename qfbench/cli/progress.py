@@ -88,7 +88,7 @@ def _progress_text(job: Job, progress: Progress) -> str:
         metric = metric_name(job.task)
         parts = [f"step {progress.step:,}", f"valid {metric} {number_text(progress.score)}"]
     if progress.seconds_left is not None:
-        parts.append(f"{format_seconds(progress.seconds_left)} left")
+        parts.append(f"{format_seconds(progress.seconds_left)} left if no further gain")
     if progress.memory_mb:
         parts.append(format_megabytes(progress.memory_mb))
     return ", ".join(parts)

@@ -88,5 +88,7 @@ def _summary(items: "list[Item]", n_earlier: int, n_skipped: int, *, force: bool
     command = "Without --force, the same command" if force else "The same command"
     advice = [f"{command} resumes and retries what has no score."] if counts else []
     advice += ["A repeat without a score leaves the earlier score."] if counts and force else []
+    if n_cut := sum(item.record.stopped_by_time for item in items if item.scored and item.record):
+        advice += [f"The time limit cut {n_cut} short: --force with a longer one trains anew."]
     advice += ["See the tables with `qfbench compare`."] if n_scored else []
     return " ".join([", ".join(parts) + ".", *advice])

@@ -4,16 +4,19 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from qfbench.cli.progress import showing_progress
 from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.core.table import Rows
 from qfbench.data.store import open_dataset
 from qfbench.runs.saved import load_model
+from qfbench.runs.supervisor import Progress
 from tests.runs.tables import make_dataset
 
 
@@ -180,6 +183,13 @@ def test_an_impossible_value_is_refused_before_any_run(project, train):
     project.configure({"rat": 1})
     assert "Did you mean 'rate'" in train("--dry-run", code=2).err
     assert project.records() == []
+
+
+def test_the_time_left_says_what_it_assumes(capsys):
+    job = SimpleNamespace(id="a", title="forest on toy", task="regression")
+    with showing_progress() as listener:
+        listener.running([(job, Progress("training", 100, 0.5, seconds_left=30))])
+    assert "left if no further gain" in capsys.readouterr().err
 
 
 def test_a_scheduler_needs_an_address_and_no_jobs(project, train):

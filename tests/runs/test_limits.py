@@ -59,6 +59,7 @@ def test_near_its_time_limit_a_run_is_scored_at_its_best_so_far(project, cli):
     outcome = cli("train", "--config", "c.yaml")
     (record,) = project.records()
     assert outcome.code == 0 and "stopped by time" in outcome.out
+    assert "The time limit cut 1 short" in outcome.err
     assert record.stopped_by_time and record.test > 0 and record.steps < 100
     assert record.limits == {"seconds": 1} and record.train_seconds >= 0.95
 
