@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from qfbench.core.errors import unknown
+from qfbench.core.errors import InputError, unknown
 from qfbench.core.record import Record, StoredRun, read_runs
 
 
@@ -21,15 +21,18 @@ class Selection:
     def has_label(self, label: str) -> bool:
         return not self.labels or label in self.labels
 
-    def check(self, datasets: Collection[str], labels: Collection[str]) -> None:
-        """Refuse a name that is not among the known ones, unless nothing is known at all."""
+    def check(self, datasets: Collection[str], labels: Collection[str], why: str) -> None:
+        """Refuse a name that is not among the known ones, unless nothing is known at all.
+
+        `why` says which names count, as the one refused may be right everywhere else.
+        """
         for kind, asked, known in (
             ("data set", self.datasets, datasets),
             ("model", self.labels, labels),
         ):
             for name in asked:
                 if known and name not in known:
-                    raise unknown(kind, name, known)
+                    raise InputError(f"{unknown(kind, name, known)} {why}")
 
     def of(self, runs: Iterable[StoredRun]) -> list[StoredRun]:
         return [
@@ -42,7 +45,11 @@ class Selection:
 def select_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun], list[str]]:
     """The selected runs and the warnings, which say what to do if there is no run."""
     runs, warnings = load_runs(results_dir)
-    selection.check({run.record.dataset for run in runs}, {run.record.label for run in runs})
+    selection.check(
+        {run.record.dataset for run in runs},
+        {run.record.label for run in runs},
+        f"Only those with a run in {results_dir} can be shown.",
+    )
     selected = selection.of(runs)
     if not runs:
         warnings.append(

@@ -18,6 +18,7 @@ from qfbench.report.published import read_published
 from qfbench.report.selection import Selection, load_runs, select_runs
 from qfbench.report.tables import Table
 
+_ONLY_THE_PAPERS = "With --paper, only the paper's models and whole data sets can be shown."
 _NONE_OF_OURS = (
     "no run of ours can be set against the paper's figures yet. Make them with "
     "`qfbench download`, then `qfbench train --config paper`."
@@ -64,7 +65,7 @@ def paper_view(results_dir: Path, selection: Selection) -> View:
     published = read_published()
     runs, warnings = load_runs(results_dir)
     labels = {run.record.label for run in runs if run.record.model in published.models}
-    selection.check(published.splits, labels | set(published.models))
+    selection.check(published.splits, labels | set(published.models), _ONLY_THE_PAPERS)
     beside = set_beside_paper(published, runs, selection)
     warnings += [_NONE_OF_OURS] * (not beside.has_ours)
     return View(lambda: paper_tables(beside), lambda: export_paper(beside), warnings)

@@ -170,6 +170,8 @@ def test_filters(cli, suite):
         (["--dataset", "house"], "unknown data set 'house'. Did you mean 'houses'?"),
         (["--model", "forrest"], "unknown model 'forrest'. Did you mean 'forest'?"),
         (["--paper", "--dataset", "higs"], "Did you mean 'higgs'?"),
+        (["--dataset", "higgs"], "Only those with a run in"),
+        (["--paper", "--dataset", "higgs-sample"], "only the paper's models and whole data sets"),
         (["--paper", "--runs"], "Give one of them."),
         (["--format", "xml"], "xml"),
     ],
