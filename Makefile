@@ -54,3 +54,4 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.booster_memory
+	$(BIN)/python -m benchmarks.download

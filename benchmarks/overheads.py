@@ -21,7 +21,13 @@ from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.settings import ForestSettings
 from qfbench.forest.trainer import Trainer
 
-ROWS = {"higgs": 400_000, "click": 800_000, "microsoft": 100_000, "epsilon": 16_000}
+ROWS = {
+    "higgs": 400_000,
+    "click": 800_000,
+    "microsoft": 100_000,
+    "yahoo": 40_000,
+    "epsilon": 32_000,
+}
 
 
 def help_seconds() -> float:
@@ -30,23 +36,26 @@ def help_seconds() -> float:
 
 
 def streaming_share(name: str, work: Path) -> float:
-    """The time to read, decode, preprocess and shuffle an epoch, over the time of its steps."""
+    """The time to read, decode, preprocess and shuffle, over that of the steps which this feeds.
+
+    It includes the validation rows, which on a wide table are read again for each validation.
+    """
     shape, settings = SHAPES[name], ForestSettings(device="cpu")
     dataset = prepare(shape, ROWS[name] / shape.rows[0], work)
     train = open_dataset(work / "datasets", dataset).split("train")
     learner = Learner.start(Recipe("forest", settings, n_threads=CORES), train)
-    n_steps = count_rows(train) // settings.batch_size
-
-    chunks = PreparedChunks(
-        train, partial(learner.examples, training=True), learner.preprocessor.width
-    )
+    width, n_steps = learner.preprocessor.width, count_rows(train) // settings.batch_size
+    chunks = PreparedChunks(train, partial(learner.examples, training=True), width)
     batches, start = Batches(chunks, settings.batch_size, seed=0), time.perf_counter()
     for step in range(n_steps):
         batch = batches[step]
-    reading = time.perf_counter() - start
+    reading = (time.perf_counter() - start) / n_steps
+    # Training rows stand in for the validation split, which is too short at this scale.
+    valid = PreparedChunks(train, learner.examples, width, settings.validation_rows)
+    reading += seconds(lambda: sum(1 for _ in valid), turns=2)[0] / settings.validate_every
     torch.set_num_threads(1)  # as in a run
     trainer = Trainer(learner.network, settings, learner.target, seed=0)
-    return reading / (n_steps * seconds(lambda: trainer.step(batch))[0])
+    return reading / seconds(lambda: trainer.step(batch))[0]
 
 
 def main() -> None:

@@ -9,13 +9,14 @@ rows. The two sides of a ratio take turns, and each is given the median of its t
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.linalg.blas
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
@@ -92,17 +93,20 @@ def bare_products(width: int) -> dict[str, Work]:
 
 def square_product(n_threads: int, size: int = 2048) -> Work:
     a, b, c = np.ones((3, size, size), np.float32)
+    pools = ThreadpoolController()
 
     def work() -> None:
-        with threadpool_limits(n_threads):
+        with pools.limit(limits=n_threads, user_api="blas"):
             np.matmul(a, b, out=c)
 
     return work
 
 
 def peak_flops() -> float:
+    """The best that either BLAS does in 20 tries."""
     a = torch.ones(2048, 2048)
-    return 2 * 2048**3 / min(seconds(square_product(CORES), on_threads(CORES, lambda: a @ a)))
+    products = square_product(CORES), on_threads(CORES, lambda: a @ a)
+    return 2 * 2048**3 / min(min(timeit.repeat(work, number=1, repeat=20)) for work in products)
 
 
 def share_of_peak(width: int, step_seconds: float, peak: float) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from qfbench.core.encoding import Mode
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
+from qfbench.core.patience import Progress
 from qfbench.core.table import Rows, Schema, Table, count_rows
 from qfbench.forest import feasibility
 from qfbench.forest.batches import Batches, Examples, PreparedChunks
@@ -23,8 +24,7 @@ from qfbench.forest.paper import Forest
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.preprocessing import Preprocessor, first_rows
-from qfbench.forest.settings import SETTINGS, Settings
-from qfbench.forest.state import Progress
+from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, Settings
 from qfbench.forest.target import Target, count_outputs
 from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
 from qfbench.forest.trainer import Trainer
@@ -54,7 +54,7 @@ class Learner:
         settings = recipe.settings
         feasibility.check_task(settings, train.schema)
         feasibility.check_memory(settings, train.schema, count_rows(train))
-        with _torch_threads(recipe):
+        with _torch_set_for(recipe):
             self = cls.start(recipe, train)
             width = self.preprocessor.width
             chunks = PreparedChunks(train, partial(self.examples, training=True), width)
@@ -109,7 +109,7 @@ class Learner:
         """(rows,) values in the target's units, or (rows, classes) probabilities."""
         schema = self.target.schema
         out = np.empty((len(rows), schema.n_classes) if schema.classes else len(rows))
-        with _torch_threads(self.recipe):
+        with _torch_set_for(self.recipe):
             inputs = self.preprocessor.transform(rows, self.recipe.n_threads)
             for part, members in predict_in_parts(self.network, inputs):
                 out[part] = self.target.decode(members)
@@ -162,8 +162,10 @@ def _build(
         "forest-plus": partial(ForestPlus, n_continuous=preprocessor.n_continuous),
         "node": Node,
     }
-    size, settings = (preprocessor.width, count_outputs(schema)), recipe.settings.model_dump()
-    network = kinds[recipe.model](*size, generator=generator, **settings)
+    size = preprocessor.width, count_outputs(schema)
+    settings = recipe.settings.model_dump(exclude=TRAINING_ONLY)
+    with _torch_set_for(recipe):
+        network = kinds[recipe.model](*size, generator=generator, **settings)
     return network.set_engine(n_threads=recipe.n_threads)
 
 
@@ -174,11 +176,17 @@ def _portable(settings: Settings) -> Settings:
 
 
 @contextmanager
-def _torch_threads(recipe: Recipe) -> Iterator[None]:
-    """Beside the kernels torch gets one thread, as its idle ones would spin on their cores."""
-    before = torch.get_num_threads()
+def _torch_set_for(recipe: Recipe) -> Iterator[None]:
+    """Whatever the caller has set in torch is put aside, and put back.
+
+    Beside the kernels torch gets one thread, as its idle ones would spin on their cores.
+    """
+    n_threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     torch.set_num_threads(recipe.n_threads if recipe.settings.kernel == "torch" else 1)
+    torch.set_default_dtype(torch.float32)
     try:
-        yield
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(n_threads)
+        torch.set_default_dtype(dtype)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from qfbench.forest.averaging import Average
 from qfbench.forest.pooling import Pooling, TreeAttention
+from qfbench.forest.settings import Settings
 from qfbench.forest.trees import Trees
 
 
@@ -23,7 +24,10 @@ class Network(nn.Module, ABC):
     """(rows, features) -> (rows, outputs): logits, or the standardised target."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.members(inputs).mean(1)
+        """Inputs should be of a size near 1. They are cut off at a billion, lest sums overflow."""
+        inputs = inputs.to(self.first_layer()[0].weights.dtype).clamp(-1e9, 1e9)
+        with torch.autocast(inputs.device.type, enabled=False):  # `precision` decides that
+            return self.members(inputs).mean(1)
 
     @abstractmethod
     def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
@@ -48,7 +52,7 @@ class Network(nn.Module, ABC):
     def pace(self, parameter: str) -> Pace:
         return Pace()
 
-    def average(self) -> Average:
+    def average(self, settings: Settings) -> Average:
         """Which weights are validated and kept."""
         return Average()
 

@@ -9,7 +9,7 @@ from qfbench.core.errors import InputError
 from qfbench.forest.averaging import Average, Snapshots
 from qfbench.forest.network import Network
 from qfbench.forest.pooling import Pooling, TreeAttention
-from qfbench.forest.settings import NodeSettings
+from qfbench.forest.settings import NodeSettings, Settings
 from qfbench.forest.trees import Engine, Shape, Trees
 
 
@@ -29,8 +29,7 @@ class Node(Network):
         **settings: Any,
     ) -> None:
         super().__init__()
-        chosen = NodeSettings(**settings)
-        self._snapshots, self._every = chosen.snapshots, chosen.validate_every
+        chosen = NodeSettings.of_module(settings)
         self._layers = []
         for shape in layer_shapes(chosen, n_outputs):
             layer = Trees(n_features, shape, Engine(chosen.kernel, chosen.precision))
@@ -60,8 +59,9 @@ class Node(Network):
     def first_layer(self) -> tuple[Trees, TreeAttention | None]:
         return self._layers[0], None
 
-    def average(self) -> Average:
-        return Snapshots(self._snapshots, self._every)
+    def average(self, settings: Settings) -> Average:
+        assert isinstance(settings, NodeSettings)
+        return Snapshots(settings.snapshots, settings.validate_every)
 
 
 def layer_shapes(settings: NodeSettings, n_outputs: int) -> list[Shape]:

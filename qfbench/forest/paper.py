@@ -31,7 +31,7 @@ class Forest(Network):
         **settings: Any,
     ) -> None:
         super().__init__()
-        chosen = ForestSettings(**settings)
+        chosen = ForestSettings.of_module(settings)
         response_dim = chosen.response_dim or n_outputs
         if response_dim < n_outputs:
             raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")

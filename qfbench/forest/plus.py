@@ -9,7 +9,7 @@ from qfbench.forest.averaging import Average, MovingAverage
 from qfbench.forest.embedding import PeriodicEmbedding
 from qfbench.forest.network import Network, Pace
 from qfbench.forest.pooling import Pooling, TreeAttention
-from qfbench.forest.settings import ForestPlusSettings
+from qfbench.forest.settings import ForestPlusSettings, Settings
 from qfbench.forest.trees import Engine, Shape, Trees
 
 _LEAF_DEVIATION = 0.1
@@ -43,7 +43,7 @@ class ForestPlus(Network):
         **settings: Any,
     ) -> None:
         super().__init__()
-        self._settings = chosen = ForestPlusSettings(**settings)
+        self._settings = chosen = ForestPlusSettings.of_module(settings)
         self._n_continuous = n_features if n_continuous is None else n_continuous
         self._n_values = embedding_dim(chosen, self._n_continuous)
         n_embedded = self._n_continuous * self._n_values
@@ -87,9 +87,9 @@ class ForestPlus(Network):
     def pace(self, parameter: str) -> Pace:
         return _PACES[parameter]
 
-    def average(self) -> Average:
-        decay = self._settings.average_decay
-        return MovingAverage(decay) if decay else Average()
+    def average(self, settings: Settings) -> Average:
+        assert isinstance(settings, ForestPlusSettings)
+        return MovingAverage(settings.average_decay) if settings.average_decay else Average()
 
 
 def embedding_dim(settings: ForestPlusSettings, n_continuous: int) -> int:

@@ -1,6 +1,6 @@
 """Every parameter of the forests, with its default and its range. Imports no torch."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -19,6 +19,12 @@ Selection = Literal["entmax", "dense"]
 Loss = Literal["cross-entropy", "mse", "mae", "huber"]
 Kernel = Literal["auto", "numba", "torch"]
 Precision = Literal["float32", "bf16"]
+
+#: What a torch module does not take: its owner trains it, and moves it with `.to`.
+TRAINING_ONLY = {
+    *("loss", "optimizer", "learning_rate", "weight_decay", "batch_size", "max_steps", "patience"),
+    *("validate_every", "validation_rows", "snapshots", "average_decay", "device"),
+}
 
 
 class Settings(BaseModel):
@@ -40,6 +46,12 @@ class Settings(BaseModel):
     precision: Precision = "float32"
     kernel: Kernel = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+
+    @classmethod
+    def of_module(cls, given: dict[str, Any]) -> Self:
+        for name in TRAINING_ONLY & given.keys():
+            raise TypeError(f"{name} is a matter of training. Give it to an estimator instead.")
+        return cls(**given)
 
     def idle(self) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
@@ -64,7 +76,8 @@ class ForestSettings(Settings):
     feature_fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
 
     def _unused(self) -> dict[str, str]:
-        return {"reduction": "with attention: none"} if self.attention == "none" else {}
+        names = ("reduction", "response_dim") if self.attention == "none" else ()
+        return dict.fromkeys(names, "with attention: none")
 
 
 class NodeSettings(Settings):

@@ -5,14 +5,14 @@ the place in the data.
 """
 
 import logging
-import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from torch import Tensor
 
 from qfbench.core.errors import InputError
+from qfbench.core.patience import Progress
 from qfbench.forest.averaging import Weights
 from qfbench.forest.network import Network
 from qfbench.forest.qhadam import QHAdam
@@ -22,37 +22,12 @@ from qfbench.forest.tensor_file import TensorFile, write_tensors
 _log = logging.getLogger(__name__)
 
 
-@dataclass
-class Progress:
-    """The best state has the least score, then the least loss. A gain in either renews patience.
-
-    An error rate moves in jumps, and would cut a slow learner short. The boosters stop likewise.
-    """
-
-    step: int = 0
-    best_step: int = 0
-    best_score: float = math.inf
-    best_loss: float = math.inf
-    least_loss: float = math.inf
-    last_gain: int = 0
-
-    def note(self, score: float, loss: float) -> bool:
-        """Take a validation at the current step. True if it is the best so far."""
-        if loss < self.least_loss:
-            self.least_loss, self.last_gain = loss, self.step
-        if (score, loss) >= (self.best_score, self.best_loss):
-            return False
-        self.best_score, self.best_loss = score, loss
-        self.best_step = self.last_gain = self.step
-        return True
-
-
 class TrainingState:
     def __init__(self, network: Network, settings: Settings) -> None:
         self.progress = Progress()
         self.weights: Weights = {name: p.detach() for name, p in network.named_parameters()}
         self.optimizer = QHAdam(network, settings)
-        self.average = network.average()
+        self.average = network.average(settings)
         self.average.start(self.weights)
         self.best: Weights = {name: weight.clone() for name, weight in self.weights.items()}
 

@@ -28,12 +28,15 @@ def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tens
         checksum = _add(checksum, name, on_cpu[name])
     metadata = {"format": str(FORMAT), "header": text, "crc32": str(checksum)}
     with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # safetensors would make it the owner's alone
         try:
             save_file(on_cpu, partial, metadata)
         except SafetensorError as error:  # its I/O errors are text
             found = re.search(r"os error (\d+)", str(error))
             number = int(found[1]) if found else errno.EIO
             raise OSError(number, os.strerror(number)) from error
+        partial.chmod(mode)
 
 
 class TensorFile:

@@ -9,13 +9,14 @@ import torch
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.core.patience import Progress
 from qfbench.forest.averaging import Weights
 from qfbench.forest.batches import Batches, Examples, PreparedChunks
 from qfbench.forest.losses import fused_loss, plain_loss
 from qfbench.forest.network import Network
 from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.settings import Loss, Settings
-from qfbench.forest.state import Checkpoints, Progress, TrainingState
+from qfbench.forest.state import Checkpoints, TrainingState
 from qfbench.forest.target import Target
 
 
@@ -38,7 +39,8 @@ class Trainer:
         output = self._network.members(inputs, self._noise)
         if self._fused:
             loss, gradient = fused_loss(self._loss, output, target, weight)
-            output.backward(gradient)
+            # The same as output.backward(gradient), which imports SymPy: 34 MB in each run.
+            (output * gradient).sum().backward()
         else:
             plain = plain_loss(self._loss, output, target, weight)
             plain.backward()
@@ -103,10 +105,10 @@ class Trainer:
         monitor.report(progress.step, score, most_steps=end, best_step=progress.best_step)
 
     def _sums(self, predicted: np.ndarray, target: np.ndarray, weight: np.ndarray) -> list[float]:
-        """The weighted sums of the metric, of the log loss, and of 1."""
+        """The weighted sums of the metric, of any log loss, and of 1."""
         if predicted.ndim == 1:
             truth = target.astype(np.float64) * self._target.unit + self._target.centre
-            scores = losses = np.square(predicted - truth)
+            scores, losses = np.square(predicted - truth), 0
         else:
             labels = target.astype(np.intp)
             scores = predicted.argmax(1) != labels

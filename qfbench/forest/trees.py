@@ -15,6 +15,9 @@ from qfbench.forest.kernels.layout import Form, Update
 from qfbench.forest.kernels.trees_function import Plan, TreesFunction
 from qfbench.forest.settings import Kernel, Precision, Selection
 
+# Very deep trees start from fewer rows, so that the start needs less memory than a step.
+_LEAST_START_ROWS, _MOST_START_VALUES = 32, 1 << 22
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -29,7 +32,7 @@ class Engine:
         able = tensor.device.type == "cpu" and tensor.dtype == torch.float32
         if self.kernel == "numba" and not able:
             raise ValueError("the numba kernel takes float32 on the CPU; use kernel 'torch'")
-        return able and self.kernel != "torch"
+        return able and self.kernel != "torch" and tensor.numel() > 0
 
     @property
     def threads(self) -> int:
@@ -156,6 +159,7 @@ class Trees(nn.Module):
 
         Afterwards the logits have the standard deviation `spread`; with "range" they reach 1.
         """
+        inputs = inputs[: max(_LEAST_START_ROWS, _MOST_START_VALUES // self.thresholds[0].numel())]
         for block in range(self.shape.n_blocks):
             projections = self.project(inputs, slice(block, block + 1))[0]
             rows = torch.randint(len(inputs), (1, *projections.shape[1:]), generator=generator)

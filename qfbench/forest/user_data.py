@@ -1,5 +1,6 @@
 """A caller's array or data frame as a `Table`. Only one chunk of it is ever copied at a time."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,14 +8,18 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 from sklearn.utils import check_array
 
+from qfbench.core.encoding import MOST_ONE_HOT
 from qfbench.core.errors import InputError
 from qfbench.core.keys import category_keys
 from qfbench.core.table import Floats, Rows, Schema
 
 _CHUNK_VALUES = 1 << 21
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_TIMES = {"date", "datetime", "datetime64"}
+_MOSTLY = 0.9
 
 
 def as_matrix(data: Any, estimator: Any) -> Any:
@@ -110,12 +115,21 @@ def _holds_numbers(column: pd.Series) -> bool:
         return False
     if column.dtype.kind == "c":
         raise InputError(f"column {column.name!r} is complex. Give real numbers.")
-    return column.dtype.kind in "biufMm" or pd.api.types.infer_dtype(column) in _NUMBERS
+    if column.dtype.kind in "biufMm" or infer_dtype(column) in _NUMBERS | _TIMES:
+        return True
+    values = pd.Series(column.head(1000).dropna().astype(str).unique())
+    if len(values) > MOST_ONE_HOT and pd.to_numeric(values, "coerce").notna().mean() > _MOSTLY:
+        warnings.warn(
+            f"column {column.name!r} is text, so it is taken as categories, but it looks like "
+            "numbers. Convert it with pandas.to_numeric, or make its dtype 'category'.",
+            stacklevel=2,
+        )
+    return False
 
 
 def _numbers(column: pd.Series) -> Floats:
     """Times become days: since 1970, or as a length."""
-    if column.dtype.kind == "M":
+    if column.dtype.kind == "M" or infer_dtype(column) in _TIMES:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)

@@ -5,10 +5,10 @@ device: cpu
 models:
   - model: forest
     label: forest-sigmoid
-    params: {n_trees: 256, max_steps: 4000, patience: 1000, attention: sigmoid}
+    params: {n_trees: 256, max_steps: 4000, patience: 600, attention: sigmoid}
   - model: forest
     label: forest-softmax
-    params: {n_trees: 256, max_steps: 4000, patience: 1000, attention: softmax}
+    params: {n_trees: 256, max_steps: 4000, patience: 600, attention: softmax}
   - model: forest
     label: forest-no-attention
-    params: {n_trees: 256, max_steps: 4000, patience: 1000, attention: none}
+    params: {n_trees: 256, max_steps: 4000, patience: 600, attention: none}

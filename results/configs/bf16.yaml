@@ -5,7 +5,7 @@ device: cpu
 models:
   - model: forest
     label: float32
-    params: {n_trees: 256, max_steps: 4000, patience: 1000}
+    params: {n_trees: 256, max_steps: 4000, patience: 600}
   - model: forest
     label: bf16
-    params: {n_trees: 256, max_steps: 4000, patience: 1000, precision: bf16}
+    params: {n_trees: 256, max_steps: 4000, patience: 600, precision: bf16}

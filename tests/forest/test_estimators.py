@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qfbench
-from qfbench import ForestClassifier, ForestRegressor
+from qfbench import ForestClassifier, ForestPlusRegressor, ForestRegressor
 from qfbench.core.errors import InputError
 from qfbench.forest.paper import Forest
 from qfbench.forest.settings import defaults
@@ -75,6 +75,34 @@ def test_a_category_is_the_same_as_a_float():
     data, y = frame()
     model = ForestRegressor(**QUICK).fit(data, y)
     assert np.array_equal(model.predict(data.astype({"shop": float})), model.predict(data))
+
+
+def test_plain_dates_are_numbers_and_numbers_as_text_get_a_warning():
+    data, y = frame()
+    model = ForestRegressor(**QUICK, random_state=0)
+    expected = model.fit(data, y).predict(data)
+    dated = data.assign(day=data["day"].dt.date)
+    assert np.array_equal(model.fit(dated, y).predict(dated), expected)
+    with pytest.warns(UserWarning, match="'size' is text"):
+        model.fit(data.astype({"size": str}), y)
+
+
+def test_the_callers_torch_settings_change_nothing():
+    (data, y), model = frame(), ForestPlusRegressor(**QUICK, random_state=0)
+    expected = model.fit(data, y).predict(data)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            assert np.array_equal(model.fit(data, y).predict(data), expected)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_saved_model_is_as_readable_as_any_other_file(tmp_path):
+    ForestRegressor(**QUICK).fit(*frame()).save(tmp_path / "model")
+    (tmp_path / "other").touch()
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "other").stat().st_mode
 
 
 def test_loading_the_wrong_file_says_so(tmp_path):

@@ -126,6 +126,24 @@ def test_two_graphs_at_once_keep_their_own_buffers():
     assert torch.equal(torch.autograd.grad(output.sum(), network.trees.weights)[0], alone)
 
 
+def test_an_empty_batch_has_no_gradient():
+    network = started(Forest, 4, 1, n_trees=32)
+    network(torch.empty(0, 4)).sum().backward()
+    assert not any(parameter.grad.any() for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("kind", [Forest, ForestPlus, Node])
+def test_the_modules_take_infinities_and_autocast(kind):
+    network, inputs = kind(28, n_trees=16), torch.randn(5, 28).bfloat16()
+    inputs[0, :2] = torch.tensor([torch.inf, -torch.inf])
+    with torch.autocast("cpu"):
+        output = network(inputs)
+    assert output.isfinite().all()
+    assert torch.equal(output, network(inputs.float()))
+    with pytest.raises(TypeError, match="learning_rate is a matter of training"):
+        kind(28, learning_rate=5)
+
+
 def test_wrong_width_is_refused_before_the_kernel_reads_it():
     with pytest.raises(ValueError, match=r"expected \(rows, 4\)"):
         Forest(4, n_trees=16)(torch.zeros(3, 5))
