@@ -17,7 +17,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_INTERNAL = _OPTIONS | {"no_cpython_wrapper": True}
+_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
