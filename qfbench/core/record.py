@@ -130,7 +130,7 @@ def find_run(results_dir: Path, prefix: str) -> StoredRun:
         hint = suggestion(prefix, [folder.name for folder in folders])
         raise InputError(f"no run's id begins with {prefix!r}. {hint} See `qfbench list runs`.")
     if len(matches) > 1:
-        some = ", ".join(folder.name for folder in matches[:4])
+        some = ", ".join(folder.name for folder in matches[:4]) + ", ..." * (len(matches) > 4)
         raise InputError(
             f"{len(matches)} runs begin with {prefix!r} ({some}). Give more of the id."
         )

@@ -199,6 +199,8 @@ def test_a_users_card_may_have_names_text_and_gaps(take, world):
     assert test.to_numpy().tolist() == [[-1, "a,b", 0], [2, "NA", 1], [3, "gap", 2]]
     outcome = take(b"kind,word,Size\n", source={"header": "names"}, **card)
     assert outcome.code == 2 and "no column 'size'. Did you mean 'Size'?" in outcome.err
+    outcome = take(b"kind\tword\tsize\n", source={"header": "names"}, **card)
+    assert outcome.code == 2 and "no header with the card's separator" in outcome.err
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -92,6 +92,11 @@ def _cells(line: bytes, delimiter: str, place: str) -> list[str]:
 
 
 def _require_columns(wanted: list[str], header: list[str], place: str) -> None:
+    if len(header) == 1 and header[0] not in wanted:
+        raise BadFile(
+            f"{place}, line 1 is no header with the card's separator. The file must have the "
+            f"card's columns, such as {wanted[0]!r}, in its layout."
+        )
     for name in wanted:
         if name not in header:
             near = suggestion(name, [cell[:40] for cell in header if cell not in wanted])
