@@ -9,13 +9,25 @@ from qfbench.core.table import Table, chunks
 
 Keys = NDArray[np.uint64]
 
+_BUCKET_BITS = 12
+_BUCKETS = 2**_BUCKET_BITS
+
 
 def locate(known: Keys, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """Each key's place in the sorted array `known`, and whether it is really there."""
-    places = np.searchsorted(known, keys)
-    found = places < len(known)
-    found[found] = known[places[found]] == keys[found]
+    places = np.searchsorted(known, keys) if len(known) < _BUCKETS else _search(known, keys)
+    found = known.take(places, mode="clip") == keys if len(known) else np.zeros(len(keys), bool)
     return places, found
+
+
+def _search(known: Keys, keys: Keys) -> NDArray[np.intp]:
+    """A faster `np.searchsorted`: keys are hashes, so their first bits say where to look."""
+    shift = 64 - _BUCKET_BITS
+    starts = known.searchsorted(np.arange(_BUCKETS, dtype=np.uint64) << shift)
+    places = starts.take((keys >> shift).astype(np.intp))
+    for power in reversed(range(int(np.diff(starts, append=len(known)).max()).bit_length())):
+        places += (known.take(places + (2**power - 1), mode="clip") < keys) * 2**power
+    return places.clip(max=len(known))
 
 
 @dataclass

@@ -42,9 +42,10 @@ class Means:
     def look_up(self, keys: Keys, folds: Folds) -> tuple[Floats, Floats]:
         """Means (rows, outputs) and counts (rows,); the prior and 0 for an unknown key."""
         places, found = locate(self.keys, keys)
-        means, counts = self.prior[folds], np.zeros(len(keys), np.float32)
-        means[found] = self.means[places[found], folds[found]]
-        counts[found] = self.counts[places[found]]
+        means, counts = self.prior.take(folds, axis=0), np.zeros(len(keys), np.float32)
+        rows = np.flatnonzero(found)  # numbers select several times as fast as a mask
+        places = places.take(rows)
+        means[rows], counts[rows] = self.means[places, folds.take(rows)], self.counts.take(places)
         return means, counts
 
 

@@ -40,8 +40,10 @@ def _fnv1a(
     data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
     """Hash all texts at once, a byte position at a time. Longest first, so the live ones lead."""
-    order = np.argsort(starts - ends, kind="stable")
-    starts, shortness = starts[order], (starts - ends)[order]
+    shortness = starts - ends
+    narrow = shortness.astype(np.min_scalar_type(shortness.min()))  # so that it is a radix sort
+    order = np.argsort(narrow, kind="stable")
+    starts, shortness = starts[order], shortness[order]
     hashes = np.full(len(order), _FNV_OFFSET)
     for position in range(-int(shortness[0])):
         live = hashes[: np.searchsorted(shortness, -position)]

@@ -181,7 +181,7 @@ class Card(_Strict):
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def stored_bytes(self, n_rows: int) -> int:
-        """About the size of so many rows in the store, before compression."""
+        """About the size of so many rows in the store."""
         return n_rows * (4 * len(self.feature_names) + 16 * len(self.categorical) + 16)
 
     def part_rows(self, source: Source, part: Part) -> int:

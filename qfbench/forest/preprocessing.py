@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.encoding import CategoryEncoder, Mode
 from qfbench.core.table import Floats, Rows, Schema, Table, chunks, count_rows
-from qfbench.forest.kernels.quantiles import N_KNOTS, interpolate
+from qfbench.forest.kernels.quantiles import N_KNOTS, STRIP, interpolate
 from qfbench.forest.kernels.threads import in_parallel
 
 _SAMPLE_VALUES = 1 << 22
@@ -84,7 +84,10 @@ class Preprocessor:
             raise ValueError(f"expected {len(self._schema.numeric)} numeric columns")
         values.flags.writeable = False  # always, or Numba would compile once for each case
         maps = fitted.numeric, fitted.knots, fitted.levels
-        in_parallel(n_threads, lambda ticket: interpolate(ticket, values, *maps, out))
+        in_parallel(
+            n_threads,
+            lambda ticket: interpolate(ticket, values, *maps, out, np.empty(STRIP, np.uint32)),
+        )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:
             if first_train_row is None:

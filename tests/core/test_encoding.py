@@ -7,7 +7,7 @@ from safetensors.numpy import load, save
 
 from qfbench.core import encoding
 from qfbench.core.encoding import CategoryEncoder
-from qfbench.core.encoding_counts import KeyCounts
+from qfbench.core.encoding_counts import KeyCounts, locate
 from qfbench.core.encoding_means import SMOOTHING, folds_of
 from qfbench.core.keys import category_keys
 from qfbench.core.table import MemoryTable, Rows, Schema
@@ -156,3 +156,12 @@ def test_past_the_bound_training_and_new_rows_still_look_alike(monkeypatch):
     train, new = encoder.transform_train(keys, 0)[:, 1], encoder.transform(new_keys)[:, 1]
     assert train[train > 0].min() == new[new > 0].min()
     assert np.mean(train == 0) == pytest.approx(np.mean(new == 0), abs=0.01)
+
+
+@pytest.mark.parametrize("highest", [20_000, 2**63, 2**64 - 1])
+def test_locating_among_many_keys_is_a_binary_search(highest):
+    drawn = np.random.default_rng(0).integers(0, highest, 12_000, np.uint64)
+    known, keys = np.unique(drawn[:9000]), np.append(drawn, np.array([0, 2**64 - 1], np.uint64))
+    places, found = locate(known, keys)
+    assert np.array_equal(places, known.searchsorted(keys))
+    assert np.array_equal(found, np.isin(keys, known))

@@ -73,7 +73,7 @@ def _parquet_writer(
     return pq.ParquetWriter(
         file,
         fields,
-        compression="snappy",
+        compression="none",  # a forest reads each chunk again every epoch
         use_dictionary=[field.name for field in fields if field.type == pa.large_string()],
         write_statistics=False,
         write_page_index=False,

@@ -1,35 +1,57 @@
 """A piecewise-linear map of each column, through its own knots."""
 
-from qfbench.forest.kernels.jit import kernel
+import numpy as np
+
+from qfbench.forest.kernels.jit import inline, kernel
 from qfbench.forest.kernels.layout import Array
 from qfbench.forest.kernels.threads import Ticket, claim
 
-N_KNOTS = 256  # a power of two: the search below halves it
+_HALVINGS = 8
+N_KNOTS = 2**_HALVINGS
 _TILE = 512
-_STRIP = 16  # columns whose knots stay in the first-level cache over a tile of rows
+STRIP = 16  # columns whose knots stay in the first-level cache over a tile of rows
+
+
+@inline
+def _map_strip(values: Array, knots: Array, levels: Array, places: Array) -> None:
+    """Map one row's `values` (columns,) in place. The searches advance together, to overlap."""
+    for i in range(len(values)):
+        places[i] = 0
+    for power in range(_HALVINGS - 1, -1, -1):
+        step = np.uint32(1 << power)
+        for i in range(len(values)):
+            places[i] += np.uint32(knots[i, np.uint32(places[i] + step)] <= values[i]) << power
+    for i in range(len(values)):
+        value, at = values[i], places[i]
+        after, knot = min(np.uint32(at + 1), np.uint32(N_KNOTS - 1)), np.float64(knots[i, at])
+        along = min(1.0, max(0.0, (value - knot) / (knots[i, after] - knot + 1e-300)))
+        level = levels[i, at] + along * (levels[i, after] - levels[i, at])
+        values[i] = level if value == value else 0.0
 
 
 @kernel
 def interpolate(
-    ticket: Ticket, values: Array, columns: Array, knots: Array, levels: Array, out: Array
+    ticket: Ticket,
+    values: Array,
+    columns: Array,
+    knots: Array,
+    levels: Array,
+    out: Array,
+    places: Array,
 ) -> None:
     """Map `values[:, columns[i]]` to `out[:, i]`. A gap becomes 0.
 
     `knots` (columns, N_KNOTS) ascend, and may repeat; `levels` holds the result at each. Beyond the
-    first and last knot the map is flat, so huge and infinite values do no harm.
+    first and last knot the map is flat, so huge and infinite values do no harm. `places` is the
+    thread's working space: uint32 (STRIP,).
     """
     start = claim(ticket) * _TILE
     while start < len(values):
-        for first in range(0, len(columns), _STRIP):
+        for first in range(0, len(columns), STRIP):
+            strip = slice(first, min(first + STRIP, len(columns)))
             for row in range(start, min(start + _TILE, len(values))):
-                for i in range(first, min(first + _STRIP, len(columns))):
-                    value, own = values[row, columns[i]], knots[i]
-                    at = 0
-                    for power in range(7, -1, -1):
-                        at += (own[at + (1 << power)] <= value) << power
-                    level = levels[i, at]
-                    if at < N_KNOTS - 1 and value > own[at]:
-                        along = (0.5 * value - 0.5 * own[at]) / (0.5 * own[at + 1] - 0.5 * own[at])
-                        level += along * (levels[i, at + 1] - level)
-                    out[row, i] = level if value == value else 0.0
+                own = out[row][strip]
+                for i in range(len(own)):
+                    own[i] = values[row, columns[first + i]]
+                _map_strip(own, knots[strip], levels[strip], places)
         start = claim(ticket) * _TILE
