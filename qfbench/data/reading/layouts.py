@@ -40,6 +40,14 @@ def read_blocks(
     member: Member, card: Card, source: Source, row_limit: int | None
 ) -> Generator[Block, None, None]:
     """The file's rows, or its first `row_limit`. No line after those can cause an error."""
+    with closing(_parsed(member, card, source, row_limit)) as blocks:
+        # Parsing gets a thread too, so that the caller can split and store in the meantime.
+        yield from blocks if row_limit else read_ahead(blocks, depth=1)
+
+
+def _parsed(
+    member: Member, card: Card, source: Source, row_limit: int | None
+) -> Generator[Block, None, None]:
     width = len(card.feature_names)
     delimited_bytes = max(_FEWEST_DELIMITED_BYTES, width * _PIECE_BYTES_A_COLUMN)
     piece_bytes = PIECE_BYTES if source.format == "libsvm" else delimited_bytes
