@@ -1,12 +1,13 @@
-# The paper's six models with their defaults, on samples of four of its data sets
+# The paper's six models, on samples of four of its data sets
 #
-# NODE's default patience suits millions of rows. Here it gets the forest's: 40 epochs or more.
+# All settings are the defaults, but for the two forests' patience, which suits millions of rows.
+# Here both get 1,000 steps: 20 epochs or more.
 datasets: [suite-higgs, suite-click, suite-year, suite-microsoft]
 device: cpu
 models:
   - catboost
   - xgboost
   - lightgbm
-  - {model: node, params: {patience: 2000}}
+  - {model: node, params: {patience: 1000}}
   - mgbdt
-  - forest
+  - {model: forest, params: {patience: 1000}}
