@@ -38,7 +38,8 @@ def anchors(page):
 def test_every_link_between_pages_leads_somewhere():
     broken = []
     for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text("utf-8")):
+        prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
