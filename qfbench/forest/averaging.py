@@ -13,9 +13,6 @@ Weights = dict[str, Tensor]
 class Average:
     """No averaging: the latest weights."""
 
-    #: Copies of the weights that it holds.
-    n_copies = 0
-
     def __init__(self) -> None:
         self.arrays: Weights = {}
 
@@ -35,7 +32,6 @@ class Snapshots(Average):
     def __init__(self, count: int, every: int) -> None:
         super().__init__()
         self._count, self._every = count, every
-        self.n_copies = count + 1
 
     def start(self, weights: Weights) -> None:
         self.arrays = {name: w.new_zeros(self._count, *w.shape) for name, w in weights.items()}
@@ -57,7 +53,6 @@ class Snapshots(Average):
 class MovingAverage(Average):
     """An exponential moving average, with `decay` a step. It looks every few steps, to be cheap."""
 
-    n_copies = 1
     _EVERY = 5
 
     def __init__(self, decay: float) -> None:

@@ -10,7 +10,13 @@ from qfbench.core.table import Schema
 from qfbench.forest.kernels import LANES
 from qfbench.forest.node import layer_shapes
 from qfbench.forest.plus import embedding_dim
-from qfbench.forest.settings import ForestPlusSettings, ForestSettings, NodeSettings, Settings
+from qfbench.forest.settings import (
+    ForestPlusSettings,
+    ForestSettings,
+    NodeSettings,
+    Settings,
+    checked_response_dim,
+)
 from qfbench.forest.target import count_outputs
 from qfbench.forest.trees import Shape, subset_width
 
@@ -103,6 +109,4 @@ def _shapes(settings: Settings, schema: Schema) -> list[Shape]:
     if isinstance(settings, NodeSettings):
         return layer_shapes(settings, n_outputs)
     response_dim = getattr(settings, "response_dim", None) or n_outputs
-    if response_dim < n_outputs:
-        raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")
-    return [Shape(settings.n_trees, settings.depth, response_dim)]
+    return [Shape(settings.n_trees, settings.depth, checked_response_dim(response_dim, n_outputs))]

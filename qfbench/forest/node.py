@@ -9,7 +9,7 @@ from qfbench.core.errors import InputError
 from qfbench.forest.averaging import Average, Snapshots
 from qfbench.forest.network import Network
 from qfbench.forest.pooling import Pooling, TreeAttention
-from qfbench.forest.settings import NodeSettings, Settings
+from qfbench.forest.settings import NodeSettings, Settings, checked_response_dim
 from qfbench.forest.trees import Engine, Shape, Trees
 
 
@@ -66,9 +66,7 @@ class Node(Network):
 
 def layer_shapes(settings: NodeSettings, n_outputs: int) -> list[Shape]:
     """The trees are shared out evenly; the first layers take any that are left over."""
-    response_dim = settings.response_dim or max(3, n_outputs + 1)
-    if response_dim < n_outputs:
-        raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")
+    response_dim = checked_response_dim(settings.response_dim or max(3, n_outputs + 1), n_outputs)
     if settings.n_layers > settings.n_trees:
         raise InputError("n_trees is the total over all layers: make it at least n_layers.")
     each, left_over = divmod(settings.n_trees, settings.n_layers)

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qfbench.core.errors import InputError
 from qfbench.forest.network import Network
 from qfbench.forest.pooling import Pooling, TreeAttention
-from qfbench.forest.settings import ForestSettings
+from qfbench.forest.settings import ForestSettings, checked_response_dim
 from qfbench.forest.trees import Engine, Shape, Trees, feature_subsets
 
 _LEAF_DEVIATION = 1.0
@@ -32,9 +31,7 @@ class Forest(Network):
     ) -> None:
         super().__init__()
         chosen = ForestSettings.of_module(settings)
-        response_dim = chosen.response_dim or n_outputs
-        if response_dim < n_outputs:
-            raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")
+        response_dim = checked_response_dim(chosen.response_dim or n_outputs, n_outputs)
         shape = Shape(chosen.n_trees, chosen.depth, response_dim, chosen.selection)
         columns = feature_subsets(n_features, chosen.feature_fraction, shape.n_blocks, generator)
         self.trees = Trees(n_features, shape, Engine(chosen.kernel, chosen.precision), columns)

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from qfbench.core.errors import InputError
+
 
 def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
@@ -52,6 +54,9 @@ class Settings(BaseModel):
         for name in TRAINING_ONLY & given.keys():
             raise TypeError(f"{name} is a matter of training. Give it to an estimator instead.")
         return cls(**given)
+
+    def loss_for(self, task: str) -> Loss:
+        return self.loss or ("mse" if task == "regression" else "cross-entropy")
 
     def idle(self) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
@@ -132,6 +137,12 @@ _SPACES: dict[str, dict[str, Any]] = {
         "depth": [6, 8],
     },
 }
+
+
+def checked_response_dim(response_dim: int, n_outputs: int) -> int:
+    if response_dim < n_outputs:
+        raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")
+    return response_dim
 
 
 def defaults(model: str) -> dict[str, Any]:

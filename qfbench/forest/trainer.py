@@ -15,7 +15,7 @@ from qfbench.forest.batches import Batches, Examples, PreparedChunks
 from qfbench.forest.losses import fused_loss, plain_loss
 from qfbench.forest.network import Network
 from qfbench.forest.prediction import predict_in_parts
-from qfbench.forest.settings import Loss, Settings
+from qfbench.forest.settings import Settings
 from qfbench.forest.state import Checkpoints, TrainingState
 from qfbench.forest.target import Target
 
@@ -24,8 +24,7 @@ class Trainer:
     def __init__(self, network: Network, settings: Settings, target: Target, seed: int) -> None:
         self.state = TrainingState(network, settings)
         self._network, self._settings, self._target, self._seed = network, settings, target, seed
-        regression = target.schema.task == "regression"
-        self._loss: Loss = settings.loss or ("mse" if regression else "cross-entropy")
+        self._loss = settings.loss_for(target.schema.task)
         trees = network.first_layer()[0]
         self._device, self._fused = trees.weights.device, trees.engine.fused(trees.weights)
         self._noise = torch.Generator(self._device)

@@ -54,7 +54,7 @@ class _SoftTrees(Model):
         recipe = Recipe(self.name, settings, setup.seed, setup.threads, setup.encoding)
         learner = self._learner = Learner.fit(recipe, train, valid, monitor)
         on_gpu = learner.device.type == "cuda"
-        loss = settings.loss or ("cross-entropy" if setup.schema.classes else "mse")
+        loss = settings.loss_for(setup.schema.task)
         return Fitted(
             params=settings.model_dump(exclude={"device"}) | {"loss": loss},
             steps=learner.progress.step,
