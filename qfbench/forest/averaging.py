@@ -51,9 +51,12 @@ class Snapshots(Average):
 
 
 class MovingAverage(Average):
-    """An exponential moving average, with `decay` a step. It looks every few steps, to be cheap."""
+    """An exponential moving average, with `decay` a step. It looks every few steps, to be cheap.
 
-    _EVERY = 5
+    Early on it decays faster, and spans about a ninth of the steps so far, to forget the start.
+    """
+
+    _EVERY, _SPANS = 5, 8
 
     def __init__(self, decay: float) -> None:
         super().__init__()
@@ -64,8 +67,8 @@ class MovingAverage(Average):
 
     def observe(self, weights: Weights, step: int) -> None:
         if step % self._EVERY == 0:
-            # The divisor keeps the random start out of the average.
-            share = (1 - self._decay**self._EVERY) / (1 - self._decay**step)
+            decay = min(self._decay, step / (step + self._SPANS))
+            share = 1.0 if step == self._EVERY else 1 - decay**self._EVERY
             torch._foreach_lerp_(list(self.arrays.values()), list(weights.values()), share)
 
     def value(self, weights: Weights, step: int) -> Weights:

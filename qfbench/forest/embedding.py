@@ -1,45 +1,87 @@
-"""Learned periodic embeddings of continuous features (Gorishniy et al., arXiv:2203.05556)."""
+"""Each member's own view of the features: learned piecewise-linear curves, and learned scales.
 
-import math
+The curves are those of Gorishniy et al. (arXiv:2203.05556), on quantile bins. The scales follow
+Holzmüller et al. (arXiv:2407.04491).
+"""
 
 import torch
 from torch import Tensor, nn
 
-from qfbench.forest.kernels.lookup import LookupFunction
+from qfbench.forest.kernels.buffers import Buffers
+from qfbench.forest.kernels.embedding import EmbeddingFunction
+from qfbench.forest.trees import Engine
 
-_N_FREQUENCIES = 16
-_FREQUENCY_DEVIATION = 1.0  # cycles per standard deviation of the feature
-_N_POINTS, _LIMIT = 256, 3.5
+N_BINS = 128
+_RISE_DEVIATION = 0.01
 
 
-class PeriodicEmbedding(nn.Module):
-    """Standard normal features (rows, features) -> (rows, features, n_values).
+def view_width(n_features: int, n_continuous: int, n_curves: int) -> int:
+    return n_features + n_continuous * max(0, n_curves - 1)
 
-    Each value is a learned sum of sines and cosines of one feature. It is computed at fixed points
-    and interpolated, so the number of sines does not depend on the number of rows.
+
+class Embedding(nn.Module):
+    """(rows, features) -> (members, rows, width). The first `n_continuous` are standard normal.
+
+    Each of those gets `n_curves` curves. The first is added to it; the others are further columns.
+    A curve is stored as its rise in each bin, so that gradient descent bends it smoothly, and makes
+    a sharp step only where the rows keep asking for one.
     """
 
-    def __init__(self, n_features: int, n_values: int, generator: torch.Generator | None) -> None:
+    def __init__(
+        self,
+        n_members: int,
+        n_features: int,
+        n_continuous: int,
+        n_curves: int,
+        generator: torch.Generator | None,
+    ) -> None:
         super().__init__()
-        frequencies = torch.randn(n_features, 1, _N_FREQUENCIES, generator=generator)
-        amplitudes = torch.randn(n_features, 2 * _N_FREQUENCIES, n_values, generator=generator)
-        self.frequencies = nn.Parameter(frequencies * _FREQUENCY_DEVIATION)
-        self.amplitudes = nn.Parameter(amplitudes / math.sqrt(_N_FREQUENCIES))
+        self._n_features = n_features
+        rises = torch.randn(n_members, n_curves, n_continuous, N_BINS, generator=generator)
+        self.rises = nn.Parameter(rises * _RISE_DEVIATION, requires_grad=rises.numel() > 0)
+        width = view_width(n_features, n_continuous, n_curves)
+        self.scales = nn.Parameter(torch.ones(n_members, width))
+        self.memory = Buffers()
 
-    def table(self) -> Tensor:
-        """(features, points, n_values)."""
-        points = torch.linspace(-_LIMIT, _LIMIT, _N_POINTS).to(self.frequencies)
-        angles = 2 * math.pi * points[:, None] * self.frequencies
-        return torch.cat([angles.cos(), angles.sin()], dim=2) @ self.amplitudes
+    def names(self, features: list[str]) -> list[str]:
+        _, n_curves, n_continuous, _ = self.rises.shape
+        bent = features[:n_continuous]
+        return features + [f"{name} (curve {i + 1})" for i in range(1, n_curves) for name in bent]
 
-    def forward(self, inputs: Tensor, fused: bool) -> Tensor:
-        places = (inputs.clamp(-_LIMIT, _LIMIT) + _LIMIT) * ((_N_POINTS - 1) / (2 * _LIMIT))
-        values: Tensor = (LookupFunction.apply if fused else interpolate)(places, self.table())
-        return values
+    def places(self, inputs: Tensor) -> Tensor:
+        """Where each continuous feature lies among the bins, from 0 to `N_BINS`."""
+        places: Tensor = torch.special.ndtr(inputs[:, : self.rises.shape[2]]) * N_BINS
+        return places
 
+    @torch.no_grad()
+    def add_to_last_curves(self, heights: Tensor) -> None:
+        """The members take `heights` (any, continuous, bins + 1) in turn."""
+        for member, rises in enumerate(self.rises):
+            rises[-1] += heights[member % len(heights)].diff()
 
-def interpolate(places: Tensor, table: Tensor) -> Tensor:
-    """The plain path of `LookupFunction`."""
-    points = places.detach().long().clamp(0, table.shape[1] - 2)
-    features = torch.arange(len(table), device=table.device)
-    return table[features, points].lerp(table[features, points + 1], (places - points)[..., None])
+    def forward(self, inputs: Tensor, engine: Engine) -> Tensor:
+        # The kernels check no bounds.
+        if inputs.ndim != 2 or inputs.shape[1] != self._n_features:
+            raise ValueError(f"expected (rows, {self._n_features}), got {tuple(inputs.shape)}")
+        places = self.places(inputs)
+        if not engine.fused(inputs):
+            return self._plain(inputs, places)
+        arguments = inputs, places, self.rises, self.scales
+        views: Tensor = EmbeddingFunction.apply(self.memory, engine.threads, *arguments)
+        return views
+
+    def _plain(self, inputs: Tensor, places: Tensor) -> Tensor:
+        n_members, n_curves, n_continuous, _ = self.rises.shape
+        views = inputs.expand(n_members, -1, -1)
+        if n_curves:
+            heights = nn.functional.pad(self.rises.cumsum(3), (1, 0))
+            heights = heights - heights.mean(3, keepdim=True)
+            bins = places.detach().long().clamp(0, N_BINS - 1)
+            features = torch.arange(n_continuous, device=bins.device)
+            curves = (
+                heights[..., features, bins] + (places - bins) * self.rises[..., features, bins]
+            )
+            first, *others = curves.unbind(1)
+            bent = views[..., :n_continuous] + first
+            views = torch.cat([bent, views[..., n_continuous:], *others], dim=2)
+        return views * self.scales[:, None]

@@ -7,9 +7,9 @@ import torch
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.table import Schema
+from qfbench.forest.embedding import N_BINS, view_width
 from qfbench.forest.kernels import LANES
 from qfbench.forest.node import layer_shapes
-from qfbench.forest.plus import embedding_dim
 from qfbench.forest.settings import (
     ForestPlusSettings,
     ForestSettings,
@@ -85,7 +85,10 @@ def least_bytes(settings: Settings, schema: Schema, n_rows: int) -> int:
         if settings.attention != "none":
             n_weights += 2 * settings.n_trees * (settings.n_trees // settings.reduction)
     if isinstance(settings, ForestPlusSettings):
-        width += len(schema.numeric) * embedding_dim(settings, width)
+        n_curves = settings.n_curves(width)
+        width = view_width(width, len(schema.numeric), n_curves)
+        n_weights += settings.n_members * n_curves * len(schema.numeric) * N_BINS
+        n_activations += 2 * settings.n_members * batch * width
     for shape in _shapes(settings, schema):
         n_trees, n_leaves = shape.n_blocks * LANES, 2**shape.depth
         n_weights += n_trees * (shape.n_gates * (width + 1) + n_leaves * shape.response_dim)

@@ -25,11 +25,13 @@ from qfbench.forest.plus import ForestPlus
 from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.preprocessing import Preprocessor, first_rows
 from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, Settings
+from qfbench.forest.steps import Part
 from qfbench.forest.target import Target, count_outputs
 from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
 from qfbench.forest.trainer import Trainer
 
 _START_ROWS = 1024
+_PART_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,26 @@ class Learner:
     def start(cls, recipe: Recipe, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
         sample = first_rows(train)
-        preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed)
-        target = Target.fit(train.schema, sample)
+        by_value = recipe.model == "forest-plus"
+        preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed, by_value)
+        target = Target.fit(train.schema, sample, recipe.settings.smoothing())
         generator = torch.Generator().manual_seed(recipe.seed)
         network = _build(recipe, preprocessor, train.schema, generator)
+        self = cls(recipe, preprocessor, target, network, Progress())
+        network.start_from_labels(self._labelled_parts(sample))
         inputs = preprocessor.transform(sample.take(slice(_START_ROWS)), recipe.n_threads, 0)
         network.start_from(torch.from_numpy(inputs), generator)
         network.shift_outputs(torch.from_numpy(target.prior(sample)).float())
         network.to(feasibility.choose_device(recipe.settings))
-        return cls(recipe, preprocessor, target, network, Progress())
+        return self
+
+    def _labelled_parts(self, sample: Rows) -> Iterator[Part]:
+        size = max(_START_ROWS, _PART_VALUES // self.preprocessor.width)
+        for first in range(0, len(sample), size):
+            rows = sample.take(slice(first, first + size))
+            inputs, target, weight = self.examples(rows, first, training=True)
+            signals = self.target.signals(target)
+            yield torch.from_numpy(inputs), torch.from_numpy(signals), torch.from_numpy(weight)
 
     def examples(self, rows: Rows, first_row: int, training: bool = False) -> Examples:
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
@@ -120,7 +133,7 @@ class Learner:
         header = {
             "recipe": asdict(self.recipe) | {"settings": self.recipe.settings.model_dump()},
             "schema": asdict(self.target.schema),
-            "target": [self.target.centre, self.target.unit],
+            "target": [self.target.centre, self.target.unit, list(self.target.floors)],
             "steps": [self.progress.step, self.progress.best_step],
             "extra": extra or {},
         }

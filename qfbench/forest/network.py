@@ -1,6 +1,7 @@
 """What the trainer asks of a model made of soft trees."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.forest.averaging import Average
+from qfbench.forest.embedding import Embedding
 from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import Settings
+from qfbench.forest.steps import Part
 from qfbench.forest.trees import Trees
 
 
@@ -22,6 +25,8 @@ class Pace(NamedTuple):
 
 class Network(nn.Module, ABC):
     """(rows, features) -> (rows, outputs): logits, or the standardised target."""
+
+    pooling: Pooling
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Inputs should be of a size near 1. They are cut off at a billion, lest sums overflow."""
@@ -37,12 +42,15 @@ class Network(nn.Module, ABC):
     def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
         """Fit the gates' thresholds and scales to a first batch."""
 
+    def start_from_labels(self, parts: Iterable[Part]) -> None:
+        """Called before `start_from`, with a sample's inputs, `Target.signals` and weights."""
+
     @abstractmethod
     def first_layer(self) -> tuple[Trees, TreeAttention | None]:
         """The trees that read the features, and their attention."""
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
-        """What the first layer reads."""
+        """What the first layer reads: (rows, features), or a view of them for each member."""
         return inputs
 
     def tree_input_names(self, names: list[str]) -> list[str]:
@@ -73,5 +81,5 @@ class Network(nn.Module, ABC):
     def release_memory(self) -> None:
         """Drop the buffers that the kernels keep between calls."""
         for module in self.modules():
-            if isinstance(module, Trees | Pooling):
+            if isinstance(module, Trees | Pooling | Embedding):
                 module.memory.release()

@@ -1,36 +1,30 @@
-"""forest-plus: the forest's trees over learned embeddings, as an ensemble trained end to end."""
+"""forest-plus: an ensemble of small forests, each over its own learned view of the features."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from qfbench.forest.averaging import Average, MovingAverage
-from qfbench.forest.embedding import PeriodicEmbedding
+from qfbench.forest.embedding import N_BINS, Embedding, view_width
 from qfbench.forest.network import Network, Pace
 from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import ForestPlusSettings, Settings
+from qfbench.forest.steps import Part, sharp_steps
 from qfbench.forest.trees import Engine, Shape, Trees
 
 _LEAF_DEVIATION = 0.1
-_LOGIT_DEVIATION = 3.0
-_MOST_EMBEDDING_DIM, _MOST_EMBEDDED_VALUES = 4, 640
-
-# Only the gates' weights decay.
-_PACES = {
-    "embedding.frequencies": Pace(5, 0),
-    "embedding.amplitudes": Pace(5, 0),
-    "trees.weights": Pace(10, 1),
-    "trees.thresholds": Pace(2, 0),
-    "trees.log_temperatures": Pace(5, 0),
-    "trees.leaves": Pace(10, 0),
-}
+# A step moves a logit by its weights' steps added up, so gates wider than this learn more slowly.
+_NARROW = 64
+# Very wide tables start from fewer rows, so that the start needs no more memory than a step.
+_LEAST_START_ROWS, _MOST_START_VALUES = 256, 1 << 22
 
 
 class ForestPlus(Network):
-    """(rows, n_features) -> (rows, n_outputs). Each block of 16 trees is a member.
+    """(rows, n_features) -> (rows, n_outputs). `settings` are those of `ForestPlusSettings`.
 
-    The first `n_continuous` features, by default all, are standard normal and get embeddings.
+    The first `n_continuous` features, by default all, are standard normal and get curves.
     """
 
     def __init__(
@@ -44,56 +38,59 @@ class ForestPlus(Network):
     ) -> None:
         super().__init__()
         self._settings = chosen = ForestPlusSettings.of_module(settings)
-        self._n_continuous = n_features if n_continuous is None else n_continuous
-        self._n_values = embedding_dim(chosen, self._n_continuous)
-        n_embedded = self._n_continuous * self._n_values
-        self.embedding = None
-        if n_embedded:
-            self.embedding = PeriodicEmbedding(self._n_continuous, self._n_values, generator)
-        shape = Shape(chosen.n_trees, chosen.depth, n_outputs)
-        self.trees = Trees(n_features + n_embedded, shape, Engine(chosen.kernel, chosen.precision))
+        n_continuous = n_features if n_continuous is None else n_continuous
+        sizes = n_features, n_continuous, chosen.n_curves(n_continuous)
+        self.embedding = Embedding(chosen.n_members, *sizes, generator)
+        self.embedding.scales.requires_grad_(chosen.feature_scaling)
+        shape = Shape(chosen.n_trees, chosen.depth, n_outputs, "dense")
+        self.trees = Trees(view_width(*sizes), shape, Engine(chosen.kernel, chosen.precision))
         self.trees.randomise(_LEAF_DEVIATION, generator)
-        self.pooling = Pooling(n_outputs, n_groups=shape.n_blocks)
+        with torch.no_grad():
+            for block in self.trees.weights:
+                block *= torch.rand(block.shape, generator=generator) ** chosen.start_sparsity
+        self.pooling = Pooling(n_outputs, n_groups=chosen.n_members)
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
-        if self.embedding is None:
-            return inputs
-        values = self.embedding(inputs[:, : self._n_continuous], self.trees.engine.fused(inputs))
-        return torch.cat([inputs, values.flatten(1)], dim=1)
+        views: Tensor = self.embedding(inputs, self.trees.engine)
+        return views
 
     def tree_input_names(self, names: list[str]) -> list[str]:
-        embedded = names[: self._n_continuous]
-        return names + [
-            f"{name} (curve {i + 1})" for name in embedded for i in range(self._n_values)
-        ]
+        return self.embedding.names(names)
 
     def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
         keep, dropout = None, self._settings.dropout
         if noise is not None and dropout:
-            draws = torch.rand(
-                len(inputs), self._settings.n_trees, generator=noise, device=noise.device
-            )
-            keep = (draws >= dropout).to(inputs) / (1 - dropout)
+            # The members learn apart, so one draw serves them all.
+            size = len(inputs), self._settings.trees_per_member
+            draws = torch.rand(size, generator=noise, device=noise.device)
+            keep = ((draws >= dropout).to(inputs) / (1 - dropout)).repeat(1, self.pooling.n_groups)
         output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs), keep)
         return output
 
+    def start_from_labels(self, parts: Iterable[Part]) -> None:
+        if self._settings.start_steps and self.embedding.rises.numel():
+            placed = ((self.embedding.places(x), signals, weights) for x, signals, weights in parts)
+            steps = sharp_steps(placed, N_BINS)
+            self.embedding.add_to_last_curves(steps * self._settings.start_steps)
+
     @torch.no_grad()
     def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
-        self.trees.start_from(self.tree_inputs(inputs), _LOGIT_DEVIATION, generator)
+        n_rows = max(_LEAST_START_ROWS, _MOST_START_VALUES // self.embedding.scales.numel())
+        views = self.tree_inputs(inputs[:n_rows])
+        self.trees.start_from(views, self._settings.start_sharpness, generator)
 
     def first_layer(self) -> tuple[Trees, TreeAttention | None]:
         return self.trees, None
 
     def pace(self, parameter: str) -> Pace:
-        return _PACES[parameter]
+        return {
+            "embedding.rises": Pace(0.1, 0),
+            "embedding.scales": Pace(2, 0),
+            "trees.weights": Pace(min(1, _NARROW / self.trees.n_features), 1),
+            "trees.thresholds": Pace(1, 0),
+            "trees.leaves": Pace(self._settings.leaf_pace, 0),
+        }[parameter]
 
     def average(self, settings: Settings) -> Average:
         assert isinstance(settings, ForestPlusSettings)
         return MovingAverage(settings.average_decay) if settings.average_decay else Average()
-
-
-def embedding_dim(settings: ForestPlusSettings, n_continuous: int) -> int:
-    """By default fewer values a feature as the table widens, since each costs a column."""
-    if settings.embedding_dim is not None:
-        return settings.embedding_dim
-    return min(_MOST_EMBEDDING_DIM, _MOST_EMBEDDED_VALUES // max(1, n_continuous))

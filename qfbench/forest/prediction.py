@@ -19,7 +19,8 @@ def predict_in_parts(network: Network, inputs: Floats) -> Iterator[tuple[slice, 
     trees = network.first_layer()[0]
     shape = trees.shape
     if trees.engine.fused(trees.weights):
-        fitting = _MOST_VALUES // max(shape.n_trees * shape.response_dim, trees.n_features)
+        viewed = trees.n_features * network.pooling.n_groups
+        fitting = _MOST_VALUES // max(shape.n_trees * shape.response_dim, viewed)
     else:
         fitting = _MOST_PLAIN_VALUES // (shape.n_trees * 2**shape.depth)
     size = min(max(fitting, _LEAST_ROWS), _MOST_ROWS)

@@ -44,10 +44,16 @@ class Preprocessor:
         self.width = max(1, len(fitted.numeric) + len(fitted.encoded) + len(fitted.gapped))
 
     @classmethod
-    def fit(cls, train: Table, sample: Rows, encoding: Mode, seed: int) -> Self:
-        """`sample` is `first_rows(train)`. Only the categories' statistics take all rows."""
+    def fit(
+        cls, train: Table, sample: Rows, encoding: Mode, seed: int, by_value: bool = False
+    ) -> Self:
+        """`sample` is `first_rows(train)`. Only the categories' statistics take all rows.
+
+        With `by_value` a rank is taken half among the rows and half among the distinct values, so
+        that a column of mostly zeros leaves room for its other values.
+        """
         encoder = CategoryEncoder.fit(train, mode=encoding, seed=seed)
-        maps = [_normal_map(column) for column in sample.numeric.T]
+        maps = [_normal_map(column, by_value) for column in sample.numeric.T]
         varying = [found for found in maps if found is not None]
         knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
         gap_shares = np.isnan(sample.numeric).mean(0)
@@ -135,7 +141,7 @@ def first_rows(train: Table) -> Rows:
     return sample
 
 
-def _normal_map(column: Floats) -> tuple[Floats, Floats] | None:
+def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:
     """Knots at a column's quantiles, and the normal scores of their ranks. None for a constant."""
     largest = np.finfo(np.float32).max
     values = np.sort(column[~np.isnan(column)].clip(-largest, largest))
@@ -146,6 +152,9 @@ def _normal_map(column: Floats) -> tuple[Floats, Floats] | None:
         knots = np.unique(values[np.linspace(0, len(values) - 1, N_KNOTS).round().astype(int)])
     # Equal values share the middle of their ranks.
     ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
-    levels = torch.special.ndtri(torch.from_numpy(ranks / len(values))).float().numpy()
+    shares = ranks / len(values)
+    if by_value:
+        shares = (shares + (np.arange(len(knots)) + 0.5) / len(knots)) / 2
+    levels = torch.special.ndtri(torch.from_numpy(shares)).float().numpy()
     padding = (0, N_KNOTS - len(knots))
     return np.pad(knots, padding, "edge"), np.pad(levels, padding, "edge")

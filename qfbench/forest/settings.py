@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
 from qfbench.core.errors import InputError
 
@@ -15,6 +15,7 @@ def _not_a_flag(value: object) -> object:
 
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_not_a_flag)]
+Share = Annotated[Number, Field(ge=0, lt=1)]
 
 Attention = Literal["sigmoid", "softmax", "none"]
 Selection = Literal["entmax", "dense"]
@@ -26,7 +27,10 @@ Precision = Literal["float32", "bf16"]
 TRAINING_ONLY = {
     *("loss", "optimizer", "learning_rate", "weight_decay", "batch_size", "max_steps", "patience"),
     *("validate_every", "validation_rows", "snapshots", "average_decay", "device"),
+    "label_smoothing",
 }
+
+_MOST_FEATURES_WITH_TWO_CURVES = 80
 
 
 class Settings(BaseModel):
@@ -58,16 +62,20 @@ class Settings(BaseModel):
     def loss_for(self, task: str) -> Loss:
         return self.loss or ("mse" if task == "regression" else "cross-entropy")
 
-    def idle(self) -> dict[str, str]:
+    def smoothing(self) -> float:
+        """The share of each label that is given to the classes' prior."""
+        return 0.0
+
+    def idle(self, task: str) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
         fields = type(self).model_fields
         return {
             name: why
-            for name, why in self._unused().items()
+            for name, why in self._unused(task).items()
             if getattr(self, name) != fields[name].default
         }
 
-    def _unused(self) -> dict[str, str]:
+    def _unused(self, task: str) -> dict[str, str]:
         return {}
 
 
@@ -80,7 +88,7 @@ class ForestSettings(Settings):
     response_dim: Count | None = None  # None: one for each output
     feature_fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
 
-    def _unused(self) -> dict[str, str]:
+    def _unused(self, task: str) -> dict[str, str]:
         names = ("reduction", "response_dim") if self.attention == "none" else ()
         return dict.fromkeys(names, "with attention: none")
 
@@ -96,7 +104,7 @@ class NodeSettings(Settings):
     response_dim: Count | None = None  # None: 3 for regression, else classes + 1
     snapshots: Count = 5
 
-    def _unused(self) -> dict[str, str]:
+    def _unused(self, task: str) -> dict[str, str]:
         return {"response_dim": "with n_layers: 1"} if self.n_layers == 1 else {}
 
 
@@ -104,11 +112,44 @@ class ForestPlusSettings(Settings):
     """An ensemble of small forests over learned embeddings."""
 
     n_trees: Annotated[Count, Field(multiple_of=16)] = 256
+    learning_rate: Annotated[Number, Field(gt=0)] = 0.016
     batch_size: Count = 256
     patience: Count | None = 1000
+    trees_per_member: Annotated[Count, Field(multiple_of=16)] = 16
     embedding_dim: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)] | None = None
-    dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.1
-    average_decay: Annotated[Number, Field(ge=0, lt=1)] = 0.99
+    feature_scaling: StrictBool = True
+    start_sharpness: Annotated[Number, Field(gt=0, le=100)] = 2.5
+    start_sparsity: Annotated[Number, Field(ge=0, le=20)] = 5.0
+    start_steps: Annotated[Number, Field(ge=0, le=100)] = 3.0
+    leaf_pace: Annotated[Number, Field(gt=0)] = 5.0
+    dropout: Share = 0.2
+    label_smoothing: Share = 0.1
+    average_decay: Share = 0.997
+
+    @model_validator(mode="after")
+    def _whole_members(self) -> Self:
+        if self.n_trees % self.trees_per_member:
+            raise ValueError("n_trees must be a multiple of trees_per_member")
+        return self
+
+    @property
+    def n_members(self) -> int:
+        return self.n_trees // self.trees_per_member
+
+    def n_curves(self, n_continuous: int) -> int:
+        """A feature's second curve costs a column, so by default wide tables do without."""
+        if self.embedding_dim is not None:
+            return self.embedding_dim
+        return 2 if n_continuous <= _MOST_FEATURES_WITH_TWO_CURVES else 1
+
+    def smoothing(self) -> float:
+        return self.label_smoothing
+
+    def _unused(self, task: str) -> dict[str, str]:
+        unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
+        if task == "regression" and self.label_smoothing:
+            unused["label_smoothing"] = "in regression"
+        return unused
 
 
 SETTINGS: dict[str, type[Settings]] = {
@@ -126,10 +167,11 @@ _SPACES: dict[str, dict[str, Any]] = {
         "selection": ["entmax", "dense"],
     },
     "forest-plus": {
-        "learning_rate": {"low": 5e-4, "high": 1e-2, "log": True},
-        "depth": [3, 4, 5, 6],
+        "learning_rate": {"low": 3e-3, "high": 5e-2, "log": True},
+        "depth": [4, 5, 6],
         "dropout": {"low": 0.0, "high": 0.4},
-        "weight_decay": {"low": 1e-4, "high": 0.3, "log": True},
+        "start_sharpness": {"low": 1.0, "high": 8.0, "log": True},
+        "embedding_dim": [0, 1, 2, 3],
     },
     "node": {
         "n_layers": [2, 4, 8],

@@ -1,5 +1,6 @@
 """The target as the loss sees it, and outputs as the user sees them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,10 @@ from torch import Tensor
 
 from qfbench.core.table import Floats, Rows, Schema
 
+# A class predicted below its floor keeps this share, so that no class is ever ruled out.
+_LEAST_KEPT = 0.02
+_MOST_SIGNALS = 16
+
 
 def count_outputs(schema: Schema) -> int:
     return schema.n_classes if schema.task == "multiclass" else 1
@@ -16,27 +21,39 @@ def count_outputs(schema: Schema) -> int:
 
 @dataclass(frozen=True)
 class Target:
-    """A regression target is standardised. Classes keep their numbers."""
+    """A regression target is standardised. Classes keep their numbers.
+
+    With label smoothing each class has a floor: the probability that every row's label gives it.
+    """
 
     schema: Schema
     centre: float = 0.0
     unit: float = 1.0
+    floors: Sequence[float] = ()
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Rows) -> Self:
+    def fit(cls, schema: Schema, sample: Rows, smoothing: float = 0.0) -> Self:
         if schema.task != "regression":
-            return cls(schema)
+            counts = _counts(schema, sample)
+            floors = (smoothing * counts / counts.sum()).tolist() if smoothing else ()
+            return cls(schema, floors=floors)
         return cls(schema, float(sample.labels().mean()), float(sample.labels().std()) or 1.0)
 
     def encode(self, values: NDArray[np.float64]) -> Floats:
         return ((values - self.centre) / self.unit).astype(np.float32)
 
+    def signals(self, encoded: Floats) -> Floats:
+        """(rows, some): the target itself or, of several classes, a flag for each of the first."""
+        if self.schema.task != "multiclass":
+            return encoded[:, None]
+        classes = np.arange(min(self.schema.n_classes, _MOST_SIGNALS))
+        return np.asarray(encoded[:, None] == classes, np.float32)
+
     def prior(self, sample: Rows) -> NDArray[np.float64]:
         """The best constant output (outputs,)."""
         if self.schema.task == "regression":
             return np.zeros(1)
-        labels = sample.labels().astype(np.intp)
-        logs = np.log(np.bincount(labels, sample.weight, self.schema.n_classes) + 1.0)
+        logs = np.log(_counts(self.schema, sample))
         return logs[1:] - logs[0] if self.schema.task == "binary" else logs - logs.mean()
 
     def decode(self, members: Tensor) -> NDArray[np.float64]:
@@ -45,6 +62,17 @@ class Target:
         if self.schema.task == "regression":
             return members.mean(1)[:, 0].numpy() * self.unit + self.centre
         if self.schema.task == "multiclass":
-            return members.softmax(2).mean(1).numpy()
+            return self._unsmoothed(members.softmax(2).mean(1).numpy())
         positive = members.sigmoid().mean(1).numpy()
-        return np.hstack([1 - positive, positive])
+        return self._unsmoothed(np.hstack([1 - positive, positive]))
+
+    def _unsmoothed(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+        if not self.floors:
+            return probabilities
+        above = np.maximum(probabilities - self.floors, probabilities * _LEAST_KEPT)
+        return np.asarray(above / above.sum(1, keepdims=True))
+
+
+def _counts(schema: Schema, sample: Rows) -> NDArray[np.float64]:
+    counts = np.bincount(sample.labels().astype(np.intp), sample.weight, schema.n_classes)
+    return counts.astype(np.float64) + 1

@@ -63,6 +63,7 @@ class Trees(nn.Module):
     block t // 16, and `by_tree` gives the usual view. Lanes past the last tree count for nothing.
 
     `columns` (blocks, width) names the features that each block sees; by default, all.
+    Inputs may also be (views, rows, features): each view then serves an equal run of blocks.
     """
 
     columns: Tensor | None
@@ -99,7 +100,11 @@ class Trees(nn.Module):
         """Ax: (blocks, rows, gates, lanes)."""
         half = self.engine.precision == "bf16"
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=half):
-            if self.columns is None:
+            if inputs.ndim == 3:
+                views = torch.arange(self.shape.n_blocks)[blocks] * len(inputs)
+                seen = inputs[views // self.shape.n_blocks]
+                product = torch.einsum("brf,bfgl->brgl", seen, self.mixtures(blocks))
+            elif self.columns is None:
                 product = torch.einsum("rf,bfgl->brgl", inputs, self.mixtures(blocks))
             else:
                 seen = inputs[:, self.columns[blocks]]
@@ -124,7 +129,8 @@ class Trees(nn.Module):
     def blocked(self, inputs: Tensor) -> Tensor:
         """The responses by the fused path, as (blocks, rows, response_dim, lanes)."""
         # The kernels check no bounds.
-        if inputs.ndim != 2 or inputs.shape[1] != self.n_features:
+        views = inputs[None] if inputs.ndim == 2 else inputs
+        if views.shape[2:] != (self.n_features,) or self.shape.n_blocks % len(views):
             raise ValueError(f"expected (rows, {self.n_features}), got {tuple(inputs.shape)}")
         columns = torch.empty(0, 0) if self.columns is None else self.columns
         if len(columns) and not 0 <= columns.min() <= columns.max() < self.n_features:
@@ -139,7 +145,7 @@ class Trees(nn.Module):
         )
         temperatures = self.log_temperatures if self.entmax else self.thresholds.detach()[:0]
         parameters = self.weights, self.thresholds, temperatures, self.leaves
-        responses: Tensor = TreesFunction.apply(plan, inputs, *parameters)
+        responses: Tensor = TreesFunction.apply(plan, views, *parameters)
         return responses
 
     @torch.no_grad()
@@ -159,10 +165,11 @@ class Trees(nn.Module):
 
         Afterwards the logits have the standard deviation `spread`; with "range" they reach 1.
         """
-        inputs = inputs[: max(_LEAST_START_ROWS, _MOST_START_VALUES // self.thresholds[0].numel())]
+        n_rows = max(_LEAST_START_ROWS, _MOST_START_VALUES // self.thresholds[0].numel())
+        inputs = inputs[..., :n_rows, :]
         for block in range(self.shape.n_blocks):
             projections = self.project(inputs, slice(block, block + 1))[0]
-            rows = torch.randint(len(inputs), (1, *projections.shape[1:]), generator=generator)
+            rows = torch.randint(len(projections), (1, *projections.shape[1:]), generator=generator)
             thresholds = projections.gather(0, rows.to(inputs.device))[0]
             if spread == "range":
                 temperatures = (projections - thresholds).abs().amax(0)

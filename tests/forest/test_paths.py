@@ -29,7 +29,8 @@ def results(network, inputs):
     inputs = inputs.to(next(network.parameters())).requires_grad_()
     output = network.members(inputs, torch.Generator().manual_seed(2))
     slopes = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
-    names, parameters = zip(*network.named_parameters(), strict=True)
+    trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
+    names, parameters = trained.keys(), trained.values()
     gradients = torch.autograd.grad(output, [inputs, *parameters], slopes.to(output))
     found = dict(zip(["output", "inputs", *names], [output.detach(), *gradients], strict=True))
     return {name: value.cpu().double() for name, value in found.items()}
@@ -84,10 +85,35 @@ def test_node(depth, n_layers, n_outputs):
     assert_paths_agree(network, 6, 50, tolerance=2e-4)
 
 
-@pytest.mark.parametrize("settings", [{}, {"n_continuous": 2}, {"embedding_dim": 0, "dropout": 0}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"n_continuous": 2, "embedding_dim": 3},
+        {"n_continuous": 0},
+        {"embedding_dim": 0, "dropout": 0},
+        {"embedding_dim": 1, "trees_per_member": 48},
+        {"n_trees": 64, "trees_per_member": 32, "feature_scaling": False},
+    ],
+)
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_forest_plus(n_outputs, settings):
-    assert_paths_agree(started(ForestPlus, 5, n_outputs, n_trees=48, **settings), 5, 53, 2e-4)
+    network = started(ForestPlus, 19, n_outputs, **{"n_trees": 48} | settings)
+    with torch.no_grad():
+        network.embedding.scales.uniform_(0.5, 2, generator=torch.Generator().manual_seed(4))
+    assert_paths_agree(network, 19, 53, 2e-4)
+
+
+def test_forest_plus_in_bf16():
+    assert_paths_agree(started(ForestPlus, 9, 1, n_trees=48, precision="bf16"), 9, 70, 0.05)
+
+
+def test_a_member_learns_from_its_own_loss_alone():
+    network = started(ForestPlus, 5, 1, n_trees=64, trees_per_member=32)
+    network.members(torch.randn(20, 5))[:, 1].sum().backward()
+    for name, parameter in network.named_parameters():
+        first, second = parameter.grad.chunk(2)
+        assert second.any() and not first.any(), name
 
 
 def test_node_with_shut_gates():
@@ -112,8 +138,9 @@ def test_cuda(kind):
     assert_paths_agree(started(kind, 7, 3, n_trees=48), 7, 55, tolerance=1e-3, device="cuda")
 
 
-def test_thread_count_changes_no_bit():
-    network, inputs = started(Forest, 9, 2, n_trees=200), torch.randn(100, 9)
+@pytest.mark.parametrize(("kind", "n_trees"), [(Forest, 200), (ForestPlus, 208)])
+def test_thread_count_changes_no_bit(kind, n_trees):
+    network, inputs = started(kind, 9, 2, n_trees=n_trees), torch.randn(100, 9)
     one, three = (results(network.set_engine(n_threads=n), inputs) for n in (1, 3))
     assert all(torch.equal(one[name], three[name]) for name in one)
 
@@ -144,9 +171,10 @@ def test_the_modules_take_infinities_and_autocast(kind):
         kind(28, learning_rate=5)
 
 
-def test_wrong_width_is_refused_before_the_kernel_reads_it():
+@pytest.mark.parametrize("kind", [Forest, ForestPlus])
+def test_wrong_width_is_refused_before_the_kernel_reads_it(kind):
     with pytest.raises(ValueError, match=r"expected \(rows, 4\)"):
-        Forest(4, n_trees=16)(torch.zeros(3, 5))
+        kind(4, n_trees=16)(torch.zeros(3, 5))
     with pytest.raises(ValueError, match="float32 on the CPU"):
         Engine(kernel="numba").fused(torch.zeros(1, dtype=torch.float64))
 

@@ -45,6 +45,14 @@ def test_ties_gaps_constants_and_infinities():
     assert preprocessor.transform(new.rows, 1) == pytest.approx(np.array(expected), abs=1e-6)
 
 
+def test_ranks_by_value_leave_room_beside_a_common_value():
+    table = numeric_table(x=[0] * 97 + [1, 5, 9])
+    preprocessor = Preprocessor.fit(table, first_rows(table), "leak-free", 0, by_value=True)
+    shares = (np.array([0.485, 0.975, 0.985, 0.995]) + np.array([1, 3, 5, 7]) / 8) / 2
+    found = preprocessor.transform(table.rows, 1)[-4:, 0]
+    assert found == pytest.approx(stats.norm.ppf(shares), abs=1e-6)
+
+
 def test_the_sample_is_bounded():
     assert len(first_rows(numeric_table(30_000, x=np.zeros(250_000)))) == 100_000
 

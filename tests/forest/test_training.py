@@ -83,6 +83,12 @@ def test_both_attention_matrices_move(attention, kernel):
         ("forest", {"batch_size": 10}),
         ("forest", {"seed": 1}),
         ("forest-plus", {"embedding_dim": 0}),
+        ("forest-plus", {"embedding_dim": 1}),
+        ("forest-plus", {"trees_per_member": 32}),
+        ("forest-plus", {"feature_scaling": False}),
+        ("forest-plus", {"start_sharpness": 1}),
+        ("forest-plus", {"start_sparsity": 0}),
+        ("forest-plus", {"leaf_pace": 1}),
         ("forest-plus", {"dropout": 0}),
         ("forest-plus", {"average_decay": 0}),
         ("forest-plus", {"weight_decay": 0.1}),
@@ -94,6 +100,15 @@ def test_every_setting_has_an_effect(model, setting):
     usual, again, changed = (fit(model, max_steps=40, **s) for s in ({}, {}, setting))
     assert np.array_equal(predictions(usual), predictions(again))
     assert not np.allclose(predictions(usual), predictions(changed), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+def test_label_smoothing_has_an_effect_on_both_paths(task):
+    fused, plain, without = (
+        predictions(fit("forest-plus", task, max_steps=20, learning_rate=0.01, **settings), task)
+        for settings in ({}, {"kernel": "torch"}, {"label_smoothing": 0})
+    )
+    assert np.abs(fused - plain).max() < 0.002 < 0.01 < np.abs(fused - without).max()
 
 
 def test_a_feature_subset_stores_fewer_weights():
@@ -170,7 +185,8 @@ def test_averages_worked_by_hand():
                 yield average.value(weights, step)["w"].item()
 
     assert list(values(Snapshots(3, 10), [10, 20, 40, 44])) == [10, 15, 30, 38]
-    assert list(values(MovingAverage(0.5**0.2), [3, 5, 10])) == pytest.approx([3, 5, 25 / 3])
+    assert list(values(MovingAverage(0.5), [3, 5, 10])) == pytest.approx([3, 5, 10 - 5 / 32])
+    assert list(values(MovingAverage(0.99), [10])) == pytest.approx([10 - 5 * (10 / 18) ** 5])
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -4,7 +4,8 @@ Those products are torch's, which knows each processor's bfloat16 units. Everyth
 and optimizer included, is the same float32 code. A tile is the whole batch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -34,6 +35,17 @@ def _matrix(array: Array) -> Tensor:
     return torch.from_numpy(array).flatten(1)
 
 
+def _views(batch: Batch, n_blocks: int, transposed: bool) -> Callable[[int], Tensor]:
+    """A block's inputs in bfloat16. Blocks that share a view share its conversion."""
+
+    @lru_cache(maxsize=1)
+    def converted(view: int) -> Tensor:
+        inputs = _matrix(batch.inputs[view]).bfloat16()
+        return inputs.T.contiguous() if transposed else inputs
+
+    return lambda block: converted(block * len(batch.inputs) // n_blocks)
+
+
 def _columns(form: Form, block: int) -> Tensor | slice:
     return torch.from_numpy(form.columns[block]).long() if len(form.columns) else slice(None)
 
@@ -43,8 +55,9 @@ def _mixture(layer: Layer, form: Form, scratch: Scratch, block: int) -> Tensor:
 
 
 def forward(ticket: Ticket, layer: Layer, form: Form, batch: Batch, scratch: Scratch) -> None:
-    inputs = _matrix(batch.inputs).bfloat16()
-    for block in _tasks(ticket, len(layer.weights)):
+    n_blocks, view = len(layer.weights), _views(batch, len(layer.weights), transposed=False)
+    for block in _tasks(ticket, n_blocks):
+        inputs = view(block)
         _prepare_block(layer, form, batch, scratch, block, True)
         logits = inputs[:, _columns(form, block)] @ _mixture(layer, form, scratch, block)
         _matrix(scratch.logits).copy_(logits)
@@ -61,15 +74,16 @@ def backward(
     scratch: Scratch,
     of_inputs: Array,
 ) -> None:
-    transposed = _matrix(batch.inputs).bfloat16().T.contiguous()
-    (n_features, n_rows), n_blocks = transposed.shape, len(layer.weights)
+    (_, n_rows, n_features), n_blocks = batch.inputs.shape, len(layer.weights)
+    view = _views(batch, n_blocks, transposed=True)
     n_shares = len(of_inputs) or n_blocks
     for share in _tasks(ticket, n_shares):
-        for block in range(share, n_blocks, n_shares):
+        of_inputs[share : share + 1] = 0
+        for block in range(share * n_blocks // n_shares, (share + 1) * n_blocks // n_shares):
             _prepare_block(layer, form, batch, scratch, block, False)
             _route_back(layer, gradients, form, batch, scratch, block, 0, n_rows)
             of_logits, columns = _matrix(scratch.logits).bfloat16(), _columns(form, block)
-            _matrix(scratch.gradient).copy_(transposed[columns] @ of_logits)
+            _matrix(scratch.gradient).copy_(view(block)[columns] @ of_logits)
             if len(of_inputs):
                 part = of_logits @ _mixture(layer, form, scratch, block).T
                 _matrix(of_inputs[share])[:, :n_features][:, columns] += part

@@ -26,7 +26,7 @@ class Form(NamedTuple):
 class Batch(NamedTuple):
     """What the forward pass reads and writes, and the backward pass reads."""
 
-    inputs: Array  # (rows, features)
+    inputs: Array  # (views, rows, features): each serves an equal run of blocks
     gates: Array  # (blocks, rows, gates, lanes); no blocks when no backward pass will follow
     cuts: Array  # (blocks, gates, lanes): where entmax cut each gate's logits off
     responses: Array  # (blocks, rows, outputs, lanes); going backward, their gradient

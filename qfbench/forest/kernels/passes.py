@@ -1,7 +1,7 @@
 """The forward and backward pass of a layer of trees: a block at a time, while it is in cache."""
 
 from qfbench.forest.kernels import LANES
-from qfbench.forest.kernels.jit import kernel, routine
+from qfbench.forest.kernels.jit import inline, kernel, routine
 from qfbench.forest.kernels.layout import Array, Batch, Form, Layer, Scratch, Update
 from qfbench.forest.kernels.product import product
 from qfbench.forest.kernels.routing import route, route_back
@@ -9,6 +9,11 @@ from qfbench.forest.kernels.selection import prepare_block, through_entmax
 from qfbench.forest.kernels.threads import Ticket, claim
 from qfbench.forest.kernels.update import update_part
 from qfbench.forest.kernels.views import flat, floats, vectors
+
+
+@inline
+def _view(layer: Layer, batch: Batch, block: int) -> int:
+    return block * len(batch.inputs) // len(layer.weights)
 
 
 @routine
@@ -25,14 +30,14 @@ def _gather(form: Form, inputs: Array, scratch: Scratch, block: int) -> bool:
 
 @kernel
 def forward(ticket: Ticket, layer: Layer, form: Form, batch: Batch, scratch: Scratch) -> None:
-    n_rows, tile = len(batch.inputs), len(scratch.logits)
+    n_rows, tile = batch.inputs.shape[1], len(scratch.logits)
     block = claim(ticket)
     while block < len(layer.weights):
         prepare_block(layer, form, batch, scratch, block, True)
         mixture = vectors(scratch.mixture if form.entmax else layer.weights[block])
         for start in range(0, n_rows, tile):
             end = min(start + tile, n_rows)
-            inputs = batch.inputs[start:end]
+            inputs = batch.inputs[_view(layer, batch, block)][start:end]
             if _gather(form, inputs, scratch, block):
                 inputs = scratch.inputs[: end - start]
             product(inputs, mixture, vectors(scratch.logits)[: end - start], False)
@@ -97,15 +102,17 @@ def backward(
     scratch: Scratch,
     of_inputs: Array,
 ) -> None:
-    """`of_inputs` (shares, rows, features / lanes, lanes) starts at zero, and may have no shares.
+    """`of_inputs` (shares, rows, features / lanes, lanes) is overwritten, and may have no shares.
 
-    Each share sums a fixed set of blocks, so the result does not depend on which thread took it.
+    Each share sums a fixed run of blocks, so the result does not depend on which thread took it.
     """
-    n_rows, tile, n_blocks = len(batch.inputs), len(scratch.logits), len(layer.weights)
+    n_rows, tile, n_blocks = batch.inputs.shape[1], len(scratch.logits), len(layer.weights)
     n_shares = len(of_inputs) if len(of_inputs) else n_blocks
     share = claim(ticket)
     while share < n_shares:
-        for block in range(share, n_blocks, n_shares):
+        if len(of_inputs):
+            of_inputs[share][:] = 0
+        for block in range(share * n_blocks // n_shares, (share + 1) * n_blocks // n_shares):
             prepare_block(layer, form, batch, scratch, block, False)
             if len(of_inputs):
                 _transpose_mixture(
@@ -114,7 +121,7 @@ def backward(
             for start in range(0, n_rows, tile):
                 end = min(start + tile, n_rows)
                 route_back(layer, gradients, form, batch, scratch, block, start, end)
-                inputs = batch.inputs[start:end]
+                inputs = batch.inputs[_view(layer, batch, block)][start:end]
                 if _gather(form, inputs, scratch, block):
                     inputs = scratch.inputs[: end - start]
                 of_logits = vectors(scratch.logits)[: end - start]

@@ -35,13 +35,13 @@ def as_array(tensor: Tensor) -> Any:
 
 
 class TreesFunction(torch.autograd.Function):
-    """(rows, features) -> responses (blocks, rows, outputs, lanes)."""
+    """(views, rows, features) -> responses (blocks, rows, outputs, lanes)."""
 
     @staticmethod
     def forward(context: Any, plan: Plan, inputs: Tensor, *parameters: Tensor) -> Tensor:
         layer = Layer(*map(as_array, parameters))
         n_blocks, _, n_gates, _ = layer.weights.shape
-        take, n_rows = plan.buffers.take, len(inputs)
+        take, n_rows = plan.buffers.take, inputs.shape[1]
         batch = Batch(
             as_array(inputs),
             take("gates", n_blocks if plan.keep_gates else 0, n_rows, n_gates, LANES),
@@ -65,14 +65,14 @@ class TreesFunction(torch.autograd.Function):
         plan: Plan = context.plan
         inputs, gates, cuts, *parameters = map(as_array, context.saved_tensors)
         layer, batch = Layer(*parameters), Batch(inputs, gates, cuts, as_array(upstream))
-        (n_rows, n_features), n_blocks = inputs.shape, len(layer.weights)
+        (n_views, n_rows, n_features), n_blocks = inputs.shape, len(layer.weights)
         gradients = Layer(
             np.empty_like(layer.weights[:0] if plan.update else layer.weights),
             *map(np.empty_like, layer[1:]),
         )
-        n_shares = min(max(_LEAST_SHARES, plan.n_threads), n_blocks) * context.needs_input_grad[1]
+        n_shares = n_views if n_views > 1 else min(max(_LEAST_SHARES, plan.n_threads), n_blocks)
+        n_shares *= context.needs_input_grad[1]
         shares = plan.buffers.take("shares", n_shares, n_rows, -(-n_features // LANES), LANES)
-        shares.fill(0)
         run, update = bf16.backward if plan.bf16 else passes.backward, plan.update or _NO_UPDATE
 
         def work(ticket: Ticket) -> None:
@@ -80,7 +80,10 @@ class TreesFunction(torch.autograd.Function):
             run(ticket, layer, gradients, update, plan.form, batch, scratch, shares)
 
         in_parallel(min(plan.n_threads, n_blocks), work)
-        of_inputs = torch.from_numpy(shares).sum(0).flatten(1)[:, :n_features] if n_shares else None
+        of_inputs = None
+        if n_shares:
+            of_inputs = torch.from_numpy(shares).flatten(2)[..., :n_features]
+            of_inputs = of_inputs if n_views > 1 else of_inputs.sum(0, keepdim=True)
         return None, of_inputs, *(torch.from_numpy(g) if len(g) else None for g in gradients)
 
 

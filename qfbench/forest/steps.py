@@ -1,0 +1,51 @@
+"""Finding sharp steps in how the target depends on one feature, for the curves to start with.
+
+Gradient descent learns them so slowly that a small table is overfitted first.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+_SMOOTHING_BINS = 3.0
+_LEAST_SIGNIFICANCE = 3.0  # in standard errors
+
+#: Some rows' features (rows, features), signals (rows, signals) and weights (rows,).
+Part = tuple[Tensor, Tensor, Tensor]
+
+
+def sharp_steps(parts: Iterable[Part], n_bins: int) -> Tensor:
+    """At each edge of a bin, by how much a signal's mean departs from that of its neighbourhood.
+
+    The features are places from 0 to `n_bins`. Returns (signals, features, bins + 1), in the
+    signal's standard deviations, and 0 wherever chance could explain the departure.
+    """
+    sums = sum(_sums_by_edge(part, n_bins) for part in parts)
+    assert isinstance(sums, Tensor)
+    squares, counts = sums[0], sums[1].clamp_min(1e-300)
+    firsts, seconds = sums[2:].chunk(2)
+
+    edges = torch.arange(n_bins + 1.0).double()
+    nearness = (-0.5 * ((edges - edges[:, None]) / _SMOOTHING_BINS).square()).exp()
+    departures = firsts / counts - (firsts @ nearness) / (counts @ nearness)
+    overall = _deviation(*(x.sum(-1, keepdim=True) for x in (counts, firsts, seconds)))
+    # With the edge's own deviation, an outlier or a few rows of a rare class make no step.
+    errors = overall.maximum(_deviation(counts, firsts, seconds)) * squares.sqrt() / counts
+    significant = (squares > 0) & (departures.abs() > _LEAST_SIGNIFICANCE * errors)
+    return torch.where(significant, departures / overall, 0).float()
+
+
+def _sums_by_edge(part: Part, n_bins: int) -> Tensor:
+    """Of the squared weight, then of the weight times 1, each signal and each signal's square."""
+    places, signals, weights = (tensor.double() for tensor in part)
+    terms = torch.column_stack([weights, torch.ones_like(weights), signals, signals.square()])
+    terms *= weights[:, None]
+    sums = terms.new_zeros(places.shape[1], n_bins + 1, terms.shape[1])
+    for own, edges in zip(sums, places.round().long().T, strict=True):
+        own.index_add_(0, edges, terms)
+    return sums.movedim(2, 0)
+
+
+def _deviation(counts: Tensor, firsts: Tensor, seconds: Tensor) -> Tensor:
+    return (seconds / counts - (firsts / counts).square()).clamp_min(1e-12).sqrt()

@@ -1,0 +1,109 @@
+"""What forest-plus adds: curves, steps, smoothed labels, and what real tables throw at it."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import recall_score
+
+from qfbench import ForestPlusClassifier, ForestPlusRegressor
+from qfbench.core.errors import InputError
+from qfbench.core.table import Rows, Schema
+from qfbench.forest.embedding import N_BINS, Embedding
+from qfbench.forest.settings import ForestPlusSettings
+from qfbench.forest.steps import sharp_steps
+from qfbench.forest.target import Target
+from qfbench.forest.trees import Engine
+
+SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}
+
+
+@pytest.mark.parametrize("kernel", ["numba", "torch"])
+def test_a_view_worked_by_hand(kernel):
+    embedding = Embedding(2, 2, 1, 2, None)
+    with torch.no_grad():
+        embedding.rises.zero_()
+        embedding.rises[1, 0] = 2 / N_BINS  # from -1 to 1, evenly in the rank
+        embedding.rises[1, 1, 0, N_BINS // 2] = N_BINS + 1  # a step just past the median
+        embedding.scales[1] = torch.tensor([1.0, 3.0, 0.5])
+    x = stats.norm.ppf(0.75)
+    views = embedding(torch.tensor([[x, 1.0]], dtype=torch.float32), Engine(kernel))
+    expected = [[x, 1, 0], [x + 0.5, 3, 0.5 * (N_BINS / 2 + 1)]]
+    assert views[:, 0].detach().numpy() == pytest.approx(np.array(expected), abs=1e-4)
+    assert embedding.names(["a", "b"]) == ["a", "b", "a (curve 2)"]
+
+
+def steps_of(signal, weights=None, n_parts=1):
+    """Row i lies at edge i % 21."""
+    places = (torch.arange(len(signal)) % 21).float()[:, None]
+    weights = torch.ones(len(signal)) if weights is None else weights
+    parts = (tensor.chunk(n_parts) for tensor in (places, signal[:, None], weights))
+    return sharp_steps(zip(*parts, strict=True), 20)[0, 0]
+
+
+def test_a_spike_is_found_at_its_height():
+    signal = (torch.arange(420) % 21 == 10).float()
+    own_share = 1 / np.exp(-0.5 * (np.arange(-10, 11) / 3) ** 2).sum()
+    expected = np.zeros(21)
+    expected[10] = (1 - own_share) / np.sqrt(20 / 21**2)
+    assert steps_of(signal) == pytest.approx(expected, abs=1e-5)
+    assert steps_of(signal, torch.full((420,), 1e-3), 3) == pytest.approx(expected, abs=1e-5)
+
+
+def test_noise_an_outlier_and_weightless_rows_make_no_step():
+    noise = torch.randn(2100, generator=torch.Generator().manual_seed(0))
+    at_spike = (torch.arange(2100) % 21 == 10).float()
+    assert not steps_of(noise).any()
+    assert not steps_of(noise + 1e4 * (torch.arange(2100) == 7)).any()
+    assert not steps_of(noise + 9 * at_spike, 1 - at_spike).any()
+    assert not steps_of(torch.ones(2100)).any()
+
+
+def test_smoothing_is_undone_in_the_probabilities():
+    labels = np.repeat([0.0, 1.0], [79, 19])
+    rows = Rows(np.empty((98, 0), np.float32), np.empty((98, 0), np.uint64), labels)
+    target = Target.fit(Schema("binary", (), (), ("a", "b")), rows, smoothing=0.1)
+    assert target.floors == pytest.approx([0.08, 0.02])
+    learned = torch.tensor([0.02 + 0.9 * 0.3, 0.001]).logit().view(2, 1, 1)
+    found = target.decode(learned)
+    assert found[0] == pytest.approx([0.7, 0.3], abs=1e-6)
+    assert 0 < found[1, 1] < 0.001
+
+
+def test_settings_that_would_do_nothing_are_named():
+    changed = ForestPlusSettings(embedding_dim=0, start_steps=1, label_smoothing=0.2)
+    assert set(changed.idle("binary")) == {"start_steps"}
+    assert set(changed.idle("regression")) == {"start_steps", "label_smoothing"}
+    assert not ForestPlusSettings(label_smoothing=0).idle("regression")
+
+
+def test_members_must_be_whole():
+    with pytest.raises(InputError, match="n_trees must be a multiple of trees_per_member"):
+        ForestPlusRegressor(n_trees=48, trees_per_member=32).fit([[0], [1]], [0, 1])
+
+
+def test_special_values_in_a_column_of_zeros_among_useless_columns():
+    random = np.random.default_rng(0)
+    amounts = random.integers(1, 30, 6000) * (random.random(6000) < 0.3)
+    x, y = np.column_stack([amounts**3, random.standard_cauchy((6000, 12))]), amounts % 2
+    model = ForestPlusClassifier(**SMALL).fit(x[:5000], y[:5000])
+    assert model.score(x[5000:], y[5000:]) > 0.99
+
+
+def test_a_heavy_tailed_target_on_few_rows():
+    x = np.random.default_rng(0).standard_normal((4000, 4))
+    y = 1e6 * np.exp(x[:, 0] + 0.5 * x[:, 1])
+    ours, boosted = (
+        model.fit(np.exp(3 * x[:2000]), y[:2000]).score(np.exp(3 * x[2000:]), y[2000:])
+        for model in (ForestPlusRegressor(**SMALL), HistGradientBoostingRegressor())
+    )
+    assert ours > boosted > 0.5
+
+
+def test_a_rare_class_is_found_and_not_inflated():
+    x = np.random.default_rng(0).standard_normal((12_000, 3))
+    y = np.where(x[:, 0] > 2.3, 2, x[:, 1] > 0)
+    model = ForestPlusClassifier(**SMALL).fit(x[:4000], y[:4000])
+    assert recall_score(y[4000:] == 2, model.predict(x[4000:]) == 2) > 0.8
+    assert model.predict_proba(x[4000:])[:, 2].mean() == pytest.approx(np.mean(y == 2), rel=0.3)
