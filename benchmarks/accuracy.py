@@ -1,12 +1,12 @@
 """The accuracy studies in results/, on small real tables.
 
-    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.accuracy STUDY...
+    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.accuracy STUDY... [--jobs N]
 
 Each trains results/configs/STUDY.yaml through `qfbench train`, and writes results/STUDY.md.
 Finished runs are kept in build/bench, or in QFBENCH_BENCH_DIR.
 """
 
-import sys
+import argparse
 from collections.abc import Callable
 
 from benchmarks import summaries
@@ -19,18 +19,23 @@ STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
     "attention": ("Attention, on samples", summaries.against("forest-no-attention")),
     "forest-small": ("The paper's forest on nine small tables", summaries.geometric_means),
     "bf16": ("bfloat16 against float32, on samples", summaries.against("float32")),
+    "plus-suite": ("forest-plus against the boosters", summaries.against_best_booster),
+    "plus-held-out": ("forest-plus on tables it was not made on", summaries.against_best_booster),
+    "plus-ablation": ("forest-plus without each ingredient", summaries.against("whole", "valid")),
 }
 
 #: These want the machine to themselves. The others report accuracy alone, which no load changes.
-TIMED = {"six-models"}
+TIMED = {"six-models", "plus-suite"}
+#: Choices rest on these, so they show no test score.
+ON_VALIDATION = {"plus-ablation"}
 
 
-def write(study: str) -> None:
+def write(study: str, jobs: int) -> None:
     title, summarise = STUDIES[study]
-    runs = run_study(study)
+    runs = run_study(study, jobs)
     machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
     hardware = "; ".join(f"{cpu} (threads a run: {threads})" for cpu, threads in sorted(machines))
-    tables = qfbench("compare", "--format=markdown", study=study)
+    tables = "" if study in ON_VALIDATION else qfbench("compare", "--format=markdown", study=study)
     if study not in TIMED:
         tables = tables.partition("\n### ")[0]
     text = (
@@ -39,13 +44,17 @@ def write(study: str) -> None:
         f"`python -m benchmarks.accuracy {study}` from [its config](configs/{study}.yaml), on\n"
         f"{hardware}.\n\n"
         f"{summarise(runs)}\n{tables}"
-    )
+    ).rstrip() + "\n"
     write_text(RESULTS / f"{study}.md", text)
     print(text)
 
 
 if __name__ == "__main__":
-    if not sys.argv[1:] or set(sys.argv[1:]) - set(STUDIES):
-        sys.exit(f"error: choose from {', '.join(STUDIES)}")
-    for name in sys.argv[1:]:
-        write(name)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    options = parser.parse_args()
+    for name in options.studies:
+        write(name, options.jobs)

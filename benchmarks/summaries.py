@@ -47,6 +47,30 @@ def against(baseline: str, key: str = "test") -> Callable[[list[StoredRun]], str
     return summarise
 
 
+def against_best_booster(runs: list[StoredRun]) -> str:
+    """The best booster is chosen for each table on the test rows, which favours the boosters."""
+    scores = means(runs)
+    alone = means([run for run in runs if not run.record.environment.shared], "train_seconds")
+    timed = ["forest-plus", "the booster"] if alone else []
+    head = ["Table", "Best booster", "Its error", "forest-plus", "Ratio"]
+    rows, ratios = [head + [f"Seconds, {who}" for who in timed]], {}
+    for name, own in scores["forest-plus"].items():
+        best = min(BOOSTERS, key=lambda booster: scores[booster][name])
+        ratios[name] = own / scores[best][name]
+        seconds = [f"{alone[label][name]:.0f}" for label in ("forest-plus", best) if timed]
+        errors = f"{scores[best][name]:.4g}", f"{own:.4g}", f"{ratios[name]:.3f}"
+        rows.append([name, best, *errors, *seconds])
+    worst = max(ratios, key=ratios.__getitem__)
+    caption = (
+        f"Test error of `forest-plus` over the least of the three boosters', each a mean over "
+        f"seeds.\n**Geometric mean {geometric_mean(ratios.values()):.3f}; ahead on "
+        f"{sum(ratio < 1 for ratio in ratios.values())} of {len(ratios)}; worst {worst}, at "
+        f"{ratios[worst]:.3f}.**"
+    )
+    caption += "\nSeconds are of training, in the runs that had the machine alone." * bool(timed)
+    return table("Against the best booster", caption, rows)
+
+
 def time_to_score(runs: list[StoredRun]) -> str:
     """The goal is one that every booster reaches, so it is not the forest's to choose."""
     valid = means(runs, "valid")
