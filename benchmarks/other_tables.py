@@ -24,7 +24,7 @@ class Shipped:
 
     def write(self, packages: Path, path: Path) -> None:
         frame = self.read(packages / self.file).dropna(subset=self.target)
-        frame = frame.drop(columns=["rownames", *self.dropped], errors="ignore")
+        frame = frame.drop(columns="rownames", errors="ignore").drop(columns=list(self.dropped))
         if len(frame) > _MOST_ROWS:
             frame = frame.sample(_MOST_ROWS, random_state=0)
         frame.to_csv(path, index=False)

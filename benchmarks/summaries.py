@@ -57,7 +57,8 @@ def against_best_booster(runs: list[StoredRun]) -> str:
     for name, own in scores["forest-plus"].items():
         best = min(BOOSTERS, key=lambda booster: scores[booster][name])
         ratios[name] = own / scores[best][name]
-        seconds = [f"{alone[label][name]:.0f}" for label in ("forest-plus", best) if timed]
+        times = [alone.get(label, {}).get(name) for label in ("forest-plus", best) if timed]
+        seconds = ["-" if time is None else f"{time:.0f}" for time in times]
         errors = f"{scores[best][name]:.4g}", f"{own:.4g}", f"{ratios[name]:.3f}"
         rows.append([name, best, *errors, *seconds])
     worst = max(ratios, key=ratios.__getitem__)

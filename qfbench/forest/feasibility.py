@@ -85,7 +85,7 @@ def least_bytes(settings: Settings, schema: Schema, n_rows: int) -> int:
         if settings.attention != "none":
             n_weights += 2 * settings.n_trees * (settings.n_trees // settings.reduction)
     if isinstance(settings, ForestPlusSettings):
-        n_curves = settings.n_curves(width)
+        n_curves = settings.n_curves(len(schema.numeric))
         width = view_width(width, len(schema.numeric), n_curves)
         n_weights += settings.n_members * n_curves * len(schema.numeric) * N_BINS
         n_activations += 2 * settings.n_members * batch * width

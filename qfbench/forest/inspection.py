@@ -12,7 +12,7 @@ from qfbench.forest.learner import Learner
 from qfbench.forest.trees import Trees
 
 _MAIN_FEATURES = 3
-_PART_ROWS = 256
+_PART_ROWS, _SPREAD_ROWS = 256, 2048
 
 
 @torch.no_grad()
@@ -35,10 +35,25 @@ def look_inside(learner: Learner, rows: Rows, tree: int | None = None) -> Forest
         )
     if tree is None:
         tree = int((squares - sums.square() / len(inputs)).sum(1).argmax())
+    names = network.tree_input_names(learner.preprocessor.names)
     return ForestView(
         attention=_summaries(torch.cat(weights).cpu().numpy()) if weights else [],
-        tree=_drawing(trees, tree, network.tree_input_names(learner.preprocessor.names)),
+        tree=_drawing(trees, tree, names, _spreads(learner, inputs, tree)),
     )
+
+
+def _spreads(learner: Learner, inputs: Tensor, tree: int) -> Tensor | None:
+    """The deviation of each column of the tree's own view, if it has one.
+
+    A view shrinks a useless feature and leaves its weights large, so weights alone would mislead.
+    """
+    network, seen = learner.network, []
+    for part in inputs[:_SPREAD_ROWS].to(learner.device).split(_PART_ROWS):
+        views = network.tree_inputs(part)
+        if views.ndim == 2:
+            return None
+        seen.append(views[tree * len(views) // network.first_layer()[0].shape.n_trees].clone())
+    return torch.cat(seen).std(0, correction=0)
 
 
 def _summaries(weights: np.ndarray) -> list[TreeWeight]:
@@ -49,9 +64,11 @@ def _summaries(weights: np.ndarray) -> list[TreeWeight]:
     ]
 
 
-def _drawing(trees: Trees, tree: int, names: list[str]) -> TreeDrawing:
+def _drawing(trees: Trees, tree: int, names: list[str], spreads: Tensor | None) -> TreeDrawing:
     block, lane = divmod(tree, LANES)
     mixtures = trees.mixtures(slice(block, block + 1))[0, :, :, lane].T
+    if spreads is not None:
+        mixtures = mixtures * spreads
     if trees.columns is not None:
         names = [names[column] for column in trees.columns[block].tolist()]
     thresholds = trees.thresholds[block, :, lane].tolist()

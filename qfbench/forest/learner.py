@@ -24,7 +24,7 @@ from qfbench.forest.paper import Forest
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.preprocessing import Preprocessor, first_rows
-from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, Settings
+from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, ForestPlusSettings, Settings
 from qfbench.forest.steps import Part
 from qfbench.forest.target import Target, count_outputs
 from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
@@ -73,9 +73,11 @@ class Learner:
     def start(cls, recipe: Recipe, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
         sample = first_rows(train)
-        by_value = recipe.model == "forest-plus"
+        by_value, smoothing = False, 0.0
+        if isinstance(recipe.settings, ForestPlusSettings):
+            by_value, smoothing = recipe.settings.rank_by_value, recipe.settings.label_smoothing
         preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed, by_value)
-        target = Target.fit(train.schema, sample, recipe.settings.smoothing())
+        target = Target.fit(train.schema, sample, smoothing)
         generator = torch.Generator().manual_seed(recipe.seed)
         network = _build(recipe, preprocessor, train.schema, generator)
         self = cls(recipe, preprocessor, target, network, Progress())

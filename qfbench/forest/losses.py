@@ -34,9 +34,9 @@ def plain_loss(
     targets, n_outputs = target[:, None].expand(output.shape[:2]), output.shape[2]
     rest = 1 - sum(floors)
     if n_outputs > 1:
-        shares = functional.one_hot(targets.long(), n_outputs).to(output) * rest
-        shares += output.new_tensor(floors or 0.0)
-        losses = -(shares * output.log_softmax(2)).sum(2)
+        losses = functional.cross_entropy(output.transpose(1, 2), targets.long(), reduction="none")
+        if floors:
+            losses = rest * losses - output.log_softmax(2) @ output.new_tensor(floors)
     else:
         targets = targets * rest + floors[1] if floors else targets
         losses = _OF_ONE_VALUE[kind](output[..., 0], targets, reduction="none")  # type: ignore[operator]

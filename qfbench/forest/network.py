@@ -30,6 +30,8 @@ class Network(nn.Module, ABC):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Inputs should be of a size near 1. They are cut off at a billion, lest sums overflow."""
+        if inputs.ndim != 2:
+            raise ValueError(f"expected (rows, features), got {tuple(inputs.shape)}")
         inputs = inputs.to(self.first_layer()[0].weights.dtype).clamp(-1e9, 1e9)
         with torch.autocast(inputs.device.type, enabled=False):  # `precision` decides that
             return self.members(inputs).mean(1)

@@ -45,9 +45,6 @@ class ForestPlus(Network):
         shape = Shape(chosen.n_trees, chosen.depth, n_outputs, "dense")
         self.trees = Trees(view_width(*sizes), shape, Engine(chosen.kernel, chosen.precision))
         self.trees.randomise(_LEAF_DEVIATION, generator)
-        with torch.no_grad():
-            for block in self.trees.weights:
-                block *= torch.rand(block.shape, generator=generator) ** chosen.start_sparsity
         self.pooling = Pooling(n_outputs, n_groups=chosen.n_members)
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:

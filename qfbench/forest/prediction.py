@@ -18,11 +18,11 @@ def predict_in_parts(network: Network, inputs: Floats) -> Iterator[tuple[slice, 
     """Yield some rows, and the members' outputs (rows, members, outputs) for them."""
     trees = network.first_layer()[0]
     shape = trees.shape
+    viewed = trees.n_features * network.pooling.n_groups
     if trees.engine.fused(trees.weights):
-        viewed = trees.n_features * network.pooling.n_groups
         fitting = _MOST_VALUES // max(shape.n_trees * shape.response_dim, viewed)
     else:
-        fitting = _MOST_PLAIN_VALUES // (shape.n_trees * 2**shape.depth)
+        fitting = _MOST_PLAIN_VALUES // max(shape.n_trees * 2**shape.depth, viewed)
     size = min(max(fitting, _LEAST_ROWS), _MOST_ROWS)
     for start in range(0, len(inputs), size):
         rows = slice(start, start + size)

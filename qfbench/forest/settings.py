@@ -27,7 +27,7 @@ Precision = Literal["float32", "bf16"]
 TRAINING_ONLY = {
     *("loss", "optimizer", "learning_rate", "weight_decay", "batch_size", "max_steps", "patience"),
     *("validate_every", "validation_rows", "snapshots", "average_decay", "device"),
-    "label_smoothing",
+    *("label_smoothing", "rank_by_value"),
 }
 
 _MOST_FEATURES_WITH_TWO_CURVES = 80
@@ -61,10 +61,6 @@ class Settings(BaseModel):
 
     def loss_for(self, task: str) -> Loss:
         return self.loss or ("mse" if task == "regression" else "cross-entropy")
-
-    def smoothing(self) -> float:
-        """The share of each label that is given to the classes' prior."""
-        return 0.0
 
     def idle(self, task: str) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
@@ -117,9 +113,9 @@ class ForestPlusSettings(Settings):
     patience: Count | None = 1000
     trees_per_member: Annotated[Count, Field(multiple_of=16)] = 16
     embedding_dim: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)] | None = None
+    rank_by_value: StrictBool = True
     feature_scaling: StrictBool = True
-    start_sharpness: Annotated[Number, Field(gt=0, le=100)] = 2.5
-    start_sparsity: Annotated[Number, Field(ge=0, le=20)] = 5.0
+    start_sharpness: Annotated[Number, Field(gt=0, le=100)] = 2.0
     start_steps: Annotated[Number, Field(ge=0, le=100)] = 3.0
     leaf_pace: Annotated[Number, Field(gt=0)] = 5.0
     dropout: Share = 0.2
@@ -141,9 +137,6 @@ class ForestPlusSettings(Settings):
         if self.embedding_dim is not None:
             return self.embedding_dim
         return 2 if n_continuous <= _MOST_FEATURES_WITH_TWO_CURVES else 1
-
-    def smoothing(self) -> float:
-        return self.label_smoothing
 
     def _unused(self, task: str) -> dict[str, str]:
         unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 _SMOOTHING_BINS = 3.0
 _LEAST_SIGNIFICANCE = 3.0  # in standard errors
+_LEAST_ROWS, _HIGHEST = 8, 5.0
 
 #: Some rows' features (rows, features), signals (rows, signals) and weights (rows,).
 Part = tuple[Tensor, Tensor, Tensor]
@@ -32,8 +33,11 @@ def sharp_steps(parts: Iterable[Part], n_bins: int) -> Tensor:
     overall = _deviation(*(x.sum(-1, keepdim=True) for x in (counts, firsts, seconds)))
     # With the edge's own deviation, an outlier or a few rows of a rare class make no step.
     errors = overall.maximum(_deviation(counts, firsts, seconds)) * squares.sqrt() / counts
-    significant = (squares > 0) & (departures.abs() > _LEAST_SIGNIFICANCE * errors)
-    return torch.where(significant, departures / overall, 0).float()
+    # Unequal weights count as fewer rows.
+    significant = (counts.square() > _LEAST_ROWS * squares) & (
+        departures.abs() > _LEAST_SIGNIFICANCE * errors
+    )
+    return torch.where(significant, departures / overall, 0).clamp(-_HIGHEST, _HIGHEST).float()
 
 
 def _sums_by_edge(part: Part, n_bins: int) -> Tensor:

@@ -1,15 +1,14 @@
-# forest-plus at half its size, with each ingredient left out in turn. Only validation is reported
-datasets: [suite-california, suite-adult, suite-higgs, suite-magic, suite-covertype]
+# forest-plus with each ingredient left out in turn, at a reduced size
+datasets: [suite-california, suite-adult, suite-higgs, suite-magic, suite-letter]
 device: cpu
 models:
-  - {model: forest-plus, label: whole, params: {n_trees: 128}}
-  - {model: forest-plus, label: no-members, params: {n_trees: 128, trees_per_member: 128}}
-  - {model: forest-plus, label: no-curves, params: {n_trees: 128, embedding_dim: 0}}
-  - {model: forest-plus, label: no-scales, params: {n_trees: 128, feature_scaling: false}}
-  - {model: forest-plus, label: no-steps, params: {n_trees: 128, start_steps: 0}}
-  - {model: forest-plus, label: no-sharp-start, params: {n_trees: 128, start_sharpness: 1}}
-  - {model: forest-plus, label: no-sparse-start, params: {n_trees: 128, start_sparsity: 0}}
-  - {model: forest-plus, label: no-fast-leaves, params: {n_trees: 128, leaf_pace: 1}}
-  - {model: forest-plus, label: no-dropout, params: {n_trees: 128, dropout: 0}}
-  - {model: forest-plus, label: no-smoothing, params: {n_trees: 128, label_smoothing: 0}}
-  - {model: forest-plus, label: no-average, params: {n_trees: 128, average_decay: 0}}
+  - {model: forest-plus, label: whole, params: &small {n_trees: 128, max_steps: 3000}}
+  - {model: forest-plus, label: no-members, params: {<<: *small, trees_per_member: 128}}
+  - {model: forest-plus, label: no-curves, params: {<<: *small, embedding_dim: 0}}
+  - {model: forest-plus, label: no-scales, params: {<<: *small, feature_scaling: false}}
+  - {model: forest-plus, label: no-steps, params: {<<: *small, start_steps: 0}}
+  - {model: forest-plus, label: no-value-ranks, params: {<<: *small, rank_by_value: false}}
+  - {model: forest-plus, label: no-fast-leaves, params: {<<: *small, leaf_pace: 1}}
+  - {model: forest-plus, label: no-dropout, params: {<<: *small, dropout: 0}}
+  - {model: forest-plus, label: no-smoothing, params: {<<: *small, label_smoothing: 0}}
+  - {model: forest-plus, label: no-average, params: {<<: *small, average_decay: 0}}

@@ -175,6 +175,8 @@ def test_the_modules_take_infinities_and_autocast(kind):
 def test_wrong_width_is_refused_before_the_kernel_reads_it(kind):
     with pytest.raises(ValueError, match=r"expected \(rows, 4\)"):
         kind(4, n_trees=16)(torch.zeros(3, 5))
+    with pytest.raises(ValueError, match=r"expected \(rows, features\)"):
+        kind(4, n_trees=32)(torch.zeros(2, 3, 4))
     with pytest.raises(ValueError, match="float32 on the CPU"):
         Engine(kernel="numba").fused(torch.zeros(1, dtype=torch.float64))
 

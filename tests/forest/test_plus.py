@@ -9,8 +9,11 @@ from sklearn.metrics import recall_score
 
 from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
-from qfbench.core.table import Rows, Schema
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest.embedding import N_BINS, Embedding
+from qfbench.forest.inspection import look_inside
+from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.steps import sharp_steps
 from qfbench.forest.target import Target
@@ -58,6 +61,8 @@ def test_noise_an_outlier_and_weightless_rows_make_no_step():
     assert not steps_of(noise + 1e4 * (torch.arange(2100) == 7)).any()
     assert not steps_of(noise + 9 * at_spike, 1 - at_spike).any()
     assert not steps_of(torch.ones(2100)).any()
+    assert not steps_of((torch.arange(42) % 21 == 7).float()).any()  # two rows at each edge
+    assert steps_of(noise, 1 + 1e8 * (torch.arange(2100) == 7)).abs().max() <= 5
 
 
 def test_smoothing_is_undone_in_the_probabilities():
@@ -83,12 +88,29 @@ def test_members_must_be_whole():
         ForestPlusRegressor(n_trees=48, trees_per_member=32).fit([[0], [1]], [0, 1])
 
 
-def test_special_values_in_a_column_of_zeros_among_useless_columns():
+@pytest.mark.parametrize("left_out", [{"start_steps": 0}, {"rank_by_value": False}])
+def test_special_values_in_a_column_of_zeros_are_learned_at_once(left_out):
     random = np.random.default_rng(0)
-    amounts = random.integers(1, 30, 6000) * (random.random(6000) < 0.3)
-    x, y = np.column_stack([amounts**3, random.standard_cauchy((6000, 12))]), amounts % 2
-    model = ForestPlusClassifier(**SMALL).fit(x[:5000], y[:5000])
-    assert model.score(x[5000:], y[5000:]) > 0.99
+    amounts = random.integers(1, 40, 9000) * (random.random(9000) < 0.15)
+    x, y = np.column_stack([amounts**3, random.standard_cauchy((9000, 5))]), amounts % 2
+    special = 6000 + np.flatnonzero(amounts[6000:])
+    whole, without = (
+        ForestPlusClassifier(**SMALL | {"max_steps": 40} | settings)
+        .fit(x[:6000], y[:6000])
+        .score(x[special], y[special])
+        for settings in ({}, left_out)
+    )
+    assert whole > max(0.9, without + 0.1)
+
+
+def test_the_drawn_tree_passes_over_useless_columns():
+    x = np.random.default_rng(0).standard_normal((3000, 20)).astype(np.float32)
+    rows = Rows(x, np.empty((3000, 0), np.uint64), x[:, :3].prod(1).astype(np.float64))
+    table = MemoryTable(Schema("regression", tuple(f"x{i}" for i in range(20))), rows)
+    settings = ForestPlusSettings(n_trees=32, depth=3, max_steps=800, device="cpu")
+    learner = Learner.fit(Recipe("forest-plus", settings), table, None, Monitor())
+    gates = [gate for tree in (0, 31) for gate in look_inside(learner, rows, tree).tree.gates]
+    assert {gate.features[0][0].split()[0] for gate in gates} <= {"x0", "x1", "x2"}
 
 
 def test_a_heavy_tailed_target_on_few_rows():

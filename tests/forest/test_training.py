@@ -87,7 +87,7 @@ def test_both_attention_matrices_move(attention, kernel):
         ("forest-plus", {"trees_per_member": 32}),
         ("forest-plus", {"feature_scaling": False}),
         ("forest-plus", {"start_sharpness": 1}),
-        ("forest-plus", {"start_sparsity": 0}),
+        ("forest-plus", {"rank_by_value": False}),
         ("forest-plus", {"leaf_pace": 1}),
         ("forest-plus", {"dropout": 0}),
         ("forest-plus", {"average_decay": 0}),

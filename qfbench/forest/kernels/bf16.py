@@ -79,7 +79,7 @@ def backward(
     n_shares = len(of_inputs) or n_blocks
     for share in _tasks(ticket, n_shares):
         of_inputs[share : share + 1] = 0
-        for block in range(share * n_blocks // n_shares, (share + 1) * n_blocks // n_shares):
+        for block in range(*passes.blocks_of.py_func(share, n_shares, len(batch.inputs), n_blocks)):
             _prepare_block(layer, form, batch, scratch, block, False)
             _route_back(layer, gradients, form, batch, scratch, block, 0, n_rows)
             of_logits, columns = _matrix(scratch.logits).bfloat16(), _columns(form, block)

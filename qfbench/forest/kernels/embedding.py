@@ -173,7 +173,12 @@ def _whole_rows(upstream: Tensor) -> Array:
     n_members, n_rows, width = upstream.shape
     padded = upstream.stride(1)
     fits = upstream.untyped_storage().nbytes() == 4 * n_members * n_rows * padded
-    if fits and padded >= width and upstream.stride() == (n_rows * padded, padded, 1):
+    if (
+        fits
+        and not upstream.storage_offset()
+        and padded >= width
+        and upstream.stride() == (n_rows * padded, padded, 1)
+    ):
         upstream = upstream.as_strided((n_members, n_rows, padded), upstream.stride())
     return as_array(upstream)
 

@@ -16,6 +16,14 @@ def _view(layer: Layer, batch: Batch, block: int) -> int:
     return block * len(batch.inputs) // len(layer.weights)
 
 
+@inline
+def blocks_of(share: int, n_shares: int, n_views: int, n_blocks: int) -> tuple[int, int, int]:
+    """The range of blocks that a share sums. With several views, a share is one view's."""
+    if n_views == 1:
+        return share, n_blocks, n_shares
+    return share * n_blocks // n_shares, (share + 1) * n_blocks // n_shares, 1
+
+
 @routine
 def _gather(form: Form, inputs: Array, scratch: Scratch, block: int) -> bool:
     """Copy the block's own columns of a tile's inputs to the scratch. False if it sees them all."""
@@ -104,7 +112,7 @@ def backward(
 ) -> None:
     """`of_inputs` (shares, rows, features / lanes, lanes) is overwritten, and may have no shares.
 
-    Each share sums a fixed run of blocks, so the result does not depend on which thread took it.
+    Each share sums a fixed set of blocks, so the result does not depend on which thread took it.
     """
     n_rows, tile, n_blocks = batch.inputs.shape[1], len(scratch.logits), len(layer.weights)
     n_shares = len(of_inputs) if len(of_inputs) else n_blocks
@@ -112,7 +120,8 @@ def backward(
     while share < n_shares:
         if len(of_inputs):
             of_inputs[share][:] = 0
-        for block in range(share * n_blocks // n_shares, (share + 1) * n_blocks // n_shares):
+        first, end_block, stride = blocks_of(share, n_shares, len(batch.inputs), n_blocks)
+        for block in range(first, end_block, stride):
             prepare_block(layer, form, batch, scratch, block, False)
             if len(of_inputs):
                 _transpose_mixture(
