@@ -31,3 +31,7 @@ class Progress:
             return False
         self.best_score, self.best_loss, self.best_step = score, log_loss, self.step
         return True
+
+    def last_step(self, most_steps: int, patience: int | None) -> int:
+        """Where training ends unless it gains again."""
+        return most_steps if patience is None else min(most_steps, self.last_gain + patience)

@@ -82,10 +82,8 @@ class Trainer:
         return progress
 
     def _last_step(self, validating: bool) -> int:
-        settings = self._settings
-        if settings.patience is None or not validating:
-            return settings.max_steps
-        return min(settings.max_steps, self.state.progress.last_gain + settings.patience)
+        patience = self._settings.patience if validating else None
+        return self.state.progress.last_step(self._settings.max_steps, patience)
 
     def _validate(self, valid: PreparedChunks, monitor: Monitor, pause: Callable[[], None]) -> None:
         progress, averaged = self.state.progress, self.state.averaged()

@@ -35,9 +35,7 @@ class Stopper:
             )
             return False
         self._progress.note(score, log_loss)
-        end = self.most_rounds
-        if self.patience is not None:
-            end = min(end, self._progress.last_gain + self.patience)
+        end = self._progress.last_step(self.most_rounds, self.patience)
         try:
             self._monitor.report(self.rounds, score, most_steps=end, best_step=self.best_round)
         except Exception as error:  # a full disk, say, which CatBoost would turn into its own error
