@@ -2,8 +2,8 @@
 datasets: [suite-california, suite-adult, suite-higgs, suite-magic, suite-letter]
 device: cpu
 models:
-  - {model: forest-plus, label: whole, params: &small {n_trees: 128, max_steps: 3000}}
-  - {model: forest-plus, label: no-members, params: {<<: *small, trees_per_member: 128}}
+  - {model: forest-plus, label: whole, params: &small {n_trees: 64, max_steps: 3000}}
+  - {model: forest-plus, label: no-members, params: {<<: *small, trees_per_member: 64}}
   - {model: forest-plus, label: no-curves, params: {<<: *small, embedding_dim: 0}}
   - {model: forest-plus, label: no-scales, params: {<<: *small, feature_scaling: false}}
   - {model: forest-plus, label: no-steps, params: {<<: *small, start_steps: 0}}
