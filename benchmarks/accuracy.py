@@ -24,8 +24,8 @@ STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
     "plus-ablation": ("forest-plus without each ingredient", summaries.against("whole", "valid")),
 }
 
-#: These want the machine to themselves. The others report accuracy alone, which no load changes.
-TIMED = {"six-models", "plus-suite"}
+#: These want the machine to themselves. The others show no time of a shared run.
+TIMED = {"six-models"}
 #: Choices rest on these, so they show no test score.
 ON_VALIDATION = {"plus-ablation"}
 
