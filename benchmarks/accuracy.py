@@ -20,6 +20,7 @@ STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
     "forest-small": ("The paper's forest on nine small tables", summaries.geometric_means),
     "bf16": ("bfloat16 against float32, on samples", summaries.against("float32")),
     "plus-suite": ("forest-plus against the boosters", summaries.against_best_booster),
+    "plus-others": ("forest-plus on twelve more tables", summaries.against_best_booster),
     "plus-held-out": ("forest-plus on tables it was not made on", summaries.against_best_booster),
     "plus-ablation": ("forest-plus without each ingredient", summaries.against("whole", "valid")),
 }
