@@ -53,9 +53,9 @@ class Learner:
 
     @classmethod
     def fit(cls, recipe: Recipe, train: Table, valid: Table | None, monitor: Monitor) -> Self:
-        settings = recipe.settings
+        settings, n_rows = recipe.settings, count_rows(train)
         feasibility.check_task(settings, train.schema)
-        feasibility.check_memory(settings, train.schema, count_rows(train))
+        feasibility.check_memory(settings, train.schema, n_rows)
         with _torch_set_for(recipe):
             self = cls.start(recipe, train)
             width = self.preprocessor.width
@@ -63,7 +63,7 @@ class Learner:
             held_out = None
             if valid is not None:
                 held_out = PreparedChunks(valid, self.examples, width, settings.validation_rows)
-            trainer = Trainer(self.network, settings, self.target, recipe.seed)
+            trainer = Trainer(self.network, settings.for_rows(n_rows), self.target, recipe.seed)
             batches = Batches(chunks, settings.batch_size, recipe.seed)
             self.progress = trainer.run(batches, held_out, monitor)
         self.network.release_memory()

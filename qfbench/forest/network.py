@@ -21,6 +21,7 @@ class Pace(NamedTuple):
 
     rate: float = 1.0
     decay: float = 1.0
+    orthogonal: bool = False  # for gate weights: whether Muon steps them
 
 
 class Network(nn.Module, ABC):

@@ -1,5 +1,6 @@
 """forest-plus: an ensemble of small forests, each over its own learned view of the features."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,6 +47,10 @@ class ForestPlus(Network):
         self.trees = Trees(view_width(*sizes), shape, Engine(chosen.kernel, chosen.precision))
         self.trees.randomise(_LEAF_DEVIATION, generator)
         self.pooling = Pooling(n_outputs, n_groups=chosen.n_members)
+        self._sharpness = chosen.sharpness(n_features)
+        # So a member leans on some features more than on others, and a gate on fewer still.
+        _make_uneven(self.embedding.scales, chosen.start_unevenness / 2, generator)
+        _make_uneven(self.trees.weights, chosen.start_unevenness, generator)
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
         views: Tensor = self.embedding(inputs, self.trees.engine)
@@ -74,16 +79,17 @@ class ForestPlus(Network):
     def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
         n_rows = max(_LEAST_START_ROWS, _MOST_START_VALUES // self.embedding.scales.numel())
         views = self.tree_inputs(inputs[:n_rows])
-        self.trees.start_from(views, self._settings.start_sharpness, generator)
+        self.trees.start_from(views, self._sharpness, generator)
 
     def first_layer(self) -> tuple[Trees, TreeAttention | None]:
         return self.trees, None
 
     def pace(self, parameter: str) -> Pace:
+        of_weights = min(1, math.sqrt(_NARROW / self.trees.n_features))
         return {
-            "embedding.rises": Pace(0.1, 0),
-            "embedding.scales": Pace(2, 0),
-            "trees.weights": Pace(min(1, _NARROW / self.trees.n_features), 1),
+            "embedding.rises": Pace(0.2, 0),
+            "embedding.scales": Pace(4, 0),
+            "trees.weights": Pace(of_weights, 1, self._settings.orthogonal_steps),
             "trees.thresholds": Pace(1, 0),
             "trees.leaves": Pace(self._settings.leaf_pace, 0),
         }[parameter]
@@ -91,3 +97,10 @@ class ForestPlus(Network):
     def average(self, settings: Settings) -> Average:
         assert isinstance(settings, ForestPlusSettings)
         return MovingAverage(settings.average_decay) if settings.average_decay else Average()
+
+
+@torch.no_grad()
+def _make_uneven(parameter: Tensor, deviation: float, generator: torch.Generator | None) -> None:
+    """Multiply each value by a log-normal factor, a part at a time to need little memory."""
+    for part in parameter:
+        part *= torch.randn(part.shape, generator=generator).mul_(deviation).exp_()

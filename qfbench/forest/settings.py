@@ -1,5 +1,6 @@
 """Every parameter of the forests, with its default and its range. Imports no torch."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
@@ -31,6 +32,8 @@ TRAINING_ONLY = {
 }
 
 _MOST_FEATURES_WITH_TWO_CURVES = 80
+_MOST_ROWS_WITH_FULL_DECAY = 2500
+_LEAST_STEPS_UNVALIDATED = 20
 
 
 class Settings(BaseModel):
@@ -61,6 +64,10 @@ class Settings(BaseModel):
 
     def loss_for(self, task: str) -> Loss:
         return self.loss or ("mse" if task == "regression" else "cross-entropy")
+
+    def for_rows(self, n_rows: int) -> Self:
+        """The settings that the trainer gets, for a training table of this size."""
+        return self
 
     def idle(self, task: str) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
@@ -108,18 +115,22 @@ class ForestPlusSettings(Settings):
     """An ensemble of small forests over learned embeddings."""
 
     n_trees: Annotated[Count, Field(multiple_of=16)] = 256
+    depth: Count = 6
     learning_rate: Annotated[Number, Field(gt=0)] = 0.016
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.3
     batch_size: Count = 256
     patience: Count | None = 1000
     trees_per_member: Annotated[Count, Field(multiple_of=16)] = 16
     embedding_dim: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)] | None = None
     rank_by_value: StrictBool = True
     feature_scaling: StrictBool = True
-    start_sharpness: Annotated[Number, Field(gt=0, le=100)] = 2.0
+    orthogonal_steps: StrictBool = True
+    start_sharpness: Annotated[Number, Field(gt=0, le=100)] | None = None
+    start_unevenness: Annotated[Number, Field(ge=0, le=4)] = 1.0
     start_steps: Annotated[Number, Field(ge=0, le=100)] = 3.0
-    leaf_pace: Annotated[Number, Field(gt=0)] = 5.0
-    dropout: Share = 0.2
-    label_smoothing: Share = 0.1
+    leaf_pace: Annotated[Number, Field(gt=0)] = 8.0
+    dropout: Share = 0.1
+    label_smoothing: Share = 0.03
     average_decay: Share = 0.997
 
     @model_validator(mode="after")
@@ -137,6 +148,20 @@ class ForestPlusSettings(Settings):
         if self.embedding_dim is not None:
             return self.embedding_dim
         return 2 if n_continuous <= _MOST_FEATURES_WITH_TWO_CURVES else 1
+
+    def sharpness(self, n_features: int) -> float:
+        """A cut across few features can be trusted sooner than one across many."""
+        return self.start_sharpness or min(5, max(1.5, 12 / math.sqrt(n_features)))
+
+    def for_rows(self, n_rows: int) -> Self:
+        """The decay stands for a prior, which more rows outweigh. Few are overfitted early."""
+        share = _MOST_ROWS_WITH_FULL_DECAY / max(n_rows, _MOST_ROWS_WITH_FULL_DECAY)
+        two_passes = max(_LEAST_STEPS_UNVALIDATED, 2 * n_rows // self.batch_size)
+        changes = {
+            "weight_decay": self.weight_decay * share,
+            "validate_every": min(self.validate_every, two_passes),
+        }
+        return self.model_copy(update=changes)
 
     def _unused(self, task: str) -> dict[str, str]:
         unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
@@ -161,7 +186,8 @@ _SPACES: dict[str, dict[str, Any]] = {
     },
     "forest-plus": {
         "learning_rate": {"low": 3e-3, "high": 5e-2, "log": True},
-        "depth": [4, 5, 6],
+        "depth": [4, 5, 6, 7],
+        "weight_decay": {"low": 0.03, "high": 3.0, "log": True},
         "dropout": {"low": 0.0, "high": 0.4},
         "start_sharpness": {"low": 1.0, "high": 8.0, "log": True},
         "embedding_dim": [0, 1, 2, 3],

@@ -15,7 +15,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.patience import Progress
 from qfbench.forest.averaging import Weights
 from qfbench.forest.network import Network
-from qfbench.forest.qhadam import QHAdam
+from qfbench.forest.optimizer import Optimizer
 from qfbench.forest.settings import Settings
 from qfbench.forest.tensor_file import TensorFile, write_tensors
 
@@ -26,7 +26,7 @@ class TrainingState:
     def __init__(self, network: Network, settings: Settings) -> None:
         self.progress = Progress()
         self.weights: Weights = {name: p.detach() for name, p in network.named_parameters()}
-        self.optimizer = QHAdam(network, settings)
+        self.optimizer = Optimizer(network, settings)
         self.average = network.average(settings)
         self.average.start(self.weights)
         self.best: Weights = {name: weight.clone() for name, weight in self.weights.items()}

@@ -83,6 +83,19 @@ def test_settings_that_would_do_nothing_are_named():
     assert not ForestPlusSettings(label_smoothing=0).idle("regression")
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "decay", "every"), [(0, 0.3, 20), (5000, 0.15, 39), (7_500_000, 1e-4, 100)]
+)
+def test_decay_and_validation_follow_the_rows(n_rows, decay, every):
+    settings = ForestPlusSettings().for_rows(n_rows)
+    assert (settings.weight_decay, settings.validate_every) == (pytest.approx(decay), every)
+
+
+def test_gates_start_sharper_on_narrow_tables():
+    assert [ForestPlusSettings().sharpness(n) for n in (1, 16, 2000)] == [5, 3, 1.5]
+    assert ForestPlusSettings(start_sharpness=7).sharpness(16) == 7
+
+
 def test_members_must_be_whole():
     with pytest.raises(InputError, match="n_trees must be a multiple of trees_per_member"):
         ForestPlusRegressor(n_trees=48, trees_per_member=32).fit([[0], [1]], [0, 1])

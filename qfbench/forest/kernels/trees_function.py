@@ -67,7 +67,9 @@ class TreesFunction(torch.autograd.Function):
         layer, batch = Layer(*parameters), Batch(inputs, gates, cuts, as_array(upstream))
         (n_views, n_rows, n_features), n_blocks = inputs.shape, len(layer.weights)
         gradients = Layer(
-            np.empty_like(layer.weights[:0] if plan.update else layer.weights),
+            plan.buffers.take(
+                "of weights", 0 if plan.update else n_blocks, *layer.weights.shape[1:]
+            ),
             *map(np.empty_like, layer[1:]),
         )
         n_shares = n_views if n_views > 1 else min(max(_LEAST_SHARES, plan.n_threads), n_blocks)
