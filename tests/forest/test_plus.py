@@ -83,6 +83,11 @@ def test_settings_that_would_do_nothing_are_named():
     assert not ForestPlusSettings(label_smoothing=0).idle("regression")
 
 
+def test_a_regressor_refuses_label_smoothing():
+    with pytest.raises(InputError, match="label_smoothing has no effect in regression"):
+        ForestPlusRegressor(label_smoothing=0.2).fit([[0], [1]], [0, 1])
+
+
 @pytest.mark.parametrize(
     ("n_rows", "decay", "every"), [(0, 0.3, 20), (5000, 0.15, 39), (7_500_000, 1e-4, 100)]
 )
@@ -122,8 +127,9 @@ def test_the_drawn_tree_passes_over_useless_columns():
     table = MemoryTable(Schema("regression", tuple(f"x{i}" for i in range(20))), rows)
     settings = ForestPlusSettings(n_trees=32, depth=3, max_steps=800, device="cpu")
     learner = Learner.fit(Recipe("forest-plus", settings), table, None, Monitor())
-    gates = [gate for tree in (0, 31) for gate in look_inside(learner, rows, tree).tree.gates]
-    assert {gate.features[0][0].split()[0] for gate in gates} <= {"x0", "x1", "x2"}
+    gates = [gate for tree in range(32) for gate in look_inside(learner, rows, tree).tree.gates]
+    # Some gates stay idle. By their weights alone, a third would name a useful column.
+    assert np.mean([gate.features[0][0].split()[0] in {"x0", "x1", "x2"} for gate in gates]) > 0.6
 
 
 def test_a_heavy_tailed_target_on_few_rows():

@@ -1,0 +1,42 @@
+"""The figures that head the pages in results/, on cases worked by hand."""
+
+from types import SimpleNamespace
+
+from benchmarks.summaries import against, against_best_booster
+
+
+def runs_of(errors):
+    """By label and table, each seed's test error. Only seed 0 had the machine alone."""
+    return [
+        SimpleNamespace(
+            record=SimpleNamespace(
+                label=label,
+                dataset=name,
+                test=error,
+                valid=1 / error,
+                train_seconds=10 * error,
+                environment=SimpleNamespace(shared=seed > 0),
+            )
+        )
+        for label, tables in errors.items()
+        for name, seeds in tables.items()
+        for seed, error in enumerate(seeds)
+    ]
+
+
+def test_the_best_booster_is_chosen_for_each_table_by_its_mean():
+    errors = {
+        "lightgbm": {"a": [3, 5], "b": [9, 9], "c": [7, 7]},
+        "xgboost": {"a": [1, 9], "b": [2, 2], "c": [8, 8]},
+        "catboost": {"a": [6, 6], "b": [3, 3], "c": [5, 5]},
+        "forest-plus": {"a": [0.2, 0.3], "b": [5, 3], "c": [5, 5]},
+    }
+    text = against_best_booster(runs_of(errors))
+    assert "Geometric mean 0.500; ahead on 1 of 3; worst b, at 2.000." in text
+    assert "| a | lightgbm | 4 | 0.25 | 0.062 | 2 | 30 |" in text
+    assert "| c | catboost | 5 | 5 | 1.000 | 50 | 50 |" in text
+
+
+def test_an_ablation_reads_the_validation_scores():
+    runs = runs_of({"whole": {"a": [2], "b": [8]}, "without": {"a": [1], "b": [1]}})
+    assert "| without | 2.000 | 8.000 | 4.000 |" in against("whole", "valid")(runs)
