@@ -50,7 +50,6 @@ class _ForestPlus(SoftTreesEstimator):
         feature_scaling: bool = True,
         orthogonal_steps: bool = True,
         start_sharpness: float | None = None,
-        start_unevenness: float = 1.0,
         start_steps: float = 3.0,
         leaf_pace: float = 8.0,
         dropout: float = 0.1,

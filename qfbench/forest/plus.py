@@ -48,9 +48,6 @@ class ForestPlus(Network):
         self.trees.randomise(_LEAF_DEVIATION, generator)
         self.pooling = Pooling(n_outputs, n_groups=chosen.n_members)
         self._sharpness = chosen.sharpness(n_features)
-        # So a member leans on some features more than on others, and a gate on fewer still.
-        _make_uneven(self.embedding.scales, chosen.start_unevenness / 2, generator)
-        _make_uneven(self.trees.weights, chosen.start_unevenness, generator)
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
         views: Tensor = self.embedding(inputs, self.trees.engine)
@@ -97,10 +94,3 @@ class ForestPlus(Network):
     def average(self, settings: Settings) -> Average:
         assert isinstance(settings, ForestPlusSettings)
         return MovingAverage(settings.average_decay) if settings.average_decay else Average()
-
-
-@torch.no_grad()
-def _make_uneven(parameter: Tensor, deviation: float, generator: torch.Generator | None) -> None:
-    """Multiply each value by a log-normal factor, a part at a time to need little memory."""
-    for part in parameter:
-        part *= torch.randn(part.shape, generator=generator).mul_(deviation).exp_()

@@ -49,8 +49,8 @@ class Preprocessor:
     ) -> Self:
         """`sample` is `first_rows(train)`. Only the categories' statistics take all rows.
 
-        With `by_value` a rank is taken half among the rows and half among the distinct values, so
-        that a column of mostly zeros leaves room for its other values.
+        With `by_value`, a column that is mostly one value leaves room for its others: a rank there
+        is taken half among the rows and half among the distinct values.
         """
         encoder = CategoryEncoder.fit(train, mode=encoding, seed=seed)
         maps = [_normal_map(column, by_value) for column in sample.numeric.T]
@@ -151,9 +151,9 @@ def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:
     if len(knots) > N_KNOTS:
         knots = np.unique(values[np.linspace(0, len(values) - 1, N_KNOTS).round().astype(int)])
     # Equal values share the middle of their ranks.
-    ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
-    shares = ranks / len(values)
-    if by_value:
+    firsts, ends = values.searchsorted(knots, "left"), values.searchsorted(knots, "right")
+    shares = (firsts + ends) / 2 / len(values)
+    if by_value and 2 * (ends - firsts).max() > len(values):
         shares = (shares + (np.arange(len(knots)) + 0.5) / len(knots)) / 2
     levels = torch.special.ndtri(torch.from_numpy(shares)).float().numpy()
     padding = (0, N_KNOTS - len(knots))

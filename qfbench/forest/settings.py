@@ -126,7 +126,6 @@ class ForestPlusSettings(Settings):
     feature_scaling: StrictBool = True
     orthogonal_steps: StrictBool = True
     start_sharpness: Annotated[Number, Field(gt=0, le=100)] | None = None
-    start_unevenness: Annotated[Number, Field(ge=0, le=4)] = 1.0
     start_steps: Annotated[Number, Field(ge=0, le=100)] = 3.0
     leaf_pace: Annotated[Number, Field(gt=0)] = 8.0
     dropout: Share = 0.1

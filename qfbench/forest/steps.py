@@ -1,6 +1,7 @@
 """Finding sharp steps in how the target depends on one feature, for the curves to start with.
 
-Gradient descent learns them so slowly that a small table is overfitted first.
+Only a feature that is mostly one value gets them. Its other values are rare, so gradient descent
+learns them so slowly that a small table is overfitted first. On other features steps did harm.
 """
 
 from collections.abc import Iterable
@@ -37,6 +38,7 @@ def sharp_steps(parts: Iterable[Part], n_bins: int) -> Tensor:
     significant = (counts.square() > _LEAST_ROWS * squares) & (
         departures.abs() > _LEAST_SIGNIFICANCE * errors
     )
+    significant &= 2 * counts.amax(-1, keepdim=True) > counts.sum(-1, keepdim=True)
     return torch.where(significant, departures / overall, 0).clamp(-_HIGHEST, _HIGHEST).float()
 
 

@@ -5,7 +5,6 @@ models:
   - {model: forest-plus, label: whole, params: &small {n_trees: 64, max_steps: 3000}}
   - {model: forest-plus, label: no-members, params: {<<: *small, trees_per_member: 64}}
   - {model: forest-plus, label: no-muon, params: {<<: *small, orthogonal_steps: false}}
-  - {model: forest-plus, label: no-uneven-start, params: {<<: *small, start_unevenness: 0}}
   - {model: forest-plus, label: no-decay, params: {<<: *small, weight_decay: 0}}
   - {model: forest-plus, label: no-curves, params: {<<: *small, embedding_dim: 0}}
   - {model: forest-plus, label: no-scales, params: {<<: *small, feature_scaling: false}}

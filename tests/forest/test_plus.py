@@ -37,12 +37,14 @@ def test_a_view_worked_by_hand(kernel):
     assert embedding.names(["a", "b"]) == ["a", "b", "a (curve 2)"]
 
 
-def steps_of(signal, weights=None, n_parts=1):
-    """Row i lies at edge i % 21."""
-    places = (torch.arange(len(signal)) % 21).float()[:, None]
+def steps_of(signal, weights=None, n_parts=1, n_copies=2):
+    """Row i lies at edge i % 21. Copies of all rows share one value, far from those."""
+    rows = torch.arange(len(signal) * (1 + n_copies))
+    places = torch.where(rows < len(signal), rows % 21, 60).float()[:, None]
     weights = torch.ones(len(signal)) if weights is None else weights
+    signal, weights = signal.repeat(1 + n_copies), weights.repeat(1 + n_copies)
     parts = (tensor.chunk(n_parts) for tensor in (places, signal[:, None], weights))
-    return sharp_steps(zip(*parts, strict=True), 20)[0, 0]
+    return sharp_steps(zip(*parts, strict=True), 60)[0, 0, :21]
 
 
 def test_a_spike_is_found_at_its_height():
@@ -52,6 +54,7 @@ def test_a_spike_is_found_at_its_height():
     expected[10] = (1 - own_share) / np.sqrt(20 / 21**2)
     assert steps_of(signal) == pytest.approx(expected, abs=1e-5)
     assert steps_of(signal, torch.full((420,), 1e-3), 3) == pytest.approx(expected, abs=1e-5)
+    assert not steps_of(signal, n_copies=1).any()  # no value is in most rows
 
 
 def test_noise_an_outlier_and_weightless_rows_make_no_step():

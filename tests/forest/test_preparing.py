@@ -46,11 +46,12 @@ def test_ties_gaps_constants_and_infinities():
 
 
 def test_ranks_by_value_leave_room_beside_a_common_value():
-    table = numeric_table(x=[0] * 97 + [1, 5, 9])
+    table = numeric_table(x=[0] * 97 + [1, 5, 9], even=[0] * 50 + [1] * 47 + [2, 3, 4])
     preprocessor = Preprocessor.fit(table, first_rows(table), "leak-free", 0, by_value=True)
     shares = (np.array([0.485, 0.975, 0.985, 0.995]) + np.array([1, 3, 5, 7]) / 8) / 2
-    found = preprocessor.transform(table.rows, 1)[-4:, 0]
-    assert found == pytest.approx(stats.norm.ppf(shares), abs=1e-6)
+    found = preprocessor.transform(table.rows, 1)[-4:]
+    assert found[:, 0] == pytest.approx(stats.norm.ppf(shares), abs=1e-6)
+    assert found[:, 1] == pytest.approx(stats.norm.ppf([0.735, 0.975, 0.985, 0.995]), abs=1e-6)
 
 
 def test_the_sample_is_bounded():
