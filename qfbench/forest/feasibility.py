@@ -59,8 +59,6 @@ def check_task(settings: Settings, schema: Schema) -> None:
     if settings.loss is not None and (settings.loss == "cross-entropy") == regression:
         cure = "mse, mae or huber" if regression else "cross-entropy"
         raise InputError(f"loss {settings.loss!r} does not suit a {schema.task} task. Use {cure}.")
-    if why := settings.idle(schema.task).get("label_smoothing"):
-        raise InputError(f"label_smoothing has no effect {why}. Remove it.")
     _shapes(settings, schema)
 
 

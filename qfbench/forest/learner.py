@@ -73,11 +73,9 @@ class Learner:
     def start(cls, recipe: Recipe, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
         sample = first_rows(train)
-        by_value, smoothing = False, 0.0
-        if isinstance(recipe.settings, ForestPlusSettings):
-            by_value, smoothing = recipe.settings.rank_by_value, recipe.settings.label_smoothing
+        by_value = isinstance(recipe.settings, ForestPlusSettings) and recipe.settings.rank_by_value
         preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed, by_value)
-        target = Target.fit(train.schema, sample, smoothing)
+        target = Target.fit(train.schema, sample)
         generator = torch.Generator().manual_seed(recipe.seed)
         network = _build(recipe, preprocessor, train.schema, generator)
         self = cls(recipe, preprocessor, target, network, Progress())
@@ -135,7 +133,7 @@ class Learner:
         header = {
             "recipe": asdict(self.recipe) | {"settings": self.recipe.settings.model_dump()},
             "schema": asdict(self.target.schema),
-            "target": [self.target.centre, self.target.unit, list(self.target.floors)],
+            "target": [self.target.centre, self.target.unit],
             "steps": [self.progress.step, self.progress.best_step],
             "extra": extra or {},
         }

@@ -1,7 +1,5 @@
 """The loss (Eq. 7), taken on each member's output as in Algorithm 1."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,31 +22,19 @@ _OF_ONE_VALUE = {
 }
 
 
-def plain_loss(
-    kind: Loss, output: Tensor, target: Tensor, weight: Tensor, floors: Sequence[float] = ()
-) -> Tensor:
-    """The mean over rows and members of weight * loss; `output` is (rows, members, outputs).
-
-    `floors` smooth the labels: each class gets its floor, and the row's own class the rest.
-    """
+def plain_loss(kind: Loss, output: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """The mean over rows and members of weight * loss; `output` is (rows, members, outputs)."""
     targets, n_outputs = target[:, None].expand(output.shape[:2]), output.shape[2]
-    rest = 1 - sum(floors)
     if n_outputs > 1:
         losses = functional.cross_entropy(output.transpose(1, 2), targets.long(), reduction="none")
-        if floors:
-            losses = rest * losses - output.log_softmax(2) @ output.new_tensor(floors)
     else:
-        targets = targets * rest + floors[1] if floors else targets
         losses = _OF_ONE_VALUE[kind](output[..., 0], targets, reduction="none")  # type: ignore[operator]
     return (losses * weight[:, None]).mean()
 
 
-def fused_loss(
-    kind: Loss, output: Tensor, target: Tensor, weight: Tensor, floors: Sequence[float] = ()
-) -> tuple[float, Tensor]:
+def fused_loss(kind: Loss, output: Tensor, target: Tensor, weight: Tensor) -> tuple[float, Tensor]:
     """`plain_loss`, and its gradient in the output."""
     arrays = [tensor.detach().contiguous().numpy() for tensor in (output, target, weight)]
-    least = np.array(floors) if floors else np.zeros(max(2, output.shape[2]))
     gradient = np.empty_like(arrays[0])
-    loss = fused.loss_and_gradient(_KINDS[kind], *arrays, least, 1.0 - sum(floors), gradient)
+    loss = fused.loss_and_gradient(_KINDS[kind], *arrays, gradient)
     return loss, torch.from_numpy(gradient)

@@ -60,7 +60,7 @@ class Network(nn.Module, ABC):
         """The names of `tree_inputs`, given those of the features."""
         return names
 
-    def pace(self, parameter: str) -> Pace:
+    def pace(self, parameter: str, settings: Settings) -> Pace:
         return Pace()
 
     def average(self, settings: Settings) -> Average:

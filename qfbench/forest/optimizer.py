@@ -27,7 +27,7 @@ class Optimizer:
 
     def __init__(self, network: Network, settings: Settings) -> None:
         self._parameters = dict(network.named_parameters())
-        self._paces = {name: network.pace(name) for name in self._parameters}
+        self._paces = {name: network.pace(name, settings) for name in self._parameters}
         self._settings = settings
         trees = network.first_layer()[0]
         self._engine, self._fused = trees.engine, trees.engine.fused(trees.weights)

@@ -81,14 +81,15 @@ class ForestPlus(Network):
     def first_layer(self) -> tuple[Trees, TreeAttention | None]:
         return self.trees, None
 
-    def pace(self, parameter: str) -> Pace:
+    def pace(self, parameter: str, settings: Settings) -> Pace:
+        assert isinstance(settings, ForestPlusSettings)
         of_weights = min(1, math.sqrt(_NARROW / self.trees.n_features))
         return {
             "embedding.rises": Pace(0.2, 0),
             "embedding.scales": Pace(4, 0),
-            "trees.weights": Pace(of_weights, 1, self._settings.orthogonal_steps),
+            "trees.weights": Pace(of_weights, 1, settings.orthogonal_steps),
             "trees.thresholds": Pace(1, 0),
-            "trees.leaves": Pace(self._settings.leaf_pace, 0),
+            "trees.leaves": Pace(settings.leaf_pace, 0),
         }[parameter]
 
     def average(self, settings: Settings) -> Average:

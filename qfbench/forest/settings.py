@@ -28,12 +28,12 @@ Precision = Literal["float32", "bf16"]
 TRAINING_ONLY = {
     *("loss", "optimizer", "learning_rate", "weight_decay", "batch_size", "max_steps", "patience"),
     *("validate_every", "validation_rows", "snapshots", "average_decay", "device"),
-    *("label_smoothing", "rank_by_value"),
+    *("rank_by_value", "orthogonal_steps", "leaf_pace"),
 }
 
 _MOST_FEATURES_WITH_TWO_CURVES = 80
 _MOST_ROWS_WITH_FULL_DECAY = 2500
-_LEAST_STEPS_UNVALIDATED = 20
+_LEAST_STEPS_UNVALIDATED, _MOST_STEPS_UNVALIDATED = 20, 100
 
 
 class Settings(BaseModel):
@@ -69,16 +69,16 @@ class Settings(BaseModel):
         """The settings that the trainer gets, for a training table of this size."""
         return self
 
-    def idle(self, task: str) -> dict[str, str]:
+    def idle(self) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
         fields = type(self).model_fields
         return {
             name: why
-            for name, why in self._unused(task).items()
+            for name, why in self._unused().items()
             if getattr(self, name) != fields[name].default
         }
 
-    def _unused(self, task: str) -> dict[str, str]:
+    def _unused(self) -> dict[str, str]:
         return {}
 
 
@@ -91,7 +91,7 @@ class ForestSettings(Settings):
     response_dim: Count | None = None  # None: one for each output
     feature_fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
 
-    def _unused(self, task: str) -> dict[str, str]:
+    def _unused(self) -> dict[str, str]:
         names = ("reduction", "response_dim") if self.attention == "none" else ()
         return dict.fromkeys(names, "with attention: none")
 
@@ -107,7 +107,7 @@ class NodeSettings(Settings):
     response_dim: Count | None = None  # None: 3 for regression, else classes + 1
     snapshots: Count = 5
 
-    def _unused(self, task: str) -> dict[str, str]:
+    def _unused(self) -> dict[str, str]:
         return {"response_dim": "with n_layers: 1"} if self.n_layers == 1 else {}
 
 
@@ -120,6 +120,7 @@ class ForestPlusSettings(Settings):
     weight_decay: Annotated[Number, Field(ge=0)] = 0.3
     batch_size: Count = 256
     patience: Count | None = 1000
+    validate_every: Count | None = None  # type: ignore[assignment]  # `for_rows` gives a number
     trees_per_member: Annotated[Count, Field(multiple_of=16)] = 16
     embedding_dim: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)] | None = None
     rank_by_value: StrictBool = True
@@ -129,7 +130,6 @@ class ForestPlusSettings(Settings):
     start_steps: Annotated[Number, Field(ge=0, le=100)] = 3.0
     leaf_pace: Annotated[Number, Field(gt=0)] = 8.0
     dropout: Share = 0.1
-    label_smoothing: Share = 0.03
     average_decay: Share = 0.997
 
     @model_validator(mode="after")
@@ -158,15 +158,12 @@ class ForestPlusSettings(Settings):
         two_passes = max(_LEAST_STEPS_UNVALIDATED, 2 * n_rows // self.batch_size)
         changes = {
             "weight_decay": self.weight_decay * share,
-            "validate_every": min(self.validate_every, two_passes),
+            "validate_every": self.validate_every or min(two_passes, _MOST_STEPS_UNVALIDATED),
         }
         return self.model_copy(update=changes)
 
-    def _unused(self, task: str) -> dict[str, str]:
-        unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
-        if task == "regression" and self.label_smoothing:
-            unused["label_smoothing"] = "in regression"
-        return unused
+    def _unused(self) -> dict[str, str]:
+        return {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
 
 
 SETTINGS: dict[str, type[Settings]] = {

@@ -1,7 +1,8 @@
 """Finding sharp steps in how the target depends on one feature, for the curves to start with.
 
-Only a feature that is mostly one value gets them. Its other values are rare, so gradient descent
-learns them so slowly that a small table is overfitted first. On other features steps did harm.
+Only a feature with most of its weight at one place, a common value or its gaps, gets them. Its
+other values are rare, so gradient descent learns them so slowly that a small table is overfitted
+first. On other features steps do more harm than good.
 """
 
 from collections.abc import Iterable

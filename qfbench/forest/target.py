@@ -1,6 +1,5 @@
 """The target as the loss sees it, and outputs as the user sees them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,8 +9,6 @@ from torch import Tensor
 
 from qfbench.core.table import Floats, Rows, Schema
 
-# A class predicted below its floor keeps this share, so that no class is ever ruled out.
-_LEAST_KEPT = 0.02
 _MOST_SIGNALS = 16
 
 
@@ -21,22 +18,16 @@ def count_outputs(schema: Schema) -> int:
 
 @dataclass(frozen=True)
 class Target:
-    """A regression target is standardised. Classes keep their numbers.
-
-    With label smoothing each class has a floor: the probability that every row's label gives it.
-    """
+    """A regression target is standardised. Classes keep their numbers."""
 
     schema: Schema
     centre: float = 0.0
     unit: float = 1.0
-    floors: Sequence[float] = ()
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Rows, smoothing: float = 0.0) -> Self:
+    def fit(cls, schema: Schema, sample: Rows) -> Self:
         if schema.task != "regression":
-            counts = _counts(schema, sample)
-            floors = (smoothing * counts / counts.sum()).tolist() if smoothing else ()
-            return cls(schema, floors=floors)
+            return cls(schema)
         return cls(schema, float(sample.labels().mean()), float(sample.labels().std()) or 1.0)
 
     def encode(self, values: NDArray[np.float64]) -> Floats:
@@ -53,7 +44,8 @@ class Target:
         """The best constant output (outputs,)."""
         if self.schema.task == "regression":
             return np.zeros(1)
-        logs = np.log(_counts(self.schema, sample))
+        counts = np.bincount(sample.labels().astype(np.intp), sample.weight, self.schema.n_classes)
+        logs: NDArray[np.float64] = np.log(counts + 1.0)
         return logs[1:] - logs[0] if self.schema.task == "binary" else logs - logs.mean()
 
     def decode(self, members: Tensor) -> NDArray[np.float64]:
@@ -62,17 +54,6 @@ class Target:
         if self.schema.task == "regression":
             return members.mean(1)[:, 0].numpy() * self.unit + self.centre
         if self.schema.task == "multiclass":
-            return self._unsmoothed(members.softmax(2).mean(1).numpy())
+            return members.softmax(2).mean(1).numpy()
         positive = members.sigmoid().mean(1).numpy()
-        return self._unsmoothed(np.hstack([1 - positive, positive]))
-
-    def _unsmoothed(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-        if not self.floors:
-            return probabilities
-        above = np.maximum(probabilities - self.floors, probabilities * _LEAST_KEPT)
-        return np.asarray(above / above.sum(1, keepdims=True))
-
-
-def _counts(schema: Schema, sample: Rows) -> NDArray[np.float64]:
-    counts = np.bincount(sample.labels().astype(np.intp), sample.weight, schema.n_classes)
-    return counts.astype(np.float64) + 1
+        return np.hstack([1 - positive, positive])

@@ -37,11 +37,11 @@ class Trainer:
         state.optimizer.begin(step)
         output = self._network.members(inputs, self._noise)
         if self._fused:
-            loss, gradient = fused_loss(self._loss, output, target, weight, self._target.floors)
+            loss, gradient = fused_loss(self._loss, output, target, weight)
             # The same as output.backward(gradient), which imports SymPy: 34 MB in each run.
             (output * gradient).sum().backward()
         else:
-            plain = plain_loss(self._loss, output, target, weight, self._target.floors)
+            plain = plain_loss(self._loss, output, target, weight)
             plain.backward()
             loss = plain.item()
         state.optimizer.finish()

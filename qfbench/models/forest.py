@@ -34,7 +34,7 @@ class _SoftTrees(Model):
         settings = self._settings()
         feasibility.choose_device(settings)
         feasibility.check_task(settings, self.setup.schema)
-        for name, why in settings.idle(self.setup.schema.task).items():
+        for name, why in settings.idle().items():
             raise InputError(f"{name} has no effect {why}. Remove it.")
 
     def least_memory_mb(self, n_train_rows: int) -> float:

@@ -12,5 +12,4 @@ models:
   - {model: forest-plus, label: no-value-ranks, params: {<<: *small, rank_by_value: false}}
   - {model: forest-plus, label: no-fast-leaves, params: {<<: *small, leaf_pace: 1}}
   - {model: forest-plus, label: no-dropout, params: {<<: *small, dropout: 0}}
-  - {model: forest-plus, label: no-smoothing, params: {<<: *small, label_smoothing: 0}}
   - {model: forest-plus, label: no-average, params: {<<: *small, average_decay: 0}}

@@ -89,28 +89,6 @@ def test_losses_worked_by_hand(kind, output, target, expected):
 
 
 @pytest.mark.parametrize(
-    ("output", "floors", "shares", "probabilities"),
-    [
-        ([math.log(3)], [0.08, 0.02], [0.08, 0.92], [1 / 4, 3 / 4]),
-        (
-            [0, math.log(2), math.log(5)],
-            [0.1, 0.05, 0.05],
-            [0.1, 0.85, 0.05],
-            [1 / 8, 1 / 4, 5 / 8],
-        ),
-    ],
-)
-def test_smoothed_labels_worked_by_hand(output, floors, shares, probabilities):
-    arguments = "cross-entropy", torch.tensor([[output]]), torch.ones(1), torch.ones(1), floors
-    pairs = list(zip(shares, probabilities, strict=True))
-    expected = -sum(share * math.log(probability) for share, probability in pairs)
-    loss, gradient = fused_loss(*arguments)
-    assert [plain_loss(*arguments).item(), loss] == pytest.approx([expected] * 2, rel=1e-6)
-    slopes = [probability - share for share, probability in pairs][-len(output) :]
-    assert gradient.flatten().tolist() == pytest.approx(slopes, abs=1e-6)
-
-
-@pytest.mark.parametrize(
     ("kind", "n_outputs"),
     [("mse", 1), ("mae", 1), ("huber", 1), ("cross-entropy", 1), ("cross-entropy", 4)],
 )

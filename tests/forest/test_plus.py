@@ -1,4 +1,4 @@
-"""What forest-plus adds: curves, steps, smoothed labels, and what real tables throw at it."""
+"""What forest-plus adds: curves, steps, and what real tables throw at it."""
 
 import numpy as np
 import pytest
@@ -14,9 +14,9 @@ from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest.embedding import N_BINS, Embedding
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner, Recipe
+from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.steps import sharp_steps
-from qfbench.forest.target import Target
 from qfbench.forest.trees import Engine
 
 SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}
@@ -68,27 +68,9 @@ def test_noise_an_outlier_and_weightless_rows_make_no_step():
     assert steps_of(noise, 1 + 1e8 * (torch.arange(2100) == 7)).abs().max() <= 5
 
 
-def test_smoothing_is_undone_in_the_probabilities():
-    labels = np.repeat([0.0, 1.0], [79, 19])
-    rows = Rows(np.empty((98, 0), np.float32), np.empty((98, 0), np.uint64), labels)
-    target = Target.fit(Schema("binary", (), (), ("a", "b")), rows, smoothing=0.1)
-    assert target.floors == pytest.approx([0.08, 0.02])
-    learned = torch.tensor([0.02 + 0.9 * 0.3, 0.001]).logit().view(2, 1, 1)
-    found = target.decode(learned)
-    assert found[0] == pytest.approx([0.7, 0.3], abs=1e-6)
-    assert 0 < found[1, 1] < 0.001
-
-
 def test_settings_that_would_do_nothing_are_named():
-    changed = ForestPlusSettings(embedding_dim=0, start_steps=1, label_smoothing=0.2)
-    assert set(changed.idle("binary")) == {"start_steps"}
-    assert set(changed.idle("regression")) == {"start_steps", "label_smoothing"}
-    assert not ForestPlusSettings(label_smoothing=0).idle("regression")
-
-
-def test_a_regressor_refuses_label_smoothing():
-    with pytest.raises(InputError, match="label_smoothing has no effect in regression"):
-        ForestPlusRegressor(label_smoothing=0.2).fit([[0], [1]], [0, 1])
+    assert set(ForestPlusSettings(embedding_dim=0, start_steps=1).idle()) == {"start_steps"}
+    assert not ForestPlusSettings(embedding_dim=0).idle()
 
 
 @pytest.mark.parametrize(
@@ -97,6 +79,20 @@ def test_a_regressor_refuses_label_smoothing():
 def test_decay_and_validation_follow_the_rows(n_rows, decay, every):
     settings = ForestPlusSettings().for_rows(n_rows)
     assert (settings.weight_decay, settings.validate_every) == (pytest.approx(decay), every)
+
+
+@pytest.mark.parametrize(("every", "steps"), [(None, [25, 50, 60]), (40, [40, 60])])
+def test_a_fit_validates_by_its_rows_unless_told(every, steps):
+    x = np.random.default_rng(0).standard_normal((3200, 2))
+    model = ForestPlusRegressor(**SMALL | {"max_steps": 60, "validate_every": every})
+    model.fit(x, x[:, 0], eval_set=(x[:9], x[:9, 0]))
+    assert model.validation_curve_[:, 0].tolist() == steps
+
+
+@pytest.mark.parametrize("setting", [{"orthogonal_steps": False}, {"leaf_pace": 1}])
+def test_the_module_refuses_what_only_the_trainer_reads(setting):
+    with pytest.raises(TypeError, match="is a matter of training"):
+        ForestPlus(3, **setting)
 
 
 def test_gates_start_sharper_on_narrow_tables():

@@ -6,6 +6,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.forest import batches
 from qfbench.forest.averaging import MovingAverage, Snapshots
+from qfbench.forest.feasibility import has_bf16
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner
 from tests.forest.tables import fit, score, table
@@ -58,6 +59,12 @@ def test_both_paths_train_alike(model):
     )
 
 
+@pytest.mark.skipif(not has_bf16(torch.device("cpu")), reason="the processor has no bfloat16")
+def test_muon_trains_alike_in_bf16():
+    half, full = (fit("forest-plus", max_steps=10, precision=p) for p in ("bf16", "float32"))
+    assert 0 < np.abs(predictions(half) - predictions(full)).max() < 0.2 * predictions(full).std()
+
+
 @pytest.mark.parametrize("kernel", ["numba", "torch"])
 @pytest.mark.parametrize("attention", ["sigmoid", "softmax"])
 def test_both_attention_matrices_move(attention, kernel):
@@ -101,15 +108,6 @@ def test_every_setting_has_an_effect(model, setting):
     usual, again, changed = (fit(model, max_steps=40, **s) for s in ({}, {}, setting))
     assert np.array_equal(predictions(usual), predictions(again))
     assert not np.allclose(predictions(usual), predictions(changed), atol=1e-3, rtol=0)
-
-
-@pytest.mark.parametrize("task", ["binary", "multiclass"])
-def test_label_smoothing_has_an_effect_on_both_paths(task):
-    fused, plain, without = (
-        predictions(fit("forest-plus", task, max_steps=20, learning_rate=0.01, **settings), task)
-        for settings in ({}, {"kernel": "torch"}, {"label_smoothing": 0})
-    )
-    assert np.abs(fused - plain).max() < 0.002 < 0.01 < np.abs(fused - without).max()
 
 
 def test_a_feature_subset_stores_fewer_weights():

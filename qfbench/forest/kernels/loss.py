@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from qfbench.forest.kernels.jit import inline, kernel
 from qfbench.forest.kernels.layout import Array
 
@@ -27,25 +25,20 @@ def _of_one_value(kind: int, output: float, target: float) -> tuple[float, float
 
 
 @inline
-def _of_classes(
-    logits: Array, label: int, floors: Array, rest: float, scale: float, gradient: Array
-) -> float:
-    highest, total, wanted = logits[0], 0.0, rest * logits[label]
+def _of_classes(logits: Array, label: int, scale: float, gradient: Array) -> float:
+    highest, total = logits[0], 0.0
     for logit in logits:
         highest = max(highest, logit)
     for i in range(len(logits)):
         gradient[i] = math.exp(logits[i] - highest)
         total += gradient[i]
-        wanted += floors[i] * logits[i]
     for i in range(len(logits)):
-        gradient[i] = scale * (gradient[i] / total - rest * (i == label) - floors[i])
-    return math.log(total) + highest - wanted
+        gradient[i] = scale * (gradient[i] / total - (i == label))
+    return math.log(total) + highest - float(logits[label])
 
 
 @kernel
-def loss_and_gradient(
-    kind: int, output: Array, target: Array, weight: Array, floors: Array, rest: float, out: Array
-) -> float:
+def loss_and_gradient(kind: int, output: Array, target: Array, weight: Array, out: Array) -> float:
     """The mean over `output` (rows, groups, outputs) of each row's weight times its loss."""
     n_rows, n_groups, n_outputs = output.shape
     total = 0.0
@@ -54,9 +47,9 @@ def loss_and_gradient(
         for group in range(n_groups):
             values = output[row, group]
             if n_outputs > 1:
-                loss = _of_classes(values, int(label), floors, rest, scale, out[row, group])
+                loss = _of_classes(values, int(label), scale, out[row, group])
             else:
-                loss, slope = _of_one_value(kind, values[0], np.float32(label * rest + floors[1]))
+                loss, slope = _of_one_value(kind, values[0], label)
                 out[row, group, 0] = scale * slope
             total += scale * loss
     return total
