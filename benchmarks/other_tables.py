@@ -70,9 +70,6 @@ TABLES = {
     "held-crashes": _of_r("DAAG/nassCDS", "dead", "binary", "injSeverity", "caseid"),
     "held-votes": _of_r("stevedata/TV16", "votetrump", "binary", "uid"),
     "held-incomes": Shipped(f"{_KEEL}/marketing.dat", *_CLASSES),
-    "held-rodents": _of_r(
-        "ratdat/complete_old", "species_id", "multiclass", "genus", "species", "taxa", "record_id"
-    ),
     "held-storms": _of_r("dplyr/storms", "status", "multiclass", "category"),
     "held-textures": Shipped(f"{_KEEL}/texture.dat", *_CLASSES),
 }
