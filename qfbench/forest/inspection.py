@@ -8,6 +8,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView, Gate, TreeDrawing, TreeWeight
 from qfbench.core.table import Rows
 from qfbench.forest.kernels import LANES
+from qfbench.forest.kernels.layout import view_of
 from qfbench.forest.learner import Learner
 from qfbench.forest.trees import Trees
 
@@ -48,11 +49,12 @@ def _spreads(learner: Learner, inputs: Tensor, tree: int) -> Tensor | None:
     A view shrinks a useless feature and leaves its weights large, so weights alone would mislead.
     """
     network, seen = learner.network, []
+    n_blocks = network.first_layer()[0].shape.n_blocks
     for part in inputs[:_SPREAD_ROWS].to(learner.device).split(_PART_ROWS):
         views = network.tree_inputs(part)
         if views.ndim == 2:
             return None
-        seen.append(views[tree * len(views) // network.first_layer()[0].shape.n_trees].clone())
+        seen.append(views[view_of(tree // LANES, len(views), n_blocks)].clone())
     return torch.cat(seen).std(0, correction=0)
 
 

@@ -16,6 +16,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.core.patience import Progress
 from qfbench.core.table import Rows, Schema, Table, count_rows
+from qfbench.core.target_scale import TargetScale
 from qfbench.forest import feasibility
 from qfbench.forest.batches import Batches, Examples, PreparedChunks
 from qfbench.forest.network import Network
@@ -24,7 +25,7 @@ from qfbench.forest.paper import Forest
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.preprocessing import Preprocessor, first_rows
-from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, ForestPlusSettings, Settings
+from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, Settings
 from qfbench.forest.steps import Part
 from qfbench.forest.target import Target, count_outputs
 from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
@@ -73,7 +74,7 @@ class Learner:
     def start(cls, recipe: Recipe, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
         sample = first_rows(train)
-        by_value = isinstance(recipe.settings, ForestPlusSettings) and recipe.settings.rank_by_value
+        by_value = recipe.settings.ranks_values()
         preprocessor = Preprocessor.fit(train, sample, recipe.encoding, recipe.seed, by_value)
         target = Target.fit(train.schema, sample)
         generator = torch.Generator().manual_seed(recipe.seed)
@@ -100,7 +101,7 @@ class Learner:
             self.preprocessor.transform(
                 rows, self.recipe.n_threads, first_row if training else None
             ),
-            self.target.encode(rows.labels()),
+            self.target.scale.apply(rows.labels()),
             weight.astype(np.float32),
         )
 
@@ -133,7 +134,7 @@ class Learner:
         header = {
             "recipe": asdict(self.recipe) | {"settings": self.recipe.settings.model_dump()},
             "schema": asdict(self.target.schema),
-            "target": [self.target.centre, self.target.unit],
+            "target": [self.target.scale.centre, self.target.scale.unit],
             "steps": [self.progress.step, self.progress.best_step],
             "extra": extra or {},
         }
@@ -158,7 +159,8 @@ class Learner:
             preprocessor = Preprocessor.from_arrays(schema, arrays)
             network = _build(recipe, preprocessor, schema, torch.Generator())
             network.load_state_dict(part("network."))
-            target, progress = Target(schema, *header["target"]), Progress(*header["steps"])
+            target = Target(schema, TargetScale(*header["target"]))
+            progress = Progress(*header["steps"])
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:

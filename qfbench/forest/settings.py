@@ -65,6 +65,10 @@ class Settings(BaseModel):
     def loss_for(self, task: str) -> Loss:
         return self.loss or ("mse" if task == "regression" else "cross-entropy")
 
+    def ranks_values(self) -> bool:
+        """Whether a column that is mostly one value is ranked among its distinct values too."""
+        return False
+
     def for_rows(self, n_rows: int) -> Self:
         """The settings that the trainer gets, for a training table of this size."""
         return self
@@ -141,6 +145,9 @@ class ForestPlusSettings(Settings):
     @property
     def n_members(self) -> int:
         return self.n_trees // self.trees_per_member
+
+    def ranks_values(self) -> bool:
+        return self.rank_by_value
 
     def n_curves(self, n_continuous: int) -> int:
         """A feature's second curve costs a column, so by default wide tables do without."""

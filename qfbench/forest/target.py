@@ -1,6 +1,6 @@
 """The target as the loss sees it, and outputs as the user sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qfbench.core.table import Floats, Rows, Schema
+from qfbench.core.target_scale import TargetScale
 
 _MOST_SIGNALS = 16
 
@@ -21,17 +22,13 @@ class Target:
     """A regression target is standardised. Classes keep their numbers."""
 
     schema: Schema
-    centre: float = 0.0
-    unit: float = 1.0
+    scale: TargetScale = field(default_factory=TargetScale)
 
     @classmethod
     def fit(cls, schema: Schema, sample: Rows) -> Self:
         if schema.task != "regression":
             return cls(schema)
-        return cls(schema, float(sample.labels().mean()), float(sample.labels().std()) or 1.0)
-
-    def encode(self, values: NDArray[np.float64]) -> Floats:
-        return ((values - self.centre) / self.unit).astype(np.float32)
+        return cls(schema, TargetScale.of(sample.labels()))
 
     def signals(self, encoded: Floats) -> Floats:
         """(rows, some): the target itself or, of several classes, a flag for each of the first."""
@@ -52,7 +49,7 @@ class Target:
         """The members' mean prediction: (rows,) values, or (rows, classes) probabilities."""
         members = members.cpu().double()
         if self.schema.task == "regression":
-            return members.mean(1)[:, 0].numpy() * self.unit + self.centre
+            return self.scale.undo(members.mean(1)[:, 0].numpy())
         if self.schema.task == "multiclass":
             return members.softmax(2).mean(1).numpy()
         positive = members.sigmoid().mean(1).numpy()

@@ -104,8 +104,7 @@ class Trainer:
     def _sums(self, predicted: np.ndarray, target: np.ndarray, weight: np.ndarray) -> list[float]:
         """The weighted sums of the metric, of any log loss, and of 1."""
         if predicted.ndim == 1:
-            truth = target.astype(np.float64) * self._target.unit + self._target.centre
-            scores, losses = np.square(predicted - truth), 0
+            scores, losses = np.square(predicted - self._target.scale.undo(target)), 0
         else:
             labels = target.astype(np.intp)
             scores = predicted.argmax(1) != labels

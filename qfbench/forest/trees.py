@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from qfbench.forest import equations
 from qfbench.forest.kernels import LANES
 from qfbench.forest.kernels.buffers import Buffers, aligned_zeros
-from qfbench.forest.kernels.layout import Form, Update
+from qfbench.forest.kernels.layout import Form, Update, view_of
 from qfbench.forest.kernels.trees_function import Plan, TreesFunction
 from qfbench.forest.settings import Kernel, Precision, Selection
 
@@ -101,8 +101,8 @@ class Trees(nn.Module):
         half = self.engine.precision == "bf16"
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=half):
             if inputs.ndim == 3:
-                views = torch.arange(self.shape.n_blocks)[blocks] * len(inputs)
-                seen = inputs[views // self.shape.n_blocks]
+                n_blocks = self.shape.n_blocks
+                seen = inputs[[view_of(b, len(inputs), n_blocks) for b in range(n_blocks)[blocks]]]
                 product = torch.einsum("brf,bfgl->brgl", seen, self.mixtures(blocks))
             elif self.columns is None:
                 product = torch.einsum("rf,bfgl->brgl", inputs, self.mixtures(blocks))

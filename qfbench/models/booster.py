@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema, Table
+from qfbench.core.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.features import Encoded, Features
 from qfbench.models.stopping import Stopper
-from qfbench.models.target_scale import TargetScale
 from qfbench.models.vocabulary import ROUNDS, WAIT, Params, Vocabulary
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids

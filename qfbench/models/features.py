@@ -15,8 +15,8 @@ from safetensors.numpy import load_file, save_file
 from qfbench.core.encoding import CategoryEncoder
 from qfbench.core.encoding_counts import Keys, count_keys, locate
 from qfbench.core.table import Floats, Rows, Schema, Table, count_rows
+from qfbench.core.target_scale import TargetScale
 from qfbench.models.base import Setup
-from qfbench.models.target_scale import TargetScale
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
 LARGEST = np.float32(1e37)

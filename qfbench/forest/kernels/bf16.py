@@ -12,7 +12,7 @@ from torch import Tensor
 
 from qfbench.forest.kernels import passes, routing, selection
 from qfbench.forest.kernels.jit import kernel
-from qfbench.forest.kernels.layout import Array, Batch, Form, Layer, Scratch, Update
+from qfbench.forest.kernels.layout import Array, Batch, Form, Layer, Scratch, Update, view_of
 from qfbench.forest.kernels.threads import Ticket, claim
 
 _prepare_block = kernel(selection.prepare_block.py_func)
@@ -43,7 +43,7 @@ def _views(batch: Batch, n_blocks: int, transposed: bool) -> Callable[[int], Ten
         inputs = _matrix(batch.inputs[view]).bfloat16()
         return inputs.T.contiguous() if transposed else inputs
 
-    return lambda block: converted(block * len(batch.inputs) // n_blocks)
+    return lambda block: converted(view_of(block, len(batch.inputs), n_blocks))
 
 
 def _columns(form: Form, block: int) -> Tensor | slice:

@@ -32,6 +32,11 @@ class Batch(NamedTuple):
     responses: Array  # (blocks, rows, outputs, lanes); going backward, their gradient
 
 
+def view_of(block: int, n_views: int, n_blocks: int) -> int:
+    """Which of `Batch.inputs` a block reads."""
+    return block * n_views // n_blocks
+
+
 class Scratch(NamedTuple):
     """One thread's working space for a block, and for the `tile` rows that it takes at a time."""
 

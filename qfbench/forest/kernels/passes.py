@@ -2,7 +2,7 @@
 
 from qfbench.forest.kernels import LANES
 from qfbench.forest.kernels.jit import inline, kernel, routine
-from qfbench.forest.kernels.layout import Array, Batch, Form, Layer, Scratch, Update
+from qfbench.forest.kernels.layout import Array, Batch, Form, Layer, Scratch, Update, view_of
 from qfbench.forest.kernels.product import product
 from qfbench.forest.kernels.routing import route, route_back
 from qfbench.forest.kernels.selection import prepare_block, through_entmax
@@ -10,10 +10,12 @@ from qfbench.forest.kernels.threads import Ticket, claim
 from qfbench.forest.kernels.update import update_part
 from qfbench.forest.kernels.views import flat, floats, vectors
 
+_view_of = inline(view_of)
+
 
 @inline
 def _view(layer: Layer, batch: Batch, block: int) -> int:
-    return block * len(batch.inputs) // len(layer.weights)
+    return int(_view_of(block, len(batch.inputs), len(layer.weights)))
 
 
 @inline

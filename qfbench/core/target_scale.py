@@ -1,4 +1,4 @@
-"""Bringing a regression target to a size at which float32 trees work."""
+"""Bringing a regression target to a size at which float32 models work."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +21,16 @@ class TargetScale:
     unit: float = 1.0
 
     @classmethod
+    def of(cls, values: NDArray[np.float64]) -> Self:
+        return cls(float(values.mean()), float(values.std()) or 1.0)
+
+    @classmethod
     def standardising(cls, train: Table) -> Self:
         """From the first chunk that varies, which is a fair sample. Classes stay as they are."""
         if train.schema.task == "regression":
             for _, rows in chunks(train):
                 if rows.labels().min() < rows.labels().max():
-                    return cls(float(rows.labels().mean()), float(rows.labels().std()))
+                    return cls.of(rows.labels())
         return cls()
 
     @property
