@@ -23,13 +23,12 @@ STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
     "plus-others": ("forest-plus on twelve more tables", summaries.against_best_booster),
     "plus-held-out": ("forest-plus on tables it was not made on", summaries.against_best_booster),
     "plus-ablation": ("forest-plus without each ingredient", summaries.against("whole", "valid")),
-    "plus-close-calls": ("Three ingredients, on more tables", summaries.against("whole", "valid")),
 }
 
 #: These want the machine to themselves. The others show no time of a shared run.
 TIMED = {"six-models"}
 #: Choices rest on these, so they show no test score.
-ON_VALIDATION = {"plus-ablation", "plus-close-calls"}
+ON_VALIDATION = {"plus-ablation"}
 
 
 def write(study: str, jobs: int) -> None:

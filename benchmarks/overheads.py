@@ -54,7 +54,7 @@ def streaming_share(name: str, work: Path) -> float:
     valid = PreparedChunks(train, learner.examples, width, settings.validation_rows)
     reading += seconds(lambda: sum(1 for _ in valid), turns=2)[0] / settings.validate_every
     torch.set_num_threads(1)  # as in a run
-    trainer = Trainer(learner.network, settings, learner.target, seed=0)
+    trainer = Trainer(learner.network, settings, learner.target)
     return reading / seconds(lambda: trainer.step(batch))[0]
 
 

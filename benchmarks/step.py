@@ -54,7 +54,7 @@ def our_step(width: int, model: str = "forest", n_threads: int = CORES, **settin
     """The very step that `train` takes."""
     learner, table = started(width, model, n_threads, **settings)
     batches = Batches(PreparedChunks(table, learner.examples, width), ROWS, seed=0)
-    trainer = Trainer(learner.network, learner.recipe.settings, learner.target, seed=0)
+    trainer = Trainer(learner.network, learner.recipe.settings, learner.target)
     torch_threads = n_threads if settings.get("kernel") == "torch" else 1
     return on_threads(torch_threads, lambda: trainer.step(batches[trainer.state.progress.step]))
 

@@ -10,6 +10,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import pandas as pd
+
 from benchmarks.other_tables import PACKAGES, TABLES
 from qfbench.core.record import StoredRun, read_runs
 from qfbench.core.yaml_files import read_yaml
@@ -19,6 +22,8 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"
 WORK = Path(os.environ.get("QFBENCH_BENCH_DIR", ROOT / "build" / "bench"))
 
+_SPLITS = "train", "valid", "test"
+_USELESS_COLUMNS = 40
 _CLICK_IDS = [
     "url_hash",
     "ad_id",
@@ -64,8 +69,21 @@ def _packages() -> Path:
     return folder
 
 
+def _with_useless_columns(files: list[Path], folder: Path) -> list[Path]:
+    random, names = np.random.default_rng(0), [f"useless_{i}" for i in range(_USELESS_COLUMNS)]
+    copies = [folder / file.stem for file in files]
+    for file, copy in zip(files, copies, strict=True):
+        rows = pd.read_csv(file, dtype=str, keep_default_na=False)
+        rows[names] = random.standard_normal((len(rows), len(names)), np.float32)
+        rows.to_csv(copy, index=False)
+    return copies
+
+
 def prepare(dataset: str) -> None:
-    """`suite-NAME` has its own fixed splits. `import` splits any other table."""
+    """`suite-NAME` has its own fixed splits, and `noisy-NAME` is that with generated columns.
+
+    `import` splits any other table.
+    """
     if dataset in prepared_names(WORK / "datasets"):
         return
     if dataset in TABLES:
@@ -76,12 +94,14 @@ def prepare(dataset: str) -> None:
                 "import", file, "--name", dataset, "--target", table.target, "--task", table.task
             )
         return
-    name = dataset.removeprefix("suite-")
-    train, valid, test = (
-        data_folder() / "suite" / name / f"{split}.csv.gz" for split in ("train", "valid", "test")
-    )
+    kind, _, name = dataset.partition("-")
+    files = [data_folder() / "suite" / name / f"{split}.csv.gz" for split in _SPLITS]
     options = ["--name", dataset, "--target", "target", *_OPTIONS.get(name, [])]
-    qfbench("import", train, "--valid", valid, "--test", test, *options)
+    with TemporaryDirectory() as folder:
+        train, valid, test = (
+            _with_useless_columns(files, Path(folder)) if kind == "noisy" else files
+        )
+        qfbench("import", train, "--valid", valid, "--test", test, *options)
 
 
 def run_study(study: str, jobs: int = 1) -> list[StoredRun]:

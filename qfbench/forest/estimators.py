@@ -52,7 +52,6 @@ class _ForestPlus(SoftTreesEstimator):
         start_sharpness: float | None = None,
         start_steps: float = 3.0,
         leaf_pace: float = 8.0,
-        dropout: float = 0.1,
         average_decay: float = 0.997,
         loss: str | None = None,
         optimizer: str = "qhadam",

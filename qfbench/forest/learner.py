@@ -64,7 +64,7 @@ class Learner:
             held_out = None
             if valid is not None:
                 held_out = PreparedChunks(valid, self.examples, width, settings.validation_rows)
-            trainer = Trainer(self.network, settings.for_rows(n_rows), self.target, recipe.seed)
+            trainer = Trainer(self.network, settings.for_rows(n_rows), self.target)
             batches = Batches(chunks, settings.batch_size, recipe.seed)
             self.progress = trainer.run(batches, held_out, monitor)
         self.network.release_memory()

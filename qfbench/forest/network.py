@@ -38,8 +38,8 @@ class Network(nn.Module, ABC):
             return self.members(inputs).mean(1)
 
     @abstractmethod
-    def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
-        """(rows, members, outputs). Each member has its own loss. `noise` drives any dropout."""
+    def members(self, inputs: Tensor) -> Tensor:
+        """(rows, members, outputs). Each member has its own loss."""
 
     @abstractmethod
     def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:

@@ -39,7 +39,7 @@ class Node(Network):
         self.layers = nn.ModuleList(self._layers)
         self.pooling = Pooling(n_outputs)
 
-    def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
+    def members(self, inputs: Tensor) -> Tensor:
         *earlier, last = self._layers
         total: Tensor = inputs.new_zeros(())
         for layer in earlier:

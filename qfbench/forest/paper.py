@@ -41,7 +41,7 @@ class Forest(Network):
             attention = TreeAttention(chosen.n_trees, chosen.reduction, chosen.attention, generator)
         self.pooling = Pooling(n_outputs, attention)
 
-    def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
+    def members(self, inputs: Tensor) -> Tensor:
         output: Tensor = self.pooling(self.trees, inputs)
         return output
 

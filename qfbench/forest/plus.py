@@ -56,14 +56,8 @@ class ForestPlus(Network):
     def tree_input_names(self, names: list[str]) -> list[str]:
         return self.embedding.names(names)
 
-    def members(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
-        keep, dropout = None, self._settings.dropout
-        if noise is not None and dropout:
-            # The members learn apart, so one draw serves them all.
-            size = len(inputs), self._settings.trees_per_member
-            draws = torch.rand(size, generator=noise, device=noise.device)
-            keep = ((draws >= dropout).to(inputs) / (1 - dropout)).repeat(1, self.pooling.n_groups)
-        output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs), keep)
+    def members(self, inputs: Tensor) -> Tensor:
+        output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs))
         return output
 
     def start_from_labels(self, parts: Iterable[Part]) -> None:

@@ -50,32 +50,28 @@ class Pooling(nn.Module):
         self.n_outputs, self.attention, self.n_groups = n_outputs, attention, n_groups
         self.memory = Buffers()
 
-    def forward(self, trees: Trees, inputs: Tensor, keep: Tensor | None = None) -> Tensor:
-        """(rows, features) -> (rows, groups, outputs). `keep` (rows, trees) scales each tree."""
+    def forward(self, trees: Trees, inputs: Tensor) -> Tensor:
+        """(rows, features) -> (rows, groups, outputs)."""
         if trees.engine.fused(inputs):
-            return self.of_blocks(trees, trees.blocked(inputs), keep)
-        return self.of_trees(trees(inputs), keep)
+            return self.of_blocks(trees, trees.blocked(inputs))
+        return self.of_trees(trees(inputs))
 
-    def of_trees(self, responses: Tensor, keep: Tensor | None = None) -> Tensor:
+    def of_trees(self, responses: Tensor) -> Tensor:
         """The plain path, from responses (rows, trees, values)."""
         weights = responses.new_ones(1, 1) if self.attention is None else self.attention(responses)
-        weights = weights if keep is None else weights * keep
         return equations.pooled(responses[..., : self.n_outputs], weights, self.n_groups)
 
-    def of_blocks(self, trees: Trees, responses: Tensor, keep: Tensor | None = None) -> Tensor:
+    def of_blocks(self, trees: Trees, responses: Tensor) -> Tensor:
         """The fused path, from responses (blocks, rows, values, lanes)."""
         n_blocks, n_trees = len(responses), trees.shape.n_trees
-        present = (torch.arange(n_blocks * LANES) < n_trees).float()
-        shares = present[None] * (self.n_groups / n_trees)
-        if keep is not None:
-            shares = shares * nn.functional.pad(keep, (0, -n_trees % LANES))
+        present = (torch.arange(n_blocks * LANES) < n_trees).float().view(n_blocks, LANES)
         both = torch.empty(2, 0, 0) if self.attention is None else self.attention.matrices
         if both.shape[1] % LANES or both.shape[2] % LANES:
             both = nn.functional.pad(both, (0, -both.shape[2] % LANES, 0, -both.shape[1] % LANES))
         plan = Plan(
             "none" if self.attention is None else self.attention.kind,
-            shares.view(-1, n_blocks, LANES).numpy(),
-            present.view(n_blocks, LANES).numpy(),
+            (present * (self.n_groups / n_trees)).numpy(),
+            present.numpy(),
             self.n_groups,
             self.n_outputs,
             self.memory,

@@ -133,7 +133,6 @@ class ForestPlusSettings(Settings):
     start_sharpness: Annotated[Number, Field(gt=0, le=100)] | None = None
     start_steps: Annotated[Number, Field(ge=0, le=100)] = 3.0
     leaf_pace: Annotated[Number, Field(gt=0)] = 8.0
-    dropout: Share = 0.1
     average_decay: Share = 0.997
 
     @model_validator(mode="after")
@@ -191,7 +190,6 @@ _SPACES: dict[str, dict[str, Any]] = {
         "learning_rate": {"low": 3e-3, "high": 5e-2, "log": True},
         "depth": [4, 5, 6, 7],
         "weight_decay": {"low": 0.03, "high": 3.0, "log": True},
-        "dropout": {"low": 0.0, "high": 0.4},
         "start_sharpness": {"low": 1.0, "high": 8.0, "log": True},
         "embedding_dim": [0, 1, 2, 3],
     },

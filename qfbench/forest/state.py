@@ -1,7 +1,7 @@
 """All that changes in training, in one object that can be saved and restored.
 
-The batches and the dropout are functions of seed and step, so the step is also the random state and
-the place in the data.
+The batches are a function of seed and step, so the step is also the random state and the place in
+the data.
 """
 
 import logging

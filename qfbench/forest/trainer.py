@@ -21,21 +21,19 @@ from qfbench.forest.target import Target
 
 
 class Trainer:
-    def __init__(self, network: Network, settings: Settings, target: Target, seed: int) -> None:
+    def __init__(self, network: Network, settings: Settings, target: Target) -> None:
         self.state = TrainingState(network, settings)
-        self._network, self._settings, self._target, self._seed = network, settings, target, seed
+        self._network, self._settings, self._target = network, settings, target
         self._loss = settings.loss_for(target.schema.task)
         trees = network.first_layer()[0]
         self._device, self._fused = trees.weights.device, trees.engine.fused(trees.weights)
-        self._noise = torch.Generator(self._device)
 
     def step(self, batch: Examples) -> None:
         """One step of the optimizer."""
         state, step = self.state, self.state.progress.step + 1
         inputs, target, weight = (torch.from_numpy(array).to(self._device) for array in batch)
-        self._noise.manual_seed((self._seed * 0x9E3779B1 + step) % 2**63)
         state.optimizer.begin(step)
-        output = self._network.members(inputs, self._noise)
+        output = self._network.members(inputs)
         if self._fused:
             loss, gradient = fused_loss(self._loss, output, target, weight)
             # The same as output.backward(gradient), which imports SymPy: 34 MB in each run.

@@ -111,7 +111,7 @@ def _rival(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSp
 
 _BUILT_IN = {
     "forest": _forest("Forest", 1, "The paper's differentiable forest, with tree attention"),
-    "forest-plus": _forest("ForestPlus", 3, "The forest, reworked for accuracy without tuning"),
+    "forest-plus": _forest("ForestPlus", 4, "The forest, reworked for accuracy without tuning"),
     "node": _forest("Node", 1, "Neural oblivious decision ensembles"),
     "mgbdt": _rival("mgbdt:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
     "lightgbm": _rival("lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),

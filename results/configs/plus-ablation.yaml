@@ -1,5 +1,5 @@
 # forest-plus with each ingredient left out in turn
-datasets: [suite-california, suite-adult, suite-higgs, suite-magic, suite-letter]
+datasets: [suite-letter, dev-diamonds, suite-adult, suite-higgs, noisy-electricity]
 device: cpu
 models:
   - {model: forest-plus, label: whole}
@@ -11,5 +11,4 @@ models:
   - {model: forest-plus, label: no-steps, params: {start_steps: 0}}
   - {model: forest-plus, label: no-value-ranks, params: {rank_by_value: false}}
   - {model: forest-plus, label: no-fast-leaves, params: {leaf_pace: 1}}
-  - {model: forest-plus, label: no-dropout, params: {dropout: 0}}
   - {model: forest-plus, label: no-average, params: {average_decay: 0}}

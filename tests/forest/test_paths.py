@@ -27,7 +27,7 @@ def started(kind, n_features, n_outputs, **settings):
 
 def results(network, inputs):
     inputs = inputs.to(next(network.parameters())).requires_grad_()
-    output = network.members(inputs, torch.Generator().manual_seed(2))
+    output = network.members(inputs)
     slopes = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
     trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
     names, parameters = trained.keys(), trained.values()
@@ -91,7 +91,7 @@ def test_node(depth, n_layers, n_outputs):
         {},
         {"n_continuous": 2, "embedding_dim": 3},
         {"n_continuous": 0},
-        {"embedding_dim": 0, "dropout": 0},
+        {"embedding_dim": 0},
         {"embedding_dim": 1, "trees_per_member": 48},
         {"n_trees": 64, "trees_per_member": 32, "feature_scaling": False},
     ],

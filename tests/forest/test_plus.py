@@ -120,15 +120,21 @@ def test_special_values_in_a_column_of_zeros_are_learned_at_once(left_out):
     assert whole > max(0.9, without + 0.1)
 
 
-def test_the_drawn_tree_passes_over_useless_columns():
+def test_the_drawn_tree_passes_over_useless_columns(monkeypatch):
     x = np.random.default_rng(0).standard_normal((3000, 20)).astype(np.float32)
     rows = Rows(x, np.empty((3000, 0), np.uint64), x[:, :3].prod(1).astype(np.float64))
     table = MemoryTable(Schema("regression", tuple(f"x{i}" for i in range(20))), rows)
     settings = ForestPlusSettings(n_trees=32, depth=3, max_steps=800, device="cpu")
     learner = Learner.fit(Recipe("forest-plus", settings), table, None, Monitor())
-    gates = [gate for tree in range(32) for gate in look_inside(learner, rows, tree).tree.gates]
-    # Some gates stay idle. By their weights alone, a third would name a useful column.
-    assert np.mean([gate.features[0][0].split()[0] in {"x0", "x1", "x2"} for gate in gates]) > 0.6
+
+    def useful_share():
+        gates = [gate for tree in range(32) for gate in look_inside(learner, rows, tree).tree.gates]
+        return np.mean([gate.features[0][0].split()[0] in {"x0", "x1", "x2"} for gate in gates])
+
+    drawn = useful_share()
+    monkeypatch.setattr("qfbench.forest.inspection._spreads", lambda *_: None)
+    by_weights_alone = useful_share()
+    assert drawn > 2 * by_weights_alone  # some gates stay idle, and name any column
 
 
 def test_a_heavy_tailed_target_on_few_rows():

@@ -97,7 +97,6 @@ def test_both_attention_matrices_move(attention, kernel):
         ("forest-plus", {"leaf_pace": 1}),
         ("forest-plus", {"orthogonal_steps": False}),
         ("forest-plus", {"optimizer": "adam"}),
-        ("forest-plus", {"dropout": 0}),
         ("forest-plus", {"average_decay": 0}),
         ("forest-plus", {"weight_decay": 0.1}),
         ("node", {"n_layers": 2}),

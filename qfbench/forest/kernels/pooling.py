@@ -32,7 +32,7 @@ class Pool(NamedTuple):
 
     kind: int
     responses: Array  # (blocks, rows, response values, lanes)
-    shares: Array  # (rows or 1, blocks, lanes): each tree's part in its group's mean
+    shares: Array  # (blocks, lanes): each tree's part in its group's mean
     present: Array  # (blocks, lanes): 1 for a tree, 0 for the padding of the last block
     output: Array  # (rows, groups, outputs); going backward, its gradient
 
@@ -55,7 +55,7 @@ class Matrices(NamedTuple):
 @inline
 def _part(pool: Pool, stages: Stages, row: int, block: int) -> tuple[Vector, Vector]:
     """The share of a block's trees in a row's mean, and their attention weights."""
-    share = vectors(pool.shares)[min(row, len(pool.shares) - 1), block]
+    share = vectors(pool.shares)[block]
     return share, splat(1.0) if pool.kind == NONE else vectors(stages.weights)[row, block]
 
 
