@@ -29,6 +29,7 @@ from qfbench.data.reading.libsvm import parse_libsvm
 from qfbench.data.reading.lines import text_pieces
 from qfbench.data.reading.streams import Stream, file_chunks
 from qfbench.data.splits import share_out
+from qfbench.data.store.manifest import SPLITS
 
 COMMAND = """
 import re, sys
@@ -96,7 +97,7 @@ def write_source(case: Case, block: bytes, n_rows: int, folder: Path) -> list[Pa
                 digest.update(block)
         files.append({"name": file.file_name, "sha256": digest.hexdigest()})
     card = shipped.model_dump(exclude_defaults=True)
-    card["split"] |= dict(zip(("train", "valid", "test"), sizes, strict=True))
+    card["split"] |= dict(zip(SPLITS, sizes, strict=True))
     card["sources"] = [card["sources"][0] | {"files": files}]
     (folder / f"{case.name}.yaml").write_text(dump_yaml(card))
     return [folder / file.file_name for file in source.files]

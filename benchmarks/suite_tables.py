@@ -17,12 +17,12 @@ from benchmarks.other_tables import PACKAGES, TABLES
 from qfbench.core.record import StoredRun, read_runs
 from qfbench.core.yaml_files import read_yaml
 from qfbench.data.store import prepared_names
+from qfbench.data.store.manifest import SPLITS
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"
 WORK = Path(os.environ.get("QFBENCH_BENCH_DIR", ROOT / "build" / "bench"))
 
-_SPLITS = "train", "valid", "test"
 _USELESS_COLUMNS = 40
 _CLICK_IDS = [
     "url_hash",
@@ -95,7 +95,7 @@ def prepare(dataset: str) -> None:
             )
         return
     kind, _, name = dataset.partition("-")
-    files = [data_folder() / "suite" / name / f"{split}.csv.gz" for split in _SPLITS]
+    files = [data_folder() / "suite" / name / f"{split}.csv.gz" for split in SPLITS]
     options = ["--name", dataset, "--target", "target", *_OPTIONS.get(name, [])]
     with TemporaryDirectory() as folder:
         train, valid, test = (
