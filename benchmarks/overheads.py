@@ -14,12 +14,12 @@ import torch
 
 from benchmarks.shapes import SHAPES, prepare
 from benchmarks.step import CORES, seconds
-from qfbench.core.table import count_rows
 from qfbench.data.store import open_dataset
-from qfbench.forest.batches import Batches, PreparedChunks
 from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.settings import ForestSettings
-from qfbench.forest.trainer import Trainer
+from qfbench.task.table import count_rows
+from qfbench.training.batches import Batches, PreparedChunks
+from qfbench.training.trainer import Trainer
 
 ROWS = {
     "higgs": 400_000,

@@ -20,12 +20,12 @@ from threadpoolctl import ThreadpoolController
 
 from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
-from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.forest.batches import Batches, PreparedChunks
 from qfbench.forest.feasibility import has_bf16
 from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.settings import SETTINGS
-from qfbench.forest.trainer import Trainer
+from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.training.batches import Batches, PreparedChunks
+from qfbench.training.trainer import Trainer
 
 TREES, DEPTH, ROWS = 1024, 5, 512
 GATES = TREES * (2**DEPTH - 1)

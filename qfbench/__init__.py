@@ -13,7 +13,7 @@ __all__ = ["ForestClassifier", "ForestPlusClassifier", "ForestPlusRegressor", "F
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module("qfbench.forest.estimators"), name)
+        return getattr(import_module("qfbench.estimators.forests"), name)
     raise AttributeError(f"module 'qfbench' has no attribute {name!r}")
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from qfbench.core.errors import InputError, require_format, suggestion
-from qfbench.core.table import Task
+from qfbench.task.table import Task
 
 FORMAT = 1
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from qfbench.core.errors import InputError, require_format, unknown
 from qfbench.core.shipped import shipped_folder
-from qfbench.core.table import Schema, Task
 from qfbench.core.yaml_files import read_yaml, validated
 from qfbench.data.store.folders import check_name, is_name
+from qfbench.task.table import Schema, Task
 
 FORMAT = 1
 SAMPLE_SUFFIX = "-sample"

@@ -6,7 +6,6 @@ import torch
 
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
-from qfbench.core.table import Schema
 from qfbench.forest.embedding import N_BINS, view_width
 from qfbench.forest.kernels import LANES
 from qfbench.forest.node import layer_shapes
@@ -19,6 +18,7 @@ from qfbench.forest.settings import (
 )
 from qfbench.forest.target import count_outputs
 from qfbench.forest.trees import Shape, subset_width
+from qfbench.task.table import Schema
 
 _MOST_DEPTH = 30  # far past any machine's memory; it keeps the estimate a small number
 

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView, Gate, TreeDrawing, TreeWeight
-from qfbench.core.table import Rows
 from qfbench.forest.kernels import LANES
 from qfbench.forest.kernels.layout import view_of
 from qfbench.forest.learner import Learner
 from qfbench.forest.trees import Trees
+from qfbench.task.table import Rows
 
 _MAIN_FEATURES = 3
 _PART_ROWS, _SPREAD_ROWS = 256, 2048

@@ -11,25 +11,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from qfbench.core.encoding import Mode
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.core.patience import Progress
-from qfbench.core.table import Rows, Schema, Table, count_rows
-from qfbench.core.target_scale import TargetScale
+from qfbench.features.categories import Mode
+from qfbench.features.preprocessing import Preprocessor, first_rows
+from qfbench.features.target_scale import TargetScale
 from qfbench.forest import feasibility
-from qfbench.forest.batches import Batches, Examples, PreparedChunks
 from qfbench.forest.network import Network
 from qfbench.forest.node import Node
 from qfbench.forest.paper import Forest
 from qfbench.forest.plus import ForestPlus
-from qfbench.forest.prediction import predict_in_parts
-from qfbench.forest.preprocessing import Preprocessor, first_rows
 from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, Settings
 from qfbench.forest.steps import Part
 from qfbench.forest.target import Target, count_outputs
-from qfbench.forest.tensor_file import TensorFile, damaged, write_tensors
-from qfbench.forest.trainer import Trainer
+from qfbench.task.stopping import Progress
+from qfbench.task.table import Rows, Schema, Table, count_rows
+from qfbench.training.batches import Batches, Examples, PreparedChunks
+from qfbench.training.prediction import predict_in_parts
+from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
+from qfbench.training.trainer import Trainer
 
 _START_ROWS = 1024
 _PART_VALUES = 1 << 20

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from qfbench.forest.averaging import Average
 from qfbench.forest.embedding import Embedding
 from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import Settings
 from qfbench.forest.steps import Part
 from qfbench.forest.trees import Trees
+from qfbench.training.averaging import Average
 
 
 class Pace(NamedTuple):

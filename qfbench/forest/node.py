@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.core.errors import InputError
-from qfbench.forest.averaging import Average, Snapshots
 from qfbench.forest.network import Network
 from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import NodeSettings, Settings, checked_response_dim
 from qfbench.forest.trees import Engine, Shape, Trees
+from qfbench.training.averaging import Average, Snapshots
 
 
 class Node(Network):

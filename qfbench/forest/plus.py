@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qfbench.forest.averaging import Average, MovingAverage
 from qfbench.forest.embedding import N_BINS, Embedding, view_width
 from qfbench.forest.network import Network, Pace
 from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import ForestPlusSettings, Settings
 from qfbench.forest.steps import Part, sharp_steps
 from qfbench.forest.trees import Engine, Shape, Trees
+from qfbench.training.averaging import Average, MovingAverage
 
 _LEAF_DEVIATION = 0.1
 # A step moves a logit by its weights' steps added up, so gates wider than this learn more slowly.

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from qfbench.core.table import Floats, Rows, Schema
-from qfbench.core.target_scale import TargetScale
+from qfbench.features.target_scale import TargetScale
+from qfbench.task.table import Floats, Rows, Schema
 
 _MOST_SIGNALS = 16
 

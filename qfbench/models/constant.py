@@ -9,8 +9,8 @@ from safetensors.numpy import load_file, save_file
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Rows, Table, chunks, count_rows
 from qfbench.models.base import Fitted, Model, Setup
+from qfbench.task.table import Rows, Table, chunks, count_rows
 
 _FILE = "constant.safetensors"
 

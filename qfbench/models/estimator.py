@@ -17,9 +17,9 @@ from sklearn.utils import get_tags
 
 from qfbench.core.errors import InputError, QfbenchError, suggestion, unknown
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Floats, Rows, Table, chunks, count_rows
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.features import LARGEST, Features
+from qfbench.task.table import Floats, Rows, Table, chunks, count_rows
 
 _ESTIMATOR, _STAND_INS = "estimator.skops", "stand-ins.safetensors"
 

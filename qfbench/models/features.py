@@ -12,11 +12,11 @@ from typing import Literal, Self
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from qfbench.core.encoding import CategoryEncoder
-from qfbench.core.encoding_counts import Keys, count_keys, locate
-from qfbench.core.table import Floats, Rows, Schema, Table, count_rows
-from qfbench.core.target_scale import TargetScale
+from qfbench.features.categories import CategoryEncoder
+from qfbench.features.category_counts import Keys, count_keys, locate
+from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Setup
+from qfbench.task.table import Floats, Rows, Schema, Table, count_rows
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
 LARGEST = np.float32(1e37)

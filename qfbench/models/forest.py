@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import MemoryTable, Rows, Schema, Table
 from qfbench.core.yaml_files import validated
 from qfbench.forest import feasibility
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.settings import SETTINGS, Settings
 from qfbench.models.base import Fitted, Model, Setup
+from qfbench.task.table import MemoryTable, Rows, Schema, Table
 
 _FILE = "forest.safetensors"
 

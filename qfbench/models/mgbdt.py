@@ -11,15 +11,15 @@ from scipy.special import log_softmax, softmax
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Floats, Rows, Table
-from qfbench.core.target_scale import TargetScale
+from qfbench.features.target_scale import TargetScale
 from qfbench.models import defaults
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.booster import MOST_NATIVE_LEVELS
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS
+from qfbench.models.boosters.xgboost_input import binned
 from qfbench.models.features import Encoded, Features
 from qfbench.models.mgbdt_layers import Propagation, Stack, TreeMap, through
 from qfbench.models.stopping import Stopper
-from qfbench.models.xgboost_input import binned
+from qfbench.task.table import Floats, Rows, Table
 
 _Count = Annotated[int, Field(ge=1)]
 _Width = Annotated[int, Field(ge=1, le=1024)]

@@ -12,7 +12,7 @@ import numpy as np
 import xgboost
 from scipy.special import softmax
 
-from qfbench.core.table import Floats
+from qfbench.task.table import Floats
 
 _START_ROUNDS = 5
 

@@ -114,9 +114,9 @@ _BUILT_IN = {
     "forest-plus": _forest("ForestPlus", 4, "The forest, reworked for accuracy without tuning"),
     "node": _forest("Node", 1, "Neural oblivious decision ensembles"),
     "mgbdt": _rival("mgbdt:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
-    "lightgbm": _rival("lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
-    "xgboost": _rival("xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
-    "catboost": _rival("catboost:CatBoost", 1, "CatBoost, stopped on validation"),
+    "lightgbm": _rival("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
+    "xgboost": _rival("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
+    "catboost": _rival("boosters.catboost:CatBoost", 1, "CatBoost, stopped on validation"),
     "constant": _rival("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
 

@@ -4,7 +4,7 @@ import math
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.patience import Progress
+from qfbench.task.stopping import Progress
 
 
 class Stopper:

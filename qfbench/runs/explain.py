@@ -9,7 +9,6 @@ from qfbench.core.errors import InputError
 from qfbench.core.explanation import Explanation, Importance
 from qfbench.core.files import write_json
 from qfbench.core.record import EXPLANATION, Record, StoredRun
-from qfbench.core.table import Rows, Table, chunks, count_rows
 from qfbench.data.catalog import prepare_command
 from qfbench.data.importing.recipe import Column, recipe_of
 from qfbench.data.splits import permute
@@ -17,6 +16,7 @@ from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.base import Model
 from qfbench.runs.saved import SavedModel
 from qfbench.runs.scoring import checked_predictions, metric_name, score
+from qfbench.task.table import Rows, Table, chunks, count_rows
 
 SHUFFLES = 5
 

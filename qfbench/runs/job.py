@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from qfbench.core.table import Schema, Task
 from qfbench.models.base import Setup
+from qfbench.task.table import Schema, Task
 
 Encoding = Literal["leak-free", "published"]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from qfbench.core.table import Schema
 from qfbench.models.registry import model_spec
 from qfbench.runs.checker import ANSWERS, QUESTIONS, Question
 from qfbench.runs.job import Job, Place
 from qfbench.runs.processes import Child
+from qfbench.task.table import Schema
 
 
 def question_for(job: Job, schema: Schema, *, warm_up: bool) -> Question:

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from qfbench.core.errors import QfbenchError
-from qfbench.core.table import Rows, Schema, Task
 from qfbench.data.store.arrays import to_arrow, to_numpy
 from qfbench.models.base import Model
+from qfbench.task.table import Rows, Schema, Task
 
 Doubles = NDArray[np.float64]
 

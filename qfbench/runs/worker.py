@@ -20,7 +20,6 @@ from qfbench.core import record
 from qfbench.core.errors import QfbenchError
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.table import Rows, count_rows
 from qfbench.data.store import Dataset, Split, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
@@ -32,6 +31,7 @@ from qfbench.runs.messages import Message, Order, Point, State
 from qfbench.runs.processes import attach_to_parent, leave
 from qfbench.runs.saved import save_model
 from qfbench.runs.units import format_megabytes
+from qfbench.task.table import Rows, count_rows
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofmemory")

@@ -13,10 +13,10 @@ import pytest
 from qfbench.cli.progress import showing_progress
 from qfbench.core import record
 from qfbench.core.errors import InputError
-from qfbench.core.table import Rows
 from qfbench.data.store import open_dataset
 from qfbench.runs.saved import load_model
 from qfbench.runs.supervisor import Progress
+from qfbench.task.table import Rows
 from tests.runs.tables import make_dataset
 
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load, save
 
-from qfbench.core import encoding
-from qfbench.core.encoding import CategoryEncoder
-from qfbench.core.encoding_counts import KeyCounts, locate
-from qfbench.core.encoding_means import SMOOTHING, folds_of
-from qfbench.core.keys import category_keys
-from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.features import categories as encoding
+from qfbench.features.categories import CategoryEncoder
+from qfbench.features.category_counts import KeyCounts, locate
+from qfbench.features.category_means import SMOOTHING, folds_of
+from qfbench.task.keys import category_keys
+from qfbench.task.table import MemoryTable, Rows, Schema
 
 
 def table_of(keys, target, *, n_classes=0, weight=None, chunk_rows=97):

@@ -1,4 +1,4 @@
-from qfbench.core.patience import Progress
+from qfbench.task.stopping import Progress
 
 
 def after(*validations):

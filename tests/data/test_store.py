@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from qfbench.core.errors import InputError
-from qfbench.core.keys import category_keys
-from qfbench.core.table import Schema, chunks
 from qfbench.data.store import SPLITS, check_name, open_dataset, prepared_names, split_file, spool
 from qfbench.data.store.block import Block
 from qfbench.data.store.writer import dataset_writer
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Schema, chunks
 
 NARROW, WIDE = 2, 250
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.settings import SETTINGS
+from qfbench.task.table import MemoryTable, Rows, Schema
 
 SMALL = {"n_trees": 32, "depth": 3, "batch_size": 64, "learning_rate": 0.02, "device": "cpu"}
 

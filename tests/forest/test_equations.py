@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from qfbench.forest import equations
-from qfbench.forest.losses import fused_loss, plain_loss
 from qfbench.forest.paper import Forest
 from qfbench.forest.pooling import TreeAttention
+from qfbench.training.losses import fused_loss, plain_loss
 
 
 def entmax_by_sorting(logits):

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from qfbench.forest import muon
+from qfbench.training import muon
 
 BOTH = pytest.mark.parametrize(
     "update", [muon.plain_step, partial(muon.fused_step, n_threads=2)], ids=["plain", "fused"]

@@ -10,7 +10,6 @@ from sklearn.metrics import recall_score
 from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest.embedding import N_BINS, Embedding
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner, Recipe
@@ -18,6 +17,7 @@ from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.steps import sharp_steps
 from qfbench.forest.trees import Engine
+from qfbench.task.table import MemoryTable, Rows, Schema
 
 SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}
 

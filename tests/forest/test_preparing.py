@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.forest.batches import Batches, Examples, PreparedChunks
-from qfbench.forest.preprocessing import Preprocessor, first_rows
+from qfbench.features.preprocessing import Preprocessor, first_rows
+from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.training.batches import Batches, Examples, PreparedChunks
 
 
 def numeric_table(chunk_rows=1000, **columns):

@@ -4,7 +4,7 @@ import torch
 
 from qfbench.forest.kernels.layout import Update
 from qfbench.forest.kernels.update import update_all
-from qfbench.forest.qhadam import RULES, coefficients, plain_update
+from qfbench.training.qhadam import RULES, coefficients, plain_update
 
 
 def by_kernel(weight, gradient, moments, step):

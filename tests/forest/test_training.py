@@ -4,11 +4,11 @@ import torch
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.forest import batches
-from qfbench.forest.averaging import MovingAverage, Snapshots
 from qfbench.forest.feasibility import has_bf16
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner
+from qfbench.training import batches
+from qfbench.training.averaging import MovingAverage, Snapshots
 from tests.forest.tables import fit, score, table
 
 MODELS = ["forest", "forest-plus", "node"]

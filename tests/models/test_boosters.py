@@ -12,7 +12,7 @@ import pytest
 import xgboost
 
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.models import lightgbm as lightgbm_adapter
+from qfbench.models.boosters import lightgbm as lightgbm_adapter
 from qfbench.models.features import Encoded
 from tests.models.tables import Recorder, build, score, splits, with_rows
 

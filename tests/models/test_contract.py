@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qfbench.core.keys import category_keys
 from qfbench.core.monitor import Interrupted
-from qfbench.core.table import GAP
+from qfbench.task.keys import category_keys
+from qfbench.task.table import GAP
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
 TASKS = ["regression", "binary", "multiclass"]

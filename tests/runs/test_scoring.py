@@ -5,8 +5,8 @@ import pytest
 from sklearn import metrics
 
 from qfbench.core.errors import QfbenchError
-from qfbench.core.table import Schema
 from qfbench.runs import scoring
+from qfbench.task.table import Schema
 from tests.runs.tables import CLASSES
 
 

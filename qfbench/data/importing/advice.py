@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from qfbench.core.table import GAP, Rows, Schema
 from qfbench.data.importing.formats.raw import Remarks, quoted
 from qfbench.data.importing.recipe import Recipe
 from qfbench.data.store import SPLITS, Dataset
 from qfbench.data.store.manifest import split_path
+from qfbench.task.table import GAP, Rows, Schema
 
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 20

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Floats
 from qfbench.data.importing.cells import basics, categories, dates
 from qfbench.data.importing.cells.basics import Distinct, Doubles
 from qfbench.data.importing.cells.numbers import Numerals, plain_numbers
@@ -18,6 +17,7 @@ from qfbench.data.importing.formats.raw import Batch, quoted
 from qfbench.data.importing.recipe import Column
 from qfbench.data.importing.source import Source
 from qfbench.data.importing.styles import Style
+from qfbench.task.table import Floats
 
 _EXPECTED = {
     "numbers": "a number",

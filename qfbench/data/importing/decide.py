@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Task
 from qfbench.data.importing.cells.basics import DOUBTFUL_GAPS
 from qfbench.data.importing.formats.raw import Remarks, quoted
 from qfbench.data.importing.recipe import Column, Holds
 from qfbench.data.importing.survey import ColumnSurvey
+from qfbench.task.table import Task
 
 # With this share of numbers (or dates), the other cells are faults, and the user is asked.
 _MOSTLY = 0.8

@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.core.keys import category_keys
-from qfbench.core.table import Schema
 from qfbench.data.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import splitting
 from qfbench.data.importing.advice import advise
@@ -23,6 +21,8 @@ from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
 from qfbench.data.store.spool import Spool
 from qfbench.data.store.writer import dataset_writer
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Schema
 
 _FEWEST_ROWS_FOR_A_TOTAL = 10
 

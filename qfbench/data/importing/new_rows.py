@@ -10,8 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
-from qfbench.core.keys import category_keys
-from qfbench.core.table import Rows
 from qfbench.data.importing.cells import basics, categories
 from qfbench.data.importing.convert import Converter
 from qfbench.data.importing.formats.raw import Expected, Remarks, listed
@@ -20,6 +18,8 @@ from qfbench.data.importing.recipe import Column, Recipe, recipe_of
 from qfbench.data.importing.source import Source, open_source
 from qfbench.data.importing.styles import Stylist
 from qfbench.data.store import Manifest
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Rows
 
 _MOST_NOTED = 1000
 

@@ -5,11 +5,11 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from qfbench.core.errors import InputError, require_format
-from qfbench.core.table import Schema
 from qfbench.data.importing.cells.basics import DOUBTFUL_GAPS, SURE_GAPS
 from qfbench.data.importing.cells.dates import DATE_FEATURES
 from qfbench.data.importing.options import DateOrder, Decimal
 from qfbench.data.store import Manifest
+from qfbench.task.table import Schema
 
 FORMAT = 1
 

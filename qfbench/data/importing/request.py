@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Task
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.store import SplitName
+from qfbench.task.table import Task
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Task
 from qfbench.data.importing.cells import categories
 from qfbench.data.importing.cells.basics import Distinct, Doubles
 from qfbench.data.importing.convert import Converter
 from qfbench.data.importing.formats.raw import Batch, listed, quoted
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import Column
+from qfbench.task.table import Task
 
 #: A numeric target is watched until it has more distinct values than this.
 _FEW_VALUES = 20

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qfbench.core.table import Floats
 from qfbench.data.reading.lines import Malformed, shown
 from qfbench.data.store.arrays import to_numpy
+from qfbench.task.table import Floats
 
 _LABEL, _QUERY = 200_000_000, 200_000_001  # tenfold, these still fit 32 bits
 _NUMBER = rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from qfbench.core.table import Floats, Schema
 from qfbench.data.store.arrays import to_arrow, to_floats, to_numpy
+from qfbench.task.table import Floats, Schema
 
 _NUMERIC, _TARGET, _GROUP, _FIRST_CATEGORY = range(4)
 _FLOAT = pa.float32()

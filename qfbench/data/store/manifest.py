@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from qfbench.core.errors import InputError, require_format
-from qfbench.core.table import Schema
+from qfbench.task.table import Schema
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -11,8 +11,6 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.keys import category_keys
-from qfbench.core.table import Rows, Schema
 from qfbench.data.store.arrays import to_numpy
 from qfbench.data.store.folders import dataset_folder
 from qfbench.data.store.manifest import (
@@ -25,6 +23,8 @@ from qfbench.data.store.manifest import (
     split_path,
 )
 from qfbench.data.store.segments import Segment
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Rows, Schema
 
 # Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
 _SLAB_COLUMNS = 32

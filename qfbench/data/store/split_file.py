@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qfbench.core.keys import category_keys
-from qfbench.core.table import Schema
 from qfbench.data.pipeline import read_ahead
 from qfbench.data.store.arrays import to_arrow
 from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import FINGERPRINT_KEY, SplitFile
 from qfbench.data.store.segments import JoinedFooter
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Schema
 
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNK_ROWS = 65_536

@@ -20,7 +20,6 @@ import pyarrow as pa
 
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
-from qfbench.core.table import Schema
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import publish, staging
 from qfbench.data.store.manifest import (
@@ -36,6 +35,7 @@ from qfbench.data.store.manifest import (
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.data.store.split_file import arrow_schema, write_split
 from qfbench.data.store.spool import Shuffler, Spool
+from qfbench.task.table import Schema
 
 MOST_LEVELS = 64
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qfbench.core.table import Floats
 from qfbench.forest.kernels import LANES
+from qfbench.task.table import Floats
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ import xgboost
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Rows, Table
-from qfbench.models.booster import Booster
+from qfbench.models.boosters.base import Booster
+from qfbench.models.boosters.vocabulary import Params, require_no_patience, require_objective
+from qfbench.models.boosters.xgboost_input import binned, unbinned
+from qfbench.models.boosters.xgboost_params import OBJECTIVES, VOCABULARY
 from qfbench.models.features import Encoded, Features
 from qfbench.models.stopping import Stopper
-from qfbench.models.vocabulary import Params, require_no_patience, require_objective
-from qfbench.models.xgboost_input import binned, unbinned
-from qfbench.models.xgboost_params import OBJECTIVES, VOCABULARY
+from qfbench.task.table import Rows, Table
 
 _FILE = "xgboost.ubj"
 _METRICS = {

@@ -9,15 +9,15 @@ import torch
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.patience import Progress
-from qfbench.forest.averaging import Weights
-from qfbench.forest.batches import Batches, Examples, PreparedChunks
-from qfbench.forest.losses import fused_loss, plain_loss
 from qfbench.forest.network import Network
-from qfbench.forest.prediction import predict_in_parts
 from qfbench.forest.settings import Settings
-from qfbench.forest.state import Checkpoints, TrainingState
 from qfbench.forest.target import Target
+from qfbench.task.stopping import Progress
+from qfbench.training.averaging import Weights
+from qfbench.training.batches import Batches, Examples, PreparedChunks
+from qfbench.training.losses import fused_loss, plain_loss
+from qfbench.training.prediction import predict_in_parts
+from qfbench.training.state import Checkpoints, TrainingState
 
 
 class Trainer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.table import Table, chunks
+from qfbench.task.table import Table, chunks
 
 Keys = NDArray[np.uint64]
 

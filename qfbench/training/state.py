@@ -12,12 +12,12 @@ from pathlib import Path
 from torch import Tensor
 
 from qfbench.core.errors import InputError
-from qfbench.core.patience import Progress
-from qfbench.forest.averaging import Weights
 from qfbench.forest.network import Network
-from qfbench.forest.optimizer import Optimizer
 from qfbench.forest.settings import Settings
-from qfbench.forest.tensor_file import TensorFile, write_tensors
+from qfbench.task.stopping import Progress
+from qfbench.training.averaging import Weights
+from qfbench.training.optimizer import Optimizer
+from qfbench.training.tensor_file import TensorFile, write_tensors
 
 _log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from qfbench.core.table import Floats
 from qfbench.forest.network import Network
+from qfbench.task.table import Floats
 
 # Values in the largest temporary array: the responses when fused, else the leaves' probabilities.
 _MOST_VALUES = 1 << 22

@@ -12,8 +12,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.encoding_counts import Keys, count_keys
-from qfbench.core.encoding_means import (
+from qfbench.core.errors import require_format
+from qfbench.features.category_counts import Keys, count_keys
+from qfbench.features.category_means import (
     N_FOLDS,
     SMOOTHING,
     Doubles,
@@ -23,8 +24,7 @@ from qfbench.core.encoding_means import (
     folds_of,
     priors,
 )
-from qfbench.core.errors import require_format
-from qfbench.core.table import GAP, Floats, Schema, Table, chunks
+from qfbench.task.table import GAP, Floats, Schema, Table, chunks
 
 FORMAT = 1
 MOST_ONE_HOT = 16
@@ -214,7 +214,7 @@ def _mean_names(schema: Schema) -> list[str]:
 
 
 def _level_names(column: str, keys: Keys, levels: tuple[str, ...]) -> list[str]:
-    from qfbench.core.keys import category_keys  # imports Arrow, which encoding does not need
+    from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
 
     texts = dict(zip(category_keys(list(levels)).tolist(), levels, strict=True))
     texts[int(GAP)] = "(gap)"

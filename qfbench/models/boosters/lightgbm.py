@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Floats, Rows
-from qfbench.models.booster import Booster
+from qfbench.models.boosters.base import Booster
+from qfbench.models.boosters.lightgbm_params import OBJECTIVES, VOCABULARY
+from qfbench.models.boosters.vocabulary import Params, require_no_patience, require_objective
 from qfbench.models.features import Encoded, spans
-from qfbench.models.lightgbm_params import OBJECTIVES, VOCABULARY
 from qfbench.models.stopping import Stopper
-from qfbench.models.vocabulary import Params, require_no_patience, require_objective
+from qfbench.task.table import Floats, Rows
 
 _FILE = "lightgbm.txt"
 _BIN_SAMPLE_ROWS = 200_000  # LightGBM's default

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import MemoryTable, Rows, Schema, Table
-from qfbench.core.target_scale import TargetScale
+from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.boosters.vocabulary import ROUNDS, WAIT, Params, Vocabulary
 from qfbench.models.features import Encoded, Features
 from qfbench.models.stopping import Stopper
-from qfbench.models.vocabulary import ROUNDS, WAIT, Params, Vocabulary
+from qfbench.task.table import MemoryTable, Rows, Schema, Table
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
 #: with many more, which go through the shared encoder: see benchmarks/booster_choices.py.

@@ -15,14 +15,14 @@ import pandas as pd
 from catboost.utils import get_gpu_device_count
 from numpy.typing import NDArray
 
-from qfbench.core.encoding_counts import Keys
 from qfbench.core.errors import InputError
-from qfbench.core.table import Floats, Rows, Schema, Table
-from qfbench.models.booster import Booster
-from qfbench.models.catboost_params import BINNING, OBJECTIVES, VOCABULARY
+from qfbench.features.category_counts import Keys
+from qfbench.models.boosters.base import Booster
+from qfbench.models.boosters.catboost_params import BINNING, OBJECTIVES, VOCABULARY
+from qfbench.models.boosters.vocabulary import Params, require_objective
 from qfbench.models.features import Encoded, Features, SomeCategories, spans
 from qfbench.models.stopping import Stopper
-from qfbench.models.vocabulary import Params, require_objective
+from qfbench.task.table import Floats, Rows, Schema, Table
 
 _FILE = "catboost.cbm"
 _KEPT = "qfbench_rounds"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from qfbench.core.errors import InputError, unknown
-from qfbench.core.table import Task
 from qfbench.models.defaults import MOST_ROUNDS, PATIENCE
+from qfbench.task.table import Task
 
 Params = dict[str, Any]
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from qfbench.core.table import Table, chunks
+from qfbench.task.table import Table, chunks
 
 _FILE = "target.safetensors"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.encoding_counts import KeyCounts, Keys, locate
-from qfbench.core.table import Floats
+from qfbench.features.category_counts import KeyCounts, Keys, locate
+from qfbench.task.table import Floats
 
 N_FOLDS = 5
 #: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value

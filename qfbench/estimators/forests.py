@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qfbench.forest.estimator_base import Classification, Regression, SoftTreesEstimator
+from qfbench.estimators.base import Classification, Regression, SoftTreesEstimator
 
 
 class _Forest(SoftTreesEstimator):

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 from sklearn.utils import check_array
 
-from qfbench.core.encoding import MOST_ONE_HOT
 from qfbench.core.errors import InputError
-from qfbench.core.keys import category_keys
-from qfbench.core.table import Floats, Rows, Schema
+from qfbench.features.categories import MOST_ONE_HOT
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Floats, Rows, Schema
 
 _CHUNK_VALUES = 1 << 21
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}

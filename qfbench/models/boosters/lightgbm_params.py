@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from lightgbm.basic import _ConfigAliases  # the library's own list has no public name
 
-from qfbench.core.table import Task
-from qfbench.models import vocabulary as words
-from qfbench.models.vocabulary import ROUNDS, WAIT, Need, Params, Vocabulary
+from qfbench.models.boosters import vocabulary as words
+from qfbench.models.boosters.vocabulary import ROUNDS, WAIT, Need, Params, Vocabulary
+from qfbench.task.table import Task
 
 #: Those that predict the target's value or a probability. The first is the default.
 OBJECTIVES = {

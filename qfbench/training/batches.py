@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qfbench.core.table import Floats, Rows, Table
+from qfbench.task.table import Floats, Rows, Table
 
 #: A table that is at most this large once prepared is prepared only once.
 _KEPT_BYTES = 32 << 20

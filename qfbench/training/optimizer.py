@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qfbench.forest import muon, qhadam
 from qfbench.forest.kernels import LANES
 from qfbench.forest.kernels.buffers import aligned_zeros
 from qfbench.forest.kernels.layout import Update
@@ -15,6 +14,7 @@ from qfbench.forest.kernels.update import update_all
 from qfbench.forest.network import Network
 from qfbench.forest.settings import Settings
 from qfbench.forest.trees import Trees
+from qfbench.training import muon, qhadam
 
 
 class Optimizer:

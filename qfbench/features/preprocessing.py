@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from qfbench.core.encoding import CategoryEncoder, Mode
-from qfbench.core.table import Floats, Rows, Schema, Table, chunks, count_rows
+from qfbench.features.categories import CategoryEncoder, Mode
 from qfbench.forest.kernels.quantiles import N_KNOTS, STRIP, interpolate
 from qfbench.forest.kernels.threads import in_parallel
+from qfbench.task.table import Floats, Rows, Schema, Table, chunks, count_rows
 
 _SAMPLE_VALUES = 1 << 22
 _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 8192, 100_000

@@ -1,0 +1,1 @@
+"""The forests as scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""From the rows of a table to the numbers that a model reads. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The adapters of LightGBM, XGBoost and CatBoost."""

@@ -1,0 +1,122 @@
+"""A table as models see it: a schema, and rows that arrive a chunk at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Task = Literal["regression", "binary", "multiclass"]
+Floats = NDArray[np.float32]
+
+#: The key of a gap in a categorical column. No text has it.
+GAP = np.uint64(0)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features and the target of a table.
+
+    `classes` holds the labels as text, in the order of their numbers; it is empty for regression.
+    `levels` lists the training values of each categorical column that has at most 64, so that a
+    model can be explained in the user's own words.
+    """
+
+    task: Task
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Schema":
+        """Undo `dataclasses.asdict` and a trip through JSON."""
+        return cls(
+            task=value["task"],
+            numeric=tuple(value["numeric"]),
+            categorical=tuple(value["categorical"]),
+            classes=tuple(value["classes"]),
+            levels={name: tuple(texts) for name, texts in value["levels"].items()},
+        )
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a table. Treat the arrays as read-only.
+
+    numeric: float32 (rows, numeric columns), C order. NaN is a gap; infinities may occur.
+    keys:    uint64 (rows, categorical columns), from `category_keys`. `GAP` is a gap.
+    target:  float64 (rows,): the value, or the class's number. None in rows given to predict.
+    weight:  float64 (rows,), or None when all rows count alike.
+    """
+
+    numeric: Floats
+    keys: NDArray[np.uint64]
+    target: NDArray[np.float64] | None = None
+    weight: NDArray[np.float64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.numeric)
+
+    def take(self, which: slice | NDArray[Any]) -> "Rows":
+        return Rows(
+            self.numeric[which],
+            self.keys[which],
+            None if self.target is None else self.target[which],
+            None if self.weight is None else self.weight[which],
+        )
+
+    def labels(self) -> NDArray[np.float64]:
+        """The target, for code that only ever sees labelled rows."""
+        if self.target is None:
+            raise ValueError("these rows have no target")
+        return self.target
+
+
+class Table(Protocol):
+    """Rows that can be read a chunk at a time, in any order and any number of times.
+
+    A chunk is some megabytes. A training table is shuffled, so each chunk is a fair sample of it.
+    """
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def chunk_sizes(self) -> Sequence[int]: ...
+
+    def chunk(self, index: int) -> Rows: ...
+
+
+@dataclass(frozen=True)
+class MemoryTable:
+    """A `Table` over rows that are in memory already."""
+
+    schema: Schema
+    rows: Rows
+    chunk_rows: int = 65_536
+
+    @property
+    def chunk_sizes(self) -> list[int]:
+        total = len(self.rows)
+        return [min(self.chunk_rows, total - at) for at in range(0, total, self.chunk_rows)]
+
+    def chunk(self, index: int) -> Rows:
+        return self.rows.take(slice(index * self.chunk_rows, (index + 1) * self.chunk_rows))
+
+
+def count_rows(table: Table) -> int:
+    return sum(table.chunk_sizes)
+
+
+def chunks(table: Table) -> Iterator[tuple[int, Rows]]:
+    """Each chunk in order, after the number of its first row."""
+    first_row = 0
+    for index, size in enumerate(table.chunk_sizes):
+        yield first_row, table.chunk(index)
+        first_row += size
