@@ -24,7 +24,7 @@ from pathlib import Path
 import numpy as np
 
 from qfbench.core.yaml_files import dump_yaml
-from qfbench.data.cards import card_paths, read_card
+from qfbench.data.download.cards import card_paths, read_card
 from qfbench.data.reading.libsvm import parse_libsvm
 from qfbench.data.reading.lines import text_pieces
 from qfbench.data.reading.streams import Stream, file_chunks

@@ -46,11 +46,11 @@ def download(
         raise InputError(f"--timeout takes seconds, above 0 and up to a day, not {timeout:g}.")
 
     from qfbench.cli import download_output
-    from qfbench.data.cards import card_paths
-    from qfbench.data.download import download_all
-    from qfbench.data.fetching.network import Network
-    from qfbench.data.fetching.probe import has_working_source, probe_cards
-    from qfbench.data.job import Request
+    from qfbench.data.download.cards import card_paths
+    from qfbench.data.download.job import Request
+    from qfbench.data.download.network import Network
+    from qfbench.data.download.prepare import download_all
+    from qfbench.data.download.probe import has_working_source, probe_cards
 
     chosen = list(dict.fromkeys(names or card_paths()))
     with (

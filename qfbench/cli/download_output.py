@@ -7,9 +7,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from qfbench.cli import terminal
 from qfbench.cli.listing import print_table
 from qfbench.core.errors import describe
-from qfbench.data.disk import size_text
-from qfbench.data.download import Outcome
-from qfbench.data.fetching.probe import Probe
+from qfbench.data.download.disk import size_text
+from qfbench.data.download.prepare import Outcome
+from qfbench.data.download.probe import Probe
 from qfbench.data.observer import Observer
 from qfbench.data.store import SPLITS
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from qfbench.core.errors import InputError
-from qfbench.data.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
+from qfbench.data.download.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
 from qfbench.data.store import Dataset, is_prepared, open_dataset, prepared_names
 
 SUGGESTED_SAMPLE_ROWS = 20_000

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.data.fetching import transfer
+from qfbench.data.download import transfer
 from qfbench.data.store import SPLITS, is_prepared, open_dataset
 from tests.data.publishers import write_card
 from tests.data.server import Server, loopback

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from qfbench.data.pipeline import read_ahead
+from qfbench.data.read_ahead import read_ahead
 from qfbench.data.reading import lines
 from qfbench.data.reading.archives import Member, Unpacker
 from qfbench.data.reading.libsvm import parse_libsvm

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.data.cards import SAMPLE_SUFFIX, card_paths
+from qfbench.data.download.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import splitting
 from qfbench.data.importing.advice import advise
 from qfbench.data.importing.convert import Converter

@@ -12,8 +12,8 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from qfbench.core.errors import suggestion
-from qfbench.data.cards import Card, Source
-from qfbench.data.pipeline import read_ahead
+from qfbench.data.download.cards import Card, Source
+from qfbench.data.read_ahead import read_ahead
 from qfbench.data.reading.archives import Member
 from qfbench.data.reading.libsvm import parse_libsvm
 from qfbench.data.reading.lines import (

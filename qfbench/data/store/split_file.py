@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qfbench.data.pipeline import read_ahead
+from qfbench.data.read_ahead import read_ahead
 from qfbench.data.store.arrays import to_arrow
 from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import FINGERPRINT_KEY, SplitFile

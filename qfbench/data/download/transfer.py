@@ -8,8 +8,8 @@ from time import sleep
 
 import httpx
 
-from qfbench.data.cards import name_in
-from qfbench.data.fetching.network import Network, Setback, TransferError, public
+from qfbench.data.download.cards import name_in
+from qfbench.data.download.network import Network, Setback, TransferError, public
 from qfbench.data.reading.streams import is_web_page, too_long
 
 #: Seconds to wait after each failure in a row. A try that gets further starts the row again.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from qfbench.data.cards import Card, File, Source, find_card, is_url, read_card
-from qfbench.data.fetching.network import (
+from qfbench.data.download.cards import Card, File, Source, find_card, is_url, read_card
+from qfbench.data.download.network import (
     TOKEN_VARIABLE,
     Network,
     Setback,
@@ -14,7 +14,7 @@ from qfbench.data.fetching.network import (
     public,
     token,
 )
-from qfbench.data.fetching.transfer import Version
+from qfbench.data.download.transfer import Version
 from qfbench.data.reading.streams import is_web_page
 
 _HEAD_BYTES = 512

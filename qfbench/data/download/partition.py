@@ -7,9 +7,9 @@ from contextlib import closing
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.data.cards import Card, Part, Source
+from qfbench.data.download.cards import Card, Part, Source
 from qfbench.data.observer import Observer
-from qfbench.data.pipeline import read_ahead
+from qfbench.data.read_ahead import read_ahead
 from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
 from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block

@@ -10,11 +10,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from qfbench.core.files import write_json
-from qfbench.data.cards import File
-from qfbench.data.checksums import verify_file
-from qfbench.data.disk import require_room
-from qfbench.data.fetching.network import Network, public
-from qfbench.data.fetching.transfer import Expected, Transfer, Version
+from qfbench.data.download.cards import File
+from qfbench.data.download.checksums import verify_file
+from qfbench.data.download.disk import require_room
+from qfbench.data.download.network import Network, public
+from qfbench.data.download.transfer import Expected, Transfer, Version
 from qfbench.data.reading.streams import BadFile
 from qfbench.data.store.folders import locked
 from qfbench.data.store.manifest import SourceFile

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from qfbench.data.cards import File
+from qfbench.data.download.cards import File
 from qfbench.data.observer import Observer
 from qfbench.data.reading.streams import CHUNK_BYTES, BadFile, file_chunks
 from qfbench.data.store.manifest import SourceFile

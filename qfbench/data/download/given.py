@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from qfbench.core.errors import InputError
-from qfbench.data.cards import Card, File, is_url
+from qfbench.data.download.cards import Card, File, is_url
 from qfbench.data.reading.archives import plain_name
 
 _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
-from qfbench.data.cards import File, Source, is_url
-from qfbench.data.disk import require_room
-from qfbench.data.fetching.network import Network, public
-from qfbench.data.fetching.raw import RawFile
-from qfbench.data.fetching.transfer import Expected, Transfer
-from qfbench.data.job import Job
-from qfbench.data.partition import Partition
+from qfbench.data.download.cards import File, Source, is_url
+from qfbench.data.download.disk import require_room
+from qfbench.data.download.job import Job
+from qfbench.data.download.network import Network, public
+from qfbench.data.download.partition import Partition
+from qfbench.data.download.raw import RawFile
+from qfbench.data.download.source_reader import SourceReader
+from qfbench.data.download.transfer import Expected, Transfer
 from qfbench.data.reading.streams import BadFile
 from qfbench.data.reading.zip_stream import NeedsWholeFile
-from qfbench.data.source_reader import SourceReader
 from qfbench.data.store import Dataset
 from qfbench.data.store.manifest import Download, SourceFile
 from qfbench.data.store.writer import dataset_writer

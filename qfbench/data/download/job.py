@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from qfbench.data.cards import SAMPLE_SUFFIX, Card, File, find_card, read_card
-from qfbench.data.given import given_file, given_hash
+from qfbench.data.download.cards import SAMPLE_SUFFIX, Card, File, find_card, read_card
+from qfbench.data.download.given import given_file, given_hash
 from qfbench.data.store import check_name
 
 

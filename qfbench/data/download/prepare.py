@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.data.builder import Builder
-from qfbench.data.cards import (
+from qfbench.data.download.builder import Builder
+from qfbench.data.download.cards import (
     Source,
     card_paths,
     is_url,
     read_card,
 )
-from qfbench.data.fetching.network import (
+from qfbench.data.download.job import Request, plan_job
+from qfbench.data.download.network import (
     TOKEN_VARIABLE,
     Network,
     Refused,
@@ -19,8 +20,7 @@ from qfbench.data.fetching.network import (
     public,
     token,
 )
-from qfbench.data.fetching.raw import RawFile
-from qfbench.data.job import Request, plan_job
+from qfbench.data.download.raw import RawFile
 from qfbench.data.reading.streams import BadFile
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.data.store.folders import dataset_lock

@@ -4,11 +4,11 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 
-from qfbench.data.cards import Card, File, Part, Source
-from qfbench.data.checksums import verified_chunks, verify_file
-from qfbench.data.given import known_files
+from qfbench.data.download.cards import Card, File, Part, Source
+from qfbench.data.download.checksums import verified_chunks, verify_file
+from qfbench.data.download.given import known_files
+from qfbench.data.download.partition import Partition
 from qfbench.data.observer import Observer
-from qfbench.data.partition import Partition
 from qfbench.data.reading.archives import Member, Unpacker, plain_name
 from qfbench.data.reading.layouts import read_blocks
 from qfbench.data.reading.streams import GET_AGAIN, BadFile, Stream

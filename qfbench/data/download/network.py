@@ -14,7 +14,7 @@ import httpx
 
 from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.data.cards import is_url
+from qfbench.data.download.cards import is_url
 from qfbench.data.observer import Observer
 
 TOKEN_VARIABLE = "HF_TOKEN"
