@@ -25,9 +25,9 @@ import numpy as np
 
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.data.download.cards import card_paths, read_card
-from qfbench.data.reading.libsvm import parse_libsvm
-from qfbench.data.reading.lines import text_pieces
-from qfbench.data.reading.streams import Stream, file_chunks
+from qfbench.data.files.libsvm import parse_libsvm
+from qfbench.data.files.lines import text_pieces
+from qfbench.data.files.streams import Stream, file_chunks
 from qfbench.data.splits import share_out
 from qfbench.data.store.manifest import SPLITS
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+from qfbench.data.files import lines
+from qfbench.data.files.archives import Member, Unpacker
+from qfbench.data.files.libsvm import parse_libsvm
+from qfbench.data.files.lines import Malformed
+from qfbench.data.files.streams import BadFile, Stream
 from qfbench.data.read_ahead import read_ahead
-from qfbench.data.reading import lines
-from qfbench.data.reading.archives import Member, Unpacker
-from qfbench.data.reading.libsvm import parse_libsvm
-from qfbench.data.reading.lines import Malformed
-from qfbench.data.reading.streams import BadFile, Stream
 from tests.data.fixtures import toy_text
 from tests.data.publishers import gz, tarred, xz, zipped
 
@@ -138,8 +138,8 @@ def test_line_ends_and_marks_change_nothing(take, world, text):
     ],
 )
 def test_a_bad_line_is_named(take, world, monkeypatch, line, phrase):
-    monkeypatch.setattr("qfbench.data.reading.layouts._FEWEST_DELIMITED_BYTES", 1)
-    monkeypatch.setattr("qfbench.data.reading.streams.CHUNK_BYTES", 5000)
+    monkeypatch.setattr("qfbench.data.download.layouts._FEWEST_DELIMITED_BYTES", 1)
+    monkeypatch.setattr("qfbench.data.files.streams.CHUNK_BYTES", 5000)
     text = b"".join([b"\n", *ROWS[:2998], line, *ROWS[2999:3500], line])
     outcome = take(gz(tarred({"d/toy.csv": text})))
     world.assert_failed(outcome, f"toy.csv > d/toy.csv, line 3,000: {phrase}", "Correct", code=2)

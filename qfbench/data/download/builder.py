@@ -12,8 +12,8 @@ from qfbench.data.download.partition import Partition
 from qfbench.data.download.raw import RawFile
 from qfbench.data.download.source_reader import SourceReader
 from qfbench.data.download.transfer import Expected, Transfer
-from qfbench.data.reading.streams import BadFile
-from qfbench.data.reading.zip_stream import NeedsWholeFile
+from qfbench.data.files.streams import BadFile
+from qfbench.data.files.zip_stream import NeedsWholeFile
 from qfbench.data.store import Dataset
 from qfbench.data.store.manifest import Download, SourceFile
 from qfbench.data.store.writer import dataset_writer

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from qfbench.data.download.cards import File
+from qfbench.data.files.streams import CHUNK_BYTES, BadFile, file_chunks
 from qfbench.data.observer import Observer
-from qfbench.data.reading.streams import CHUNK_BYTES, BadFile, file_chunks
 from qfbench.data.store.manifest import SourceFile
 
 _CURE = "Get the file again. If it is a part of the data on purpose, take a sample with --rows."

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from qfbench.core.errors import InputError
 from qfbench.data.download.cards import Card, File, is_url
-from qfbench.data.reading.archives import plain_name
+from qfbench.data.files.archives import plain_name
 
 _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")
 

@@ -21,7 +21,7 @@ from qfbench.data.download.network import (
     token,
 )
 from qfbench.data.download.raw import RawFile
-from qfbench.data.reading.streams import BadFile
+from qfbench.data.files.streams import BadFile
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.data.store.folders import dataset_lock
 from qfbench.data.store.manifest import DamagedError

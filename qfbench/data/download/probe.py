@@ -15,7 +15,7 @@ from qfbench.data.download.network import (
     token,
 )
 from qfbench.data.download.transfer import Version
-from qfbench.data.reading.streams import is_web_page
+from qfbench.data.files.streams import is_web_page
 
 _HEAD_BYTES = 512
 

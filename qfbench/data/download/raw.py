@@ -15,7 +15,7 @@ from qfbench.data.download.checksums import verify_file
 from qfbench.data.download.disk import require_room
 from qfbench.data.download.network import Network, public
 from qfbench.data.download.transfer import Expected, Transfer, Version
-from qfbench.data.reading.streams import BadFile
+from qfbench.data.files.streams import BadFile
 from qfbench.data.store.folders import locked
 from qfbench.data.store.manifest import SourceFile
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from qfbench.data.download.cards import Card, File, Part, Source
 from qfbench.data.download.checksums import verified_chunks, verify_file
 from qfbench.data.download.given import known_files
+from qfbench.data.download.layouts import read_blocks
 from qfbench.data.download.partition import Partition
+from qfbench.data.files.archives import Member, Unpacker, plain_name
+from qfbench.data.files.streams import GET_AGAIN, BadFile, Stream
+from qfbench.data.files.zip_stream import MAGIC, NeedsWholeFile
 from qfbench.data.observer import Observer
-from qfbench.data.reading.archives import Member, Unpacker, plain_name
-from qfbench.data.reading.layouts import read_blocks
-from qfbench.data.reading.streams import GET_AGAIN, BadFile, Stream
-from qfbench.data.reading.zip_stream import MAGIC, NeedsWholeFile
 from qfbench.data.store.manifest import SourceFile
 
 

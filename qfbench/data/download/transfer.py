@@ -10,7 +10,7 @@ import httpx
 
 from qfbench.data.download.cards import name_in
 from qfbench.data.download.network import Network, Setback, TransferError, public
-from qfbench.data.reading.streams import is_web_page, too_long
+from qfbench.data.files.streams import is_web_page, too_long
 
 #: Seconds to wait after each failure in a row. A try that gets further starts the row again.
 BACK_OFF = (1.0, 2.0, 4.0, 8.0)

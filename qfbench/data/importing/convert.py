@@ -13,9 +13,9 @@ from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import basics, categories, dates
 from qfbench.data.importing.cells.basics import Distinct, Doubles
 from qfbench.data.importing.cells.numbers import Numerals, plain_numbers
-from qfbench.data.importing.formats.raw import Batch, quoted
+from qfbench.data.importing.formats.raw import CellBatch, quoted
 from qfbench.data.importing.recipe import Column
-from qfbench.data.importing.source import Source
+from qfbench.data.importing.source import TableSource
 from qfbench.data.importing.styles import Style
 from qfbench.task.table import Floats
 
@@ -33,13 +33,15 @@ _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 class Converter:
     """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
 
-    source: Source
+    source: TableSource
     styles: dict[str, Style]
     importing: bool
     #: Texts that became gaps in each --numeric column.
     unreadable: Counter[str] = field(default_factory=Counter)
 
-    def features(self, batch: Batch, columns: Sequence[Column]) -> tuple[Floats, list[pa.Array]]:
+    def features(
+        self, batch: CellBatch, columns: Sequence[Column]
+    ) -> tuple[Floats, list[pa.Array]]:
         """(rows, numeric features), and the text of each categorical one."""
         numeric: list[Doubles] = []
         for column in (column for column in columns if not column.categorical):
@@ -54,7 +56,7 @@ class Converter:
         texts = [self.texts(batch, column) for column in columns if column.categorical]
         return np.ascontiguousarray(matrix.T), texts
 
-    def values(self, batch: Batch, column: Column) -> Doubles:
+    def values(self, batch: CellBatch, column: Column) -> Doubles:
         """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a gap."""
         cells = self.source.cells(batch, column.name)
         values = self._quick_numbers(cells, column)
@@ -69,7 +71,7 @@ class Converter:
             values = np.where(np.isin(values, self._gap_numbers), np.nan, values)
         return values
 
-    def texts(self, batch: Batch, column: Column, *, verbatim: bool = False) -> pa.Array:
+    def texts(self, batch: CellBatch, column: Column, *, verbatim: bool = False) -> pa.Array:
         """Each category's one spelling, or null. With `verbatim`, text stays as it is written."""
         cells = self.source.cells(batch, column.name)
         if not basics.is_text(cells):
@@ -97,11 +99,15 @@ class Converter:
     @cached_property
     def _gap_numbers(self) -> Doubles:
         """A --gap such as -999 also stands for -999.0, and for that number in a typed file."""
-        values = Numerals.of(pa.array(list(self.source.gaps), pa.string())).values("point", "")
+        values = Numerals.of(pa.array(list(self.source.missing_values), pa.string())).values(
+            "point", ""
+        )
         return values[~np.isnan(values)]
 
     def _without_gaps(self, texts: pa.Array, column: Column) -> pa.Array:
-        return basics.without(basics.trimmed(texts), self.source.gaps.difference(column.not_gaps))
+        return basics.without(
+            basics.trimmed(texts), self.source.missing_values.difference(column.not_gaps)
+        )
 
     def _quick_numbers(self, cells: pa.Array, column: Column) -> Doubles | None:
         if column.holds != "numbers":
@@ -146,7 +152,7 @@ class Converter:
                 "Save them as integers or as text.",
             )
 
-    def _check(self, batch: Batch, column: Column, cells: pa.Array, values: Doubles) -> None:
+    def _check(self, batch: CellBatch, column: Column, cells: pa.Array, values: Doubles) -> None:
         unreadable = np.isnan(values) & basics.present(cells)
         if column.lenient:
             self.unreadable[column.name] += int(unreadable.sum())

@@ -12,7 +12,7 @@ from qfbench.data.download.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import splitting
 from qfbench.data.importing.advice import advise
 from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.formats.raw import Batch, Remarks, listed
+from qfbench.data.importing.formats.raw import CellBatch, Remarks, listed
 from qfbench.data.importing.planning import Plan, make_plan
 from qfbench.data.importing.request import Request
 from qfbench.data.importing.targets import Outcome, TargetReader
@@ -83,7 +83,7 @@ def _check_name_is_free(request: Request, data_dir: Path) -> None:
 
 
 def _convert(
-    batch: Batch, converter: Converter, plan: Plan, target: TargetReader, file: _ConvertedFile
+    batch: CellBatch, converter: Converter, plan: Plan, target: TargetReader, file: _ConvertedFile
 ) -> None:
     values = target.read(converter, batch)
     keep = ~np.isnan(values)
@@ -117,7 +117,7 @@ def _report_on(file: _ConvertedFile, converter: Converter, plan: Plan) -> None:
     if not n_rows:
         raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
     if unlabelled := source.n_unlabelled + file.n_unlabelled:
-        spelt = source.target_gaps | set(plan.surveys[plan.target.name].spelt_gaps)
+        spelt = source.missing_targets | set(plan.surveys[plan.target.name].spelt_gaps)
         words = sorted(spelt.difference(plan.target.not_gaps))
         hint = f" (if {listed(words)} is a class, pass it to --not-gap)"
         hint *= bool(words) and plan.target.categorical

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import basics, categories
 from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.formats.raw import Expected, Remarks, listed
+from qfbench.data.importing.formats.raw import Remarks, WantedNames, listed
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import Column, Recipe, recipe_of
-from qfbench.data.importing.source import Source, open_source
+from qfbench.data.importing.source import TableSource, open_source
 from qfbench.data.importing.styles import Stylist
 from qfbench.data.store import Manifest
 from qfbench.task.keys import category_keys
@@ -29,9 +29,9 @@ def read_rows(
 ) -> Iterator[Rows]:
     """The file's rows as a model takes them, in order, a batch at a time."""
     recipe = recipe_of(manifest)
-    options = replace(options, gaps=(*recipe.gaps, *options.gaps))
+    options = replace(options, missing_values=(*recipe.gaps, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    source = open_source(path, options, Expected(names, names), remarks, recipe.not_gaps)
+    source = open_source(path, options, WantedNames(names, names), remarks, recipe.not_gaps)
     columns = _columns_in(source, recipe)
     source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])
@@ -57,7 +57,7 @@ def read_rows(
         remarks.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
 
 
-def _columns_in(source: Source, recipe: Recipe) -> list[Column]:
+def _columns_in(source: TableSource, recipe: Recipe) -> list[Column]:
     """A data set's own Parquet files hold the features of a date in place of the date."""
     columns = []
     for column in recipe.columns:

@@ -25,7 +25,7 @@ class ReadOptions:
     sheet: str | None = None
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
-    gaps: tuple[str, ...] = ()
+    missing_values: tuple[str, ...] = ()
 
     def separator_character(self) -> str | None:
         if self.separator is None:

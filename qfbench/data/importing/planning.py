@@ -7,10 +7,10 @@ from functools import reduce
 from qfbench.core.errors import InputError
 from qfbench.data.importing.convert import Converter
 from qfbench.data.importing.decide import Decider
-from qfbench.data.importing.formats.raw import Expected, Remarks, listed
+from qfbench.data.importing.formats.raw import Remarks, WantedNames, listed
 from qfbench.data.importing.recipe import Column, Habits, Recipe
 from qfbench.data.importing.request import Request
-from qfbench.data.importing.source import Source, open_source
+from qfbench.data.importing.source import TableSource, open_source
 from qfbench.data.importing.styles import Stylist
 from qfbench.data.importing.survey import ColumnSurvey
 from qfbench.data.store import SplitName
@@ -38,7 +38,7 @@ def make_plan(request: Request, remarks: Remarks) -> Plan:
         name: reduce(ColumnSurvey.merged, (file[name] for file in by_file.values()))
         for name in wanted
     }
-    decider = Decider(surveys, request.options.gaps, remarks)
+    decider = Decider(surveys, request.options.missing_values, remarks)
     nominal = request.target in main.table.nominal
     target = decider.target(request.target, request.task, nominal=nominal)
     columns = _features(request, main, decider, dropped)
@@ -57,7 +57,7 @@ def make_plan(request: Request, remarks: Remarks) -> Plan:
         columns=columns,
         target=request.target,
         dropped=dropped,
-        gaps=list(request.options.gaps),
+        gaps=list(request.options.missing_values),
         not_gaps=list(request.not_gaps),
         habits=habits or Habits(),
         files={split: path.name for split, path in request.files.items()},
@@ -66,20 +66,20 @@ def make_plan(request: Request, remarks: Remarks) -> Plan:
     return Plan(recipe, target, group_column, time_column, converters, surveys)
 
 
-def _open_sources(request: Request, remarks: Remarks) -> dict[SplitName, Source]:
-    sources: dict[SplitName, Source] = {}
-    expected = Expected([request.target])
+def _open_sources(request: Request, remarks: Remarks) -> dict[SplitName, TableSource]:
+    sources: dict[SplitName, TableSource] = {}
+    expected = WantedNames([request.target])
     for split, path in request.files.items():
         source = open_source(path, request.options, expected, remarks, request.not_gaps)
         if split == "train":
             source.require(request.named_columns)
-            expected = Expected([request.target], sparse_names=source.table.names)
+            expected = WantedNames([request.target], sparse_names=source.table.names)
         source.target = request.target
         sources[split] = source
     return sources
 
 
-def _dropped_unseen(request: Request, main: Source, group: str | None) -> dict[str, str]:
+def _dropped_unseen(request: Request, main: TableSource, group: str | None) -> dict[str, str]:
     """The columns that are no features, whatever they hold, and why."""
     asked_for = {request.target, *request.categorical, *request.numeric}
     dropped = {name: "an unnamed index" for name in main.index if name not in asked_for}
@@ -88,7 +88,7 @@ def _dropped_unseen(request: Request, main: Source, group: str | None) -> dict[s
     return dropped | dict.fromkeys(request.drop, "--drop")
 
 
-def _survey(source: Source, wanted: list[str], main: Source) -> dict[str, ColumnSurvey]:
+def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[str, ColumnSurvey]:
     names = [n for n in wanted if n in source.positions or n not in main.unnamed]
     source.require(names, loosely=True)
     surveys = source.survey(names)
@@ -106,7 +106,7 @@ def _survey(source: Source, wanted: list[str], main: Source) -> dict[str, Column
 
 
 def _features(
-    request: Request, main: Source, decider: Decider, dropped: dict[str, str]
+    request: Request, main: TableSource, decider: Decider, dropped: dict[str, str]
 ) -> list[Column]:
     """Adds the columns that turn out to be empty to `dropped`."""
     columns = []
@@ -136,7 +136,7 @@ def _time_column(request: Request, decider: Decider, name: str) -> Column:
     )
 
 
-def _check_features(recipe: Recipe, main: Source) -> None:
+def _check_features(recipe: Recipe, main: TableSource) -> None:
     if not recipe.columns:
         raise InputError(
             f"{main.table.file} has no column to learn from besides the target {recipe.target!r}. "

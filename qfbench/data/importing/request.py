@@ -35,7 +35,7 @@ class Request:
             raise InputError("--group and --time ask for different splits. Choose one.")
         if self.time is not None and len(self.files) == 3:
             raise InputError("with --valid and --test there is nothing for --time to split.")
-        if both := set(self.not_gaps) & set(self.options.gaps):
+        if both := set(self.not_gaps) & set(self.options.missing_values):
             raise InputError(f"{both.pop()!r} is given to --gap and to --not-gap. Choose one.")
         roles = {
             "--target": [self.target],

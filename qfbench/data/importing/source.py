@@ -20,10 +20,10 @@ from qfbench.data.importing.cells.basics import Mask
 from qfbench.data.importing.formats.detect import read_table
 from qfbench.data.importing.formats.header import looks_like_value
 from qfbench.data.importing.formats.raw import (
-    Batch,
-    Expected,
+    CellBatch,
     RawTable,
     Remarks,
+    WantedNames,
     listed,
     loose_name,
     quoted,
@@ -42,15 +42,15 @@ _FOOTER_CONTEXT = 1000
 
 
 @dataclass
-class Source:
+class TableSource:
     table: RawTable
     remarks: Remarks
     #: Every spelling of a gap that is in force.
-    gaps: frozenset[str]
+    missing_values: frozenset[str]
     #: When importing. Rows that plainly lack it are left out, and counted in `n_unlabelled`.
     target: str | None = None
     n_unlabelled: int = 0
-    target_gaps: set[str] = field(default_factory=set)  # how those rows spell it
+    missing_targets: set[str] = field(default_factory=set)  # how those rows spell it
     n_empty: int = 0
     positions: dict[str, int] = field(default_factory=dict)
     index: list[str] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Source:
         if missing:
             raise InputError(self._missing(missing, set(self.positions).difference(names)))
 
-    def cells(self, batch: Batch, name: str) -> pa.Array:
+    def cells(self, batch: CellBatch, name: str) -> pa.Array:
         """A column as text or as numbers."""
         raw = batch.columns[self.positions[name]]
         cells = basics.simplified(raw)
@@ -93,7 +93,7 @@ class Source:
             )
         return cells
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         self.n_unlabelled = self.n_empty = 0
         for batch in self._without_footer(self._without_rule(self._without_empty_rows())):
             if self.target is not None:
@@ -107,19 +107,19 @@ class Source:
         surveys = {name: ColumnSurvey() for name in names}
         for batch in self.batches():
             for name, survey in surveys.items():
-                survey.add(self.cells(batch, name), batch.lines, self.gaps)
+                survey.add(self.cells(batch, name), batch.lines, self.missing_values)
         return surveys
 
-    def _has_target(self, batch: Batch, target: str) -> Mask:
+    def _has_target(self, batch: CellBatch, target: str) -> Mask:
         cells = self.cells(batch, target)
         if not basics.is_text(cells):
             return ~np.isnan(basics.doubles(cells))
         texts = basics.trimmed(cells)
-        labelled = basics.present(basics.without(texts, self.gaps & basics.SURE_GAPS))
-        self.target_gaps.update(texts.filter(~labelled).drop_null().unique().to_pylist())
+        labelled = basics.present(basics.without(texts, self.missing_values & basics.SURE_GAPS))
+        self.missing_targets.update(texts.filter(~labelled).drop_null().unique().to_pylist())
         return labelled
 
-    def _without_empty_rows(self) -> Iterator[Batch]:
+    def _without_empty_rows(self) -> Iterator[CellBatch]:
         """Those after the last filled row are not counted: they shift no other."""
         since_filled = 0
         for batch in self.table.batches():
@@ -140,7 +140,7 @@ class Source:
             if len(batch):
                 yield batch
 
-    def _without_rule(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def _without_rule(self, batches: Iterator[CellBatch]) -> Iterator[CellBatch]:
         """Leave out a row of dashes right below the header."""
         for first in itertools.islice(batches, 1):
             texts = [text for _, text in _filled(first, 0)]
@@ -151,7 +151,7 @@ class Source:
             yield first
         yield from batches
 
-    def _without_footer(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def _without_footer(self, batches: Iterator[CellBatch]) -> Iterator[CellBatch]:
         last = next(batches, None)
         for batch in batches:
             assert last is not None
@@ -165,7 +165,7 @@ class Source:
                 end -= 1
             yield last.where(np.arange(len(last)) < end)
 
-    def _is_footer(self, batch: Batch, row: int) -> bool:
+    def _is_footer(self, batch: CellBatch, row: int) -> bool:
         """A row of totals, or a remark with nothing beside it."""
         (column, label), *others = _filled(batch, row) or [(batch.columns[0], "")]
         if _TOTAL.fullmatch(label):
@@ -203,7 +203,7 @@ def _by_loose_name(names: Collection[str]) -> dict[str, str]:
     return {key: name for name in names if counts[key := loose_name(name)] == 1}
 
 
-def _filled(batch: Batch, row: int) -> list[tuple[pa.Array, str]]:
+def _filled(batch: CellBatch, row: int) -> list[tuple[pa.Array, str]]:
     """The cells of a row that hold something, each after its column."""
     texts = [(cells, str(cells[row]).strip()) for cells in batch.columns if cells[row].is_valid]
     return [(cells, text) for cells, text in texts if text]
@@ -212,10 +212,10 @@ def _filled(batch: Batch, row: int) -> list[tuple[pa.Array, str]]:
 def open_source(
     path: Path,
     options: ReadOptions,
-    expected: Expected,
+    expected: WantedNames,
     remarks: Remarks,
     not_gaps: Collection[str] = (),
-) -> Source:
+) -> TableSource:
     usual = (basics.SURE_GAPS | basics.DOUBTFUL_GAPS).difference(not_gaps)
-    gaps = usual.union(gap.strip() for gap in options.gaps)
-    return Source(read_table(path, options, expected, remarks), remarks, gaps)
+    gaps = usual.union(gap.strip() for gap in options.missing_values)
+    return TableSource(read_table(path, options, expected, remarks), remarks, gaps)

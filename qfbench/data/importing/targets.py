@@ -9,7 +9,7 @@ from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import categories
 from qfbench.data.importing.cells.basics import Distinct, Doubles
 from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.formats.raw import Batch, listed, quoted
+from qfbench.data.importing.formats.raw import CellBatch, listed, quoted
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import Column
 from qfbench.task.table import Task
@@ -41,7 +41,7 @@ class TargetReader:
         self._labels: dict[str, int] = {}
         self.values: set[float] = set()  # complete only up to _FEW_VALUES
 
-    def read(self, converter: Converter, batch: Batch) -> Doubles:
+    def read(self, converter: Converter, batch: CellBatch) -> Doubles:
         if not self.column.categorical:
             values = converter.values(batch, self.column)
             return np.where(np.isfinite(values), values + 0.0, np.nan)

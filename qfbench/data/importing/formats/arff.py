@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from qfbench.core.errors import InputError
 from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
-    Batch,
+    CellBatch,
     RawTable,
     clean_name,
     quoted,
@@ -41,7 +41,7 @@ def read_arff(source: TextFile) -> RawTable:
     with source.open() as lines:
         attributes = _header(file, lines)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[CellBatch]:
         with source.open() as lines:
             _header(file, lines)
             rows = (

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
-from qfbench.data.importing.formats.raw import BATCH_CELLS, Batch, RawTable, clean_name
+from qfbench.data.importing.formats.raw import BATCH_CELLS, CellBatch, RawTable, clean_name
 from qfbench.data.importing.formats.unpacking import unpacked_file
 
 PARQUET, FEATHER, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
@@ -19,14 +19,14 @@ def read_columnar(path: Path, head: bytes) -> RawTable:
     with _opened(path, head) as (schema, _):
         pass
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[CellBatch]:
         done, step = 0, _batch_rows(schema)
         with _opened(path, head) as (_, stored):
             for whole in stored:
                 for start in range(0, len(whole), step):
                     part = whole.slice(start, step)
                     columns = [_plain(column) for column in part.columns]
-                    yield Batch(columns, np.arange(done + 1, done + len(part) + 1))
+                    yield CellBatch(columns, np.arange(done + 1, done + len(part) + 1))
                     done += len(part)
 
     return RawTable(

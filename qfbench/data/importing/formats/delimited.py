@@ -20,16 +20,16 @@ from qfbench.core.errors import InputError
 from qfbench.data.importing.formats.header import (
     FIRST_ROWS,
     Header,
-    Row,
+    TextRow,
     find_header,
     looks_like_value,
     usual_width,
 )
 from qfbench.data.importing.formats.raw import (
-    Batch,
-    Expected,
+    CellBatch,
     RawTable,
     Remarks,
+    WantedNames,
     loose_name,
     quoted,
     text_batch,
@@ -49,7 +49,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
 def read_delimited(
-    source: TextFile, options: ReadOptions, expected: Expected, remarks: Remarks
+    source: TextFile, options: ReadOptions, expected: WantedNames, remarks: Remarks
 ) -> RawTable:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     file = str(source.path)
@@ -85,12 +85,12 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> "R
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _first_rows(lines: list[str], separator: str) -> list[Row]:
+def _first_rows(lines: list[str], separator: str) -> list[TextRow]:
     rows, done = [], 0
     reader = _reader(lines, separator)
     try:
         for cells in reader:
-            row = Row(cells, done + 1, reader.line_num)
+            row = TextRow(cells, done + 1, reader.line_num)
             done = row.last_line
             if row.filled and not cells[0].startswith("```"):
                 rows.append(row)
@@ -99,7 +99,7 @@ def _first_rows(lines: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def _separator(lines: list[str], expected: Expected) -> str:
+def _separator(lines: list[str], expected: WantedNames) -> str:
     """The one that brings out a wanted name, and cuts the most rows into equally many cells."""
     wanted = set(map(loose_name, expected.names))
     fits = {mark: _fit(_first_rows(lines, mark), wanted) for mark in _SEPARATORS}
@@ -115,7 +115,7 @@ def _separator(lines: list[str], expected: Expected) -> str:
     return " " if has_numbers and not is_one_name and _fit(spaced, wanted)[1] > 0.9 else ","
 
 
-def _fit(rows: list[Row], wanted: set[str]) -> tuple[bool, float]:
+def _fit(rows: list[TextRow], wanted: set[str]) -> tuple[bool, float]:
     cut = [row for row in rows if len(row.cells) > 1]
     names_found = any(loose_name(cell) in wanted for row in cut for cell in row.cells)
     if not names_found and 3 * len(cut) <= len(rows):
@@ -138,9 +138,9 @@ class _Body:
     def width(self) -> int:
         return len(self.header.names)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         size = BLOCK_CHARACTERS * min(16, 1 + self.width // 100)
-        footer: list[Row] = []
+        footer: list[TextRow] = []
         with self.source.open() as lines:
             for _ in itertools.islice(lines, self.header.last_line):
                 pass
@@ -158,7 +158,7 @@ class _Body:
                 f"{footer[0].line} on: {quoted(footer[0].cells[0])}"
             )
 
-    def _plain_batch(self, block: str, before: int, after: int) -> Batch | None:
+    def _plain_batch(self, block: str, before: int, after: int) -> CellBatch | None:
         if '"' in block or self.separator == " ":
             return None
         data = block.encode()
@@ -182,9 +182,9 @@ class _Body:
         except pa.ArrowInvalid:
             return None
         columns = [column.combine_chunks() for column in table.columns]
-        return Batch(columns, np.arange(before + 1, after + 1))
+        return CellBatch(columns, np.arange(before + 1, after + 1))
 
-    def _rows(self, block: str, before: int, more: Iterator[str]) -> Iterator[Row]:
+    def _rows(self, block: str, before: int, more: Iterator[str]) -> Iterator[TextRow]:
         """The rows that begin in `block`. A quoted line break may take the last one beyond it."""
         lines = io.StringIO(block).readlines()
         reader = _reader(itertools.chain(lines, more), self.separator, strict=True)
@@ -202,9 +202,9 @@ class _Body:
                     ) from error
                 cells = next(_reader([line], self.separator))
             first, done = done + 1, reader.line_num
-            yield Row(cells, before + first, before + done)
+            yield TextRow(cells, before + first, before + done)
 
-    def _careful_batch(self, rows: Iterator[Row], footer: list[Row]) -> Batch | None:
+    def _careful_batch(self, rows: Iterator[TextRow], footer: list[TextRow]) -> CellBatch | None:
         """`footer` collects lines of prose, which are an error only if more rows follow."""
         kept, lines, width = [], [], self.width
         for row in rows:
@@ -223,7 +223,7 @@ class _Body:
             lines.append(row.line)
         return text_batch(kept, lines) if kept else None
 
-    def _warn_if_swallowing(self, row: Row) -> None:
+    def _warn_if_swallowing(self, row: TextRow) -> None:
         """Two stray quotes make one valid cell of all the rows between them."""
         most = max(cell.count(self.separator) for cell in row.cells)
         if self.width > 2 and most == (self.width - 1) * (row.last_line - row.line):
@@ -233,7 +233,7 @@ class _Body:
                 "cell spans them. If they are rows of their own, remove the stray quotes.",
             )
 
-    def _fitted(self, row: Row) -> list[str]:
+    def _fitted(self, row: TextRow) -> list[str]:
         """Forgive empty cells beyond the last name, and nothing else."""
         count, width = len(row.cells), self.width
         if any(text.strip() for text in (*row.cells[width:], *self.header.names[count:])):

@@ -5,7 +5,7 @@ from pathlib import Path
 from qfbench.core.errors import InputError
 from qfbench.data.importing.formats import arff, columnar, libsvm
 from qfbench.data.importing.formats.delimited import read_delimited
-from qfbench.data.importing.formats.raw import Expected, RawTable, Remarks
+from qfbench.data.importing.formats.raw import RawTable, Remarks, WantedNames
 from qfbench.data.importing.formats.text import text_file
 from qfbench.data.importing.formats.unpacking import unpacked
 from qfbench.data.importing.options import ReadOptions
@@ -33,7 +33,9 @@ _OTHER_KINDS = {
 }
 
 
-def read_table(path: Path, options: ReadOptions, expected: Expected, remarks: Remarks) -> RawTable:
+def read_table(
+    path: Path, options: ReadOptions, expected: WantedNames, remarks: Remarks
+) -> RawTable:
     head = _head(path)
     for mark, kind in _OTHER_KINDS.items():
         if head.startswith(mark):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qfbench.core.errors import InputError
-from qfbench.data.importing.formats.raw import Expected, Remarks, clean_name, loose_name, quoted
+from qfbench.data.importing.formats.raw import Remarks, WantedNames, clean_name, loose_name, quoted
 
 #: How many rows are looked at.
 FIRST_ROWS = 200
@@ -15,7 +15,7 @@ _VALUE = re.compile(r"[-+−(]?[$€£]?\.?\d[\d.,:/ T-]*([eE][-+]?\d+)?[%)Z]?")
 
 
 @dataclass(frozen=True)
-class Row:
+class TextRow:
     """A row's cells as text, and the first and last line that it takes up."""
 
     cells: list[str]
@@ -38,13 +38,13 @@ def looks_like_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell.strip()) is not None
 
 
-def usual_width(rows: Sequence[Row]) -> int:
+def usual_width(rows: Sequence[TextRow]) -> int:
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: (counts[width], width))
 
 
 def find_header(
-    file: str, rows: Sequence[Row], line: int | None, expected: Expected, remarks: Remarks
+    file: str, rows: Sequence[TextRow], line: int | None, expected: WantedNames, remarks: Remarks
 ) -> Header:
     """`rows` are the first that are not empty. `line` is the user's --header-line."""
     if not rows:
@@ -69,7 +69,7 @@ def find_header(
     return Header(names, rows[at].last_line)
 
 
-def _likeliest(rows: Sequence[Row], wanted: set[str]) -> int:
+def _likeliest(rows: Sequence[TextRow], wanted: set[str]) -> int:
     """The row that has the wanted names, or else the first that spans the table."""
     span = sorted(len(row.filled) for row in rows)[len(rows) * 3 // 4]
     wide = [at for at, row in enumerate(rows) if 2 * len(row.filled) >= span]
@@ -88,7 +88,9 @@ def _likeliest(rows: Sequence[Row], wanted: set[str]) -> int:
     return next((at for at in wide if 2 * len(rows[at].filled) > span), wide[0])
 
 
-def _refuse_data_as_header(file: str, row: Row, below: Sequence[Row], expected: Expected) -> None:
+def _refuse_data_as_header(
+    file: str, row: TextRow, below: Sequence[TextRow], expected: WantedNames
+) -> None:
     cells = [clean_name(cell) for cell in row.cells]
     found = set(expected.names).intersection(cells)
     recurring = {cell.strip() for other in below for cell in other.cells}
@@ -107,7 +109,7 @@ def _refuse_data_as_header(file: str, row: Row, below: Sequence[Row], expected: 
         )
 
 
-def _names(header: Row, below: Sequence[Row]) -> list[str]:
+def _names(header: TextRow, below: Sequence[TextRow]) -> list[str]:
     names = list(header.cells)
     if not below:
         return names

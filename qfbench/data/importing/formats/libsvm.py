@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from qfbench.core.errors import InputError
+from qfbench.data.files.libsvm import SparseRows, parse_libsvm
+from qfbench.data.files.lines import Malformed
 from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
-    Batch,
-    Expected,
+    CellBatch,
     RawTable,
     Remarks,
+    WantedNames,
     refuse_too_wide,
 )
 from qfbench.data.importing.formats.text import TextFile
-from qfbench.data.reading.libsvm import SparseRows, parse_libsvm
-from qfbench.data.reading.lines import Malformed
 
 TARGET, GROUP = "target", "qid"
 
@@ -41,7 +41,7 @@ def is_libsvm(first_lines: Sequence[str]) -> bool:
     return 2 * sum(_BEGINNING.match(line) is not None for line in telling) >= len(telling) > 0
 
 
-def read_libsvm(source: TextFile, expected: Expected, remarks: Remarks) -> RawTable:
+def read_libsvm(source: TextFile, expected: WantedNames, remarks: Remarks) -> RawTable:
     file = str(source.path)
     lowest, highest, grouped = 1, 1, False
     for lines in _blocks(source):
@@ -54,20 +54,20 @@ def read_libsvm(source: TextFile, expected: Expected, remarks: Remarks) -> RawTa
     if lowest == 0:
         remarks.note(f"{file} counts its features from 0")
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[CellBatch]:
         step = _DENSE_CELLS // len(indices)
         for lines in _blocks(source):
             for part in (lines[start : start + step] for start in range(0, len(lines), step)):
                 rows = _parse(file, part)
                 features = np.ascontiguousarray(rows.dense(len(indices), indices.start).T)
                 columns = [*features, rows.labels, *[rows.queries] * grouped]
-                yield Batch([*map(pa.array, columns)], np.array([line.number for line in part]))
+                yield CellBatch([*map(pa.array, columns)], np.array([line.number for line in part]))
 
     names = [*(f"f{index}" for index in indices), TARGET, *[GROUP] * grouped]
     return RawTable(file, names, batches, group=GROUP if grouped else None)
 
 
-def _indices(file: str, found: range, expected: Expected) -> range:
+def _indices(file: str, found: range, expected: WantedNames) -> range:
     """The file's own, and those of the data set that it happens to leave at zero."""
     known = [int(name[1:]) for name in expected.sparse_names if re.fullmatch(r"f\d{1,5}", name)]
     if not known:

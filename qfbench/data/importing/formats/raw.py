@@ -20,7 +20,7 @@ _MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
-class Batch:
+class CellBatch:
     """One array per column, and each row's line in the file.
 
     Text formats give strings. Others give their own types, which may differ between batches.
@@ -32,11 +32,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def where(self, keep: NDArray[np.bool_]) -> "Batch":
+    def where(self, keep: NDArray[np.bool_]) -> "CellBatch":
         if keep.all():
             return self
         mask = pa.array(keep)
-        return Batch([column.filter(mask) for column in self.columns], self.lines[keep])
+        return CellBatch([column.filter(mask) for column in self.columns], self.lines[keep])
 
 
 class Remarks:
@@ -61,7 +61,7 @@ class Remarks:
 
 
 @dataclass(frozen=True)
-class Expected:
+class WantedNames:
     """Names that the caller will look for. They help to find the header among other lines."""
 
     names: Sequence[str] = ()
@@ -75,7 +75,7 @@ class RawTable:
 
     file: str
     names: list[str]
-    batches: Callable[[], Iterator[Batch]]
+    batches: Callable[[], Iterator[CellBatch]]
     separator: str | None = None  # of a delimited text file
     line_word: str = "line"
     #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
@@ -125,7 +125,7 @@ def listed(texts: Sequence[str]) -> str:
     return ", ".join(map(quoted, texts[:_MOST_LISTED])) + ", ..." * (len(texts) > _MOST_LISTED)
 
 
-def text_batch(rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> Batch:
+def text_batch(rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> CellBatch:
     """Rows of equal length as a batch."""
     columns = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
-    return Batch(columns, np.array(lines, np.int64))
+    return CellBatch(columns, np.array(lines, np.int64))

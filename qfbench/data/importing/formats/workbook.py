@@ -14,13 +14,13 @@ import openpyxl
 import pyarrow as pa
 
 from qfbench.core.errors import InputError, suggestion
-from qfbench.data.importing.formats.header import FIRST_ROWS, Row, find_header
+from qfbench.data.importing.formats.header import FIRST_ROWS, TextRow, find_header
 from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
-    Batch,
-    Expected,
+    CellBatch,
     RawTable,
     Remarks,
+    WantedNames,
     listed,
     loose_name,
     refuse_too_wide,
@@ -32,7 +32,7 @@ _NumberedRow = tuple[int, list[Any]]
 
 
 def read_workbook(
-    path: Path, options: ReadOptions, expected: Expected, remarks: Remarks
+    path: Path, options: ReadOptions, expected: WantedNames, remarks: Remarks
 ) -> RawTable:
     with unpacked_file(path) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which play no part
@@ -50,7 +50,7 @@ def read_workbook(
             ) from error
 
 
-def _sheet(book: Any, path: Path, name: str | None, expected: Expected, remarks: Remarks) -> Any:
+def _sheet(book: Any, path: Path, name: str | None, expected: WantedNames, remarks: Remarks) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None:
         if name not in sheets:
@@ -68,7 +68,7 @@ def _sheet(book: Any, path: Path, name: str | None, expected: Expected, remarks:
     return fitting[0]
 
 
-def _has_names(sheet: Any, expected: Expected) -> bool:
+def _has_names(sheet: Any, expected: WantedNames) -> bool:
     wanted = set(map(loose_name, expected.names))
     rows = itertools.islice(_filled_rows(sheet), FIRST_ROWS)
     return any(wanted <= {loose_name(str(cell)) for cell in cells} for _, cells in rows)
@@ -85,19 +85,25 @@ def _filled_rows(sheet: Any) -> Iterator[_NumberedRow]:
 
 
 def _table(
-    file: str, rows: Iterator[_NumberedRow], line: int | None, expected: Expected, remarks: Remarks
+    file: str,
+    rows: Iterator[_NumberedRow],
+    line: int | None,
+    expected: WantedNames,
+    remarks: Remarks,
 ) -> RawTable:
     first = list(itertools.islice(rows, (line or 0) + FIRST_ROWS))
     width = max((len(cells) for _, cells in first), default=0)
     refuse_too_wide(file, width)
-    texts = [Row([_text(cell) or "" for cell in _padded(cells, width)], n, n) for n, cells in first]
+    texts = [
+        TextRow([_text(cell) or "" for cell in _padded(cells, width)], n, n) for n, cells in first
+    ]
     header = find_header(file, texts, line, expected, remarks)
     body = (row for row in itertools.chain(first, rows) if row[0] > header.last_line)
     stored = _StoredBatches(_batches(file, body, width))
     return RawTable(file, header.names, stored.read, line_word="row", has_layout=True)
 
 
-def _batches(file: str, rows: Iterator[_NumberedRow], width: int) -> Iterator[Batch]:
+def _batches(file: str, rows: Iterator[_NumberedRow], width: int) -> Iterator[CellBatch]:
     while part := list(itertools.islice(rows, max(1, BATCH_CELLS // width))):
         for number, cells in part:
             if len(cells) > width:
@@ -106,7 +112,7 @@ def _batches(file: str, rows: Iterator[_NumberedRow], width: int) -> Iterator[Ba
                     "give its column a name."
                 )
         columns = zip(*(_padded(cells, width) for _, cells in part), strict=True)
-        yield Batch([*map(_column, columns)], np.array([number for number, _ in part]))
+        yield CellBatch([*map(_column, columns)], np.array([number for number, _ in part]))
 
 
 def _padded(cells: list[Any], width: int) -> list[Any]:
@@ -132,7 +138,7 @@ def _text(cell: Any) -> str | None:
 class _StoredBatches:
     """Batches in a file without a name. Each has its own column types."""
 
-    def __init__(self, batches: Iterable[Batch]) -> None:
+    def __init__(self, batches: Iterable[CellBatch]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._places: list[tuple[int, int, pa.Schema]] = []
@@ -142,8 +148,8 @@ class _StoredBatches:
             start = self._file.tell()
             self._places.append((start, self._file.write(stored.serialize()), stored.schema))
 
-    def read(self) -> Iterator[Batch]:
+    def read(self) -> Iterator[CellBatch]:
         for start, size, schema in self._places:
             self._file.seek(start)
             stored = pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), schema)
-            yield Batch(stored.columns[1:], stored.column(0).to_numpy())
+            yield CellBatch(stored.columns[1:], stored.column(0).to_numpy())

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import suggestion
 from qfbench.data.download.cards import Card, Source
-from qfbench.data.read_ahead import read_ahead
-from qfbench.data.reading.archives import Member
-from qfbench.data.reading.libsvm import parse_libsvm
-from qfbench.data.reading.lines import (
+from qfbench.data.files.archives import Member
+from qfbench.data.files.libsvm import parse_libsvm
+from qfbench.data.files.lines import (
     PIECE_BYTES,
     Lines,
     Malformed,
@@ -25,7 +24,8 @@ from qfbench.data.reading.lines import (
     shown,
     text_pieces,
 )
-from qfbench.data.reading.streams import BadFile
+from qfbench.data.files.streams import BadFile
+from qfbench.data.read_ahead import read_ahead
 from qfbench.data.store.arrays import to_floats
 from qfbench.data.store.block import Block
 

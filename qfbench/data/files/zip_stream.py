@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from qfbench.data.reading.streams import (
+from qfbench.data.files.streams import (
     BadFile,
     Inflater,
     Stream,

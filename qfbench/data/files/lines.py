@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import QfbenchError
-from qfbench.data.reading.streams import BadFile, Stream
+from qfbench.data.files.streams import BadFile, Stream
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import IO
 
-from qfbench.data.reading import zip_stream
-from qfbench.data.reading.streams import (
+from qfbench.data.files import zip_stream
+from qfbench.data.files.streams import (
     CHUNK_BYTES,
     GET_AGAIN,
     BadFile,

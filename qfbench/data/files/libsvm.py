@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qfbench.data.reading.lines import Malformed, shown
+from qfbench.data.files.lines import Malformed, shown
 from qfbench.data.store.arrays import to_numpy
 from qfbench.task.table import Floats
 
