@@ -26,6 +26,10 @@ class InputError(QfbenchError, ValueError):
     exit_code = 2
 
 
+class DamagedError(InputError):
+    """Something stored is missing or cannot be read, and has to be made again."""
+
+
 class NewerFormatError(InputError):
     """Something stored comes from a later release. It is not damaged, and must be left alone."""
 
@@ -46,10 +50,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}. {suggestion(name, known)}")
 
 
-def require_format(what: str, found: object, newest: int) -> int:
+def damaged(what: object, why: str, cure: str) -> DamagedError:
+    return DamagedError(f"{what} is damaged ({why}). {cure}")
+
+
+def require_format(what: str, found: object, newest: int, cure: str = "Make it again.") -> int:
     """Return the format version of something stored, if this release can read it."""
     if not isinstance(found, int) or isinstance(found, bool) or found < 1:
-        raise InputError(f"{what} is damaged: it has no valid format version. Make it again.")
+        raise damaged(what, "it has no valid format version", cure)
     if found > newest:
         raise NewerFormatError(
             f"{what} has format {found}, and this qfbench reads up to {newest}. Upgrade qfbench."

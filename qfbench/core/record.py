@@ -1,14 +1,13 @@
 """The record of a run and the files beside it: what `runs` writes and `report` reads."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from qfbench.core.errors import InputError, require_format, suggestion
-from qfbench.task.table import Task
+from qfbench.core.errors import InputError, damaged, suggestion
+from qfbench.core.versioned import read_versioned
 
 FORMAT = 1
 
@@ -50,7 +49,7 @@ class Record(BaseModel):
     setup: str
     dataset: str
     fingerprint: str
-    task: Task
+    task: Literal["binary", "multiclass", "regression"]
     #: "full" for a card's whole data set, "sample" for its first rows, "imported" for a user's.
     origin: Literal["full", "sample", "imported"]
     model: str
@@ -65,7 +64,7 @@ class Record(BaseModel):
     status: Status
     message: str = ""
     stopped_by_time: bool = False  # scored at its best so far, as the time limit drew near
-    metric: Literal["error", "mse"]
+    metric: str  # the name of a `Metric`, which `valid` and `test` are values of
     valid: float | None = None
     test: float | None = None
     metrics: dict[str, float | None] = {}  # on test: auc, log_loss; or rmse, mae, r2
@@ -93,19 +92,10 @@ def runs_folder(results_dir: Path) -> Path:
 
 
 def read_record(folder: Path) -> Record:
-    path = folder / RECORD
-    try:
-        value = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise _damaged(path, getattr(error, "strerror", None) or "not valid JSON") from error
-    require_format(str(path), value.get("format") if isinstance(value, dict) else None, FORMAT)
-    try:
-        record = Record.model_validate(value)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise _damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    path, cure = folder / RECORD, "Train that run again, or delete its folder."
+    record = read_versioned(path, Record, FORMAT, cure=cure)
     if record.status == "ok" and record.test is None:
-        raise _damaged(path, "no score")
+        raise damaged(path, "no score", cure)
     return record
 
 
@@ -130,7 +120,9 @@ def find_run(results_dir: Path, prefix: str) -> StoredRun:
         hint = suggestion(prefix, [folder.name for folder in folders])
         raise InputError(f"no run's id begins with {prefix!r}. {hint} See `qfbench list runs`.")
     if len(matches) > 1:
-        some = ", ".join(folder.name for folder in matches[:4]) + ", ..." * (len(matches) > 4)
+        some = ", ".join(folder.name for folder in matches[:4])
+        if len(matches) > 4:
+            some += ", ..."
         raise InputError(
             f"{len(matches)} runs begin with {prefix!r} ({some}). Give more of the id."
         )
@@ -142,7 +134,3 @@ def _run_folders(results_dir: Path) -> list[Path]:
     if not root.is_dir():
         return []
     return sorted(path for path in root.iterdir() if path.name[0] != "." and path.is_dir())
-
-
-def _damaged(path: Path, why: str) -> InputError:
-    return InputError(f"{path} is damaged ({why}). Train that run again, or delete its folder.")

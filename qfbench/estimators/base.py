@@ -22,7 +22,7 @@ from sklearn.utils.validation import (
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
-from qfbench.core.yaml_files import validated
+from qfbench.core.validation import validated
 from qfbench.estimators.user_data import Columns, UserTable, as_matrix, hold_out_tenth
 from qfbench.forest.learner import Learner, Recipe
 from qfbench.forest.network import Network

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
-from qfbench.core.yaml_files import validated
+from qfbench.core.validation import validated
 from qfbench.forest import feasibility
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import Learner, Recipe

@@ -18,7 +18,8 @@ from pydantic import (
 
 from qfbench.core.errors import InputError, suggestion
 from qfbench.core.shipped import shipped_folder
-from qfbench.core.yaml_files import read_yaml, validated
+from qfbench.core.validation import validated
+from qfbench.core.yaml_files import read_yaml
 from qfbench.runs.job import Encoding
 from qfbench.runs.tuning.space import Space
 from qfbench.runs.units import parse_megabytes, parse_seconds

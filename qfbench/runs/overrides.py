@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from qfbench.core.errors import InputError, suggestion, unknown
-from qfbench.core.yaml_files import parse_yaml, validated
+from qfbench.core.validation import validated
+from qfbench.core.yaml_files import parse_yaml
 from qfbench.models.registry import model_spec, model_specs
 from qfbench.runs.config import Config, Entry, Limits, default_config, find_config, read_config
 

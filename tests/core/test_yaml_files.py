@@ -2,7 +2,8 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
 from qfbench.core.errors import InputError
-from qfbench.core.yaml_files import MOST_BYTES, dump_yaml, parse_yaml, read_yaml, validated
+from qfbench.core.validation import validated
+from qfbench.core.yaml_files import MOST_BYTES, dump_yaml, parse_yaml, read_yaml
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from qfbench.core.errors import InputError, require_format, unknown
 from qfbench.core.shipped import shipped_folder
-from qfbench.core.yaml_files import read_yaml, validated
+from qfbench.core.validation import validated
+from qfbench.core.yaml_files import read_yaml
 from qfbench.data.store.folders import check_name, is_name
 from qfbench.task.table import Schema, Task
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, model_validator
 
-from qfbench.core.yaml_files import validated
+from qfbench.core.validation import validated
 
 
 class Range(BaseModel):

@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from qfbench.core.errors import DamagedError, NewerFormatError
+from qfbench.core.versioned import read_versioned
+
+
+class Note(BaseModel):
+    format: int
+    rows: int
+
+
+def read(source, **options):
+    return read_versioned(source, Note, 2, cure="Write it anew.", **options)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_its_bytes_and_its_parsed_form_read_alike(tmp_path, version):
+    value = {"format": version, "rows": 3}
+    path = tmp_path / "note.json"
+    path.write_text(json.dumps(value))
+    assert read(path) == read(path.read_bytes()) == read(value) == Note(format=version, rows=3)
+
+
+def test_a_newer_format_asks_for_an_upgrade_though_it_does_not_fit_the_model():
+    with pytest.raises(NewerFormatError, match=r"the note has format 3.*up to 2\. Upgrade"):
+        read(b'{"format": 3, "lines": []}', what="the note")
+
+
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [
+        (None, "note.json is missing"),
+        (b"", "note.json is not valid JSON"),
+        (b"\xff\xfe\xfd", "note.json is not valid JSON"),
+        pytest.param(b"[" * 100_000, "note.json is not valid JSON", id="deep"),
+        (b"[1]", "it has no valid format version"),
+        (b'{"rows": 3}', "it has no valid format version"),
+        (b'{"format": true, "rows": 3}', "it has no valid format version"),
+        (b'{"format": 1}', "rows: Field required"),
+    ],
+)
+def test_a_damaged_file_gets_its_cause_and_the_cure(tmp_path, content, why):
+    path = tmp_path / "note.json"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(DamagedError) as caught:
+        read(path)
+    assert str(caught.value) == f"{path} is damaged ({why}). Write it anew."
