@@ -44,14 +44,14 @@ def import_(
 ) -> None:
     """Make a data set from your own table."""
     from qfbench.data.importing.formats.raw import clean_name
-    from qfbench.data.importing.importer import import_table
     from qfbench.data.importing.options import ReadOptions
-    from qfbench.data.importing.request import Request
-    from qfbench.data.importing.summary import summary
+    from qfbench.data.importing.preparing.importer import import_table
+    from qfbench.data.importing.preparing.request import ImportRequest
+    from qfbench.data.importing.preparing.summary import summary
     from qfbench.data.store import SPLITS
 
     paths = zip(SPLITS, (file, valid, test), strict=True)
-    request = Request(
+    request = ImportRequest(
         name,
         clean_name(target),
         {split: path for split, path in paths if path is not None},

@@ -10,7 +10,7 @@ from qfbench.core.explanation import Explanation, Importance
 from qfbench.core.files import write_json
 from qfbench.core.record import EXPLANATION, Record, StoredRun
 from qfbench.data.catalog import prepare_command
-from qfbench.data.importing.recipe import Column, recipe_of
+from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
 from qfbench.data.splits import permute
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.base import Model
@@ -31,7 +31,7 @@ def explain(
     *,
     n_rows: int | None = None,
     tree: int | None = None,
-    progress: Callable[[list[Column]], Iterable[Column]] = iter,
+    progress: Callable[[list[ColumnRecipe]], Iterable[ColumnRecipe]] = iter,
 ) -> Explanation:
     """By default, the wider the table the fewer rows are used, which bounds the time."""
     columns = recipe_of(saved.manifest).columns
@@ -105,7 +105,7 @@ class _Shuffler:
         ]
         self._unshuffled = self._score()
 
-    def importance(self, column: Column) -> Importance:
+    def importance(self, column: ColumnRecipe) -> Importance:
         matrix = self._rows.keys if column.categorical else self._rows.numeric
         positions = [self._positions[feature] for feature in column.features]
         original = matrix[:, positions]

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import basics, categories
-from qfbench.data.importing.convert import Converter
+from qfbench.data.importing.columns.convert import CellConverter
+from qfbench.data.importing.columns.notation import NotationFinder
 from qfbench.data.importing.formats.raw import Remarks, WantedNames, listed
 from qfbench.data.importing.options import ReadOptions
-from qfbench.data.importing.recipe import Column, Recipe, recipe_of
+from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe, recipe_of
 from qfbench.data.importing.source import TableSource, open_source
-from qfbench.data.importing.styles import Stylist
 from qfbench.data.store import Manifest
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Rows
@@ -35,8 +35,10 @@ def read_rows(
     columns = _columns_in(source, recipe)
     source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])
-    styles, _ = Stylist(source.table, surveys, options, recipe.habits, remarks).settle(columns)
-    converter = Converter(source, styles, importing=False)
+    styles, _ = NotationFinder(source.table, surveys, options, recipe.habits, remarks).settle(
+        columns
+    )
+    converter = CellConverter(source, styles, importing=False)
     known = [_Levels(name, manifest) for name in recipe.categorical]
     n_rows = 0
     for batch in source.batches():
@@ -57,12 +59,12 @@ def read_rows(
         remarks.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
 
 
-def _columns_in(source: TableSource, recipe: Recipe) -> list[Column]:
+def _columns_in(source: TableSource, recipe: ImportRecipe) -> list[ColumnRecipe]:
     """A data set's own Parquet files hold the features of a date in place of the date."""
     columns = []
     for column in recipe.columns:
         if column.name not in source.positions and set(column.features) <= set(source.positions):
-            columns += [Column(name=feature, holds="numbers") for feature in column.features]
+            columns += [ColumnRecipe(name=feature, holds="numbers") for feature in column.features]
         else:
             columns.append(column)
     return columns

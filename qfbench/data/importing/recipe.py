@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from qfbench.core.errors import InputError, require_format
-from qfbench.data.importing.cells.basics import DOUBTFUL_GAPS, SURE_GAPS
+from qfbench.data.importing.cells.basics import ALWAYS_MISSING, MAYBE_MISSING
 from qfbench.data.importing.cells.dates import DATE_FEATURES
 from qfbench.data.importing.options import DateOrder, Decimal
 from qfbench.data.store import Manifest
@@ -16,7 +16,7 @@ FORMAT = 1
 Holds = Literal["numbers", "booleans", "dates", "times", "text"]
 
 
-class Column(BaseModel):
+class ColumnRecipe(BaseModel):
     """One column of the user's file."""
 
     name: str
@@ -41,7 +41,7 @@ class Column(BaseModel):
         return [f"{self.name} ({part})" for part in parts]
 
 
-class Habits(BaseModel):
+class FileNotation(BaseModel):
     """How a file was written, as far as its cells tell. Settles what a later file leaves open."""
 
     separator: str | None = None
@@ -49,16 +49,16 @@ class Habits(BaseModel):
     date_order: DateOrder | None = None
 
 
-class Recipe(BaseModel):
+class ImportRecipe(BaseModel):
     format: int = FORMAT
-    columns: list[Column]
+    columns: list[ColumnRecipe]
     target: str
     #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
     labels: list[str] = []
     dropped: dict[str, str] = {}  # and why
     gaps: list[str] = []  # --gap
     not_gaps: list[str] = []  # --not-gap
-    habits: Habits = Habits()
+    habits: FileNotation = FileNotation()
     files: dict[str, str] = {}  # the name of the file given for each split
     split: str = ""  # how the rows were split, in words
 
@@ -71,14 +71,14 @@ class Recipe(BaseModel):
         return tuple(column.name for column in self.columns if column.categorical)
 
 
-def recipe_of(manifest: Manifest) -> Recipe:
+def recipe_of(manifest: Manifest) -> ImportRecipe:
     """The stored recipe, or for a downloaded data set one that takes its columns as they are."""
     if manifest.imported is None:
         return _as_they_are(manifest.columns, manifest.target_column)
     require_format("the data set's import", manifest.imported.get("format"), FORMAT)
     damaged = InputError("the manifest's account of the import is damaged. Import and train again.")
     try:
-        recipe = Recipe.model_validate(manifest.imported)
+        recipe = ImportRecipe.model_validate(manifest.imported)
     except ValidationError as error:
         raise damaged from error
     schema = manifest.columns
@@ -87,9 +87,9 @@ def recipe_of(manifest: Manifest) -> Recipe:
     return recipe
 
 
-def _as_they_are(schema: Schema, target: str) -> Recipe:
-    columns = [Column(name=name, holds="numbers") for name in schema.numeric]
+def _as_they_are(schema: Schema, target: str) -> ImportRecipe:
+    columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
     for name in schema.categorical:  # `download` knows no gap but the empty cell
-        meant = sorted((SURE_GAPS | DOUBTFUL_GAPS).intersection(schema.levels.get(name, ())))
-        columns.append(Column(name=name, holds="text", categorical=True, not_gaps=meant))
-    return Recipe(columns=columns, target=target)
+        meant = sorted((ALWAYS_MISSING | MAYBE_MISSING).intersection(schema.levels.get(name, ())))
+        columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
+    return ImportRecipe(columns=columns, target=target)

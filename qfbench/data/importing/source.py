@@ -17,6 +17,7 @@ import pyarrow as pa
 from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import basics
 from qfbench.data.importing.cells.basics import Mask
+from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.formats.detect import read_table
 from qfbench.data.importing.formats.header import looks_like_value
 from qfbench.data.importing.formats.raw import (
@@ -29,7 +30,6 @@ from qfbench.data.importing.formats.raw import (
     quoted,
 )
 from qfbench.data.importing.options import ReadOptions
-from qfbench.data.importing.survey import ColumnSurvey
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?")
 _TOTAL = re.compile(
@@ -115,7 +115,9 @@ class TableSource:
         if not basics.is_text(cells):
             return ~np.isnan(basics.doubles(cells))
         texts = basics.trimmed(cells)
-        labelled = basics.present(basics.without(texts, self.missing_values & basics.SURE_GAPS))
+        labelled = basics.present(
+            basics.without(texts, self.missing_values & basics.ALWAYS_MISSING)
+        )
         self.missing_targets.update(texts.filter(~labelled).drop_null().unique().to_pylist())
         return labelled
 
@@ -216,6 +218,6 @@ def open_source(
     remarks: Remarks,
     not_gaps: Collection[str] = (),
 ) -> TableSource:
-    usual = (basics.SURE_GAPS | basics.DOUBTFUL_GAPS).difference(not_gaps)
+    usual = (basics.ALWAYS_MISSING | basics.MAYBE_MISSING).difference(not_gaps)
     gaps = usual.union(gap.strip() for gap in options.missing_values)
     return TableSource(read_table(path, options, expected, remarks), remarks, gaps)

@@ -17,8 +17,8 @@ import pytest
 
 from qfbench.data.importing.formats import delimited
 from qfbench.data.importing.formats.raw import Remarks
-from qfbench.data.importing.importer import import_table
-from qfbench.data.importing.request import Request
+from qfbench.data.importing.preparing.importer import import_table
+from qfbench.data.importing.preparing.request import ImportRequest
 from tests.data.importing.tables import as_predicted, houses, numbers, save
 
 
@@ -153,7 +153,7 @@ CASES += [("numbers", "libsvm"), ("numbers", "spaces")]
 
 
 def imported(path):
-    return import_table(Request("t", "target", {"train": path}), path.parent, Remarks())
+    return import_table(ImportRequest("t", "target", {"train": path}), path.parent, Remarks())
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,11 @@ Mask = NDArray[np.bool_]
 Doubles = NDArray[np.float64]
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV")
-SURE_GAPS = frozenset(
+ALWAYS_MISSING = frozenset(
     ("N/A", "n/a", "N.A.", "n.a.", "NaN", "nan", "NAN", "-nan", "NaT", "<NA>", "#NA")
 ).union(("NULL", "null", "Null", "(null)", "\\N", "?"), _SPREADSHEET_ERRORS)
 #: Gaps among numbers and dates, but among words they may be meant: Namibia, "no garage", a sign.
-DOUBTFUL_GAPS = frozenset(
+MAYBE_MISSING = frozenset(
     ("NA", "na", "None", "none", "NONE", "nil", "missing", "Missing", "-", "--", "–", "—", ".")
 )
 
@@ -76,7 +76,7 @@ def doubles(numbers: pa.Array) -> Doubles:
     return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-class Distinct:
+class DistinctTexts:
     """A column's distinct texts, so that each is interpreted once."""
 
     def __init__(self, texts: pa.Array) -> None:

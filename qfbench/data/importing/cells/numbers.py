@@ -53,14 +53,14 @@ def plain_numbers(texts: pa.Array) -> Doubles | None:
 
 
 @dataclass(frozen=True)
-class Numerals:
+class NumberTexts:
     """Texts taken apart. `bare` holds the sign, digits and marks, or null for no number."""
 
     bare: pa.Array
     units: NDArray[np.object_]
 
     @classmethod
-    def of(cls, texts: pa.Array) -> "Numerals":
+    def of(cls, texts: pa.Array) -> "NumberTexts":
         is_bare = matches(texts, _BARE)
         bare = pc.if_else(is_bare, texts, pa.scalar(None, pa.string()))
         units = np.full(len(texts), "", object)

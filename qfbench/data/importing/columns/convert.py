@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import basics, categories, dates
-from qfbench.data.importing.cells.basics import Distinct, Doubles
-from qfbench.data.importing.cells.numbers import Numerals, plain_numbers
+from qfbench.data.importing.cells.basics import DistinctTexts, Doubles
+from qfbench.data.importing.cells.numbers import NumberTexts, plain_numbers
+from qfbench.data.importing.columns.notation import ColumnNotation
 from qfbench.data.importing.formats.raw import CellBatch, quoted
-from qfbench.data.importing.recipe import Column
+from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.data.importing.source import TableSource
-from qfbench.data.importing.styles import Style
 from qfbench.task.table import Floats
 
 _EXPECTED = {
@@ -30,17 +30,17 @@ _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
 @dataclass
-class Converter:
+class CellConverter:
     """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
 
     source: TableSource
-    styles: dict[str, Style]
+    styles: dict[str, ColumnNotation]
     importing: bool
     #: Texts that became gaps in each --numeric column.
     unreadable: Counter[str] = field(default_factory=Counter)
 
     def features(
-        self, batch: CellBatch, columns: Sequence[Column]
+        self, batch: CellBatch, columns: Sequence[ColumnRecipe]
     ) -> tuple[Floats, list[pa.Array]]:
         """(rows, numeric features), and the text of each categorical one."""
         numeric: list[Doubles] = []
@@ -56,7 +56,7 @@ class Converter:
         texts = [self.texts(batch, column) for column in columns if column.categorical]
         return np.ascontiguousarray(matrix.T), texts
 
-    def values(self, batch: CellBatch, column: Column) -> Doubles:
+    def values(self, batch: CellBatch, column: ColumnRecipe) -> Doubles:
         """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a gap."""
         cells = self.source.cells(batch, column.name)
         values = self._quick_numbers(cells, column)
@@ -64,21 +64,21 @@ class Converter:
             cells = self._without_gaps(cells.cast(pa.string()), column)
             values = self._quick_numbers(cells, column)
         if values is None:
-            distinct = Distinct(cells)
+            distinct = DistinctTexts(cells)
             values = distinct.spread(self._parse(distinct.texts, column))
             self._check(batch, column, cells, values)
         if column.holds == "numbers" and len(self._gap_numbers):
             values = np.where(np.isin(values, self._gap_numbers), np.nan, values)
         return values
 
-    def texts(self, batch: CellBatch, column: Column, *, verbatim: bool = False) -> pa.Array:
+    def texts(self, batch: CellBatch, column: ColumnRecipe, *, verbatim: bool = False) -> pa.Array:
         """Each category's one spelling, or null. With `verbatim`, text stays as it is written."""
         cells = self.source.cells(batch, column.name)
         if not basics.is_text(cells):
-            distinct = Distinct(cells.cast(pa.string()))
+            distinct = DistinctTexts(cells.cast(pa.string()))
             spelt = categories.spell_texts(categories.spell_numbers(distinct.texts), column.digits)
         else:
-            distinct = Distinct(self._without_gaps(cells, column))
+            distinct = DistinctTexts(self._without_gaps(cells, column))
             if verbatim:
                 spelt = categories.tidy_texts(distinct.texts)
             else:
@@ -99,17 +99,17 @@ class Converter:
     @cached_property
     def _gap_numbers(self) -> Doubles:
         """A --gap such as -999 also stands for -999.0, and for that number in a typed file."""
-        values = Numerals.of(pa.array(list(self.source.missing_values), pa.string())).values(
+        values = NumberTexts.of(pa.array(list(self.source.missing_values), pa.string())).values(
             "point", ""
         )
         return values[~np.isnan(values)]
 
-    def _without_gaps(self, texts: pa.Array, column: Column) -> pa.Array:
+    def _without_gaps(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
         return basics.without(
             basics.trimmed(texts), self.source.missing_values.difference(column.not_gaps)
         )
 
-    def _quick_numbers(self, cells: pa.Array, column: Column) -> Doubles | None:
+    def _quick_numbers(self, cells: pa.Array, column: ColumnRecipe) -> Doubles | None:
         if column.holds != "numbers":
             return None
         if not basics.is_text(cells):
@@ -117,21 +117,21 @@ class Converter:
         style = self.styles[column.name]
         return plain_numbers(cells) if style.decimal == "point" and not style.unit else None
 
-    def _parse(self, texts: pa.Array, column: Column) -> Doubles:
+    def _parse(self, texts: pa.Array, column: ColumnRecipe) -> Doubles:
         style = self.styles[column.name]
         if column.holds == "numbers":
-            return Numerals.of(texts).values(style.decimal, style.unit)
+            return NumberTexts.of(texts).values(style.decimal, style.unit)
         if column.holds == "dates":
             return dates.date_readings(texts)[:, dates.ORDERS.index(style.date_order)]
         if column.holds == "times":
             return dates.clock_hours(texts)
         return np.array([_TRUTH.get(text.lower(), np.nan) for text in texts.to_pylist()])
 
-    def _spell(self, texts: pa.Array, column: Column) -> pa.Array:
+    def _spell(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
         """By value where the column held numbers or dates. Other text is just a new category."""
         spelt = categories.spell_texts(texts, column.digits)
         if column.holds == "numbers":
-            numerals = Numerals.of(texts)
+            numerals = NumberTexts.of(texts)
             plain = numerals.plain(self.styles[column.name].decimal)
             return pc.if_else(
                 basics.present(plain) & (numerals.units == ""),
@@ -142,7 +142,7 @@ class Converter:
             return pc.coalesce(categories.spell_moments(self._parse(texts, column)), spelt)
         return spelt
 
-    def _warn_of_rounded_ids(self, column: Column, texts: pa.Array) -> None:
+    def _warn_of_rounded_ids(self, column: ColumnRecipe, texts: pa.Array) -> None:
         rounded = texts.filter(basics.matches(texts, _ROUNDED_ID))
         if len(rounded):
             self.source.remarks.warn_once(
@@ -152,7 +152,9 @@ class Converter:
                 "Save them as integers or as text.",
             )
 
-    def _check(self, batch: CellBatch, column: Column, cells: pa.Array, values: Doubles) -> None:
+    def _check(
+        self, batch: CellBatch, column: ColumnRecipe, cells: pa.Array, values: Doubles
+    ) -> None:
         unreadable = np.isnan(values) & basics.present(cells)
         if column.lenient:
             self.unreadable[column.name] += int(unreadable.sum())
@@ -164,14 +166,14 @@ class Converter:
                 + self._cure(column, cells[row].as_py())
             )
 
-    def _expected(self, column: Column) -> str:
+    def _expected(self, column: ColumnRecipe) -> str:
         style = self.styles[column.name]
         comma = " with a decimal comma" * (style.decimal == "comma")
         unit = f" in {style.unit}" * bool(style.unit)
         whose = "the column's other cells" if self.importing else "in training"
         return f"{_EXPECTED[column.holds]}{unit}{comma}, as {whose}" + " are" * self.importing
 
-    def _cure(self, column: Column, text: str) -> str:
+    def _cure(self, column: ColumnRecipe, text: str) -> str:
         cure = f"Correct or delete it, or pass --gap {quoted(text)} if it stands for a gap."
         if column.holds == "dates" and text.replace(".", "", 1).isdigit():
             return "If it is a spreadsheet's day number, format the cells as dates and save again."

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qfbench.data.importing.cells import basics, dates
-from qfbench.data.importing.cells.basics import Distinct, Mask, matches
+from qfbench.data.importing.cells.basics import DistinctTexts, Mask, matches
 from qfbench.data.importing.cells.categories import BOOLEAN
-from qfbench.data.importing.cells.numbers import AMBIGUOUS, CURRENCIES, Numerals, plain_numbers
+from qfbench.data.importing.cells.numbers import AMBIGUOUS, CURRENCIES, NumberTexts, plain_numbers
 
 _MOST_UNITS = 64
 _MOST_WORDS = 16
@@ -24,7 +24,7 @@ _LONG_INTEGER = 10**15
 
 
 @dataclass(frozen=True)
-class Example:
+class ExampleCell:
     text: str
     line: int
 
@@ -40,14 +40,14 @@ class ColumnSurvey:
     units: Counter[str] = field(default_factory=Counter)
     #: Numbers that only this decimal mark explains; and the first that both do, differently.
     decimals: Counter[str] = field(default_factory=Counter)
-    ambiguous_number: Example | None = None
+    ambiguous_number: ExampleCell | None = None
     long_integers: int = 0
     zero_led: int = 0
     integer_widths: set[int] = field(default_factory=set)
     dates: int = 0
     #: Dates that each order can read; and for each pair of orders, one that they read differently.
     orders: Counter[str] = field(default_factory=Counter)
-    ambiguous_dates: dict[tuple[str, str], Example] = field(default_factory=dict)
+    ambiguous_dates: dict[tuple[str, str], ExampleCell] = field(default_factory=dict)
     has_clock: bool = False
     times: int = 0
     booleans: int = 0
@@ -80,7 +80,7 @@ class ColumnSurvey:
         else:
             self.empty += cells.null_count
         if values is None:
-            self._add_texts(Distinct(cells), lines)
+            self._add_texts(DistinctTexts(cells), lines)
         else:
             self._add_plain(cells, values, lines)
         self._note_words(cells)
@@ -124,12 +124,12 @@ class ColumnSurvey:
         if self.decimals["point"] >= _SETTLED:  # counted on only to outvote a stray decimal comma
             self.decimals["point"] += count
         elif count:
-            distinct = Distinct(texts)
+            distinct = DistinctTexts(texts)
             pointed = matches(distinct.texts, r".*\..*")
             self._note_marks(distinct, distinct.texts, lines, pointed)
             self._note_integers(distinct)
 
-    def _add_texts(self, distinct: Distinct, lines: NDArray[np.int64]) -> None:
+    def _add_texts(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
         texts, counts = distinct.texts, distinct.counts()
         self.filled += int(counts.sum())
         self.booleans += int(counts[matches(texts, BOOLEAN)].sum())
@@ -138,8 +138,8 @@ class ColumnSurvey:
         self._note_numerals(distinct, lines)
         self._note_dates(distinct, lines)
 
-    def _note_numerals(self, distinct: Distinct, lines: NDArray[np.int64]) -> None:
-        numerals, counts = Numerals.of(distinct.texts), distinct.counts()
+    def _note_numerals(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
+        numerals, counts = NumberTexts.of(distinct.texts), distinct.counts()
         point, comma = numerals.readable("point"), numerals.readable("comma")
         is_number = point | comma
         if not is_number.any():
@@ -152,20 +152,20 @@ class ColumnSurvey:
         self._note_integers(distinct)
 
     def _note_marks(
-        self, distinct: Distinct, bare: pa.Array, lines: NDArray[np.int64], pointed: Mask
+        self, distinct: DistinctTexts, bare: pa.Array, lines: NDArray[np.int64], pointed: Mask
     ) -> None:
         ambiguous = matches(bare, AMBIGUOUS)
         self.decimals["point"] += int(distinct.counts()[pointed & ~ambiguous].sum())
         self.ambiguous_number = self.ambiguous_number or _example(distinct, ambiguous, lines)
 
-    def _note_integers(self, distinct: Distinct) -> None:
+    def _note_integers(self, distinct: DistinctTexts) -> None:
         texts, counts = distinct.texts, distinct.counts()
         self.zero_led += int(counts[matches(texts, r"0\d+")].sum())
         self.long_integers += int(counts[matches(texts, r"-?[1-9]\d{15,}")].sum())
         widths = pc.utf8_length(texts.filter(matches(texts, r"\d+")))
         self.integer_widths.update(widths.unique().to_pylist())
 
-    def _note_dates(self, distinct: Distinct, lines: NDArray[np.int64]) -> None:
+    def _note_dates(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
         readings, counts = dates.date_readings(distinct.texts), distinct.counts()
         readable = ~np.isnan(readings)
         if not readable.any():
@@ -180,8 +180,8 @@ class ColumnSurvey:
                     self.ambiguous_dates.setdefault((other, order), example)
 
 
-def _example(distinct: Distinct, which: Mask, lines: NDArray[np.int64]) -> Example | None:
+def _example(distinct: DistinctTexts, which: Mask, lines: NDArray[np.int64]) -> ExampleCell | None:
     if not which.any():
         return None
     position = int(which.argmax())
-    return Example(distinct.texts[position].as_py(), int(lines[distinct.first_row(position)]))
+    return ExampleCell(distinct.texts[position].as_py(), int(lines[distinct.first_row(position)]))

@@ -32,7 +32,7 @@ def by_class(counts: Sequence[int], weights: Sequence[int]) -> Deal:
 
 
 @dataclass
-class Tally:
+class ValueCounts:
     """The distinct values of a column, in order, and the rows of each."""
 
     _values: list[NDArray[np.int64]] = field(default_factory=list)
@@ -54,14 +54,14 @@ def ordinals(times: NDArray[np.float64]) -> NDArray[np.int64]:
     return np.where(bits < 0, bits ^ np.int64(2**63 - 1), bits)
 
 
-def by_group(column: str, tally: Tally, weights: Sequence[int]) -> Deal:
+def by_group(column: str, tally: ValueCounts, weights: Sequence[int]) -> Deal:
     groups, counts = tally.total()
     _require_enough(f"--group {column!r}", len(groups), weights)
     dealer = GroupDealer(groups, counts, weights, _SEED)
     return lambda block: dealer.deal(np.asarray(block.group))
 
 
-def by_time(column: str, tally: Tally, weights: Sequence[int]) -> Deal:
+def by_time(column: str, tally: ValueCounts, weights: Sequence[int]) -> Deal:
     """The earliest rows train and the latest test. Rows of one moment stay together."""
     moments, counts = tally.total()
     _require_enough(f"--time {column!r}", len(moments), weights)

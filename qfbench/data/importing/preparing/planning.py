@@ -5,28 +5,28 @@ from dataclasses import dataclass
 from functools import reduce
 
 from qfbench.core.errors import InputError
-from qfbench.data.importing.convert import Converter
-from qfbench.data.importing.decide import Decider
+from qfbench.data.importing.columns.convert import CellConverter
+from qfbench.data.importing.columns.notation import NotationFinder
+from qfbench.data.importing.columns.survey import ColumnSurvey
+from qfbench.data.importing.columns.types import ColumnTyper
 from qfbench.data.importing.formats.raw import Remarks, WantedNames, listed
-from qfbench.data.importing.recipe import Column, Habits, Recipe
-from qfbench.data.importing.request import Request
+from qfbench.data.importing.preparing.request import ImportRequest
+from qfbench.data.importing.recipe import ColumnRecipe, FileNotation, ImportRecipe
 from qfbench.data.importing.source import TableSource, open_source
-from qfbench.data.importing.styles import Stylist
-from qfbench.data.importing.survey import ColumnSurvey
 from qfbench.data.store import SplitName
 
 
 @dataclass(frozen=True)
-class Plan:
-    recipe: Recipe
-    target: Column
-    group: Column | None
-    time: Column | None
-    converters: dict[SplitName, Converter]
+class ImportPlan:
+    recipe: ImportRecipe
+    target: ColumnRecipe
+    group: ColumnRecipe | None
+    time: ColumnRecipe | None
+    converters: dict[SplitName, CellConverter]
     surveys: dict[str, ColumnSurvey]
 
 
-def make_plan(request: Request, remarks: Remarks) -> Plan:
+def make_plan(request: ImportRequest, remarks: Remarks) -> ImportPlan:
     sources = _open_sources(request, remarks)
     main = sources["train"]
     group = request.group if request.time or request.group else main.table.group
@@ -38,35 +38,35 @@ def make_plan(request: Request, remarks: Remarks) -> Plan:
         name: reduce(ColumnSurvey.merged, (file[name] for file in by_file.values()))
         for name in wanted
     }
-    decider = Decider(surveys, request.options.missing_values, remarks)
+    typer = ColumnTyper(surveys, request.options.missing_values, remarks)
     nominal = request.target in main.table.nominal
-    target = decider.target(request.target, request.task, nominal=nominal)
-    columns = _features(request, main, decider, dropped)
-    group_column = None if group is None else decider.column(group, categorical=True)
-    time_column = None if request.time is None else _time_column(request, decider, request.time)
+    target = typer.target(request.target, request.task, nominal=nominal)
+    columns = _features(request, main, typer, dropped)
+    group_column = None if group is None else typer.column(group, categorical=True)
+    time_column = None if request.time is None else _time_column(request, typer, request.time)
     every = [*columns, target, *filter(None, [group_column, time_column])]
     converters, habits = {}, None
     for split, source in sources.items():
-        stylist = Stylist(
-            source.table, by_file[split], request.options, habits or Habits(), remarks
+        finder = NotationFinder(
+            source.table, by_file[split], request.options, habits or FileNotation(), remarks
         )
-        styles, own_habits = stylist.settle(every)
-        converters[split] = Converter(source, styles, importing=True)
+        styles, own_habits = finder.settle(every)
+        converters[split] = CellConverter(source, styles, importing=True)
         habits = habits or own_habits
-    recipe = Recipe(
+    recipe = ImportRecipe(
         columns=columns,
         target=request.target,
         dropped=dropped,
         gaps=list(request.options.missing_values),
         not_gaps=list(request.not_gaps),
-        habits=habits or Habits(),
+        habits=habits or FileNotation(),
         files={split: path.name for split, path in request.files.items()},
     )
     _check_features(recipe, main)
-    return Plan(recipe, target, group_column, time_column, converters, surveys)
+    return ImportPlan(recipe, target, group_column, time_column, converters, surveys)
 
 
-def _open_sources(request: Request, remarks: Remarks) -> dict[SplitName, TableSource]:
+def _open_sources(request: ImportRequest, remarks: Remarks) -> dict[SplitName, TableSource]:
     sources: dict[SplitName, TableSource] = {}
     expected = WantedNames([request.target])
     for split, path in request.files.items():
@@ -79,7 +79,7 @@ def _open_sources(request: Request, remarks: Remarks) -> dict[SplitName, TableSo
     return sources
 
 
-def _dropped_unseen(request: Request, main: TableSource, group: str | None) -> dict[str, str]:
+def _dropped_unseen(request: ImportRequest, main: TableSource, group: str | None) -> dict[str, str]:
     """The columns that are no features, whatever they hold, and why."""
     asked_for = {request.target, *request.categorical, *request.numeric}
     dropped = {name: "an unnamed index" for name in main.index if name not in asked_for}
@@ -106,37 +106,37 @@ def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[s
 
 
 def _features(
-    request: Request, main: TableSource, decider: Decider, dropped: dict[str, str]
-) -> list[Column]:
+    request: ImportRequest, main: TableSource, typer: ColumnTyper, dropped: dict[str, str]
+) -> list[ColumnRecipe]:
     """Adds the columns that turn out to be empty to `dropped`."""
     columns = []
-    for name, survey in decider.surveys.items():
+    for name, survey in typer.surveys.items():
         if name == request.target or name in dropped:
             continue
         if survey.filled:
             nominal = name in main.table.nominal and survey.booleans < survey.filled
             categorical = nominal or name in request.categorical
             numeric = name in request.numeric
-            columns.append(decider.column(name, categorical=categorical, numeric=numeric))
+            columns.append(typer.column(name, categorical=categorical, numeric=numeric))
         elif name not in main.unnamed:
             dropped[name] = "empty"
     return columns
 
 
-def _time_column(request: Request, decider: Decider, name: str) -> Column:
-    survey = decider.surveys[name]
+def _time_column(request: ImportRequest, typer: ColumnTyper, name: str) -> ColumnRecipe:
+    survey = typer.surveys[name]
     if survey.numbers > survey.filled / 2:
         lenient = name in request.numeric
-        return Column(name=name, holds="numbers", unit=survey.unit, lenient=lenient)
+        return ColumnRecipe(name=name, holds="numbers", unit=survey.unit, lenient=lenient)
     if survey.dates > survey.filled / 2:
-        return Column(name=name, holds="dates")
+        return ColumnRecipe(name=name, holds="dates")
     raise InputError(
         f"--time needs a column of dates or numbers, and {name!r} is not one. "
         "Write its dates as 2024-01-31, or choose another column."
     )
 
 
-def _check_features(recipe: Recipe, main: TableSource) -> None:
+def _check_features(recipe: ImportRecipe, main: TableSource) -> None:
     if not recipe.columns:
         raise InputError(
             f"{main.table.file} has no column to learn from besides the target {recipe.target!r}. "

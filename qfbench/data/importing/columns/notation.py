@@ -9,44 +9,48 @@ from dataclasses import dataclass
 
 from qfbench.core.errors import InputError
 from qfbench.data.importing.cells.dates import ORDERS
+from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.formats.raw import RawTable, Remarks, quoted
 from qfbench.data.importing.options import DateOrder, Decimal, ReadOptions
-from qfbench.data.importing.recipe import Column, Habits
-from qfbench.data.importing.survey import ColumnSurvey
+from qfbench.data.importing.recipe import ColumnRecipe, FileNotation
 
 _NEARLY_ALL = 0.8
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(frozen=True)
-class Style:
+class ColumnNotation:
     decimal: Decimal = "point"
     date_order: DateOrder = "dmy"
     unit: str = ""
 
 
 @dataclass(frozen=True)
-class Stylist:
+class NotationFinder:
     """`earlier` are the habits of the file that was imported first."""
 
     table: RawTable
     surveys: Mapping[str, ColumnSurvey]
     options: ReadOptions
-    earlier: Habits
+    earlier: FileNotation
     remarks: Remarks
 
-    def settle(self, columns: Sequence[Column]) -> tuple[dict[str, Style], Habits]:
+    def settle(
+        self, columns: Sequence[ColumnRecipe]
+    ) -> tuple[dict[str, ColumnNotation], FileNotation]:
         habits = self._habits(columns)
-        styles = {column.name: Style() for column in columns}
+        styles = {column.name: ColumnNotation() for column in columns}
         for column in columns:
             if column.holds == "numbers":
                 decimal = self._decimal(column.name, habits)
-                styles[column.name] = Style(decimal=decimal, unit=self._unit(column))
+                styles[column.name] = ColumnNotation(decimal=decimal, unit=self._unit(column))
             elif column.holds == "dates":
-                styles[column.name] = Style(date_order=self._date_order(column.name, habits))
+                styles[column.name] = ColumnNotation(
+                    date_order=self._date_order(column.name, habits)
+                )
         return styles, habits
 
-    def _habits(self, columns: Sequence[Column]) -> Habits:
+    def _habits(self, columns: Sequence[ColumnRecipe]) -> FileNotation:
         surveys = [(column, self.surveys[column.name]) for column in columns]
         marks = {c.name: _own_decimal(survey) for c, survey in surveys if c.holds == "numbers"}
         decimals = set(marks.values()) - {None}
@@ -60,13 +64,13 @@ class Stylist:
             )
         elif decimals == {"comma"}:
             self.remarks.note(f"{self.table.file}: numbers have a decimal comma")
-        return Habits(
+        return FileNotation(
             separator=self.table.separator,
             decimal=self.options.decimal or (decimals.pop() if len(decimals) == 1 else None),
             date_order=self.options.date_order or (orders.pop() if len(orders) == 1 else None),
         )
 
-    def _decimal(self, name: str, habits: Habits) -> Decimal:
+    def _decimal(self, name: str, habits: FileNotation) -> Decimal:
         survey = self.surveys[name]
         example = survey.ambiguous_number
         asked = self.options.decimal if example else None
@@ -83,7 +87,7 @@ class Stylist:
             "have a decimal mark or a thousands mark. Pass --decimal point or --decimal comma."
         )
 
-    def _date_order(self, name: str, habits: Habits) -> DateOrder:
+    def _date_order(self, name: str, habits: FileNotation) -> DateOrder:
         survey = self.surveys[name]
         asked = self.options.date_order
         if asked and survey.orders[asked] >= _NEARLY_ALL * survey.dates:
@@ -103,7 +107,7 @@ class Stylist:
             f"{name!r} can be read in more than one way. Pass {choices}."
         )
 
-    def _unit(self, column: Column) -> str:
+    def _unit(self, column: ColumnRecipe) -> str:
         """The import's unit, unless this file leaves it out altogether."""
         return column.unit if self.surveys[column.name].units[column.unit] else ""
 

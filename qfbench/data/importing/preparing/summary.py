@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from qfbench.data.importing.recipe import Column, recipe_of
+from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
 from qfbench.data.store import Dataset
 
 _MOST_NAMED = 30
@@ -25,7 +25,7 @@ def summary(dataset: Dataset) -> list[tuple[str, str]]:
     return [*lines, ("fingerprint", dataset.fingerprint[:16])]
 
 
-def _heading(column: Column) -> str:
+def _heading(column: ColumnRecipe) -> str:
     if column.categorical:
         return "categorical"
     return {"numbers": "numeric", "booleans": "true/false"}.get(column.holds, column.holds)

@@ -10,7 +10,7 @@ from qfbench.task.table import Task
 
 
 @dataclass(frozen=True)
-class Request:
+class ImportRequest:
     name: str
     target: str
     #: The main file is under "train", and also feeds each split that has no file.

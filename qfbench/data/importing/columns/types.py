@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from qfbench.core.errors import InputError
-from qfbench.data.importing.cells.basics import DOUBTFUL_GAPS
+from qfbench.data.importing.cells.basics import MAYBE_MISSING
+from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.formats.raw import Remarks, quoted
-from qfbench.data.importing.recipe import Column, Holds
-from qfbench.data.importing.survey import ColumnSurvey
+from qfbench.data.importing.recipe import ColumnRecipe, Holds
 from qfbench.task.table import Task
 
 # With this share of numbers (or dates), the other cells are faults, and the user is asked.
@@ -18,12 +18,14 @@ _PARTLY = 0.2
 
 
 @dataclass(frozen=True)
-class Decider:
+class ColumnTyper:
     surveys: Mapping[str, ColumnSurvey]
     declared_gaps: Collection[str]
     remarks: Remarks
 
-    def column(self, name: str, *, categorical: bool = False, numeric: bool = False) -> Column:
+    def column(
+        self, name: str, *, categorical: bool = False, numeric: bool = False
+    ) -> ColumnRecipe:
         survey = self.surveys[name]
         if numeric:
             if not survey.numbers:
@@ -43,14 +45,16 @@ class Decider:
             return self._text(name)
         if holds == "numbers" and not categorical:
             return self._numbers(name)
-        return Column(name=name, holds=holds, categorical=categorical, has_clock=survey.has_clock)
+        return ColumnRecipe(
+            name=name, holds=holds, categorical=categorical, has_clock=survey.has_clock
+        )
 
-    def target(self, name: str, task: Task | None, *, nominal: bool) -> Column:
+    def target(self, name: str, task: Task | None, *, nominal: bool) -> ColumnRecipe:
         """Categorical for classes. Numbers may yet turn out to be two classes."""
         survey = self.surveys[name]
         if task == "regression":
             if survey.booleans == survey.filled:
-                return Column(name=name, holds="booleans")
+                return ColumnRecipe(name=name, holds="booleans")
             if not survey.numbers:
                 raise InputError(
                     f"--task regression needs numbers, and the target {name!r} holds text such "
@@ -69,25 +73,27 @@ class Decider:
             )
         return self.column(name)
 
-    def _numbers(self, name: str, *, lenient: bool = False) -> Column:
+    def _numbers(self, name: str, *, lenient: bool = False) -> ColumnRecipe:
         unit = self.surveys[name].unit
         if unit:
             reading = "5% as 0.05" if unit == "%" else f"numbers in {unit}"
             self.remarks.note(f"column {name!r}: read {reading}")
-        return Column(name=name, holds="numbers", unit=unit, lenient=lenient)
+        return ColumnRecipe(name=name, holds="numbers", unit=unit, lenient=lenient)
 
-    def _text(self, name: str) -> Column:
+    def _text(self, name: str) -> ColumnRecipe:
         survey = self.surveys[name]
         widths = survey.integer_widths
         digits = min(widths) if survey.zero_led and len(widths) == 1 else 0
-        doubtful = sorted(DOUBTFUL_GAPS.intersection(survey.spelt_gaps) - set(self.declared_gaps))
+        doubtful = sorted(MAYBE_MISSING.intersection(survey.spelt_gaps) - set(self.declared_gaps))
         meant = [spelling for spelling in doubtful if self._is_meant(spelling, survey)]
         for spelling in doubtful:
             reading, flag = ("a value", "--gap") if spelling in meant else ("a gap", "--not-gap")
             self.remarks.note(
                 f"column {name!r}: read {spelling!r} as {reading}; {flag}={spelling} changes that"
             )
-        return Column(name=name, holds="text", categorical=True, digits=digits, not_gaps=meant)
+        return ColumnRecipe(
+            name=name, holds="text", categorical=True, digits=digits, not_gaps=meant
+        )
 
     def _is_meant(self, spelling: str, survey: ColumnSurvey) -> bool:
         """Whether a word like NA or None is a value in a column of text."""

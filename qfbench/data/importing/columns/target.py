@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from qfbench.core.errors import InputError
 from qfbench.data.importing.cells import categories
-from qfbench.data.importing.cells.basics import Distinct, Doubles
-from qfbench.data.importing.convert import Converter
+from qfbench.data.importing.cells.basics import DistinctTexts, Doubles
+from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.formats.raw import CellBatch, listed, quoted
 from qfbench.data.importing.options import MOST_CLASSES
-from qfbench.data.importing.recipe import Column
+from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.task.table import Task
 
 #: A numeric target is watched until it has more distinct values than this.
@@ -19,7 +19,7 @@ _FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TargetCoding:
     """`codes[i]` is what `TargetReader.read` gave for class i."""
 
     task: Task
@@ -36,16 +36,16 @@ class Outcome:
 class TargetReader:
     """Gives each row its value, or a provisional code for its class; NaN where it has neither."""
 
-    def __init__(self, column: Column, task: Task | None) -> None:
+    def __init__(self, column: ColumnRecipe, task: Task | None) -> None:
         self.column, self._task = column, task
         self._labels: dict[str, int] = {}
         self.values: set[float] = set()  # complete only up to _FEW_VALUES
 
-    def read(self, converter: Converter, batch: CellBatch) -> Doubles:
+    def read(self, converter: CellConverter, batch: CellBatch) -> Doubles:
         if not self.column.categorical:
             values = converter.values(batch, self.column)
             return np.where(np.isfinite(values), values + 0.0, np.nan)
-        distinct = Distinct(
+        distinct = DistinctTexts(
             converter.texts(batch, self.column, verbatim=self.column.holds == "text")
         )
         texts = distinct.texts.to_pylist()
@@ -68,7 +68,7 @@ class TargetReader:
         few = len(self.values) <= min(_FEW_VALUES, n_rows / 3)
         return few and all(value.is_integer() for value in self.values)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> TargetCoding:
         name, labels = self.column.name, self._codes_by_label()
         if len(labels) < 2:
             raise InputError(
@@ -76,7 +76,7 @@ class TargetReader:
                 "there is nothing to learn. Choose another --target, or add rows of another class."
             )
         if not self.column.categorical and (self._task or len(labels) > 2):
-            return Outcome("regression")
+            return TargetCoding("regression")
         task: Task = "binary" if len(labels) == 2 else "multiclass"
         if self._task not in (None, task):
             raise InputError(
@@ -85,7 +85,7 @@ class TargetReader:
             )
         by_value = self.column.holds == "numbers"
         classes = sorted(labels, key=float) if by_value else sorted(labels)
-        return Outcome(task, tuple(classes), tuple(labels[label] for label in classes))
+        return TargetCoding(task, tuple(classes), tuple(labels[label] for label in classes))
 
     def _codes_by_label(self) -> dict[str, float]:
         if self.column.categorical:

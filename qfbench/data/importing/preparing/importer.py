@@ -9,13 +9,13 @@ import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.data.download.cards import SAMPLE_SUFFIX, card_paths
-from qfbench.data.importing import splitting
-from qfbench.data.importing.advice import advise
-from qfbench.data.importing.convert import Converter
+from qfbench.data.importing.columns.convert import CellConverter
+from qfbench.data.importing.columns.target import TargetCoding, TargetReader
 from qfbench.data.importing.formats.raw import CellBatch, Remarks, listed
-from qfbench.data.importing.planning import Plan, make_plan
-from qfbench.data.importing.request import Request
-from qfbench.data.importing.targets import Outcome, TargetReader
+from qfbench.data.importing.preparing import splitting
+from qfbench.data.importing.preparing.advice import advise
+from qfbench.data.importing.preparing.planning import ImportPlan, make_plan
+from qfbench.data.importing.preparing.request import ImportRequest
 from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
@@ -33,7 +33,7 @@ class _ConvertedFile:
 
     spool: Spool
     codes: Counter[float] = field(default_factory=Counter)
-    keys: splitting.Tally = field(default_factory=splitting.Tally)
+    keys: splitting.ValueCounts = field(default_factory=splitting.ValueCounts)
     target_sum: float = 0.0
     last_target: float = 0.0
     last_line: int = 0
@@ -41,7 +41,7 @@ class _ConvertedFile:
     n_timeless: int = 0
 
 
-def import_table(request: Request, data_dir: Path, remarks: Remarks) -> Dataset:
+def import_table(request: ImportRequest, data_dir: Path, remarks: Remarks) -> Dataset:
     request.check()
     _check_name_is_free(request, data_dir)
     plan = make_plan(request, remarks)
@@ -68,7 +68,7 @@ def import_table(request: Request, data_dir: Path, remarks: Remarks) -> Dataset:
     return dataset
 
 
-def _check_name_is_free(request: Request, data_dir: Path) -> None:
+def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
     name = check_name(request.name)
     if name.casefold().removesuffix(SAMPLE_SUFFIX) in map(str.casefold, card_paths(data_dir)):
         raise InputError(
@@ -83,7 +83,11 @@ def _check_name_is_free(request: Request, data_dir: Path) -> None:
 
 
 def _convert(
-    batch: CellBatch, converter: Converter, plan: Plan, target: TargetReader, file: _ConvertedFile
+    batch: CellBatch,
+    converter: CellConverter,
+    plan: ImportPlan,
+    target: TargetReader,
+    file: _ConvertedFile,
 ) -> None:
     values = target.read(converter, batch)
     keep = ~np.isnan(values)
@@ -111,7 +115,7 @@ def _convert(
     file.last_target, file.last_line = float(values[-1]), int(batch.lines[-1])
 
 
-def _report_on(file: _ConvertedFile, converter: Converter, plan: Plan) -> None:
+def _report_on(file: _ConvertedFile, converter: CellConverter, plan: ImportPlan) -> None:
     source, n_rows = converter.source, file.spool.n_rows
     name, remarks = source.table.file, source.remarks
     if not n_rows:
@@ -140,10 +144,10 @@ def _rows(count: int) -> str:
 
 
 def _write(
-    request: Request,
+    request: ImportRequest,
     data_dir: Path,
-    plan: Plan,
-    outcome: Outcome,
+    plan: ImportPlan,
+    outcome: TargetCoding,
     files: dict[SplitName, _ConvertedFile],
 ) -> Dataset:
     recipe = plan.recipe
@@ -168,7 +172,7 @@ def _write(
 
 
 def _dealer(
-    plan: Plan, outcome: Outcome, files: dict[SplitName, _ConvertedFile]
+    plan: ImportPlan, outcome: TargetCoding, files: dict[SplitName, _ConvertedFile]
 ) -> tuple[splitting.Deal, str]:
     main = files["train"]
     weights = splitting.proportions(has_valid="valid" in files, has_test="test" in files)
@@ -187,7 +191,7 @@ def _dealer(
 
 
 def _warn_of_shared_groups(
-    plan: Plan, files: dict[SplitName, _ConvertedFile], remarks: Remarks
+    plan: ImportPlan, files: dict[SplitName, _ConvertedFile], remarks: Remarks
 ) -> None:
     if plan.group is None:
         return

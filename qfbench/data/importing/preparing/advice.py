@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from qfbench.data.importing.formats.raw import Remarks, quoted
-from qfbench.data.importing.recipe import Recipe
+from qfbench.data.importing.recipe import ImportRecipe
 from qfbench.data.store import SPLITS, Dataset
 from qfbench.data.store.manifest import split_path
 from qfbench.task.table import GAP, Rows, Schema
@@ -27,7 +27,7 @@ _LEAK_ERROR = 0.01
 _MOST_NAMED = 5
 
 
-def advise(dataset: Dataset, recipe: Recipe, remarks: Remarks) -> None:
+def advise(dataset: Dataset, recipe: ImportRecipe, remarks: Remarks) -> None:
     schema = dataset.schema
     if schema.classes:
         _warn_of_rare_classes(dataset, remarks)

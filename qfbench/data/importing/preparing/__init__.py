@@ -1,0 +1,1 @@
+"""The `import` command: from what the user asks for to a prepared data set."""
