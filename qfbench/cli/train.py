@@ -30,7 +30,7 @@ def train(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed that is not done yet."""
-    from qfbench.cli.progress import showing_progress
+    from qfbench.cli.run_progress import showing_progress
     from qfbench.runs.executor import Resources
     from qfbench.runs.overrides import Choice, chosen_config
     from qfbench.runs.plan import make_plan

@@ -41,7 +41,7 @@ def tune(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Search each model's space on validation, and write the winners as a config."""
-    from qfbench.cli.progress import showing_progress
+    from qfbench.cli.run_progress import showing_progress
     from qfbench.runs.executor import Resources
     from qfbench.runs.overrides import Choice, chosen_config
     from qfbench.runs.plan import make_plan

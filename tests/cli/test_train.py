@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from qfbench.cli.progress import showing_progress
+from qfbench.cli.run_progress import showing_progress
 from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.data.store import open_dataset
