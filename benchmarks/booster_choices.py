@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss
 from benchmarks.shapes import BOOSTERS
 from qfbench.core.monitor import Monitor
 from qfbench.models.boosters import base as booster
-from qfbench.models.stopping import Stopper
+from qfbench.task.stopping import Stopper
 from tests.models.tables import build, score, suite_split
 
 CLASSIFIED = ("higgs", "click", "magic", "electricity", "adult", "covertype")

@@ -1,7 +1,7 @@
 """The public import path of `qfbench.task.table`, which users' adapters are written against."""
 
 from qfbench.task.table import (
-    GAP,
+    MISSING,
     Floats,
     MemoryTable,
     Rows,
@@ -12,8 +12,11 @@ from qfbench.task.table import (
     count_rows,
 )
 
+GAP = MISSING  # its first public name
+
 __all__ = [
     "GAP",
+    "MISSING",
     "Floats",
     "MemoryTable",
     "Rows",

@@ -24,7 +24,7 @@ from qfbench.features.category_means import (
     folds_of,
     priors,
 )
-from qfbench.task.table import GAP, Floats, Schema, Table, chunks
+from qfbench.task.table import MISSING, Floats, Schema, Table, chunks
 
 FORMAT = 1
 MOST_ONE_HOT = 16
@@ -217,5 +217,5 @@ def _level_names(column: str, keys: Keys, levels: tuple[str, ...]) -> list[str]:
     from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
 
     texts = dict(zip(category_keys(list(levels)).tolist(), levels, strict=True))
-    texts[int(GAP)] = "(gap)"
+    texts[int(MISSING)] = "(gap)"
     return [f"{column}={texts.get(key, f'#{key:016x}')}" for key in keys.tolist()]

@@ -24,7 +24,7 @@ from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, Settings
 from qfbench.forest.steps import Part
 from qfbench.forest.target import Target, count_outputs
-from qfbench.task.stopping import Progress
+from qfbench.task.stopping import StoppingState
 from qfbench.task.table import Rows, Schema, Table, count_rows
 from qfbench.training.batches import Batches, Examples, PreparedChunks
 from qfbench.training.prediction import predict_in_parts
@@ -50,7 +50,7 @@ class Learner:
     preprocessor: Preprocessor
     target: Target
     network: Network
-    progress: Progress
+    progress: StoppingState
 
     @classmethod
     def fit(cls, recipe: Recipe, train: Table, valid: Table | None, monitor: Monitor) -> Self:
@@ -79,7 +79,7 @@ class Learner:
         target = Target.fit(train.schema, sample)
         generator = torch.Generator().manual_seed(recipe.seed)
         network = _build(recipe, preprocessor, train.schema, generator)
-        self = cls(recipe, preprocessor, target, network, Progress())
+        self = cls(recipe, preprocessor, target, network, StoppingState())
         network.start_from_labels(self._labelled_parts(sample))
         inputs = preprocessor.transform(sample.take(slice(_START_ROWS)), recipe.n_threads, 0)
         network.start_from(torch.from_numpy(inputs), generator)
@@ -160,7 +160,7 @@ class Learner:
             network = _build(recipe, preprocessor, schema, torch.Generator())
             network.load_state_dict(part("network."))
             target = Target(schema, TargetScale(*header["target"]))
-            progress = Progress(*header["steps"])
+            progress = StoppingState(*header["steps"])
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
+from qfbench.task.metrics import Metric, default_metric
 from qfbench.task.table import Rows, Schema, Table
 
 
@@ -26,6 +27,11 @@ class Setup:
     threads: int = 1
     device: str = "auto"
     encoding: Literal["leak-free", "published"] = "leak-free"
+
+    @property
+    def metric(self) -> Metric:
+        """What the model stops on and is scored by."""
+        return default_metric(self.schema.task)
 
 
 @dataclass(frozen=True)

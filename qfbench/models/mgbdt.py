@@ -18,7 +18,7 @@ from qfbench.models.boosters.base import MOST_NATIVE_LEVELS
 from qfbench.models.boosters.xgboost_input import binned
 from qfbench.models.features import Encoded, Features
 from qfbench.models.mgbdt_layers import Propagation, Stack, TreeMap, through
-from qfbench.models.stopping import Stopper
+from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import Floats, Rows, Table
 
 _Count = Annotated[int, Field(ge=1)]
@@ -83,14 +83,15 @@ class Mgbdt(Model):
         how = Propagation(settings.rounds_per_epoch, alpha, settings.epsilon)
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
         stack = Stack(train_set, widths, trees | {"seed": setup.seed, "nthread": setup.threads})
-        stopper = Stopper(monitor, settings.max_epochs, settings.patience)
+        keep: Keep = "last" if settings.patience is None else "best"
+        stopper = Stopper(setup.metric, monitor, settings.max_epochs, settings.patience, keep)
         while True:
             stack.epoch(target, how)
             if not stopper.goes_on(*self._scores(through(stack.forward, valid_set), valid_target)):
                 break
         self._layers = stack.after_epochs(stopper.finish(), how)
         resolved = settings.model_dump() | {"widths": widths[:-1], "alpha": alpha}
-        return Fitted(resolved, stopper.rounds, stopper.best_round)
+        return Fitted(resolved, stopper.state.step, stopper.kept_step)
 
     def _scores(self, outputs: Floats, target: Floats) -> list[float]:
         if not self.setup.schema.classes:

@@ -13,11 +13,8 @@ from numpy.typing import NDArray
 from qfbench.core.errors import QfbenchError
 from qfbench.data.store.arrays import to_arrow, to_numpy
 from qfbench.models.base import Model
+from qfbench.task.metrics import LEAST_PROBABILITY, Doubles, Tally, decisions
 from qfbench.task.table import Rows, Schema, Task
-
-Doubles = NDArray[np.float64]
-
-_LEAST_PROBABILITY = 1e-15
 
 
 def metric_name(task: Task) -> Literal["error", "mse"]:
@@ -39,9 +36,12 @@ def checked_predictions(model: Model, rows: Rows) -> Doubles:
     return predictions
 
 
-def decisions(predictions: Doubles) -> Doubles:
-    """The predicted values, or the numbers of the likeliest classes."""
-    return predictions if predictions.ndim == 1 else predictions.argmax(1).astype(np.float64)
+def checked_score(tally: Tally) -> float:
+    if not math.isfinite(tally.score):
+        raise QfbenchError(
+            f"the {tally.metric.label} is too large for a number. Scale the target down."
+        )
+    return tally.score
 
 
 def total_loss(task: Task, target: Doubles, predictions: Doubles) -> float:
@@ -109,7 +109,7 @@ def _class_metrics(target: Doubles, probabilities: Iterator[Doubles]) -> dict[st
     areas, surprise = [], 0.0
     for number, probability in enumerate(probabilities):
         members = target == number
-        surprise -= float(np.log(np.maximum(probability[members], _LEAST_PROBABILITY)).sum())
+        surprise -= float(np.log(np.maximum(probability[members], LEAST_PROBABILITY)).sum())
         if members.any() and not members.all():
             areas.append(_area_under_curve(probability[members], probability[~members]))
     binary = number == 1  # 1 - p rounds small probabilities into ties, so use p alone

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qfbench.task.table import GAP
+from qfbench.task.table import MISSING
 
 _FNV_OFFSET = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
 
 
 def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> NDArray[np.uint64]:
-    """FNV-1a of each text's UTF-8 bytes, and `GAP` for a null."""
+    """FNV-1a of each text's UTF-8 bytes, and `MISSING` for a null."""
     if isinstance(texts, pa.ChunkedArray):
         texts = texts.combine_chunks()
     elif not isinstance(texts, pa.Array):
@@ -29,10 +29,10 @@ def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> N
     span = slice(array.offset, array.offset + len(array))
     offsets = np.frombuffer(offset_buffer, np.int64)
     keys = _fnv1a(np.frombuffer(byte_buffer or b"", np.uint8), offsets[span], offsets[1:][span])
-    keys[keys == GAP] = 1
+    keys[keys == MISSING] = 1
     if array.null_count:
         present = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[span]
-        keys[present == 0] = GAP
+        keys[present == 0] = MISSING
     return keys
 
 

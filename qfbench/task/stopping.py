@@ -1,37 +1,106 @@
-"""Which state of a model is its best, and when it last gained. All models stop by this one rule."""
+"""The one rule for when training ends and which state is kept, whatever the model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+from qfbench.core.errors import QfbenchError
+from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.task.metrics import Metric
 
 #: Log loss falls for ever on classes that can be told apart. A smaller fall is no gain.
 LEAST_GAIN = 1e-4
 
+#: Which state training ends with: the best on validation, or the last.
+Keep = Literal["best", "last"]
+
 
 @dataclass
-class Progress:
-    """The best state has the least score, then the least log loss. A gain in either counts.
-
-    An error rate moves in jumps, and alone would cut a slow learner short.
-    """
+class StoppingState:
+    """What the rule remembers. Checkpoints store the fields by name, and saved models in order."""
 
     step: int = 0
     best_step: int = 0
-    best_score: float = math.inf
-    best_loss: float = math.inf
+    best_score: float = math.inf  # as a loss: see `Metric.as_loss`
+    best_loss: float = math.inf  # the tie-break at the best step
     last_gain: int = 0
     loss_to_beat: float = math.inf
 
-    def note(self, score: float, log_loss: float = 0.0) -> bool:
-        """Take a validation at the current step. True if it is the best so far."""
-        if log_loss < self.loss_to_beat:
-            self.loss_to_beat, self.last_gain = log_loss - LEAST_GAIN, self.step
+    def note(self, score: float, tie_break: float = 0.0) -> bool:
+        """Take a validation at the current step. True if it is the best so far.
+
+        The best state has the lowest score, then the lowest tie-break. A gain in either restarts
+        the patience, as an error rate moves in jumps and alone would cut a slow learner short.
+        """
+        if tie_break < self.loss_to_beat:
+            self.loss_to_beat, self.last_gain = tie_break - LEAST_GAIN, self.step
         if score < self.best_score:
             self.last_gain = self.step
-        if (score, log_loss) >= (self.best_score, self.best_loss):
+        if (score, tie_break) >= (self.best_score, self.best_loss):
             return False
-        self.best_score, self.best_loss, self.best_step = score, log_loss, self.step
+        self.best_score, self.best_loss, self.best_step = score, tie_break, self.step
         return True
 
     def last_step(self, most_steps: int, patience: int | None) -> int:
         """Where training ends unless it gains again."""
         return most_steps if patience is None else min(most_steps, self.last_gain + patience)
+
+
+@dataclass
+class Stopper:
+    """Ends training after `patience` steps without a gain, at `most_steps`, or at the time limit.
+
+    A loop that validates now and then advances `state.step` itself, and uses `at_limit`, `observe`
+    and `out_of_patience`. One that validates after every step needs `goes_on` alone. Both end with
+    `finish`.
+    """
+
+    metric: Metric
+    monitor: Monitor
+    most_steps: int
+    patience: int | None
+    keep: Keep
+    state: StoppingState = field(default_factory=StoppingState)
+    _failure: Exception | None = field(default=None, init=False)
+
+    @property
+    def kept_step(self) -> int:
+        return self.state.best_step if self.keep == "best" else self.state.step
+
+    def at_limit(self) -> bool:
+        return self.state.step >= self.most_steps or self.monitor.out_of_time()
+
+    def out_of_patience(self) -> bool:
+        return self.state.step >= self.state.last_step(self.most_steps, self.patience)
+
+    def observe(self, score: float, tie_break: float = 0.0) -> bool:
+        """Note and report a validation at the current step. True if this state is to be kept."""
+        state = self.state
+        if not math.isfinite(score) or math.isnan(tie_break):
+            raise QfbenchError(
+                f"the validation loss turned NaN or infinite at step {state.step}. Lower the "
+                "learning rate, or look for huge values in the target."
+            )
+        is_best = state.note(self.metric.as_loss(score), tie_break)
+        end = state.last_step(self.most_steps, self.patience)
+        self.monitor.report(state.step, score, most_steps=end, best_step=self.kept_step)
+        return is_best or self.keep == "last"
+
+    def goes_on(self, score: float, tie_break: float = 0.0) -> bool:
+        """Count a step and observe it. Errors wait for `finish`, as a library may be calling."""
+        self.state.step += 1
+        try:
+            self.observe(score, tie_break)
+            if self.monitor.interrupted():
+                raise Interrupted
+        except Exception as error:  # a full disk, say, which CatBoost would turn into its own error
+            self._failure = error
+            return False
+        return not (self.out_of_patience() or self.at_limit())
+
+    def finish(self) -> int:
+        """The step to keep, which `state.best_step` then holds. Raises what `goes_on` held back."""
+        if self._failure is not None:
+            raise self._failure
+        self.state.best_step = self.kept_step
+        return self.kept_step

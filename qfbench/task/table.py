@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 Task = Literal["regression", "binary", "multiclass"]
 Floats = NDArray[np.float32]
 
-#: The key of a gap in a categorical column. No text has it.
-GAP = np.uint64(0)
+#: The key of a missing value in a categorical column. No text has it.
+MISSING = np.uint64(0)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Schema:
 class Rows:
     """Some rows of a table. Treat the arrays as read-only.
 
-    numeric: float32 (rows, numeric columns), C order. NaN is a gap; infinities may occur.
-    keys:    uint64 (rows, categorical columns), from `category_keys`. `GAP` is a gap.
+    numeric: float32 (rows, numeric columns), C order. NaN is missing; infinities may occur.
+    keys:    uint64 (rows, categorical columns), from `category_keys`, or `MISSING`.
     target:  float64 (rows,): the value, or the class's number. None in rows given to predict.
     weight:  float64 (rows,), or None when all rows count alike.
     """

@@ -14,7 +14,7 @@ from torch import Tensor
 from qfbench.core.errors import InputError
 from qfbench.forest.network import Network
 from qfbench.forest.settings import Settings
-from qfbench.task.stopping import Progress
+from qfbench.task.stopping import StoppingState
 from qfbench.training.averaging import Weights
 from qfbench.training.optimizer import Optimizer
 from qfbench.training.tensor_file import TensorFile, write_tensors
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 class TrainingState:
     def __init__(self, network: Network, settings: Settings) -> None:
-        self.progress = Progress()
+        self.progress = StoppingState()
         self.weights: Weights = {name: p.detach() for name, p in network.named_parameters()}
         self.optimizer = Optimizer(network, settings)
         self.average = network.average(settings)
@@ -44,7 +44,7 @@ class TrainingState:
             file[name].shape != tensor.shape for name, tensor in tensors.items()
         ):
             raise InputError(f"{path} belongs to another model.")
-        self.progress = Progress(**file.header)
+        self.progress = StoppingState(**file.header)
         for name, tensor in tensors.items():
             tensor.copy_(file[name])
 

@@ -12,7 +12,7 @@ from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.forest.network import Network
 from qfbench.forest.settings import Settings
 from qfbench.forest.target import Target
-from qfbench.task.stopping import Progress
+from qfbench.task.stopping import StoppingState
 from qfbench.training.averaging import Weights
 from qfbench.training.batches import Batches, Examples, PreparedChunks
 from qfbench.training.losses import fused_loss, plain_loss
@@ -48,7 +48,9 @@ class Trainer:
         state.average.observe(state.weights, step)
         state.progress.step = step
 
-    def run(self, batches: Batches, valid: PreparedChunks | None, monitor: Monitor) -> Progress:
+    def run(
+        self, batches: Batches, valid: PreparedChunks | None, monitor: Monitor
+    ) -> StoppingState:
         """Train, and leave the network at its best weights or, without `valid`, at its last."""
         state = self.state
         checkpoints = Checkpoints(state, monitor.checkpoint_folder)

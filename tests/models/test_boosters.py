@@ -166,7 +166,7 @@ def test_threads_reach_each_library():
 
 def test_a_loss_that_overflows_fails_the_run():
     train, valid = splits("regression", 200)
-    with pytest.raises(QfbenchError, match="not a finite number"):
+    with pytest.raises(QfbenchError, match="NaN or infinite"):
         build("xgboost", train.schema, {"learning_rate": 1e30}).fit(train, valid, Recorder())
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from qfbench.core.monitor import Interrupted
 from qfbench.task.keys import category_keys
-from qfbench.task.table import GAP
+from qfbench.task.table import MISSING
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
 TASKS = ["regression", "binary", "multiclass"]
@@ -79,7 +79,7 @@ def test_infinite_empty_and_constant_columns_and_unseen_categories(name, tmp_pat
     def spoilt(table):
         numeric, keys = table.rows.numeric.copy(), table.rows.keys.copy()
         numeric[numeric[:, 0] > 1, 0], numeric[numeric[:, 0] < -1, 0] = np.inf, -np.inf
-        numeric[:, 1], numeric[:, 2], keys[::7] = np.nan, 4.0, GAP
+        numeric[:, 1], numeric[:, 2], keys[::7] = np.nan, 4.0, MISSING
         return with_rows(table, numeric=numeric, keys=keys)
 
     train, valid = map(spoilt, splits("binary"))

@@ -16,7 +16,7 @@ from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.boosters.vocabulary import ROUNDS, WAIT, Params, Vocabulary
 from qfbench.models.features import Encoded, Features
-from qfbench.models.stopping import Stopper
+from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
@@ -88,7 +88,9 @@ class Booster(Model):
 
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         params = self._complete(given)
-        stopper = Stopper(monitor, params.pop(ROUNDS), params.pop(WAIT, None))
+        most_rounds, patience = params.pop(ROUNDS), params.pop(WAIT, None)
+        keep: Keep = "last" if patience is None else "best"
+        stopper = Stopper(self.setup.metric, monitor, most_rounds, patience, keep)
         scale = TargetScale.standardising(train)
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
@@ -100,7 +102,9 @@ class Booster(Model):
             stopper,
         )
         resolved |= given | {WAIT: stopper.patience}
-        return Fitted(self._for_record(resolved), stopper.rounds, stopper.best_round, self._device)
+        return Fitted(
+            self._for_record(resolved), stopper.state.step, stopper.kept_step, self._device
+        )
 
     def _for_record(self, resolved: Params) -> Params:
         """Under main names and the user's own spellings, without what belongs to the harness."""

@@ -21,7 +21,7 @@ from qfbench.models.boosters.base import Booster
 from qfbench.models.boosters.catboost_params import BINNING, OBJECTIVES, VOCABULARY
 from qfbench.models.boosters.vocabulary import Params, require_objective
 from qfbench.models.features import Encoded, Features, SomeCategories, spans
-from qfbench.models.stopping import Stopper
+from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Rows, Schema, Table
 
 _FILE = "catboost.cbm"
@@ -87,12 +87,14 @@ class CatBoost(Booster):
         valid_pool, known_share = self._validation_pool(valid, seen)
         # Without `use_best_model` CatBoost chooses a far lower rate, as if it could not stop. The
         # least number of trees keeps it from cutting the model at a best round of its own.
-        rounds = stopper.most_rounds
+        rounds = stopper.most_steps
         stopping = {"use_best_model": stopper.patience is not None, "best_model_min_trees": rounds}
         self._trees = catboost.CatBoost(params | stopping | {"iterations": rounds})
 
         def goes_on(history: History) -> bool:
-            now = {name.partition(":")[0]: curve[stopper.rounds] for name, curve in history.items()}
+            now = {
+                name.partition(":")[0]: curve[stopper.state.step] for name, curve in history.items()
+            }
             if self.setup.schema.task == "regression":
                 return stopper.goes_on(self._mse(now["RMSE"]))
             loss = now[params["loss_function"].partition(":")[0]]
@@ -103,7 +105,7 @@ class CatBoost(Booster):
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
             self._trees.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=stopper.patience)
             history = self._trees.get_evals_result()["validation"]
-            while stopper.rounds < self._trees.tree_count_ and goes_on(history):
+            while stopper.state.step < self._trees.tree_count_ and goes_on(history):
                 pass
         # Noted rather than cut off, as CatBoost can cut symmetric trees only.
         self._trees.get_metadata()[_KEPT] = str(stopper.finish())

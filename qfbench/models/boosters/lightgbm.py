@@ -13,7 +13,7 @@ from qfbench.models.boosters.base import Booster
 from qfbench.models.boosters.lightgbm_params import OBJECTIVES, VOCABULARY
 from qfbench.models.boosters.vocabulary import Params, require_no_patience, require_objective
 from qfbench.models.features import Encoded, spans
-from qfbench.models.stopping import Stopper
+from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Rows
 
 _FILE = "lightgbm.txt"

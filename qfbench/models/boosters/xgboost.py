@@ -16,7 +16,7 @@ from qfbench.models.boosters.vocabulary import Params, require_no_patience, requ
 from qfbench.models.boosters.xgboost_input import binned, unbinned
 from qfbench.models.boosters.xgboost_params import OBJECTIVES, VOCABULARY
 from qfbench.models.features import Encoded, Features
-from qfbench.models.stopping import Stopper
+from qfbench.task.stopping import Stopper
 from qfbench.task.table import Rows, Table
 
 _FILE = "xgboost.ubj"
@@ -83,7 +83,7 @@ class XgBoost(Booster):
         if params["device"] != "cpu" and self._device == "cpu":  # it falls back with a warning
             raise InputError("XGBoost finds no CUDA device here. Use `device: cpu`, or auto.")
         while True:
-            booster.update(train_set, stopper.rounds)
+            booster.update(train_set, stopper.state.step)
             if not stopper.goes_on(*self._scores(booster.eval(valid_set))):
                 break
         # Unlike the other libraries, XGBoost would predict with the rounds after its best too.
