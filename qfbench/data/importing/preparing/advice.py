@@ -16,7 +16,7 @@ from qfbench.data.importing.formats.raw import Remarks, quoted
 from qfbench.data.importing.recipe import ImportRecipe
 from qfbench.data.store import SPLITS, Dataset
 from qfbench.data.store.manifest import split_path
-from qfbench.task.table import GAP, Rows, Schema
+from qfbench.task.table import MISSING, Rows, Schema
 
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 20
@@ -72,7 +72,7 @@ def _features(rows: Rows, schema: Schema) -> Iterator[tuple[str, NDArray[Any]]]:
 
 def _is_id(name: str, values: NDArray[Any], n_rows: int) -> bool:
     is_text = values.dtype == np.uint64
-    known = values[values != GAP] if is_text else values[np.isfinite(values)]
+    known = values[values != MISSING] if is_text else values[np.isfinite(values)]
     if len(known) < _FEWEST_ROWS or not (is_text or (known == np.round(known)).all()):
         return False
     if len(np.unique(known)) < _ID_SHARE * len(known):
