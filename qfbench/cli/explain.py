@@ -31,8 +31,8 @@ def explain(
     from qfbench.cli.explain_drawing import print_explanation
     from qfbench.core.errors import describe
     from qfbench.core.record import find_run
-    from qfbench.runs import explain as explaining
-    from qfbench.runs.predict import load_run
+    from qfbench.runs.finished import explain as explaining
+    from qfbench.runs.finished.predict import load_run
 
     stored = find_run(results_dir, run)
     saved = load_run(stored, trust=trust)

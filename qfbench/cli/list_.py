@@ -76,7 +76,7 @@ def _print_models() -> None:
 def _print_configs() -> None:
     from qfbench.cli.listing import print_table
     from qfbench.core.shipped import shipped_folder
-    from qfbench.runs.config import config_summary, read_config, shipped_configs
+    from qfbench.runs.planning.config import config_summary, read_config, shipped_configs
 
     rows = []
     for name, path in shipped_configs().items():

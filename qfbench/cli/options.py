@@ -16,3 +16,47 @@ ResultsDir = Annotated[
     Path,
     typer.Option(envvar="QFBENCH_RESULTS_DIR", file_okay=False, help="Folder of the runs."),
 ]
+
+# For the commands that use a finished run.
+Run = Annotated[str, typer.Argument(help="A run's id, or its beginning: see `qfbench list runs`.")]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Load a plugged-in estimator, which can run its own code.")
+]
+
+# For `train` and `tune`.
+ConfigName = Annotated[
+    str | None,
+    typer.Option(
+        "--config",
+        metavar="FILE_OR_NAME",
+        help="A YAML file, or a shipped config. Default: the forests, the boosters, a constant.",
+    ),
+]
+Datasets = Annotated[
+    list[str] | None,
+    typer.Option("--dataset", metavar="NAME", help="Replace the config's data sets. Repeatable."),
+]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--model", metavar="LABEL", help="Only this label or model. Repeatable."),
+]
+Seeds = Annotated[
+    list[int] | None,
+    typer.Option("--seed", metavar="N", help="Replace the config's seeds. Repeatable."),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change the config: limits.time=10m, forest.depth=4, max_steps=500. Repeatable.",
+    ),
+]
+Jobs = Annotated[
+    int,
+    typer.Option(min=1, max=1024, metavar="N", help="Runs at a time. They divide cores and GPUs."),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Send the runs to this Dask scheduler's workers."),
+]

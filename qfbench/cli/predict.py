@@ -33,7 +33,7 @@ def predict(
     """Predict the rows of a file with a run's model."""
     from qfbench.core.record import find_run
     from qfbench.data.importing.options import ReadOptions
-    from qfbench.runs.predict import load_run, predict_file
+    from qfbench.runs.finished.predict import load_run, predict_file
 
     saved = load_run(find_run(results_dir, run), trust=trust)
     how = ReadOptions(

@@ -13,9 +13,9 @@ from qfbench.cli import terminal
 from qfbench.cli.listing import number_text, score_text
 from qfbench.core.record import LOG, Record
 from qfbench.runs.dispatch import Listener
-from qfbench.runs.job import Job
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.supervisor import Progress
 from qfbench.runs.scoring import metric_name
-from qfbench.runs.supervisor import Progress
 from qfbench.runs.units import format_megabytes, format_seconds
 
 _PLAIN_SECONDS = 30.0
@@ -36,10 +36,10 @@ class _PlainProgress(Listener):
     def planned(self, n_jobs: int | None) -> None:
         self._n_jobs = n_jobs
 
-    def started(self, job: Job, *, resumed: bool) -> None:
+    def started(self, job: PlannedRun, *, resumed: bool) -> None:
         self.note(f"{job.title}: {'resuming from its checkpoint' if resumed else 'starting'}")
 
-    def running(self, runs: Sequence[tuple[Job, Progress]]) -> None:
+    def running(self, runs: Sequence[tuple[PlannedRun, Progress]]) -> None:
         """A line for a run's first estimate of its time, and then one now and again."""
         now = time.monotonic()
         for job, progress in runs:
@@ -48,7 +48,7 @@ class _PlainProgress(Listener):
                 self._shown[job.id] = now
                 self.note(f"{job.title}: {_progress_text(job, progress)}")
 
-    def ended(self, job: Job, record: Record, folder: Path) -> None:
+    def ended(self, job: PlannedRun, record: Record, folder: Path) -> None:
         self._n_ended += 1
         count = f"{self._n_ended}/{self._n_jobs}" if self._n_jobs else self._n_ended
         self.note(f"[{count}] {job.title}: {_ending_text(record, folder)}")
@@ -62,11 +62,11 @@ class _LiveProgress(_PlainProgress):
     def note(self, message: str) -> None:
         self._live.console.print(terminal.printable(message), soft_wrap=True)
 
-    def started(self, job: Job, *, resumed: bool) -> None:
+    def started(self, job: PlannedRun, *, resumed: bool) -> None:
         if resumed:
             super().started(job, resumed=resumed)
 
-    def running(self, runs: Sequence[tuple[Job, Progress]]) -> None:
+    def running(self, runs: Sequence[tuple[PlannedRun, Progress]]) -> None:
         lines = [f"{job.title}: {_progress_text(job, progress)}" for job, progress in runs]
         texts = [Text(terminal.printable(line), style="cyan") for line in lines]
         self._live.update(Group(*texts), refresh=True)
@@ -82,7 +82,7 @@ def showing_progress() -> Iterator[Listener]:
         yield _LiveProgress(live)
 
 
-def _progress_text(job: Job, progress: Progress) -> str:
+def _progress_text(job: PlannedRun, progress: Progress) -> str:
     parts = [progress.phase]
     if progress.phase == "training" and progress.score is not None:
         metric = metric_name(job.task)

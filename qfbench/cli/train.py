@@ -6,38 +6,37 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli import suite_options as shared
 
 if TYPE_CHECKING:
-    from qfbench.runs.suite import Item
+    from qfbench.runs.suite import SuiteRun
 
 
 def train(
-    config: shared.ConfigName = None,
-    datasets: shared.Datasets = None,
-    labels: shared.Labels = None,
-    seeds: shared.Seeds = None,
-    settings: shared.Settings = None,
+    config: options.ConfigName = None,
+    datasets: options.Datasets = None,
+    labels: options.Labels = None,
+    seeds: options.Seeds = None,
+    settings: options.Settings = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the config, and list what is done and left.")
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Also repeat finished runs, and ignore checkpoints.")
     ] = False,
-    jobs: shared.Jobs = 1,
-    scheduler: shared.Scheduler = None,
+    jobs: options.Jobs = 1,
+    scheduler: options.Scheduler = None,
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed that is not done yet."""
     from qfbench.cli.run_progress import showing_progress
     from qfbench.runs.executor import Resources
-    from qfbench.runs.overrides import Choice, chosen_config
-    from qfbench.runs.plan import make_plan
+    from qfbench.runs.planning.experiment import plan_experiment
+    from qfbench.runs.planning.overrides import Choice, chosen_config
     from qfbench.runs.suite import Suite
 
     choice = Choice(config, datasets or (), labels or (), seeds or (), settings or ())
-    plan = make_plan(chosen_config(choice), data_dir)
+    plan = plan_experiment(chosen_config(choice), data_dir)
     suite = Suite(plan, Resources(data_dir, results_dir, jobs, scheduler), force=force)
     for message in plan.skipped:
         terminal.warn(f"skipped: {message}")
@@ -59,7 +58,7 @@ def train(
     raise typer.Exit(0 if all(item.scored for item in suite.items) and not plan.skipped else 1)
 
 
-def _print_runs(items: "list[Item]") -> None:
+def _print_runs(items: "list[SuiteRun]") -> None:
     from qfbench.cli.listing import print_table, score_text
 
     rows = [
@@ -76,7 +75,7 @@ def _print_runs(items: "list[Item]") -> None:
     print_table(("Run", "Data set", "Model", "Seed", "Status", "Test"), rows, right={"Seed"})
 
 
-def _summary(items: "list[Item]", n_earlier: int, n_skipped: int, *, force: bool) -> str:
+def _summary(items: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force: bool) -> str:
     counts = Counter(
         item.record.status if item.record and not item.to_do else "left" for item in items
     )

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli import suite_options as shared
 from qfbench.core.errors import InputError, QfbenchError
 
 if TYPE_CHECKING:
-    from qfbench.runs.tuning.study import Budget, Study
+    from qfbench.runs.tuning.study import Study, TuningBudget
 
 
 def tune(
-    config: shared.ConfigName = None,
+    config: options.ConfigName = None,
     trials: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Trials for each model and data set.")
     ] = None,
@@ -31,26 +30,26 @@ def tune(
             help="The config to write. Default: CONFIG-tuned.yaml in the results folder.",
         ),
     ] = None,
-    datasets: shared.Datasets = None,
-    labels: shared.Labels = None,
-    seeds: shared.Seeds = None,
-    settings: shared.Settings = None,
-    jobs: shared.Jobs = 1,
-    scheduler: shared.Scheduler = None,
+    datasets: options.Datasets = None,
+    labels: options.Labels = None,
+    seeds: options.Seeds = None,
+    settings: options.Settings = None,
+    jobs: options.Jobs = 1,
+    scheduler: options.Scheduler = None,
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Search each model's space on validation, and write the winners as a config."""
     from qfbench.cli.run_progress import showing_progress
     from qfbench.runs.executor import Resources
-    from qfbench.runs.overrides import Choice, chosen_config
-    from qfbench.runs.plan import make_plan
+    from qfbench.runs.planning.experiment import plan_experiment
+    from qfbench.runs.planning.overrides import Choice, chosen_config
     from qfbench.runs.tuning.search import Search
     from qfbench.runs.tuning.winners import output_path, write_winners
 
     budget = _budget(trials, time)
     choice = Choice(config, datasets or (), labels or (), seeds or (), settings or ())
-    plan = make_plan(chosen_config(choice), data_dir)
+    plan = plan_experiment(chosen_config(choice), data_dir)
     path = output_path(output, config, results_dir)
     search = Search(plan, Resources(data_dir, results_dir, jobs, scheduler), budget)
     for message in plan.skipped:
@@ -74,14 +73,14 @@ def tune(
     raise typer.Exit(1 if unscored or plan.skipped else 0)
 
 
-def _budget(trials: int | None, time: str | None) -> "Budget":
-    from qfbench.runs.tuning.study import Budget
+def _budget(trials: int | None, time: str | None) -> "TuningBudget":
+    from qfbench.runs.tuning.study import TuningBudget
     from qfbench.runs.units import parse_seconds
 
     if trials is None and time is None:
         raise InputError("tune needs a budget. Give --trials N, --time DURATION, or both.")
     try:
-        return Budget(trials, None if time is None else parse_seconds(time))
+        return TuningBudget(trials, None if time is None else parse_seconds(time))
     except ValueError as error:
         raise InputError(f"--time: {error}") from error
 

@@ -14,9 +14,9 @@ from typing import Protocol
 from qfbench.core.errors import QfbenchError
 from qfbench.core.record import Record
 from qfbench.runs.executor import Executor, SlotLost
-from qfbench.runs.job import Job
-from qfbench.runs.supervisor import Control, Progress
-from qfbench.runs.workspace import Claim, try_claim
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.supervisor import AttemptControl, Progress
+from qfbench.runs.process.workspace import Workspace, lock_workspace
 
 _TICK_SECONDS = 0.2
 _MOST_SLOTS = 1024
@@ -26,13 +26,13 @@ _MOST_LOSSES = 5  # of machines under one run, after which the run is the likeli
 class Backlog(Protocol):
     """The work of one command."""
 
-    def candidates(self) -> Iterator[Job]:
+    def candidates(self) -> Iterator[PlannedRun]:
         """The jobs that have not ended, most urgent first. Read only as far as is needed."""
 
-    def claimed(self, job: Job, claim: Claim) -> Record | None:
+    def claimed(self, job: PlannedRun, claim: Workspace) -> Record | None:
         """Get ready for an attempt, or return the record if another command has done the job."""
 
-    def ended(self, job: Job, record: Record) -> None: ...
+    def ended(self, job: PlannedRun, record: Record) -> None: ...
 
 
 class Listener:
@@ -44,18 +44,18 @@ class Listener:
 
     def planned(self, n_jobs: int | None) -> None: ...
 
-    def started(self, job: Job, *, resumed: bool) -> None: ...
+    def started(self, job: PlannedRun, *, resumed: bool) -> None: ...
 
-    def running(self, runs: Sequence[tuple[Job, Progress]]) -> None: ...
+    def running(self, runs: Sequence[tuple[PlannedRun, Progress]]) -> None: ...
 
-    def ended(self, job: Job, record: Record, folder: Path) -> None: ...
+    def ended(self, job: PlannedRun, record: Record, folder: Path) -> None: ...
 
 
 @dataclass(frozen=True)
 class _Running:
-    job: Job
-    claim: Claim
-    control: Control
+    job: PlannedRun
+    claim: Workspace
+    control: AttemptControl
     future: Future[None]
 
 
@@ -90,7 +90,7 @@ class Dispatcher:
                 return True
             if job.id in busy:
                 continue
-            if (claim := try_claim(self._root, job.id)) is None:
+            if (claim := lock_workspace(self._root, job.id)) is None:
                 held_elsewhere = True
             elif self._still_to_do(job, claim):
                 self._start(pool, job, claim, free.pop(0))
@@ -100,7 +100,7 @@ class Dispatcher:
             self._say_once("another command is doing the remaining runs; waiting for it")
         return held_elsewhere or bool(self._running)
 
-    def _still_to_do(self, job: Job, claim: Claim) -> bool:
+    def _still_to_do(self, job: PlannedRun, claim: Workspace) -> bool:
         try:
             claim.recover()
             record = self._backlog.claimed(job, claim)
@@ -112,8 +112,10 @@ class Dispatcher:
             self._end(job, record, claim.destination)
         return record is None
 
-    def _start(self, pool: ThreadPoolExecutor, job: Job, claim: Claim, slot: str) -> None:
-        control = Control()
+    def _start(
+        self, pool: ThreadPoolExecutor, job: PlannedRun, claim: Workspace, slot: str
+    ) -> None:
+        control = AttemptControl()
         self._listener.started(job, resumed=claim.can_resume())
         future = pool.submit(self._executor.perform, job, slot, claim, control)
         self._running[slot] = _Running(job, claim, control, future)
@@ -149,7 +151,7 @@ class Dispatcher:
         finally:
             run.claim.release()
 
-    def _end(self, job: Job, record: Record, folder: Path) -> None:
+    def _end(self, job: PlannedRun, record: Record, folder: Path) -> None:
         self._backlog.ended(job, record)
         self._listener.ended(job, record, folder)
 

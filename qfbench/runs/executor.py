@@ -9,13 +9,13 @@ from typing import Protocol
 
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_cores
-from qfbench.runs.checker import Question
-from qfbench.runs.hardware import divide_machine
-from qfbench.runs.job import Job
-from qfbench.runs.preflight import asking
-from qfbench.runs.recording import perform
-from qfbench.runs.supervisor import Control
-from qfbench.runs.workspace import Claim
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.attempt import perform
+from qfbench.runs.process.checker import SetupCheck
+from qfbench.runs.process.hardware import divide_machine
+from qfbench.runs.process.preflight import asking
+from qfbench.runs.process.supervisor import AttemptControl
+from qfbench.runs.process.workspace import Workspace
 
 
 class SlotLost(Exception):
@@ -26,10 +26,12 @@ class Executor(Protocol):
     def slots(self) -> Sequence[str]:
         """Names for the places that exist now, each good for one run at a time."""
 
-    def asking(self, questions: Sequence[Question]) -> AbstractContextManager[list[str | None]]:
+    def asking(self, questions: Sequence[SetupCheck]) -> AbstractContextManager[list[str | None]]:
         """As `preflight.asking`, on a machine where the runs would take place."""
 
-    def perform(self, job: Job, slot: str, claim: Claim, control: Control) -> None:
+    def perform(
+        self, job: PlannedRun, slot: str, claim: Workspace, control: AttemptControl
+    ) -> None:
         """As `recording.perform`. Called in a thread of its own."""
 
 
@@ -50,10 +52,12 @@ class LocalExecutor:
     def slots(self) -> list[str]:
         return [str(number) for number in range(len(self._places))]
 
-    def asking(self, questions: Sequence[Question]) -> AbstractContextManager[list[str | None]]:
+    def asking(self, questions: Sequence[SetupCheck]) -> AbstractContextManager[list[str | None]]:
         return asking(questions, self._places[0])
 
-    def perform(self, job: Job, slot: str, claim: Claim, control: Control) -> None:
+    def perform(
+        self, job: PlannedRun, slot: str, claim: Workspace, control: AttemptControl
+    ) -> None:
         perform(job, self._places[int(slot)], claim, control)
 
 

@@ -8,17 +8,17 @@ from qfbench.core.errors import InputError, NewerFormatError
 from qfbench.core.record import Record, read_record, runs_folder
 from qfbench.runs.dispatch import Dispatcher, Listener
 from qfbench.runs.executor import Executor, Resources, open_executor, warn_of_crowding
-from qfbench.runs.job import Job
-from qfbench.runs.plan import Plan
-from qfbench.runs.preflight import question_for
-from qfbench.runs.workspace import Claim, has_checkpoint, require_writable
+from qfbench.runs.planning.experiment import Experiment
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.preflight import question_for
+from qfbench.runs.process.workspace import Workspace, has_checkpoint, require_writable
 
 
 @dataclass
-class Item:
+class SuiteRun:
     """A job and its latest record. `to_do` until it has ended, in this command or with a score."""
 
-    job: Job
+    job: PlannedRun
     record: Record | None
     to_do: bool
     resumable: bool = False
@@ -41,14 +41,14 @@ class Item:
 class Suite:
     """The jobs of a plan, set against what the results folder holds. With `force`, all anew."""
 
-    def __init__(self, plan: Plan, resources: Resources, *, force: bool = False) -> None:
+    def __init__(self, plan: Experiment, resources: Resources, *, force: bool = False) -> None:
         self._plan, self._resources, self._force = plan, resources, force
         self._root = runs_folder(resources.results_dir)
         self._items = {job.id: self._survey(job) for job in plan.jobs()}
         self._discarded: set[str] = set()
 
     @property
-    def items(self) -> list[Item]:
+    def items(self) -> list[SuiteRun]:
         return list(self._items.values())
 
     def check(self, listener: Listener) -> None:
@@ -72,10 +72,10 @@ class Suite:
             listener.planned(n_left)
             return Dispatcher(self._root, self, executor, listener).run()
 
-    def candidates(self) -> Iterator[Job]:
+    def candidates(self) -> Iterator[PlannedRun]:
         return (item.job for item in self.items if item.to_do)
 
-    def claimed(self, job: Job, claim: Claim) -> Record | None:
+    def claimed(self, job: PlannedRun, claim: Workspace) -> Record | None:
         found = _current_record(claim.destination)
         if found and found != self._items[job.id].record and found.status != "interrupted":
             return found
@@ -84,14 +84,14 @@ class Suite:
             claim.discard()
         return None
 
-    def ended(self, job: Job, record: Record) -> None:
-        self._items[job.id] = Item(job, record, to_do=False)
+    def ended(self, job: PlannedRun, record: Record) -> None:
+        self._items[job.id] = SuiteRun(job, record, to_do=False)
 
-    def _survey(self, job: Job) -> Item:
+    def _survey(self, job: PlannedRun) -> SuiteRun:
         record = _current_record(self._root / job.id)
         to_do = self._force or record is None or record.status != "ok"
         resumable = to_do and not self._force and has_checkpoint(self._root, job.id)
-        return Item(job, record, to_do, resumable)
+        return SuiteRun(job, record, to_do, resumable)
 
     def _preflight(self, executor: Executor, *, warm_up: bool) -> None:
         jobs = list({job.setup_id: job for job in self.candidates()}.values())

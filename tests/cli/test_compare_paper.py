@@ -7,7 +7,7 @@ from qfbench.core.yaml_files import read_yaml
 from qfbench.models.registry import model_spec
 from qfbench.report import matching
 from qfbench.report.published import read_published
-from qfbench.runs.config import find_config, read_config
+from qfbench.runs.planning.config import find_config, read_config
 from tests.report.factory import add_run
 
 # Typed again from the paper, in its own layout.

@@ -18,8 +18,8 @@ from qfbench.core.record import EXPLANATION, MODEL
 from qfbench.data.store import Dataset, open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
-from qfbench.runs.explain import explain, sample
-from qfbench.runs.saved import SavedModel, load_model
+from qfbench.runs.finished.explain import explain, sample
+from qfbench.runs.finished.saved import SavedModel, load_model
 from qfbench.task.table import MemoryTable, Rows
 from tests.data.importing.tables import Sample, houses, refusal, save
 from tests.runs.trained import train, trained_on_houses  # noqa: F401

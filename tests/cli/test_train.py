@@ -14,8 +14,8 @@ from qfbench.cli.run_progress import showing_progress
 from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.data.store import open_dataset
-from qfbench.runs.saved import load_model
-from qfbench.runs.supervisor import Progress
+from qfbench.runs.finished.saved import load_model
+from qfbench.runs.process.supervisor import Progress
 from qfbench.task.table import Rows
 from tests.runs.tables import make_dataset
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from qfbench.core.yaml_files import read_yaml
+from qfbench.runs.planning.space import parse_space
 from qfbench.runs.tuning.sampler import proposals
-from qfbench.runs.tuning.space import parse_space
 from tests.runs.commands import ended, wait_for
 
 

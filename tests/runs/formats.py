@@ -15,7 +15,7 @@ from qfbench.cli.main import main
 from qfbench.core import record
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.data.store import manifest
-from qfbench.runs import saved
+from qfbench.runs.finished import saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "formats"
 CURRENT = FIXTURES / f"data{manifest.FORMAT}-record{record.FORMAT}-model{saved.FORMAT}"

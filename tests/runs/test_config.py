@@ -4,9 +4,9 @@ import pytest
 
 from qfbench.core.errors import InputError
 from qfbench.models.registry import model_spec
-from qfbench.runs.config import read_config, shipped_configs
-from qfbench.runs.overrides import Choice, chosen_config
-from qfbench.runs.plan import make_plan
+from qfbench.runs.planning.config import read_config, shipped_configs
+from qfbench.runs.planning.experiment import plan_experiment
+from qfbench.runs.planning.overrides import Choice, chosen_config
 from qfbench.runs.units import parse_megabytes, parse_seconds
 from tests.runs.tables import make_dataset
 
@@ -38,7 +38,7 @@ def choose(tmp_path):
 def plan(tmp_path):
     for name in ("toy", "other"):
         make_dataset(tmp_path, name)
-    return lambda config: make_plan(config, tmp_path).jobs()
+    return lambda config: plan_experiment(config, tmp_path).jobs()
 
 
 def test_parameters_are_laid_over_the_defaults_and_per_dataset_over_them(choose, plan):

@@ -10,7 +10,7 @@ import pytest
 
 from qfbench.core import record
 from qfbench.data.store import open_dataset
-from qfbench.runs.saved import load_model
+from qfbench.runs.finished.saved import load_model
 from tests.runs.formats import CURRENT, FIXTURES, MODELS
 
 VERSIONS = sorted(path.name for path in FIXTURES.glob("*"))

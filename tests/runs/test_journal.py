@@ -1,5 +1,5 @@
-from qfbench.runs.journal import Journal, add_point
-from qfbench.runs.messages import Point
+from qfbench.runs.process.journal import Journal, add_point
+from qfbench.runs.process.messages import Point
 
 
 def attempt(path, steps, seconds, peak, *, resumed):

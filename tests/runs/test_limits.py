@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from qfbench.runs import hardware, supervisor
+from qfbench.runs.process import hardware, supervisor
 
 
 def by_label(project):

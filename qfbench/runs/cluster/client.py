@@ -21,13 +21,13 @@ from qfbench.core.files import replacing
 from qfbench.core.record import RECORD
 from qfbench.data.store import SPLITS, Dataset, SplitName, open_dataset
 from qfbench.data.store.manifest import split_path
-from qfbench.runs.checker import Question
 from qfbench.runs.cluster import remote
-from qfbench.runs.cluster.link import Link, Roster
+from qfbench.runs.cluster.link import WorkerLink, WorkerPool
 from qfbench.runs.executor import SlotLost
-from qfbench.runs.job import Job
-from qfbench.runs.supervisor import CHECKPOINT_GRACE_SECONDS, Control, Progress
-from qfbench.runs.workspace import Claim, read_any_record
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.checker import SetupCheck
+from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl, Progress
+from qfbench.runs.process.workspace import Workspace, read_any_record
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25
@@ -37,7 +37,7 @@ _STOP_SECONDS = CHECKPOINT_GRACE_SECONDS + 4
 class ClusterExecutor:
     """Each worker is one slot, and its `--nthreads` are the threads of its run."""
 
-    def __init__(self, roster: Roster, data_dir: Path, note: Callable[[str], None]) -> None:
+    def __init__(self, roster: WorkerPool, data_dir: Path, note: Callable[[str], None]) -> None:
         self._roster, self._data_dir, self._note = roster, data_dir, note
         self._sending: dict[tuple[str | None, str], threading.Lock] = defaultdict(threading.Lock)
 
@@ -45,22 +45,24 @@ class ClusterExecutor:
         return self._roster.usable()
 
     @contextmanager
-    def asking(self, questions: Sequence[Question]) -> Iterator[list[str | None]]:
+    def asking(self, questions: Sequence[SetupCheck]) -> Iterator[list[str | None]]:
         """A worker answers, since the client may have no GPU. Each warms its own caches later."""
         cold = [question.model_copy(update={"warm_up": False}) for question in questions]
         problems = None
         while problems is None:
-            link = Link(self._roster, self._any_worker(), gave_up=lambda: False)
+            link = WorkerLink(self._roster, self._any_worker(), gave_up=lambda: False)
             with suppress(SlotLost):
                 link.call(remote.require_release, __version__)
                 problems = link.call(remote.answer, cold)
         yield problems
 
-    def perform(self, job: Job, slot: str, claim: Claim, control: Control) -> None:
-        link = Link(self._roster, slot, _patience(control))
+    def perform(
+        self, job: PlannedRun, slot: str, claim: Workspace, control: AttemptControl
+    ) -> None:
+        link = WorkerLink(self._roster, slot, _patience(control))
         link.call(remote.require_release, __version__)
         dataset = open_dataset(self._data_dir, job.dataset)
-        parcel = remote.Parcel(dataset.name, dataset.manifest.model_dump_json())
+        parcel = remote.CachedDataset(dataset.name, dataset.manifest.model_dump_json())
         control.progress = Progress("sending the data")
         with self._sending[_host(slot), dataset.name]:  # workers on one machine share a cache
             wanted = [split for split in SPLITS if split != "test" or job.trial is None]
@@ -79,7 +81,7 @@ class ClusterExecutor:
                 link.call(remote.forget, job)
 
     def _attempt(
-        self, link: Link, slot: str, control: Control, arguments: tuple[object, ...]
+        self, link: WorkerLink, slot: str, control: AttemptControl, arguments: tuple[object, ...]
     ) -> None:
         key = f"qfbench-{uuid.uuid4().hex}"
         future = self._roster.client.submit(remote.attempt, *arguments, key=key, workers=[slot])
@@ -118,7 +120,7 @@ def connected(
             "`dask scheduler` prints, such as tcp://HOST:8786."
         ) from error
     try:
-        yield ClusterExecutor(Roster(client, address), data_dir, note)
+        yield ClusterExecutor(WorkerPool(client, address), data_dir, note)
     finally:
         with suppress(Exception):
             client.close(timeout=2)
@@ -128,7 +130,7 @@ def _host(worker: str) -> str | None:
     return urlsplit(worker).hostname
 
 
-def _patience(control: Control) -> Callable[[], bool]:
+def _patience(control: AttemptControl) -> Callable[[], bool]:
     """Whether to wait no longer for a worker, once the command has been told to stop."""
     deadline = math.inf
 
@@ -141,7 +143,9 @@ def _patience(control: Control) -> Callable[[], bool]:
     return gave_up
 
 
-def _send(link: Link, dataset: Dataset, parcel: remote.Parcel, split: SplitName) -> None:
+def _send(
+    link: WorkerLink, dataset: Dataset, parcel: remote.CachedDataset, split: SplitName
+) -> None:
     digest = hashlib.sha256()
     with split_path(dataset.folder, split).open("rb") as file:
         while piece := file.read(remote.PIECE_BYTES):
@@ -151,7 +155,7 @@ def _send(link: Link, dataset: Dataset, parcel: remote.Parcel, split: SplitName)
     link.call(remote.install, parcel, split, digest.hexdigest())
 
 
-def _fetch(link: Link, job: Job, output: Path) -> None:
+def _fetch(link: WorkerLink, job: PlannedRun, output: Path) -> None:
     """The record comes last, as it vouches for the rest."""
     sizes = link.call(remote.list_output, job)
     for name in sorted(sizes, key=lambda name: name == RECORD):

@@ -18,7 +18,7 @@ _FRESH_SECONDS = 0.5
 _SCHEDULER_SECONDS = 60.0
 
 
-class Roster:
+class WorkerPool:
     """The workers that the scheduler has, less those that have proved unusable."""
 
     def __init__(self, client: Client, address: str) -> None:
@@ -61,8 +61,8 @@ class Roster:
         return SlotLost(self._unusable[worker])
 
 
-class Link:
-    def __init__(self, roster: Roster, worker: str, gave_up: Callable[[], bool]) -> None:
+class WorkerLink:
+    def __init__(self, roster: WorkerPool, worker: str, gave_up: Callable[[], bool]) -> None:
         self._roster, self._worker, self._gave_up = roster, worker, gave_up
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -25,23 +25,23 @@ from qfbench.data.store import Manifest, SplitName, open_dataset
 from qfbench.data.store.folders import dataset_folder
 from qfbench.data.store.manifest import MANIFEST, split_path
 from qfbench.models.registry import model_spec
-from qfbench.runs.checker import Question
-from qfbench.runs.job import Job, Place, short_hash
-from qfbench.runs.preflight import asking, question_for
-from qfbench.runs.recording import perform
-from qfbench.runs.supervisor import Control, Progress
-from qfbench.runs.workspace import output_folder, read_any_record, try_claim
+from qfbench.runs.planning.planned_run import MachineShare, PlannedRun, short_hash
+from qfbench.runs.process.attempt import perform
+from qfbench.runs.process.checker import SetupCheck
+from qfbench.runs.process.preflight import asking, question_for
+from qfbench.runs.process.supervisor import AttemptControl, Progress
+from qfbench.runs.process.workspace import lock_workspace, output_folder, read_any_record
 
 PIECE_BYTES = 8 << 20
 
 _WATCH_SECONDS = 0.2
 
-_controls: dict[str, Control] = {}  # by the key of their task
+_controls: dict[str, AttemptControl] = {}  # by the key of their task
 _warmed: set[tuple[str, str, str]] = set()
 
 
 @dataclass(frozen=True)
-class Parcel:
+class CachedDataset:
     """A data set as the client has it."""
 
     name: str
@@ -64,12 +64,14 @@ def require_release(cache: Path, version: str) -> None:
         raise QfbenchError(f"it has qfbench {__version__}, not {version}")
 
 
-def answer(cache: Path, questions: Sequence[Question]) -> list[str | None]:
-    with asking(questions, Place(data_dir=cache, threads=1)) as problems:
+def answer(cache: Path, questions: Sequence[SetupCheck]) -> list[str | None]:
+    with asking(questions, MachineShare(data_dir=cache, threads=1)) as problems:
         return problems
 
 
-def missing_splits(cache: Path, parcel: Parcel, wanted: Sequence[SplitName]) -> list[SplitName]:
+def missing_splits(
+    cache: Path, parcel: CachedDataset, wanted: Sequence[SplitName]
+) -> list[SplitName]:
     """Lay the data set out, with an empty stand-in for each file that has not come yet."""
     folder = dataset_folder(parcel.data_dir(cache), parcel.name)
     folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +83,9 @@ def missing_splits(cache: Path, parcel: Parcel, wanted: Sequence[SplitName]) -> 
     return [split for split in wanted if not _has_fingerprint(cache, parcel, split)]
 
 
-def receive(cache: Path, parcel: Parcel, split: SplitName, offset: int, piece: bytes) -> None:
+def receive(
+    cache: Path, parcel: CachedDataset, split: SplitName, offset: int, piece: bytes
+) -> None:
     partial = parcel.path(cache, split).with_suffix(".partial")
     partial.touch()
     with partial.open("rb+") as file:
@@ -89,7 +93,7 @@ def receive(cache: Path, parcel: Parcel, split: SplitName, offset: int, piece: b
         file.write(piece)
 
 
-def install(cache: Path, parcel: Parcel, split: SplitName, sha256: str) -> None:
+def install(cache: Path, parcel: CachedDataset, split: SplitName, sha256: str) -> None:
     path = parcel.path(cache, split)
     partial = path.with_suffix(".partial")
     try:
@@ -104,14 +108,14 @@ def install(cache: Path, parcel: Parcel, split: SplitName, sha256: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def attempt(job: Job, parcel: Parcel, shared: bool, afresh: bool) -> None:
+def attempt(job: PlannedRun, parcel: CachedDataset, shared: bool, afresh: bool) -> None:
     """The Dask task: leave a whole output for `job` in the cache, unless told to stop first."""
     worker = get_worker()
-    cache, key, control = _cache(worker), str(worker.get_current_task()), Control()
+    cache, key, control = _cache(worker), str(worker.get_current_task()), AttemptControl()
     if model_spec(job.model).revision != job.revision:
         raise QfbenchError(f"it has another revision of {job.model}")
     threads = job.threads or min(worker.state.nthreads, usable_cores())
-    place = Place(data_dir=parcel.data_dir(cache), threads=threads, shared=shared)
+    place = MachineShare(data_dir=parcel.data_dir(cache), threads=threads, shared=shared)
     _controls[key] = control
     threading.Thread(target=_stop_if_unwanted, args=(worker, key, control), daemon=True).start()
     try:
@@ -130,20 +134,20 @@ def poll(cache: Path, key: str, stop: bool) -> Progress | None:
     return control.progress
 
 
-def list_output(cache: Path, job: Job) -> dict[str, int]:
+def list_output(cache: Path, job: PlannedRun) -> dict[str, int]:
     folder = output_folder(_workspace(cache, job), job.id)
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
-def read_output(cache: Path, job: Job, name: str, offset: int) -> bytes:
+def read_output(cache: Path, job: PlannedRun, name: str, offset: int) -> bytes:
     with (output_folder(_workspace(cache, job), job.id) / name).open("rb") as file:
         file.seek(offset)
         return file.read(PIECE_BYTES)
 
 
-def forget(cache: Path, job: Job) -> None:
-    if claim := try_claim(_workspace(cache, job), job.id):
+def forget(cache: Path, job: PlannedRun) -> None:
+    if claim := lock_workspace(_workspace(cache, job), job.id):
         claim.discard()
         claim.release()
 
@@ -152,11 +156,11 @@ def _cache(worker: Worker) -> Path:
     return Path(worker.local_directory).parent / "qfbench"
 
 
-def _workspace(cache: Path, job: Job) -> Path:
+def _workspace(cache: Path, job: PlannedRun) -> Path:
     return cache / ("runs" if job.trial is None else "trials")
 
 
-def _has_fingerprint(cache: Path, parcel: Parcel, split: SplitName) -> bool:
+def _has_fingerprint(cache: Path, parcel: CachedDataset, split: SplitName) -> bool:
     try:
         open_dataset(parcel.data_dir(cache), parcel.name).split(split)
     except InputError:
@@ -164,16 +168,18 @@ def _has_fingerprint(cache: Path, parcel: Parcel, split: SplitName) -> bool:
     return True
 
 
-def _warm_up(job: Job, place: Place) -> None:
+def _warm_up(job: PlannedRun, place: MachineShare) -> None:
     if (job.model, job.label, job.fingerprint) not in _warmed:
         schema = open_dataset(place.data_dir, job.dataset).schema
         with asking([question_for(job, schema, warm_up=True)], place):
             _warmed.add((job.model, job.label, job.fingerprint))
 
 
-def _perform(job: Job, place: Place, root: Path, control: Control, *, afresh: bool) -> None:
+def _perform(
+    job: PlannedRun, place: MachineShare, root: Path, control: AttemptControl, *, afresh: bool
+) -> None:
     # The attempt of a killed client may still be saving its checkpoint.
-    while (claim := try_claim(root, job.id)) is None:
+    while (claim := lock_workspace(root, job.id)) is None:
         if control.stop:
             return
         time.sleep(_WATCH_SECONDS)
@@ -187,7 +193,7 @@ def _perform(job: Job, place: Place, root: Path, control: Control, *, afresh: bo
         claim.release()
 
 
-def _stop_if_unwanted(worker: Worker, key: str, control: Control) -> None:
+def _stop_if_unwanted(worker: Worker, key: str, control: AttemptControl) -> None:
     """Dask cannot end a thread. It marks the task as cancelled once its client is gone."""
     while key in _controls:
         task = worker.state.tasks.get(key)

@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from optuna import distributions
 
-from qfbench.runs.tuning.space import Range, Space, WholeRange
+from qfbench.runs.planning.space import Range, Space, WholeRange
 
 _MOST_DRAWS = 200
 

@@ -8,19 +8,24 @@ from typing import Any
 from qfbench.core.errors import InputError
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
-from qfbench.runs.config import Entry
 from qfbench.runs.dispatch import Dispatcher, Listener
 from qfbench.runs.executor import Executor, Resources, open_executor, warn_of_crowding
-from qfbench.runs.job import Job
-from qfbench.runs.plan import Plan
-from qfbench.runs.preflight import question_for
-from qfbench.runs.tuning.space import Space, extremes, parse_space
-from qfbench.runs.tuning.study import Budget, Study, Trial
-from qfbench.runs.workspace import Claim, read_any_record, require_writable, try_claim
+from qfbench.runs.planning.config import ModelEntry
+from qfbench.runs.planning.experiment import Experiment
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planning.space import Space, extremes, parse_space
+from qfbench.runs.process.preflight import question_for
+from qfbench.runs.process.workspace import (
+    Workspace,
+    lock_workspace,
+    read_any_record,
+    require_writable,
+)
+from qfbench.runs.tuning.study import Study, Trial, TuningBudget
 
 
 class Search:
-    def __init__(self, plan: Plan, resources: Resources, budget: Budget) -> None:
+    def __init__(self, plan: Experiment, resources: Resources, budget: TuningBudget) -> None:
         self._plan, self._resources = plan, resources
         self._folder = resources.results_dir / "tuning"
         self.studies = [
@@ -55,7 +60,7 @@ class Search:
                 listener.note(f"searching {line}")
             return Dispatcher(self._folder / "trials", self, executor, listener).run()
 
-    def candidates(self) -> Iterator[Job]:
+    def candidates(self) -> Iterator[PlannedRun]:
         """Open trials, then new ones for whichever study has had the fewest."""
         for study in self.studies:
             for trial in study.trials:
@@ -66,24 +71,24 @@ class Search:
             if drawn := study.draw():
                 yield self._offer(study, drawn)
 
-    def claimed(self, job: Job, claim: Claim) -> Record | None:
+    def claimed(self, job: PlannedRun, claim: Workspace) -> Record | None:
         """Only a whole score is taken over: another search's trial may have had less time."""
         self._started[job.id] = time.monotonic()
         found = read_any_record(claim.destination)
         return found if found and found.status == "ok" and not found.stopped_by_time else None
 
-    def ended(self, job: Job, record: Record) -> None:
+    def ended(self, job: PlannedRun, record: Record) -> None:
         study, trial = self._offered[job.id]
         study.settle(trial, record, time.monotonic() - self._started[job.id])
         self._ended.add(job.id)
 
-    def _offer(self, study: Study, trial: Trial) -> Job:
+    def _offer(self, study: Study, trial: Trial) -> PlannedRun:
         job = study.job(trial)
         self._offered[job.id] = study, trial
         return job
 
-    def _claim(self, study: Study) -> Claim:
-        claim = try_claim(self._folder, study.id)
+    def _claim(self, study: Study) -> Workspace:
+        claim = lock_workspace(self._folder, study.id)
         if claim is None:
             raise InputError(
                 f"another `qfbench tune` is searching {study.base.label} on {study.base.dataset} "
@@ -107,7 +112,7 @@ class Search:
                 _judge(study, [(params, why) for (owner, params), why in pairs if owner is study])
 
 
-def _space(entry: Entry, dataset: str) -> Space:
+def _space(entry: ModelEntry, dataset: str) -> Space:
     """The entry's own space, or the model's without the parameters that the entry sets."""
     if entry.space is not None:
         return entry.space

@@ -10,15 +10,15 @@ from pydantic import BaseModel
 from qfbench.core.errors import InputError, NewerFormatError, require_format
 from qfbench.core.files import write_json
 from qfbench.core.record import Record, Status
-from qfbench.runs.job import NEAR_THE_LIMIT, Job, short_hash
+from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT, PlannedRun, short_hash
+from qfbench.runs.planning.space import Range, Space
 from qfbench.runs.tuning.sampler import proposals
-from qfbench.runs.tuning.space import Range, Space
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Budget:
+class TuningBudget:
     """For each model on each data set. Whichever is used up first ends its search."""
 
     trials: int | None = None
@@ -38,7 +38,7 @@ class Trial(BaseModel):
         return self.status in (None, "interrupted")
 
 
-class _Ledger(BaseModel):
+class _StoredStudy(BaseModel):
     format: int = FORMAT
     dataset: str
     label: str
@@ -46,19 +46,19 @@ class _Ledger(BaseModel):
 
 
 class Study:
-    def __init__(self, base: Job, space: Space, budget: Budget, folder: Path) -> None:
+    def __init__(self, base: PlannedRun, space: Space, budget: TuningBudget, folder: Path) -> None:
         self.base, self.space, self._budget = base, space, budget
         plain = {k: dict(v) if isinstance(v, Range) else v for k, v in space.items()}
         self.id = short_hash([base.id, plain])
         self._path = folder / f"{self.id}.json"
-        self._ledger = _Ledger(dataset=base.dataset, label=base.label)
+        self._ledger = _StoredStudy(dataset=base.dataset, label=base.label)
         self._exhausted = False
 
     def load(self) -> None:
         try:
             value = json.loads(self._path.read_bytes())
             require_format(str(self._path), value.get("format"), FORMAT)
-            self._ledger = _Ledger.model_validate(value)
+            self._ledger = _StoredStudy.model_validate(value)
         except FileNotFoundError:
             return
         except NewerFormatError:
@@ -109,7 +109,7 @@ class Study:
         self._exhausted = True
         return None
 
-    def job(self, trial: Trial) -> Job:
+    def job(self, trial: Trial) -> PlannedRun:
         limits = [self.base.limit_seconds] if self.base.limit_seconds else []
         if self._budget.seconds:
             limits.append(self._budget.seconds - (self._spent - trial.seconds))

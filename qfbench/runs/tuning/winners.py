@@ -7,8 +7,8 @@ from typing import Any
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_text
 from qfbench.core.yaml_files import dump_yaml
-from qfbench.runs.config import MOST_LABEL, Entry, find_config
-from qfbench.runs.plan import Plan
+from qfbench.runs.planning.config import MOST_LABEL, ModelEntry, find_config
+from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.tuning.study import Study
 
 _SUFFIX = "-tuned"
@@ -27,7 +27,7 @@ def output_path(asked: Path | None, config: str | None, results_dir: Path) -> Pa
     return asked
 
 
-def write_winners(path: Path, plan: Plan, studies: Sequence[Study]) -> None:
+def write_winners(path: Path, plan: Experiment, studies: Sequence[Study]) -> None:
     config = plan.config
     limits = {
         "time": config.limits.time and f"{config.limits.time:.10g}s",
@@ -48,7 +48,7 @@ def write_winners(path: Path, plan: Plan, studies: Sequence[Study]) -> None:
     write_text(path, _HEADING + dump_yaml(_filled(written)))
 
 
-def _tuned(entry: Entry, studies: list[Study]) -> dict[str, Any] | None:
+def _tuned(entry: ModelEntry, studies: list[Study]) -> dict[str, Any] | None:
     """An entry that had nothing to search stays as it is. One that never scored is left out."""
     winners = {study.base.dataset: study.best.params for study in studies if study.best}
     if studies and not winners:

@@ -23,7 +23,7 @@ _WORK, _LOCKS = ".work", ".locks"
 _CHECKPOINTS, _HOLDER = "checkpoints", "holder"
 
 
-class Claim:
+class Workspace:
     """The sole right to work on one run, until `release`."""
 
     def __init__(self, root: Path, run_id: str, lock: FileLock) -> None:
@@ -94,7 +94,7 @@ class Claim:
         self._lock.release()
 
 
-def try_claim(root: Path, run_id: str) -> Claim | None:
+def lock_workspace(root: Path, run_id: str) -> Workspace | None:
     """Claim a run, unless a live process has it."""
     (root / _LOCKS).mkdir(parents=True, exist_ok=True)
     lock = FileLock(root / _LOCKS / run_id, thread_local=False)
@@ -102,7 +102,7 @@ def try_claim(root: Path, run_id: str) -> Claim | None:
         lock.acquire(timeout=0)
     except Timeout:
         return None
-    return Claim(root, run_id, lock)
+    return Workspace(root, run_id, lock)
 
 
 def output_folder(root: Path, run_id: str) -> Path:

@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from qfbench.models.registry import model_spec
-from qfbench.runs.checker import ANSWERS, QUESTIONS, Question
-from qfbench.runs.job import Job, Place
-from qfbench.runs.processes import Child
+from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
+from qfbench.runs.process.checker import ANSWERS, QUESTIONS, SetupCheck
+from qfbench.runs.process.children import ChildProcess
 from qfbench.task.table import Schema
 
 
-def question_for(job: Job, schema: Schema, *, warm_up: bool) -> Question:
-    return Question(
+def question_for(job: PlannedRun, schema: Schema, *, warm_up: bool) -> SetupCheck:
+    return SetupCheck(
         model=job.model,
         setup=job.setup(schema, threads=1),
         limited=job.limit_memory_mb is not None,
@@ -22,7 +22,7 @@ def question_for(job: Job, schema: Schema, *, warm_up: bool) -> Question:
 
 
 @contextmanager
-def asking(questions: Sequence[Question], place: Place) -> Iterator[list[str | None]]:
+def asking(questions: Sequence[SetupCheck], place: MachineShare) -> Iterator[list[str | None]]:
     """Yield what is wrong with each question's setup, or None. One process per library answers.
 
     Leaving the block waits until their caches are filled. Raising in it ends them at once.
@@ -37,7 +37,9 @@ def asking(questions: Sequence[Question], place: Place) -> Iterator[list[str | N
         for module, numbers in by_module.items():
             order, log = folder / f"{module}.json", folder / f"{module}.log"
             order.write_bytes(QUESTIONS.dump_json([questions[number] for number in numbers]))
-            children.append(stack.enter_context(Child("qfbench.runs.checker", order, place, log)))
+            children.append(
+                stack.enter_context(ChildProcess("qfbench.runs.process.checker", order, place, log))
+            )
         problems: dict[int, str | None] = {}
         for child, numbers in zip(children, by_module.values(), strict=True):
             problems.update(zip(numbers, _answers(child), strict=False))
@@ -46,7 +48,7 @@ def asking(questions: Sequence[Question], place: Place) -> Iterator[list[str | N
             child.process.wait()
 
 
-def _answers(child: Child) -> list[str | None]:
+def _answers(child: ChildProcess) -> list[str | None]:
     """Nothing, from a library that crashes: its runs will too, and their logs will show where."""
     lines: list[bytes] = []
     while not lines and child.alive():

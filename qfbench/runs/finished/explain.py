@@ -14,7 +14,7 @@ from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
 from qfbench.data.splits import permute
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.base import Model
-from qfbench.runs.saved import SavedModel
+from qfbench.runs.finished.saved import SavedModel
 from qfbench.runs.scoring import checked_predictions, metric_name, score
 from qfbench.task.table import Rows, Table, chunks, count_rows
 

@@ -10,12 +10,12 @@ from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
-from qfbench.runs.memory import MB
-from qfbench.runs.processes import attach_to_parent, leave
+from qfbench.runs.process.children import attach_to_parent, leave
+from qfbench.runs.process.memory import MB
 from qfbench.runs.units import format_megabytes
 
 
-class Question(BaseModel):
+class SetupCheck(BaseModel):
     """Can this model run so? With `limited`, a model too big is for the limit to deal with."""
 
     model: str
@@ -24,12 +24,12 @@ class Question(BaseModel):
     warm_up: bool = False
 
 
-QUESTIONS = TypeAdapter(list[Question])
+QUESTIONS = TypeAdapter(list[SetupCheck])
 #: For each question the reason why not, or None.
 ANSWERS = TypeAdapter(list[str | None])
 
 
-def _answer(question: Question) -> str | None:
+def _answer(question: SetupCheck) -> str | None:
     try:
         model = _build(question)
         model.check()
@@ -47,7 +47,7 @@ def _answer(question: Question) -> str | None:
     return None
 
 
-def _warm_up(question: Question) -> None:
+def _warm_up(question: SetupCheck) -> None:
     try:
         model = _build(question)
         if model.least_memory_mb(0) < usable_memory_bytes() / MB:
@@ -56,7 +56,7 @@ def _warm_up(question: Question) -> None:
         traceback.print_exc()
 
 
-def _build(question: Question) -> Model:
+def _build(question: SetupCheck) -> Model:
     return model_spec(question.model).load_class()(question.setup)
 
 

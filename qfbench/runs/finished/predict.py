@@ -8,8 +8,8 @@ from qfbench.data.importing.formats.raw import Remarks
 from qfbench.data.importing.new_rows import read_rows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import recipe_of
-from qfbench.runs.predict_output import check_output, writing_predictions
-from qfbench.runs.saved import SavedModel, load_model
+from qfbench.runs.finished.predict_output import check_output, writing_predictions
+from qfbench.runs.finished.saved import SavedModel, load_model
 from qfbench.runs.scoring import checked_predictions
 
 

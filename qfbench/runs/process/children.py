@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 from typing import IO, NoReturn, Self
 
-from qfbench.runs.job import Place
+from qfbench.runs.planning.planned_run import MachineShare
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -26,10 +26,10 @@ _THREAD_VARIABLES = (
 )
 
 
-class Child:
+class ChildProcess:
     """`python -m MODULE ORDER`, with its output in `log`. Leaving the `with` block kills it."""
 
-    def __init__(self, module: str, order: Path, place: Place, log: Path) -> None:
+    def __init__(self, module: str, order: Path, place: MachineShare, log: Path) -> None:
         environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(place.threads))}
         # Arrow's own allocator keeps what it has freed: 30 MB more at Higgs's shape, and no faster.
         environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"

@@ -24,12 +24,12 @@ from qfbench.data.store import Dataset, Split, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.job import NEAR_THE_LIMIT
-from qfbench.runs.journal import add_point
-from qfbench.runs.memory import MB, own_peak_mb
-from qfbench.runs.messages import Message, Order, Point, State
-from qfbench.runs.processes import attach_to_parent, leave
-from qfbench.runs.saved import save_model
+from qfbench.runs.finished.saved import save_model
+from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT
+from qfbench.runs.process.children import attach_to_parent, leave
+from qfbench.runs.process.journal import add_point
+from qfbench.runs.process.memory import MB, own_peak_mb
+from qfbench.runs.process.messages import Instructions, Message, Point, WorkerState
 from qfbench.runs.units import format_megabytes
 from qfbench.task.table import Rows, count_rows
 
@@ -38,7 +38,7 @@ _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofm
 
 
 class _RunMonitor(Monitor):
-    def __init__(self, order: Order, channel: IO[str]) -> None:
+    def __init__(self, order: Instructions, channel: IO[str]) -> None:
         self.checkpoint_folder = order.checkpoints
         self.ran_out_of_time = False
         self._order, self._channel = order, channel
@@ -79,9 +79,9 @@ class _RunMonitor(Monitor):
 
 
 class _Run:
-    def __init__(self, order: Order, channel: IO[str]) -> None:
+    def __init__(self, order: Instructions, channel: IO[str]) -> None:
         self._order, self._job, self._channel = order, order.job, channel
-        self._state = State()
+        self._state = WorkerState()
         self._predict_seconds = 0.0
 
     def perform(self) -> None:
@@ -208,7 +208,7 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     channel = attach_to_parent()
-    _Run(Order.model_validate_json(Path(sys.argv[1]).read_bytes()), channel).perform()
+    _Run(Instructions.model_validate_json(Path(sys.argv[1]).read_bytes()), channel).perform()
     leave()
 
 

@@ -19,7 +19,7 @@ NEAR_THE_LIMIT = 0.95
 _ID_LENGTH = 12
 
 
-class Job(BaseModel, frozen=True):
+class PlannedRun(BaseModel, frozen=True):
     """One data set, one model, one seed. `params` are the user's, laid over our defaults.
 
     With a `trial` number it is scored on validation alone: it opens no test split, and saves no
@@ -57,15 +57,15 @@ class Job(BaseModel, frozen=True):
         which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial + 1}"
         return f"{self.label} on {self.dataset}, {which}"
 
-    def changed(self, **fields: Any) -> "Job":
+    def changed(self, **fields: Any) -> "PlannedRun":
         """A copy with other values. `model_copy` would keep the cached ids."""
-        return Job(**{**self.model_dump(), **fields})
+        return PlannedRun(**{**self.model_dump(), **fields})
 
     def setup(self, schema: Schema, threads: int) -> Setup:
         return Setup(schema, dict(self.params), self.seed, threads, self.device, self.encoding)
 
 
-class Place(BaseModel, frozen=True):
+class MachineShare(BaseModel, frozen=True):
     """A run's share of a machine. `gpu` is its CUDA_VISIBLE_DEVICES, if it gets only one."""
 
     data_dir: Path

@@ -7,30 +7,30 @@ from qfbench.core.errors import InputError, unknown
 from qfbench.data import catalog
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.registry import model_spec
-from qfbench.runs.config import Config, Entry
-from qfbench.runs.job import Job
+from qfbench.runs.planning.config import Config, ModelEntry
+from qfbench.runs.planning.planned_run import PlannedRun
 
 
 @dataclass(frozen=True)
-class Plan:
+class Experiment:
     """`skipped` has a message, with the cure, for each data set that cannot be used yet."""
 
     config: Config
     datasets: dict[str, Dataset]
     skipped: list[str]
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
         firsts = [self.job(entry, name) for name in self.datasets for entry in self.config.models]
         return [job.changed(seed=seed) for seed in self.config.seeds for job in firsts]
 
-    def job(self, entry: Entry, name: str) -> Job:
+    def job(self, entry: ModelEntry, name: str) -> PlannedRun:
         """The run of `entry` on one data set, with the first seed."""
         dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
         params, device = {**spec.defaults, **entry.params_for(name)}, config.device
         if spec.is_forest and isinstance(params.get("device"), str):
             device = params.pop("device")  # where it runs, which is no part of an id
-        return Job(
+        return PlannedRun(
             dataset=name,
             fingerprint=dataset.fingerprint,
             task=dataset.schema.task,
@@ -48,7 +48,7 @@ class Plan:
         )
 
 
-def make_plan(config: Config, data_dir: Path) -> Plan:
+def plan_experiment(config: Config, data_dir: Path) -> Experiment:
     _check_names(config, data_dir)
     datasets, skipped = {}, []
     for name in config.datasets:
@@ -61,7 +61,7 @@ def make_plan(config: Config, data_dir: Path) -> Plan:
             skipped.append(str(error))
     if not datasets:
         raise InputError("\n".join(["nothing can run:", *skipped]) if skipped[1:] else skipped[0])
-    return Plan(config, datasets, skipped)
+    return Experiment(config, datasets, skipped)
 
 
 def _check_names(config: Config, data_dir: Path) -> None:

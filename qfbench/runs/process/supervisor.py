@@ -9,13 +9,13 @@ from pathlib import Path
 
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.record import LOG, Status
-from qfbench.runs.job import Job, Place
-from qfbench.runs.journal import Journal
-from qfbench.runs.memory import MB, Gauge, memory_kills
-from qfbench.runs.messages import Message, Order, Point, State
-from qfbench.runs.processes import Child
+from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
+from qfbench.runs.process.children import ChildProcess
+from qfbench.runs.process.journal import Journal
+from qfbench.runs.process.memory import MB, MemoryGauge, memory_kills
+from qfbench.runs.process.messages import Instructions, Message, Point, WorkerState
+from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.units import format_megabytes, format_seconds
-from qfbench.runs.workspace import Claim
 
 #: How long an interrupted run has to save a checkpoint.
 CHECKPOINT_GRACE_SECONDS = 8.0
@@ -37,7 +37,7 @@ class Progress:
 
 
 @dataclass
-class Control:
+class AttemptControl:
     """Shared between the thread of an attempt and the one that started it."""
 
     progress: Progress = Progress()
@@ -47,17 +47,19 @@ class Control:
 
 @dataclass(frozen=True)
 class Attempt:
-    state: State
+    state: WorkerState
     journal: Journal
     memory_method: str
 
 
-def supervise(job: Job, place: Place, claim: Claim, control: Control) -> Attempt:
+def supervise(
+    job: PlannedRun, place: MachineShare, claim: Workspace, control: AttemptControl
+) -> Attempt:
     claim.prepare()
     journal = Journal(claim.journal)
     journal.begin(resumed=claim.can_resume())
     journal.flush()
-    order = Order(
+    order = Instructions(
         job=job,
         place=place,
         output=claim.output.absolute(),
@@ -71,16 +73,18 @@ def supervise(job: Job, place: Place, claim: Claim, control: Control) -> Attempt
     order.stop.unlink(missing_ok=True)
     order_file = claim.folder / "order.json"
     order_file.write_text(order.model_dump_json(), encoding="utf-8")
-    with Child("qfbench.runs.worker", order_file, place, claim.log) as child:
+    with ChildProcess("qfbench.runs.process.worker", order_file, place, claim.log) as child:
         return _Watch(order, child, journal, claim).until_the_end(control)
 
 
 class _Watch:
-    def __init__(self, order: Order, child: Child, journal: Journal, claim: Claim) -> None:
+    def __init__(
+        self, order: Instructions, child: ChildProcess, journal: Journal, claim: Workspace
+    ) -> None:
         self._order, self._job = order, order.job
         self._child, self._journal, self._claim = child, journal, claim
-        self._gauge, self._kills_before = Gauge(child.process.pid), memory_kills()
-        self._state = State()
+        self._gauge, self._kills_before = MemoryGauge(child.process.pid), memory_kills()
+        self._state = WorkerState()
         self._first_point: Point | None = None
         self._last_point: Point | None = None
         self._shared = order.place.shared
@@ -91,7 +95,7 @@ class _Watch:
         self._stop_asked = math.inf
         self._highest_unnoted = 0.0
 
-    def until_the_end(self, control: Control) -> Attempt:
+    def until_the_end(self, control: AttemptControl) -> Attempt:
         reason = None
         while self._child.alive() and reason is None:
             self._hear(_TICK_SECONDS)
@@ -171,7 +175,7 @@ class _Watch:
             return None
         return "timeout", f"it was still {phase} past its limit of {format_seconds(limit)}"
 
-    def _stopped(self, control: Control) -> tuple[Status, str] | None:
+    def _stopped(self, control: AttemptControl) -> tuple[Status, str] | None:
         if control.stop and self._stop_asked == math.inf:
             self._stop_asked = time.monotonic()
             self._order.stop.touch()

@@ -9,13 +9,15 @@ from qfbench.core.files import write_json
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.hardware import describe_environment
-from qfbench.runs.job import Job, Place
-from qfbench.runs.supervisor import Attempt, Control, supervise
-from qfbench.runs.workspace import Claim, flush_to_disk
+from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
+from qfbench.runs.process.hardware import describe_environment
+from qfbench.runs.process.supervisor import Attempt, AttemptControl, supervise
+from qfbench.runs.process.workspace import Workspace, flush_to_disk
 
 
-def perform(job: Job, place: Place, claim: Claim, control: Control) -> None:
+def perform(
+    job: PlannedRun, place: MachineShare, claim: Workspace, control: AttemptControl
+) -> None:
     """Make one attempt on this machine. However it ends, `claim.output` is then whole."""
     attempt = supervise(job, place, claim, control)
     metrics: dict[str, float | None] = {}
@@ -33,7 +35,9 @@ def perform(job: Job, place: Place, claim: Claim, control: Control) -> None:
     write_json(claim.output / record.RECORD, made.model_dump(mode="json"))
 
 
-def _record(job: Job, place: Place, attempt: Attempt, metrics: dict[str, float | None]) -> Record:
+def _record(
+    job: PlannedRun, place: MachineShare, attempt: Attempt, metrics: dict[str, float | None]
+) -> Record:
     state, journal, fitted = attempt.state, attempt.journal, attempt.state.fitted
     assert state.status is not None
     scored = state.status == "ok"
@@ -67,7 +71,7 @@ def _record(job: Job, place: Place, attempt: Attempt, metrics: dict[str, float |
     )
 
 
-def _overrides(job: Job) -> dict[str, Any]:
+def _overrides(job: PlannedRun) -> dict[str, Any]:
     defaults = model_spec(job.model).defaults
     return {
         k: value for k, value in job.params.items() if k not in defaults or defaults[k] != value

@@ -29,7 +29,7 @@ _STATE = "state"
 _Stored = TypeVar("_Stored", bound=BaseModel)
 
 
-class _Description(BaseModel):
+class _ModelDescription(BaseModel):
     format: int = FORMAT
     model: str
     revision: int
@@ -56,7 +56,7 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
             raise
         unsaved = str(error) if isinstance(error, QfbenchError) else repr(error)
         shutil.rmtree(folder / _STATE)
-    description = _Description(
+    description = _ModelDescription(
         model=name, revision=spec.revision, setup=model.setup, unsaved=unsaved
     )
     write_json(folder / stored.MANIFEST, manifest.model_dump(mode="json"))
@@ -66,7 +66,7 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
 
 def load_model(folder: Path, *, trust: bool = False, threads: int | None = None) -> SavedModel:
     """The model in a run's `model` folder, set up for this machine."""
-    description = _read(folder / _DESCRIPTION, _Description, FORMAT)
+    description = _read(folder / _DESCRIPTION, _ModelDescription, FORMAT)
     manifest = _read(folder / stored.MANIFEST, stored.Manifest, stored.FORMAT)
     if description.unsaved is not None:
         raise InputError(f"this run was scored, but its model was not saved: {description.unsaved}")

@@ -20,8 +20,8 @@ from qfbench.core.errors import InputError, suggestion
 from qfbench.core.shipped import shipped_folder
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import read_yaml
-from qfbench.runs.job import Encoding
-from qfbench.runs.tuning.space import Space
+from qfbench.runs.planning.planned_run import Encoding
+from qfbench.runs.planning.space import Space
 from qfbench.runs.units import parse_megabytes, parse_seconds
 
 #: What `train --dataset NAME` compares when there is no config.
@@ -77,7 +77,7 @@ class Limits(_Section):
     memory: Annotated[float | None, BeforeValidator(parse_megabytes)] = None
 
 
-class Entry(_Section):
+class ModelEntry(_Section):
     """One row of the table: a model with its parameters, under a label."""
 
     model: Name
@@ -102,7 +102,9 @@ def _spelt_out(value: Any) -> Any:
     """Also catches two slips for which the nearest key would be no help."""
     if not isinstance(value, dict):
         return {"model": value} if isinstance(value, str) else value
-    strays = [key for key in value if not get_close_matches(key, Entry.model_fields, cutoff=0.7)]
+    strays = [
+        key for key in value if not get_close_matches(key, ModelEntry.model_fields, cutoff=0.7)
+    ]
     if strays and "model" in value:
         raise ValueError(f"unknown key {strays[0]!r}. A model's parameters go under `params`.")
     if strays and len(value) == 1:
@@ -116,7 +118,7 @@ class Config(_Section):
     limits: Limits = Limits()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=MOST_THREADS)] | None = None
-    models: Annotated[list[Annotated[Entry, BeforeValidator(_spelt_out)]], Field(min_length=1)]
+    models: Annotated[list[Annotated[ModelEntry, BeforeValidator(_spelt_out)]], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _one_entry_per_label(self) -> Self:

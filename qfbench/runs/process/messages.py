@@ -7,14 +7,14 @@ from pydantic import BaseModel
 
 from qfbench.core.record import Status
 from qfbench.models.base import Fitted
-from qfbench.runs.job import Job, Place
+from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
 
 
-class Order(BaseModel):
+class Instructions(BaseModel):
     """The supervisor's instructions. The file `stop` appears when training is to be interrupted."""
 
-    job: Job
-    place: Place
+    job: PlannedRun
+    place: MachineShare
     output: Path
     checkpoints: Path
     journal: Path
@@ -32,7 +32,7 @@ class Point(BaseModel):
     best_step: int
 
 
-class State(BaseModel):
+class WorkerState(BaseModel):
     """What the run has found out so far. `status` is set once it has ended."""
 
     phase: Literal["starting", "training", "scoring"] = "starting"
@@ -54,4 +54,4 @@ class Message(BaseModel):
     """One line from the run."""
 
     point: Point | None = None
-    state: State | None = None
+    state: WorkerState | None = None

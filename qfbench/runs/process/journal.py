@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 
 from qfbench.core import record
-from qfbench.runs.messages import Point
+from qfbench.runs.process.messages import Point
 
 _MOST_TRACE_ROWS = 2000
 

@@ -8,7 +8,14 @@ from qfbench.core.errors import InputError, suggestion, unknown
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import parse_yaml
 from qfbench.models.registry import model_spec, model_specs
-from qfbench.runs.config import Config, Entry, Limits, default_config, find_config, read_config
+from qfbench.runs.planning.config import (
+    Config,
+    Limits,
+    ModelEntry,
+    default_config,
+    find_config,
+    read_config,
+)
 
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
 
@@ -42,9 +49,9 @@ def chosen_config(choice: Choice) -> Config:
     return config
 
 
-def _chosen_entries(entries: list[Entry], names: Sequence[str]) -> list[Entry]:
+def _chosen_entries(entries: list[ModelEntry], names: Sequence[str]) -> list[ModelEntry]:
     """A name is a label, or else a model: all its entries, or a new one with its defaults."""
-    chosen: dict[str, Entry] = {}
+    chosen: dict[str, ModelEntry] = {}
     for name in names:
         found = [entry for entry in entries if entry.label == name]
         found = found or [entry for entry in entries if entry.model == name]
@@ -52,7 +59,7 @@ def _chosen_entries(entries: list[Entry], names: Sequence[str]) -> list[Entry]:
             known = [spec.name for spec in model_specs()]
             if name not in known:
                 raise unknown("model", name, [*known, *(entry.label for entry in entries)])
-        chosen |= {entry.label: entry for entry in found or [Entry(model=name)]}
+        chosen |= {entry.label: entry for entry in found or [ModelEntry(model=name)]}
     return list(chosen.values())
 
 
@@ -81,7 +88,7 @@ def _set_top(config: Config, key: str, value: Any, source: str) -> None:
         setattr(config, key, getattr(checked, key))
 
 
-def _addressed(entries: list[Entry], key: str, source: str) -> tuple[list[Entry], str]:
+def _addressed(entries: list[ModelEntry], key: str, source: str) -> tuple[list[ModelEntry], str]:
     """The entries that `key` speaks of, and the name that it sets in them."""
     owner, _, name = key.removeprefix("models.").rpartition(".")
     owner = owner.removesuffix(".params")
@@ -104,18 +111,18 @@ def _addressed(entries: list[Entry], key: str, source: str) -> tuple[list[Entry]
     raise InputError(f"{source}: no chosen model has the label {owner!r}. {hint}")
 
 
-def _known_keys(entry: Entry) -> set[str]:
+def _known_keys(entry: ModelEntry) -> set[str]:
     """The keys that an entry is known to take, without importing its library."""
     spec = model_spec(entry.model)
     per_dataset = [key for params in entry.per_dataset.values() for key in params]
     return {"encoding", *spec.defaults, *spec.space, *entry.params, *per_dataset}
 
 
-def _set_in_entry(entry: Entry, name: str, value: Any, source: str) -> None:
+def _set_in_entry(entry: ModelEntry, name: str, value: Any, source: str) -> None:
     if name == "encoding":
-        entry.encoding = validated(Entry, {"model": entry.model, name: value}, source).encoding
+        entry.encoding = validated(ModelEntry, {"model": entry.model, name: value}, source).encoding
         return
-    validated(Entry, {"model": entry.model, "params": {name: value}}, source)
+    validated(ModelEntry, {"model": entry.model, "params": {name: value}}, source)
     entry.params = {**entry.params, name: value}
     # The command line has the last word, also over what a data set or a search would choose.
     entry.per_dataset = {

@@ -11,8 +11,8 @@ from pathlib import Path
 from qfbench import __version__
 from qfbench.core.machine import usable_cores
 from qfbench.core.record import Environment
-from qfbench.runs.job import Job, Place
-from qfbench.runs.messages import State
+from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
+from qfbench.runs.process.messages import WorkerState
 
 
 def default_threads() -> int:
@@ -21,12 +21,12 @@ def default_threads() -> int:
     return min(usable_cores(), int(asked)) if re.fullmatch(r"[1-9]\d*", asked) else usable_cores()
 
 
-def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[Place]:
+def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[MachineShare]:
     """Equal shares of the cores, and the GPUs dealt out in turn."""
     share = threads or max(1, min(default_threads(), usable_cores() // n_jobs))
     gpus = _visible_gpus() if n_jobs > 1 else []
     return [
-        Place(
+        MachineShare(
             data_dir=data_dir.absolute(),
             threads=share,
             gpu=gpus[number % len(gpus)] if gpus else None,
@@ -36,7 +36,9 @@ def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[Pla
     ]
 
 
-def describe_environment(job: Job, place: Place, state: State, *, shared: bool) -> Environment:
+def describe_environment(
+    job: PlannedRun, place: MachineShare, state: WorkerState, *, shared: bool
+) -> Environment:
     device = state.fitted.device if state.fitted else job.device
     return Environment(
         qfbench=__version__,
@@ -67,7 +69,7 @@ def _visible_gpus() -> list[str]:
     return _ask("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
 
 
-def _gpu_name(place: Place) -> str | None:
+def _gpu_name(place: MachineShare) -> str | None:
     which = [f"--id={gpu}" for gpu in ([place.gpu] if place.gpu else _visible_gpus()[:1])]
     names = _ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader", *which)
     return names[0] if names else None

@@ -36,7 +36,7 @@ def memory_kills() -> float | None:
     return _kernel_figure("/proc/vmstat", "oom_kill", per_unit=1)
 
 
-class Gauge:
+class MemoryGauge:
     """Watches another process and its children."""
 
     def __init__(self, pid: int) -> None:

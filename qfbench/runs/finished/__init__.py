@@ -1,0 +1,1 @@
+"""Using a finished run: its saved model, `predict` and `explain`."""
