@@ -2,7 +2,7 @@
 
 A column with few values becomes one-hot. Any other becomes the smoothed mean of the target over
 the category's rows, and the logarithm of their count. For a training row, the mean and its prior
-come from the other folds, and the count leaves the row itself out. A gap is a category.
+come from the other folds, and the count leaves the row itself out. Missing is a category.
 """
 
 from collections.abc import Mapping
@@ -217,5 +217,5 @@ def _level_names(column: str, keys: Keys, levels: tuple[str, ...]) -> list[str]:
     from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
 
     texts = dict(zip(category_keys(list(levels)).tolist(), levels, strict=True))
-    texts[int(MISSING)] = "(gap)"
+    texts[int(MISSING)] = "(missing)"
     return [f"{column}={texts.get(key, f'#{key:016x}')}" for key in keys.tolist()]

@@ -1,29 +1,17 @@
 """Default parameters and search spaces of the models that are not forests."""
 
-from copy import deepcopy
 from typing import Any
 
-MOST_ROUNDS = 10_000
-PATIENCE = 100
+from qfbench.models.mgbdt.settings import MgbdtSettings
 
-# All three libraries know these two names. Everything else is left to the library.
-_BOOSTER = {"n_estimators": MOST_ROUNDS, "early_stopping_rounds": PATIENCE}
+#: All three libraries know these two names. Everything else is left to the library.
+BOOSTER = {"n_estimators": 10_000, "early_stopping_rounds": 100}
 
-_PARAMETERS: dict[str, dict[str, Any]] = {
-    "constant": {},
-    "lightgbm": _BOOSTER,
-    "xgboost": _BOOSTER,
-    "catboost": _BOOSTER,
-    "mgbdt": {
-        "widths": None,
-        "max_epochs": 100,
-        "patience": 10,
-        "rounds_per_epoch": 5,
-        "depth": 5,
-        "learning_rate": 0.2,
-        "alpha": None,
-        "epsilon": 1.0,
-    },
+PARAMETERS: dict[str, dict[str, Any]] = {
+    "lightgbm": BOOSTER,
+    "xgboost": BOOSTER,
+    "catboost": BOOSTER,
+    "mgbdt": MgbdtSettings().model_dump(),
 }
 
 
@@ -31,8 +19,7 @@ def _between(low: float, high: float, *, log: bool = False) -> dict[str, Any]:
     return {"low": low, "high": high, "log": log}
 
 
-_SPACES: dict[str, dict[str, Any]] = {
-    "constant": {},
+SPACES: dict[str, dict[str, Any]] = {
     "lightgbm": {
         "learning_rate": _between(0.01, 0.2, log=True),
         "num_leaves": _between(8, 256, log=True),
@@ -64,11 +51,3 @@ _SPACES: dict[str, dict[str, Any]] = {
         "rounds_per_epoch": [3, 5, 8],
     },
 }
-
-
-def parameters(name: str) -> dict[str, Any]:
-    return deepcopy(_PARAMETERS[name])
-
-
-def search_space(name: str) -> dict[str, Any]:
-    return deepcopy(_SPACES[name])

@@ -1,6 +1,7 @@
 """Which models exist. Looking one up imports neither torch nor a booster."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
@@ -21,6 +22,8 @@ class ModelSpec:
     revision: part of a run's id. Raise it when the same parameters give other results.
     defaults: what a user's `params` are laid over.
     space:    what `tune` searches when the config gives no `space`, in the config's own form.
+    device_in_params: whether a `device` among the params says where the run takes place. It then
+              overrides the config's `device` and, like that, is no part of the run's id.
     """
 
     name: str
@@ -29,6 +32,7 @@ class ModelSpec:
     summary: str = ""
     defaults: dict[str, Any] = field(default_factory=dict)
     space: dict[str, Any] = field(default_factory=dict)
+    device_in_params: bool = False
 
     @property
     def needs_trust(self) -> bool:
@@ -37,6 +41,7 @@ class ModelSpec:
 
     @property
     def is_forest(self) -> bool:
+        """For users' scripts. The harness treats all models alike, and never asks."""
         return self.adapter.startswith("qfbench.models.forest:")
 
     def load_class(self) -> type[Model]:
@@ -95,25 +100,29 @@ def _forest(adapter: str, revision: int, summary: str) -> Callable[[str], ModelS
         from qfbench.forest import settings
 
         where = f"qfbench.models.forest:{adapter}"
-        space = settings.search_space(name)
-        return ModelSpec(name, where, revision, summary, settings.defaults(name), space)
+        params, space = settings.defaults(name), settings.search_space(name)
+        return ModelSpec(name, where, revision, summary, params, space, device_in_params=True)
 
     return build
 
 
 def _rival(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSpec]:
     def build(name: str) -> ModelSpec:
-        params, space = defaults.parameters(name), defaults.search_space(name)
+        params = deepcopy(defaults.PARAMETERS.get(name, {}))
+        space = deepcopy(defaults.SPACES.get(name, {}))
         return ModelSpec(name, f"qfbench.models.{adapter}", revision, summary, params, space)
 
     return build
 
 
+#: A new model is its adapter and a line here. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
     "forest": _forest("Forest", 1, "The paper's differentiable forest, with tree attention"),
     "forest-plus": _forest("ForestPlus", 4, "The forest, reworked for accuracy without tuning"),
     "node": _forest("Node", 1, "Neural oblivious decision ensembles"),
-    "mgbdt": _rival("mgbdt:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
+    "mgbdt": _rival(
+        "mgbdt.adapter:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"
+    ),
     "lightgbm": _rival("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
     "xgboost": _rival("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
     "catboost": _rival("boosters.catboost:CatBoost", 1, "CatBoost, stopped on validation"),

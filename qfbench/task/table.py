@@ -33,6 +33,10 @@ class Schema:
     def n_classes(self) -> int:
         return len(self.classes)
 
+    def prediction_shape(self, n_rows: int) -> tuple[int, ...]:
+        """A value for each row, or a probability for each row and class."""
+        return (n_rows, self.n_classes) if self.classes else (n_rows,)
+
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Schema":
         """Undo `dataclasses.asdict` and a trip through JSON."""

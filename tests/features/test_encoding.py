@@ -84,7 +84,7 @@ def test_few_values_are_one_hot_with_readable_names_and_a_gap_among_them():
     encoder = CategoryEncoder.fit(replace(table, schema=schema))
     encoded = encoder.transform(category_keys(["Fair", None, "never seen"])[:, None])
     lit = [[encoder.names[at] for at in np.flatnonzero(row)] for row in encoded]
-    assert lit == [["cut=Fair"], ["cut=(gap)"], []]
+    assert lit == [["cut=Fair"], ["cut=(missing)"], []]
     assert encoder.indicator.tolist() == [True] * 3
 
 

@@ -62,8 +62,8 @@ def fit(name, params):
         ("catboost", {"depth": 17}, "depth"),
         ("catboost", {"loss_function": "Logloss"}, "does not suit"),
         ("catboost", {"scale_pos_weight": 3}, "weight"),
-        ("mgbdt", {"widths": []}, "widths cannot be"),
-        ("mgbdt", {"depth": 0}, "depth cannot be 0"),
+        ("mgbdt", {"widths": []}, "widths should have at least 1"),
+        ("mgbdt", {"depth": 0}, "depth should be greater than or equal to 1, not 0"),
     ],
 )
 def test_refused(name, params, message):

@@ -14,7 +14,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Monitor
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters.vocabulary import ROUNDS, WAIT, Params, Vocabulary
+from qfbench.models.boosters.parameters import ROUNDS, WAIT, Params, Vocabulary
 from qfbench.models.features import Encoded, Features
 from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import MemoryTable, Rows, Schema, Table

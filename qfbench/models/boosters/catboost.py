@@ -19,7 +19,7 @@ from qfbench.core.errors import InputError
 from qfbench.features.category_counts import Keys
 from qfbench.models.boosters.base import Booster
 from qfbench.models.boosters.catboost_params import BINNING, OBJECTIVES, VOCABULARY
-from qfbench.models.boosters.vocabulary import Params, require_objective
+from qfbench.models.boosters.parameters import Params, require_objective
 from qfbench.models.features import Encoded, Features, SomeCategories, spans
 from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Rows, Schema, Table

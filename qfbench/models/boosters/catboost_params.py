@@ -7,8 +7,8 @@ import inspect
 
 import catboost
 
-from qfbench.models.boosters import vocabulary as words
-from qfbench.models.boosters.vocabulary import ROUNDS, WAIT, Need, Params, Vocabulary
+from qfbench.models.boosters import parameters as words
+from qfbench.models.boosters.parameters import ROUNDS, WAIT, Need, Params, Vocabulary
 from qfbench.task.table import Task
 
 #: Those whose raw output is the target's value or a logit. The first is the default.

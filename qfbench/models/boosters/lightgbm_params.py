@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from lightgbm.basic import _ConfigAliases  # the library's own list has no public name
 
-from qfbench.models.boosters import vocabulary as words
-from qfbench.models.boosters.vocabulary import ROUNDS, WAIT, Need, Params, Vocabulary
+from qfbench.models.boosters import parameters as words
+from qfbench.models.boosters.parameters import ROUNDS, WAIT, Need, Params, Vocabulary
 from qfbench.task.table import Task
 
 #: Those that predict the target's value or a probability. The first is the default.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.models.boosters.base import Booster
-from qfbench.models.boosters.vocabulary import Params, require_no_patience, require_objective
+from qfbench.models.boosters.parameters import Params, require_no_patience, require_objective
 from qfbench.models.boosters.xgboost_input import binned, unbinned
 from qfbench.models.boosters.xgboost_params import OBJECTIVES, VOCABULARY
 from qfbench.models.features import Encoded, Features

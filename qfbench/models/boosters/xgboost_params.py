@@ -5,8 +5,8 @@ XGBoost itself reports a key that belongs to another objective or booster, when 
 
 import xgboost
 
-from qfbench.models.boosters import vocabulary as words
-from qfbench.models.boosters.vocabulary import ROUNDS, Need, Vocabulary
+from qfbench.models.boosters import parameters as words
+from qfbench.models.boosters.parameters import ROUNDS, Need, Vocabulary
 
 #: Those that predict the target's value or a probability. The first is the default.
 OBJECTIVES = {

@@ -28,7 +28,7 @@ class Experiment:
         """The run of `entry` on one data set, with the first seed."""
         dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
         params, device = {**spec.defaults, **entry.params_for(name)}, config.device
-        if spec.is_forest and isinstance(params.get("device"), str):
+        if spec.device_in_params and isinstance(params.get("device"), str):
             device = params.pop("device")  # where it runs, which is no part of an id
         return PlannedRun(
             dataset=name,

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from qfbench.core.errors import InputError, unknown
-from qfbench.models.defaults import MOST_ROUNDS, PATIENCE
+from qfbench.models.defaults import BOOSTER
 from qfbench.task.table import Task
 
 Params = dict[str, Any]
 
 ROUNDS, WAIT = "n_estimators", "early_stopping_rounds"
-_OUR_DEFAULTS = {ROUNDS: MOST_ROUNDS, WAIT: PATIENCE}
 
 # Why a key that the library knows is refused. Each completes "KEY ...".
 SEED = "comes from the run's seed. Use `seeds` in the config, or --seed."
@@ -60,7 +59,7 @@ class Vocabulary:
                 )
             spellings[main] = key
         params = {main: given[key] for main, key in spellings.items()}
-        params = {ROUNDS: MOST_ROUNDS, WAIT: PATIENCE} | params
+        params = BOOSTER | params
         _require_count(params[ROUNDS], spellings.get(ROUNDS, ROUNDS), "")
         if params[WAIT] is not None:
             _require_count(params[WAIT], spellings.get(WAIT, WAIT), ", or null to keep all rounds")
@@ -91,11 +90,11 @@ class Vocabulary:
 
     def _without_overridden_defaults(self, given: Params) -> list[str]:
         """The user's params come laid over ours, so `num_round: 5` arrives beside our 10,000."""
-        respelt = {self.names.get(key) for key in given if key not in _OUR_DEFAULTS}
+        respelt = {self.names.get(key) for key in given if key not in BOOSTER}
         return [
             key
             for key, value in given.items()
-            if not (key in respelt and key in _OUR_DEFAULTS and value == _OUR_DEFAULTS[key])
+            if not (key in respelt and key in BOOSTER and value == BOOSTER[key])
         ]
 
 

@@ -1,41 +1,24 @@
-"""mGBDT behind the model contract. The algorithm is in `mgbdt_layers`."""
+"""mGBDT behind the model contract. The algorithm is in `layers`."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from scipy.special import log_softmax, softmax
 
-from qfbench.core.errors import InputError, unknown
 from qfbench.core.monitor import Monitor
+from qfbench.core.validation import validated
 from qfbench.features.target_scale import TargetScale
-from qfbench.models import defaults
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.boosters.base import MOST_NATIVE_LEVELS
 from qfbench.models.boosters.xgboost_input import binned
 from qfbench.models.features import Encoded, Features
-from qfbench.models.mgbdt_layers import Propagation, Stack, TreeMap, through
+from qfbench.models.mgbdt.layers import Propagation, Stack, TreeMap, through
+from qfbench.models.mgbdt.settings import MgbdtSettings
 from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import Floats, Rows, Table
-
-_Count = Annotated[int, Field(ge=1)]
-_Width = Annotated[int, Field(ge=1, le=1024)]
-
-
-class _Settings(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
-
-    widths: Annotated[list[_Width], Field(min_length=1, max_length=16)] | None
-    max_epochs: _Count
-    patience: _Count | None
-    rounds_per_epoch: _Count
-    depth: Annotated[int, Field(ge=1, le=30)]
-    learning_rate: Annotated[float, Field(gt=0, le=1)]
-    alpha: Annotated[float, Field(gt=0)] | None
-    epsilon: Annotated[float, Field(ge=0)]
 
 
 class Mgbdt(Model):
@@ -48,17 +31,8 @@ class Mgbdt(Model):
     def check(self) -> None:
         self._settings()
 
-    def _settings(self) -> _Settings:
-        for key in self.setup.params:
-            if key not in _Settings.model_fields:
-                raise unknown("mgbdt parameter", key, _Settings.model_fields)
-        params = defaults.parameters("mgbdt") | self.setup.params
-        try:
-            return _Settings.model_validate(params)
-        except ValidationError as error:
-            first = error.errors()[0]
-            key = str(first["loc"][0])
-            raise InputError(f"mgbdt: {key} cannot be {params[key]!r}. {first['msg']}.") from error
+    def _settings(self) -> MgbdtSettings:
+        return validated(MgbdtSettings, self.setup.params, "params")
 
     def _widths(self) -> list[int]:
         """Of the hidden layers, then of the top. The default is wider for many classes."""

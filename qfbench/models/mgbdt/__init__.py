@@ -1,0 +1,1 @@
+"""Multi-layered gradient boosting: the algorithm, its settings and its adapter."""
