@@ -33,23 +33,25 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
         return f"the key {last!r} is missing{within}. Add it."
     place = _place(error["loc"])
     if error["type"] == "value_error":
-        return f"{place}{': ' if place else ''}{error['ctx']['error']}"
+        return f"{place}: {error['ctx']['error']}" if place else str(error["ctx"]["error"])
+    subject = place or "it"
     found = "nothing" if error["input"] is None else repr(error["input"])
     found = found if len(found) <= 60 else found[:57] + "..."
     if error["type"] in ("model_type", "dict_type"):
-        return f"{place or 'it'} should hold `key: value` pairs, not {found}."
+        return f"{subject} should hold `key: value` pairs, not {found}."
+    # pydantic's "Input should be..." and "List should have..." get the key as their subject.
     rule = re.sub(r"^[A-Z]\w+ (?=should)", "", error["msg"]).replace(" after validation", "")
     if not rule.startswith("should"):
-        return f"{place or 'it'} cannot be {found}: {rule}."
-    return (
-        f"{place or 'it'} {rule}." if ", not " in rule else f"{place or 'it'} {rule}, not {found}."
-    )
+        return f"{subject} cannot be {found}: {rule}."
+    if ", not " in rule:
+        return f"{subject} {rule}."
+    return f"{subject} {rule}, not {found}."
 
 
 def _place(path: Sequence[str | int]) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(
-        "."
-    )
+    """As in `models[2].params`."""
+    steps = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in path]
+    return "".join(steps).lstrip(".")
 
 
 def _keys_at(annotation: Any, path: Sequence[str | int]) -> list[str]:

@@ -1,12 +1,16 @@
-"""Reading the YAML that users write, and saying in one message what is wrong with it."""
+"""Reading the YAML 1.2 that users write, and writing YAML that is read back alike."""
 
-import codecs
+import io
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, events, nodes
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.scanner import Scanner
 
 from qfbench.core.errors import InputError
 
@@ -15,37 +19,6 @@ MOST_VALUES = 100_000  # once aliases are expanded
 MOST_DEPTH = 40
 
 _TAG = "tag:yaml.org,2002:"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # begins like the next one
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-class _Loader(yaml.SafeLoader):
-    """Plain values as in YAML 1.2: `1e-3` is a number, `010` is ten, `no` and `1:30` are text."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
-
-
-for _kind, _pattern, _first in (
-    ("null", r"~|null|Null|NULL|", [*"~nN", ""]),
-    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
-    ("int", r"[-+]?[0-9]{1,100}(_[0-9]{3})*", "-+0123456789"),
-    ("float", r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", "-+0123456789."),
-    ("float", r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", "-+."),
-    ("merge", r"<<", "<"),
-):
-    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"^(?:{_pattern})$"), list(_first))
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes text that either version of YAML would read as something else."""
-
-
-_Dumper.add_implicit_resolver(_TAG + "float", re.compile(r"^[-+]?[0-9.]"), list("-+0123456789."))
 
 
 def read_yaml(path: Path) -> Any:
@@ -60,20 +33,24 @@ def read_yaml(path: Path) -> Any:
             f"{path} is larger than {MOST_BYTES // 1024} KB, the limit for YAML. Is it the right "
             "file? If so, split it."
         )
-    return parse_yaml(_decode(content, path), str(path))
+    try:
+        text = content.decode(json.detect_encoding(content))  # YAML has JSON's rule for this
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "surrogateescape")  # the parser refuses what is left
+    return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, source: str) -> Any:
     """As `read_yaml`, for text. `source` names it in messages."""
     try:
-        _check_size(yaml.parse(text, _Loader), source)
-        loader = _Loader(text)
-        root = loader.get_single_node()
+        _check_size_and_tags(_yaml().parse(text), source)
+        yaml = _yaml()
+        root = yaml.compose(text)
         if root is None:
             return None
-        _check_keys(root, source)
-        return loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:
+        _keep_names_as_text(root, source)
+        return yaml.constructor.construct_document(root)
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(part for part in (error.context, error.problem) if part)
         cure = "Correct the YAML there."
@@ -82,44 +59,68 @@ def parse_yaml(text: str, source: str) -> Any:
         elif "\N{NO-BREAK SPACE}" in text:
             cure = "It has non-breaking spaces, as text pasted from a page does. Retype them."
         raise InputError(f"{source}{line}: {problem}. {cure}") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{source} is not text. Give a YAML file.") from error
+    except YAMLError as error:
+        raise InputError(f"{source} is not text. Give a YAML file, saved as UTF-8.") from error
 
 
 def dump_yaml(value: Any) -> str:
     """Text that `parse_yaml` reads back as `value`."""
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    yaml, text = _yaml(), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
-def _decode(content: bytes, path: Path) -> str:
-    encodings = [name for mark, name in _MARKS if content.startswith(mark)]
-    if not encodings and b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8-sig", "cp1252"]:
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text. Give a YAML file, saved as UTF-8.")
+class _Scanner(Scanner):
+    def scan_yaml_directive_value(self, start_mark: Any) -> Any:
+        """Ignore a `%YAML 1.1` line, so that `no` and `010` mean the same in every file."""
+        super().scan_yaml_directive_value(start_mark)
+        self.yaml_version = (1, 2)
+        return self.yaml_version
+
+    def fetch_plain(self) -> None:
+        """ruamel.yaml would make the colon in `{patience:}` or `{seeds:[1]}` part of the key."""
+        super().fetch_plain()
+        token = self.tokens[-1]
+        if token.value.endswith(":") and self.reader.peek() in ",[]{}":
+            token.value = token.value[:-1].rstrip()
+            self.reader.pointer -= 1
+            self.fetch_value()
 
 
-def _check_size(events: Iterator[yaml.Event], source: str) -> None:
+class _Resolver(VersionedResolver):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """ruamel.yaml knows `0.5e3` for a number, but would take `.5e3` for text."""
+        if kind is nodes.ScalarNode:
+            value = re.sub(r"^([-+]?)\.(?=[0-9])", r"\g<1>0.", value)
+        return super().resolve(kind, value, implicit)
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner, yaml.Resolver = _Scanner, _Resolver
+    yaml.composer.warn_double_anchors = False
+    return yaml
+
+
+def _check_size_and_tags(parsed: Iterable[events.Event], source: str) -> None:
     """Count values as if aliases were expanded, before anything is built."""
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
-    for event in events:
-        if getattr(event, "tag", None):
-            raise InputError(f"{source}: tags such as {event.tag} are not read. Remove them.")  # type: ignore[attr-defined]
-        if isinstance(event, yaml.AliasEvent):
+    for event in parsed:
+        if tag := getattr(event, "tag", None):
+            raise InputError(f"{source}: tags such as {tag} are not read. Remove them.")
+        if isinstance(event, events.AliasEvent):
             total += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.ScalarEvent):
+        elif isinstance(event, events.ScalarEvent):
             total += 1
-        elif isinstance(event, yaml.CollectionStartEvent):
+        elif isinstance(event, events.CollectionStartEvent):
             opened.append((event.anchor, total))
             sizes[event.anchor] = MOST_VALUES  # until it is closed: it would contain itself
             total += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
+        elif isinstance(event, events.CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = total - before
         if total > MOST_VALUES or len(opened) > MOST_DEPTH:
@@ -129,20 +130,31 @@ def _check_size(events: Iterator[yaml.Event], source: str) -> None:
             )
 
 
-def _check_keys(node: yaml.Node, source: str) -> None:
-    """YAML lets the last of two equal keys win, which would leave the first without effect."""
-    if isinstance(node, yaml.SequenceNode):
+def _keep_names_as_text(node: nodes.Node, source: str) -> None:
+    """Every key is text, as for a data set called 2024, and so is any value that `_is_name`."""
+    if isinstance(node, nodes.SequenceNode):
         for item in node.value:
-            _check_keys(item, source)
-    elif isinstance(node, yaml.MappingNode):
+            _keep_names_as_text(item, source)
+    elif isinstance(node, nodes.MappingNode):
         seen = set()
         for key, value in node.value:
-            if str(key.value) in seen:
-                raise InputError(
-                    f"{source}, line {key.start_mark.line + 1}: the key {key.value!r} appears "
-                    "twice. Keep one."
-                )
-            seen.add(str(key.value))
-            if key.tag != _TAG + "merge" and isinstance(key, yaml.ScalarNode):
-                key.tag = _TAG + "str"  # keys are names, also a data set called 2024
-            _check_keys(value, source)
+            place = f"{source}, line {key.start_mark.line + 1}"
+            if not isinstance(key, nodes.ScalarNode):
+                raise InputError(f"{place}: a key is a list or a mapping. Make it a name.")
+            if key.value in seen:  # ruamel.yaml does not check a mapping that has a `<<`
+                raise InputError(f"{place}: the key {key.value!r} appears twice. Keep one.")
+            seen.add(key.value)
+            if key.tag != _TAG + "merge":
+                key.tag = _TAG + "str"
+            _keep_names_as_text(value, source)
+    elif _is_name(str(node.tag).removeprefix(_TAG), node.value):
+        node.tag = _TAG + "str"
+
+
+def _is_name(kind: str, text: str) -> bool:
+    """Dates, `0x10` and `2024_01` are names. A number is decimal, with `_` only as in `10_000`."""
+    if kind == "int":
+        return not re.fullmatch(r"[-+]?[0-9]{1,100}(_[0-9]{3})*", text)
+    if kind == "float":
+        return "_" in text
+    return kind in ("timestamp", "value")  # "value" is a lone `=`

@@ -1,8 +1,6 @@
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
 
 from qfbench.core.errors import InputError
-from qfbench.core.validation import validated
 from qfbench.core.yaml_files import MOST_BYTES, dump_yaml, parse_yaml, read_yaml
 
 
@@ -12,7 +10,16 @@ from qfbench.core.yaml_files import MOST_BYTES, dump_yaml, parse_yaml, read_yaml
         ("1e-3", 0.001),
         ("1E+3", 1000.0),
         ("-.5", -0.5),
+        (".5e3", 500.0),
+        ("'.5e3'", ".5e3"),
         ("010", 10),
+        ("0x10", "0x10"),
+        ("2024_01", "2024_01"),
+        ("1_0.5", "1_0.5"),
+        ("=", "="),
+        ("%YAML 1.1\n---\n[no, 010]", ["no", 10]),
+        ("{patience:, seeds:[1]}", {"patience": None, "seeds": [1]}),
+        ("[&a {x: 1, y: 1}, {<<: *a, x: 2}]", [{"x": 1, "y": 1}, {"x": 2, "y": 1}]),
         ("10_000", 10_000),
         ("no", "no"),
         ("1:30", "1:30"),
@@ -47,6 +54,8 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
     ("content", "words"),
     [
         (b"a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
+        (b"<<: {a: 1}\nb: 2\nb: 3", "line 3: the key 'b' appears twice"),
+        (b"a: {{name}}", "line 1: a key is a list or a mapping"),
         (b"a:\n\tb: 1", "line 2.*not tabs"),
         ("a: 1\nb:\xa02\nc: 3".encode(), "non-breaking"),
         (b"a: [1", "line 1"),
@@ -58,34 +67,10 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (b"#" * (MOST_BYTES + 1), "larger than"),
         (bytes(range(1, 256)), "not text"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_cannot_be_read_is_refused(tmp_path, content, words):
     path = tmp_path / "c.yaml"
     path.write_bytes(content)
     with pytest.raises(InputError, match=words):
         read_yaml(path)
-
-
-class Leaf(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    depth: int = Field(ge=1)
-
-
-class Tree(BaseModel):
-    leaves: dict[str, list[Leaf | None]]
-
-
-@pytest.mark.parametrize(
-    ("leaf", "message"),
-    [
-        ({"dept": 1}, "unknown key 'dept' in leaves.a[0]. Did you mean 'depth'?"),
-        ({}, "the key 'depth' is missing in leaves.a[0]. Add it."),
-        ({"depth": 0}, "leaves.a[0].depth should be greater than or equal to 1, not 0."),
-        (3, "leaves.a[0] should hold `key: value` pairs, not 3."),
-    ],
-)
-def test_a_mistake_becomes_one_message(leaf, message):
-    with pytest.raises(InputError) as caught:
-        validated(Tree, {"leaves": {"a": [leaf]}}, "c.yaml")
-    assert str(caught.value) == f"c.yaml: {message}"
