@@ -1,0 +1,99 @@
+"""The same files, configs and seeds give what they gave in the release.
+
+A model whose revision has been raised since is meant to give something else, and is left out.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from qfbench.core import record
+from qfbench.core.monitor import Monitor
+from qfbench.data.store import open_dataset
+from qfbench.models.base import Setup
+from qfbench.models.registry import model_spec
+from tests.released.specimens import (
+    FIRST_RELEASE,
+    assert_close,
+    name_of,
+    predictions_in,
+    read_json,
+    runs_of,
+)
+
+RUNS = [
+    run
+    for run in runs_of(FIRST_RELEASE)
+    if ":" not in run.record.model and run.record.revision == model_spec(run.record.model).revision
+]
+CHECKPOINTS = FIRST_RELEASE / "checkpoints"  # of the runs on `grade`, at step 15 of 30
+
+
+class Listener(Monitor):
+    def __init__(self, checkpoint_folder=None):
+        self.checkpoint_folder, self.steps = checkpoint_folder, []
+
+    def report(self, step, score, *, most_steps, best_step):
+        self.steps.append(step)
+
+
+def assert_trains_as_released(run, monitor):
+    dataset = open_dataset(FIRST_RELEASE / "datasets", run.record.dataset)
+    params = read_json(run.folder / record.MODEL / "saved.json")["setup"]["params"]
+    model = model_spec(run.record.model).load_class()(Setup(dataset.schema, params, device="cpu"))
+    fitted = model.fit(dataset.split("train"), dataset.split("valid"), monitor)
+    assert (fitted.steps, fitted.best_step) == (run.record.steps, run.record.best_step)
+    predictions = model.predict(dataset.split("test").chunk(0))
+    assert_close(predictions, predictions_in(run.folder / record.PREDICTIONS))
+
+
+@pytest.mark.parametrize("run", RUNS, ids=name_of)
+def test_the_same_seed_gives_the_same_predictions(run):
+    assert_trains_as_released(run, Listener())
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        run
+        for run in RUNS
+        if run.record.dataset == "grade" and (CHECKPOINTS / run.record.model).exists()
+    ],
+    ids=name_of,
+)
+def test_a_released_checkpoint_ends_as_the_unbroken_run_did(run, tmp_path):
+    monitor = Listener(shutil.copytree(CHECKPOINTS / run.record.model, tmp_path / "checkpoints"))
+    assert_trains_as_released(run, monitor)
+    assert monitor.steps == [15, 20, 25, 30]
+
+
+def test_the_same_files_and_config_give_the_same_run_ids(cli):
+    """An id hashes the fingerprint, so this also holds `import` to the released values."""
+    shutil.copytree(FIRST_RELEASE / "files", ".", dirs_exist_ok=True)
+    for name, more in {"sold": "", "grade": "", "price": "--group street"}.items():
+        files = f"{name}-train.csv --valid {name}-valid.csv --test {name}-test.csv"
+        assert cli("import", *f"{files} --name {name} --target {name} {more}".split()).code == 0
+    plan = cli("train", "--config", FIRST_RELEASE / "models.yaml", "--dry-run")
+    assert {run.record.id for run in RUNS} <= set(re.findall(r"\b[0-9a-f]{12}\b", plan.out))
+
+
+def assert_holds(now, released):
+    """`now` may have more keys."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_holds(now[key], value)
+    elif isinstance(released, list):
+        for item, released_item in zip(now, released, strict=True):
+            assert_holds(item, released_item)
+    else:
+        assert now == pytest.approx(released)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("compare", []), ("compare-runs", ["--runs"])])
+def test_compare_gives_every_released_key_and_value(cli, name, flags):
+    shutil.copytree(FIRST_RELEASE / "results", Path("results"))
+    now = json.loads(cli("compare", "--format", "json", *flags).out)
+    assert_holds(now, read_json(FIRST_RELEASE / f"{name}.json"))
