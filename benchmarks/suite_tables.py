@@ -1,7 +1,7 @@
-"""The small real tables that accuracy is measured on, and a work folder for their runs.
+"""The real tables that accuracy is measured on, and a work folder for their runs.
 
-They are not shipped. QFBENCH_TEST_DATA names a folder with `suite/NAME/{train,valid,test}.csv.gz`.
-`other_tables` has the rest.
+They are not shipped. QFBENCH_TEST_DATA names a folder with `suite/NAME/{train,valid,test}.csv.gz`
+and `large/NAME.parquet`. `other_tables` has the rest.
 """
 
 import os
@@ -55,7 +55,7 @@ def qfbench(*arguments: str | Path, study: str | None = None) -> str:
 
 def data_folder() -> Path:
     if "QFBENCH_TEST_DATA" not in os.environ:
-        sys.exit("error: set QFBENCH_TEST_DATA to the folder that holds suite/.")
+        sys.exit("error: set QFBENCH_TEST_DATA to the folder that holds suite/ and large/.")
     return Path(os.environ["QFBENCH_TEST_DATA"])
 
 
@@ -95,8 +95,11 @@ def prepare(dataset: str) -> None:
             )
         return
     kind, _, name = dataset.partition("-")
-    files = [data_folder() / "suite" / name / f"{split}.csv.gz" for split in SPLITS]
     options = ["--name", dataset, "--target", "target", *_OPTIONS.get(name, [])]
+    if kind == "large":
+        qfbench("import", data_folder() / "large" / f"{name}.parquet", *options)
+        return
+    files = [data_folder() / "suite" / name / f"{split}.csv.gz" for split in SPLITS]
     with TemporaryDirectory() as folder:
         train, valid, test = (
             _with_useless_columns(files, Path(folder)) if kind == "noisy" else files
