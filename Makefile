@@ -1,6 +1,6 @@
 # Each target makes the virtual environment first, if it is not there.
 #
-#   make demo       train four models on three real tables, and print the tables
+#   make demo       train five models on three real tables, and print the tables
 #   make test       the tests that take a few minutes
 #   make test-all   those, and the slow ones
 #   make lint       ruff and mypy

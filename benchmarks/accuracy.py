@@ -1,53 +1,82 @@
-"""The accuracy studies in results/, on small real tables.
+"""The accuracy studies in results/, on real tables.
 
     QFBENCH_TEST_DATA=FOLDER python -m benchmarks.accuracy STUDY... [--jobs N]
 
-Each trains results/configs/STUDY.yaml through `qfbench train`, and writes results/STUDY.md.
-Finished runs are kept in build/bench, or in QFBENCH_BENCH_DIR.
+Each imports its tables, trains results/configs/STUDY.yaml through `qfbench train`, and writes
+results/STUDY.md from `qfbench compare`. Finished runs are kept in build/bench/STUDY, or under
+QFBENCH_BENCH_DIR.
 """
 
 import argparse
+import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from benchmarks import summaries
-from benchmarks.suite_tables import RESULTS, qfbench, run_study
+from benchmarks.suite_tables import RESULTS, WORK, qfbench, run_study
+from benchmarks.summaries import against, against_best_booster
 from qfbench.core.files import write_text
 from qfbench.core.record import StoredRun
 
-STUDIES: dict[str, tuple[str, Callable[[list[StoredRun]], str]]] = {
-    "six-models": ("The paper's six models, on samples", summaries.time_to_score),
-    "attention": ("Attention, on samples", summaries.against("forest-no-attention")),
-    "forest-small": ("The paper's forest on nine small tables", summaries.geometric_means),
-    "bf16": ("bfloat16 against float32, on samples", summaries.against("float32")),
-    "plus-suite": ("forest-plus against the boosters", summaries.against_best_booster),
-    "plus-others": ("forest-plus on twelve more tables", summaries.against_best_booster),
-    "plus-held-out": ("forest-plus on tables it was not made on", summaries.against_best_booster),
-    "plus-ablation": ("forest-plus without each ingredient", summaries.against("whole", "valid")),
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    summarise: Callable[[list[StoredRun]], str]
+    tables: str = "small tables"
+    timed: bool = False  # it shows times and peaks, so it needs the machine to itself
+    on_validation: bool = False  # choices rest on it, so it shows no test score
+    figure: str | None = None  # the figure of `qfbench report` that its page shows
+
+
+STUDIES = {
+    "large": Study(
+        "The paper's six models, on two whole large tables",
+        summaries.steps_taken,
+        tables="whole real tables",
+        timed=True,
+        figure="learning-curves",
+    ),
+    "six-models": Study("The paper's six models, on samples", summaries.time_to_score, timed=True),
+    "attention": Study("Attention, on samples", against("forest-no-attention")),
+    "forest-small": Study("The paper's forest on nine small tables", summaries.geometric_means),
+    "bf16": Study("bfloat16 against float32, on samples", against("float32")),
+    "plus-suite": Study("forest-plus against the boosters", against_best_booster),
+    "plus-others": Study("forest-plus on twelve more tables", against_best_booster),
+    "plus-held-out": Study("forest-plus on tables it was not made on", against_best_booster),
+    "plus-ablation": Study(
+        "forest-plus without each ingredient", against("whole", "valid"), on_validation=True
+    ),
 }
 
-#: These want the machine to themselves. The others show no time of a shared run.
-TIMED = {"six-models"}
-#: Choices rest on these, so they show no test score.
-ON_VALIDATION = {"plus-ablation"}
 
-
-def write(study: str, jobs: int) -> None:
-    title, summarise = STUDIES[study]
-    runs = run_study(study, jobs)
+def write_page(name: str, jobs: int) -> None:
+    study, runs = STUDIES[name], run_study(name, jobs)
     machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
     hardware = "; ".join(f"{cpu} (threads a run: {threads})" for cpu, threads in sorted(machines))
-    tables = "" if study in ON_VALIDATION else qfbench("compare", "--format=markdown", study=study)
-    if study not in TIMED:
-        tables = tables.partition("\n### ")[0]
-    text = (
-        f"# {title}\n\n"
-        "These are [small tables](README.md#the-tables), not the paper's data sets. Made by\n"
-        f"`python -m benchmarks.accuracy {study}` from [its config](configs/{study}.yaml), on\n"
-        f"{hardware}.\n\n"
-        f"{summarise(runs)}\n{tables}"
-    ).rstrip() + "\n"
-    write_text(RESULTS / f"{study}.md", text)
+    parts = [
+        f"# {study.title}",
+        f"These are [{study.tables}](README.md#the-tables), not the paper's data sets. Made by\n"
+        f"`python -m benchmarks.accuracy {name}` from [its config](configs/{name}.yaml), on\n"
+        f"{hardware}.",
+        study.summarise(runs),
+    ]
+    if not study.on_validation:
+        tables = qfbench("compare", "--format=markdown", study=name)
+        parts.append(tables if study.timed else tables.partition("\n### ")[0])
+    if study.figure:
+        parts.append(_reported_figure(name, study.figure))
+    text = "\n\n".join(part.rstrip() for part in parts) + "\n"
+    write_text(RESULTS / f"{name}.md", text)
     print(text)
+
+
+def _reported_figure(name: str, figure: str) -> str:
+    """Write the study's report beside its runs, and copy one figure to results/."""
+    folder = WORK / name
+    qfbench("report", "-o", folder / "report.html", "--figures", folder / "figures", study=name)
+    shutil.copyfile(folder / "figures" / f"{figure}.png", RESULTS / f"{name}.png")
+    return f"![The figure `{figure}` of `qfbench report`]({name}.png)"
 
 
 if __name__ == "__main__":
@@ -57,5 +86,5 @@ if __name__ == "__main__":
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     options = parser.parse_args()
-    for name in options.studies:
-        write(name, options.jobs)
+    for chosen in options.studies:
+        write_page(chosen, options.jobs)

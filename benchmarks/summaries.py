@@ -32,6 +32,16 @@ def geometric_means(runs: list[StoredRun]) -> str:
     return table("In one figure", caption, [["Model", "Geometric mean"], *rows])
 
 
+def steps_taken(runs: list[StoredRun]) -> str:
+    """A run whose best step is near its last was still improving when it ended."""
+    best, last = means(runs, "best_step"), means(runs, "steps")
+    rows = [["Model", *next(iter(last.values()))]]
+    for label, steps in last.items():
+        rows.append([label, *(f"{best[label][name]:,.0f} of {steps[name]:,.0f}" for name in steps)])
+    caption = "The step that was kept, of those taken: a round, an epoch of mGBDT, or a batch."
+    return table("How far each run got", caption, rows)
+
+
 def against(baseline: str, key: str = "test") -> Callable[[list[StoredRun]], str]:
     def summarise(runs: list[StoredRun]) -> str:
         scores = means(runs, key)
@@ -68,7 +78,8 @@ def against_best_booster(runs: list[StoredRun]) -> str:
         f"{sum(ratio < 1 for ratio in ratios.values())} of {len(ratios)}; worst {worst}, at "
         f"{ratios[worst]:.3f}.**"
     )
-    caption += "\nSeconds are of training, in the runs that had the machine alone." * bool(timed)
+    if timed:
+        caption += "\nSeconds are of training, in the runs that had the machine alone."
     return table("Against the best booster", caption, rows)
 
 

@@ -20,8 +20,6 @@ from qfbench.data.store.folders import dataset_folder
 
 STEPS, ROUNDS = 100, 10
 FORESTS = ("forest", "forest-plus", "node")
-TARGETS_MB = dict.fromkeys(SHAPES, 800) | {"yahoo": 1200, "epsilon": 2000}
-MOST_GROWTH = 1.10
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,8 @@ def markdown(bench: Bench) -> str:
         "Training rows": [f"{round(shape.rows[0] * bench.scale):,}" for shape in shapes],
         "Columns": [f"{shape.n_numeric + len(shape.ids):,}" for shape in shapes],
         **{f"`{model}`": [*map(_peak, found)] for model, found in records.items() if any(found)},
-        "Target for `forest`": [f"{TARGETS_MB[shape.name]:,}" for shape in shapes],
         "`forest` on a tenth of the rows": [*map(_peak, tenths)],
-        f"Ten times the rows (target {MOST_GROWTH:.2f}x)": [
-            *map(_growth, records["forest"], tenths)
-        ],
+        "Ten times the rows": [*map(_growth, records["forest"], tenths)],
     }
     table = "\n".join(f"| {' | '.join([head, *cells])} |" for head, cells in rows.items())
     places = [record.environment for found in records.values() for record in found if record]

@@ -1,11 +1,13 @@
-# The forest and three boosters on the tables of `make demo`, cut down to finish in minutes
+# Both forests and three boosters on the tables of `make demo`, cut down to finish in minutes
 datasets: [demo-diamonds, demo-digits, demo-cancer]
 models:
   - model: forest
-    params: {n_trees: 256, max_steps: 4000}
+    params: {n_trees: 256, max_steps: 1000}
+  - model: forest-plus
+    params: {n_trees: 64, max_steps: 1000}
   - model: lightgbm
-    params: {n_estimators: 2000}
+    params: {n_estimators: 1000}
   - model: xgboost
-    params: {n_estimators: 2000}
+    params: {n_estimators: 1000}
   - model: catboost
-    params: {n_estimators: 2000}
+    params: {n_estimators: 1000}

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from benchmarks.summaries import against, against_best_booster
+from benchmarks.summaries import against, against_best_booster, steps_taken
 
 
 def runs_of(errors):
@@ -15,6 +15,8 @@ def runs_of(errors):
                 test=error,
                 valid=1 / error,
                 train_seconds=10 * error,
+                best_step=100 * error,
+                steps=1000 * error,
                 environment=SimpleNamespace(shared=seed > 0),
             )
         )
@@ -40,3 +42,9 @@ def test_the_best_booster_is_chosen_for_each_table_by_its_mean():
 def test_an_ablation_reads_the_validation_scores():
     runs = runs_of({"whole": {"a": [2], "b": [8]}, "without": {"a": [1], "b": [1]}})
     assert "| without | 2.000 | 8.000 | 4.000 |" in against("whole", "valid")(runs)
+
+
+def test_the_kept_step_stands_beside_the_last():
+    assert "| node | 200 of 2,000 | 100 of 1,000 |" in steps_taken(
+        runs_of({"node": {"b": [1], "a": [2]}})
+    )
