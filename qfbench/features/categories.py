@@ -17,13 +17,13 @@ from qfbench.features.category_counts import Keys, count_keys
 from qfbench.features.category_means import (
     N_FOLDS,
     SMOOTHING,
-    Doubles,
     Folds,
     Means,
-    Tally,
+    TargetSums,
     folds_of,
     priors,
 )
+from qfbench.task.metrics import Doubles
 from qfbench.task.table import MISSING, Floats, Schema, Table, chunks
 
 FORMAT = 1
@@ -39,6 +39,24 @@ Mode = Literal["leak-free", "published"]
 class _OneHot:
     keys: Keys
 
+    @property
+    def width(self) -> int:
+        return len(self.keys)
+
+    def encode(self, keys: Keys, folds: Folds | None) -> NDArray[Any]:
+        return np.equal(keys[:, None], self.keys)
+
+    def names(self, column: str, schema: Schema) -> list[str]:
+        from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
+
+        levels = schema.levels.get(column, ())
+        texts = dict(zip(category_keys(levels).tolist(), levels, strict=True))
+        texts[int(MISSING)] = "(missing)"
+        return [f"{column}={texts.get(key, f'#{key:016x}')}" for key in self.keys.tolist()]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {"levels": self.keys}
+
 
 @dataclass(frozen=True)
 class _TargetMean:
@@ -46,6 +64,33 @@ class _TargetMean:
 
     new: Means
     train: Means | None
+
+    @property
+    def width(self) -> int:
+        n_means = self.new.prior.shape[1]
+        return n_means if self.train is None else n_means + 1
+
+    def encode(self, keys: Keys, folds: Folds | None) -> NDArray[Any]:
+        if folds is None or self.train is None:
+            means, counts = self.new.look_up(keys, np.zeros(len(keys), np.intp))
+        else:
+            means, counts = self.train.look_up(keys, folds)
+        return means if self.train is None else np.column_stack([means, np.log1p(counts)])
+
+    def names(self, column: str, schema: Schema) -> list[str]:
+        if schema.task != "multiclass":
+            outputs = ["target mean"]
+        elif schema.n_classes <= MOST_MEANS:
+            outputs = [f"share of {label}" for label in schema.classes]
+        else:
+            outputs = [f"share of class group {number + 1}" for number in range(MOST_MEANS)]
+        if self.train is not None:
+            outputs.append("count")
+        return [f"{column} ({output})" for output in outputs]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        tables = {role: vars(means) for role, means in vars(self).items() if means is not None}
+        return {f"{role}.{name}": x for role, table in tables.items() for name, x in table.items()}
 
 
 class CategoryEncoder:
@@ -58,10 +103,9 @@ class CategoryEncoder:
         self._schema = schema
         self._columns = columns
         self._salt = np.uint64(salt)
-        self._widths = [_width(column) for column in columns]
-        self.width = sum(self._widths)
-        is_one_hot = np.array([isinstance(column, _OneHot) for column in columns], bool)
-        self.indicator: NDArray[np.bool_] = np.repeat(is_one_hot, np.array(self._widths, int))
+        one_hot = [isinstance(column, _OneHot) for column in columns for _ in range(column.width)]
+        self.indicator = np.array(one_hot, bool)
+        self.width = len(one_hot)
 
     @classmethod
     def fit(cls, table: Table, *, mode: Mode = "leak-free", seed: int = 0) -> Self:
@@ -74,39 +118,33 @@ class CategoryEncoder:
         salt = int(random.integers(1 << 63))
         codes = _class_codes(table.schema, random)
         n_outputs = 1 if codes is None else codes.shape[1]
-        cells = MOST_CELLS // (max(len(table.schema.categorical), 1) * n_outputs)
-        parts = [
-            _OneHot(summary.keys)
-            if mode == "leak-free" and summary.has_at_most(MOST_ONE_HOT)
-            else Tally(summary, n_outputs)
-            for summary in count_keys(table, capacity=min(max(cells, 1024), 1 << 20))
-        ]
-        tallies = {index: part for index, part in enumerate(parts) if isinstance(part, Tally)}
-        sums, n_rows = _fill(tallies, table, codes, np.uint64(salt))
-        for_new, for_train = priors(sums, n_rows, SMOOTHING if mode == "leak-free" else 0.0)
-        del tallies  # so that each is freed as soon as its means are known
-        columns: list[_OneHot | _TargetMean] = []
-        while parts:
-            part = parts.pop(0)
-            if isinstance(part, _OneHot):
-                columns.append(part)
-            elif mode == "published":
-                columns.append(_TargetMean(part.for_new_rows(for_new, least_count=2), None))
-            else:
-                new = part.for_new_rows(for_new, least_count=1)
-                columns.append(_TargetMean(new, part.for_training_rows(for_train)))
+        n_columns = len(table.schema.categorical)
+        cells = MOST_CELLS // (max(n_columns, 1) * n_outputs)
+        summaries = count_keys(table, capacity=min(max(cells, 1024), 1 << 20))
+        sums = {
+            index: TargetSums(summary, n_outputs)
+            for index, summary in enumerate(summaries)
+            if mode == "published" or not summary.has_at_most(MOST_ONE_HOT)
+        }
+        one_hot = {at: _OneHot(seen.keys) for at, seen in enumerate(summaries) if at not in sums}
+        del summaries  # their counts are as long as the ids
+        totals, n_rows = _fill(sums, table, codes, np.uint64(salt))
+        for_new, for_train = priors(totals, n_rows, SMOOTHING if mode == "leak-free" else 0.0)
+
+        def means(of: TargetSums) -> _TargetMean:
+            if mode == "published":
+                return _TargetMean(of.for_new_rows(for_new, least_count=2), None)
+            new = of.for_new_rows(for_new, least_count=1)
+            return _TargetMean(new, of.for_training_rows(for_train))
+
+        # Each column's sums are popped, so that they are freed as soon as its means are known.
+        columns = [one_hot.get(at) or means(sums.pop(at)) for at in range(n_columns)]
         return cls(table.schema, columns, salt)
 
     @property
     def names(self) -> list[str]:
-        names = []
-        for name, column in zip(self._schema.categorical, self._columns, strict=True):
-            if isinstance(column, _OneHot):
-                names += _level_names(name, column.keys, self._schema.levels.get(name, ()))
-            else:
-                names += [f"{name} ({mean})" for mean in _mean_names(self._schema)]
-                names += [] if column.train is None else [f"{name} (count)"]
-        return names
+        columns = zip(self._schema.categorical, self._columns, strict=True)
+        return [output for name, column in columns for output in column.names(name, self._schema)]
 
     def transform(self, keys: Keys) -> Floats:
         """Encode rows that the encoder was not fitted on."""
@@ -119,9 +157,9 @@ class CategoryEncoder:
     def _encode(self, keys: Keys, folds: Folds | None) -> Floats:
         encoded = np.empty((len(keys), self.width), np.float32)
         start = 0
-        for index, (column, width) in enumerate(zip(self._columns, self._widths, strict=True)):
-            encoded[:, start : start + width] = _encode_column(column, keys[:, index], folds)
-            start += width
+        for index, column in enumerate(self._columns):
+            encoded[:, start : start + column.width] = column.encode(keys[:, index], folds)
+            start += column.width
         return encoded
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -131,12 +169,7 @@ class CategoryEncoder:
             "salt": np.array([self._salt], np.int64),
         }
         for index, column in enumerate(self._columns):
-            if isinstance(column, _OneHot):
-                arrays[f"{index}.levels"] = column.keys
-                continue
-            for role, means in (("new", column.new), ("train", column.train)):
-                if means is not None:
-                    arrays |= {f"{index}.{role}.{name}": x for name, x in vars(means).items()}
+            arrays |= {f"{index}.{name}": array for name, array in column.arrays().items()}
         return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
     @classmethod
@@ -170,11 +203,11 @@ def _class_codes(schema: Schema, random: np.random.Generator) -> Doubles | None:
 
 
 def _fill(
-    tallies: dict[int, Tally], table: Table, codes: Doubles | None, salt: np.uint64
+    sums: dict[int, TargetSums], table: Table, codes: Doubles | None, salt: np.uint64
 ) -> tuple[Doubles, int]:
-    """Add every row to the tallies. Returns the sums (folds, 1 + outputs) and the row count."""
-    sums, n_rows = np.zeros((N_FOLDS, 2 if codes is None else 1 + codes.shape[1])), 0
-    for first_row, rows in chunks(table) if tallies else ():
+    """Add every row to each column's sums. Returns the totals (folds, 1 + outputs) and the rows."""
+    totals, n_rows = np.zeros((N_FOLDS, 2 if codes is None else 1 + codes.shape[1])), 0
+    for first_row, rows in chunks(table) if sums else ():
         labels = rows.labels()
         targets = labels if codes is None else codes[labels.astype(np.intp)]
         terms = np.column_stack([np.ones(len(rows)), targets])
@@ -182,40 +215,8 @@ def _fill(
         if rows.weight is not None:
             live = rows.weight > 0
             keys, folds, terms = keys[live], folds[live], (terms * rows.weight[:, None])[live]
-        np.add.at(sums, folds, terms)
+        np.add.at(totals, folds, terms)
         n_rows += len(terms)
-        for index, tally in tallies.items():
-            tally.add(keys[:, index], folds, terms)
-    return sums, n_rows
-
-
-def _width(column: _OneHot | _TargetMean) -> int:
-    if isinstance(column, _OneHot):
-        return len(column.keys)
-    return column.new.prior.shape[1] + (column.train is not None)
-
-
-def _encode_column(column: _OneHot | _TargetMean, keys: Keys, folds: Folds | None) -> NDArray[Any]:
-    if isinstance(column, _OneHot):
-        return keys[:, None] == column.keys
-    if folds is None or column.train is None:
-        means, counts = column.new.look_up(keys, np.zeros(len(keys), np.intp))
-    else:
-        means, counts = column.train.look_up(keys, folds)
-    return means if column.train is None else np.column_stack([means, np.log1p(counts)])
-
-
-def _mean_names(schema: Schema) -> list[str]:
-    if schema.task != "multiclass":
-        return ["target mean"]
-    if schema.n_classes <= MOST_MEANS:
-        return [f"share of {label}" for label in schema.classes]
-    return [f"share of class group {number + 1}" for number in range(MOST_MEANS)]
-
-
-def _level_names(column: str, keys: Keys, levels: tuple[str, ...]) -> list[str]:
-    from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
-
-    texts = dict(zip(category_keys(list(levels)).tolist(), levels, strict=True))
-    texts[int(MISSING)] = "(missing)"
-    return [f"{column}={texts.get(key, f'#{key:016x}')}" for key in keys.tolist()]
+        for index, column in sums.items():
+            column.add(keys[:, index], folds, terms)
+    return totals, n_rows

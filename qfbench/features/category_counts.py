@@ -25,8 +25,10 @@ def _search(known: Keys, keys: Keys) -> NDArray[np.intp]:
     shift = 64 - _BUCKET_BITS
     starts = known.searchsorted(np.arange(_BUCKETS, dtype=np.uint64) << shift)
     places = starts.take((keys >> shift).astype(np.intp))
-    for power in reversed(range(int(np.diff(starts, append=len(known)).max()).bit_length())):
-        places += (known.take(places + (2**power - 1), mode="clip") < keys) * 2**power
+    longest_bucket = int(np.diff(starts, append=len(known)).max())
+    for power in reversed(range(longest_bucket.bit_length())):  # a binary search, all keys at once
+        is_further = known.take(places + (2**power - 1), mode="clip") < keys
+        places += is_further.astype(np.intp) << power
     return places.clip(max=len(known))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.features.category_counts import KeyCounts, Keys, locate
+from qfbench.task.metrics import Doubles
 from qfbench.task.table import Floats
 
 N_FOLDS = 5
@@ -13,7 +14,6 @@ N_FOLDS = 5
 #: estimated from the labels would carry each row's label into its own encoding.
 SMOOTHING = 10.0
 
-Doubles = NDArray[np.float64]
 Folds = NDArray[np.intp]
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -70,7 +70,7 @@ def priors(sums: Doubles, n_rows: int, smoothing: float) -> tuple[Prior, Prior]:
     return prior(sums.sum(axis=0, keepdims=True)), prior(others)
 
 
-class Tally:
+class TargetSums:
     """Sums of weight and of weighted targets for one column's keys.
 
     Most ids occur once. Those need no sums per fold, as no other training row can learn from them.

@@ -33,7 +33,7 @@ def adapter_for(reference: str) -> type[Model]:
         raise InputError(f"{reference} is no estimator. Name a class with `fit` and `predict`.")
     package = reference.partition(":")[0].partition(".")[0]
     libraries = tuple({"scikit-learn", *packages_distributions().get(package, [])})
-    return type(found.__name__, (Estimator,), {"wrapped": found, "libraries": libraries})
+    return type(found.__name__, (EstimatorAdapter,), {"wrapped": found, "libraries": libraries})
 
 
 def _import_class(reference: str) -> type:
@@ -63,14 +63,14 @@ def _import_class(reference: str) -> type:
     return found
 
 
-class Estimator(Model):
-    """The estimator gets a finite float32 matrix, with gaps only if its tags allow them."""
+class EstimatorAdapter(Model):
+    """The estimator gets a finite float32 matrix, with NaN only if its tags allow them."""
 
     wrapped: ClassVar[type]
 
     _estimator: Any
     _features: Features
-    #: (3, width): what replaces minus infinity, a gap and infinity in each column.
+    #: (3, width): what replaces minus infinity, a missing value and infinity in each column.
     _stand_ins: Floats
 
     def check(self) -> None:
@@ -110,7 +110,7 @@ class Estimator(Model):
             span = slice(first_row, first_row + len(rows))
             matrix[span], target[span] = self._features.of(rows, first_row), rows.labels()
         tags = _tags(self._estimator)
-        self._stand_ins = _stand_ins(matrix, keep_gaps=bool(tags and tags.input_tags.allow_nan))
+        self._stand_ins = _stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
         labels = target.astype(np.int64) if self.setup.schema.classes else target
         self._estimator.fit(self._made_finite(matrix), labels)
         resolved = self.setup.params | _params_of(self._estimator, deep=False)
@@ -119,15 +119,15 @@ class Estimator(Model):
         return Fitted({key: _plain(value) for key, value in resolved.items()}, steps, steps)
 
     def _made_finite(self, matrix: Floats) -> Floats:
-        for column, (lowest, gap, highest) in zip(matrix.T, self._stand_ins.T, strict=True):
+        for column, (lowest, missing, highest) in zip(matrix.T, self._stand_ins.T, strict=True):
             column[column == -LARGEST], column[column == LARGEST] = lowest, highest
-            column[np.isnan(column)] = gap
+            column[np.isnan(column)] = missing
         return matrix
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         n_classes = self.setup.schema.n_classes
         if len(rows) == 0:
-            return np.empty((0, n_classes) if n_classes else 0)
+            return np.empty(self.setup.schema.prediction_shape(0))
         matrix = self._made_finite(self._features.of(rows))
         if not n_classes:
             return np.asarray(self._estimator.predict(matrix), np.float64).reshape(len(rows))
@@ -188,14 +188,14 @@ def _params_of(estimator: Any, *, deep: bool) -> dict[str, Any]:
     return dict(estimator.get_params(deep=deep)) if hasattr(estimator, "get_params") else {}
 
 
-def _stand_ins(matrix: Floats, *, keep_gaps: bool) -> Floats:
+def _stand_ins(matrix: Floats, *, keep_nan: bool) -> Floats:
     """Each column's least, median and greatest finite training value."""
     stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
     for index, column in enumerate(matrix.T):
         finite = column[np.abs(column) < LARGEST]
         if len(finite):
             stand_ins[:, index] = finite.min(), np.median(finite), finite.max()
-    if keep_gaps:
+    if keep_nan:
         stand_ins[1] = np.nan
     return stand_ins
 

@@ -39,16 +39,16 @@ def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> N
 def _fnv1a(
     data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
-    """Hash all texts at once, a byte position at a time. Longest first, so the live ones lead."""
-    shortness = starts - ends
-    narrow = shortness.astype(np.min_scalar_type(shortness.min()))  # so that it is a radix sort
+    """Hash all texts at once, a byte position at a time. The longest are sorted to the front."""
+    minus_lengths = starts - ends
+    narrow = minus_lengths.astype(np.min_scalar_type(minus_lengths.min()))  # for a radix sort
     order = np.argsort(narrow, kind="stable")
-    starts, shortness = starts[order], shortness[order]
+    starts, minus_lengths = starts[order], minus_lengths[order]
     hashes = np.full(len(order), _FNV_OFFSET)
-    for position in range(-int(shortness[0])):
-        live = hashes[: np.searchsorted(shortness, -position)]
-        live ^= data[starts[: len(live)] + position]
-        live *= _FNV_PRIME
+    for position in range(-int(minus_lengths[0])):
+        unfinished = hashes[: np.searchsorted(minus_lengths, -position)]
+        unfinished ^= data[starts[: len(unfinished)] + position]
+        unfinished *= _FNV_PRIME
     keys = np.empty_like(hashes)
     keys[order] = hashes
     return keys

@@ -34,10 +34,10 @@ def test_it_predicts_what_the_estimator_predicts_alone():
     [
         "sklearn.linear_model:LogisticRegression",
         "sklearn.linear_model:RidgeClassifier",  # it has no probabilities
-        "sklearn.tree:DecisionTreeClassifier",  # it takes gaps
+        "sklearn.tree:DecisionTreeClassifier",  # it takes NaN
     ],
 )
-def test_gaps_infinities_a_missing_class_and_saving(name, tmp_path):
+def test_missing_values_infinities_a_missing_class_and_saving(name, tmp_path):
     train, valid = splits("multiclass", 300)
     train = replace(train, rows=train.rows.take(train.rows.target != 1))
     for table in (train, valid):

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.errors import InputError, QfbenchError, damaged
 from qfbench.core.monitor import Monitor
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters.parameters import ROUNDS, WAIT, Params, Vocabulary
+from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
 from qfbench.models.features import Encoded, Features
+from qfbench.task.metrics import Doubles, Reals, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
 
@@ -27,7 +27,7 @@ MOST_NATIVE_LEVELS = 64
 class Booster(Model):
     """Checks the parameters, prepares the features, and stops all libraries by one rule."""
 
-    vocabulary: ClassVar[Vocabulary]
+    rules: ClassVar[ParameterRules]
     library_error: ClassVar[type[Exception]]
 
     _features: Features
@@ -36,14 +36,14 @@ class Booster(Model):
 
     @abstractmethod
     def _complete(self, params: Params) -> Params:
-        """Add the objective, metrics, seed, threads and device to the user's parameters."""
+        """Add the metrics, seed, threads and device to the user's parameters."""
 
     @abstractmethod
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
         """Add rounds while `stopper` goes on, keep the best, and return the resolved parameters."""
 
     @abstractmethod
-    def _predict(self, rows: Rows) -> NDArray[np.floating]:
+    def _predict(self, rows: Rows) -> Reals:
         """Values, or probabilities; for two classes, those of the second will do."""
 
     @abstractmethod
@@ -61,8 +61,8 @@ class Booster(Model):
 
     def check(self) -> None:
         """Only the library knows every rule for its values, so train it on a few made-up rows."""
-        params = self._read_params()
-        params = {key: value for key, value in params.items() if key not in self.vocabulary.untried}
+        untried = self.rules.untried.split()
+        params = {key: value for key, value in self._read_params().items() if key not in untried}
         table = _trial_table(self.setup.schema)
         trial = type(self)(replace(self.setup, schema=table.schema, threads=1))
         try:
@@ -70,9 +70,9 @@ class Booster(Model):
         except InputError:
             raise
         except (self.library_error, QfbenchError, TypeError, ValueError, OverflowError) as error:
-            chosen = {key: value for key, value in params.items() if key not in (ROUNDS, WAIT)}
+            chosen = {key: value for key, value in params.items() if key not in (ROUNDS, PATIENCE)}
             raise InputError(
-                f"{self.vocabulary.library} refuses {chosen}: {_gist(error)}. Correct the params."
+                f"{self.rules.library} refuses {chosen}: {_gist(error)}. Correct the params."
             ) from error
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
@@ -81,16 +81,15 @@ class Booster(Model):
         except self.library_error as error:
             if "bad_alloc" in str(error) or "out of memory" in str(error):
                 raise MemoryError(_gist(error)) from error
-            raise QfbenchError(f"{self.vocabulary.library} failed: {_gist(error)}.") from error
+            raise QfbenchError(f"{self.rules.library} failed: {_gist(error)}.") from error
 
     def _read_params(self) -> Params:
-        return self.vocabulary.read(self.setup.params, self.setup.schema.task)
+        return self.rules.read(self.setup.params, self.setup.schema.task)
 
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        params = self._complete(given)
-        most_rounds, patience = params.pop(ROUNDS), params.pop(WAIT, None)
-        keep: Keep = "last" if patience is None else "best"
-        stopper = Stopper(self.setup.metric, monitor, most_rounds, patience, keep)
+        objective = self.rules.objective(given, self.setup.schema.task)
+        params = self._complete(given | {"objective": objective})
+        stopper = round_stopper(self.setup, monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
         scale = TargetScale.standardising(train)
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
@@ -101,36 +100,39 @@ class Booster(Model):
             Encoded(valid, self._features, self._scale, is_train=False),
             stopper,
         )
-        resolved |= given | {WAIT: stopper.patience}
-        return Fitted(
-            self._for_record(resolved), stopper.state.step, stopper.kept_step, self._device
-        )
+        recorded = self._for_record(resolved | given | {PATIENCE: stopper.patience})
+        return Fitted(recorded, stopper.state.step, stopper.kept_step, self._device)
 
     def _for_record(self, resolved: Params) -> Params:
         """Under main names and the user's own spellings, without what belongs to the harness."""
-        names, reserved = self.vocabulary.names, self.vocabulary.reserved
+        names = self.rules.names
         kept = {
             key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
             for key, value in resolved.items()
-            if names.get(key, key) == key and key not in reserved
+            if names.get(key, key) == key and not self.rules.refusal(key)
         }
-        return dict(
-            sorted((kept | {key: kept.get(names[key]) for key in self.setup.params}).items())
-        )
+        kept |= {key: kept.get(names[key]) for key in self.setup.params}
+        return dict(sorted(kept.items()))
 
-    def _mse(self, root_mean_square: float) -> float:
-        """In the target's own units."""
-        error = root_mean_square * self._scale.unit
-        return error * error
+    def _scores_of(self, outputs: Reals, target: Reals) -> list[float]:
+        """For the `Stopper`, when the library does not compute the run's metric itself."""
+        tally = ValidationTally(self.setup.metric)
+        tally.add(self._scale.undo(target), self._as_predictions(outputs))
+        return tally.scores
 
-    def predict(self, rows: Rows) -> NDArray[np.float64]:
-        schema = self.setup.schema
+    def _no_cuda(self) -> InputError:
+        library = self.rules.library
+        return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
+
+    def predict(self, rows: Rows) -> Doubles:
         if len(rows) == 0:
-            return np.empty((0, schema.n_classes) if schema.classes else 0)
-        predicted = self._predict(rows)
-        if schema.task == "regression":
-            return self._scale.undo(predicted)
-        shares = predicted.astype(np.float64)
+            return np.empty(self.setup.schema.prediction_shape(0))
+        return self._as_predictions(self._predict(rows))
+
+    def _as_predictions(self, outputs: Reals) -> Doubles:
+        if self.setup.schema.task == "regression":
+            return self._scale.undo(outputs)
+        shares = outputs.astype(np.float64)
         if shares.ndim == 1:
             return np.column_stack([1 - shares, shares])
         return shares / shares.sum(axis=1, keepdims=True)
@@ -148,10 +150,21 @@ class Booster(Model):
         try:
             model._load_trees(folder)
         except cls.library_error as error:
-            raise InputError(
-                f"the model in {folder} is damaged ({_gist(error)}). Train it again with --force."
-            ) from error
+            cure = "Train it again with --force."
+            raise damaged(f"the model in {folder}", _gist(error), cure) from error
         return model
+
+
+def round_stopper(setup: Setup, monitor: Monitor, rounds: int, patience: int | None) -> Stopper:
+    """Without patience, boosting keeps every round, as the libraries do and as dart must."""
+    keep: Keep = "last" if patience is None else "best"
+    return Stopper(setup.metric, monitor, rounds, patience, keep)
+
+
+def mse_from_rmse(rmse: float, scale: TargetScale) -> float:
+    """In the target's own units."""
+    error = rmse * scale.unit
+    return error * error  # `** 2` would raise on an overflow
 
 
 def _trial_table(like: Schema) -> MemoryTable:

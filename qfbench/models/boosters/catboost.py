@@ -13,14 +13,14 @@ import catboost
 import numpy as np
 import pandas as pd
 from catboost.utils import get_gpu_device_count
-from numpy.typing import NDArray
 
-from qfbench.core.errors import InputError
 from qfbench.features.category_counts import Keys
-from qfbench.models.boosters.base import Booster
-from qfbench.models.boosters.catboost_params import BINNING, OBJECTIVES, VOCABULARY
-from qfbench.models.boosters.parameters import Params, require_objective
+from qfbench.features.target_scale import TargetScale
+from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.catboost_params import RULES
+from qfbench.models.boosters.parameters import Params, without_options
 from qfbench.models.features import Encoded, Features, SomeCategories, spans
+from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Rows, Schema, Table
 
@@ -28,13 +28,25 @@ _FILE = "catboost.cbm"
 _KEPT = "qfbench_rounds"
 _LOGGING = {"verbose", "silent", "logging_level"}
 _WEIGHING = {"class_weights", "auto_class_weights", "scale_pos_weight"}
+#: What `Pool.quantize` must be told, as training then finds the bins made.
+_BINNING = (
+    "border_count feature_border_type per_float_feature_quantization nan_mode ignored_features "
+    "sparse_features_conflict_fraction dev_efb_max_buckets task_type used_ram_limit random_seed"
+)
+
+#: CatBoost's name for each metric, and our score from its value, the target's scale and the share
+#: of rows whose class it has seen. A metric written in Python would make CatBoost import numba.
+NATIVE_METRICS: dict[str, tuple[str, Callable[[float, TargetScale, float], float]]] = {
+    "mse": ("RMSE", lambda value, scale, _: mse_from_rmse(value, scale)),
+    "error": ("Accuracy", lambda value, _, known_share: 1 - known_share * value),
+}
 
 History = dict[str, list[float]]
 
 
 class CatBoost(Booster):
     libraries = ("catboost",)
-    vocabulary = VOCABULARY
+    rules = RULES
     library_error = catboost.CatBoostError
 
     _trees: catboost.CatBoost
@@ -53,8 +65,7 @@ class CatBoost(Booster):
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         params = dict(params)
-        objective = str(params.pop("objective", OBJECTIVES[task].split()[0]))
-        require_objective("CatBoost", objective.partition(":")[0], task, OBJECTIVES[task])
+        objective, (metric, _) = params.pop("objective"), NATIVE_METRICS[setup.metric.name]
         ours: Params = {
             "loss_function": objective,
             "random_seed": setup.seed,
@@ -64,10 +75,10 @@ class CatBoost(Booster):
             "allow_const_label": True,
         }
         if task == "regression":
-            ours["eval_metric"] = "RMSE"
+            ours["eval_metric"] = metric
         else:  # unweighted, as in the table; CatBoost refuses to be told so without weights
             plain = "use_weights=false;" if _WEIGHING & params.keys() else ""
-            ours["custom_metric"] = [f"Accuracy:{plain}hints=skip_train~true"]
+            ours["custom_metric"] = [f"{metric}:{plain}hints=skip_train~true"]
         if task == "binary" and objective == "Logloss":
             ours["class_names"] = [0, 1]
         if task == "multiclass":
@@ -77,7 +88,7 @@ class CatBoost(Booster):
         params = ours | params
         if params["task_type"] == "GPU":
             if get_gpu_device_count() == 0:
-                raise InputError("CatBoost finds no CUDA device here. Use `device: cpu`, or auto.")
+                raise self._no_cuda()
             self._device = "cuda"
             params.setdefault("devices", "0")  # or it takes them all
         return params
@@ -91,17 +102,16 @@ class CatBoost(Booster):
         stopping = {"use_best_model": stopper.patience is not None, "best_model_min_trees": rounds}
         self._trees = catboost.CatBoost(params | stopping | {"iterations": rounds})
 
+        metric, as_score = NATIVE_METRICS[self.setup.metric.name]
+
         def goes_on(history: History) -> bool:
-            now = {
-                name.partition(":")[0]: curve[stopper.state.step] for name, curve in history.items()
-            }
-            if self.setup.schema.task == "regression":
-                return stopper.goes_on(self._mse(now["RMSE"]))
-            loss = now[params["loss_function"].partition(":")[0]]
-            return stopper.goes_on(1 - known_share * now["Accuracy"], loss)
+            step = stopper.state.step
+            now = {without_options(name): curve[step] for name, curve in history.items()}
+            loss = now[without_options(params["loss_function"])] if stopper.metric.tie_break else 0
+            return stopper.goes_on(as_score(now[metric], self._scale, known_share), loss)
 
         if self._device == "cpu":
-            self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[_Each(goes_on)])
+            self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[_Callback(goes_on)])
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
             self._trees.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=stopper.patience)
             history = self._trees.get_evals_result()["validation"]
@@ -116,7 +126,7 @@ class CatBoost(Booster):
         """The binned rows, which no longer hold their values, and the classes among them."""
         matrix, keys, target = self._read(train)
         pool = self._as_pool(matrix, keys, target)
-        pool.quantize(**{key: params[key] for key in BINNING if key in params})
+        pool.quantize(**{key: params[key] for key in _BINNING.split() if key in params})
         # A pool keeps its input alive even once it is quantized. A slice of all its rows does not.
         pool = pool.slice(np.arange(len(target)))
         return pool, np.unique(target) if self.setup.schema.task == "multiclass" else None
@@ -150,7 +160,7 @@ class CatBoost(Booster):
         frame = pd.DataFrame(columns, copy=False)
         return catboost.Pool(frame, target, cat_features=categories, thread_count=threads)
 
-    def _predict(self, rows: Rows) -> NDArray[np.floating]:
+    def _predict(self, rows: Rows) -> Reals:
         kind = "Probability" if self.setup.schema.classes else "RawFormulaVal"
         pool = self._as_pool(self._features.of(rows), rows.keys)
         kept, threads = int(self._trees.get_metadata()[_KEPT]), self.setup.threads
@@ -164,7 +174,7 @@ class CatBoost(Booster):
 
 
 @dataclass(frozen=True)
-class _Each:
+class _Callback:
     """CatBoost's form of a callback."""
 
     goes_on: Callable[[History], bool]

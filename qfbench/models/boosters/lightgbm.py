@@ -3,31 +3,33 @@
 import math
 from bisect import bisect_right
 from pathlib import Path
+from typing import Any
 
 import lightgbm
 import numpy as np
-from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.models.boosters.base import Booster
-from qfbench.models.boosters.lightgbm_params import OBJECTIVES, VOCABULARY
-from qfbench.models.boosters.parameters import Params, require_no_patience, require_objective
+from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.lightgbm_params import RULES
+from qfbench.models.boosters.parameters import Params
 from qfbench.models.features import Encoded, spans
+from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Rows
 
 _FILE = "lightgbm.txt"
 _BIN_SAMPLE_ROWS = 200_000  # LightGBM's default
-_METRICS = {
-    "regression": ["l2"],
-    "binary": ["binary_error", "binary_logloss"],
-    "multiclass": ["multi_error", "multi_logloss"],
+#: LightGBM's names for a metric and its tie-break. Any other is computed from its predictions.
+_NATIVE_METRICS = {
+    ("mse", "regression"): ["l2"],
+    ("error", "binary"): ["binary_error", "binary_logloss"],
+    ("error", "multiclass"): ["multi_error", "multi_logloss"],
 }
 
 
 class LightGbm(Booster):
     libraries = ("lightgbm",)
-    vocabulary = VOCABULARY
+    rules = RULES
     library_error = lightgbm.basic.LightGBMError
 
     _trees: lightgbm.Booster
@@ -46,8 +48,7 @@ class LightGbm(Booster):
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         ours: Params = {
-            "objective": task,
-            "metric": _METRICS[task],
+            "metric": _NATIVE_METRICS.get((setup.metric.name, task), "None"),
             "num_class": setup.schema.n_classes if task == "multiclass" else 1,
             "seed": setup.seed,
             "num_threads": setup.threads,
@@ -59,9 +60,6 @@ class LightGbm(Booster):
             ours["force_col_wise"] = True
         params = ours | params
         self._device = "cpu" if params["device_type"] == "cpu" else "cuda"
-        require_objective("LightGBM", params["objective"], task, OBJECTIVES[task])
-        if params.get("boosting") == "dart":
-            require_no_patience("LightGBM", params)
         return {"deterministic": self._device == "cpu"} | params
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
@@ -72,20 +70,26 @@ class LightGbm(Booster):
         while True:
             booster.update()
             lengths.append(booster.current_iteration())
-            if not stopper.goes_on(*self._scores(booster)):
+            if not stopper.goes_on(*self._scores(booster, params["metric"])):
                 break
         text = booster.model_to_string(num_iteration=lengths[stopper.finish() - 1])
         self._trees = lightgbm.Booster(model_str=text)
         return dict(self._trees.params)
 
-    def _scores(self, booster: lightgbm.Booster) -> list[float]:
-        task = self.setup.schema.task
+    def _scores(self, booster: lightgbm.Booster, native: list[str] | str) -> list[float]:
+        if native == "None":
+            return [result[2] for result in booster.eval_valid(self._custom_metric)]
         by_name = {result[1]: float(result[2]) for result in booster.eval_valid()}
-        if task == "regression":
-            return [self._mse(math.sqrt(by_name["l2"]))]
-        return [by_name[name] for name in _METRICS[task]]
+        if native == ["l2"]:
+            return [mse_from_rmse(math.sqrt(by_name["l2"]), self._scale)]
+        return [by_name[name] for name in native]
 
-    def _predict(self, rows: Rows) -> NDArray[np.floating]:
+    def _custom_metric(self, outputs: Reals, valid: lightgbm.Dataset) -> list[Any]:
+        """In LightGBM's form, whose name and direction nobody reads here."""
+        scores = self._scores_of(outputs, np.asarray(valid.get_label()))
+        return [("score", score, False) for score in scores]
+
+    def _predict(self, rows: Rows) -> Reals:
         matrix = self._features.of(rows)
         return np.asarray(self._trees.predict(matrix, num_threads=self.setup.threads))
 
@@ -114,7 +118,7 @@ class _Chunks(lightgbm.Sequence):
     def __len__(self) -> int:
         return len(self.target)
 
-    def __getitem__(self, which: int | slice | list[int]) -> NDArray[np.floating]:
+    def __getitem__(self, which: int | slice | list[int]) -> Reals:
         if isinstance(which, slice):
             return self._between(which.start, which.stop)
         if isinstance(which, list):

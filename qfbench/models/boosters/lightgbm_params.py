@@ -1,44 +1,39 @@
 """LightGBM's parameters: which exist, which the harness owns, and which need others."""
 
-from collections.abc import Callable
-
 from lightgbm.basic import _ConfigAliases  # the library's own list has no public name
 
-from qfbench.models.boosters import parameters as words
-from qfbench.models.boosters.parameters import ROUNDS, WAIT, Need, Params, Vocabulary
+from qfbench.models.boosters import parameters as p
+from qfbench.models.boosters.parameters import Need
 from qfbench.task.table import Task
 
-#: Those that predict the target's value or a probability. The first is the default.
-OBJECTIVES = {
-    "regression": "regression regression_l2 l2 mean_squared_error mse l2_root rmse "
-    "root_mean_squared_error regression_l1 l1 mean_absolute_error mae huber fair poisson "
-    "quantile mape mean_absolute_percentage_error gamma tweedie",
-    "binary": "binary cross_entropy xentropy",
-    "multiclass": "multiclass softmax multiclassova multiclass_ova ova ovr",
-}
-_ONE_AGAINST_ALL = ("multiclassova", "multiclass_ova", "ova", "ovr")
 _BAGGING = "bagging_fraction pos_bagging_fraction neg_bagging_fraction"
 
 
-def _objective(*names: str) -> Callable[[Params, Task], bool]:
+def _names() -> dict[str, str]:
+    ours = {"num_iterations": p.ROUNDS, "early_stopping_round": p.PATIENCE}
+    aliases = _ConfigAliases._get_all_param_aliases()
+    return p.main_names((), ([ours.get(main, main), *rest] for main, rest in aliases.items()))
+
+
+def _objective(*names: str) -> p.Condition:
     return lambda params, task: params.get("objective", task) in names
 
 
-def _is_on(key: str) -> Callable[[Params, Task], bool]:
-    return lambda params, _: params.get(key) not in (None, False, "false")
+def _is_on(key: str) -> p.Condition:
+    return p.not_set_to(key, None, False, "false")
 
 
-def _bags(params: Params, _: Task) -> bool:
+def _bags(params: p.Params, _: Task) -> bool:
     """A fraction of 1 asks for nothing, so it needs nothing."""
     whole = all(params.get(key, 1) == 1 for key in _BAGGING.split())
     return whole or params.get("bagging_freq", 0) != 0
 
 
-def _has_fraction(params: Params, _: Task) -> bool:
+def _has_fraction(params: p.Params, _: Task) -> bool:
     return params["bagging_freq"] == 0 or any(key in params for key in _BAGGING.split())
 
 
-def _uses_goss(params: Params, _: Task) -> bool:
+def _uses_goss(params: p.Params, _: Task) -> bool:
     return "goss" in (params.get("data_sample_strategy"), params.get("boosting"))
 
 
@@ -49,9 +44,9 @@ _NEEDS = (
     Need(
         "is_unbalance scale_pos_weight sigmoid",
         "the objective binary or multiclassova",
-        _objective("binary", *_ONE_AGAINST_ALL),
+        _objective("binary", "multiclassova", "multiclass_ova", "ova", "ovr"),
     ),
-    Need("reg_sqrt", "a regression data set", lambda _, task: task == "regression"),
+    Need("reg_sqrt", "a regression data set", p.task_is("regression")),
     Need("alpha", "the objective huber or quantile", _objective("huber", "quantile")),
     Need("fair_c", "`objective: fair`", _objective("fair")),
     Need("poisson_max_delta_step", "`objective: poisson`", _objective("poisson")),
@@ -59,12 +54,12 @@ _NEEDS = (
     Need(
         "drop_rate max_drop skip_drop xgboost_dart_mode uniform_drop",
         "`boosting: dart`",
-        lambda params, _: params.get("boosting") == "dart",
+        p.set_to("boosting", "dart"),
     ),
     Need(
         "learning_rate",
         "a `boosting` other than rf",
-        lambda params, _: params.get("boosting") not in ("rf", "random_forest"),
+        p.not_set_to("boosting", "rf", "random_forest"),
     ),
     Need("top_rate other_rate", "`data_sample_strategy: goss`", _uses_goss),
     Need("linear_lambda", "`linear_tree: true`", _is_on("linear_tree")),
@@ -86,64 +81,40 @@ _NEEDS = (
     Need(
         "gpu_platform_id gpu_device_id gpu_device_id_list gpu_use_dp num_gpu",
         "`device_type: cuda` or gpu",
-        lambda params, _: params.get("device_type") in ("cuda", "gpu"),
+        p.set_to("device_type", "cuda", "gpu"),
     ),
 )
 
-_RESERVED = words.reserve(
-    (
-        "seed bagging_seed feature_fraction_seed extra_seed drop_seed data_random_seed "
-        "objective_seed",
-        words.SEED,
-    ),
-    ("num_threads", words.THREADS),
-    (
-        "metric first_metric_only early_stopping_min_delta metric_freq multi_error_top_k eval_at "
-        "is_provide_training_metric auc_mu_weights",
-        words.METRIC,
-    ),
-    (
-        "data valid num_class categorical_feature label_column weight_column group_column "
-        "ignore_column header",
-        words.DATA,
-    ),
-    # A run's id could not tell when such a file changes.
-    ("forcedsplits_filename forcedbins_filename input_model", "names a file. Remove it."),
-    (
-        # For its command-line program, for ranking and for several machines.
-        "config task output_model output_result snapshot_freq saved_feature_importance_type "
-        "two_round save_binary precise_float_parser parser_config_file refit_decay_rate "
-        "convert_model convert_model_language start_iteration_predict num_iteration_predict "
-        "predict_raw_score predict_leaf_index predict_contrib predict_disable_shape_check "
-        "pred_early_stop pred_early_stop_freq pred_early_stop_margin "
-        "bagging_by_query label_gain lambdarank_norm lambdarank_truncation_level "
-        "lambdarank_position_bias_regularization "
-        "tree_learner top_k pre_partition num_machines local_listen_port time_out machines "
-        "machine_list_filename",
-        words.UNUSED,
-    ),
-)
-
-
-def _names() -> dict[str, str]:
-    ours = {"num_iterations": ROUNDS, "early_stopping_round": WAIT}
-    aliases = _ConfigAliases._get_all_param_aliases()
-    return words.main_names((), ([ours.get(main, main), *rest] for main, rest in aliases.items()))
-
-
-VOCABULARY = Vocabulary(
+RULES = p.ParameterRules(
     library="LightGBM",
     names=_names(),
-    reserved=_RESERVED,
+    objectives={
+        "regression": "regression regression_l2 l2 mean_squared_error mse l2_root rmse "
+        "root_mean_squared_error regression_l1 l1 mean_absolute_error mae huber fair poisson "
+        "quantile mape mean_absolute_percentage_error gamma tweedie",
+        "binary": "binary cross_entropy xentropy",
+        "multiclass": "multiclass softmax multiclassova multiclass_ova ova ovr",
+    },
+    refused={
+        p.SEED: "seed bagging_seed feature_fraction_seed extra_seed drop_seed data_random_seed "
+        "objective_seed",
+        p.THREADS: "num_threads",
+        p.METRIC: "metric first_metric_only early_stopping_min_delta metric_freq multi_error_top_k "
+        "eval_at is_provide_training_metric auc_mu_weights",
+        p.DATA: "data valid num_class categorical_feature label_column weight_column group_column "
+        "ignore_column header",
+        p.FILE: "forcedsplits_filename forcedbins_filename input_model",
+        # For its command-line program, for ranking and for several machines.
+        p.UNUSED: "config task output_model output_result snapshot_freq "
+        "saved_feature_importance_type two_round save_binary precise_float_parser "
+        "parser_config_file refit_decay_rate convert_model convert_model_language "
+        "start_iteration_predict num_iteration_predict predict_raw_score predict_leaf_index "
+        "predict_contrib predict_disable_shape_check pred_early_stop pred_early_stop_freq "
+        "pred_early_stop_margin bagging_by_query label_gain lambdarank_norm "
+        "lambdarank_truncation_level lambdarank_position_bias_regularization tree_learner top_k "
+        "pre_partition num_machines local_listen_port time_out machines machine_list_filename",
+    },
     needs=_NEEDS,
-    untried=frozenset(
-        {
-            "monotone_constraints",
-            "interaction_constraints",
-            "feature_contri",
-            "max_bin_by_feature",
-            "cegb_penalty_feature_lazy",
-            "cegb_penalty_feature_coupled",
-        }
-    ),
+    untried="monotone_constraints interaction_constraints feature_contri max_bin_by_feature "
+    "cegb_penalty_feature_lazy cegb_penalty_feature_coupled",
 )

@@ -8,28 +8,29 @@ from typing import Any
 
 import numpy as np
 import xgboost
-from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.models.boosters.base import Booster
-from qfbench.models.boosters.parameters import Params, require_no_patience, require_objective
+from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.parameters import Params
 from qfbench.models.boosters.xgboost_input import binned, unbinned
-from qfbench.models.boosters.xgboost_params import OBJECTIVES, VOCABULARY
+from qfbench.models.boosters.xgboost_params import RULES
 from qfbench.models.features import Encoded, Features
+from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
 from qfbench.task.table import Rows, Table
 
 _FILE = "xgboost.ubj"
-_METRICS = {
-    "regression": ["rmse"],
-    "binary": ["error", "logloss"],
-    "multiclass": ["merror", "mlogloss"],
+#: XGBoost's names for a metric and its tie-break. Any other is computed from its predictions.
+_NATIVE_METRICS = {
+    ("mse", "regression"): ["rmse"],
+    ("error", "binary"): ["error", "logloss"],
+    ("error", "multiclass"): ["merror", "mlogloss"],
 }
 
 
 class XgBoost(Booster):
     libraries = ("xgboost",)
-    vocabulary = VOCABULARY
+    rules = RULES
     library_error = xgboost.core.XGBoostError
 
     _trees: xgboost.Booster
@@ -54,21 +55,16 @@ class XgBoost(Booster):
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         ours: Params = {
-            "objective": OBJECTIVES[task].split()[0],
-            "eval_metric": _METRICS[task],
+            "eval_metric": _NATIVE_METRICS.get((setup.metric.name, task), []),
             "seed": setup.seed,
             "nthread": setup.threads,
             "device": "cpu" if setup.device == "auto" else setup.device,
         }
         if task == "multiclass":
             ours["num_class"] = setup.schema.n_classes
-        params = ours | {key: _spell_list(key, value) for key, value in params.items()}
-        require_objective("XGBoost", params["objective"], task, OBJECTIVES[task])
         if params.get("booster") == "gblinear":
             raise InputError("XGBoost: gblinear builds no trees. Use gbtree or dart.")
-        if params.get("booster") == "dart":
-            require_no_patience("XGBoost", params)
-        return params
+        return ours | {key: _spell_list(key, value) for key, value in params.items()}
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
         threads = self.setup.threads
@@ -81,20 +77,24 @@ class XgBoost(Booster):
         resolved = _resolved(json.loads(booster.save_config()))
         self._device = "cpu" if resolved["device"] == "cpu" else "cuda"
         if params["device"] != "cpu" and self._device == "cpu":  # it falls back with a warning
-            raise InputError("XGBoost finds no CUDA device here. Use `device: cpu`, or auto.")
+            raise self._no_cuda()
         while True:
             booster.update(train_set, stopper.state.step)
-            if not stopper.goes_on(*self._scores(booster.eval(valid_set))):
+            if not stopper.goes_on(*self._scores(booster, valid_set, params["eval_metric"])):
                 break
         # Unlike the other libraries, XGBoost would predict with the rounds after its best too.
         self._trees = booster[: stopper.finish()]
         return _resolved(json.loads(booster.save_config()))
 
-    def _scores(self, line: str) -> list[float]:
-        scores = [float(part.rpartition(":")[2]) for part in line.split("\t")[1:]]
-        return scores if self.setup.schema.classes else [self._mse(scores[0])]
+    def _scores(
+        self, booster: xgboost.Booster, valid: xgboost.DMatrix, native: list[str]
+    ) -> list[float]:
+        if not native:
+            return self._scores_of(booster.predict(valid), valid.get_label())
+        scores = [float(part.rpartition(":")[2]) for part in booster.eval(valid).split("\t")[1:]]
+        return [mse_from_rmse(scores[0], self._scale)] if native == ["rmse"] else scores
 
-    def _predict(self, rows: Rows) -> NDArray[np.floating]:
+    def _predict(self, rows: Rows) -> Reals:
         return np.asarray(self._trees.inplace_predict(self._features.of(rows)))
 
     def _save_trees(self, folder: Path) -> None:
@@ -122,7 +122,7 @@ def _resolved(config: Params) -> Params:
         for part in value if isinstance(value, list) else [value]:
             if isinstance(part, dict):
                 flat |= _resolved(part)
-            elif key in VOCABULARY.names:
+            elif key in RULES.names:
                 flat[key] = _as_number(part)
     return flat
 

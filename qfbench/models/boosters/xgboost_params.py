@@ -5,16 +5,8 @@ XGBoost itself reports a key that belongs to another objective or booster, when 
 
 import xgboost
 
-from qfbench.models.boosters import parameters as words
-from qfbench.models.boosters.parameters import ROUNDS, Need, Vocabulary
-
-#: Those that predict the target's value or a probability. The first is the default.
-OBJECTIVES = {
-    "regression": "reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
-    "reg:quantileerror reg:gamma reg:tweedie reg:logistic count:poisson",
-    "binary": "binary:logistic reg:logistic",
-    "multiclass": "multi:softprob",
-}
+from qfbench.models.boosters import parameters as p
+from qfbench.models.boosters.parameters import Need
 
 # The scikit-learn class lists the common keys. These are the rest.
 _RARER = (
@@ -23,7 +15,7 @@ _RARER = (
     "updater process_type refresh_leaf seed_per_iteration disable_default_eval_metric"
 )
 _SYNONYMS = (
-    (ROUNDS, "num_boost_round", "num_round"),
+    (p.ROUNDS, "num_boost_round", "num_round"),
     ("learning_rate", "eta"),
     ("gamma", "min_split_loss"),
     ("reg_lambda", "lambda"),
@@ -32,27 +24,33 @@ _SYNONYMS = (
     ("nthread", "n_jobs"),
 )
 
-VOCABULARY = Vocabulary(
+RULES = p.ParameterRules(
     library="XGBoost",
-    names=words.main_names([*xgboost.XGBRegressor().get_params(), *_RARER.split()], _SYNONYMS),
-    reserved=words.reserve(
-        ("seed seed_per_iteration", words.SEED),
-        ("nthread", words.THREADS),
-        ("eval_metric disable_default_eval_metric", words.METRIC),
-        ("num_class enable_categorical feature_types missing", words.DATA),
-        ("updater process_type refresh_leaf", "works on existing trees. Use `tree_method`."),
-        ("callbacks feature_weights importance_type validate_parameters", words.UNUSED),
-    ),
+    names=p.main_names([*xgboost.XGBRegressor().get_params(), *_RARER.split()], _SYNONYMS),
+    objectives={
+        "regression": "reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
+        "reg:quantileerror reg:gamma reg:tweedie reg:logistic count:poisson",
+        "binary": "binary:logistic reg:logistic",
+        "multiclass": "multi:softprob",
+    },
+    refused={
+        p.SEED: "seed seed_per_iteration",
+        p.THREADS: "nthread",
+        p.METRIC: "eval_metric disable_default_eval_metric",
+        p.DATA: "num_class enable_categorical feature_types missing",
+        p.UNUSED: "callbacks feature_weights importance_type validate_parameters",
+        "works on existing trees. Use `tree_method`.": "updater process_type refresh_leaf",
+    },
     needs=(
         Need(
             "max_bin max_leaves grow_policy",
             "`tree_method: hist` or approx",
-            lambda params, _: params.get("tree_method") != "exact",
+            p.not_set_to("tree_method", "exact"),
         ),
-        Need("sampling_method", "a `subsample`", lambda params, _: "subsample" in params),
-        Need("multi_strategy", "several classes", lambda _, task: task == "multiclass"),
-        Need("scale_pos_weight", "two classes", lambda _, task: task == "binary"),
+        Need("sampling_method", "a `subsample`", p.any_set("subsample")),
+        Need("multi_strategy", "several classes", p.task_is("multiclass")),
+        Need("scale_pos_weight", "two classes", p.task_is("binary")),
     ),
     # A low verbosity would hide the very warnings that the trial is for.
-    untried=frozenset({"monotone_constraints", "interaction_constraints", "verbosity"}),
+    untried="monotone_constraints interaction_constraints verbosity",
 )

@@ -5,19 +5,18 @@ from typing import Self
 
 import numpy as np
 import xgboost
-from numpy.typing import NDArray
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters.base import MOST_NATIVE_LEVELS
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, round_stopper
 from qfbench.models.boosters.xgboost_input import binned
 from qfbench.models.features import Encoded, Features
-from qfbench.models.mgbdt.layers import Propagation, Stack, TreeMap, through
+from qfbench.models.mgbdt.layers import Propagation, Stack, TreeMap, mean_cross_entropy, through
 from qfbench.models.mgbdt.settings import MgbdtSettings
-from qfbench.task.stopping import Keep, Stopper
+from qfbench.task.metrics import Doubles
 from qfbench.task.table import Floats, Rows, Table
 
 
@@ -47,8 +46,9 @@ class Mgbdt(Model):
         setup, settings, widths = self.setup, self._settings(), self._widths()
         self._features = Features.fit(train, setup, most_levels=MOST_NATIVE_LEVELS)
         self._scale = TargetScale.standardising(train)
-        train_set = binned(Encoded(train, self._features, self._scale, True), setup.threads)
-        valid_split = Encoded(valid, self._features, self._scale, False)
+        train_split = Encoded(train, self._features, self._scale, is_train=True)
+        valid_split = Encoded(valid, self._features, self._scale, is_train=False)
+        train_set = binned(train_split, setup.threads)
         valid_set = binned(valid_split, setup.threads, reference=train_set)
         target, valid_target = train_set.get_label(), valid_set.get_label()
 
@@ -57,8 +57,7 @@ class Mgbdt(Model):
         how = Propagation(settings.rounds_per_epoch, alpha, settings.epsilon)
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
         stack = Stack(train_set, widths, trees | {"seed": setup.seed, "nthread": setup.threads})
-        keep: Keep = "last" if settings.patience is None else "best"
-        stopper = Stopper(setup.metric, monitor, settings.max_epochs, settings.patience, keep)
+        stopper = round_stopper(setup, monitor, settings.max_epochs, settings.patience)
         while True:
             stack.epoch(target, how)
             if not stopper.goes_on(*self._scores(through(stack.forward, valid_set), valid_target)):
@@ -68,19 +67,19 @@ class Mgbdt(Model):
         return Fitted(resolved, stopper.state.step, stopper.kept_step)
 
     def _scores(self, outputs: Floats, target: Floats) -> list[float]:
-        if not self.setup.schema.classes:
-            errors = self._scale.undo(outputs[:, 0]) - self._scale.undo(target)
-            return [float(np.mean(errors**2))]
-        classes = target.astype(np.intp)
-        log_shares = log_softmax(outputs, axis=1)[np.arange(len(classes)), classes]
-        return [float(np.mean(outputs.argmax(axis=1) != classes)), -float(log_shares.mean())]
+        metric = self.setup.metric
+        score = metric.score(self._scale.undo(target), self._as_predictions(outputs))
+        return [score, mean_cross_entropy(outputs, target)] if metric.tie_break else [score]
 
-    def predict(self, rows: Rows) -> NDArray[np.float64]:
-        n_classes = self.setup.schema.n_classes
+    def predict(self, rows: Rows) -> Doubles:
         if len(rows) == 0:
-            return np.empty((0, n_classes) if n_classes else 0)
-        outputs = through(self._layers, self._features.of(rows)).astype(np.float64)
-        return softmax(outputs, axis=1) if n_classes else self._scale.undo(outputs[:, 0])
+            return np.empty(self.setup.schema.prediction_shape(0))
+        return self._as_predictions(through(self._layers, self._features.of(rows)))
+
+    def _as_predictions(self, outputs: Floats) -> Doubles:
+        if self.setup.schema.task == "regression":
+            return self._scale.undo(outputs[:, 0])
+        return np.asarray(softmax(outputs.astype(np.float64), axis=1))
 
     def save(self, folder: Path) -> None:
         self._features.save(folder)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import xgboost
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from qfbench.task.table import Floats
 
@@ -104,6 +104,12 @@ def through(layers: list[TreeMap], inputs: Floats | xgboost.DMatrix) -> Floats:
     for layer in layers[1:]:
         outputs = layer(outputs)
     return outputs
+
+
+def mean_cross_entropy(outputs: Floats, target: Floats) -> float:
+    """From the logits, in float32 like the rest of the training."""
+    log_shares = log_softmax(outputs, axis=1)[np.arange(len(target)), target.astype(np.intp)]
+    return -float(log_shares.mean())
 
 
 def loss_gradient(outputs: Floats, target: Floats) -> Floats:
