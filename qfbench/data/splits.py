@@ -120,14 +120,14 @@ class GroupDealer:
     """Deals whole groups at random, so that the parts' rows come near the proportions of `weights`.
 
     `groups` holds each distinct int64 id, and `counts` its rows. Given as many groups as parts
-    with a weight, none of those parts is empty.
+    with a weight, none of those parts is empty. Without a seed, groups go in order of id.
     """
 
     def __init__(
-        self, groups: ArrayLike, counts: ArrayLike, weights: Sequence[int], seed: int
+        self, groups: ArrayLike, counts: ArrayLike, weights: Sequence[int], seed: int | None
     ) -> None:
         ids = np.asarray(groups, np.int64)
-        shuffled = np.argsort(hash_numbers(ids, seed))
+        shuffled = np.argsort(ids if seed is None else hash_numbers(ids, seed))
         rows = np.asarray(counts, np.int64)[shuffled]
         used = np.flatnonzero(weights)
         row_ends = np.cumsum(share_out(int(rows.sum()), weights))[used]

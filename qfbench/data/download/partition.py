@@ -11,9 +11,9 @@ from qfbench.data.download.cards import Card, Part, Source
 from qfbench.data.observer import Observer
 from qfbench.data.read_ahead import read_ahead
 from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
+from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block
-from qfbench.data.store.spool import Spool
 from qfbench.data.store.writer import DatasetWriter
 
 _POOL_BLOCK_BYTES = 1 << 20
@@ -43,7 +43,7 @@ class Partition:
     def _pool_waiting(self) -> None:
         if self._waiting:
             block, self._waiting = Block.join(self._waiting), []
-            self._pool.add(block)
+            self._pool.add(block.batch)
             self._counts.update(self._count(block))
 
     def finish(self) -> None:
@@ -53,15 +53,24 @@ class Partition:
             return
         sizes = _sizes(total, [rule.train, rule.valid, rule.test][: 2 + self._pool_holds_test])
         n_last = sizes.pop() if self._pool_holds_test and rule.test_is_last else 0
-        for block in self._pool.last(n_last):
+        for block in self._last_rows(n_last):
             self._counts.subtract(self._count(block))
         with closing(read_ahead(self._dealt(sizes, n_last))) as dealt:
             for split, block in dealt:
                 self._writer.write(split, block)
 
+    def _last_rows(self, n_rows: int) -> Iterator[Block]:
+        """The pool's last rows, in blocks from its end backwards."""
+        for index in reversed(range(len(self._pool))):
+            if n_rows <= 0:
+                return
+            block = Block(self._pool[index])
+            yield block.slice(max(0, len(block) - n_rows))
+            n_rows -= len(block)
+
     def _dealt(self, sizes: list[int], n_last: int) -> Iterator[tuple[SplitName, Block]]:
         deal, done, total = self._dealer(sizes), 0, self._pool.n_rows
-        for block in self._pool.drain():
+        for block in map(Block, self._pool.drain()):
             cut = max(0, total - n_last - done)
             head = block.slice(0, cut)
             parts = deal(head)

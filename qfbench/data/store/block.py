@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from qfbench.data.store.arrays import to_arrow, to_floats, to_numpy
+from qfbench.data.store.arrays import join_batches, one_array, to_arrow, to_floats, to_numpy
 from qfbench.task.table import Floats, Schema
 
 _NUMERIC, _TARGET, _GROUP, _FIRST_CATEGORY = range(4)
@@ -31,8 +31,8 @@ class Block:
         categories: Sequence[pa.Array | pa.ChunkedArray] = (),
         group: ArrayLike | None = None,
     ) -> "Block":
-        """numeric: (rows, numeric columns), NaN for a gap. target: the value or class's number.
-        categories: one array of text per categorical column, null for a gap. group: integers.
+        """numeric: (rows, numeric columns), NaN where missing. target: the value or class's number.
+        categories: one array of text per categorical column, null where missing. group: integers.
         """
         with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
             values = np.ascontiguousarray(numeric, np.float32)
@@ -42,7 +42,7 @@ class Block:
         )
         groups = pa.nulls(n_rows) if group is None else to_arrow(np.asarray(group, np.int64))
         columns = [packed, to_arrow(np.asarray(target, np.float64)), groups]
-        columns += [_whole(texts.cast(pa.large_string())) for texts in categories]
+        columns += [one_array(texts.cast(pa.large_string())) for texts in categories]
         return cls(pa.RecordBatch.from_arrays(columns, [str(n) for n in range(len(columns))]))
 
     @classmethod
@@ -53,7 +53,7 @@ class Block:
         target: ArrayLike,
         group: ArrayLike | None = None,
     ) -> "Block":
-        """Take the schema's columns from `features` by name. Nulls are gaps."""
+        """Take the schema's columns from `features` by name. Nulls are missing values."""
         numeric = np.empty((len(schema.numeric), features.num_rows), np.float32)
         for values, name in zip(numeric, schema.numeric, strict=True):
             column = features.column(name)
@@ -63,10 +63,7 @@ class Block:
 
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":
-        if len(blocks) == 1:
-            return blocks[0]
-        table = pa.Table.from_batches([block.batch for block in blocks])
-        return cls(pa.RecordBatch.from_arrays([*map(_whole, table.columns)], schema=table.schema))
+        return cls(join_batches([block.batch for block in blocks]))
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -104,7 +101,3 @@ class Block:
         """The rows at these positions, or those where a boolean array is true."""
         positions = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Block(self.batch.take(to_arrow(positions)))
-
-
-def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

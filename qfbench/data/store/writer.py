@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
+from qfbench.data.spool import Spool
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import publish, staging
 from qfbench.data.store.manifest import (
@@ -33,8 +34,8 @@ from qfbench.data.store.manifest import (
     split_path,
 )
 from qfbench.data.store.reader import Dataset, open_dataset
+from qfbench.data.store.shuffle import Shuffler
 from qfbench.data.store.split_file import arrow_schema, write_split
-from qfbench.data.store.spool import Shuffler, Spool
 from qfbench.task.table import Schema
 
 MOST_LEVELS = 64
@@ -62,7 +63,7 @@ class DatasetWriter:
             return
         self._check(block)
         self._grouped = block.group is not None
-        self._spools[split].add(block)
+        self._spools[split].add(block.batch)
         if split == "train":
             self._note_levels(block)
 
@@ -106,7 +107,7 @@ class DatasetWriter:
     def _drain(self, split: SplitName) -> Iterator[Block]:
         counts = [self._spools[name].n_rows for name in SPLITS]
         done = sum(counts[: SPLITS.index(split)])
-        for block in self._spools[split].drain():
+        for block in map(Block, self._spools[split].drain()):
             done += len(block)
             self.progress(done, sum(counts))
             yield block

@@ -16,10 +16,10 @@ from qfbench.data.importing.preparing import splitting
 from qfbench.data.importing.preparing.advice import advise
 from qfbench.data.importing.preparing.planning import ImportPlan, make_plan
 from qfbench.data.importing.preparing.request import ImportRequest
+from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
-from qfbench.data.store.spool import Spool
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Schema
@@ -107,7 +107,7 @@ def _convert(
     if keys is not None:
         keys = keys[keep]
         file.keys.add(keys)
-    file.spool.add(Block.of(numeric, values, texts, keys))
+    file.spool.add(Block.of(numeric, values, texts, keys).batch)
     target.note(values)
     if plan.target.categorical or len(target.values) <= 2:
         file.codes.update(dict(zip(*np.unique(values, return_counts=True), strict=True)))
@@ -158,7 +158,7 @@ def _write(
     schema = Schema(outcome.task, recipe.numeric, recipe.categorical, outcome.classes)
     with dataset_writer(data_dir, request.name, schema) as writer:
         for split, file in files.items():
-            for block in file.spool.drain():
+            for block in map(Block, file.spool.drain()):
                 target = outcome.numbered(block.target)
                 block = Block.of(block.numeric, target, block.categories, block.group)
                 parts = (
