@@ -15,10 +15,11 @@ import torch
 from benchmarks.shapes import SHAPES, prepare
 from benchmarks.step import CORES, seconds
 from qfbench.data.store import open_dataset
-from qfbench.forest.learner import Learner, Recipe
+from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import ForestSettings
 from qfbench.task.table import count_rows
 from qfbench.training.batches import Batches, PreparedChunks
+from qfbench.training.learner import LearnerConfig
 from qfbench.training.trainer import Trainer
 
 ROWS = {
@@ -43,7 +44,7 @@ def streaming_share(name: str, work: Path) -> float:
     shape, settings = SHAPES[name], ForestSettings(device="cpu")
     dataset = prepare(shape, ROWS[name] / shape.rows[0], work)
     train = open_dataset(work / "datasets", dataset).split("train")
-    learner = Learner.start(Recipe("forest", settings, n_threads=CORES), train)
+    learner = ForestLearner.start(LearnerConfig("forest", settings, n_threads=CORES), train)
     width, n_steps = learner.preprocessor.width, count_rows(train) // settings.batch_size
     chunks = PreparedChunks(train, partial(learner.examples, training=True), width)
     batches, start = Batches(chunks, settings.batch_size, seed=0), time.perf_counter()
@@ -54,7 +55,7 @@ def streaming_share(name: str, work: Path) -> float:
     valid = PreparedChunks(train, learner.examples, width, settings.validation_rows)
     reading += seconds(lambda: sum(1 for _ in valid), turns=2)[0] / settings.validate_every
     torch.set_num_threads(1)  # as in a run
-    trainer = Trainer(learner.network, settings, learner.target)
+    trainer = Trainer(learner.module, settings, learner.target)
     return reading / seconds(lambda: trainer.step(batch))[0]
 
 

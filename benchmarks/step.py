@@ -20,11 +20,12 @@ from threadpoolctl import ThreadpoolController
 
 from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
-from qfbench.forest.feasibility import has_bf16
-from qfbench.forest.learner import Learner, Recipe
+from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
 from qfbench.task.table import MemoryTable, Rows, Schema
 from qfbench.training.batches import Batches, PreparedChunks
+from qfbench.training.devices import has_bf16
+from qfbench.training.learner import LearnerConfig
 from qfbench.training.trainer import Trainer
 
 TREES, DEPTH, ROWS = 1024, 5, 512
@@ -42,20 +43,22 @@ def on_threads(n_threads: int, work: Work) -> Work:
     return limited
 
 
-def started(width: int, model: str, n_threads: int, **settings: Any) -> tuple[Learner, MemoryTable]:
+def started(
+    width: int, model: str, n_threads: int, **settings: Any
+) -> tuple[ForestLearner, MemoryTable]:
     values = np.random.default_rng(0).standard_normal((4032, width), np.float32)
     rows = Rows(values, np.empty((len(values), 0), np.uint64), np.sin(values[:, 0], dtype=float))
     table = MemoryTable(Schema("regression", tuple(map(str, range(width)))), rows)
-    recipe = Recipe(model, SETTINGS[model](device="cpu", **settings), n_threads=n_threads)
-    return Learner.start(recipe, table), table
+    config = LearnerConfig(model, SETTINGS[model](device="cpu", **settings), n_threads=n_threads)
+    return ForestLearner.start(config, table), table
 
 
 def our_step(width: int, model: str = "forest", n_threads: int = CORES, **settings: Any) -> Work:
     """The very step that `train` takes."""
     learner, table = started(width, model, n_threads, **settings)
     batches = Batches(PreparedChunks(table, learner.examples, width), ROWS, seed=0)
-    trainer = Trainer(learner.network, learner.recipe.settings, learner.target)
-    torch_threads = n_threads if settings.get("kernel") == "torch" else 1
+    trainer = Trainer(learner.module, learner.config.settings, learner.target)
+    torch_threads = learner.torch_threads(learner.config)
     return on_threads(torch_threads, lambda: trainer.step(batches[trainer.state.progress.step]))
 
 

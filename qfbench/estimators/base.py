@@ -24,10 +24,11 @@ from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.estimators.user_data import Columns, UserTable, as_matrix, hold_out_tenth
-from qfbench.forest.learner import Learner, Recipe
-from qfbench.forest.network import Network
+from qfbench.forest.ensemble import TreeEnsemble
+from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
 from qfbench.task.table import Schema, Task
+from qfbench.training.learner import LearnerConfig
 
 Doubles = NDArray[np.float64]
 
@@ -85,15 +86,15 @@ class SoftTreesEstimator(BaseEstimator):
                 replace(train, order=held if len(held) else kept),
             )
         curve = _Curve()
-        self._columns, self._learner = train.columns, Learner.fit(recipe, train, valid, curve)
+        self._columns, self._learner = train.columns, ForestLearner.fit(recipe, train, valid, curve)
         self.validation_curve_ = np.array(curve.points).reshape(-1, 2)
         return self
 
     @property
-    def network_(self) -> Network:
+    def network_(self) -> TreeEnsemble:
         """The fitted torch module. It reads preprocessed rows."""
         check_is_fitted(self)
-        return self._learner.network
+        return self._learner.module
 
     @property
     def n_steps_(self) -> int:
@@ -126,7 +127,7 @@ class SoftTreesEstimator(BaseEstimator):
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str = "auto") -> Self:
         """Read what `save` wrote, onto `device`. No code from the file is run."""
-        learner, extra = Learner.load(Path(path), device, _thread_count(None))
+        learner, extra = ForestLearner.load(Path(path), device, _thread_count(None))
         if extra.get("class") != cls.__name__:
             cure = f"Use {extra['class']}.load." if "class" in extra else "Use `qfbench predict`."
             raise InputError(f"{path} holds no {cls.__name__}. {cure}")
@@ -137,12 +138,12 @@ class SoftTreesEstimator(BaseEstimator):
             setattr(self, name, np.array(array["values"], array["dtype"]).reshape(array["shape"]))
         return self
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> LearnerConfig:
         params = {name: _plain(value) for name, value in self.get_params().items()}
         seed = check_random_state(params.pop("random_state")).randint(2**31 - 1)
         n_threads = _thread_count(params.pop("threads"))
         settings = validated(SETTINGS[self._model], params, type(self).__name__)
-        return Recipe(self._model, settings, int(seed), n_threads)
+        return LearnerConfig(self._model, settings, int(seed), n_threads)
 
     def _training_table(self, matrix: Any, y: Any, sample_weight: Any, seed: int) -> UserTable:
         y = self._checked_target(matrix, y)

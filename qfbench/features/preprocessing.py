@@ -1,21 +1,21 @@
-"""From a table's rows to the float32 matrix that the trees read.
+"""From a table's rows to the float32 matrix that a torch module reads.
 
 Its columns are, in order: each numeric column, quantile-transformed to a standard normal, with 0
-for a gap; the categories' target means and counts, standardised; their one-hot columns; and a flag
-for each numeric column that has gaps. Columns that are constant on the sample are left out.
+for a missing value; the categories' target means and counts, standardised; their one-hot columns;
+and a flag for each numeric column with missing values. Columns constant on the sample are left out.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from qfbench.features.categories import CategoryEncoder, Mode
-from qfbench.forest.kernels.quantiles import N_KNOTS, STRIP, interpolate
-from qfbench.forest.kernels.threads import in_parallel
+from qfbench.kernels.quantiles import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
+from qfbench.kernels.threads import in_parallel
 from qfbench.task.table import Floats, Rows, Schema, Table, chunks, count_rows
 
 _SAMPLE_VALUES = 1 << 22
@@ -25,19 +25,22 @@ Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _Statistics:
+    """Saved models store these under the fields' names."""
+
     numeric: Indices  # the numeric columns that vary
     knots: Floats  # (numeric, N_KNOTS)
     levels: Floats
-    gapped: Indices  # the numeric columns with a gap flag
+    gapped: Indices  # the numeric columns with a flag for missing values
     encoded: Indices  # the encoder's outputs that vary, one-hot ones last
     centres: Floats  # (encoded,)
     scales: Floats
 
 
 class Preprocessor:
-    def __init__(self, schema: Schema, encoder: CategoryEncoder, fitted: _Fitted) -> None:
+    def __init__(self, schema: Schema, encoder: CategoryEncoder, fitted: _Statistics) -> None:
         self._schema, self._encoder, self._fitted = schema, encoder, fitted
+        self._knots = np.where(np.abs(fitted.knots) < LEAST_NORMAL, 0, fitted.knots)
         #: How many of the first columns are continuous; the rest are 0 or 1.
         self.n_continuous = len(fitted.numeric) + int((~encoder.indicator[fitted.encoded]).sum())
         # A table without a varying column gets one of zeros.
@@ -56,17 +59,17 @@ class Preprocessor:
         maps = [_normal_map(column, by_value) for column in sample.numeric.T]
         varying = [found for found in maps if found is not None]
         knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
-        gap_shares = np.isnan(sample.numeric).mean(0)
+        missing_shares = np.isnan(sample.numeric).mean(0)
 
         codes = encoder.transform_train(sample.keys, 0)
         encoded = np.flatnonzero(codes.min(0) < codes.max(0))
         encoded = encoded[np.argsort(encoder.indicator[encoded], kind="stable")]
         one_hot, codes = encoder.indicator[encoded], codes[:, encoded]
-        fitted = _Fitted(
+        fitted = _Statistics(
             np.flatnonzero([found is not None for found in maps]),
             np.ascontiguousarray(knots),
             np.ascontiguousarray(levels),
-            np.flatnonzero((gap_shares > 0) & (gap_shares < 1)),
+            np.flatnonzero((missing_shares > 0) & (missing_shares < 1)),
             encoded,
             np.where(one_hot, 0, codes.mean(0, np.float64)).astype(np.float32),
             np.where(one_hot, 1, codes.std(0, np.float64)).astype(np.float32),
@@ -79,7 +82,7 @@ class Preprocessor:
         return [
             *(numeric[i] for i in fitted.numeric),
             *(encoded[i] for i in fitted.encoded),
-            *(f"{numeric[i]} (gap)" for i in fitted.gapped),
+            *(f"{numeric[i]} (missing)" for i in fitted.gapped),
         ] or ["(constant)"]
 
     def transform(self, rows: Rows, n_threads: int, first_train_row: int | None = None) -> Floats:
@@ -89,7 +92,7 @@ class Preprocessor:
         if values.shape[1] != len(self._schema.numeric):
             raise ValueError(f"expected {len(self._schema.numeric)} numeric columns")
         values.flags.writeable = False  # always, or Numba would compile once for each case
-        maps = fitted.numeric, fitted.knots, fitted.levels
+        maps = fitted.numeric, self._knots, fitted.levels
         in_parallel(
             n_threads,
             lambda ticket: interpolate(ticket, values, *maps, out, np.empty(STRIP, np.uint32)),
@@ -110,7 +113,7 @@ class Preprocessor:
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        fitted = _Fitted(*(arrays[field.name] for field in fields(_Fitted)))
+        fitted = _Statistics(*(arrays[field.name] for field in fields(_Statistics)))
         # The kernel checks no bounds.
         if not (
             fitted.knots.shape == fitted.levels.shape == (len(fitted.numeric), N_KNOTS)
@@ -155,6 +158,6 @@ def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:
     shares = (firsts + ends) / 2 / len(values)
     if by_value and 2 * (ends - firsts).max() > len(values):
         shares = (shares + (np.arange(len(knots)) + 0.5) / len(knots)) / 2
-    levels = torch.special.ndtri(torch.from_numpy(shares)).float().numpy()
+    levels = np.array([*map(NormalDist().inv_cdf, shares.tolist())], np.float32)
     padding = (0, N_KNOTS - len(knots))
     return np.pad(knots, padding, "edge"), np.pad(levels, padding, "edge")

@@ -1,15 +1,15 @@
-"""Each member's own view of the features: learned piecewise-linear curves, and learned scales.
+"""Each member's own view of the features: a piecewise-linear embedding, and learned scales.
 
-The curves are those of Gorishniy et al. (arXiv:2203.05556), on quantile bins. The scales follow
+The embedding is that of Gorishniy et al. (arXiv:2203.05556), on quantile bins. The scales follow
 Holzmüller et al. (arXiv:2407.04491).
 """
 
 import torch
 from torch import Tensor, nn
 
-from qfbench.forest.kernels.buffers import Buffers
-from qfbench.forest.kernels.embedding import EmbeddingFunction
-from qfbench.forest.trees import Engine
+from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.trees import Rng
+from qfbench.kernels.buffers import Buffers
 
 N_BINS = 128
 _RISE_DEVIATION = 0.01
@@ -19,21 +19,16 @@ def view_width(n_features: int, n_continuous: int, n_curves: int) -> int:
     return n_features + n_continuous * max(0, n_curves - 1)
 
 
-class Embedding(nn.Module):
+class PiecewiseLinearEmbedding(nn.Module):
     """(rows, features) -> (members, rows, width). The first `n_continuous` are standard normal.
 
-    Each of those gets `n_curves` curves. The first is added to it; the others are further columns.
-    A curve is stored as its rise in each bin, so that gradient descent bends it smoothly, and makes
-    a sharp step only where the rows keep asking for one.
+    Each of those gets `n_curves` piecewise-linear functions, its curves. The first is added to the
+    feature, and the others are further columns. A curve is stored as its rise in each bin, so that
+    gradient descent bends it smoothly and makes a jump only where many batches agree on one.
     """
 
     def __init__(
-        self,
-        n_members: int,
-        n_features: int,
-        n_continuous: int,
-        n_curves: int,
-        generator: torch.Generator | None,
+        self, n_members: int, n_features: int, n_continuous: int, n_curves: int, generator: Rng
     ) -> None:
         super().__init__()
         self._n_features = n_features
@@ -59,29 +54,8 @@ class Embedding(nn.Module):
         for member, rises in enumerate(self.rises):
             rises[-1] += heights[member % len(heights)].diff()
 
-    def forward(self, inputs: Tensor, engine: Engine) -> Tensor:
+    def forward(self, inputs: Tensor, options: ComputeOptions) -> Tensor:
         # The kernels check no bounds.
         if inputs.ndim != 2 or inputs.shape[1] != self._n_features:
             raise ValueError(f"expected (rows, {self._n_features}), got {tuple(inputs.shape)}")
-        places = self.places(inputs)
-        if not engine.fused(inputs):
-            return self._plain(inputs, places)
-        arguments = inputs, places, self.rises, self.scales
-        views: Tensor = EmbeddingFunction.apply(self.memory, engine.threads, *arguments)
-        return views
-
-    def _plain(self, inputs: Tensor, places: Tensor) -> Tensor:
-        n_members, n_curves, n_continuous, _ = self.rises.shape
-        views = inputs.expand(n_members, -1, -1)
-        if n_curves:
-            heights = nn.functional.pad(self.rises.cumsum(3), (1, 0))
-            heights = heights - heights.mean(3, keepdim=True)
-            bins = places.detach().long().clamp(0, N_BINS - 1)
-            features = torch.arange(n_continuous, device=bins.device)
-            curves = (
-                heights[..., features, bins] + (places - bins) * self.rises[..., features, bins]
-            )
-            first, *others = curves.unbind(1)
-            bent = views[..., :n_continuous] + first
-            views = torch.cat([bent, views[..., n_continuous:], *others], dim=2)
-        return views * self.scales[:, None]
+        return options.backend(inputs).embed(self, inputs, self.places(inputs))

@@ -1,6 +1,6 @@
 """The paper's equations (arXiv:2010.02921) in plain PyTorch.
 
-This is the reference that the kernels are tested against, and the path that runs on a GPU.
+The plain back end is made of these lines, and every other back end is tested against it.
 """
 
 import torch
@@ -64,6 +64,6 @@ def attention_weights(responses: Tensor, narrowing: Tensor, widening: Tensor, ki
     return 2 * scores.sigmoid() if kind == "sigmoid" else scores.shape[1] * scores.softmax(1)
 
 
-def pooled(responses: Tensor, weights: Tensor, n_groups: int) -> Tensor:
-    """The mean of the weighted responses (Eq. 6), in equal groups: (rows, groups, values)."""
-    return (responses * weights[..., None]).unflatten(1, (n_groups, -1)).mean(2)
+def pooled(responses: Tensor, weights: Tensor, n_members: int) -> Tensor:
+    """The mean of the weighted responses (Eq. 6), for each member: (rows, members, values)."""
+    return (responses * weights[..., None]).unflatten(1, (n_members, -1)).mean(2)

@@ -6,10 +6,9 @@ from torch import Tensor
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView, Gate, TreeDrawing, TreeWeight
-from qfbench.forest.kernels import LANES
-from qfbench.forest.kernels.layout import view_of
-from qfbench.forest.learner import Learner
+from qfbench.forest.learner import ForestLearner
 from qfbench.forest.trees import Trees
+from qfbench.kernels import LANES
 from qfbench.task.table import Rows
 
 _MAIN_FEATURES = 3
@@ -17,44 +16,41 @@ _PART_ROWS, _SPREAD_ROWS = 256, 2048
 
 
 @torch.no_grad()
-def look_inside(learner: Learner, rows: Rows, tree: int | None = None) -> ForestView:
+def look_inside(learner: ForestLearner, rows: Rows, tree: int | None = None) -> ForestView:
     """Draws `tree` or, by default, the one whose weighted response varies most over `rows`."""
-    network = learner.network
-    trees, attention = network.first_layer()
+    module = learner.module
+    trees, attention = module.tree_layers()[0], module.pooling.attention
     if tree is not None and not 0 <= tree < trees.shape.n_trees:
         raise InputError(f"there is no tree {tree}. Choose from 0 to {trees.shape.n_trees - 1}.")
-    inputs = torch.from_numpy(learner.preprocessor.transform(rows, learner.recipe.n_threads))
+    inputs = torch.from_numpy(learner.preprocessor.transform(rows, learner.config.n_threads))
     weights, sums, squares = [], torch.zeros(()), torch.zeros(())
-    for part in inputs.to(learner.device).split(_PART_ROWS):
-        responses = trees(network.tree_inputs(part))
+    for part in inputs.to(module.device).split(_PART_ROWS):
+        responses = trees(module.tree_inputs(part))
         if attention is not None:
             weights.append(attention(responses))
             responses = responses * weights[-1][..., None]
-        sums, squares = (
-            sums + responses.double().sum(0),
-            squares + responses.double().square().sum(0),
-        )
+        sums = sums + responses.double().sum(0)
+        squares = squares + responses.double().square().sum(0)
     if tree is None:
         tree = int((squares - sums.square() / len(inputs)).sum(1).argmax())
-    names = network.tree_input_names(learner.preprocessor.names)
+    names = module.tree_input_names(learner.preprocessor.names)
     return ForestView(
         attention=_summaries(torch.cat(weights).cpu().numpy()) if weights else [],
         tree=_drawing(trees, tree, names, _spreads(learner, inputs, tree)),
     )
 
 
-def _spreads(learner: Learner, inputs: Tensor, tree: int) -> Tensor | None:
+def _spreads(learner: ForestLearner, inputs: Tensor, tree: int) -> Tensor | None:
     """The deviation of each column of the tree's own view, if it has one.
 
     A view shrinks a useless feature and leaves its weights large, so weights alone would mislead.
     """
-    network, seen = learner.network, []
-    n_blocks = network.first_layer()[0].shape.n_blocks
-    for part in inputs[:_SPREAD_ROWS].to(learner.device).split(_PART_ROWS):
-        views = network.tree_inputs(part)
+    module, seen = learner.module, []
+    for part in inputs[:_SPREAD_ROWS].to(module.device).split(_PART_ROWS):
+        views = module.tree_inputs(part)
         if views.ndim == 2:
             return None
-        seen.append(views[view_of(tree // LANES, len(views), n_blocks)].clone())
+        seen.append(views[module.tree_layers()[0].view_of(tree // LANES, len(views))].clone())
     return torch.cat(seen).std(0, correction=0)
 
 

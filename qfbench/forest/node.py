@@ -6,14 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.core.errors import InputError
-from qfbench.forest.network import Network
-from qfbench.forest.pooling import Pooling, TreeAttention
-from qfbench.forest.settings import NodeSettings, Settings, checked_response_dim
-from qfbench.forest.trees import Engine, Shape, Trees
-from qfbench.training.averaging import Average, Snapshots
+from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
+from qfbench.forest.pooling import Pooling
+from qfbench.forest.settings import NodeSettings, checked_response_dim
+from qfbench.forest.trees import LayerShape, Rng, Trees
+from qfbench.task.table import Schema
+from qfbench.training.averaging import Averaging, Snapshots
+from qfbench.training.target import count_outputs
 
 
-class Node(Network):
+class Node(TreeEnsemble[NodeSettings]):
     """Layers of oblivious trees. Each sees the features and all earlier layers' responses.
 
     The output is the mean over all trees of a response's first values. The others serve later
@@ -21,50 +24,46 @@ class Node(Network):
     """
 
     def __init__(
-        self,
-        n_features: int,
-        n_outputs: int = 1,
-        *,
-        generator: torch.Generator | None = None,
-        **settings: Any,
+        self, n_features: int, n_outputs: int = 1, *, generator: Rng = None, **settings: Any
     ) -> None:
         super().__init__()
         chosen = NodeSettings.of_module(settings)
         self._layers = []
-        for shape in layer_shapes(chosen, n_outputs):
-            layer = Trees(n_features, shape, Engine(chosen.kernel, chosen.precision))
+        for shape in _shapes(chosen, n_outputs):
+            layer = Trees(n_features, shape, ComputeOptions(chosen.kernel, chosen.precision))
             layer.randomise(1.0, generator)
             self._layers.append(layer)
             n_features += shape.n_trees * shape.response_dim
         self.layers = nn.ModuleList(self._layers)
         self.pooling = Pooling(n_outputs)
 
+    @staticmethod
+    def footprint(settings: NodeSettings, schema: Schema) -> Footprint:
+        layers = _shapes(settings, count_outputs(schema))
+        return Footprint(layers, least_width(schema), n_copies=4 + settings.snapshots)
+
     def members(self, inputs: Tensor) -> Tensor:
         *earlier, last = self._layers
         total: Tensor = inputs.new_zeros(())
         for layer in earlier:
             responses = layer(inputs)
-            total = total + self.pooling.of_trees(responses) * layer.shape.n_trees
+            total = total + self.pooling.of_responses(responses) * layer.shape.n_trees
             inputs = torch.cat([inputs, responses.flatten(1)], dim=1)
         total = total + self.pooling(last, inputs) * last.shape.n_trees
         return total / sum(layer.shape.n_trees for layer in self._layers)
 
     @torch.no_grad()
-    def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
+    def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
         for layer in self._layers:
             layer.start_from(inputs, "range", generator)
             if layer is not self._layers[-1]:
                 inputs = torch.cat([inputs, layer(inputs).flatten(1)], dim=1)
 
-    def first_layer(self) -> tuple[Trees, TreeAttention | None]:
-        return self._layers[0], None
-
-    def average(self, settings: Settings) -> Average:
-        assert isinstance(settings, NodeSettings)
+    def averaging(self, settings: NodeSettings) -> Averaging:
         return Snapshots(settings.snapshots, settings.validate_every)
 
 
-def layer_shapes(settings: NodeSettings, n_outputs: int) -> list[Shape]:
+def _shapes(settings: NodeSettings, n_outputs: int) -> list[LayerShape]:
     """The trees are shared out evenly; the first layers take any that are left over."""
     response_dim = checked_response_dim(settings.response_dim or max(3, n_outputs + 1), n_outputs)
     if settings.n_layers > settings.n_trees:
@@ -72,6 +71,6 @@ def layer_shapes(settings: NodeSettings, n_outputs: int) -> list[Shape]:
     each, left_over = divmod(settings.n_trees, settings.n_layers)
     dims = [response_dim] * (settings.n_layers - 1) + [n_outputs]
     return [
-        Shape(each + (layer < left_over), settings.depth, dim, oblivious=True)
+        LayerShape(each + 1 if layer < left_over else each, settings.depth, dim, oblivious=True)
         for layer, dim in enumerate(dims)
     ]

@@ -2,19 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from qfbench.forest.network import Network
+from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
 from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import ForestSettings, checked_response_dim
-from qfbench.forest.trees import Engine, Shape, Trees, feature_subsets
+from qfbench.forest.trees import LayerShape, Rng, Trees, feature_subsets, subset_width
+from qfbench.task.table import Schema
+from qfbench.training.target import count_outputs
 
 _LEAF_DEVIATION = 1.0
 _LOGIT_DEVIATION = 1.0
 
 
-class Forest(Network):
+class Forest(TreeEnsemble[ForestSettings]):
     """The forest as a torch module: (rows, n_features) -> (rows, n_outputs).
 
     It passes gradients to its inputs, so it can sit inside another network. `settings` are those of
@@ -22,31 +24,36 @@ class Forest(Network):
     """
 
     def __init__(
-        self,
-        n_features: int,
-        n_outputs: int = 1,
-        *,
-        generator: torch.Generator | None = None,
-        **settings: Any,
+        self, n_features: int, n_outputs: int = 1, *, generator: Rng = None, **settings: Any
     ) -> None:
         super().__init__()
         chosen = ForestSettings.of_module(settings)
-        response_dim = checked_response_dim(chosen.response_dim or n_outputs, n_outputs)
-        shape = Shape(chosen.n_trees, chosen.depth, response_dim, chosen.selection)
+        shape, options = _shape(chosen, n_outputs), ComputeOptions(chosen.kernel, chosen.precision)
         columns = feature_subsets(n_features, chosen.feature_fraction, shape.n_blocks, generator)
-        self.trees = Trees(n_features, shape, Engine(chosen.kernel, chosen.precision), columns)
+        self.trees = Trees(n_features, shape, options, columns)
         self.trees.randomise(_LEAF_DEVIATION, generator)
         attention = None
         if chosen.attention != "none":
             attention = TreeAttention(chosen.n_trees, chosen.reduction, chosen.attention, generator)
         self.pooling = Pooling(n_outputs, attention)
 
+    @staticmethod
+    def footprint(settings: ForestSettings, schema: Schema) -> Footprint:
+        n_hidden = 0 if settings.attention == "none" else settings.n_trees // settings.reduction
+        return Footprint(
+            [_shape(settings, count_outputs(schema))],
+            subset_width(least_width(schema), settings.feature_fraction),
+            other_weights=2 * settings.n_trees * n_hidden,
+        )
+
     def members(self, inputs: Tensor) -> Tensor:
         output: Tensor = self.pooling(self.trees, inputs)
         return output
 
-    def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
+    def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
         self.trees.start_from(inputs, _LOGIT_DEVIATION, generator)
 
-    def first_layer(self) -> tuple[Trees, TreeAttention | None]:
-        return self.trees, self.pooling.attention
+
+def _shape(settings: ForestSettings, n_outputs: int) -> LayerShape:
+    response_dim = checked_response_dim(settings.response_dim or n_outputs, n_outputs)
+    return LayerShape(settings.n_trees, settings.depth, response_dim, settings.selection)

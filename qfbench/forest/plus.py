@@ -2,30 +2,35 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from qfbench.forest.embedding import N_BINS, Embedding, view_width
-from qfbench.forest.network import Network, Pace
-from qfbench.forest.pooling import Pooling, TreeAttention
-from qfbench.forest.settings import ForestPlusSettings, Settings
-from qfbench.forest.steps import Part, sharp_steps
-from qfbench.forest.trees import Engine, Shape, Trees
-from qfbench.training.averaging import Average, MovingAverage
+from qfbench.features.preprocessing import Preprocessor
+from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding, view_width
+from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
+from qfbench.forest.jumps import LabelledRows, initial_jumps
+from qfbench.forest.pooling import Pooling
+from qfbench.forest.settings import ForestPlusSettings
+from qfbench.forest.trees import LayerShape, Rng, Trees
+from qfbench.task.table import Schema
+from qfbench.training.averaging import Averaging, MovingAverage
+from qfbench.training.module import ParameterGroup
+from qfbench.training.target import count_outputs
 
 _LEAF_DEVIATION = 0.1
-# A step moves a logit by its weights' steps added up, so gates wider than this learn more slowly.
-_NARROW = 64
+# The changes of a gate's weights add up in its logit, so gates wider than this get a lower rate.
+_MOST_WIDTH_AT_FULL_RATE = 64
 # Very wide tables start from fewer rows, so that the start needs no more memory than a step.
 _LEAST_START_ROWS, _MOST_START_VALUES = 256, 1 << 22
 
 
-class ForestPlus(Network):
+class ForestPlus(TreeEnsemble[ForestPlusSettings]):
     """(rows, n_features) -> (rows, n_outputs). `settings` are those of `ForestPlusSettings`.
 
-    The first `n_continuous` features, by default all, are standard normal and get curves.
+    The first `n_continuous` features, by default all, are standard normal and are embedded.
     """
 
     def __init__(
@@ -34,23 +39,41 @@ class ForestPlus(Network):
         n_outputs: int = 1,
         *,
         n_continuous: int | None = None,
-        generator: torch.Generator | None = None,
+        generator: Rng = None,
         **settings: Any,
     ) -> None:
         super().__init__()
         self._settings = chosen = ForestPlusSettings.of_module(settings)
         n_continuous = n_features if n_continuous is None else n_continuous
         sizes = n_features, n_continuous, chosen.n_curves(n_continuous)
-        self.embedding = Embedding(chosen.n_members, *sizes, generator)
+        self.embedding = PiecewiseLinearEmbedding(chosen.n_members, *sizes, generator)
         self.embedding.scales.requires_grad_(chosen.feature_scaling)
-        shape = Shape(chosen.n_trees, chosen.depth, n_outputs, "dense")
-        self.trees = Trees(view_width(*sizes), shape, Engine(chosen.kernel, chosen.precision))
+        shape = LayerShape(chosen.n_trees, chosen.depth, n_outputs, "dense")
+        self.trees = Trees(
+            view_width(*sizes), shape, ComputeOptions(chosen.kernel, chosen.precision)
+        )
         self.trees.randomise(_LEAF_DEVIATION, generator)
-        self.pooling = Pooling(n_outputs, n_groups=chosen.n_members)
+        self.pooling = Pooling(n_outputs, n_members=chosen.n_members)
         self._sharpness = chosen.sharpness(n_features)
 
+    @classmethod
+    def reading(cls, features: Preprocessor, n_outputs: int, **arguments: Any) -> Self:
+        return cls(features.width, n_outputs, n_continuous=features.n_continuous, **arguments)
+
+    @staticmethod
+    def footprint(settings: ForestPlusSettings, schema: Schema) -> Footprint:
+        n_continuous = len(schema.numeric)
+        n_curves = settings.n_curves(n_continuous)
+        width = view_width(least_width(schema), n_continuous, n_curves)
+        return Footprint(
+            [LayerShape(settings.n_trees, settings.depth, count_outputs(schema))],
+            width,
+            other_weights=settings.n_members * n_curves * n_continuous * N_BINS,
+            other_activations=2 * settings.n_members * width,
+        )
+
     def tree_inputs(self, inputs: Tensor) -> Tensor:
-        views: Tensor = self.embedding(inputs, self.trees.engine)
+        views: Tensor = self.embedding(inputs, self.trees.options)
         return views
 
     def tree_input_names(self, names: list[str]) -> list[str]:
@@ -60,32 +83,27 @@ class ForestPlus(Network):
         output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs))
         return output
 
-    def start_from_labels(self, parts: Iterable[Part]) -> None:
+    def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
         if self._settings.start_steps and self.embedding.rises.numel():
             placed = ((self.embedding.places(x), signals, weights) for x, signals, weights in parts)
-            steps = sharp_steps(placed, N_BINS)
-            self.embedding.add_to_last_curves(steps * self._settings.start_steps)
+            jumps = initial_jumps(placed, N_BINS)
+            self.embedding.add_to_last_curves(jumps * self._settings.start_steps)
 
     @torch.no_grad()
-    def start_from(self, inputs: Tensor, generator: torch.Generator | None = None) -> None:
+    def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
         n_rows = max(_LEAST_START_ROWS, _MOST_START_VALUES // self.embedding.scales.numel())
         views = self.tree_inputs(inputs[:n_rows])
         self.trees.start_from(views, self._sharpness, generator)
 
-    def first_layer(self) -> tuple[Trees, TreeAttention | None]:
-        return self.trees, None
-
-    def pace(self, parameter: str, settings: Settings) -> Pace:
-        assert isinstance(settings, ForestPlusSettings)
-        of_weights = min(1, math.sqrt(_NARROW / self.trees.n_features))
+    def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:
+        of_gates = min(1, math.sqrt(_MOST_WIDTH_AT_FULL_RATE / self.trees.n_features))
         return {
-            "embedding.rises": Pace(0.2, 0),
-            "embedding.scales": Pace(4, 0),
-            "trees.weights": Pace(of_weights, 1, settings.orthogonal_steps),
-            "trees.thresholds": Pace(1, 0),
-            "trees.leaves": Pace(settings.leaf_pace, 0),
-        }[parameter]
+            "embedding.rises": ParameterGroup(0.2, weight_decay_multiplier=0),
+            "embedding.scales": ParameterGroup(4, weight_decay_multiplier=0),
+            "trees.weights": ParameterGroup(of_gates, muon=settings.orthogonal_steps),
+            "trees.thresholds": ParameterGroup(1, weight_decay_multiplier=0),
+            "trees.leaves": ParameterGroup(settings.leaf_pace, weight_decay_multiplier=0),
+        }
 
-    def average(self, settings: Settings) -> Average:
-        assert isinstance(settings, ForestPlusSettings)
-        return MovingAverage(settings.average_decay) if settings.average_decay else Average()
+    def averaging(self, settings: ForestPlusSettings) -> Averaging:
+        return MovingAverage(settings.average_decay) if settings.average_decay else Averaging()

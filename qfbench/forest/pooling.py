@@ -4,10 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.forest import equations
-from qfbench.forest.kernels import LANES
-from qfbench.forest.kernels.buffers import Buffers
-from qfbench.forest.kernels.pooling_function import Plan, PoolingFunction
-from qfbench.forest.trees import Trees
+from qfbench.forest.trees import Rng, Trees
+from qfbench.kernels.buffers import Buffers
 
 
 class TreeAttention(nn.Module):
@@ -17,11 +15,7 @@ class TreeAttention(nn.Module):
     """
 
     def __init__(
-        self,
-        n_trees: int,
-        reduction: int = 16,
-        kind: str = "sigmoid",
-        generator: torch.Generator | None = None,
+        self, n_trees: int, reduction: int = 16, kind: str = "sigmoid", generator: Rng = None
     ) -> None:
         super().__init__()
         if kind not in ("sigmoid", "softmax"):
@@ -38,44 +32,23 @@ class TreeAttention(nn.Module):
 
 
 class Pooling(nn.Module):
-    """Runs a layer of trees and takes their mean, in `n_groups` equal groups of whole blocks.
+    """Runs a layer of trees and takes their mean, for each member over an equal run of blocks.
 
     The first `n_outputs` values of a response are outputs; any others only inform the attention.
     """
 
     def __init__(
-        self, n_outputs: int, attention: TreeAttention | None = None, n_groups: int = 1
+        self, n_outputs: int, attention: TreeAttention | None = None, n_members: int = 1
     ) -> None:
         super().__init__()
-        self.n_outputs, self.attention, self.n_groups = n_outputs, attention, n_groups
+        self.n_outputs, self.attention, self.n_members = n_outputs, attention, n_members
         self.memory = Buffers()
 
     def forward(self, trees: Trees, inputs: Tensor) -> Tensor:
-        """(rows, features) -> (rows, groups, outputs)."""
-        if trees.engine.fused(inputs):
-            return self.of_blocks(trees, trees.blocked(inputs))
-        return self.of_trees(trees(inputs))
+        """(rows, features) -> (rows, members, outputs)."""
+        return trees.options.backend(inputs).pool(self, trees, inputs)
 
-    def of_trees(self, responses: Tensor) -> Tensor:
-        """The plain path, from responses (rows, trees, values)."""
+    def of_responses(self, responses: Tensor) -> Tensor:
+        """The same from responses (rows, trees, values), in plain PyTorch."""
         weights = responses.new_ones(1, 1) if self.attention is None else self.attention(responses)
-        return equations.pooled(responses[..., : self.n_outputs], weights, self.n_groups)
-
-    def of_blocks(self, trees: Trees, responses: Tensor) -> Tensor:
-        """The fused path, from responses (blocks, rows, values, lanes)."""
-        n_blocks, n_trees = len(responses), trees.shape.n_trees
-        present = (torch.arange(n_blocks * LANES) < n_trees).float().view(n_blocks, LANES)
-        both = torch.empty(2, 0, 0) if self.attention is None else self.attention.matrices
-        if both.shape[1] % LANES or both.shape[2] % LANES:
-            both = nn.functional.pad(both, (0, -both.shape[2] % LANES, 0, -both.shape[1] % LANES))
-        plan = Plan(
-            "none" if self.attention is None else self.attention.kind,
-            (present * (self.n_groups / n_trees)).numpy(),
-            present.numpy(),
-            self.n_groups,
-            self.n_outputs,
-            self.memory,
-            trees.engine.threads,
-        )
-        output: Tensor = PoolingFunction.apply(plan, responses, both)
-        return output
+        return equations.pooled(responses[..., : self.n_outputs], weights, self.n_members)

@@ -11,34 +11,33 @@ from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
-from qfbench.forest import feasibility
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.learner import Learner, Recipe
-from qfbench.forest.settings import SETTINGS, Settings
+from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
+from qfbench.forest.settings import SETTINGS, TreeSettings
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
+from qfbench.training.learner import LearnerConfig
 
 _FILE = "forest.safetensors"
 
 
-class _SoftTrees(Model):
+class _TreesAdapter(Model):
     libraries = ("torch", "numba")
     name: str
-    _learner: Learner
+    _learner: ForestLearner
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> TreeSettings:
         params = {"device": self.setup.device} | self.setup.params
         return validated(SETTINGS[self.name], params, "params")
 
     def check(self) -> None:
         settings = self._settings()
-        feasibility.choose_device(settings)
-        feasibility.check_task(settings, self.setup.schema)
+        check_settings(self.name, settings, self.setup.schema)
         for name, why in settings.idle().items():
             raise InputError(f"{name} has no effect {why}. Remove it.")
 
     def least_memory_mb(self, n_train_rows: int) -> float:
-        return feasibility.least_bytes(self._settings(), self.setup.schema, n_train_rows) / 2**20
+        return least_bytes(self.name, self._settings(), self.setup.schema, n_train_rows) / 2**20
 
     def warm_up(self) -> None:
         """A tiny fit needs the same kernels as a large one."""
@@ -47,22 +46,22 @@ class _SoftTrees(Model):
         values = np.arange(8.0)
         rows = Rows(values.astype(np.float32)[:, None], np.empty((8, 0), np.uint64), values)
         table = MemoryTable(Schema("regression", ("x",)), rows)
-        Learner.fit(Recipe(self.name, settings), table, table, Monitor())
+        ForestLearner.fit(LearnerConfig(self.name, settings), table, table, Monitor())
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, settings = self.setup, self._settings()
-        recipe = Recipe(self.name, settings, setup.seed, setup.threads, setup.encoding)
-        learner = self._learner = Learner.fit(recipe, train, valid, monitor)
-        on_gpu = learner.device.type == "cuda"
+        config = LearnerConfig(self.name, settings, setup.seed, setup.threads, setup.encoding)
+        learner = self._learner = ForestLearner.fit(config, train, valid, monitor, setup.metric)
+        device = learner.module.device
         loss = settings.loss_for(setup.schema.task)
         return Fitted(
             params=settings.model_dump(exclude={"device"}) | {"loss": loss},
             steps=learner.progress.step,
             best_step=learner.progress.best_step,
-            device=str(learner.device),
-            kernel=learner.kernel,
+            device=str(device),
+            kernel=learner.module.backend().name,
             peak_gpu_memory_mb=(
-                torch.cuda.max_memory_allocated(learner.device) / 2**20 if on_gpu else None
+                torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
             ),
         )
 
@@ -75,20 +74,20 @@ class _SoftTrees(Model):
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
         model = cls(setup)
-        model._learner, _ = Learner.load(folder / _FILE, setup.device, setup.threads)
+        model._learner, _ = ForestLearner.load(folder / _FILE, setup.device, setup.threads)
         return model
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
         return look_inside(self._learner, rows, tree)
 
 
-class Forest(_SoftTrees):
+class ForestAdapter(_TreesAdapter):
     name = "forest"
 
 
-class ForestPlus(_SoftTrees):
+class ForestPlusAdapter(_TreesAdapter):
     name = "forest-plus"
 
 
-class Node(_SoftTrees):
+class NodeAdapter(_TreesAdapter):
     name = "node"

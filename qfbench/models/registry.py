@@ -117,9 +117,11 @@ def _rival(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSp
 
 #: A new model is its adapter and a line here. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
-    "forest": _forest("Forest", 1, "The paper's differentiable forest, with tree attention"),
-    "forest-plus": _forest("ForestPlus", 4, "The forest, reworked for accuracy without tuning"),
-    "node": _forest("Node", 1, "Neural oblivious decision ensembles"),
+    "forest": _forest("ForestAdapter", 1, "The paper's differentiable forest, with tree attention"),
+    "forest-plus": _forest(
+        "ForestPlusAdapter", 4, "The forest, reworked for accuracy without tuning"
+    ),
+    "node": _forest("NodeAdapter", 1, "Neural oblivious decision ensembles"),
     "mgbdt": _rival(
         "mgbdt.adapter:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"
     ),

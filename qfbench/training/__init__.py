@@ -1,1 +1,1 @@
-"""One trainer for any torch module."""
+"""One trainer for any torch module, and the learner that joins it to preprocessing and storage."""

@@ -10,7 +10,7 @@ from torch import Tensor
 Weights = dict[str, Tensor]
 
 
-class Average:
+class Averaging:
     """No averaging: the latest weights."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Average:
         return weights
 
 
-class Snapshots(Average):
+class Snapshots(Averaging):
     """The mean of the latest weights and of those at the last validations: `count` in all."""
 
     def __init__(self, count: int, every: int) -> None:
@@ -42,7 +42,7 @@ class Snapshots(Average):
                 self.arrays[name][(step // self._every - 1) % self._count] = weight
 
     def value(self, weights: Weights, step: int) -> Weights:
-        latest = (step - 1) // self._every  # a last step between validations has its own place
+        latest = (step - 1) // self._every  # also for a last step between two validations
         earlier = [i % self._count for i in range(max(0, latest - self._count + 1), latest)]
         return {
             name: sum((self.arrays[name][i] for i in earlier), weight) / (len(earlier) + 1)
@@ -50,10 +50,10 @@ class Snapshots(Average):
         }
 
 
-class MovingAverage(Average):
-    """An exponential moving average, with `decay` a step. It looks every few steps, to be cheap.
+class MovingAverage(Averaging):
+    """An exponential moving average, with `decay` a step. To be cheap, it samples every few steps.
 
-    Early on it decays faster, and spans about a ninth of the steps so far, to forget the start.
+    Early on it spans only about a ninth of the steps so far, so that it forgets the start.
     """
 
     _EVERY, _SPANS = 5, 8

@@ -1,5 +1,6 @@
 """Prepared rows for the trainer, a chunk at a time, in memory that does not grow with the table."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ Prepare = Callable[[Rows, int], Examples]
 
 
 class PreparedChunks:
-    """Some chunks of a table, as examples. With `most_rows`, chunks from all over it."""
+    """A table's chunks as examples. With `most_rows`, a sample from all over the table."""
 
     def __init__(
         self, table: Table, prepare: Prepare, width: int, most_rows: int | None = None
@@ -54,7 +55,7 @@ class PreparedChunks:
 
 def _spread_sample(sizes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Evenly spaced chunks, and how many rows to take of each: fair even for a sorted table."""
-    n_chunks = min(len(sizes), max(16, -(-n_rows // int(sizes.max()))))
+    n_chunks = min(len(sizes), max(16, math.ceil(n_rows / sizes.max())))
     chosen = np.linspace(0, len(sizes) - 1, n_chunks).astype(np.intp)
     share = min(1.0, n_rows / sizes[chosen].sum())
     return chosen, np.ceil(sizes[chosen] * share).astype(np.intp)
@@ -80,16 +81,14 @@ class Batches:
         while place < end:
             parts.append(self._from(place, end))
             place += len(parts[-1].target)
-        return (
-            parts[0]
-            if len(parts) == 1
-            else Examples(*map(np.concatenate, zip(*parts, strict=True)))
-        )
+        if len(parts) == 1:
+            return parts[0]
+        return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _from(self, place: int, end: int) -> Examples:
         """The rows from `place` to `end`, or to the end of that chunk."""
         if self._current is None or place not in self._span:
-            self._current = None  # before the next one is read
+            self._current = None  # free it before the next one is read
             self._current = self._load(place)
         examples, order = self._current
         rows = order[place - self._span.start : end - self._span.start]

@@ -1,62 +1,48 @@
-"""Muon (Jordan and others, 2024): a step of the same length along every mix of the features.
+"""Muon (Jordan and others, 2024): a step of the same length along every mix of the inputs.
 
-Adam scales each weight alone, so it is slow to learn what sets two similar features apart. Here the
-weights of a block of trees are a matrix, features by gates, and its step is made nearly orthogonal.
+Adam scales each weight alone, so it is slow to learn what sets two similar inputs apart. Muon makes
+a whole matrix's step nearly orthogonal. Here a parameter is a stack of matrices with a row for each
+input: (matrices, rows, ...), where the remaining axes make up the columns.
 """
 
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from qfbench.forest.kernels import LANES
-from qfbench.forest.kernels import muon as kernels
-from qfbench.forest.kernels.buffers import aligned_zeros
-from qfbench.forest.kernels.threads import in_parallel
+from qfbench.kernels.muon import LEAST_SQUARES, N_ROUNDS, POLYNOMIAL
 
-# The cost for each weight grows with the number of features taken together.
-_MOST_FEATURES = 32
-_MOMENTUM = 0.95
-_SIZE = 0.3  # of a weight's typical step, in learning rates: about that of QHAdam's
+# The cost for each weight grows with the number of rows taken together.
+_MOST_ROWS = 32
+_TYPICAL_STEP = 0.3  # of one weight, in learning rates: about that of QHAdam
 
 
-class Step(NamedTuple):
-    momentum: float  # Nesterov's
+class MuonUpdate(NamedTuple):
+    mean: Tensor  # the running mean of the gradient
     shrink: float
     length: float  # each singular value of the step is near this
+    momentum: float = 0.95  # Nesterov's
 
 
-def step_for(weights: Tensor, rate: float, decay: float) -> Step:
-    longer_side = max(_strip(weights), weights[0, 0].numel())
-    return Step(_MOMENTUM, 1 - rate * decay, rate * _SIZE * math.sqrt(longer_side))
+def update_for(mean: Tensor, rate: float, decay: float) -> MuonUpdate:
+    longer_side = max(strip_rows(mean), mean[0, 0].numel())
+    return MuonUpdate(mean, 1 - rate * decay, rate * _TYPICAL_STEP * math.sqrt(longer_side))
 
 
-def _strip(weights: Tensor) -> int:
-    """How many neighbouring features are taken together."""
-    width = weights.shape[1]
-    return math.ceil(width / math.ceil(width / _MOST_FEATURES))
+def strip_rows(weights: Tensor) -> int:
+    """How many neighbouring rows are taken together."""
+    n_rows = weights.shape[1]
+    return math.ceil(n_rows / math.ceil(n_rows / _MOST_ROWS))
 
 
-def plain_step(weights: Tensor, gradient: Tensor, mean: Tensor, step: Step) -> None:
-    """All three are (blocks, width, gates, lanes)."""
-    a, b, c = kernels.POLYNOMIAL
-    direction = gradient.lerp(mean.lerp_(gradient, 1 - step.momentum), step.momentum)
-    strip = _strip(weights)
+def apply(weights: Tensor, gradient: Tensor, update: MuonUpdate) -> None:
+    a, b, c = POLYNOMIAL
+    direction = gradient.lerp(update.mean.lerp_(gradient, 1 - update.momentum), update.momentum)
+    strip = strip_rows(weights)
     for own, x in zip(weights.split(strip, 1), direction.flatten(2).split(strip, 1), strict=True):
-        x = x / (x.square().sum((1, 2), keepdim=True) + kernels.LEAST_SQUARES).sqrt()
-        for _ in range(kernels.N_ROUNDS):
+        x = x / (x.square().sum((1, 2), keepdim=True) + LEAST_SQUARES).sqrt()
+        for _ in range(N_ROUNDS):
             gram = x @ x.mT
             x = a * x + torch.baddbmm(gram, gram, gram, beta=b, alpha=c) @ x
-        own.mul_(step.shrink).sub_(x.view_as(own), alpha=step.length)
-
-
-def fused_step(weights: Tensor, gradient: Tensor, mean: Tensor, step: Step, n_threads: int) -> None:
-    """It overwrites `gradient`."""
-    arrays = weights.numpy(), gradient.contiguous().numpy(), mean.numpy()
-    strip, numbers = _strip(weights), np.array(step, np.float32)
-    space = 4, strip, math.ceil(strip / LANES), LANES
-    in_parallel(
-        n_threads, lambda ticket: kernels.step(ticket, *arrays, numbers, aligned_zeros(*space))
-    )
+        own.mul_(update.shrink).sub_(x.view_as(own), alpha=update.length)

@@ -1,89 +1,60 @@
-"""Stepping each of a network's parameters, by its own rule and at its own pace.
+"""Stepping each of a module's parameters as its group says.
 
-It is no `torch.optim.Optimizer`: those import torch's compiler, a second and 70 MB in each run.
+This is no `torch.optim.Optimizer`: those import torch's compiler, a second and 70 MB in each run.
 """
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from qfbench.forest.kernels import LANES
-from qfbench.forest.kernels.buffers import aligned_zeros
-from qfbench.forest.kernels.layout import Update
-from qfbench.forest.kernels.update import update_all
-from qfbench.forest.network import Network
-from qfbench.forest.settings import Settings
-from qfbench.forest.trees import Trees
+from qfbench.kernels.buffers import aligned_zeros
 from qfbench.training import muon, qhadam
+from qfbench.training.module import FusedUpdateLayer, ParameterGroup, S, TrainableModule
 
 
 class Optimizer:
-    """Call `begin`, then run the forward and the backward pass, then call `finish`.
+    """Call `begin`, then run the forward and the backward pass, then call `finish`."""
 
-    On the fused path QHAdam steps the trees' weights, which are nearly all there are, inside the
-    backward pass, so that their gradient never exists in full. Muon keeps the gradient instead of a
-    second moment.
-    """
-
-    def __init__(self, network: Network, settings: Settings) -> None:
-        self._parameters = dict(network.named_parameters())
-        self._paces = {name: network.pace(name, settings) for name in self._parameters}
-        self._settings = settings
-        trees = network.first_layer()[0]
-        self._engine, self._fused = trees.engine, trees.engine.fused(trees.weights)
-        layers = {
-            f"{name}.weights": m for name, m in network.named_modules() if isinstance(m, Trees)
-        }
-        self._stepped_in_passing = {
+    def __init__(self, module: TrainableModule[S], settings: S) -> None:
+        self._parameters = dict(module.named_parameters())
+        self._groups = dict.fromkeys(self._parameters, ParameterGroup())
+        self._groups |= module.parameter_groups(settings)
+        self._settings, self._backend = settings, module.backend()
+        self._fused_layers = {
             name: layer
-            for name, layer in layers.items()
-            if self._fused and not self._paces[name].orthogonal
+            for layer in module.modules()
+            if isinstance(layer, FusedUpdateLayer)
+            for name, parameter in self._parameters.items()
+            if parameter is layer.fused_parameter() and not self._groups[name].muon
         }
         #: The running means of each parameter's gradient and, for QHAdam, of its square.
         self.moments = {
             name: torch.from_numpy(
-                aligned_zeros(1 if self._paces[name].orthogonal else 2, *parameter.shape)
+                aligned_zeros(1 if self._groups[name].muon else 2, *parameter.shape)
             ).to(parameter)
             for name, parameter in self._parameters.items()
         }
-        self._step = 0
 
     def begin(self, step: int) -> None:
-        self._step = step
-        for name, layer in self._stepped_in_passing.items():
-            layer.update = self._for_kernel(name)
+        for name, layer in self._fused_layers.items():
+            layer.pending_update = self._qhadam_update(name, step)
 
-    def finish(self) -> None:
-        for layer in self._stepped_in_passing.values():
-            layer.update = None
+    def finish(self, step: int) -> None:
+        for layer in self._fused_layers.values():
+            layer.pending_update = None
         for name, parameter in self._parameters.items():
-            if parameter.grad is not None:
-                gradient, parameter.grad = parameter.grad, None
-                rule = self._by_muon if self._paces[name].orthogonal else self._by_qhadam
-                rule(name, parameter.detach(), gradient)
+            if parameter.grad is None:  # it is frozen, or its layer has stepped it
+                continue
+            weights, gradient, parameter.grad = parameter.detach(), parameter.grad, None
+            if self._groups[name].muon:
+                update = muon.update_for(self.moments[name][0], *self._rate_and_decay(name))
+                self._backend.muon_step(weights, gradient, update)
+            else:
+                self._backend.qhadam_step(weights, gradient, self._qhadam_update(name, step))
 
-    def _by_muon(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        step = muon.step_for(weight, *self._rate_and_decay(name))
-        if self._fused:
-            muon.fused_step(weight, gradient, self.moments[name][0], step, self._engine.threads)
-        else:
-            muon.plain_step(weight, gradient, self.moments[name][0], step)
-
-    def _by_qhadam(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        if self._fused and weight.numel() % LANES == 0:
-            arrays = (t.numpy().reshape(-1, LANES) for t in (weight, gradient.contiguous()))
-            update_all(*arrays, self._for_kernel(name))
-        else:
-            qhadam.plain_update(weight, gradient, self.moments[name], self._coefficients(name))
+    def _qhadam_update(self, name: str, step: int) -> qhadam.Update:
+        variant = self._settings.optimizer
+        return qhadam.update_for(self.moments[name], variant, step, *self._rate_and_decay(name))
 
     def _rate_and_decay(self, name: str) -> tuple[float, float]:
-        settings, pace = self._settings, self._paces[name]
-        return settings.learning_rate * pace.rate, settings.weight_decay * pace.decay
-
-    def _coefficients(self, name: str) -> qhadam.Coefficients:
-        rule = qhadam.RULES[self._settings.optimizer]
-        return qhadam.coefficients(rule, self._step, *self._rate_and_decay(name))
-
-    def _for_kernel(self, name: str) -> Update:
-        first, second = self.moments[name].numpy().reshape(2, -1, LANES)
-        return Update(first, second, np.array(self._coefficients(name), np.float32))
+        settings, group = self._settings, self._groups[name]
+        rate = settings.learning_rate * group.learning_rate_multiplier
+        return rate, settings.weight_decay * group.weight_decay_multiplier

@@ -5,16 +5,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 _EPSILON = 1e-8
-
-
-class Rule(NamedTuple):
-    """A step follows nu parts of each running mean, and 1 - nu parts of the latest gradient."""
-
-    nus: tuple[float, float]
-    betas: tuple[float, float]
-
-
-RULES = {"qhadam": Rule((0.7, 1.0), (0.95, 0.998)), "adam": Rule((1.0, 1.0), (0.9, 0.999))}
+# (nus, betas). A step follows nu parts of a running mean, and 1 - nu parts of the latest gradient.
+_VARIANTS = {"qhadam": ((0.7, 1.0), (0.95, 0.998)), "adam": ((1.0, 1.0), (0.9, 0.999))}
 
 
 class Coefficients(NamedTuple):
@@ -30,20 +22,23 @@ class Coefficients(NamedTuple):
     of_second: float
 
 
-def coefficients(rule: Rule, step: int, rate: float, decay: float) -> Coefficients:
+class Update(NamedTuple):
+    moments: Tensor  # (2, ...): the running means of the gradient and of its square
+    coefficients: Coefficients
+
+
+def update_for(moments: Tensor, variant: str, step: int, rate: float, decay: float) -> Update:
     """For step number `step`, from 1. The decay is decoupled, as in AdamW."""
-    (nu1, nu2), (beta1, beta2) = rule
+    (nu1, nu2), (beta1, beta2) = _VARIANTS[variant]
     of_first, of_second = rate * nu1 / (1 - beta1**step), nu2 / (1 - beta2**step)
-    shrink = 1 - rate * decay
-    return Coefficients(
-        beta1, beta2, shrink, _EPSILON, rate * (1 - nu1), of_first, 1 - nu2, of_second
-    )
+    shares = rate * (1 - nu1), of_first, 1 - nu2, of_second
+    return Update(moments, Coefficients(beta1, beta2, 1 - rate * decay, _EPSILON, *shares))
 
 
-def plain_update(weight: Tensor, gradient: Tensor, moments: Tensor, c: Coefficients) -> None:
-    first, second = moments
+def apply(weights: Tensor, gradient: Tensor, update: Update) -> None:
+    (first, second), c = update
     square = gradient.square()
     first.lerp_(gradient, 1 - c.beta1)
     second.lerp_(square, 1 - c.beta2)
     size = (c.of_square * square + c.of_second * second).sqrt_().add_(c.epsilon)
-    weight.mul_(c.shrink).sub_((c.of_gradient * gradient + c.of_first * first) / size)
+    weights.mul_(c.shrink).sub_((c.of_gradient * gradient + c.of_first * first) / size)

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from qfbench.core.errors import InputError, require_format
+from qfbench.core.errors import DamagedError, InputError, require_format
 from qfbench.core.files import replacing
 
 FORMAT = 1
@@ -67,8 +67,8 @@ class TensorFile:
         return tensor
 
 
-def damaged(path: Path) -> InputError:
-    return InputError(f"{path} is damaged, or is no saved forest. Train and save the model again.")
+def damaged(path: Path) -> DamagedError:
+    return DamagedError(f"{path} is damaged, or is no saved model. Train and save the model again.")
 
 
 def _add(checksum: int, name: str, tensor: Tensor) -> int:

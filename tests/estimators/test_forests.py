@@ -110,7 +110,7 @@ def test_loading_the_wrong_file_says_so(tmp_path):
     with pytest.raises(InputError, match=r"Use ForestRegressor\.load"):
         ForestClassifier.load(tmp_path / "model")
     (tmp_path / "text").write_text("no model")
-    with pytest.raises(InputError, match="is damaged, or is no saved forest"):
+    with pytest.raises(InputError, match="is damaged, or is no saved model"):
         ForestRegressor.load(tmp_path / "text")
 
 

@@ -6,7 +6,6 @@ import torch
 from qfbench.forest import equations
 from qfbench.forest.paper import Forest
 from qfbench.forest.pooling import TreeAttention
-from qfbench.training.losses import fused_loss, plain_loss
 
 
 def entmax_by_sorting(logits):
@@ -68,34 +67,3 @@ def test_attention_weights_start_around_one_and_differ_by_row(kind):
     weights = TreeAttention(256, 16, kind, generator)(torch.randn(50, 256, 1, generator=generator))
     assert weights.mean().item() == pytest.approx(1, abs=0.02)
     assert weights.std(0).min() > 0
-
-
-@pytest.mark.parametrize(
-    ("kind", "output", "target", "expected"),
-    [
-        ("mse", [3.0], 1, 4.0),
-        ("mae", [3.0], 1, 2.0),
-        ("huber", [3.0], 1, 1.5),
-        ("huber", [0.5], 1, 0.125),
-        ("cross-entropy", [math.log(3)], 0, math.log(4)),
-        ("cross-entropy", [-200.0], 1, 200),
-        ("cross-entropy", [0, math.log(2), math.log(5)], 1, math.log(4)),
-    ],
-)
-def test_losses_worked_by_hand(kind, output, target, expected):
-    arguments = torch.tensor([[output]]), torch.tensor([float(target)]), torch.ones(1)
-    assert plain_loss(kind, *arguments).item() == pytest.approx(expected, rel=1e-6)
-    assert fused_loss(kind, *arguments)[0] == pytest.approx(expected, rel=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("kind", "n_outputs"),
-    [("mse", 1), ("mae", 1), ("huber", 1), ("cross-entropy", 1), ("cross-entropy", 4)],
-)
-def test_the_fused_loss_has_autograds_gradient(kind, n_outputs):
-    generator = torch.Generator().manual_seed(0)
-    output = (2 * torch.randn(30, 3, n_outputs, generator=generator)).requires_grad_()
-    target = torch.randint(max(2, n_outputs), (30,), generator=generator).float()
-    weight = torch.rand(30, generator=generator)
-    plain_loss(kind, output, target, weight).backward()
-    assert torch.allclose(fused_loss(kind, output, target, weight)[1], output.grad, atol=1e-7)

@@ -1,4 +1,4 @@
-"""What forest-plus adds: curves, steps, and what real tables throw at it."""
+"""What forest-plus adds: the embedding, its initial jumps, and what real tables throw at it."""
 
 import numpy as np
 import pytest
@@ -10,41 +10,42 @@ from sklearn.metrics import recall_score
 from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.forest.embedding import N_BINS, Embedding
+from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.learner import Learner, Recipe
+from qfbench.forest.jumps import initial_jumps
+from qfbench.forest.learner import ForestLearner
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.forest.steps import sharp_steps
-from qfbench.forest.trees import Engine
 from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.training.learner import LearnerConfig
 
 SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}
 
 
 @pytest.mark.parametrize("kernel", ["numba", "torch"])
 def test_a_view_worked_by_hand(kernel):
-    embedding = Embedding(2, 2, 1, 2, None)
+    embedding = PiecewiseLinearEmbedding(2, 2, 1, 2, None)
     with torch.no_grad():
         embedding.rises.zero_()
         embedding.rises[1, 0] = 2 / N_BINS  # from -1 to 1, evenly in the rank
-        embedding.rises[1, 1, 0, N_BINS // 2] = N_BINS + 1  # a step just past the median
+        embedding.rises[1, 1, 0, N_BINS // 2] = N_BINS + 1  # a jump just past the median
         embedding.scales[1] = torch.tensor([1.0, 3.0, 0.5])
     x = stats.norm.ppf(0.75)
-    views = embedding(torch.tensor([[x, 1.0]], dtype=torch.float32), Engine(kernel))
+    views = embedding(torch.tensor([[x, 1.0]], dtype=torch.float32), ComputeOptions(kernel))
     expected = [[x, 1, 0], [x + 0.5, 3, 0.5 * (N_BINS / 2 + 1)]]
     assert views[:, 0].detach().numpy() == pytest.approx(np.array(expected), abs=1e-4)
     assert embedding.names(["a", "b"]) == ["a", "b", "a (curve 2)"]
 
 
-def steps_of(signal, weights=None, n_parts=1, n_copies=2):
+def jumps_of(signal, weights=None, n_parts=1, n_copies=2):
     """Row i lies at edge i % 21. Copies of all rows share one value, far from those."""
     rows = torch.arange(len(signal) * (1 + n_copies))
     places = torch.where(rows < len(signal), rows % 21, 60).float()[:, None]
     weights = torch.ones(len(signal)) if weights is None else weights
     signal, weights = signal.repeat(1 + n_copies), weights.repeat(1 + n_copies)
     parts = (tensor.chunk(n_parts) for tensor in (places, signal[:, None], weights))
-    return sharp_steps(zip(*parts, strict=True), 60)[0, 0, :21]
+    return initial_jumps(zip(*parts, strict=True), 60)[0, 0, :21]
 
 
 def test_a_spike_is_found_at_its_height():
@@ -52,20 +53,20 @@ def test_a_spike_is_found_at_its_height():
     own_share = 1 / np.exp(-0.5 * (np.arange(-10, 11) / 3) ** 2).sum()
     expected = np.zeros(21)
     expected[10] = (1 - own_share) / np.sqrt(20 / 21**2)
-    assert steps_of(signal) == pytest.approx(expected, abs=1e-5)
-    assert steps_of(signal, torch.full((420,), 1e-3), 3) == pytest.approx(expected, abs=1e-5)
-    assert not steps_of(signal, n_copies=1).any()  # no value is in most rows
+    assert jumps_of(signal) == pytest.approx(expected, abs=1e-5)
+    assert jumps_of(signal, torch.full((420,), 1e-3), 3) == pytest.approx(expected, abs=1e-5)
+    assert not jumps_of(signal, n_copies=1).any()  # no value is in most rows
 
 
-def test_noise_an_outlier_and_weightless_rows_make_no_step():
+def test_noise_an_outlier_and_weightless_rows_make_no_jump():
     noise = torch.randn(2100, generator=torch.Generator().manual_seed(0))
     at_spike = (torch.arange(2100) % 21 == 10).float()
-    assert not steps_of(noise).any()
-    assert not steps_of(noise + 1e4 * (torch.arange(2100) == 7)).any()
-    assert not steps_of(noise + 9 * at_spike, 1 - at_spike).any()
-    assert not steps_of(torch.ones(2100)).any()
-    assert not steps_of((torch.arange(42) % 21 == 7).float()).any()  # two rows at each edge
-    assert steps_of(noise, 1 + 1e8 * (torch.arange(2100) == 7)).abs().max() <= 5
+    assert not jumps_of(noise).any()
+    assert not jumps_of(noise + 1e4 * (torch.arange(2100) == 7)).any()
+    assert not jumps_of(noise + 9 * at_spike, 1 - at_spike).any()
+    assert not jumps_of(torch.ones(2100)).any()
+    assert not jumps_of((torch.arange(42) % 21 == 7).float()).any()  # two rows at each edge
+    assert jumps_of(noise, 1 + 1e8 * (torch.arange(2100) == 7)).abs().max() <= 5
 
 
 def test_settings_that_would_do_nothing_are_named():
@@ -125,7 +126,7 @@ def test_the_drawn_tree_passes_over_useless_columns(monkeypatch):
     rows = Rows(x, np.empty((3000, 0), np.uint64), x[:, :3].prod(1).astype(np.float64))
     table = MemoryTable(Schema("regression", tuple(f"x{i}" for i in range(20))), rows)
     settings = ForestPlusSettings(n_trees=32, depth=3, max_steps=800, device="cpu")
-    learner = Learner.fit(Recipe("forest-plus", settings), table, None, Monitor())
+    learner = ForestLearner.fit(LearnerConfig("forest-plus", settings), table, None, Monitor())
 
     def useful_share():
         gates = [gate for tree in range(32) for gate in look_inside(learner, rows, tree).tree.gates]

@@ -4,33 +4,25 @@ import torch
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.forest.feasibility import has_bf16
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.learner import Learner
+from qfbench.forest.learner import MODULES, ForestLearner
+from qfbench.forest.settings import SETTINGS
+from qfbench.task.table import Schema
 from qfbench.training import batches
-from qfbench.training.averaging import MovingAverage, Snapshots
-from tests.forest.tables import fit, score, table
+from qfbench.training.devices import has_bf16
+from qfbench.training.learner import LearnerConfig
+from qfbench.training.trainer import Trainer
+from tests.training.tables import Recorder, score, table
 
 MODELS = ["forest", "forest-plus", "node"]
 TASKS = ["regression", "binary", "multiclass"]
+SMALL = {"n_trees": 32, "depth": 3, "batch_size": 64, "learning_rate": 0.02, "device": "cpu"}
 
 
-class Recorder(Monitor):
-    """Interrupts at its `interrupt_at`-th question, and runs out of time after some reports."""
-
-    def __init__(self, folder=None, interrupt_at=None, most_reports=None):
-        self.checkpoint_folder, self.scores = folder, {}
-        self.interrupt_at, self.most_reports, self.questions = interrupt_at, most_reports, 0
-
-    def report(self, step, score, *, most_steps, best_step):
-        self.scores[step] = score
-
-    def interrupted(self):
-        self.questions += 1
-        return self.questions == self.interrupt_at
-
-    def out_of_time(self):
-        return len(self.scores) == self.most_reports
+def fit(model="forest", task="regression", monitor=None, seed=0, **settings):
+    chosen = SETTINGS[model](**SMALL | {"max_steps": 200, "validate_every": 20} | settings)
+    config = LearnerConfig(model, chosen, seed)
+    return ForestLearner.fit(config, table(task), table(task, 300, seed=1), monitor or Monitor())
 
 
 def predictions(learner, task="regression"):
@@ -43,7 +35,7 @@ def test_learns_and_predicts_the_same_after_loading(model, task, tmp_path):
     learner, test = fit(model, task, max_steps=400), table(task, 400, seed=2).rows
     assert score(learner, test) < (0.15 * test.target.var() if task == "regression" else 0.2)
     learner.save(tmp_path / "model")
-    loaded, _ = Learner.load(tmp_path / "model", "cpu", 2)
+    loaded, _ = ForestLearner.load(tmp_path / "model", "cpu", 2)
     assert np.array_equal(loaded.predict(test), learner.predict(test))
 
 
@@ -51,7 +43,7 @@ def test_learns_and_predicts_the_same_after_loading(model, task, tmp_path):
 def test_both_paths_train_alike(model):
     short = {"max_steps": 10, "weight_decay": 0.1, "learning_rate": 0.002}
     fused, plain = (fit(model, kernel=kernel, **short) for kernel in ("numba", "torch"))
-    assert (fused.kernel, plain.kernel) == ("numba", "torch")
+    assert (fused.module.backend().name, plain.module.backend().name) == ("numba", "torch")
     assert predictions(fused) == pytest.approx(predictions(plain), abs=0.05)
     assert (
         np.abs(predictions(fused) - predictions(fit(model, **short | {"max_steps": 9}))).max()
@@ -69,8 +61,8 @@ def test_muon_trains_alike_in_bf16():
 @pytest.mark.parametrize("attention", ["sigmoid", "softmax"])
 def test_both_attention_matrices_move(attention, kernel):
     learner = fit(attention=attention, kernel=kernel, max_steps=20)
-    before = Learner.start(learner.recipe, table()).network.pooling.attention.matrices
-    moved = (learner.network.pooling.attention.matrices - before).abs().mean((1, 2))
+    before = ForestLearner.start(learner.config, table()).module.pooling.attention.matrices
+    moved = (learner.module.pooling.attention.matrices - before).abs().mean((1, 2))
     assert moved.min() > 0.01
 
 
@@ -110,7 +102,7 @@ def test_every_setting_has_an_effect(model, setting):
 
 
 def test_a_feature_subset_stores_fewer_weights():
-    whole, half = (fit(max_steps=1, feature_fraction=f).network.trees for f in (1, 0.5))
+    whole, half = (fit(max_steps=1, feature_fraction=f).module.trees for f in (1, 0.5))
     assert (whole.weights.shape[1], half.weights.shape[1]) == (9, 4)
 
 
@@ -173,20 +165,6 @@ def test_a_forest_too_big_is_refused(model, size):
         fit(model, **size)
 
 
-def test_averages_worked_by_hand():
-    def values(average, steps):
-        average.start({"w": torch.tensor(100.0)})
-        for step in range(1, max(steps) + 1):
-            weights = {"w": torch.tensor(float(step))}
-            average.observe(weights, step)
-            if step in steps:
-                yield average.value(weights, step)["w"].item()
-
-    assert list(values(Snapshots(3, 10), [10, 20, 40, 44])) == [10, 15, 30, 38]
-    assert list(values(MovingAverage(0.5), [3, 5, 10])) == pytest.approx([3, 5, 10 - 5 / 32])
-    assert list(values(MovingAverage(0.99), [10])) == pytest.approx([10 - 5 * (10 / 18) ** 5])
-
-
 @pytest.mark.parametrize("model", MODELS)
 def test_the_drawn_tree_names_what_matters(model):
     learner, rows = fit(model), table(n_rows=100, seed=2).rows
@@ -197,3 +175,32 @@ def test_the_drawn_tree_names_what_matters(model):
     assert all(weight.low <= weight.high for weight in view.attention)
     with pytest.raises(InputError, match="from 0 to 31"):
         look_inside(learner, rows, tree=32)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ("forest", {"feature_fraction": 0.5, "selection": "dense"}),
+        ("forest", {"response_dim": 5, "n_trees": 70}),
+        ("forest-plus", {}),
+        ("node", {"n_layers": 3}),
+    ],
+)
+def test_a_models_estimate_is_just_below_its_weights(model, settings):
+    schema = Schema("multiclass", tuple(f"x{i}" for i in range(40)), classes=tuple("abc"))
+    settings = {"n_trees": 96, "depth": 3} | settings
+    built = sum(p.numel() for p in MODULES[model](40, 3, **settings).parameters())
+    estimate = MODULES[model].footprint(SETTINGS[model](**settings), schema).n_weights()
+    assert 0.95 * built < estimate <= built
+
+
+@pytest.mark.parametrize(("kernel", "has_gradient"), [("numba", False), ("torch", True)])
+def test_the_numba_back_end_steps_the_gates_without_keeping_a_gradient(kernel, has_gradient):
+    settings = SETTINGS["forest"](**SMALL, kernel=kernel)
+    learner, seen = ForestLearner.start(LearnerConfig("forest", settings), table()), []
+    weights = learner.module.trees.weights
+    before = weights.detach().clone()
+    weights.register_hook(seen.append)
+    Trainer(learner.module, settings, learner.target).step(learner.examples(table().rows, 0))
+    assert any(gradient is not None for gradient in seen) == has_gradient
+    assert (weights != before).float().mean() > 0.5

@@ -1,0 +1,11 @@
+"""The ways to compute a forest. `base` has their interface, and `choice` picks one.
+
+This module imports no torch, so that the settings can read the table.
+"""
+
+#: Each value of the parameter `kernel`, with its class. "auto" takes the first that accepts the
+#: input, and imports none after it.
+BACKENDS = {
+    "numba": "qfbench.forest.backends.numba.backend:NumbaBackend",
+    "torch": "qfbench.forest.backends.plain:PlainBackend",
+}

@@ -1,0 +1,183 @@
+"""A whole model around a torch module: preprocessing, training, predicting, saving and loading."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from qfbench.core.errors import InputError
+from qfbench.core.monitor import Monitor
+from qfbench.features.categories import Mode
+from qfbench.features.preprocessing import Preprocessor, first_rows
+from qfbench.features.target_scale import TargetScale
+from qfbench.task.metrics import Metric, default_metric
+from qfbench.task.stopping import StoppingState
+from qfbench.task.table import Rows, Schema, Table, count_rows
+from qfbench.training.batches import Batches, Examples, PreparedChunks
+from qfbench.training.devices import find_device
+from qfbench.training.module import TrainableModule
+from qfbench.training.settings import TrainingSettings
+from qfbench.training.target import TargetCoding, count_outputs
+from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
+from qfbench.training.trainer import Trainer
+
+M = TypeVar("M", bound=TrainableModule[Any])
+
+
+@dataclass(frozen=True)
+class LearnerConfig:
+    model: str
+    settings: Any  # `TrainingSettings`, or the model's own subclass of them
+    seed: int = 0
+    n_threads: int = 1
+    encoding: Mode = "leak-free"
+
+
+@dataclass
+class Learner(ABC, Generic[M]):
+    """A kind of model subclasses this with `build`, and may replace the four methods after that."""
+
+    config: LearnerConfig
+    preprocessor: Preprocessor
+    target: TargetCoding
+    module: M
+    progress: StoppingState
+
+    @staticmethod
+    @abstractmethod
+    def build(
+        config: LearnerConfig, features: Preprocessor, n_outputs: int, generator: torch.Generator
+    ) -> M:
+        """A new module on the CPU, which reads `features.width` columns."""
+
+    def initialize(self, sample: Rows, generator: torch.Generator) -> None:
+        """Fit the new module's weights to a sample of the training rows, before the first step."""
+
+    @staticmethod
+    def read_settings(model: str, saved: dict[str, Any]) -> TrainingSettings:
+        return TrainingSettings(**saved)
+
+    @staticmethod
+    def choose_device(settings: Any) -> torch.device:
+        return find_device(settings.device)
+
+    @staticmethod
+    def torch_threads(config: LearnerConfig) -> int:
+        return config.n_threads
+
+    @classmethod
+    def fit(
+        cls,
+        config: LearnerConfig,
+        train: Table,
+        valid: Table | None,
+        monitor: Monitor,
+        metric: Metric | None = None,
+    ) -> Self:
+        settings = config.settings.for_rows(count_rows(train))
+        metric = metric or default_metric(train.schema.task)
+        with _torch_defaults(cls.torch_threads(config)):
+            self = cls.start(config, train)
+            width = self.preprocessor.width
+            chunks = PreparedChunks(train, partial(self.examples, training=True), width)
+            held_out = None
+            if valid is not None:
+                held_out = PreparedChunks(valid, self.examples, width, settings.validation_rows)
+            trainer = Trainer(self.module, settings, self.target)
+            batches = Batches(chunks, settings.batch_size, config.seed)
+            self.progress = trainer.run(batches, held_out, metric, monitor)
+        return self
+
+    @classmethod
+    def start(cls, config: LearnerConfig, train: Table) -> Self:
+        """Everything that is fitted on a sample, before the first step."""
+        sample, by_value = first_rows(train), config.settings.ranks_values()
+        preprocessor = Preprocessor.fit(train, sample, config.encoding, config.seed, by_value)
+        generator = torch.Generator().manual_seed(config.seed)
+        module = cls.build(config, preprocessor, count_outputs(train.schema), generator)
+        target = TargetCoding.fit(train.schema, sample)
+        self = cls(config, preprocessor, target, module, StoppingState())
+        self.initialize(sample, generator)
+        module.to(cls.choose_device(config.settings))
+        return self
+
+    def examples(self, rows: Rows, first_row: int, training: bool = False) -> Examples:
+        first_train_row = first_row if training else None
+        inputs = self.preprocessor.transform(rows, self.config.n_threads, first_train_row)
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        return Examples(inputs, self.target.scale.apply(rows.labels()), weight.astype(np.float32))
+
+    def on_threads(self, n_threads: int) -> Self:
+        self.config = replace(self.config, n_threads=n_threads)
+        return self
+
+    def predict(self, rows: Rows) -> NDArray[np.float64]:
+        """(rows,) values in the target's units, or (rows, classes) probabilities."""
+        schema = self.target.schema
+        out = np.empty((len(rows), schema.n_classes) if schema.classes else len(rows))
+        with _torch_defaults(self.torch_threads(self.config)):
+            inputs = self.preprocessor.transform(rows, self.config.n_threads)
+            for part, members in self.module.predict_in_parts(inputs):
+                out[part] = self.target.decode(members)
+        return out
+
+    def save(self, path: Path, extra: dict[str, Any] | None = None) -> None:
+        """Write one file. `extra` is JSON of the caller's, which `load` gives back."""
+        header = {
+            "recipe": asdict(self.config) | {"settings": self.config.settings.model_dump()},
+            "schema": asdict(self.target.schema),
+            "target": [self.target.scale.centre, self.target.scale.unit],
+            "steps": [self.progress.step, self.progress.best_step],
+            "extra": extra or {},
+        }
+        tensors = {f"network.{name}": tensor for name, tensor in self.module.state_dict().items()}
+        for name, array in self.preprocessor.arrays().items():
+            tensors[f"preprocessing.{name}"] = torch.from_numpy(array.copy())
+        write_tensors(path, header, tensors)
+
+    @classmethod
+    def load(cls, path: Path, device: str, n_threads: int) -> tuple[Self, dict[str, Any]]:
+        file = TensorFile(path)
+
+        def part(prefix: str) -> dict[str, torch.Tensor]:
+            return {n.removeprefix(prefix): file[n] for n in file.names if n.startswith(prefix)}
+
+        try:
+            header, saved = file.header, file.header["recipe"]
+            settings = cls.read_settings(saved["model"], saved["settings"] | {"device": device})
+            config = LearnerConfig(**saved | {"settings": settings, "n_threads": n_threads})
+            schema = Schema.from_json(header["schema"])
+            arrays = {name: t.numpy().copy() for name, t in part("preprocessing.").items()}
+            preprocessor = Preprocessor.from_arrays(schema, arrays)
+            with _torch_defaults(cls.torch_threads(config)):
+                module = cls.build(config, preprocessor, count_outputs(schema), torch.Generator())
+            module.load_state_dict(part("network."))
+            target = TargetCoding(schema, TargetScale(*header["target"]))
+            progress = StoppingState(*header["steps"])
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+            raise damaged(path) from error
+        module.to(cls.choose_device(settings))
+        return cls(config, preprocessor, target, module, progress), header["extra"]
+
+
+@contextmanager
+def _torch_defaults(n_threads: int) -> Iterator[None]:
+    """Put aside the threads, dtype and gradient mode that the caller has set in torch."""
+    callers_threads, callers_dtype = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_num_threads(n_threads)
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(callers_threads)
+        torch.set_default_dtype(callers_dtype)

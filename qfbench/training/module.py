@@ -1,0 +1,90 @@
+"""What a torch module may tell the trainer. `WrappedModule` serves for one that tells nothing."""
+
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from qfbench.task.table import Floats
+from qfbench.training.averaging import Averaging
+from qfbench.training.backends import TrainingBackend
+from qfbench.training.qhadam import Update
+from qfbench.training.settings import TrainingSettings
+
+S = TypeVar("S", bound=TrainingSettings)
+
+
+class ParameterGroup(NamedTuple):
+    """How some parameters are stepped. The multipliers apply to the values in the settings."""
+
+    learning_rate_multiplier: float = 1.0
+    weight_decay_multiplier: float = 1.0
+    muon: bool = False  # otherwise the settings' `optimizer` steps them
+
+
+class TrainableModule(nn.Module, Generic[S]):
+    """(rows, features) -> (rows, outputs): logits, or the standardised target.
+
+    Checkpoints hold its parameters, but neither its buffers nor torch's random state.
+    """
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def members(self, inputs: Tensor) -> Tensor:
+        """(rows, members, outputs). Each member of an ensemble has its own loss."""
+        output: Tensor = self(inputs)
+        return output[:, None]
+
+    def parameter_groups(self, settings: S) -> dict[str, ParameterGroup]:
+        """The group of each parameter that is not in the default one, by the parameter's name."""
+        return {}
+
+    def averaging(self, settings: S) -> Averaging:
+        """Which weights are validated and kept."""
+        return Averaging()
+
+    def backend(self) -> TrainingBackend:
+        """What computes the loss and the optimizer's steps."""
+        return TrainingBackend()
+
+    def prediction_rows(self) -> int:
+        """How many rows to predict at a time."""
+        return 2048
+
+    def predict_in_parts(self, inputs: Floats) -> Iterator[tuple[slice, Tensor]]:
+        """Yield some rows and `members` for them, in memory that does not grow with `inputs`."""
+        size, device = self.prediction_rows(), self.device
+        for start in range(0, len(inputs), size):
+            rows = slice(start, start + size)
+            with torch.no_grad():
+                members = self.members(torch.from_numpy(inputs[rows]).to(device))
+            yield rows, members
+
+
+class WrappedModule(TrainableModule[TrainingSettings]):
+    """Any torch module, with the defaults."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output: Tensor = self.module(inputs)
+        return output
+
+
+class FusedUpdateLayer(nn.Module):
+    """A layer that offers to step one of its parameters inside its own backward pass.
+
+    That parameter's gradient then never exists in full, and each part is spent while in cache.
+    """
+
+    #: Set by the optimizer for the length of one step. Without it, return the gradient as usual.
+    pending_update: Update | None = None
+
+    def fused_parameter(self) -> Tensor | None:
+        """The parameter that it can step so, if it can on its present device."""
+        return None

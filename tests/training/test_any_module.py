@@ -1,0 +1,98 @@
+"""The trainer and the learner on a plain `nn.Sequential`."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.training.learner import Learner, LearnerConfig
+from qfbench.training.module import ParameterGroup, WrappedModule
+from qfbench.training.settings import TrainingSettings
+from qfbench.training.trainer import Trainer
+from tests.training.tables import Recorder, score, table
+
+
+class SequentialLearner(Learner):
+    @staticmethod
+    def build(config, features, n_outputs, generator):
+        layers = nn.Sequential(nn.Linear(features.width, 24), nn.ReLU(), nn.Linear(24, n_outputs))
+        for parameter in layers.parameters():
+            nn.init.normal_(parameter, std=0.3, generator=generator)
+        return WrappedModule(layers)
+
+
+def config(**settings):
+    usual = {"learning_rate": 0.02, "batch_size": 64, "validate_every": 20, "device": "cpu"}
+    return LearnerConfig("sequential", TrainingSettings(**usual | {"max_steps": 200} | settings))
+
+
+def fit(task="regression", monitor=None, **settings):
+    train, valid = table(task), table(task, 300, seed=1)
+    return SequentialLearner.fit(config(**settings), train, valid, monitor or Monitor())
+
+
+@pytest.mark.parametrize("task", ["regression", "binary", "multiclass"])
+def test_it_learns_and_predicts_the_same_after_loading(task, tmp_path):
+    learner, test = fit(task), table(task, 400, seed=2).rows
+    assert score(learner, test) < (0.1 * test.target.var() if task == "regression" else 0.15)
+    learner.save(tmp_path / "model")
+    loaded, _ = SequentialLearner.load(tmp_path / "model", "cpu", 1)
+    assert np.array_equal(loaded.predict(test), learner.predict(test))
+
+
+@pytest.mark.parametrize("question", [21, 22, 57])  # inside and after a validation
+def test_it_resumes_bit_for_bit(question, tmp_path):
+    with pytest.raises(Interrupted):
+        fit(monitor=Recorder(tmp_path, interrupt_at=question))
+    rest, whole = Recorder(tmp_path), Recorder()
+    resumed, unbroken = fit(monitor=rest), fit(monitor=whole)
+    assert all(map(torch.equal, resumed.module.parameters(), unbroken.module.parameters()))
+    assert resumed.progress == unbroken.progress
+    assert rest.questions <= whole.questions - question + 3
+
+
+def test_without_patience_it_takes_every_step_and_keeps_the_best_weights():
+    recorder = Recorder()
+    learner = fit(monitor=recorder, patience=None, learning_rate=0.3)
+    best_step = min(recorder.scores, key=recorder.scores.get)
+    assert learner.progress.best_step == best_step < learner.progress.step == 200
+    found = score(learner, table(n_rows=300, seed=1).rows)
+    assert found == pytest.approx(recorder.scores[best_step], rel=1e-4)
+
+
+def test_parameter_groups_step_as_those_of_torchs_adamw():
+    chosen, train = config(optimizer="adam", weight_decay=0.5), table()
+    ours, theirs = (SequentialLearner.start(chosen, train) for _ in range(2))
+    ours.module.parameter_groups = lambda settings: {"module.0.weight": ParameterGroup(0.1, 0)}
+    first, *others = theirs.module.parameters()
+    groups = [{"params": [first], "lr": 0.002, "weight_decay": 0}, {"params": others}]
+    optimizer = torch.optim.AdamW(groups, lr=0.02, weight_decay=0.5)
+    trainer, batch = (
+        Trainer(ours.module, chosen.settings, ours.target),
+        ours.examples(train.rows, 0),
+    )
+    inputs, target, _ = map(torch.from_numpy, batch)
+    for _ in range(10):
+        trainer.step(batch)
+        optimizer.zero_grad()
+        nn.functional.mse_loss(theirs.module(inputs)[:, 0], target).backward()
+        optimizer.step()
+    for own, expected in zip(ours.module.parameters(), theirs.module.parameters(), strict=True):
+        assert torch.allclose(own, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [
+        ("training.learner", "qfbench.forest"),
+        ("training.settings", "torch"),
+        ("forest.settings", "torch"),
+    ],
+)
+def test_what_is_not_imported(module, absent):
+    code = f"import sys, qfbench.{module}; sys.exit({absent!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.training.batches import Batches, Examples, PreparedChunks
+
+
+def row_numbers(n_rows, chunk_rows, most_rows=None):
+    def prepare(rows, first_row):
+        assert rows.target[0] == first_row
+        return Examples(rows.numeric, rows.target, rows.target)
+
+    numbers = np.arange(n_rows, dtype=float)
+    rows = Rows(np.zeros((n_rows, 1), np.float32), np.empty((n_rows, 0), np.uint64), numbers)
+    table = MemoryTable(Schema("regression", ("x",)), rows, chunk_rows)
+    return PreparedChunks(table, prepare, 1, most_rows)
+
+
+def test_each_epoch_holds_every_row_once_in_a_new_order():
+    batches = Batches(row_numbers(103, 25), 10, seed=0)
+    stream = np.concatenate([batches[step].target for step in range(31)])
+    first, second, third = stream[:309].reshape(3, 103)
+    assert sorted(first) == sorted(second) == sorted(third) == list(range(103))
+    assert (first != second).mean() > 0.8
+
+
+def test_a_batch_depends_on_seed_and_step_alone():
+    in_order = Batches(row_numbers(103, 25), 10, seed=0)
+    expected = [in_order[step].target.tolist() for step in range(40)]
+    jumping = Batches(row_numbers(103, 25), 10, seed=0)
+    assert [jumping[step].target.tolist() for step in (37, 2, 10)] == [
+        expected[i] for i in (37, 2, 10)
+    ]
+    assert Batches(row_numbers(103, 25), 10, seed=1)[2].target.tolist() != expected[2]
+
+
+def test_a_huge_validation_split_is_sampled_from_end_to_end():
+    rows = np.concatenate([part.target for part in row_numbers(10_000, 100, most_rows=320)])
+    assert len(set(rows)) == 320
+    assert rows.mean() == pytest.approx(5000, rel=0.02)
