@@ -12,7 +12,7 @@ import time
 from itertools import product
 from pathlib import Path
 
-from tests.report.factory import add_run
+from benchmarks.made_up_runs import add_run
 
 TARGET_SECONDS = 5.0
 # The peak is read inside the process, as its ru_maxrss would begin at this one's size.

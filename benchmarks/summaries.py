@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from statistics import fmean, geometric_mean
 
 from qfbench.core.record import StoredRun
-from qfbench.report.traces import read_curve
+from qfbench.report.figures.traces import read_curve
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
 

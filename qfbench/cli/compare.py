@@ -10,8 +10,10 @@ import typer
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError
 
+EXAMPLE = "qfbench compare --dataset higgs --format markdown"
 
-class Format(StrEnum):
+
+class OutputFormat(StrEnum):
     TABLE = "table"
     MARKDOWN = "markdown"
     CSV = "csv"
@@ -30,7 +32,9 @@ OnlyModels = Annotated[
 
 
 def compare(
-    output: Annotated[Format, typer.Option("--format", help="How to print them.")] = Format.TABLE,
+    output: Annotated[
+        OutputFormat, typer.Option("--format", help="How to print them.")
+    ] = OutputFormat.TABLE,
     paper: Annotated[
         bool, typer.Option("--paper", help="Show the paper's Tables 2 and 3 beside our runs.")
     ] = False,
@@ -45,14 +49,14 @@ def compare(
     if paper and runs:
         raise InputError("--paper and --runs show different things. Give one of them.")
 
-    from qfbench.report import views
-    from qfbench.report.formats.terminal import print_tables
+    from qfbench.report.compare import paper_view, results_view, runs_view
     from qfbench.report.selection import Selection
+    from qfbench.report.tables.terminal import print_tables
 
-    make = views.paper_view if paper else views.runs_view if runs else views.results_view
+    make = paper_view if paper else runs_view if runs else results_view
     view = make(results_dir, Selection(datasets or (), models or ()))
     _prepare_stdout(output)
-    if output is Format.TABLE:
+    if output is OutputFormat.TABLE:
         print_tables(view.tables(), terminal.stdout_console())
     else:
         print(view.text(output), end="", flush=True)
@@ -60,8 +64,8 @@ def compare(
         terminal.warn(warning)
 
 
-def _prepare_stdout(output: Format) -> None:
+def _prepare_stdout(output: OutputFormat) -> None:
     """Documents are UTF-8 everywhere. A terminal gets an escape for what it cannot show."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = sys.stdout.encoding if output is Format.TABLE else "utf-8"
+        encoding = sys.stdout.encoding if output is OutputFormat.TABLE else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

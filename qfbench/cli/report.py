@@ -8,6 +8,8 @@ import typer
 from qfbench.cli import options, terminal
 from qfbench.cli.compare import OnlyDatasets, OnlyModels
 
+EXAMPLE = "qfbench report -o report.html --figures figures"
+
 
 def report(
     output: Annotated[
@@ -25,11 +27,13 @@ def report(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Write one web page with tables and figures, which needs no network."""
+    from qfbench.cli.progress import showing_progress
     from qfbench.report.page import write_report
     from qfbench.report.selection import Selection
 
     selection = Selection(datasets or (), models or ())
-    with terminal.stderr_console().status("Drawing the figures"):
+    with showing_progress() as progress, progress.start(str(output)) as activity:
+        activity.describe("drawing the figures")
         warnings = write_report(results_dir, selection, output, figures)
     for warning in warnings:
         terminal.warn(warning)

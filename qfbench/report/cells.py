@@ -8,13 +8,15 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from qfbench.core.record import Record, Status, StoredRun
+from qfbench.report.wording import counted
+from qfbench.task.metrics import Metric, metric_named
 
 Measure = Literal[
     "test", "valid", "peak_memory_mb", "peak_gpu_memory_mb", "train_seconds", "predict_seconds"
 ]
 
 
-class Summary(NamedTuple):
+class SeedSummary(NamedTuple):
     """Mean and sample standard deviation over seeds. One seed has no deviation."""
 
     mean: float
@@ -27,8 +29,8 @@ class Hardware(NamedTuple):
     device: str
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-        return ", ".join([self.cpu, threads] + [self.device] * (self.device != "cpu"))
+        text = f"{self.cpu}, {counted(self.threads, 'thread')}"
+        return text if self.device == "cpu" else f"{text}, {self.device}"
 
 
 def hardware_of(record: Record) -> Hardware:
@@ -54,7 +56,7 @@ class Cell:
 
     @property
     def first(self) -> StoredRun:
-        """The run that speaks for the setup: a scored one if there is any."""
+        """The run that stands for all seeds: a scored one if there is any."""
         return (self.scored or self.runs)[0]
 
     @property
@@ -69,11 +71,15 @@ class Cell:
         counts = Counter(run.record.status for run in self.runs)
         return max(counts, key=lambda status: (status != "interrupted", counts[status]))
 
+    @property
+    def metric(self) -> Metric:
+        return metric_named(self.record.metric)
+
     @cached_property
-    def score(self) -> float:
-        """The mean test score, or infinity where there is none, so that lower is always better."""
+    def loss(self) -> float:
+        """The mean test score, signed so that lower is better. Infinite where there is none."""
         summary = self.summary("test")
-        return summary.mean if summary else math.inf
+        return self.metric.as_loss(summary.mean) if summary else math.inf
 
     @property
     def stopped_by_time(self) -> bool:
@@ -87,17 +93,18 @@ class Cell:
     def hardware(self) -> list[Hardware]:
         return sorted({hardware_of(run.record) for run in self.scored})
 
-    def summary(self, measure: Measure) -> Summary | None:
+    def summary(self, measure: Measure) -> SeedSummary | None:
         values = [
             value for run in self.scored if (value := getattr(run.record, measure)) is not None
         ]
         if not values:
             return None
+        # Dividing first, and hypot, keep the huge score of a diverged run from overflowing.
         mean = math.fsum(value / len(values) for value in values)
         if len(values) == 1:
-            return Summary(mean, None)
+            return SeedSummary(mean, None)
         distance = math.hypot(*(value - mean for value in values))
-        return Summary(mean, distance / math.sqrt(len(values) - 1))
+        return SeedSummary(mean, distance / math.sqrt(len(values) - 1))
 
 
 def group_into_cells(runs: Iterable[StoredRun]) -> list[Cell]:

@@ -1,21 +1,23 @@
-"""The fields of the CSV and JSON output. Their names are a promise: see docs/comparing.md."""
+"""Results for programs, as JSON or CSV. The keys are a promise: see docs/comparing.md."""
 
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from qfbench.core.record import Record
-from qfbench.report import bootstrap
 from qfbench.report.cells import Cell, Measure
-from qfbench.report.comparison import Comparison
-from qfbench.report.grid import Column, Row
-from qfbench.report.matching import BesidePaper, Pairing
-from qfbench.report.published import PublishedTable
+from qfbench.report.grid import DatasetColumn, ModelRow
+from qfbench.report.paper.matching import BesidePaper, Pairing
+from qfbench.report.statistics import bootstrap
+from qfbench.report.statistics.comparison import Comparison, Standing
 
 FORMAT = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(NamedTuple):
     """The same results twice: as one JSON document, and as rows for CSV."""
 
     document: object
@@ -23,64 +25,62 @@ class Export:
     rows: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class _Result:
-    dataset: str
-    label: str
-    variant: dict[str, str]
-    model: str
-    status: str
-    metric: str
-    test: float | None
-    test_std: float | None
-    valid: float | None
-    best: bool | None
-    tied_with_best: bool | None
-    p_value: float | None
+class _Result(NamedTuple):
+    row: ModelRow
+    column: DatasetColumn
+    cell: Cell
+    standing: Standing | None
     mean_rank: float | None
-    peak_memory_mb: float | None
-    peak_memory_mb_std: float | None
-    peak_gpu_memory_mb: float | None
-    train_seconds: float | None
-    train_seconds_std: float | None
-    predict_seconds: float | None
-    seeds: list[int]
-    failed_seeds: list[int]
-    stopped_by_time: bool
-    shared: bool
-    hardware: list[str]
-    origin: str
-    fingerprint: str
-    setup: str
-    runs: list[str]
+
+    def mean(self, measure: Measure) -> float | None:
+        return summary.mean if (summary := self.cell.summary(measure)) else None
+
+    def std(self, measure: Measure) -> float | None:
+        return summary.std if (summary := self.cell.summary(measure)) else None
 
 
-@dataclass(frozen=True)
-class _PaperResult:
-    table: int
-    dataset: str
-    model: str
-    metric: str
-    published: float | None
-    published_status: str | None
-    ours: float | None
-    ours_std: float | None
-    difference: float | None
-    label: str | None = None
-    status: str | None = None
-    departures: tuple[str, ...] = ()
-    seeds: tuple[int, ...] = ()
-    failed_seeds: tuple[int, ...] = ()
-    stopped_by_time: bool | None = None
-    runs: tuple[str, ...] = ()
+_RESULT_KEYS: dict[str, Callable[[_Result], object]] = {
+    "dataset": lambda one: one.column.dataset,
+    "label": lambda one: one.row.label,
+    "variant": lambda one: dict(one.row.variant),
+    "model": lambda one: one.cell.record.model,
+    "status": lambda one: one.cell.status,
+    "metric": lambda one: one.column.metric.name,
+    "test": lambda one: one.mean("test"),
+    "test_std": lambda one: one.std("test"),
+    "valid": lambda one: one.mean("valid"),
+    "best": lambda one: one.standing and one.standing.best,
+    "tied_with_best": lambda one: one.standing and one.standing.tied,
+    "p_value": lambda one: one.standing and one.standing.p_value,
+    "mean_rank": lambda one: one.mean_rank,
+    "peak_memory_mb": lambda one: one.mean("peak_memory_mb"),
+    "peak_memory_mb_std": lambda one: one.std("peak_memory_mb"),
+    "peak_gpu_memory_mb": lambda one: one.mean("peak_gpu_memory_mb"),
+    "train_seconds": lambda one: one.mean("train_seconds"),
+    "train_seconds_std": lambda one: one.std("train_seconds"),
+    "predict_seconds": lambda one: one.mean("predict_seconds"),
+    "seeds": lambda one: [run.record.seed for run in one.cell.scored],
+    "failed_seeds": lambda one: [run.record.seed for run in one.cell.unscored],
+    "stopped_by_time": lambda one: one.cell.stopped_by_time,
+    "shared": lambda one: one.cell.shared,
+    "hardware": lambda one: [str(hardware) for hardware in one.cell.hardware],
+    "origin": lambda one: one.column.origin,
+    "fingerprint": lambda one: one.column.fingerprint,
+    "setup": lambda one: one.cell.record.setup,
+    "runs": lambda one: [run.record.id for run in one.cell.runs],
+}
 
 
 def export_results(comparison: Comparison) -> Export:
-    rows = [vars(_result(comparison, *place)) for place in comparison.grid]
+    standings, ranking = comparison.standings, comparison.ranking
+    rows = []
+    for row, column, cell in comparison.grid:
+        result = _Result(row, column, cell, standings.get(cell), ranking.mean_ranks.get(row))
+        rows.append({key: value_of(result) for key, value_of in _RESULT_KEYS.items()})
     test = {"level": bootstrap.LEVEL, "resamples": bootstrap.RESAMPLES, "seed": bootstrap.SEED}
-    ranked = [column.name for column in comparison.ranking.columns]
+    ranked = [column.name for column in ranking.columns]
     document = {"format": FORMAT, "bootstrap": test, "ranked_on": ranked, "results": rows}
-    return Export(document, [field.name for field in fields(_Result)], rows)
+    return Export(document, list(_RESULT_KEYS), rows)
 
 
 def export_runs(records: list[Record]) -> Export:
@@ -89,83 +89,64 @@ def export_runs(records: list[Record]) -> Export:
 
 
 def export_paper(beside: BesidePaper) -> Export:
-    tables = beside.published.tables
-    rows = [
-        asdict(_paper_result(beside, table, pairing))
-        for table in tables
-        for pairing in beside.pairings[table.number]
-    ]
-    caveats = [{"table": table.number, **dict(one)} for table in tables for one in table.caveats]
-    source = beside.published.source
-    document = {"format": FORMAT, "source": source, "results": rows, "caveats": caveats}
-    return Export(document, [field.name for field in fields(_PaperResult)], rows)
+    published = beside.published
+    rows, caveats = [], []
+    for table in published.tables:
+        caveats += [{"table": table.number, **dict(caveat)} for caveat in table.caveats]
+        for pairing in beside.pairings[table.number]:
+            metric = published.splits[pairing.dataset].metric
+            measured = metric if table.measure == "test" else table.measure
+            rows.append(_paper_row(table.number, measured, pairing))
+    document = {"format": FORMAT, "source": published.source, "results": rows, "caveats": caveats}
+    columns = list(_paper_row(0, "", Pairing("", "", None, None, None)))  # also without rows
+    return Export(document, columns, rows)
 
 
-def _result(comparison: Comparison, row: Row, column: Column, cell: Cell) -> _Result:
-    verdict = comparison.verdicts.get(cell)
-    test, test_std = _figures(cell, "test")
-    memory, memory_std = _figures(cell, "peak_memory_mb")
-    seconds, seconds_std = _figures(cell, "train_seconds")
-    return _Result(
-        dataset=column.dataset,
-        label=row.label,
-        variant=dict(row.variant),
-        model=cell.record.model,
-        status=cell.status,
-        metric=column.metric,
-        test=test,
-        test_std=test_std,
-        valid=_figures(cell, "valid")[0],
-        best=verdict.best if verdict else None,
-        tied_with_best=verdict.tied if verdict else None,
-        p_value=verdict.p_value if verdict else None,
-        mean_rank=comparison.ranking.mean_ranks.get(row),
-        peak_memory_mb=memory,
-        peak_memory_mb_std=memory_std,
-        peak_gpu_memory_mb=_figures(cell, "peak_gpu_memory_mb")[0],
-        train_seconds=seconds,
-        train_seconds_std=seconds_std,
-        predict_seconds=_figures(cell, "predict_seconds")[0],
-        seeds=[run.record.seed for run in cell.scored],
-        failed_seeds=[run.record.seed for run in cell.unscored],
-        stopped_by_time=cell.stopped_by_time,
-        shared=cell.shared,
-        hardware=[str(hardware) for hardware in cell.hardware],
-        origin=column.origin,
-        fingerprint=column.fingerprint,
-        setup=cell.record.setup,
-        runs=[run.record.id for run in cell.runs],
-    )
-
-
-def _figures(cell: Cell, measure: Measure) -> tuple[float | None, float | None]:
-    return cell.summary(measure) or (None, None)
-
-
-def _paper_result(beside: BesidePaper, table: PublishedTable, pairing: Pairing) -> _PaperResult:
+def _paper_row(table: int, metric: str, pairing: Pairing) -> dict[str, Any]:
     figure, match = pairing.published, pairing.match
+    status = "out_of_memory" if figure == "OOM" else "ok"
     ours, ours_std = pairing.ours or (None, None)
-    metric = beside.published.splits[pairing.dataset].metric
-    result = _PaperResult(
-        table=table.number,
-        dataset=pairing.dataset,
-        model=pairing.model,
-        metric=metric if table.measure == "test" else table.measure,
-        published=None if figure == "OOM" else figure,
-        published_status=None if figure is None else "out_of_memory" if figure == "OOM" else "ok",
-        ours=ours,
-        ours_std=ours_std,
-        difference=pairing.difference,
-    )
-    if match is None:
-        return result
-    return replace(
-        result,
-        label=match.cell.record.label,
-        status=match.cell.status,
-        departures=match.departures,
-        seeds=tuple(run.record.seed for run in match.cell.scored),
-        failed_seeds=tuple(run.record.seed for run in match.cell.unscored),
-        stopped_by_time=match.cell.stopped_by_time,
-        runs=tuple(run.record.id for run in match.cell.runs),
-    )
+    return {
+        "table": table,
+        "dataset": pairing.dataset,
+        "model": pairing.model,
+        "metric": metric,
+        "published": None if figure == "OOM" else figure,
+        "published_status": None if figure is None else status,
+        "ours": ours,
+        "ours_std": ours_std,
+        "difference": pairing.difference,
+        "label": match.cell.record.label if match else None,
+        "status": match.cell.status if match else None,
+        "departures": match.departures if match else [],
+        "seeds": [run.record.seed for run in match.cell.scored] if match else [],
+        "failed_seeds": [run.record.seed for run in match.cell.unscored] if match else [],
+        "stopped_by_time": match.cell.stopped_by_time if match else None,
+        "runs": [run.record.id for run in match.cell.runs] if match else [],
+    }
+
+
+def to_json(document: object) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    """The header is there even when no row is."""
+    lines = [_line(columns), *(_line([_field(row[name]) for name in columns]) for row in rows)]
+    return "".join(lines)
+
+
+def _line(fields: Sequence[str]) -> str:
+    """csv quotes only the line breaks that its terminator has, so that must have both kinds."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\r\n").writerow(fields)
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _field(value: object) -> str:
+    """Text that a spreadsheet would run gets an apostrophe. What is not text is spelt as JSON."""
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value

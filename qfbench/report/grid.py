@@ -2,30 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from qfbench.core.record import StoredRun
 from qfbench.report.cells import Cell, group_into_cells
-from qfbench.report.tables import telling_length
 from qfbench.report.variants import Variant, describe, variants_of
+from qfbench.report.wording import unique_prefix_length
+from qfbench.task.metrics import Metric
 
 _SHORT_FINGERPRINT = 6
 _LONGEST_INLINE_VARIANT = 22
 
 
 @dataclass(frozen=True)
-class Column:
-    """One content of one data set. `name` has the fingerprint only where that is needed."""
+class DatasetColumn:
+    """A data set. If its rows changed between runs, each version has its fingerprint in `name`."""
 
     name: str
     dataset: str
     fingerprint: str
     origin: str
-    metric: str
+    metric: Metric = field(compare=False)
 
 
 @dataclass(frozen=True)
-class Row:
+class ModelRow:
     """`numbered` says that the variant was too long for `name`, which has a number instead."""
 
     name: str
@@ -36,14 +37,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    rows: list[Row]
-    columns: list[Column]
-    cells: dict[tuple[Row, Column], Cell]
+    rows: list[ModelRow]
+    columns: list[DatasetColumn]
+    cells: dict[tuple[ModelRow, DatasetColumn], Cell]
 
-    def down(self, column: Column) -> dict[Row, Cell]:
+    def down(self, column: DatasetColumn) -> dict[ModelRow, Cell]:
         return {row: cell for row in self.rows if (cell := self.cells.get((row, column)))}
 
-    def __iter__(self) -> Iterator[tuple[Row, Column, Cell]]:
+    def __iter__(self) -> Iterator[tuple[ModelRow, DatasetColumn, Cell]]:
         for column in self.columns:
             for row, cell in self.down(column).items():
                 yield row, column, cell
@@ -55,7 +56,7 @@ def build_grid(runs: Iterable[StoredRun]) -> Grid:
     by_label: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         by_label[cell.record.label].append(cell)
-    rows: list[Row] = []
+    rows: list[ModelRow] = []
     placed = {}
     for label in sorted(by_label):
         variants = variants_of(by_label[label])
@@ -66,26 +67,26 @@ def build_grid(runs: Iterable[StoredRun]) -> Grid:
     return Grid(rows, [columns[key] for key in sorted(columns)], placed)
 
 
-def _columns(cells: Sequence[Cell]) -> dict[tuple[str, str], Column]:
-    records = {(cell.record.dataset, cell.record.fingerprint): cell.record for cell in cells}
+def _columns(cells: Sequence[Cell]) -> dict[tuple[str, str], DatasetColumn]:
+    by_data = {(cell.record.dataset, cell.record.fingerprint): cell for cell in cells}
     columns = {}
-    for (dataset, fingerprint), record in records.items():
-        contents = [other for name, other in records if name == dataset]
-        length = telling_length(contents, _SHORT_FINGERPRINT)
-        name = f"{dataset}@{fingerprint[:length]}" if len(contents) > 1 else dataset
-        columns[dataset, fingerprint] = Column(
-            name, dataset, fingerprint, record.origin, record.metric
+    for (dataset, fingerprint), cell in by_data.items():
+        versions = [other for name, other in by_data if name == dataset]
+        length = unique_prefix_length(versions, _SHORT_FINGERPRINT)
+        name = f"{dataset}@{fingerprint[:length]}" if len(versions) > 1 else dataset
+        columns[dataset, fingerprint] = DatasetColumn(
+            name, dataset, fingerprint, cell.record.origin, cell.metric
         )
     return columns
 
 
-def _rows(label: str, variants: Sequence[Variant]) -> dict[Variant, Row]:
+def _rows(label: str, variants: Sequence[Variant]) -> dict[Variant, ModelRow]:
     if len(variants) == 1:
-        return {variants[0]: Row(label, label)}
+        return {variants[0]: ModelRow(label, label)}
     if all(len(describe(variant)) <= _LONGEST_INLINE_VARIANT for variant in variants):
-        return {one: Row(f"{label} ({describe(one)})", label, one) for one in variants}
+        return {one: ModelRow(f"{label} ({describe(one)})", label, one) for one in variants}
     return {
-        one: Row(f"{label} #{number}", label, one, numbered=True)
+        one: ModelRow(f"{label} #{number}", label, one, numbered=True)
         for number, one in enumerate(variants, 1)
     }
 

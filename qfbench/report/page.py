@@ -10,18 +10,18 @@ import jinja2
 from qfbench import __version__
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing, write_text
-from qfbench.report.comparison import compare_runs
 from qfbench.report.figures.canvas import FILE_TYPES, NARROW, WIDE, Figure, render
 from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.runs import run_figures
 from qfbench.report.grid import build_grid
-from qfbench.report.listing import environment_table, runs_table
-from qfbench.report.matching import set_beside_paper
-from qfbench.report.measured import measured_tables
-from qfbench.report.paper import paper_tables
-from qfbench.report.published import read_published
+from qfbench.report.paper.matching import set_beside_paper
+from qfbench.report.paper.published import read_published
+from qfbench.report.paper.tables import paper_tables
 from qfbench.report.selection import Selection, select_runs
-from qfbench.report.tables import counted, visible
+from qfbench.report.statistics.comparison import compare_runs
+from qfbench.report.tables.listing import environment_table, runs_table
+from qfbench.report.tables.results import result_tables
+from qfbench.report.wording import counted, visible
 
 _PIXELS_A_POINT = 1.6
 _CHARACTERS_A_LINE = 135  # of a table, in a window as wide as the page
@@ -29,20 +29,23 @@ _CHARACTERS_A_LINE = 135  # of a table, in a window as wide as the page
 
 @dataclass(frozen=True)
 class _Picture:
-    """`wide` and `narrow` are data URLs, and `width` is the wide one's in pixels."""
+    """A figure as the page embeds it."""
 
-    title: str
-    caption: str
-    wide: str
-    narrow: str | None
-    width: int
+    figure: Figure
+    wide_url: str
+    narrow_url: str | None
+    width: int  # of the wide one, in pixels
 
 
 def write_report(
     results_dir: Path, selection: Selection, page: Path, figure_folder: Path | None
 ) -> list[str]:
     """Write the page, and each figure's files if there is a folder for them. Return warnings."""
-    _check_destination(page)
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"the report is a web page, and {page} does not end in .html. For other formats, use "
+            "`qfbench compare --format`, or --figures."
+        )
     runs, warnings = select_runs(results_dir, selection)
     for folder in filter(None, (page.parent, figure_folder)):
         folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +66,7 @@ def write_report(
         summary="{} of {} on {}.".format(*(counted(*count) for count in counts)) if runs else "",
         last_finished=max((run.record.finished[:10] for run in runs), default=""),
         warnings=[_without_folder(warning, results_dir) for warning in warnings],
-        tables=measured_tables(comparison),
+        tables=result_tables(comparison),
         figures=figures,
         paper=paper_tables(beside) if beside.has_ours or not runs else [],
         explained=explained,
@@ -74,29 +77,15 @@ def write_report(
     return warnings
 
 
-def _check_destination(page: Path) -> None:
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise InputError(
-            f"the report is a web page, and {page} does not end in .html. For other formats, use "
-            "`qfbench compare --format`, or --figures."
-        )
-
-
 def _picture(figure: Figure, folder: Path | None) -> _Picture:
     files = render(figure.plot(WIDE), FILE_TYPES if folder else ["svg"])
     if folder:
         for file_type, content in files.items():
             with replacing(folder / f"{figure.name}.{file_type}") as partial:
                 partial.write_bytes(content)
-    narrow = render(figure.plot(NARROW), ["svg"])["svg"] if figure.adapts else None
+    narrow = _data_url(render(figure.plot(NARROW), ["svg"])["svg"]) if figure.adapts else None
     points = float(re.findall(rb'<svg [^>]*?width="([\d.]+)pt"', files["svg"])[0])
-    return _Picture(
-        figure.title,
-        figure.caption,
-        _data_url(files["svg"]),
-        _data_url(narrow) if narrow else None,
-        round(points * _PIXELS_A_POINT),
-    )
+    return _Picture(figure, _data_url(files["svg"]), narrow, round(points * _PIXELS_A_POINT))
 
 
 def _data_url(svg: bytes) -> str:

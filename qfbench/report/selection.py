@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.record import Record, StoredRun, read_runs
+from qfbench.task.metrics import METRICS
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Selection:
     def check(self, datasets: Collection[str], labels: Collection[str], why: str) -> None:
         """Refuse a name that is not among the known ones, unless nothing is known at all.
 
-        `why` says which names count, as the one refused may be right everywhere else.
+        `why` says which names count here, because the refused one may be valid in other commands.
         """
         for kind, asked, known in (
             ("data set", self.datasets, datasets),
@@ -66,13 +67,15 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
     found, problems = read_runs(results_dir)
     by_id: dict[str, StoredRun] = {}
     for run in sorted(found, key=_preference, reverse=True):
-        kept = by_id.setdefault(run.record.id, run)
-        if kept is not run:
+        if run.record.metric not in METRICS:
+            problems.append(f"{run.folder} has the metric {run.record.metric!r}. Upgrade qfbench.")
+        elif (kept := by_id.setdefault(run.record.id, run)) is not run:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
     return sorted(by_id.values(), key=lambda run: _order(run.record)), problems
 
 
 def _preference(run: StoredRun) -> tuple[bool, str, bool]:
+    """Of two copies of a run, the scored one is kept, or else the later one."""
     return run.record.status == "ok", run.record.finished, run.folder.name == run.record.id
 
 

@@ -5,15 +5,15 @@ set. Otherwise it makes one row for each combination of the settings in which th
 """
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 from qfbench.report.cells import Cell
-from qfbench.report.tables import telling_length
+from qfbench.report.wording import unique_prefix_length
 
 #: Settings as (name, value) pairs of text, in order of name.
 Variant = tuple[tuple[str, str], ...]
+#: A setting's name, and its value as text in each cell that has it.
 _Setting = tuple[str, dict[Cell, str]]
 
 _SHORT_HASH = 8
@@ -34,23 +34,29 @@ def describe(variant: Variant) -> str:
 def variants_of(cells: Sequence[Cell]) -> dict[Cell, Variant]:
     """For the cells of one label, the settings that decide each one's row."""
     # Another model, or another revision of it, is another row even on another data set.
-    settings = [_field(cells, "model")] * _vary(cell.record.model for cell in cells)
-    same_model = _grouped(cells, lambda cell: cell.record.model)
-    if any(_vary(cell.record.revision for cell in group) for group in same_model):
+    settings = []
+    if len({cell.record.model for cell in cells}) > 1:
+        settings.append(_field(cells, "model"))
+    if any(
+        one.record.model == other.record.model and one.record.revision != other.record.revision
+        for one, other in combinations(cells, 2)
+    ):
         settings.append(_field(cells, "revision"))
-    same_data = _grouped(cells, lambda cell: (cell.record.dataset, cell.record.fingerprint))
-    pairs = [pair for group in same_data for pair in combinations(group, 2)]
-    for candidates in (_chosen, _resolved, _hashed):
-        pairs = [pair for pair in pairs if not any(_parts(one, pair) for one in settings)]
+    # Two cells on the same data need two rows. Add settings, the most telling kind first, until
+    # each such pair differs in one.
+    data = {cell: (cell.record.dataset, cell.record.fingerprint) for cell in cells}
+    pairs = [(one, other) for one, other in combinations(cells, 2) if data[one] == data[other]]
+    for candidates in (_set_by_user, _resolved_params, _setup_hash):
+        pairs = [pair for pair in pairs if not any(_differs(one, pair) for one in settings)]
         if pairs:
-            settings += [one for one in candidates(cells) if any(_parts(one, two) for two in pairs)]
+            settings += [one for one in candidates(cells) if any(_differs(one, p) for p in pairs)]
     return {
         cell: tuple(sorted({(name, values.get(cell, _DEFAULT)) for name, values in settings}))
         for cell in cells
     }
 
 
-def _parts(setting: _Setting, pair: tuple[Cell, Cell]) -> bool:
+def _differs(setting: _Setting, pair: tuple[Cell, Cell]) -> bool:
     values = setting[1]
     return pair[0] in values and pair[1] in values and values[pair[0]] != values[pair[1]]
 
@@ -59,8 +65,8 @@ def _field(cells: Sequence[Cell], name: str) -> _Setting:
     return name, {cell: str(getattr(cell.record, name)) for cell in cells}
 
 
-def _chosen(cells: Sequence[Cell]) -> list[_Setting]:
-    """What the user set. A default is spelt out only where it was the same in all runs."""
+def _set_by_user(cells: Sequence[Cell]) -> list[_Setting]:
+    """A default is spelt out only where it was the same in all runs."""
     settings = [_field(cells, "encoding")]
     for name in {name for cell in cells for name in cell.record.overrides}:
         chosen = _texts(cells, name, "overrides")
@@ -70,7 +76,7 @@ def _chosen(cells: Sequence[Cell]) -> list[_Setting]:
     return settings
 
 
-def _resolved(cells: Sequence[Cell]) -> list[_Setting]:
+def _resolved_params(cells: Sequence[Cell]) -> list[_Setting]:
     """For setups that differ in a default, as they may between two releases."""
     names = {name for cell in cells for name in cell.record.params}
     return [
@@ -80,22 +86,11 @@ def _resolved(cells: Sequence[Cell]) -> list[_Setting]:
     ]
 
 
-def _hashed(cells: Sequence[Cell]) -> list[_Setting]:
-    length = telling_length((cell.record.setup for cell in cells), _SHORT_HASH)
+def _setup_hash(cells: Sequence[Cell]) -> list[_Setting]:
+    length = unique_prefix_length((cell.record.setup for cell in cells), _SHORT_HASH)
     return [("setup", {cell: cell.record.setup[:length] for cell in cells})]
 
 
 def _texts(cells: Sequence[Cell], name: str, field: str) -> dict[Cell, str]:
     held = {cell: getattr(cell.record, field) for cell in cells}
     return {cell: setting_text(values[name]) for cell, values in held.items() if name in values}
-
-
-def _vary(values: Iterable[object]) -> bool:
-    return len(set(values)) > 1
-
-
-def _grouped(cells: Iterable[Cell], key: Callable[[Cell], object]) -> list[list[Cell]]:
-    groups: dict[object, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        groups[key(cell)].append(cell)
-    return list(groups.values())

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
+from benchmarks.made_up_runs import add_run
 from qfbench.core.shipped import shipped_folder
 from qfbench.core.yaml_files import read_yaml
 from qfbench.models.registry import model_spec
-from qfbench.report import matching
-from qfbench.report.published import read_published
+from qfbench.report.paper import matching
+from qfbench.report.paper.published import read_published
 from qfbench.runs.planning.config import find_config, read_config
-from tests.report.factory import add_run
 
 # Typed again from the paper, in its own layout.
 TABLE_2 = """

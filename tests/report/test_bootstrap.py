@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qfbench.report import bootstrap
-from qfbench.report.bootstrap import LEVEL, deal_into_blocks, p_values_against_best
+from qfbench.report.statistics import bootstrap
+from qfbench.report.statistics.bootstrap import LEVEL, deal_into_blocks, p_values_against_best
 
 TRIALS = 600  # a rate of 5% then has a standard error of 0.9%
 

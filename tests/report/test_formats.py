@@ -9,12 +9,13 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from rich.console import Console
 
-from qfbench.report.formats.data import to_csv
-from qfbench.report.formats.markdown import to_markdown
-from qfbench.report.formats.terminal import print_tables
-from qfbench.report.numbers import score_digits
-from qfbench.report.tables import Entry, Heading, Note, Table
-from tests.report.factory import add_run
+from benchmarks.made_up_runs import add_run
+from qfbench.report.exports import to_csv
+from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry
+from qfbench.report.tables.markdown import to_markdown
+from qfbench.report.tables.numbers import score_format
+from qfbench.report.tables.terminal import print_tables
+from qfbench.task.metrics import metric_named
 
 AWKWARD = [
     "<b>|a_b&%",
@@ -37,10 +38,12 @@ def terminal_text(tables, width, **console):
 def wide_table(names=("forest", "lightgbm")):
     headings = [Heading("model", numeric=False), *(Heading(f"set-{n}", "MSE") for n in range(10))]
     rows = [
-        [Entry(name), *(Entry(f"{row}.{n}111", "0.0012", ("~",)) for n in range(10))]
+        [TableEntry(name), *(TableEntry(f"{row}.{n}111", "0.0012", ("~",)) for n in range(10))]
         for row, name in enumerate(names)
     ]
-    return Table("Accuracy", headings, rows, "A caption. " * 20, [Note("A note. " * 30, "~")])
+    return DisplayTable(
+        "Accuracy", headings, rows, "A caption. " * 20, [Note("A note. " * 30, "~")]
+    )
 
 
 @pytest.mark.parametrize("width", [40, 80, 120])
@@ -60,14 +63,18 @@ def test_each_figure_stands_under_its_data_set_and_beside_its_model():
 
 
 def test_the_best_is_bold_on_a_terminal():
-    table = Table("T", [Heading("a")], [[Entry("0.1", tone="best")], [Entry("0.2")]])
+    table = DisplayTable(
+        "T", [Heading("a")], [[TableEntry("0.1", tone="best")], [TableEntry("0.2")]]
+    )
     text = terminal_text([table], 80, force_terminal=True, color_system="standard")
     assert "\x1b[1m0.1" in text
     assert "m0.2" not in text
 
 
 def table_of(text):
-    return Table("T", [Heading(text, numeric=False)], [[Entry(text)]], notes=[Note(text)])
+    return DisplayTable(
+        "T", [Heading(text, numeric=False)], [[TableEntry(text)]], notes=[Note(text)]
+    )
 
 
 @pytest.mark.parametrize("text", AWKWARD)
@@ -110,7 +117,7 @@ def test_csv_keeps_text_and_numbers_and_runs_no_formula():
     ],
 )
 def test_scores_keep_four_digits(metric, scores, expected):
-    assert [score_digits(metric, scores).value(score) for score in scores] == expected
+    assert [score_format(metric_named(metric), scores).value(score) for score in scores] == expected
 
 
 @pytest.mark.slow

@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
+from benchmarks.made_up_runs import add_run
 from qfbench.core.record import PREDICTIONS
-from qfbench.report import cache, ties
-from qfbench.report.comparison import compare_runs
-from tests.report.factory import add_run
+from qfbench.report.statistics import cache, ties
+from qfbench.report.statistics.comparison import compare_runs
 
 
 @pytest.fixture
@@ -18,8 +18,8 @@ def runs(tmp_path):
 
 
 def tied(runs, results):
-    verdicts = compare_runs(runs, results).verdicts
-    return {cell.record.label: verdict.tied for cell, verdict in verdicts.items()}
+    standings = compare_runs(runs, results).standings
+    return {cell.record.label: standing.tied for cell, standing in standings.items()}
 
 
 EXPECTED = {"best": True, "near": True, "far": False}
@@ -40,7 +40,7 @@ def test_a_run_made_again_is_tested_again(runs, tmp_path):
 
 def test_a_damaged_cache_is_made_again(runs, tmp_path):
     tied(runs, tmp_path)
-    (entry,) = cache.Cache(tmp_path).folder.iterdir()
+    (entry,) = cache.StatisticsCache(tmp_path).folder.iterdir()
     whole = entry.read_text()
     entry.write_text(whole[:20])
     assert tied(runs, tmp_path) == EXPECTED
@@ -53,14 +53,14 @@ def test_a_folder_that_cannot_be_written_needs_no_cache(runs, tmp_path, monkeypa
 
     monkeypatch.setattr(cache, "write_text", refuse)
     assert tied(runs, tmp_path) == EXPECTED
-    assert not list(cache.Cache(tmp_path).folder.iterdir())
+    assert not list(cache.StatisticsCache(tmp_path).folder.iterdir())
 
 
 def test_the_cache_does_not_grow_for_ever(runs, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
-    store = cache.Cache(tmp_path)
+    store = cache.StatisticsCache(tmp_path)
     for number in range(20):
-        store.put(number, ties.Ties())
+        store.put(number, ties.TieTest())
     assert 0 < len(list(store.folder.iterdir())) <= 4
 
 

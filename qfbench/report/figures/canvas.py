@@ -11,7 +11,7 @@ import matplotlib
 import plotnine as p9
 from mizani.breaks import breaks_extended
 
-from qfbench.report.tables import visible
+from qfbench.report.wording import visible
 
 #: Okabe and Ito's colours, which stay apart under the common kinds of colour blindness, and more.
 COLOURS = (
@@ -31,7 +31,7 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
 @dataclass(frozen=True)
-class Size:
+class FigureSize:
     """`width` is in inches, and `longest_name` in characters."""
 
     width: float
@@ -52,8 +52,8 @@ class Size:
         return self.width_for(n_panels) / self.across(n_panels)
 
 
-WIDE = Size(9.6, 4, 32)
-NARROW = Size(4.4, 2, 20)
+WIDE = FigureSize(9.6, 4, 32)
+NARROW = FigureSize(4.4, 2, 20)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Figure:
     name: str
     title: str
     caption: str
-    plot: Callable[[Size], p9.ggplot]
+    plot: Callable[[FigureSize], p9.ggplot]
     adapts: bool = True
 
 

@@ -14,14 +14,15 @@ from qfbench.report.figures.canvas import (
     COLOURS,
     INK,
     Figure,
-    Size,
+    FigureSize,
     look,
     plain_numbers,
     shortened,
 )
+from qfbench.report.figures.traces import read_explanation
 from qfbench.report.grid import Grid
-from qfbench.report.tables import METRIC_WORDS, counted
-from qfbench.report.traces import read_explanation
+from qfbench.report.wording import counted
+from qfbench.task.metrics import METRICS
 
 _MOST_RUNS = 12
 _MOST_FEATURES = 15
@@ -31,19 +32,19 @@ _VALUES_A_LEAF = 2
 
 
 @dataclass(frozen=True)
-class Explained:
+class ExplainedRun:
     title: str
     figures: list[Figure]
 
 
-def explanation_figures(grid: Grid, problems: list[str]) -> list[Explained]:
+def explanation_figures(grid: Grid, problems: list[str]) -> list[ExplainedRun]:
     found = []
     for row, column, cell in grid:
         for run in cell.scored:
             title = f"{row.name} on {column.name}, seed {run.record.seed} (run {run.record.id[:8]})"
             try:
                 if explanation := read_explanation(run):
-                    found.append(Explained(title, _figures(run.record, explanation)))
+                    found.append(ExplainedRun(title, _figures(run.record, explanation)))
             except InputError as error:
                 problems.append(str(error))
     if len(found) > _MOST_RUNS:
@@ -86,35 +87,30 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
     return figures
 
 
-def _importances(explanation: Explanation, size: Size) -> p9.ggplot:
+def _importances(explanation: Explanation, size: FigureSize) -> p9.ggplot:
     top = sorted(explanation.importances, key=lambda one: one.mean)[-_MOST_FEATURES:]
-    data = pd.DataFrame(
-        [
-            (place, one.mean, one.mean - one.std, one.mean + one.std)
-            for place, one in enumerate(top)
-        ],
-        columns=["place", "rise", "low", "high"],
-    )
+    rows = [(place, one.mean, one.std) for place, one in enumerate(top)]
+    data = pd.DataFrame(rows, columns=["place", "rise", "std"])
     names = [shortened(one.feature, size.longest_name) for one in top]
+    metric = METRICS.get(explanation.metric)
+    change = "fall" if metric and metric.higher_is_better else "rise"
     return (
         p9.ggplot(data, p9.aes("place", "rise"))
         + p9.geom_col(fill=COLOURS[0], width=0.7)
-        + p9.geom_linerange(p9.aes(ymin="low", ymax="high"), color=INK)
+        + p9.geom_linerange(p9.aes(ymin="rise - std", ymax="rise + std"), color=INK)
         + p9.scale_x_continuous(breaks=list(range(len(top))), labels=names)
         + p9.scale_y_continuous(labels=plain_numbers)
         + p9.coord_flip()
-        + p9.labs(x="", y=f"rise in {METRIC_WORDS.get(explanation.metric, 'the score')}")
+        + p9.labs(x="", y=f"{change} in {metric.label if metric else 'the score'}")
         + look(size.width_for(1), 0.8 + 0.22 * len(top))
         + p9.theme(panel_grid_major_y=p9.element_blank())
     )
 
 
-def _attention(weights: list[TreeWeight], size: Size) -> p9.ggplot:
+def _attention(weights: list[TreeWeight], size: FigureSize) -> p9.ggplot:
     ranked = sorted(weights, key=lambda one: -one.mean)
-    data = pd.DataFrame(
-        [(place, one.mean, one.low, one.high) for place, one in enumerate(ranked, 1)],
-        columns=["place", "weight", "low", "high"],
-    )
+    rows = [(place, one.mean, one.low, one.high) for place, one in enumerate(ranked, 1)]
+    data = pd.DataFrame(rows, columns=["place", "weight", "low", "high"])
     return (
         p9.ggplot(data, p9.aes("place", "weight"))
         + p9.geom_ribbon(p9.aes(ymin="low", ymax="high"), fill=COLOURS[0], alpha=0.25)
@@ -126,7 +122,7 @@ def _attention(weights: list[TreeWeight], size: Size) -> p9.ggplot:
     )
 
 
-def _tree(tree: TreeDrawing, size: Size) -> p9.ggplot:
+def _tree(tree: TreeDrawing, size: FigureSize) -> p9.ggplot:
     """The root is at the left. Node i has the children 2i + 1, drawn above, and 2i + 2."""
     levels = min(_depth(tree), _MOST_LEVELS)
     n_gates = 2**levels - 1
@@ -160,6 +156,7 @@ def _depth(tree: TreeDrawing) -> int:
 
 
 def _place(node: int) -> tuple[float, float]:
+    """x is the level, and y runs from 0 at the top to -1."""
     level = (node + 1).bit_length() - 1
     return level, -(node + 1.5 - 2**level) / 2**level
 
@@ -174,4 +171,4 @@ def _gate_text(gate: Gate) -> str:
 
 def _leaf_text(response: list[float]) -> str:
     values = [f"{value:+.2f}" for value in response[:_VALUES_A_LEAF]]
-    return ", ".join(values + ["…"] * (len(response) > _VALUES_A_LEAF))
+    return ", ".join([*values, "…"] if len(response) > _VALUES_A_LEAF else values)

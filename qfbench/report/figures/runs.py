@@ -12,20 +12,20 @@ import plotnine as p9
 from qfbench.core.errors import InputError
 from qfbench.core.record import StoredRun
 from qfbench.report.cells import Measure
+from qfbench.report.figures import canvas
 from qfbench.report.figures.canvas import (
     COLOURS,
     INK,
     Figure,
-    Size,
-    even_breaks,
-    log_breaks,
+    FigureSize,
     look,
     plain_numbers,
     shortened,
 )
+from qfbench.report.figures.traces import Points, read_curve, read_memory
 from qfbench.report.grid import Grid
-from qfbench.report.tables import METRIC_WORDS, STATUS_WORDS
-from qfbench.report.traces import Points, read_curve, read_memory
+from qfbench.report.wording import STATUS_WORDS
+from qfbench.task.metrics import metric_named
 
 _MOST_PANELS = 24
 _MOST_POINTS = 150
@@ -40,55 +40,43 @@ class _Axes:
     log_x: bool = False
 
 
+_Plot = Callable[[Grid, pd.DataFrame, FigureSize], p9.ggplot]
+_COSTS: dict[str, tuple[Measure, _Axes]] = {
+    "time": ("train_seconds", _Axes("training time, seconds", "test score", log_x=True)),
+    "memory": ("peak_memory_mb", _Axes("peak memory, MB", "test score")),
+}
+
+
 def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
     """Those for which there is data. A file that cannot be read adds to `problems`."""
     shown = Grid(grid.rows[: len(COLOURS)], grid.columns[:_MOST_PANELS], grid.cells)
-    curves = _zoomed(_lines(shown, _timed_curve, min, problems))
+    figures = []
+
+    def add(name: str, title: str, caption: str, plot: _Plot, data: pd.DataFrame) -> None:
+        if len(data):
+            caption += _reservations(grid, shown)
+            figures.append(Figure(name, title, caption, partial(plot, shown, data)))
+
+    any_rises = any(column.metric.higher_is_better for column in shown.columns)
+    caption = "The paper's Figure 3, from our runs: MB, mean over seeds."
+    add("peak-memory", "Peak memory by data set", caption, _bars, _memory_bars(shown))
+
+    best, poor = ("best", "poor") if any_rises else ("lowest", "high")
+    caption = f"Each model's first seed, with a dot at its {best}. "
+    caption += f"Early, {poor} scores are cut off."
+    losses = _zoomed(_lines(shown, _loss_curve, min, problems))
+    add("learning-curves", "Learning curves", caption, _curves, losses)
+
+    caption = "Each model's first seed. Sampled, so a spike that the peak counts may be missing."
     traces = _lines(shown, read_memory, max, problems)
-    time_axes = _Axes("training time, seconds", "test score", log_x=True)
-    trade_off = "Nearer the lower left is better. Bars span one standard deviation over seeds."
-    candidates = [
-        (
-            "peak-memory",
-            "Peak memory by data set",
-            "The paper's Figure 3, from our runs: MB, mean over seeds.",
-            partial(_bars, shown),
-            _memory_bars(shown),
-        ),
-        (
-            "learning-curves",
-            "Learning curves",
-            "Each model's first seed, with a dot at its lowest. Early, high scores are cut off.",
-            partial(_curves, shown),
-            curves,
-        ),
-        (
-            "memory-over-time",
-            "Memory over time",
-            "Each model's first seed. Sampled, so a spike that the peak counts may be missing.",
-            partial(_traces, shown),
-            traces[traces.x > 0],
-        ),
-        (
-            "accuracy-against-time",
-            "Accuracy against time",
-            trade_off,
-            partial(_scatter, shown, time_axes),
-            _trade_offs(shown, "train_seconds"),
-        ),
-        (
-            "accuracy-against-memory",
-            "Accuracy against memory",
-            trade_off,
-            partial(_scatter, shown, _Axes("peak memory, MB", "test score")),
-            _trade_offs(shown, "peak_memory_mb"),
-        ),
-    ]
-    return [
-        Figure(name, title, caption + _reservations(grid, shown), partial(plot, data))
-        for name, title, caption, plot, data in candidates
-        if len(data)
-    ]
+    add("memory-over-time", "Memory over time", caption, _traces, traces[traces.x > 0])
+
+    caption = "Nearer the left is cheaper." if any_rises else "Nearer the lower left is better."
+    caption += " Bars span one standard deviation over seeds."
+    for word, (cost, axes) in _COSTS.items():
+        plot, data = partial(_scatter, axes), _trade_offs(shown, cost)
+        add(f"accuracy-against-{word}", f"Accuracy against {word}", caption, plot, data)
+    return figures
 
 
 def _reservations(grid: Grid, shown: Grid) -> str:
@@ -132,11 +120,12 @@ def _trade_offs(grid: Grid, cost: Measure) -> pd.DataFrame:
     return _frame(grid, rows, ["x", "y", "low", "high"])
 
 
-def _timed_curve(run: StoredRun) -> Points:
-    """A logarithmic axis has no place for zero, and the constant predictor learns nothing."""
-    learnt = run.record.status == "ok" and run.record.model != "constant"
-    points = read_curve(run) if learnt else []
-    return [(seconds, score) for seconds, score in points if seconds > 0]
+def _loss_curve(run: StoredRun) -> Points:
+    """The validation scores, signed so that lower is better. A log axis has no place for 0 s."""
+    if run.record.status != "ok" or run.record.model == "constant":
+        return []
+    metric = metric_named(run.record.metric)
+    return [(seconds, metric.as_loss(score)) for seconds, score in read_curve(run) if seconds > 0]
 
 
 def _lines(
@@ -165,16 +154,16 @@ def thinned(points: Points, extreme: Callable[..., tuple[float, float]]) -> Poin
 
 
 def _zoomed(curves: pd.DataFrame) -> pd.DataFrame:
-    """Drop the early scores that are far above where the models end, which hide all else."""
+    """Drop the early losses that are far above where the models end, which hide all else."""
     if not len(curves):
         return curves
     ends = curves.groupby(["panel", "model"], observed=True).y.transform("min")
     by_panel = ends.groupby(curves.panel, observed=True)
     best, worst = by_panel.transform("min"), by_panel.transform("max")
-    return curves[curves.y <= worst + 0.3 * (worst - best) + 0.25 * best]
+    return curves[curves.y <= worst + 0.3 * (worst - best) + 0.25 * best.abs()]
 
 
-def _bars(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
+def _bars(grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
     models, n_panels = list(data.model.cat.categories), data.panel.nunique()
     panel_names = _panel_names(grid, size.panel_width(n_panels), with_metric=False)
     height = 0.35 + size.down(n_panels) * (0.35 + 0.19 * len(models))
@@ -193,20 +182,22 @@ def _bars(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
     )
 
 
-def _curves(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
-    best = data.loc[data.groupby(["panel", "model"], observed=True).y.idxmin()]
+def _curves(grid: Grid, losses: pd.DataFrame, size: FigureSize) -> p9.ggplot:
+    signs = [grid.columns[int(panel)].metric.as_loss(1) for panel in losses.panel]
+    data = losses.assign(y=losses.y * signs)  # the scores again
+    best = data.loc[losses.groupby(["panel", "model"], observed=True).y.idxmin()]
     axes = _Axes("training time, seconds", "validation score", log_x=True)
     return _panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=best)
 
 
-def _traces(grid: Grid, data: pd.DataFrame, size: Size) -> p9.ggplot:
+def _traces(grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
     last = data.groupby(["panel", "model"], observed=True).tail(1)
     axes = _Axes("seconds since the run began", "memory, MB", log_x=True)
     lines = _panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=last)
     return lines + p9.expand_limits(y=0)
 
 
-def _scatter(grid: Grid, axes: _Axes, data: pd.DataFrame, size: Size) -> p9.ggplot:
+def _scatter(axes: _Axes, grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
     shapes = {key: _SHAPES[int(key)] for key in data.model.cat.categories}
     return (
         _panels(grid, data, axes, size)
@@ -216,24 +207,23 @@ def _scatter(grid: Grid, axes: _Axes, data: pd.DataFrame, size: Size) -> p9.ggpl
     )
 
 
-def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: Size) -> p9.ggplot:
+def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: FigureSize) -> p9.ggplot:
     models, n_panels = list(data.model.cat.categories), data.panel.nunique()
     width = size.width_for(n_panels)
     longest = max(map(len, _model_names(grid, size, models)))
     legend_rows = math.ceil(len(models) / max(1, int(width / (0.5 + 0.07 * longest))))
     panel_height = min(max(0.6 * size.panel_width(n_panels), 1.9), 2.9)
     height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * panel_height
-    x_scale = (
-        p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
-        if axes.log_x
-        else p9.scale_x_continuous(breaks=even_breaks(3), labels=plain_numbers, expand=(0.1, 0))
-    )
+    if axes.log_x:
+        x_scale = partial(p9.scale_x_log10, breaks=canvas.log_breaks, expand=(0.08, 0))
+    else:
+        x_scale = partial(p9.scale_x_continuous, breaks=canvas.even_breaks(3), expand=(0.1, 0))
     panel_names = _panel_names(grid, size.panel_width(n_panels), with_metric="score" in axes.y)
     return (
         p9.ggplot(data, p9.aes("x", "y", color="model"))
         + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_names)
-        + x_scale
-        + p9.scale_y_continuous(breaks=even_breaks(4), labels=plain_numbers)
+        + x_scale(labels=plain_numbers)
+        + p9.scale_y_continuous(breaks=canvas.even_breaks(4), labels=plain_numbers)
         + p9.scale_color_manual(
             {key: COLOURS[int(key)] for key in models}, labels=partial(_model_names, grid, size)
         )
@@ -248,11 +238,12 @@ def _panel_names(grid: Grid, inches: float, with_metric: bool) -> Any:
     names, longest = {}, int(inches * _LETTERS_AN_INCH)
     for index, column in enumerate(grid.columns):
         name = shortened(column.name, longest)
-        metric = f"({METRIC_WORDS[column.metric]})" * with_metric
-        gap = " " if len(name + metric) < longest else "\n"
-        names[str(index)] = f"{name}{gap}{metric}".strip()
+        if with_metric:
+            metric = f"({column.metric.label})"
+            name += f" {metric}" if len(name + metric) < longest else f"\n{metric}"
+        names[str(index)] = name.strip()
     return names.__getitem__
 
 
-def _model_names(grid: Grid, size: Size, keys: Sequence[str]) -> list[str]:
+def _model_names(grid: Grid, size: FigureSize, keys: Sequence[str]) -> list[str]:
     return [shortened(grid.rows[int(key)].name, size.longest_name) for key in keys]

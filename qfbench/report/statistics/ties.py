@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import PREDICTIONS, StoredRun
-from qfbench.report import bootstrap
-from qfbench.report.cache import Cache
 from qfbench.report.cells import Cell
-from qfbench.report.losses import RowLosses, read_losses, unusable
+from qfbench.report.statistics import bootstrap
+from qfbench.report.statistics.cache import StatisticsCache
+from qfbench.report.statistics.losses import RowLosses, read_losses, unusable
+from qfbench.task.metrics import Doubles
 
 _METHOD = (1, bootstrap.RESAMPLES, bootstrap.SEED, bootstrap.MOST_BLOCKS)
 
 
-class Ties(BaseModel):
+class TieTest(BaseModel):
     """`p_values` maps a setup to its corrected p-value, for the cells that could be tested."""
 
     p_values: dict[str, float] = {}
@@ -24,23 +24,22 @@ class Ties(BaseModel):
     problems: list[str] = []
 
 
-def find_ties(cells: Sequence[Cell], cache: Cache) -> Ties:
-    """Test every scored cell against the best of them."""
-    ranked = sorted(
-        (cell for cell in cells if cell.scored), key=lambda cell: (cell.score, cell.record.setup)
-    )
+def run_tie_test(cells: Sequence[Cell], cache: StatisticsCache) -> TieTest:
+    """Test each of these scored cells against the best of them."""
+    ranked = sorted(cells, key=lambda cell: (cell.loss, cell.record.setup))
     if len(ranked) < 2:
-        return Ties()
+        return TieTest()
     inputs = [_METHOD, [[_identity(run) for run in cell.scored] for cell in ranked]]
-    ties = cache.get(inputs, Ties)
+    ties = cache.get(inputs, TieTest)
     if ties is None:
         ties = _compute(ranked)
-        if not ties.problems:  # which may pass, as a permission does, without any file changing
+        if not ties.problems:  # a problem such as a permission can end with no file changing
             cache.put(inputs, ties)
     return ties
 
 
 def _identity(run: StoredRun) -> list[object]:
+    """Changes when the run is trained again, or its predictions are replaced."""
     record = run.record
     try:
         file = (run.folder / PREDICTIONS).stat()
@@ -49,15 +48,15 @@ def _identity(run: StoredRun) -> list[object]:
     return [record.id, record.finished, record.test, file.st_size, file.st_mtime_ns]
 
 
-def _compute(ranked: Sequence[Cell]) -> Ties:
+def _compute(ranked: Sequence[Cell]) -> TieTest:
     """One run's predictions are in memory at a time, beside those of the best."""
     try:
         reference = read_losses(ranked[0].first)
         blocks = bootstrap.deal_into_blocks(len(reference.losses), reference.groups)
         sums = {ranked[0].record.setup: _block_sums(ranked[0], reference, blocks)}
     except InputError as error:
-        return Ties(problems=[str(error)])
-    ties = Ties(grouped=reference.groups is not None)
+        return TieTest(problems=[str(error)])
+    ties = TieTest(grouped=reference.groups is not None)
     if len(blocks.sizes) < 2:
         return ties
     for cell in ranked[1:]:
@@ -70,7 +69,7 @@ def _compute(ranked: Sequence[Cell]) -> Ties:
     return ties
 
 
-def _block_sums(cell: Cell, reference: RowLosses, blocks: bootstrap.Blocks) -> NDArray[np.float64]:
+def _block_sums(cell: Cell, reference: RowLosses, blocks: bootstrap.Blocks) -> Doubles:
     """Averaged over the cell's seeds, like the score in the table."""
     total = np.zeros(len(blocks.sizes))
     for run in cell.scored:

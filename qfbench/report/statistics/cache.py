@@ -17,7 +17,7 @@ _MOST_ENTRIES = 1000
 Value = TypeVar("Value", bound=BaseModel)
 
 
-class Cache:
+class StatisticsCache:
     """One file for each value, named by a hash of all that the value depends on."""
 
     def __init__(self, results_dir: Path) -> None:

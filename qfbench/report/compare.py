@@ -4,19 +4,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from qfbench.report.comparison import compare_runs
-from qfbench.report.exports import Export, export_paper, export_results, export_runs
-from qfbench.report.formats.data import to_csv, to_json
-from qfbench.report.formats.latex import to_latex
-from qfbench.report.formats.markdown import to_markdown
+from qfbench.report.exports import (
+    Export,
+    export_paper,
+    export_results,
+    export_runs,
+    to_csv,
+    to_json,
+)
 from qfbench.report.grid import build_grid
-from qfbench.report.listing import runs_table
-from qfbench.report.matching import set_beside_paper
-from qfbench.report.measured import measured_tables
-from qfbench.report.paper import paper_tables
-from qfbench.report.published import read_published
+from qfbench.report.paper.matching import set_beside_paper
+from qfbench.report.paper.published import read_published
+from qfbench.report.paper.tables import paper_tables
 from qfbench.report.selection import Selection, load_runs, select_runs
-from qfbench.report.tables import Table
+from qfbench.report.statistics.comparison import compare_runs
+from qfbench.report.tables.latex import to_latex
+from qfbench.report.tables.layout import DisplayTable
+from qfbench.report.tables.listing import runs_table
+from qfbench.report.tables.markdown import to_markdown
+from qfbench.report.tables.results import result_tables
 
 _ONLY_THE_PAPERS = "With --paper, only the paper's models and whole data sets can be shown."
 _NONE_OF_OURS = (
@@ -26,10 +32,10 @@ _NONE_OF_OURS = (
 
 
 @dataclass(frozen=True)
-class View:
+class CompareView:
     """Tables and export are made on demand, as any one format needs only one of them."""
 
-    tables: Callable[[], list[Table]]
+    tables: Callable[[], list[DisplayTable]]
     export: Callable[[], Export]
     warnings: list[str]
 
@@ -42,30 +48,30 @@ class View:
         return {"markdown": to_markdown, "latex": to_latex}[format_name](self.tables())
 
 
-def results_view(results_dir: Path, selection: Selection) -> View:
+def results_view(results_dir: Path, selection: Selection) -> CompareView:
     runs, warnings = select_runs(results_dir, selection)
     comparison = compare_runs(runs, results_dir)
-    return View(
-        lambda: measured_tables(comparison),
-        lambda: export_results(comparison),
-        warnings + comparison.problems,
+    warnings += comparison.problems
+    return CompareView(
+        lambda: result_tables(comparison), lambda: export_results(comparison), warnings
     )
 
 
-def runs_view(results_dir: Path, selection: Selection) -> View:
+def runs_view(results_dir: Path, selection: Selection) -> CompareView:
     runs, warnings = select_runs(results_dir, selection)
-    return View(
+    return CompareView(
         lambda: [runs_table(build_grid(runs))] if runs else [],
         lambda: export_runs([run.record for run in runs]),
         warnings,
     )
 
 
-def paper_view(results_dir: Path, selection: Selection) -> View:
+def paper_view(results_dir: Path, selection: Selection) -> CompareView:
     published = read_published()
     runs, warnings = load_runs(results_dir)
     labels = {run.record.label for run in runs if run.record.model in published.models}
     selection.check(published.splits, labels | set(published.models), _ONLY_THE_PAPERS)
     beside = set_beside_paper(published, runs, selection)
-    warnings += [_NONE_OF_OURS] * (not beside.has_ours)
-    return View(lambda: paper_tables(beside), lambda: export_paper(beside), warnings)
+    if not beside.has_ours:
+        warnings.append(_NONE_OF_OURS)
+    return CompareView(lambda: paper_tables(beside), lambda: export_paper(beside), warnings)

@@ -5,66 +5,55 @@ from collections.abc import Sequence
 
 from qfbench.core.record import Record
 from qfbench.report.cells import hardware_of
-from qfbench.report.flags import SHARED, STOPPED, with_notes
-from qfbench.report.grid import Column, Grid, Row
-from qfbench.report.numbers import WHOLE, Digits, score_digits
-from qfbench.report.tables import (
-    MISSING,
-    STATUS_WORDS,
-    Entry,
-    Heading,
-    Note,
-    Table,
-    counted,
-    telling_length,
-)
-from qfbench.report.variants import describe
+from qfbench.report.grid import Grid
+from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
+from qfbench.report.tables.marks import SHARED, STOPPED, variant_notes, with_notes
+from qfbench.report.tables.numbers import WHOLE, NumberFormat, score_format
+from qfbench.report.wording import STATUS_WORDS, counted, unique_prefix_length
 
 _SHORTEST_ID = 8
 
 
-def runs_table(grid: Grid) -> Table:
+def runs_table(grid: Grid) -> DisplayTable:
     """Every run, whatever its status, with the message of each that has one as a note."""
     runs = [(row, column, run.record) for row, column, cell in grid for run in cell.runs]
-    short = telling_length((record.id for _, _, record in runs), _SHORTEST_ID)
+    short = unique_prefix_length((record.id for _, _, record in runs), _SHORTEST_ID)
     digits = {
-        column: score_digits(column.metric, (cell.score for cell in grid.down(column).values()))
+        column: score_format(column.metric, (cell.loss for cell in grid.down(column).values()))
         for column in grid.columns
     }
     headings = [Heading(text, numeric=False) for text in ("run", "data set", "model")]
     headings += [Heading("seed"), Heading("status", numeric=False), Heading("test")]
     headings += [Heading("MB"), Heading("seconds")]
-    rows = [
-        [Entry(record.id[:short]), *_run_entries(row, column, record, digits[column])]
-        for row, column, record in runs
-    ]
+    rows, notes = [], variant_notes(grid)
+    for row, column, record in runs:
+        names = (record.id[:short], column.name, row.name, str(record.seed))
+        rows.append([*map(TableEntry, names), *_outcome(record, digits[column])])
+        if record.message:
+            notes.append(Note(f"{record.id[:short]}: {record.message}"))
     statuses = Counter(STATUS_WORDS[record.status] for _, _, record in runs)
     tally = ", ".join(f"{number:,} {word}" for word, number in statuses.most_common())
-    notes = [Note(f"{row.name}: {describe(row.variant)}.") for row in grid.rows if row.numbered]
-    notes += [Note(f"{one.id[:short]}: {one.message}") for _, _, one in runs if one.message]
-    return with_notes(
-        Table("Runs", headings, rows, f"{counted(len(runs), 'run')}: {tally}."), notes
-    )
+    caption = f"{counted(len(runs), 'run')}: {tally}."
+    return with_notes(DisplayTable("Runs", headings, rows, caption), notes)
 
 
-def _run_entries(row: Row, column: Column, record: Record, digits: Digits) -> list[Entry]:
+def _outcome(record: Record, digits: NumberFormat) -> list[TableEntry]:
     scored = record.status == "ok"
+    stopped = [STOPPED] if record.stopped_by_time else []
+    shared = [SHARED] if record.environment.shared else []
     return [
-        Entry(column.name),
-        Entry(row.name),
-        Entry(str(record.seed)),
-        Entry(STATUS_WORDS[record.status], tone="plain" if scored else "failure"),
-        _figure(record.test if scored else None, digits, (STOPPED,) * record.stopped_by_time),
+        TableEntry(STATUS_WORDS[record.status], tone="plain" if scored else "failure"),
+        _figure(record.test if scored else None, digits, *stopped),
         _figure(record.peak_memory_mb, WHOLE),
-        _figure(record.train_seconds, Digits(1), (SHARED,) * record.environment.shared),
+        _figure(record.train_seconds, NumberFormat(1), *shared),
     ]
 
 
-def _figure(number: float | None, digits: Digits, marks: tuple[str, ...] = ()) -> Entry:
-    return MISSING if number is None else Entry(digits.value(number), marks=marks)
+def _figure(number: float | None, digits: NumberFormat, *marks: str) -> TableEntry:
+    return NO_VALUE if number is None else TableEntry(digits.value(number), marks=marks)
 
 
-def environment_table(records: Sequence[Record]) -> Table:
+def environment_table(records: Sequence[Record]) -> DisplayTable:
     groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
     for record in records:
         where = record.environment
@@ -78,5 +67,5 @@ def environment_table(records: Sequence[Record]) -> Table:
         methods = {one.memory_method for one in group if one.memory_method}
         lists = [", ".join(sorted(texts)) for texts in (libraries, kernels, methods)]
         texts = [f"{len(group):,}", *shared, *lists]
-        rows.append([Entry(text) if text else MISSING for text in texts])
-    return Table("Environment", headings, rows)
+        rows.append([TableEntry(text) if text else NO_VALUE for text in texts])
+    return DisplayTable("Environment", headings, rows)

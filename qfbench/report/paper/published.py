@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from qfbench.core.yaml_files import read_yaml
 
 
-class Split(BaseModel):
+class PublishedSplit(BaseModel):
     """`encoding` is None where the data has no categories, and so any encoding is the same."""
 
-    metric: Literal["error", "mse"]
+    metric: str
     decimals: int
     test_rows: int
     encoding: str | None = None
@@ -41,7 +41,7 @@ class PublishedTable(BaseModel):
 
 class Published(BaseModel):
     source: str
-    splits: dict[str, Split]
+    splits: dict[str, PublishedSplit]
     models: dict[str, PublishedModel]
     tables: list[PublishedTable]
 

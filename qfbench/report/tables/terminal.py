@@ -14,9 +14,10 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
-from qfbench.report.tables import Entry, Heading, Note, Table, Tone, visible
+from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, Tone
+from qfbench.report.wording import visible
 
-_GAP = 2
+_SPACING = 2
 _BEST = "*"  # bold alone would be lost in a pipe
 _WIDEST_PROSE = 100
 _BOLD, _DIM, _MARK = Style(bold=True), Style(dim=True), Style(color="cyan")
@@ -27,7 +28,7 @@ _TONES: dict[Tone, Style | None] = {
     "quiet": _DIM,
 }
 
-Line = list[Segment]
+_Line = list[Segment]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class _Widths:
     whole: int
 
 
-def print_tables(tables: Sequence[Table], console: Console) -> None:
+def print_tables(tables: Sequence[DisplayTable], console: Console) -> None:
     for number, table in enumerate(tables):
         lines = list(_table_lines(table, console))
         if number:
@@ -48,14 +49,14 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
         console.print(Segments(segments), crop=False, end="")
 
 
-def _table_lines(table: Table, console: Console) -> Iterator[Line]:
+def _table_lines(table: DisplayTable, console: Console) -> Iterator[_Line]:
     prose = min(console.width, _WIDEST_PROSE)
     yield [Segment(visible(table.title), _BOLD)]
     for text in _wrapped(table.caption, prose, console):
         yield [Segment(text, _DIM)]
-    widths = [width.whole + _GAP for width in _widths(table, console.width)]
+    widths = [width.whole + _SPACING for width in _widths(table, console.width)]
     rule = "-" if console.options.ascii_only else "─"
-    for part in table.cut(widths, console.width + _GAP):
+    for part in table.cut(widths, console.width + _SPACING):
         yield []
         yield from _part_lines(part, console.width, rule)
     notes = list(table.notes)
@@ -71,15 +72,15 @@ def _table_lines(table: Table, console: Console) -> Iterator[Line]:
             yield [Segment(mark.ljust(margin), _MARK), Segment(text, _DIM)]
 
 
-def _part_lines(table: Table, room: int, rule: str) -> Iterator[Line]:
+def _part_lines(table: DisplayTable, room: int, rule: str) -> Iterator[_Line]:
     widths = _widths(table, room)
     yield from _side_by_side(list(map(_heading, table.headings, widths)), widths)
-    yield [Segment(rule * (sum(width.whole + _GAP for width in widths) - _GAP), _DIM)]
+    yield [Segment(rule * (sum(width.whole + _SPACING for width in widths) - _SPACING), _DIM)]
     for row in table.rows:
         yield from _side_by_side(list(map(_entry, row, widths)), widths)
 
 
-def _widths(table: Table, room: int) -> list[_Widths]:
+def _widths(table: DisplayTable, room: int) -> list[_Widths]:
     """A name longer than two fifths of the room is folded, so that the figures keep theirs."""
     longest = max(room * 2 // 5, 12)
     return [
@@ -88,7 +89,7 @@ def _widths(table: Table, room: int) -> list[_Widths]:
     ]
 
 
-def _column_widths(heading: Heading, entries: Sequence[Entry], longest: int) -> _Widths:
+def _column_widths(heading: Heading, entries: Sequence[TableEntry], longest: int) -> _Widths:
     texts = [min(cell_len(visible(entry.text)), longest) for entry in entries] or [0]
     tails = [len(_spread(entry) + _marks(entry)) for entry in entries] or [0]
     title = max(min(cell_len(visible(heading.text)), longest), len(heading.unit))
@@ -100,14 +101,16 @@ def _column_widths(heading: Heading, entries: Sequence[Entry], longest: int) -> 
     return _Widths(figures, figures + spread, figures + max(*tails, spread + marks))
 
 
-def _heading(heading: Heading, width: _Widths) -> list[Line]:
+def _heading(heading: Heading, width: _Widths) -> list[_Line]:
     names = _folded(heading.text, width.title or width.whole)
     lines = [[Segment(_padded(name, width.title), _BOLD)] for name in names]
     lines[-1].append(Segment(_joined(heading.marks), _MARK))
-    return lines + [[Segment(_padded(heading.unit, width.title), _DIM)]] * bool(heading.unit)
+    if heading.unit:
+        lines.append([Segment(_padded(heading.unit, width.title), _DIM)])
+    return lines
 
 
-def _entry(entry: Entry, width: _Widths) -> list[Line]:
+def _entry(entry: TableEntry, width: _Widths) -> list[_Line]:
     tail = [Segment(_spread(entry), _DIM), Segment(_marks(entry), _MARK)]
     texts = _folded(entry.text, width.whole - Segment.get_line_length(tail))
     lines = [[Segment(_padded(text, width.figures), _TONES[entry.tone])] for text in texts]
@@ -115,21 +118,21 @@ def _entry(entry: Entry, width: _Widths) -> list[Line]:
     return lines
 
 
-def _side_by_side(boxes: Sequence[list[Line]], widths: Sequence[_Widths]) -> Iterator[Line]:
+def _side_by_side(boxes: Sequence[list[_Line]], widths: Sequence[_Widths]) -> Iterator[_Line]:
     for number in range(max(map(len, boxes))):
-        line: Line = []
+        line: _Line = []
         for box, width in zip(boxes, widths, strict=True):
             part = box[number] if number < len(box) else []
-            line += [*part, Segment(" " * (width.whole + _GAP - Segment.get_line_length(part)))]
+            line += [*part, Segment(" " * (width.whole + _SPACING - Segment.get_line_length(part)))]
         yield line
 
 
-def _spread(entry: Entry) -> str:
+def _spread(entry: TableEntry) -> str:
     return f" ±{entry.spread}" if entry.spread else ""
 
 
-def _marks(entry: Entry) -> str:
-    return _joined((_BEST,) * (entry.tone == "best") + entry.marks)
+def _marks(entry: TableEntry) -> str:
+    return _joined((_BEST, *entry.marks) if entry.tone == "best" else entry.marks)
 
 
 def _joined(marks: Sequence[str]) -> str:
@@ -150,7 +153,7 @@ def _wrapped(text: str, room: int, console: Console) -> list[str]:
     return [line.plain for line in lines if line]
 
 
-def _trimmed(line: Line) -> Line:
+def _trimmed(line: _Line) -> _Line:
     """Without the spaces at its end."""
     kept = [segment for segment in line if segment.text]
     while kept and kept[-1].text.isspace():

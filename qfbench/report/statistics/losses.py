@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import PREDICTIONS, StoredRun
+from qfbench.task.metrics import Doubles, metric_named
 
 _TOLERANCE = 1e-4  # a score may have been summed in single precision
 
@@ -18,8 +19,8 @@ _TOLERANCE = 1e-4  # a score may have been summed in single precision
 class RowLosses:
     """All are (rows,), in the store's order."""
 
-    losses: NDArray[np.float64]
-    targets: NDArray[np.float64]
+    losses: Doubles
+    targets: Doubles
     groups: NDArray[np.int64] | None
 
 
@@ -27,18 +28,16 @@ def read_losses(run: StoredRun) -> RowLosses:
     """Raise `InputError` unless the predictions can be read and give the record's score."""
     try:
         with pq.ParquetFile(run.folder / PREDICTIONS) as file:
-            grouped = "group" in file.schema_arrow.names
-            table = file.read(["target", "prediction"] + ["group"] * grouped, use_threads=False)
+            table = file.read(["target", "prediction", "group"], use_threads=False)
         targets = np.asarray(table["target"].to_numpy(), np.float64)
         predictions = np.asarray(table["prediction"].to_numpy(), np.float64)
-        groups = table["group"].to_numpy() if grouped else None
+        groups = table["group"].to_numpy() if "group" in table.column_names else None
     except FileNotFoundError as error:
         raise unusable(run, "is missing") from error
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         raise unusable(run, "is damaged") from error
     with np.errstate(over="ignore", invalid="ignore"):
-        wrong = predictions != targets
-        losses = wrong * 1.0 if run.record.metric == "error" else (predictions - targets) ** 2
+        losses = metric_named(run.record.metric).row_losses(targets, predictions)
         score = float(losses.mean()) if len(losses) else math.nan
     if not math.isclose(score, run.record.test or 0.0, rel_tol=_TOLERANCE, abs_tol=1e-12):
         raise unusable(run, "does not give the record's score")

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from qfbench.report.tables import Entry, Heading, Note, Table, visible
+from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry
+from qfbench.report.wording import visible
 
 _CHARACTERS_A_LINE = 86  # of \footnotesize figures in the article class's text width
 _ROWS_A_PAGE = 42
+_ROWS_A_HEAD = 3
 _RULES = "".join(
     f"\\providecommand{{\\{name}rule}}{{\\hline}}\n" for name in ("top", "mid", "bottom")
 )
@@ -29,7 +31,7 @@ _ESCAPES = str.maketrans(
 _SIGNED = re.compile(r"-[\d.,e+-]+")
 
 
-def to_latex(tables: Sequence[Table]) -> str:
+def to_latex(tables: Sequence[DisplayTable]) -> str:
     if not tables:
         return ""
     pages = [list(_floats(table)) for table in tables]
@@ -37,32 +39,31 @@ def to_latex(tables: Sequence[Table]) -> str:
     return "\n".join([_RULES, *("\\clearpage\n".join(floats) for floats in pages)])
 
 
-def _floats(table: Table) -> Iterator[str]:
-    parts = table.cut(table.rough_widths(), _CHARACTERS_A_LINE)
-    pages: list[list[Table]] = [[]]
+def _floats(table: DisplayTable) -> Iterator[str]:
+    """One `table` environment for each page that the table fills."""
+    parts = table.cut(table.estimated_widths(), _CHARACTERS_A_LINE)
+    pages: list[list[DisplayTable]] = [[]]
     for part in parts:
         for start in range(0, max(len(part.rows), 1), _ROWS_A_PAGE):
             piece = replace(part, rows=part.rows[start : start + _ROWS_A_PAGE])
-            if pages[-1] and sum(len(one.rows) + 3 for one in [*pages[-1], piece]) > _ROWS_A_PAGE:
+            height = sum(len(one.rows) + _ROWS_A_HEAD for one in [*pages[-1], piece])
+            if pages[-1] and height > _ROWS_A_PAGE:
                 pages.append([])
             pages[-1].append(piece)
     for number, page in enumerate(pages):
         caption = f"{table.title}, continued." if number else f"{table.title}. {table.caption}"
-        notes = table.notes if page is pages[-1] else []
-        yield "\n".join(
-            [
-                r"\begin{table}[htbp]",
-                rf"\caption{{{_escape(caption.strip())}}}",
-                r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-                *map(_tabular, page),
-                *[r"\raggedright\scriptsize"] * bool(notes),
-                *map(_note, notes),
-                "\\end{table}\n",
-            ]
-        )
+        lines = [
+            r"\begin{table}[htbp]",
+            rf"\caption{{{_escape(caption.strip())}}}",
+            r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            *map(_tabular, page),
+        ]
+        if table.notes and page is pages[-1]:
+            lines += [r"\raggedright\scriptsize", *map(_note, table.notes)]
+        yield "\n".join([*lines, "\\end{table}\n"])
 
 
-def _tabular(table: Table) -> str:
+def _tabular(table: DisplayTable) -> str:
     """A column of figures is two: the figures flush right, and their spreads and marks beside."""
     layout = "".join("r@{}l" if heading.numeric else "l" for heading in table.headings)
     head = [[_heading(one, _escape(one.text) + _marks(one.marks)) for one in table.headings]]
@@ -84,7 +85,7 @@ def _heading(heading: Heading, text: str) -> str:
     return rf"\multicolumn{{2}}{{c}}{{{text}}}" if heading.numeric else text
 
 
-def _entry(entry: Entry, heading: Heading) -> str:
+def _entry(entry: TableEntry, heading: Heading) -> str:
     text = _escape(entry.text)
     if heading.numeric and _SIGNED.fullmatch(entry.text):
         text = "$-$" + text[1:]

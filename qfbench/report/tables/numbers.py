@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from qfbench.task.metrics import Metric
+
 _MOST_DECIMALS = 7
 _LARGEST_WRITTEN_OUT = 1e8
 
 
 @dataclass(frozen=True)
-class Digits:
+class NumberFormat:
     """`decimals` is None for figures so small or so large that they need an exponent."""
 
     decimals: int | None
@@ -28,23 +30,24 @@ class Digits:
 
     def difference(self, number: float) -> str:
         text = self.value(abs(number))
-        return text if text == self.value(0.0) else "+-"[number < 0] + text
+        sign = "-" if number < 0 else "+"
+        return text if text == self.value(0.0) else sign + text
 
 
-WHOLE = Digits(0)
+WHOLE = NumberFormat(0)
 
 
-def score_digits(metric: str, scores: Iterable[float]) -> Digits:
-    """Four decimals for an error rate, and four significant digits of the lowest MSE."""
-    if metric == "error":
-        return Digits(4)
-    lowest = min((score for score in scores if 0 < score < math.inf), default=1.0)
+def score_format(metric: Metric, scores: Iterable[float]) -> NumberFormat:
+    """The metric's own decimals, or else four significant digits of the smallest score."""
+    if metric.decimals is not None:
+        return NumberFormat(metric.decimals)
+    lowest = min((size for size in map(abs, scores) if 0 < size < math.inf), default=1.0)
     decimals = max(0, 3 - math.floor(math.log10(lowest)))
-    return Digits(decimals if decimals <= _MOST_DECIMALS else None)
+    return NumberFormat(decimals if decimals <= _MOST_DECIMALS else None)
 
 
-def time_digits(seconds: Iterable[float]) -> Digits:
+def time_format(seconds: Iterable[float]) -> NumberFormat:
     every = list(seconds)
     if min(every, default=0.0) >= 100:
         return WHOLE
-    return Digits(1 if max(every, default=0.0) >= 10 else 2)
+    return NumberFormat(1 if max(every, default=0.0) >= 10 else 2)

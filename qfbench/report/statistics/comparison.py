@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qfbench.core.record import StoredRun
-from qfbench.report.bootstrap import LEVEL
-from qfbench.report.cache import Cache
 from qfbench.report.cells import Cell
-from qfbench.report.grid import Column, Grid, build_grid
-from qfbench.report.ranks import Ranking, rank_rows
-from qfbench.report.ties import Ties, find_ties
+from qfbench.report.grid import DatasetColumn, Grid, build_grid
+from qfbench.report.statistics.bootstrap import LEVEL
+from qfbench.report.statistics.cache import StatisticsCache
+from qfbench.report.statistics.ranks import Ranking, rank_rows
+from qfbench.report.statistics.ties import TieTest, run_tie_test
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Standing:
     """How a scored cell stands to the best on its data set. `p_value` is None if untested."""
 
     best: bool
@@ -31,12 +31,12 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The rows of `grid` are in order of mean rank. A cell without a rival has no verdict."""
+    """The rows of `grid` are in order of mean rank. A cell without a rival has no standing."""
 
     grid: Grid
     ranking: Ranking
-    ties: dict[Column, Ties]
-    verdicts: dict[Cell, Verdict]
+    ties: dict[DatasetColumn, TieTest]
+    standings: dict[Cell, Standing]
 
     @property
     def problems(self) -> list[str]:
@@ -46,22 +46,18 @@ class Comparison:
 def compare_runs(runs: Iterable[StoredRun], results_dir: Path) -> Comparison:
     grid = build_grid(runs)
     ranking = rank_rows(grid)
-    cache = Cache(results_dir)
-    ties, verdicts = {}, {}
+    cache = StatisticsCache(results_dir)
+    ties, standings = {}, {}
     for column in grid.columns:
         cells = [cell for cell in grid.down(column).values() if cell.scored]
-        ties[column] = find_ties(cells, cache)
+        ties[column] = run_tie_test(cells, cache)
         if len(cells) > 1:
-            lowest = min(cell.score for cell in cells)
+            lowest = min(cell.loss for cell in cells)
             for cell in cells:
                 p_value = ties[column].p_values.get(cell.record.setup)
-                verdicts[cell] = Verdict(cell.score == lowest, p_value)
-    return Comparison(_best_first(grid, ranking), ranking, ties, verdicts)
-
-
-def _best_first(grid: Grid, ranking: Ranking) -> Grid:
-    if len(grid.columns) == 1:
-        order = {row: cell.score for row, cell in grid.down(grid.columns[0]).items()}
-    else:
-        order = ranking.mean_ranks
-    return replace(grid, rows=sorted(grid.rows, key=lambda row: order.get(row, math.inf)))
+                standings[cell] = Standing(cell.loss == lowest, p_value)
+    order = ranking.mean_ranks
+    if len(grid.columns) == 1:  # too few for a mean rank
+        order = {row: cell.loss for row, _, cell in grid}
+    best_first = sorted(grid.rows, key=lambda row: order.get(row, math.inf))
+    return Comparison(replace(grid, rows=best_first), ranking, ties, standings)

@@ -3,100 +3,95 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from qfbench.report.flags import Flags, failure_entry, with_notes
-from qfbench.report.matching import BesidePaper, Match, Pairing
-from qfbench.report.numbers import WHOLE, Digits
-from qfbench.report.published import PublishedTable
-from qfbench.report.tables import (
-    METRIC_WORDS,
-    MISSING,
-    Entry,
-    Heading,
-    Note,
-    Table,
-    counted,
-    listed,
-)
+from qfbench.report.paper.matching import BesidePaper, Match, Pairing
+from qfbench.report.paper.published import PublishedTable
+from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
+from qfbench.report.tables.marks import RunMarks, cell_entry, with_notes
+from qfbench.report.tables.numbers import WHOLE, NumberFormat
+from qfbench.report.wording import counted, listed
+from qfbench.task.metrics import metric_named
 
 DEPARTS = "!"
 
 
-def paper_tables(beside: BesidePaper) -> list[Table]:
+def paper_tables(beside: BesidePaper) -> list[DisplayTable]:
     return [
-        _Layout(beside, table).table()
+        _PaperTable(beside, table).table()
         for table in beside.published.tables
         if beside.pairings[table.number]
     ]
 
 
-class _Layout:
+class _PaperTable:
     def __init__(self, beside: BesidePaper, source: PublishedTable) -> None:
         self._beside, self._source = beside, source
         self._of_scores = source.measure == "test"
         pairings = beside.pairings[source.number]
         self._pairings = {(one.model, one.dataset): one for one in pairings}
         self._matches = [one.match for one in pairings if one.match]
-        self._flags = Flags(match.cell for match in self._matches)
+        self._marks = RunMarks(match.cell for match in self._matches)
         self._models = list(dict.fromkeys(one.model for one in pairings))
         shown = {one.dataset for one in pairings}
         self._datasets = [name for name in beside.published.splits if name in shown]
 
-    def table(self) -> Table:
-        stubs = ["model", ""] if self._matches else ["model"]
-        headings = [Heading(text, numeric=False) for text in stubs]
+    def table(self) -> DisplayTable:
+        names = ["model", ""] if self._matches else ["model"]
+        headings = [Heading(text, numeric=False) for text in names]
         for name in self._datasets:
             metric = self._beside.published.splits[name].metric
-            unit = METRIC_WORDS[metric] if self._of_scores else ""
+            unit = metric_named(metric).label if self._of_scores else ""
             headings.append(Heading(name, unit, self._caveat_marks(name)))
         rows = [row for model in self._models for row in self._rows(model)]
         subject, unit = ("accuracy", "On the test split") if self._of_scores else ("memory", "MB")
         caption = f"{unit}; lower is better. Published in {self._beside.published.source}."
         if self._matches:
             caption += " A diff is ours less the paper's."
-            caption += f" Ours: {self._flags.over_seeds().lower()}"
+            caption += f" Ours: {self._marks.over_seeds().lower()}"
         title = f"The paper's Table {self._source.number}: {subject}"
-        return with_notes(Table(title, headings, rows, caption, n_stubs=len(stubs)), self._notes())
+        table = DisplayTable(title, headings, rows, caption, n_name_columns=len(names))
+        return with_notes(table, self._notes())
 
-    def _rows(self, model: str) -> list[list[Entry]]:
-        name = Entry(self._beside.published.models[model].name, marks=self._caveat_marks(model))
+    def _rows(self, model: str) -> list[list[TableEntry]]:
+        name = TableEntry(
+            self._beside.published.models[model].name, marks=self._caveat_marks(model)
+        )
         places = [self._pairings.get((model, dataset)) for dataset in self._datasets]
-        published = [self._published(one) if one else MISSING for one in places]
+        published = [self._published(one) if one else NO_VALUE for one in places]
         if not self._matches:
             return [[name, *published]]
-        rows = [[name, Entry("paper"), *published]]
+        rows = [[name, TableEntry("paper"), *published]]
         if any(one and one.match for one in places):
-            ours = [self._ours(one) if one else MISSING for one in places]
-            differences = [self._difference(one) if one else Entry() for one in places]
-            rows.append([Entry(), Entry("ours"), *ours])
+            ours = [self._ours(one) if one else NO_VALUE for one in places]
+            differences = [self._difference(one) if one else TableEntry() for one in places]
+            rows.append([TableEntry(), TableEntry("ours"), *ours])
             if any(entry.text for entry in differences):
-                rows.append([Entry(), Entry("diff", tone="quiet"), *differences])
+                rows.append([TableEntry(), TableEntry("diff", tone="quiet"), *differences])
         return rows
 
-    def _published(self, pairing: Pairing) -> Entry:
+    def _published(self, pairing: Pairing) -> TableEntry:
         if pairing.published is None:
-            return MISSING
+            return NO_VALUE
         if pairing.published == "OOM":
-            return Entry("OOM", tone="failure")
-        return Entry(self._digits(pairing).value(pairing.published))
+            return TableEntry("OOM", tone="failure")
+        return TableEntry(self._number_format(pairing).value(pairing.published))
 
-    def _ours(self, pairing: Pairing) -> Entry:
+    def _ours(self, pairing: Pairing) -> TableEntry:
         if pairing.match is None:
-            return MISSING
-        cell, digits = pairing.match.cell, self._digits(pairing)
-        if pairing.ours is None:
-            return MISSING if cell.scored else failure_entry(cell)
-        flags = self._flags.of_score(cell) if self._of_scores else self._flags.of_memory(cell)
-        marks = (DEPARTS,) * bool(pairing.match.departures) + flags
-        return Entry(digits.value(pairing.ours.mean), digits.spread(pairing.ours.std), marks)
+            return NO_VALUE
+        cell, measure = pairing.match.cell, self._source.measure
+        marks = self._marks.of(cell, measure)
+        if pairing.match.departures:
+            marks = (DEPARTS, *marks)
+        return cell_entry(cell, measure, self._number_format(pairing), marks)
 
-    def _difference(self, pairing: Pairing) -> Entry:
+    def _difference(self, pairing: Pairing) -> TableEntry:
         if pairing.difference is None:
-            return Entry()
-        return Entry(self._digits(pairing).difference(pairing.difference), tone="quiet")
+            return TableEntry()
+        return TableEntry(self._number_format(pairing).difference(pairing.difference), tone="quiet")
 
-    def _digits(self, pairing: Pairing) -> Digits:
+    def _number_format(self, pairing: Pairing) -> NumberFormat:
         decimals = self._beside.published.splits[pairing.dataset].decimals
-        return Digits(decimals) if self._of_scores else WHOLE
+        return NumberFormat(decimals) if self._of_scores else WHOLE
 
     def _caveat_marks(self, name: str) -> tuple[str, ...]:
         caveats = enumerate(self._source.caveats)
@@ -111,7 +106,7 @@ class _Layout:
         how = _departures(self._matches) if first else "see the table above"
         notes.append(Note(f"Not the paper's setup: {how}.", DEPARTS))
         if not self._of_scores:
-            notes += self._flags.hardware_notes()
+            notes += self._marks.hardware_notes()
         if first and self._beside.left_out:
             counts = self._beside.left_out.items()
             reasons = "; ".join(f"{counted(number, 'run')} {why}" for why, number in counts)
@@ -145,7 +140,7 @@ def _where(found: Sequence[Match], every: Sequence[Match]) -> str:
     ]
     if places == all_places and len({label for label, _ in places}) > 1:
         return "all runs"
-    for side in (0, 1):
+    for side in (0, 1):  # by label, then by data set
         names = dict.fromkeys(place[side] for place in places)
         if places == [place for place in all_places if place[side] in names]:
             return listed(names)

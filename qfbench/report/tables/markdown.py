@@ -3,18 +3,19 @@
 import re
 from collections.abc import Sequence
 
-from qfbench.report.tables import Entry, Heading, Table, visible
+from qfbench.report.tables.layout import DisplayTable, Heading, TableEntry
+from qfbench.report.wording import visible
 
 # An underscore inside a word is no markup, and parameter names are full of them.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _OPENS_A_BLOCK = re.compile(r"^(\s*\d*)([#+\-=.)])")
 
 
-def to_markdown(tables: Sequence[Table]) -> str:
+def to_markdown(tables: Sequence[DisplayTable]) -> str:
     return "\n".join(_table(table) for table in tables)
 
 
-def _table(table: Table) -> str:
+def _table(table: DisplayTable) -> str:
     lines = [f"### {_escape(table.title)}", ""]
     if table.caption:
         lines += [_escape(table.caption), ""]
@@ -38,7 +39,7 @@ def _heading(heading: Heading) -> str:
     return _escape(heading.text + unit) + _marks(heading.marks)
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: TableEntry) -> str:
     text = f"**{_escape(entry.text)}**" if entry.tone == "best" else _escape(entry.text)
     return text + (f" ± {entry.spread}" if entry.spread else "") + _marks(entry.marks)
 

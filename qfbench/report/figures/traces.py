@@ -1,15 +1,13 @@
 """The files beside a record that figures are drawn from."""
 
 import csv
-import json
 import math
 
-from pydantic import ValidationError
-
 from qfbench.core import explanation
-from qfbench.core.errors import InputError, require_format
+from qfbench.core.errors import InputError
 from qfbench.core.explanation import Explanation
 from qfbench.core.record import CURVE, EXPLANATION, MEMORY, StoredRun
+from qfbench.core.versioned import read_versioned
 
 Points = list[tuple[float, float]]
 
@@ -27,19 +25,10 @@ def read_memory(run: StoredRun) -> Points:
 
 def read_explanation(run: StoredRun) -> Explanation | None:
     path = run.folder / EXPLANATION
-    damaged = f"{path} is damaged. Run `qfbench explain {run.record.id}` again."
-    try:
-        value = json.loads(path.read_bytes())
-    except FileNotFoundError:
+    cure = f"Run `qfbench explain {run.record.id}` again."
+    if not path.exists():
         return None
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(damaged) from error
-    found = value.get("format") if isinstance(value, dict) else None
-    require_format(str(path), found, explanation.FORMAT)
-    try:
-        return Explanation.model_validate(value)
-    except ValidationError as error:
-        raise InputError(damaged) from error
+    return read_versioned(path, Explanation, explanation.FORMAT, cure=cure)
 
 
 def _read(run: StoredRun, name: str, columns: tuple[str, ...]) -> list[list[float]]:

@@ -12,6 +12,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from qfbench.task.metrics import Doubles
+
 LEVEL = 0.05
 RESAMPLES = 2000
 SEED = 0
@@ -19,7 +21,7 @@ SEED = 0
 #: independent units are independent, so the test stays valid and its cost stops growing with rows.
 MOST_BLOCKS = 2048
 
-_ROUNDING = 1e-12  # relative; a gap as small is no difference, however steady it is
+_ROUNDING = 1e-12  # relative; a difference this small is rounding, however steady it is
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,9 @@ class Blocks:
     """`of_row` is each test row's block, (rows,); `sizes` is each block's row count, (blocks,)."""
 
     of_row: NDArray[np.intp]
-    sizes: NDArray[np.float64]
+    sizes: Doubles
 
-    def sums(self, losses: NDArray[np.float64]) -> NDArray[np.float64]:
+    def sums(self, losses: Doubles) -> Doubles:
         """(rows,) -> (blocks,)"""
         return np.asarray(np.bincount(self.of_row, losses, len(self.sizes)), np.float64)
 
@@ -42,9 +44,7 @@ def deal_into_blocks(n_rows: int, groups: NDArray[np.generic] | None = None) -> 
     return Blocks(of_row, np.bincount(of_row).astype(np.float64))
 
 
-def p_values_against_best(
-    sums: NDArray[np.float64], sizes: NDArray[np.float64], best: int
-) -> NDArray[np.float64]:
+def p_values_against_best(sums: Doubles, sizes: Doubles, best: int) -> Doubles:
     """The corrected p-value of each model's difference from model `best`: (models,).
 
     `sums` holds each model's summed loss in each block, (models, blocks), for two blocks or more.
@@ -53,12 +53,12 @@ def p_values_against_best(
     sums = sums / (np.abs(sums).max() or 1.0)  # so that no square overflows
     means = sums.sum(axis=1) / sizes.sum()  # (models,)
     shifts = (sums @ counts.T) / (sizes @ counts.T) - means[:, None]  # (models, resamples)
-    noise = np.maximum(_ROUNDING * means, np.finfo(np.float64).tiny)  # (models,)
+    noise = np.maximum(_ROUNDING * np.abs(means), np.finfo(np.float64).tiny)  # (models,)
     largest = np.zeros(RESAMPLES)
     for model in range(len(sums) - 1):
-        gaps = shifts[model + 1 :] - shifts[model]  # (later models, resamples)
-        errors = np.maximum(gaps.std(axis=1), noise[model + 1 :] + noise[model])
-        np.maximum(largest, (np.abs(gaps) / errors[:, None]).max(axis=0), out=largest)
+        differences = shifts[model + 1 :] - shifts[model]  # (later models, resamples)
+        errors = np.maximum(differences.std(axis=1), noise[model + 1 :] + noise[model])
+        np.maximum(largest, (np.abs(differences) / errors[:, None]).max(axis=0), out=largest)
     errors = np.maximum((shifts - shifts[best]).std(axis=1), noise + noise[best])
     observed = np.maximum(np.abs(means - means[best]) - noise, 0) / errors
     as_large = (largest * uncertainty >= observed[:, None]).sum(axis=1)
@@ -66,7 +66,7 @@ def p_values_against_best(
 
 
 @lru_cache(maxsize=1)
-def _resamples(n_blocks: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _resamples(n_blocks: int) -> tuple[Doubles, Doubles]:
     """How often each block is drawn, (resamples, blocks), and Student's factor, (resamples,).
 
     A standard error taken from few blocks is itself uncertain, and too small on average. The

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qfbench.core.record import Record, StoredRun
-from qfbench.report.cells import Cell, Summary, group_into_cells
-from qfbench.report.losses import count_test_rows
-from qfbench.report.published import Published, PublishedModel, PublishedTable, Split
+from qfbench.report.cells import Cell, SeedSummary, group_into_cells
+from qfbench.report.paper.published import Published, PublishedModel, PublishedSplit, PublishedTable
 from qfbench.report.selection import Selection
+from qfbench.report.statistics.losses import count_test_rows
 from qfbench.report.variants import setting_text
 
 
@@ -29,7 +29,7 @@ class Pairing:
     dataset: str
     published: float | Literal["OOM"] | None
     match: Match | None
-    ours: Summary | None
+    ours: SeedSummary | None
 
     @property
     def difference(self) -> float | None:
@@ -93,7 +93,7 @@ def _reason_to_leave_out(record: Record, published: Published) -> str | None:
     return None
 
 
-def _departures(cell: Cell, model: PublishedModel, split: Split) -> tuple[str, ...]:
+def _departures(cell: Cell, model: PublishedModel, split: PublishedSplit) -> tuple[str, ...]:
     record = cell.record
     stated = {name: record.params[name] for name in model.settings if name in record.params}
     found = [

@@ -1,0 +1,1 @@
+"""The figures that the paper published, and ours beside them."""

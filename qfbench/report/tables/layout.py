@@ -1,0 +1,87 @@
+"""A table before it has a format. Every string in it is plain text, for the formats to escape."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Tone = Literal["plain", "best", "failure", "quiet"]
+
+
+@dataclass(frozen=True)
+class TableEntry:
+    """`marks` are keys of the table's notes."""
+
+    text: str = ""
+    spread: str = ""
+    marks: tuple[str, ...] = ()
+    tone: Tone = "plain"
+
+    @property
+    def length(self) -> int:
+        spread = f" ±{self.spread}" if self.spread else ""
+        return len(self.text + spread + "".join(self.marks))
+
+
+NO_VALUE = TableEntry("-", tone="quiet")
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    unit: str = ""
+    marks: tuple[str, ...] = ()
+    numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    mark: str = ""
+
+
+@dataclass(frozen=True)
+class DisplayTable:
+    """The first `n_name_columns` name a row, and are repeated in each part of a cut table."""
+
+    title: str
+    headings: list[Heading]
+    rows: list[list[TableEntry]]
+    caption: str = ""
+    notes: list[Note] = field(default_factory=list)
+    n_name_columns: int = 1
+
+    def part(self, columns: Iterable[int]) -> "DisplayTable":
+        kept = [*range(self.n_name_columns), *columns]
+        return replace(
+            self,
+            headings=[self.headings[index] for index in kept],
+            rows=[[row[index] for index in kept] for row in self.rows],
+        )
+
+    def estimated_widths(self) -> list[int]:
+        """In characters, spacing included, for formats that set spreads and marks in small type."""
+        return [
+            2 + max(len(heading.text), len(heading.unit), *(row[index].length for row in self.rows))
+            for index, heading in enumerate(self.headings)
+        ]
+
+    def cut(self, widths: Sequence[int], room: int) -> list["DisplayTable"]:
+        """Cut between columns, into as few and as even parts as fit in `room`."""
+        room -= sum(widths[: self.n_name_columns])
+        columns = range(self.n_name_columns, len(widths))
+        fewest = len(_pack(columns, widths, room, len(columns)))
+        for most in range(1, len(columns) + 1):
+            if len(parts := _pack(columns, widths, room, most)) == fewest:
+                return [self.part(part) for part in parts]
+        return [self]
+
+
+def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[list[int]]:
+    """Fill one part after the other, each up to `room` characters and `most` columns."""
+    parts: list[list[int]] = []
+    for column in columns:
+        used = sum(widths[index] for index in parts[-1]) if parts else room
+        if not parts or len(parts[-1]) == most or used + widths[column] > room:
+            parts.append([])
+        parts[-1].append(column)
+    return parts
