@@ -8,13 +8,15 @@ import typer
 from qfbench.cli.options import DATA_DIR, DataDir
 from qfbench.core.errors import InputError
 
+EXAMPLE = "qfbench download higgs --rows 20000"
+
 
 def download(
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="NAME", help="Data sets; without any, all that are shipped."),
     ] = None,
-    given: Annotated[
+    locations: Annotated[
         list[str] | None,
         typer.Option(
             "--from",
@@ -38,34 +40,32 @@ def download(
     data_dir: DataDir = DATA_DIR,
 ) -> None:
     """Fetch, verify, convert and split data sets."""
-    if check and (given or rows or keep_raw):
+    if check and (locations or rows or keep_raw):
         raise InputError("--check fetches nothing. Leave out --from, --rows and --keep-raw.")
-    if given and not names:
+    if locations and not names:
         raise InputError("say which data set the files hold: `qfbench download NAME --from PATH`.")
     if not 0 < timeout <= 86_400:
         raise InputError(f"--timeout takes seconds, above 0 and up to a day, not {timeout:g}.")
 
-    from qfbench.cli import download_output
+    from qfbench.cli.download_output import print_probes, print_summary
+    from qfbench.cli.progress import showing_progress
     from qfbench.data.download.cards import card_paths
-    from qfbench.data.download.job import Request
     from qfbench.data.download.network import Network
     from qfbench.data.download.prepare import download_all
     from qfbench.data.download.probe import has_working_source, probe_cards
+    from qfbench.data.download.request import DownloadRequest
 
     chosen = list(dict.fromkeys(names or card_paths()))
-    with (
-        closing(download_output.Display()) as display,
-        closing(Network(timeout, display)) as network,
-    ):
-        if check:
-            probes = probe_cards(chosen, data_dir, network)
-        else:
-            request = Request(data_dir, tuple(given or ()), rows, keep_raw)
-            outcomes = download_all(chosen, request, network)
     if check:
-        download_output.print_probes(probes)
+        with showing_progress() as progress, closing(Network(timeout, progress)) as network:
+            probes = probe_cards(chosen, data_dir, network)
+        print_probes(probes)
         raise typer.Exit(0 if all(map(has_working_source, probes.values())) else 1)
-    if len(outcomes) == 1 and outcomes[0].error:
-        raise outcomes[0].error
-    download_output.print_summary(outcomes)
-    raise typer.Exit(1 if any(outcome.error for outcome in outcomes) else 0)
+
+    requests = [DownloadRequest(name, data_dir, locations or (), rows, keep_raw) for name in chosen]
+    with showing_progress() as progress, closing(Network(timeout, progress)) as network:
+        results = download_all(requests, network)
+    if len(results) == 1 and results[0].error:
+        raise results[0].error
+    print_summary(results)
+    raise typer.Exit(1 if any(result.error for result in results) else 0)

@@ -1,4 +1,4 @@
-"""A card says what a data set holds, how it is split, and where its files can be had."""
+"""A card says what a data set holds, how it is split, and where its files are."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from qfbench.core.errors import InputError, require_format, unknown
 from qfbench.core.shipped import shipped_folder
@@ -21,6 +21,7 @@ MOST_FEATURES = 20_000
 
 #: What a file of rows holds. `train` includes the validation rows unless there is a `valid`.
 Part = Literal["all", "train", "valid", "test"]
+Text = Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 _PART_SETS = ({"all"}, {"train", "test"}, {"train", "valid", "test"})
@@ -35,8 +36,8 @@ class _Strict(BaseModel):
 class File(_Strict):
     """A file of a source. `url` may be a path, from the card's folder."""
 
-    url: str | None = None
-    name: str | None = None  # of a file that has no address, and comes through --from
+    url: Text = ""
+    name: Text = ""  # of a file that has no address, and comes through --from
     bytes: PositiveInt | None = None
     sha256: Sha256 | None = None
     md5: str | None = Field(default=None, pattern=r"^[0-9a-f]{32}$")
@@ -45,12 +46,12 @@ class File(_Strict):
     def _has_url_or_name(self) -> Self:
         if bool(self.url) == bool(self.name):
             raise ValueError("give a file either a `url` or a `name`.")
-        urlsplit(self.url or "")
+        urlsplit(self.url)
         return self
 
     @property
     def file_name(self) -> str:
-        return self.name or name_in(self.url or "")
+        return self.name or name_in(self.url)
 
     @property
     def has_checksum(self) -> bool:
@@ -75,7 +76,7 @@ class Source(_Strict):
     def _is_consistent(self) -> Self:
         if set(self.parts) not in _PART_SETS:
             raise ValueError("`parts` must name `all`; `train` and `test`; or those and `valid`.")
-        if len(set(self.parts.values())) < len(self.parts):
+        if _has_repeats(list(self.parts.values())):
             raise ValueError("each of `parts` needs a file of its own.")
         if self.format == "libsvm" and self.header != "none":
             raise ValueError("a libsvm file has no header. Remove `header`.")
@@ -126,35 +127,32 @@ class Card(_Strict):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        names = [*self.feature_names, self.target, *filter(None, [self.group])]
-        n_classes = len(self.classes)
-        rules = {
-            "`features` needs at least one name.": bool(self.feature_names),
-            "the features, `target` and `group` need different names.": _distinct(names),
-            "each of `categorical` must be in `features`.": set(self.categorical)
-            <= set(self.feature_names),
-            "`classes` lists no labels for regression, 2 for binary, 3 or more for multiclass.": {
-                "regression": n_classes == 0,
-                "binary": n_classes == 2,
-                "multiclass": n_classes > 2,
-            }[self.task],
-            "`classes` and `class_aliases` name a label twice.": _distinct(
-                [*self.classes, *self.class_aliases]
-            ),
-            "each of `class_aliases` must stand for one of `classes`.": set(
-                self.class_aliases.values()
+        features, classes, aliases = self.feature_names, self.classes, self.class_aliases
+        columns = [*features, self.target, *filter(None, [self.group])]
+        task_of_classes = {0: "regression", 1: None, 2: "binary"}.get(len(classes), "multiclass")
+        method, has_libsvm = self.split.method, any(s.format == "libsvm" for s in self.sources)
+        if not features:
+            raise ValueError("`features` needs at least one name.")
+        if _has_repeats(columns):
+            raise ValueError("the features, `target` and `group` need different names.")
+        if not set(self.categorical) <= set(features):
+            raise ValueError("each of `categorical` must be in `features`.")
+        if self.task != task_of_classes:
+            raise ValueError(
+                "`classes` lists no labels for regression, 2 for binary, 3 or more for multiclass."
             )
-            <= set(self.classes),
-            "a stratified split needs classes.": self.split.method != "stratified" or n_classes > 0,
-            "a split by groups needs `group`, and no `test_is_last`.": self.split.method != "groups"
-            or (self.group is not None and not self.split.test_is_last),
-            "each source needs a name of its own.": _distinct([s.name for s in self.sources]),
-            "a libsvm source cannot hold `categorical` columns.": not self.categorical
-            or all(source.format != "libsvm" for source in self.sources),
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise ValueError(rule)
+        if _has_repeats([*classes, *aliases]):
+            raise ValueError("`classes` and `class_aliases` name a label twice.")
+        if not set(aliases.values()) <= set(classes):
+            raise ValueError("each of `class_aliases` must stand for one of `classes`.")
+        if method == "stratified" and not classes:
+            raise ValueError("a stratified split needs classes.")
+        if method == "groups" and (self.group is None or self.split.test_is_last):
+            raise ValueError("a split by groups needs `group`, and no `test_is_last`.")
+        if _has_repeats([source.name for source in self.sources]):
+            raise ValueError("each source needs a name of its own.")
+        if self.categorical and has_libsvm:
+            raise ValueError("a libsvm source cannot hold `categorical` columns.")
         return self
 
     @property
@@ -170,20 +168,27 @@ class Card(_Strict):
 
     @property
     def byte_limit(self) -> int:
-        """No file of this data set is near this long, packed or unpacked."""
+        """A length that no true file of this data set comes near, packed or unpacked."""
         values = self.split.total * (len(self.feature_names) + 2)
         return self.max_bytes or values * _MOST_BYTES_A_VALUE + _SPARE_BYTES
 
     @property
     def recipe(self) -> str:
         """A hash of what decides the stored rows. New mirrors or new words do not change it."""
-        idle = {"format", "title", "terms", "citation", "sources", "max_bytes", "member_sha256"}
-        text = json.dumps(self.model_dump(exclude=idle, exclude_defaults=True), sort_keys=True)
+        ignored = {"format", "title", "terms", "citation", "sources", "max_bytes", "member_sha256"}
+        text = json.dumps(self.model_dump(exclude=ignored, exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def stored_bytes(self, n_rows: int) -> int:
         """About the size of so many rows in the store."""
         return n_rows * (4 * len(self.feature_names) + 16 * len(self.categorical) + 16)
+
+    def working_bytes(self, row_limit: int | None) -> int:
+        """The disk space for preparing it: rows are there twice while split and shuffled."""
+        n_rows = self.split.total
+        if row_limit:
+            n_rows = min(n_rows, row_limit * max(len(source.parts) for source in self.sources))
+        return 2 * self.stored_bytes(n_rows)
 
     def part_rows(self, source: Source, part: Part) -> int:
         if part == "all":
@@ -193,8 +198,8 @@ class Card(_Strict):
         return int(getattr(self.split, part))
 
 
-def _distinct(names: list[str]) -> bool:
-    return len(set(names)) == len(names)
+def _has_repeats(names: list[str]) -> bool:
+    return len(set(names)) < len(names)
 
 
 def is_url(location: str) -> bool:

@@ -14,38 +14,38 @@ import httpx
 
 from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.progress import Progress
 from qfbench.data.download.cards import is_url
-from qfbench.data.observer import Observer
 
 TOKEN_VARIABLE = "HF_TOKEN"
-BY_HAND = "Try again later, or get the file another way and pass it with --from."
+_BY_HAND = "Try again later, or get the file another way and pass it with --from."
 
 _TOKEN_HOST = "https://huggingface.co"
 _MOST_REDIRECTS = 10
-_PASSING_STATUSES = {408, 425, 429}
+_TRANSIENT_STATUSES = {408, 425, 429}
 
 
 class TransferError(QfbenchError):
-    """A file could not be had from its address. Another source may do."""
+    """A file could not be fetched. Another source may still work."""
 
-    def __init__(self, url: str, cause: str, cure: str = BY_HAND) -> None:
-        super().__init__(f"{public(url)}: {cause}. {cure}")
+    def __init__(self, url: str, cause: str, cure: str = _BY_HAND) -> None:
+        super().__init__(f"{without_secrets(url)}: {cause}. {cure}")
         self.cause = cause
 
 
-class Refused(TransferError):
+class AccessRefused(TransferError):
     """The host does not let this user have the file."""
 
 
-class Setback(Exception):
-    """A failure that may pass."""
+class TransientError(Exception):
+    """A failure that is worth another try. `wait` is the seconds that the host asked for."""
 
     def __init__(self, cause: str, wait: float | None = None, connected: bool = True) -> None:
         super().__init__(cause)
         self.wait, self.connected = wait, connected
 
 
-def public(location: str) -> str:
+def without_secrets(location: str) -> str:
     """A location without the parts of a URL that may hold a secret."""
     if not is_url(location):
         return location
@@ -60,8 +60,8 @@ def token() -> str:
 class Network:
     """One command's connections. Proxies and trusted certificates come from the environment."""
 
-    def __init__(self, timeout: float, observer: Observer) -> None:
-        self.timeout, self.observer = timeout, observer
+    def __init__(self, timeout: float, progress: Progress) -> None:
+        self.timeout, self.progress = timeout, progress
 
     @cached_property
     def _client(self) -> httpx.Client:
@@ -84,14 +84,14 @@ class Network:
     def get(self, url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         """The reply at the end of the redirects, with its body unread: a success, or a 416.
 
-        Raises `Setback` or `TransferError`, also for what goes wrong while the body is read.
+        Raises `TransientError` or `TransferError`, also for what goes wrong while the body is read.
         """
         try:
             with closing(self._follow(url, headers)) as response:
                 _check_status(url, response)
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise self._failure(url, error) from None  # httpx's own may quote a header
+            raise self._failure(url, error) from None  # httpx's error may quote the token
 
     def _follow(self, url: str, headers: dict[str, str]) -> httpx.Response:
         address = httpx.URL(url)
@@ -115,15 +115,15 @@ class Network:
             return TransferError(
                 url,
                 "its certificate cannot be verified",
-                f"If a proxy of yours signs certificates, set SSL_CERT_FILE. {BY_HAND}",
+                f"If a proxy of yours signs certificates, set SSL_CERT_FILE. {_BY_HAND}",
             )
         if isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)):
             party = "the proxy refused" if isinstance(error, httpx.ProxyError) else "no connection"
-            return Setback(f"{party} ({error})", connected=False)
+            return TransientError(f"{party} ({error})", connected=False)
         if isinstance(error, httpx.TimeoutException):
-            return Setback(f"nothing arrived for {self.timeout:g} s")
+            return TransientError(f"nothing arrived for {self.timeout:g} s")
         if isinstance(error, (httpx.NetworkError, httpx.RemoteProtocolError)):
-            return Setback("the connection was cut")
+            return TransientError("the connection was cut")
         return TransferError(url, "it is not a valid address", "Correct it.")
 
 
@@ -149,10 +149,10 @@ def _is_certificate_error(error: BaseException | None) -> bool:
 def _check_status(url: str, response: httpx.Response) -> None:
     status = response.status_code
     cause = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
-    if status in _PASSING_STATUSES or status >= 500:
-        raise Setback(cause, _retry_after(response.headers.get("Retry-After", "")))
+    if status in _TRANSIENT_STATUSES or status >= 500:
+        raise TransientError(cause, _retry_after(response.headers.get("Retry-After", "")))
     if status in (401, 403):
-        raise Refused(url, cause)
+        raise AccessRefused(url, cause)
     if status not in (200, 206, 416):
         raise TransferError(url, cause)
 

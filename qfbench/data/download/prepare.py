@@ -1,175 +1,240 @@
-"""Preparing a card's data set: from the first source that works, or from the user's own copy."""
+"""Preparing a card's data set: from the first source that works, or from the user's own files."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from qfbench.core.errors import InputError, QfbenchError
-from qfbench.data.download.builder import Builder
-from qfbench.data.download.cards import (
-    Source,
-    card_paths,
-    is_url,
-    read_card,
-)
-from qfbench.data.download.job import Request, plan_job
+from qfbench.core.errors import DamagedError, InputError, QfbenchError
+from qfbench.data.download.cards import File, Source, is_url
+from qfbench.data.download.checks import require_room
 from qfbench.data.download.network import (
     TOKEN_VARIABLE,
+    AccessRefused,
     Network,
-    Refused,
     TransferError,
-    public,
     token,
+    without_secrets,
 )
+from qfbench.data.download.parts import PartReader
 from qfbench.data.download.raw import RawFile
+from qfbench.data.download.request import DownloadRequest
+from qfbench.data.download.splitter import Splitter
+from qfbench.data.download.transfer import Transfer
 from qfbench.data.files.streams import BadFile
-from qfbench.data.store import Dataset, is_prepared, open_dataset
+from qfbench.data.files.zip_stream import NeedsWholeFile
+from qfbench.data.store import SPLITS, Dataset, Origin, is_prepared, open_dataset
 from qfbench.data.store.folders import dataset_lock
-from qfbench.data.store.manifest import DamagedError
+from qfbench.data.store.manifest import DownloadRecord, SourceFile
+from qfbench.data.store.writer import dataset_writer
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DownloadResult:
     name: str
     dataset: Dataset | None = None
-    made: bool = False  # by this call
+    is_new: bool = False
     error: QfbenchError | OSError | None = None
 
 
-def download_all(names: Sequence[str], request: Request, network: Network) -> list[Outcome]:
-    """Prepare each data set. A failure does not stop the rest; a bad name stops all at once."""
-    outcomes = []
-    for preparation in [Preparation(name, request, network) for name in names]:
+def download_all(requests: Sequence[DownloadRequest], network: Network) -> list[DownloadResult]:
+    """Prepare each data set. One that fails does not stop the rest."""
+    results = []
+    for request in requests:
         try:
-            outcomes.append(preparation.run())
+            results.append(_Preparation(request, network).run())
         except (QfbenchError, OSError) as error:
-            outcomes.append(Outcome(preparation.name, error=error))
-            if len(names) > 1:
-                network.observer.warn(f"{preparation.name} failed; the summary says why")
-    return outcomes
+            results.append(DownloadResult(request.name, error=error))
+            if len(requests) > 1:
+                network.progress.warn(f"{request.name} failed; the summary says why")
+    return results
 
 
-class Preparation:
-    """The making of one data set. The constructor raises for a bad name, card or path."""
+class _Preparation:
+    def __init__(self, request: DownloadRequest, network: Network) -> None:
+        self._request, self._network, self._progress = request, network, network.progress
+        self._name, self._card, self._data_dir = request.name, request.card, request.data_dir
+        self._fetched: list[RawFile] = []  # the local copies that were not whole before
 
-    def __init__(self, card_name: str, request: Request, network: Network) -> None:
-        self._job = plan_job(card_name, request)
-        self.name, self.card = self._job.name, self._job.card
-        self._card_name, self._given, self._data_dir = card_name, self._job.given, request.data_dir
-        self._request, self._network, self._observer = request, network, network.observer
-        self._builder = Builder(self._job, network)
-
-    def run(self) -> Outcome:
-        waiting = f"waiting for another command that is preparing {self.name}"
-        with dataset_lock(self._data_dir, self.name, lambda: self._observer.note(waiting)):
+    def run(self) -> DownloadResult:
+        waiting = f"waiting for another command that is preparing {self._name}"
+        with dataset_lock(self._data_dir, self._name, lambda: self._progress.note(waiting)):
             if dataset := self._up_to_date():
-                return Outcome(self.name, dataset)
-            self._introduce()
-            dataset = self._from_given() if self._given else self._from_sources()
+                return DownloadResult(self._name, dataset)
+            self._announce()
+            dataset = self._from_user_files() if self._request.user_files else self._from_sources()
         if not self._request.keep_raw:
-            self._drop_raw()
-        self._remark_on(dataset)
-        return Outcome(self.name, dataset, made=True)
-
-    def _introduce(self) -> None:
-        card = self.card
-        self._observer.note(f"preparing {self.name}{': ' if card.title else ''}{card.title}")
-        for label, text in (("terms", card.terms), ("cite", card.citation)):
-            if text:
-                self._observer.note(f"  {label}: {text}")
-
-    def _remark_on(self, dataset: Dataset) -> None:
-        made = dataset.manifest.download
-        for file in made.files if made and not made.row_limit else ():
-            if not (file.verified or file.verified_members):
-                self._observer.note(
-                    f"no checksum is known for {file.location}; its rows were counted"
-                )
-        if dataset.origin == "sample" and self.card.classes:
-            targets = dataset.split("train").targets(0)
-            if targets.min() == targets.max():
-                self._observer.warn(f"{self.name}: train has only one class. Take more --rows.")
+            self._delete_raw_files()
+        self._report_doubts(dataset)
+        return DownloadResult(self._name, dataset, is_new=True)
 
     def _up_to_date(self) -> Dataset | None:
-        if not is_prepared(self._data_dir, self.name):
+        """The prepared data set, if it is intact and is what the request would make."""
+        if not is_prepared(self._data_dir, self._name):
             return None
         try:
-            dataset = open_dataset(self._data_dir, self.name)
-            for split in dataset.manifest.splits:
+            dataset = open_dataset(self._data_dir, self._name)
+            for split in SPLITS:
                 dataset.split(split)
         except DamagedError:
-            self._observer.warn(f"{self.name} is damaged, and will be prepared again")
+            self._progress.warn(f"{self._name} is damaged, and will be prepared again")
             return None
-        if (made := dataset.manifest.download) is None:
+        request, record = self._request, dataset.manifest.download
+        if record is None:
             raise InputError(
-                f"the name {self.name} is taken by a table that you imported. Move or delete "
+                f"the name {self._name} is taken by a table that you imported. Move or delete "
                 f"{dataset.folder}, or choose another --data-dir."
             )
-        any_source_will_do = not self._given and not self._request.row_limit
-        same_source = any_source_will_do or made.request == self._job.given_hash
-        same_rows = (made.recipe, made.row_limit) == (self.card.recipe, self._request.row_limit)
+        any_source_will_do = not request.user_files and not request.row_limit
+        same_source = any_source_will_do or record.request == request.user_files_hash
+        same_rows = (record.recipe, record.row_limit) == (self._card.recipe, request.row_limit)
         return dataset if same_source and same_rows else None
 
-    def _from_given(self) -> Dataset:
+    def _announce(self) -> None:
+        title = f": {self._card.title}" if self._card.title else ""
+        self._progress.note(f"preparing {self._name}{title}")
+        for label, text in (("terms", self._card.terms), ("cite", self._card.citation)):
+            if text:
+                self._progress.note(f"  {label}: {text}")
+
+    def _from_user_files(self) -> Dataset:
+        files = self._request.user_files
         try:
-            return self._builder.build(self._given, None)
+            return self._from_files(files, self._card.sources)
         except BadFile as error:
-            if any(is_url(location) for location in self._request.given):
+            if any(is_url(file.url) for file in files):
                 raise QfbenchError(str(error)) from error  # the download failed, not the user
             raise
 
     def _from_sources(self) -> Dataset:
-        usable = [s for s in self.card.sources if s.can_be_fetched and (token() or not s.gated)]
+        sources = self._card.sources
+        usable = [s for s in sources if s.can_be_fetched and (token() or not s.gated)]
         for source in usable:
             try:
-                return self._builder.build(source.files, source)
+                return self._from_files(source.files, [source])
             except (BadFile, TransferError) as error:
-                if source is not usable[-1]:
-                    self._observer.warn(f"{self.name}, source {source.name}: {error}")
-                    continue
-                if isinstance(error, Refused) and source.gated:
-                    refusal = f"{public(source.files[0].url or '')}: {error.cause}."
-                    raise QfbenchError(f"{refusal} {self._consent(source)}") from error
-                lead = f"none of the {len(usable)} sources of {self.name} worked. The last: "
-                pages = [s.page for s in self.card.sources if s.page]
-                page = f" The publisher's page is {pages[0]}" if pages else ""
-                raise QfbenchError(f"{lead if len(usable) > 1 else ''}{error}{page}") from error
-        gated = next((source for source in self.card.sources if source.gated), None)
-        if gated:
-            raise QfbenchError(self._consent(gated))
-        first = self.card.sources[0]
+                if source is usable[-1]:
+                    raise QfbenchError(self._why_all_failed(usable, error)) from error
+                self._progress.warn(f"{self._name}, source {source.name}: {error}")
+        if gated := [source for source in sources if source.gated]:
+            raise QfbenchError(self._how_to_consent(gated[0]))
         raise QfbenchError(
-            f"{self._card_name} cannot be fetched by a program. Get "
-            f"{', '.join(file.file_name for file in first.files)} from "
-            f"{first.page or 'its publisher'}, and pass it with --from."
+            f"{self._request.card_name} cannot be fetched by a program. Get "
+            f"{', '.join(file.file_name for file in sources[0].files)} from "
+            f"{sources[0].page or 'its publisher'}, and pass it with --from."
         )
 
-    def _consent(self, source: Source) -> str:
+    def _why_all_failed(self, tried: list[Source], last_error: Exception) -> str:
+        if isinstance(last_error, AccessRefused) and tried[-1].gated:
+            url = without_secrets(tried[-1].files[0].url)
+            return f"{url}: {last_error.cause}. {self._how_to_consent(tried[-1])}"
+        message = str(last_error)
+        if len(tried) > 1:
+            message = (
+                f"none of the {len(tried)} sources of {self._name} worked. The last: {message}"
+            )
+        if pages := [source.page for source in self._card.sources if source.page]:
+            message += f" The publisher's page is {pages[0]}"
+        return message
+
+    def _how_to_consent(self, source: Source) -> str:
         return (
-            f"{self._card_name} needs your consent to its terms. Accept them at "
+            f"{self._request.card_name} needs your consent to its terms. Accept them at "
             f"{source.page or 'its publisher'}, then set {TOKEN_VARIABLE} to a token of that "
             "account, or pass the archive with --from."
         )
 
-    def _drop_raw(self) -> None:
-        """Drop what was fetched, and what failed sources left, unless another card waits for it."""
-        raws = self._builder.fetched
-        if not self._request.row_limit:
-            files = self._given or [file for source in self.card.sources for file in source.files]
-            raws = [RawFile(self._data_dir, file) for file in files if is_url(file.url or "")]
-        for raw in (raw for raw in raws if raw.folder.exists()):
-            with raw.lock(self._network):
-                if not (other := self._card_waiting_for(raw.url)):
-                    raw.drop()
-                elif raw.path.exists():
-                    self._observer.note(f"kept {raw.path} for {other}, which is not prepared")
+    def _from_files(self, files: list[File], sources: list[Source]) -> Dataset:
+        """Prepare the data set from `files`, which have the layout of one of `sources`."""
+        copies = self._local_copies(files)
+        if self._request.row_limit and not self._request.keep_raw:
+            # A sample reads straight from the network, unless the file is here already.
+            here = {url: copy for url, copy in copies.items() if copy.path.exists()}
+            try:
+                return self._convert(files, sources, here)
+            except NeedsWholeFile:
+                if here == copies:
+                    raise
+                self._progress.note("this zip cannot be read from its start; fetching all of it")
+        return self._convert(files, sources, copies)
 
-    def _card_waiting_for(self, url: str) -> str | None:
-        for name, path in card_paths(self._data_dir).items():
-            if name != self._card_name and not is_prepared(self._data_dir, name):
-                try:
-                    sources = read_card(path).sources
-                except InputError:
-                    continue
-                if any(file.url == url for source in sources for file in source.files):
-                    return name
-        return None
+    def _local_copies(self, files: list[File]) -> dict[str, RawFile]:
+        urls = [file for file in files if is_url(file.url)]
+        return {file.url: RawFile(self._data_dir, file, self._network) for file in urls}
+
+    def _convert(
+        self, files: list[File], sources: list[Source], copies: dict[str, RawFile]
+    ) -> Dataset:
+        """Fetch the `copies`, read and split all `files`, and store the rows."""
+        request, card, limit = self._request, self._card, self._request.row_limit
+        needed = card.working_bytes(limit) + sum(copy.bytes_missing for copy in copies.values())
+        require_room(self._data_dir, needed, f"preparing {self._name}")
+        with ExitStack() as stack:
+            for url in sorted(copies):  # in one order, so that two commands cannot deadlock
+                stack.enter_context(copies[url].lock())
+            writer = stack.enter_context(dataset_writer(self._data_dir, self._name, card.columns))
+            splitter = stack.enter_context(closing(Splitter(card, writer)))
+            reader = PartReader(card, sources, limit, splitter, self._progress, len(files) == 1)
+            self._read(reader, files, copies)
+            splitter.finish(self._progress)
+            record = DownloadRecord(
+                card=request.card_name,
+                recipe=card.recipe,
+                source=reader.sources[0].name,
+                files=reader.files,
+                row_limit=limit,
+                request=request.user_files_hash,
+            )
+            origin: Origin = "sample" if limit else "full"
+            return writer.commit(origin, download=record, progress=self._progress)
+
+    def _read(self, reader: PartReader, files: list[File], copies: dict[str, RawFile]) -> None:
+        # Every file is fetched before any is parsed, so that a dead link costs no parsing.
+        records = {url: self._fetch(copy) for url, copy in copies.items()}
+        try:
+            for file in files:
+                shown = without_secrets(file.url)
+                if reader.complete:
+                    self._progress.warn(f"{shown} was not needed, and was not read")
+                elif file.url in copies:
+                    reader.read_file(copies[file.url].path, records[file.url], file.file_name)
+                elif is_url(file.url):
+                    transfer = Transfer(self._network, file.url, self._card.byte_limit)
+                    with closing(transfer.stream()) as chunks:
+                        reader.read_stream(chunks, shown, file.file_name)
+                else:
+                    reader.read_local(self._request.card_path.parent / file.url)
+            reader.require_complete([without_secrets(file.url) for file in files])
+        except BadFile:
+            for url, copy in copies.items():
+                if not records[url].verified:  # or the next call would meet the same bytes
+                    copy.delete()
+            raise
+
+    def _fetch(self, copy: RawFile) -> SourceFile:
+        if not copy.path.exists():
+            self._fetched.append(copy)
+        if self._request.row_limit or self._request.user_files:
+            return copy.fetch_unchecked(self._card.byte_limit)
+        return copy.fetch_verified(self._card.byte_limit)
+
+    def _delete_raw_files(self) -> None:
+        """A sample deletes what it fetched. A full data set also deletes what earlier calls left."""
+        copies = self._fetched
+        if not self._request.row_limit:
+            on_card = [file for source in self._card.sources for file in source.files]
+            copies = list(self._local_copies(self._request.user_files or on_card).values())
+        for copy in copies:
+            copy.delete_unless_needed(besides=self._request.card_name)
+
+    def _report_doubts(self, dataset: Dataset) -> None:
+        record = dataset.manifest.download
+        if record and not record.row_limit:
+            for file in record.files:
+                if not (file.verified or file.verified_members):
+                    self._progress.note(
+                        f"no checksum is known for {file.location}; its rows were counted"
+                    )
+        elif self._card.classes:
+            targets = dataset.split("train").targets(0)
+            if targets.min() == targets.max():
+                self._progress.warn(f"{self._name}: train has only one class. Take more --rows.")

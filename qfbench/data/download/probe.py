@@ -1,35 +1,33 @@
 """Asking each source whether it has its files, without fetching them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from qfbench.data.download.cards import Card, File, Source, find_card, is_url, read_card
+from qfbench.data.download.cards import File, Source, find_card, is_url, read_card
 from qfbench.data.download.network import (
     TOKEN_VARIABLE,
     Network,
-    Setback,
     TransferError,
-    public,
+    TransientError,
     token,
 )
-from qfbench.data.download.transfer import Version
+from qfbench.data.download.transfer import FileVersion
 from qfbench.data.files.streams import is_web_page
 
 _HEAD_BYTES = 512
 
-State = Literal["ok", "failed", "needs token", "by hand"]
+ProbeState = Literal["ok", "failed", "needs token", "by hand"]
 
 
 @dataclass(frozen=True)
 class Probe:
     source: str
-    location: str
-    state: State
-    checksum: bool
-    size: int | None = None
-    problem: str = ""
+    file: File
+    state: ProbeState
+    size: int | None
+    problem: str
 
 
 def probe_cards(names: Sequence[str], data_dir: Path, network: Network) -> dict[str, list[Probe]]:
@@ -37,26 +35,23 @@ def probe_cards(names: Sequence[str], data_dir: Path, network: Network) -> dict[
     cards = {name: read_card(path) for name, path in paths.items()}
     probes = {}
     for name, card in cards.items():
-        network.observer.note(f"asking the sources of {name}")
-        probes[name] = list(_probe_card(card, paths[name].parent, network))
+        network.progress.note(f"asking the sources of {name}")
+        probes[name] = [
+            Probe(source.name, file, *_probe(source, file, paths[name].parent, network))
+            for source in card.sources
+            for file in source.files
+        ]
     return probes
 
 
-def _probe_card(card: Card, card_folder: Path, network: Network) -> Iterator[Probe]:
-    for source in card.sources:
-        for file in source.files:
-            state, size, problem = _probe(source, file, card_folder, network)
-            location = public(file.url or file.file_name)
-            yield Probe(source.name, location, state, file.has_checksum, size, problem)
-
-
 def has_working_source(probes: list[Probe]) -> bool:
-    return bool({p.source for p in probes} - {p.source for p in probes if p.state != "ok"})
+    failing = {probe.source for probe in probes if probe.state != "ok"}
+    return any(probe.source not in failing for probe in probes)
 
 
 def _probe(
     source: Source, file: File, card_folder: Path, network: Network
-) -> tuple[State, int | None, str]:
+) -> tuple[ProbeState, int | None, str]:
     if not file.url:
         return "by hand", file.bytes, ""
     if source.gated and not token():
@@ -68,8 +63,8 @@ def _probe(
             size = (card_folder / file.url).stat().st_size
     except TransferError as error:
         return "failed", None, error.cause
-    except Setback as setback:
-        return "failed", None, str(setback)
+    except TransientError as failure:
+        return "failed", None, str(failure)
     except OSError as error:
         return "failed", None, error.strerror or "cannot be read"
     if None not in (size, file.bytes) and size != file.bytes:
@@ -85,4 +80,4 @@ def _remote_size(url: str, network: Network) -> int | None:
             raise TransferError(url, "it sent a web page, not the file")
         if not head or response.status_code == 416:
             raise TransferError(url, "the file is empty")
-        return Version.of(response).size
+        return FileVersion.of(response).size

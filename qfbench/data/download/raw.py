@@ -1,22 +1,20 @@
 """DATA_DIR/raw/: fetched files, whole or half, until their data set is prepared."""
 
-import dataclasses
 import hashlib
-import json
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
+from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
-from qfbench.data.download.cards import File
-from qfbench.data.download.checksums import verify_file
-from qfbench.data.download.disk import require_room
-from qfbench.data.download.network import Network, public
-from qfbench.data.download.transfer import Expected, Transfer, Version
+from qfbench.core.versioned import read_versioned
+from qfbench.data.download.cards import File, card_paths, read_card
+from qfbench.data.download.checks import require_room, verify_file
+from qfbench.data.download.network import Network, without_secrets
+from qfbench.data.download.transfer import FileVersion, Transfer
 from qfbench.data.files.streams import BadFile
-from qfbench.data.store.folders import locked
+from qfbench.data.store.folders import is_prepared, locked
 from qfbench.data.store.manifest import SourceFile
 
 _FORMAT = 1
@@ -25,89 +23,104 @@ _FORMAT = 1
 class RawFile:
     """The local copy of a URL. It has its own name only once it is whole."""
 
-    def __init__(self, data_dir: Path, file: File) -> None:
-        self.file, self.url = file, file.url or ""
-        key = hashlib.sha256(self.url.encode()).hexdigest()[:12]
+    def __init__(self, data_dir: Path, file: File, network: Network) -> None:
+        self._data_dir, self._file, self._network = data_dir, file, network
+        self._folder = data_dir / "raw" / hashlib.sha256(file.url.encode()).hexdigest()[:12]
         name = re.sub(r"[^A-Za-z0-9._-]", "_", file.file_name)[-100:].strip(".") or "file"
-        self.folder = data_dir / "raw" / key
-        self.path = self.folder / name
-        self._partial, self._state = self.folder / ".partial", self.folder / ".partial.json"
+        self.path = self._folder / name
+        self._partial = self._folder / ".partial"
+        self._partial_version = self._folder / ".partial.json"
 
-    @contextmanager
-    def lock(self, network: Network) -> Iterator[None]:
+    def lock(self) -> AbstractContextManager[None]:
         message = f"waiting for another download of {self.path.name}"
-        path = self.folder.with_name(f".{self.folder.name}.lock")
-        with locked(path, lambda: network.observer.note(message)):
-            yield
+        path = self._folder.with_name(f".{self._folder.name}.lock")
+        return locked(path, lambda: self._network.progress.note(message))
 
     @property
     def bytes_missing(self) -> int:
         """What is still to be fetched, as far as the card knows."""
-        return 0 if self.path.exists() else max(0, (self.file.bytes or 0) - self._bytes_held())
+        return 0 if self.path.exists() else max(0, (self._file.bytes or 0) - self._bytes_held())
 
-    def fetch(self, network: Network, expected: Expected) -> None:
-        """Complete the copy. What has arrived is kept for the next call, whatever goes wrong."""
-        if self.path.exists():
-            return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        transfer = Transfer(network, self.url, expected)
-        if version := self._held_version():
-            # The last byte is asked for again, so that even a whole file has a range to ask for.
-            transfer.offset, transfer.version = max(0, self._bytes_held() - 1), version
-        try:
-            self._write(transfer)
-        except BadFile:
-            self.drop()
-            raise
-        finally:
-            if not self._bytes_held():
-                self.drop()
-        self._partial.replace(self.path)
-        self._state.unlink(missing_ok=True)
+    def fetch_unchecked(self, most_bytes: int) -> SourceFile:
+        self._complete(Transfer(self._network, self._file.url, most_bytes))
+        return SourceFile(location=without_secrets(self._file.url))
 
-    def fetch_verified(self, network: Network, most_bytes: int) -> SourceFile:
-        """As `fetch`, and hold the copy to the card. A wrong one is dropped."""
+    def fetch_verified(self, most_bytes: int) -> SourceFile:
+        """Fetch the file, and check it against the card. A wrong copy is deleted."""
+        file, progress = self._file, self._network.progress
         is_new = not self.path.exists() and not self._bytes_held()
-        self.fetch(network, Expected(most_bytes, self.file.bytes, self.file.has_checksum))
+        self._complete(Transfer(self._network, file.url, most_bytes, file.bytes, file.has_checksum))
         try:
-            return verify_file(self.path, public(self.url), self.file, network.observer)
+            return verify_file(self.path, without_secrets(file.url), file, progress)
         except BadFile:
-            self.drop()
+            self.delete()
             if is_new:
                 raise
-        network.observer.warn(f"the copy of {self.path.name} was wrong; fetching it again")
-        return self.fetch_verified(network, most_bytes)
+        progress.warn(f"the copy of {self.path.name} was wrong; fetching it again")
+        return self.fetch_verified(most_bytes)
 
-    def drop(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def delete(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _write(self, transfer: Transfer) -> None:
+    def delete_unless_needed(self, besides: str) -> None:
+        """Keep the copy only if another card that is not prepared yet names its URL."""
+        if not self._folder.exists():
+            return
+        with self.lock():
+            cards = card_paths(self._data_dir)
+            waiting = (n for n in cards if n != besides and not is_prepared(self._data_dir, n))
+            other = next((name for name in waiting if self._is_on(cards[name])), None)
+            if other is None:
+                self.delete()
+            elif self.path.exists():
+                self._network.progress.note(f"kept {self.path} for {other}, which is not prepared")
+
+    def _is_on(self, card_path: Path) -> bool:
         try:
-            with self._partial.open("ab") as file:
+            sources = read_card(card_path).sources
+        except InputError:
+            return False
+        return any(file.url == self._file.url for source in sources for file in source.files)
 
-                def starting() -> None:
-                    file.truncate(transfer.offset)  # first, so that no kill pairs old with new
-                    state = {"format": _FORMAT, **dataclasses.asdict(transfer.version)}
-                    missing = (transfer.version.size or 0) - transfer.offset
-                    require_room(self.folder.parent, missing, f"fetching {self.path.name}")
-                    write_json(self._state, state)
-
-                transfer.starting = starting
-                with closing(transfer.pieces()) as pieces:
-                    for _, chunk in pieces:
-                        file.write(chunk)
-                        file.flush()
+    def _complete(self, transfer: Transfer) -> None:
+        """What has arrived is kept for the next call, whatever goes wrong."""
+        if self.path.exists():
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with suppress(InputError):  # without a usable version, the transfer starts afresh
+            transfer.version = read_versioned(self._partial_version, FileVersion, _FORMAT, cure="")
+            # The last byte is asked for again, so that even a whole file has a range to ask for.
+            transfer.offset = max(0, self._bytes_held() - 1)
+        try:
+            self._append(transfer)
+        except BadFile:
+            self.delete()
+            raise
         except OSError as error:
             error.filename = error.filename or str(self.path)
             raise
+        finally:
+            if not self._bytes_held():
+                self.delete()
+        self._partial.replace(self.path)
+        self._partial_version.unlink(missing_ok=True)
+
+    def _append(self, transfer: Transfer) -> None:
+        with self._partial.open("ab") as file:
+
+            def before_body() -> None:
+                # Cut first, so that no kill can leave old bytes beside the new version.
+                file.truncate(transfer.offset)
+                version = transfer.version
+                missing = (version.size or 0) - transfer.offset
+                require_room(self._folder.parent, missing, f"fetching {self.path.name}")
+                write_json(self._partial_version, {"format": _FORMAT, **version.model_dump()})
+
+            transfer.before_body = before_body
+            with closing(transfer.chunks()) as chunks:
+                for _, chunk in chunks:
+                    file.write(chunk)
+                    file.flush()
 
     def _bytes_held(self) -> int:
         return self._partial.stat().st_size if self._partial.exists() else 0
-
-    def _held_version(self) -> Version | None:
-        try:
-            state = json.loads(self._state.read_bytes())
-            version = Version(state["validator"], state["size"])
-            return version if state["format"] == _FORMAT else None
-        except (OSError, ValueError, KeyError, TypeError):
-            return None

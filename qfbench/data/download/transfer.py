@@ -3,30 +3,30 @@
 import hashlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from time import sleep
 
 import httpx
+from pydantic import BaseModel
 
+from qfbench.core.progress import Activity
 from qfbench.data.download.cards import name_in
-from qfbench.data.download.network import Network, Setback, TransferError, public
+from qfbench.data.download.network import Network, TransferError, TransientError, without_secrets
 from qfbench.data.files.streams import is_web_page, too_long
 
-#: Seconds to wait after each failure in a row. A try that gets further starts the row again.
+#: Seconds to wait after each failure in a row. A try that gets further resets the count.
 BACK_OFF = (1.0, 2.0, 4.0, 8.0)
 MOST_WAIT_SECONDS = 300
 MOST_TRIES = 200
 
 
-@dataclass(frozen=True)
-class Version:
-    """What a host says of a file, by which a later reply is known to be of the same file."""
+class FileVersion(BaseModel):
+    """What a host says of a file. It shows whether a later reply is of the same file."""
 
     validator: str | None = None  # a strong ETag, or else the time of the last change
     size: int | None = None
 
     @classmethod
-    def of(cls, response: httpx.Response) -> "Version":
+    def of(cls, response: httpx.Response) -> "FileVersion":
         headers = response.headers
         tag = headers.get("ETag", "")
         validator = headers.get("Last-Modified") if tag[:2] in ("", "W/") else tag
@@ -35,52 +35,56 @@ class Version:
         else:
             size = headers.get("Content-Range", "").rpartition("/")[2]
         usable = validator if validator and validator.isascii() else None
-        return cls(usable, int(size) if size.isdecimal() else None)
-
-
-@dataclass(frozen=True)
-class Expected:
-    most_bytes: int
-    size: int | None = None
-    #: A checksum will be verified, so a resume is safe even where the host gives no validator.
-    checksum: bool = False
+        return cls(validator=usable, size=int(size) if size.isdecimal() else None)
 
 
 class Transfer:
     """Fetches `url`, from `offset` on if the host still has `version`.
 
-    `starting` is called before the bytes of each reply, when `offset` and `version` are its own.
+    `size` is the one on the card. With `has_checksum` the caller will verify the whole file, so a
+    resume is safe even where the host gives no validator.
     """
 
-    def __init__(self, network: Network, url: str, expected: Expected) -> None:
-        self._network, self._url, self._expected = network, url, expected
+    def __init__(
+        self,
+        network: Network,
+        url: str,
+        most_bytes: int,
+        size: int | None = None,
+        has_checksum: bool = False,
+    ) -> None:
+        self._network, self._url = network, url
+        self._most_bytes, self._card_size, self._has_checksum = most_bytes, size, has_checksum
         self.offset = 0
-        self.version = Version()
-        self.starting: Callable[[], None] = lambda: None
+        self.version = FileVersion()
+        #: Called before the bytes of each reply, once `offset` and `version` are that reply's.
+        self.before_body: Callable[[], None] = lambda: None
 
-    def pieces(self) -> Generator[tuple[int, bytes], None, None]:
-        """Each chunk after its offset. The offset falls back to 0 where there is no resuming."""
+    def chunks(self) -> Generator[tuple[int, bytes], None, None]:
+        """Each chunk with its offset. The offset falls back to 0 where there is no resuming."""
         failures, furthest = 0, self.offset
+        title = f"fetching {name_in(self._url)}"
         for tries in range(1, MOST_TRIES + 1):
             try:
-                yield from self._try()
+                with self._network.progress.start(title, "bytes") as activity:
+                    yield from self._try(activity)
                 return
-            except Setback as setback:
+            except TransientError as failure:
                 failures = 1 if self.offset > furthest else failures + 1
                 furthest = max(furthest, self.offset)
                 # A host that was never reached is seldom reached seconds later.
-                patience = len(BACK_OFF) if setback.connected or furthest else 1
-                if failures > patience or tries == MOST_TRIES:
-                    raise TransferError(self._url, f"{setback}, after {tries} tries") from None
-                self._wait(setback, BACK_OFF[failures - 1])
+                most_failures = len(BACK_OFF) if failure.connected or furthest else 1
+                if failures > most_failures or tries == MOST_TRIES:
+                    raise TransferError(self._url, f"{failure}, after {tries} tries") from None
+                self._wait(failure, BACK_OFF[failures - 1])
 
-    def once_through(self) -> Generator[bytes, None, None]:
-        """Each byte once, for a reader that cannot go back. What comes again is compared."""
+    def stream(self) -> Generator[bytes, None, None]:
+        """Each byte once, for a reader that cannot go back. Bytes sent again must be the same."""
         given, n_given = hashlib.sha256(), 0
         again = hashlib.sha256()
         changed = TransferError(self._url, "it changed during the transfer", "Run it again.")
-        with closing(self.pieces()) as pieces:
-            for offset, chunk in pieces:
+        with closing(self.chunks()) as chunks:
+            for offset, chunk in chunks:
                 if offset < n_given:
                     again = again if offset else hashlib.sha256()
                     again.update(chunk[: n_given - offset])
@@ -93,66 +97,67 @@ class Transfer:
         if self.offset < n_given:
             raise changed
 
-    def _wait(self, setback: Setback, back_off: float) -> None:
-        seconds = max(back_off, setback.wait or 0)
+    def _wait(self, failure: TransientError, back_off: float) -> None:
+        seconds = max(back_off, failure.wait or 0)
         if seconds > MOST_WAIT_SECONDS:
-            raise TransferError(self._url, f"{setback}, and it asks for a wait of {seconds:,.0f} s")
-        self._network.observer.warn(f"{public(self._url)}: {setback}; again in {seconds:.0f} s")
+            raise TransferError(self._url, f"{failure}, and it asks for a wait of {seconds:,.0f} s")
+        self._network.progress.warn(
+            f"{without_secrets(self._url)}: {failure}; again in {seconds:.0f} s"
+        )
         sleep(seconds)
 
-    def _try(self) -> Iterator[tuple[int, bytes]]:
+    def _try(self, activity: Activity) -> Iterator[tuple[int, bytes]]:
         headers = self._resume_headers()
         with self._network.get(self._url, headers) as response:
             if response.status_code == 200:
-                self.offset, self.version = 0, Version.of(response)
+                self.offset, self.version = 0, FileVersion.of(response)
             elif not (headers and self._continues(response)):
                 self.offset = 0
-                raise Setback("it sent another part of the file than was asked for")
+                raise TransientError("it sent another part of the file than was asked for")
             for chunk in self._body(response):
-                self._network.observer.progress(
-                    f"fetching {name_in(self._url)}", self.offset + len(chunk), self._size, "bytes"
-                )
                 self.offset += len(chunk)
-                self._check_size(self.offset, whole=False)
+                activity.advance(self.offset, self._size)
+                self._refuse_excess()
                 yield self.offset - len(chunk), chunk
         if self.offset < (self._size or 1):  # without a length, a cut looks like the end
-            raise Setback(f"it ended after {self.offset:,} bytes")
+            raise TransientError(f"it ended after {self.offset:,} bytes")
 
     def _body(self, response: httpx.Response) -> Iterator[bytes]:
         chunks = response.iter_raw()
         first = next(chunks, b"")
         if self.offset == 0 and is_web_page(first):
             raise TransferError(self._url, "it sent a web page, not the file")
-        if self.version.size is not None:
-            self._check_size(self.version.size, whole=True)
-        self.starting()
+        size = self.version.size
+        if self._card_size and size not in (None, self._card_size):
+            raise TransferError(
+                self._url, f"it has {size:,} bytes, not the card's {self._card_size:,}"
+            )
+        self.before_body()
         yield first
         yield from chunks
 
     @property
     def _size(self) -> int | None:
-        return self.version.size or self._expected.size
+        return self.version.size or self._card_size
 
     def _resume_headers(self) -> dict[str, str]:
         validator = self.version.validator
-        if not self.offset or not (validator or self._expected.checksum):
+        if not self.offset or not (validator or self._has_checksum):
             return {}
         return {"Range": f"bytes={self.offset}-"} | ({"If-Range": validator} if validator else {})
 
     def _continues(self, response: httpx.Response) -> bool:
         """Whether a 206 holds the rest of the same file. Not every host honours If-Range."""
-        found = Version.of(response)
+        found = FileVersion.of(response)
         return (
             response.headers.get("Content-Range", "").startswith(f"bytes {self.offset}-")
             and found.validator in (None, self.version.validator)
-            and (found.validator is not None or self._expected.checksum)
+            and (found.validator is not None or self._has_checksum)
             and self.version.size in (None, found.size)
         )
 
-    def _check_size(self, size: int, whole: bool) -> None:
-        expected = self._expected.size
-        if expected and (size != expected if whole else size > expected):
-            found = f"{size:,} bytes, not" if whole else "more bytes than"
-            raise TransferError(self._url, f"it has {found} the card's {expected:,}")
-        if not whole and size > self._expected.most_bytes:
-            raise too_long(public(self._url), self._expected.most_bytes)
+    def _refuse_excess(self) -> None:
+        if self._card_size and self.offset > self._card_size:
+            raise TransferError(self._url, f"it has more bytes than the card's {self._card_size:,}")
+        if self.offset > self._most_bytes:
+            raise too_long(without_secrets(self._url), self._most_bytes)

@@ -1,12 +1,12 @@
 """manifest.json: what a prepared data set holds, and where it came from."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from qfbench.core.errors import InputError, require_format
+from qfbench.core.errors import DamagedError, damaged
+from qfbench.core.versioned import read_versioned
 from qfbench.task.table import Schema
 
 FORMAT = 1
@@ -18,6 +18,8 @@ Origin = Literal["full", "sample", "imported"]
 
 #: The key under which a Parquet file repeats its `SplitFile.fingerprint`.
 FINGERPRINT_KEY = b"qfbench.fingerprint"
+
+_CURE = "Delete that folder, and download or import it again."
 
 
 class SplitFile(BaseModel):
@@ -39,7 +41,7 @@ class SourceFile(BaseModel):
     verified_members: list[str] = []  # or else these files in it did
 
 
-class Download(BaseModel):
+class DownloadRecord(BaseModel):
     """How `download` made the data set."""
 
     card: str
@@ -62,7 +64,7 @@ class Manifest(BaseModel):
     target_column: str
     group_column: str | None = None
     splits: dict[SplitName, SplitFile] = Field(min_length=len(SPLITS))
-    download: Download | None = None
+    download: DownloadRecord | None = None
     #: What `import` needs to read another file as it read this one.
     imported: dict[str, Any] | None = None
 
@@ -73,35 +75,16 @@ def split_path(folder: Path, split: SplitName) -> Path:
 
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of the data set in `folder`, once its files are seen to have their sizes."""
-    try:
-        value = json.loads((folder / MANIFEST).read_bytes())
-    except FileNotFoundError as error:
-        raise damaged(folder, f"{MANIFEST} is missing") from error
-    except (ValueError, RecursionError) as error:
-        raise damaged(folder, f"{MANIFEST} is not valid JSON") from error
-    found = value.get("format") if isinstance(value, dict) else None
-    require_format(f"the data set in {folder}", found, FORMAT)
-    try:
-        manifest = Manifest.model_validate(value)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise damaged(folder, f"{MANIFEST}, {where}: {first['msg']}") from error
+    what = f"the data set in {folder}"
+    manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT, cure=_CURE, what=what)
     for split, expected in manifest.splits.items():
         path = split_path(folder, split)
         if not path.is_file():
-            raise damaged(folder, f"{path.name} is missing")
+            raise damaged_dataset(folder, f"{path.name} is missing")
         if (size := path.stat().st_size) != expected.bytes:
-            raise damaged(folder, f"{path.name} has {size:,} bytes, not {expected.bytes:,}")
+            raise damaged_dataset(folder, f"{path.name} has {size:,} bytes, not {expected.bytes:,}")
     return manifest
 
 
-class DamagedError(InputError):
-    """A prepared data set cannot be read."""
-
-
-def damaged(folder: Path, why: str) -> DamagedError:
-    return DamagedError(
-        f"the data set in {folder} is damaged ({why}). Delete that folder, and download or "
-        "import it again."
-    )
+def damaged_dataset(folder: Path, why: str) -> DamagedError:
+    return damaged(f"the data set in {folder}", why, _CURE)

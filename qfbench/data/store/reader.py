@@ -18,7 +18,7 @@ from qfbench.data.store.manifest import (
     Manifest,
     Origin,
     SplitName,
-    damaged,
+    damaged_dataset,
     read_manifest,
     split_path,
 )
@@ -53,7 +53,9 @@ class Split:
                 found = (footer.metadata or {}).get(FINGERPRINT_KEY)
                 self._sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
         if found != expected:
-            raise damaged(folder, f"{self._path.name} is not the file that its manifest describes")
+            raise damaged_dataset(
+                folder, f"{self._path.name} is not the file that its manifest describes"
+            )
 
     @property
     def schema(self) -> Schema:
@@ -117,7 +119,7 @@ class Split:
             raise
         except (pa.ArrowException, OSError) as error:
             why = str(error).partition("\n")[0]
-            raise damaged(self._path.parent, f"{self._path.name}: {why}") from error
+            raise damaged_dataset(self._path.parent, f"{self._path.name}: {why}") from error
 
 
 def _parquet(file: pa.NativeFile | Segment) -> pq.ParquetFile:

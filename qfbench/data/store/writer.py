@@ -10,7 +10,7 @@ with dataset_writer(data_dir, "houses", schema) as writer:
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,14 @@ import pyarrow as pa
 
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
+from qfbench.core.progress import Activity, Progress
 from qfbench.data.spool import Spool
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import publish, staging
 from qfbench.data.store.manifest import (
     MANIFEST,
     SPLITS,
-    Download,
+    DownloadRecord,
     Manifest,
     Origin,
     SplitFile,
@@ -49,8 +50,6 @@ class DatasetWriter:
 
     def __init__(self, data_dir: Path, name: str, schema: Schema, folder: Path) -> None:
         self.folder = folder
-        #: Told the rows stored so far, and all there are, during `commit`.
-        self.progress: Callable[[int, int], None] = lambda done, total: None
         self._data_dir, self._name, self._schema = data_dir, name, schema
         self._spools: dict[SplitName, Shuffler | Spool] = {
             split: Shuffler(folder) if split == "train" else Spool(folder) for split in SPLITS
@@ -71,8 +70,9 @@ class DatasetWriter:
         self,
         origin: Origin,
         *,
-        download: Download | None = None,
+        download: DownloadRecord | None = None,
         imported: dict[str, Any] | None = None,
+        progress: Progress | None = None,
     ) -> Dataset:
         """Write the files and put them in place of any data set of that name."""
         for split, spool in self._spools.items():
@@ -82,10 +82,11 @@ class DatasetWriter:
         target = _unused_name("target", schema)
         group = _unused_name("group", schema) if self._grouped else None
         fields = arrow_schema(schema, target, group)
-        files = {
-            split: write_split(split_path(self.folder, split), fields, self._drain(split))
-            for split in SPLITS
-        }
+        files = {}
+        with (progress or Progress()).start("storing", "rows") as activity:
+            for split in SPLITS:
+                blocks = self._drain(split, activity)
+                files[split] = write_split(split_path(self.folder, split), fields, blocks)
         manifest = Manifest(
             origin=origin,
             fingerprint=_fingerprint(schema, files.values()),
@@ -104,12 +105,12 @@ class DatasetWriter:
         for spool in self._spools.values():
             spool.close()
 
-    def _drain(self, split: SplitName) -> Iterator[Block]:
+    def _drain(self, split: SplitName, activity: Activity) -> Iterator[Block]:
         counts = [self._spools[name].n_rows for name in SPLITS]
         done = sum(counts[: SPLITS.index(split)])
         for block in map(Block, self._spools[split].drain()):
             done += len(block)
-            self.progress(done, sum(counts))
+            activity.advance(done, sum(counts))
             yield block
 
     def _check(self, block: Block) -> None:

@@ -1,32 +1,39 @@
-"""Finding a source's parts in files, folders and streams, and holding them to the card."""
+"""Finding a source's parts in files, folders and streams, and checking them against the card."""
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 
+from qfbench.core.progress import Progress
 from qfbench.data.download.cards import Card, File, Part, Source
-from qfbench.data.download.checksums import verified_chunks, verify_file
-from qfbench.data.download.given import known_files
+from qfbench.data.download.checks import verified_chunks, verify_file
 from qfbench.data.download.layouts import read_blocks
-from qfbench.data.download.partition import Partition
+from qfbench.data.download.request import known_files
+from qfbench.data.download.splitter import Splitter
 from qfbench.data.files.archives import Member, Unpacker, plain_name
 from qfbench.data.files.streams import GET_AGAIN, BadFile, Stream
 from qfbench.data.files.zip_stream import MAGIC, NeedsWholeFile
-from qfbench.data.observer import Observer
 from qfbench.data.store.manifest import SourceFile
 
 
-class SourceReader:
-    """Reads the files of one of `sources` into a partition. The first part found says which."""
+class PartReader:
+    """Reads the files of one of `sources` into a splitter. The first part found decides which.
+
+    With `takes_any_name`, a lone file of any name is taken for a source with all its rows in one.
+    """
 
     def __init__(
-        self, card: Card, row_limit: int | None, partition: Partition, observer: Observer
+        self,
+        card: Card,
+        sources: list[Source],
+        row_limit: int | None,
+        splitter: Splitter,
+        progress: Progress,
+        takes_any_name: bool,
     ) -> None:
-        self._card, self._row_limit = card, row_limit
-        self._partition, self._observer = partition, observer
-        self.sources = list(card.sources)
-        #: Whether a lone file of any name is taken for a source that has all its rows in one.
-        self.takes_any_name = False
+        self._card, self._row_limit, self._takes_any_name = card, row_limit, takes_any_name
+        self._splitter, self._progress = splitter, progress
+        self.sources = sources
         self.files: list[SourceFile] = []
         self._found: set[Part] = set()
 
@@ -58,7 +65,7 @@ class SourceReader:
             raise BadFile(f"there is no file {path}. Correct the card, or pass it with --from.")
 
     def _read_folder(self, folder: Path) -> None:
-        """Read what bears a name from the card: unpacked files first, then archives."""
+        """Read what has a name from the card: unpacked files first, then archives."""
         names = {p: p.relative_to(folder).as_posix() for p in known_files(folder, self._card)}
         archives = {file.file_name for source in self.sources for file in source.files}
         archives |= set(self._card.member_sha256)
@@ -91,11 +98,11 @@ class SourceReader:
             key = next((key for key in checksums if _same_end(key, member.name)), None)
             if self._row_limit or record.verified or key is None:
                 return member.stream
-            return self._vouching(member, checksums[key], record)
+            return self._verified_member(member, checksums[key], record)
 
         return Unpacker(self._wanted, self._card.byte_limit, watch)
 
-    def _vouching(self, member: Member, sha256: str, record: SourceFile) -> Iterable[bytes]:
+    def _verified_member(self, member: Member, sha256: str, record: SourceFile) -> Iterable[bytes]:
         yield from verified_chunks(member.stream, sha256, member.place)
         record.verified_members.append(member.name)
 
@@ -106,18 +113,17 @@ class SourceReader:
         name: str,
         path: Path | None,
     ) -> None:
+        file_name = Path(name).name
         with closing(members):
             for member in members:
-                if (part := self._claim(member, Path(name).name)) is None:
+                if (part := self._claim(member, file_name)) is None:
                     continue
                 if not any(record is known for known in self.files):
                     if path and not (self._row_limit or record.sha256):
-                        self._check_file(
-                            path, record, self._expected(Path(name).name, member, part)
-                        )
+                        self._check_file(path, record, self._expected(file_name, member, part))
                     self.files.append(record)
                 n_rows = self._read_part(member, part)
-                # Otherwise the archive is read to its end, where a cut or a wrong CRC shows.
+                # Only a sample stops early: a cut or a wrong CRC shows at the archive's end.
                 if self.complete and n_rows == self._row_limit:
                     return
 
@@ -135,7 +141,7 @@ class SourceReader:
         return by_path or by_name
 
     def _lone_file_parts(self) -> list[tuple[Source, Part]]:
-        if self._found or not self.takes_any_name:
+        if self._found or not self._takes_any_name:
             return []
         return [(source, "all") for source in self.sources if "all" in source.parts]
 
@@ -163,26 +169,28 @@ class SourceReader:
                 return File(name=name, sha256=sha256)
         named = [file for file in source.files if file.file_name == name]
         if not named and len(source.files) == 1 and (part == "all" or len(member.trail) > 1):
-            # A renamed copy, such as a browser's "HIGGS (1).csv.gz", is held to the card too.
+            # A renamed copy, such as a browser's "HIGGS (1).csv.gz", is checked too.
             named = [f for f in source.files if Path(f.file_name).suffix == Path(name).suffix]
         return named[0] if named else None
 
     def _check_file(self, path: Path, record: SourceFile, expected: File | None) -> None:
-        checked = verify_file(path, record.location, expected, self._observer)
+        checked = verify_file(path, record.location, expected, self._progress)
         record.bytes, record.sha256 = checked.bytes, checked.sha256
         record.verified = checked.verified
 
     def _read_part(self, member: Member, part: Part) -> int:
         source, n_rows = self.sources[0], 0
         expected = self._card.part_rows(source, part)
-        task = f"reading {Path(member.name).name}"
-        with closing(read_blocks(member, self._card, source, self._row_limit)) as blocks:
+        with (
+            closing(read_blocks(member, self._card, source, self._row_limit)) as blocks,
+            self._progress.start(f"reading {Path(member.name).name}", "rows") as activity,
+        ):
             for block in blocks:
                 n_rows += len(block)
                 if n_rows > expected and not self._row_limit:
                     raise _wrong_count(member, f"more rows than the card's {expected:,}")
-                self._partition.add(source, part, block)
-                self._observer.progress(task, n_rows, self._row_limit or expected, "rows")
+                self._splitter.add(source, part, block)
+                activity.advance(n_rows, self._row_limit or expected)
         if n_rows == 0:
             raise BadFile(f"{member.place} has no rows. {GET_AGAIN}")
         if n_rows < expected and not self._row_limit:

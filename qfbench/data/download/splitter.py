@@ -7,8 +7,8 @@ from contextlib import closing
 import numpy as np
 
 from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
 from qfbench.data.download.cards import Card, Part, Source
-from qfbench.data.observer import Observer
 from qfbench.data.read_ahead import read_ahead
 from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
 from qfbench.data.spool import Spool
@@ -19,13 +19,13 @@ from qfbench.data.store.writer import DatasetWriter
 _POOL_BLOCK_BYTES = 1 << 20
 
 
-class Partition:
-    """A part that is a split goes straight to the writer. One that must be cut waits on disk
-    until its rows are counted, as a sample's length is known only at its end.
+class Splitter:
+    """A part that is already a split goes straight to the writer. One that must be cut waits in a
+    pool on disk until its rows are counted, because a sample's length is known only at its end.
     """
 
-    def __init__(self, card: Card, writer: DatasetWriter, observer: Observer) -> None:
-        self._card, self._writer, self._observer = card, writer, observer
+    def __init__(self, card: Card, writer: DatasetWriter) -> None:
+        self._card, self._writer = card, writer
         self._pool = Spool(writer.folder)
         self._pool_holds_test = False
         self._waiting: list[Block] = []  # each block has a fixed cost, so small ones are joined
@@ -46,18 +46,27 @@ class Partition:
             self._pool.add(block.batch)
             self._counts.update(self._count(block))
 
-    def finish(self) -> None:
+    def finish(self, progress: Progress) -> None:
         self._pool_waiting()
         total, rule = self._pool.n_rows, self._card.split
         if total == 0:
             return
-        sizes = _sizes(total, [rule.train, rule.valid, rule.test][: 2 + self._pool_holds_test])
+        weights = [rule.train, rule.valid]
+        if self._pool_holds_test:
+            weights.append(rule.test)
+        sizes = _sizes(total, weights)
         n_last = sizes.pop() if self._pool_holds_test and rule.test_is_last else 0
         for block in self._last_rows(n_last):
             self._counts.subtract(self._count(block))
-        with closing(read_ahead(self._dealt(sizes, n_last))) as dealt:
+        with (
+            closing(read_ahead(self._dealt(sizes, n_last))) as dealt,
+            progress.start("splitting", "rows") as activity,
+        ):
+            done = 0
             for split, block in dealt:
                 self._writer.write(split, block)
+                done += len(block)
+                activity.advance(done, total)
 
     def _last_rows(self, n_rows: int) -> Iterator[Block]:
         """The pool's last rows, in blocks from its end backwards."""
@@ -69,6 +78,7 @@ class Partition:
             n_rows -= len(block)
 
     def _dealt(self, sizes: list[int], n_last: int) -> Iterator[tuple[SplitName, Block]]:
+        """The pool's last `n_last` rows are the test split, and the others are dealt out."""
         deal, done, total = self._dealer(sizes), 0, self._pool.n_rows
         for block in map(Block, self._pool.drain()):
             cut = max(0, total - n_last - done)
@@ -78,7 +88,6 @@ class Partition:
                 yield SPLITS[number], head.take(parts == number)
             yield "test", block.slice(cut)
             done += len(block)
-            self._observer.progress("splitting", done, total, "rows")
 
     def close(self) -> None:
         self._pool.close()

@@ -19,7 +19,7 @@ NARROW, WIDE = 2, 250
 
 
 def make(data_dir, width=NARROW, n_rows=500, block_rows=500, shift=0.0, name="t"):
-    """Row r has the numbers r, r + 1..., a gap if it is the first, and the target r + 0.1."""
+    """Row r has the numbers r, r + 1... (missing in row 0), and the target r + 0.1."""
     names = ("target", "group", *(f"a.{n}" for n in range(width)))[:width]
     schema = Schema("regression", names, ("few", "many"))
     with dataset_writer(data_dir, name, schema) as writer:

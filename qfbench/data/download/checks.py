@@ -1,39 +1,35 @@
-"""Holding files to the sizes and checksums on their card."""
+"""Checking files against the sizes and checksums on their card, and the disk for room."""
 
 import hashlib
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from rich.filesize import decimal
+
+from qfbench.core.errors import QfbenchError
+from qfbench.core.progress import Progress
 from qfbench.data.download.cards import File
 from qfbench.data.files.streams import CHUNK_BYTES, BadFile, file_chunks
-from qfbench.data.observer import Observer
 from qfbench.data.store.manifest import SourceFile
 
 _CURE = "Get the file again. If it is a part of the data on purpose, take a sample with --rows."
 
 
-class WrongChecksum(BadFile):
-    def __init__(self, place: str, kind: str, found: str, expected: str) -> None:
-        super().__init__(
-            f"{place} has the wrong checksum: its {kind} is {found}, and the card's is "
-            f"{expected}. {_CURE}"
-        )
-
-
-def verify_file(path: Path, location: str, expected: File | None, observer: Observer) -> SourceFile:
+def verify_file(path: Path, location: str, expected: File | None, progress: Progress) -> SourceFile:
     """Hash the file for the manifest, and raise unless it is the `expected` one."""
     wanted = {"sha256": expected.sha256, "md5": expected.md5} if expected else {}
     kinds = {"sha256", *(kind for kind, value in wanted.items() if value)}
     digests = {kind: hashlib.new(kind, usedforsecurity=False) for kind in kinds}
     size = path.stat().st_size
-    with path.open("rb") as file:
+    with path.open("rb") as file, progress.start(f"checking {path.name}", "bytes") as activity:
         for chunk in file_chunks(file, CHUNK_BYTES):
-            observer.progress(f"checking {path.name}", file.tell(), size, "bytes")
+            activity.advance(file.tell(), size)
             for digest in digests.values():
                 digest.update(chunk)
     for kind, value in wanted.items():
-        if value and digests[kind].hexdigest() != value:
-            raise WrongChecksum(location, kind, digests[kind].hexdigest(), value)
+        if value:
+            _require_checksum(location, kind, digests[kind].hexdigest(), value)
     if expected and expected.bytes not in (None, size):
         raise BadFile(f"{location} has {size:,} bytes, not the card's {expected.bytes:,}. {_CURE}")
     sha256 = digests["sha256"].hexdigest()
@@ -46,5 +42,21 @@ def verified_chunks(chunks: Iterable[bytes], sha256: str, place: str) -> Iterato
     for chunk in chunks:
         digest.update(chunk)
         yield chunk
-    if digest.hexdigest() != sha256:
-        raise WrongChecksum(place, "sha256", digest.hexdigest(), sha256)
+    _require_checksum(place, "sha256", digest.hexdigest(), sha256)
+
+
+def _require_checksum(place: str, kind: str, found: str, expected: str) -> None:
+    if found != expected:
+        raise BadFile(
+            f"{place} has the wrong checksum: its {kind} is {found}, and the card's is "
+            f"{expected}. {_CURE}"
+        )
+
+
+def require_room(folder: Path, n_bytes: int, purpose: str) -> None:
+    existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if (free := shutil.disk_usage(existing).free) < n_bytes:
+        raise QfbenchError(
+            f"{purpose} needs about {decimal(n_bytes)} of disk, and {folder} has {decimal(free)} "
+            "free. Free some space, choose another --data-dir, or take a sample with --rows."
+        )
