@@ -145,10 +145,9 @@ def measure(case: Case, scale: float) -> None:
     print(
         f"{case.name}: {n_rows:,} generated rows, {n_bytes / 1e9:.2f} GB in {packed / 1e9:.2f} GB"
     )
-    print(f"  time    {seconds / alone:.2f}x decompressing alone (target: at most 1.5x)", end="")
-    print(f"; {seconds:.1f} s against {alone:.1f} s")
-    print(f"  peak    {peak:.0f} MB (target: at most 1,000 MB)")
-    print(f"  growth  {peak / small_peak - 1:+.1%} from a tenth of the rows (target: under 10%)")
+    print(f"  time    {seconds / alone:.2f}x decompressing alone; {seconds:.1f} s against {alone:.1f} s")
+    print(f"  peak    {peak:.0f} MB")
+    print(f"  growth  {peak / small_peak - 1:+.1%} from a tenth of the rows")
 
 
 def measure_parser() -> None:
@@ -170,10 +169,8 @@ def measure_parser() -> None:
         parse()
         best[parse] = min(best[parse], time.process_time() - started)
     rates = [f"{len(text) / 1e6 / seconds:.0f} MB/s" for seconds in best.values()]
-    print(
-        f"libsvm: {best[theirs] / best[ours]:.1f}x load_svmlight_file (target: at least 5x)", end=""
-    )
-    print(f"; {rates[0]} against {rates[1]}, one thread each")
+    ratio = best[theirs] / best[ours]
+    print(f"libsvm: {ratio:.1f}x load_svmlight_file; {rates[0]} against {rates[1]}, one thread")
 
 
 def main() -> None:

@@ -218,7 +218,7 @@ class _Preparation:
         return copy.fetch_verified(self._card.byte_limit)
 
     def _delete_raw_files(self) -> None:
-        """A sample deletes what it fetched. A full data set also deletes what earlier calls left."""
+        """A sample deletes what it fetched. A full data set also deletes what was there."""
         copies = self._fetched
         if not self._request.row_limit:
             on_card = [file for source in self._card.sources for file in source.files]

@@ -39,17 +39,17 @@ class Split:
     def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
         self._path = split_path(folder, name)
         self._manifest, described = manifest, manifest.splits[name]
-        self._ends = [end for _, end in described.segments]
+        self._segment_ends = [end for _, end in described.segments]
         self._sizes = [n_rows for n_rows, _ in described.segments]
+        self._last_segment: tuple[int, pq.ParquetFile] = (-1, None)
         expected = described.fingerprint.encode()
         with self._reading():
             self._file = pa.OSFile(str(self._path))
             if described.segments:
-                found = self._file.read_at(len(expected), self._ends[-1])
-                self._opened: tuple[int, pq.ParquetFile] = (-1, None)
+                found = self._file.read_at(len(expected), self._segment_ends[-1])
             else:
-                self._opened = (0, _parquet(self._file))
-                footer = self._opened[1].metadata
+                self._whole = _parquet(self._file)
+                footer = self._whole.metadata
                 found = (footer.metadata or {}).get(FINGERPRINT_KEY)
                 self._sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
         if found != expected:
@@ -96,19 +96,22 @@ class Split:
         return self._read(index, column, column + 1)[0]
 
     def _read(self, index: int, first: int, last: int) -> list[pa.ChunkedArray]:
-        index = range(len(self._sizes))[index]
+        index = range(len(self._sizes))[index]  # a negative index counts from the end
         with self._reading():
-            parquet, group = (self._segment(index), 0) if self._ends else (self._opened[1], index)
+            if self._segment_ends:
+                parquet, group = self._segment(index), 0
+            else:
+                parquet, group = self._whole, index
             return parquet.reader.read_row_group(
                 group, column_indices=range(first, last), use_threads=False
             ).columns
 
     def _segment(self, index: int) -> pq.ParquetFile:
-        opened, parquet = self._opened
+        opened, parquet = self._last_segment
         if opened != index:
-            start = self._ends[index - 1] if index else 0
-            parquet = _parquet(Segment(self._file, start, self._ends[index]))
-            self._opened = index, parquet
+            start = self._segment_ends[index - 1] if index else 0
+            parquet = _parquet(Segment(self._file, start, self._segment_ends[index]))
+            self._last_segment = index, parquet
         return parquet
 
     @contextmanager

@@ -1,29 +1,25 @@
 """A wide Parquet file whose row groups can be written and read without holding its footer.
 
-A footer describes every column of every row group: for Epsilon, over 100 MB once it is parsed. So
-each row group is written as a whole small Parquet file, a segment, and the segments are laid end to
-end. qfbench opens one at a time. For every other reader, one ordinary footer at the end describes
-them all, and makes the lot one Parquet file; the format allows unused bytes between row groups.
+FIGURES
 
-PyArrow cannot join footers without loading them, so that is done here, on their Thrift bytes.
+So each row group is written as a whole small Parquet file, a segment, and the segments are laid end
+to end. qfbench opens one at a time. For every other reader, one ordinary footer at the end lists
+them all; the format allows unused bytes between row groups. PyArrow cannot move a row group's
+offsets, so the footers are joined here, on their Thrift bytes.
 """
 
 import io
 import shutil
-from collections import defaultdict
 from typing import IO, Any
 
 import pyarrow as pa
 
 _MAGIC = b"PAR1"
-# Types of Thrift's compact protocol.
+# The types of Thrift's compact protocol. A field's header has its type in the low four bits, and
+# in the high four the step from the id of the field before.
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _, _STRUCT = range(1, 13)
-# The fields that differ in a joined footer, by their ids in parquet.thrift; 0 names a whole field.
-_PAGE_OFFSETS = {9: {0: "offset"}, 11: {0: "offset"}}  # ColumnMetaData: data, dictionary
-_ROW_GROUP = {1: {3: _PAGE_OFFSETS}, 5: {0: "offset"}, 7: {0: "ordinal"}}
-_FOOTER = {3: {0: "rows"}, 4: {0: "groups", **_ROW_GROUP}}
-
-Spans = dict[str, list[tuple[int, int]]]
+_NEXT_FIELD = 0x10
+_LONG_LIST = 15  # in place of a list's length, which then follows as a number
 
 
 class Segment(io.RawIOBase):
@@ -47,41 +43,49 @@ class Segment(io.RawIOBase):
 
 
 class JoinedFooter:
-    """Gathers the footers of segments, in `scratch`, and writes the one that stands for all."""
+    """Gathers the row groups of the segments' footers in `scratch`, and writes one footer of all.
+
+    A footer's fields are the version, the schema, the number of rows, the row groups, and others.
+    """
 
     def __init__(self, scratch: IO[bytes]) -> None:
-        self._groups, self._n_groups = scratch, 0
-        self._frame = (b"", b"", b"")  # before the row count, between it and the groups, after
+        self._row_groups, self._n_groups = scratch, 0
+        self._before_rows = self._after_groups = b""  # these are the same in every segment
 
     def add(self, file: IO[bytes], start: int) -> None:
-        """Note the segment of one row group that runs from `start` to the file's position."""
-        file.seek(-4 - len(_MAGIC), io.SEEK_CUR)
+        """Note the segment of one row group that runs from `start` to the file's end."""
+        file.seek(-4 - len(_MAGIC), io.SEEK_END)
         size = int.from_bytes(file.read(4), "little")
         file.seek(-4 - size, io.SEEK_CUR)
         footer = file.read(size)
         file.seek(0, io.SEEK_END)
-        spans: Spans = defaultdict(list)
-        _skip_struct(footer, 0, _FOOTER, spans)
-        (rows,), (groups,) = spans["rows"], spans["groups"]
-        self._frame = footer[: rows[0]], footer[rows[1] : groups[0]], footer[groups[1] :]
-        shifts = [(span, start) for span in spans["offset"]]
-        shifts += [(span, min(self._n_groups, 2**15 - 1)) for span in spans["ordinal"]]
-        at = groups[0] + 1  # past the header of a list of one
-        for (first, end), shift in sorted(shifts):
-            shifted = _read_varint(footer, first)[0] + 2 * shift  # zigzag doubles what is positive
-            self._groups.write(footer[at:first] + _varint(shifted))
+
+        # The ids are those of parquet.thrift.
+        pages = {9: start, 11: start}  # data_page_offset, dictionary_page_offset
+        ordinal = min(self._n_groups, 2**15 - 1)
+        shifts = {1: {3: pages}, 5: start, 7: ordinal}  # columns.meta_data, file_offset, ordinal
+        found: list[tuple[int, int]] = []
+        version_end = _skip(footer, 1, _I32, None, found)
+        rows_start = _skip(footer, version_end + 1, _LIST, None, found) + 1
+        at = _skip(footer, rows_start, _I64, None, found) + 2  # past a field's and a list's header
+        group_end = _skip(footer, at, _STRUCT, shifts, found)
+        for position, shift in found:
+            doubled, end = _read_varint(footer, position)  # Thrift doubles what is not negative
+            self._row_groups.write(footer[at:position] + _varint(doubled + 2 * shift))
             at = end
-        self._groups.write(footer[at : groups[1]])
+        self._row_groups.write(footer[at:group_end])
+        self._before_rows, self._after_groups = footer[:rows_start], footer[group_end:]
         self._n_groups += 1
 
     def write(self, file: IO[bytes], n_rows: int) -> None:
-        start, (before, between, after) = file.tell(), self._frame
-        long_list = bytes([0xF0 | _STRUCT]) + _varint(self._n_groups)
-        header = bytes([self._n_groups << 4 | _STRUCT]) if self._n_groups < 15 else long_list
-        file.write(before + _varint(2 * n_rows) + between + header)
-        self._groups.seek(0)
-        shutil.copyfileobj(self._groups, file)
-        file.write(after)
+        start = file.tell()
+        file.write(self._before_rows + _varint(2 * n_rows))
+        file.write(bytes([_NEXT_FIELD | _LIST, min(self._n_groups, _LONG_LIST) << 4 | _STRUCT]))
+        if self._n_groups >= _LONG_LIST:
+            file.write(_varint(self._n_groups))
+        self._row_groups.seek(0)
+        shutil.copyfileobj(self._row_groups, file)
+        file.write(self._after_groups)
         file.write((file.tell() - start).to_bytes(4, "little") + _MAGIC)
 
 
@@ -102,36 +106,35 @@ def _read_varint(data: bytes, at: int) -> tuple[int, int]:
     return number | data[at] << shift, at + 1
 
 
-def _skip_struct(data: bytes, at: int, wanted: dict[int, Any], spans: Spans) -> int:
-    """Where the struct at `at` ends. The spans of its `wanted` fields are added to `spans`."""
-    field = 0
-    while header := data[at]:
-        at, field = at + 1, field + (header >> 4)
-        if header < 0x10:  # the id is given whole, not as a step
-            doubled, at = _read_varint(data, at)
-            field = doubled >> 1
-        if header & 0xF not in (_TRUE, _FALSE):  # those are all in their header
-            inner = wanted.get(field, {})
-            start, at = at, _skip(data, at, header & 0xF, inner, spans)
-            if 0 in inner:
-                spans[inner[0]].append((start, at))
-    return at + 1
+def _skip(data: bytes, at: int, kind: int, shifts: Any, found: list[tuple[int, int]]) -> int:
+    """Where the value at `at` ends. `found` gains the position and shift of each integer to move.
 
-
-def _skip(data: bytes, at: int, kind: int, wanted: dict[int, Any], spans: Spans) -> int:
+    `shifts` is what to add to an integer, or for a struct the `shifts` of its fields by their ids.
+    """
     if _I16 <= kind <= _I64:
+        if shifts:
+            found.append((at, shifts))
         while data[at] & 0x80:
             at += 1
         return at + 1
     if kind == _STRUCT:
-        return _skip_struct(data, at, wanted, spans)
-    if kind == _BINARY:
-        return sum(_read_varint(data, at))
+        field = 0
+        while header := data[at]:
+            at, field = at + 1, field + (header >> 4)
+            if header < _NEXT_FIELD:  # the id follows, in place of a step
+                doubled, at = _read_varint(data, at)
+                field = doubled >> 1
+            if header & 0xF not in (_TRUE, _FALSE):  # the header is all there is of those
+                at = _skip(data, at, header & 0xF, shifts and shifts.get(field), found)
+        return at + 1
     if kind in (_LIST, _SET):
-        size, kind, at = data[at] >> 4, data[at] & 0xF, at + 1
-        if size == 15:
-            size, at = _read_varint(data, at)
-        for _ in range(size):
-            at = _skip(data, at, kind, wanted, spans)
+        length, kind, at = data[at] >> 4, data[at] & 0xF, at + 1
+        if length == _LONG_LIST:
+            length, at = _read_varint(data, at)
+        for _ in range(length):
+            at = _skip(data, at, kind, shifts, found)
         return at
-    return at + {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[kind]
+    if kind == _BINARY:
+        length, at = _read_varint(data, at)
+        return at + length
+    return at + (8 if kind == _DOUBLE else 1)

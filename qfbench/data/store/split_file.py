@@ -41,16 +41,16 @@ def arrow_schema(schema: Schema, target: str, group: str | None) -> pa.Schema:
 
 def write_split(path: Path, fields: pa.Schema, blocks: Iterable[Block]) -> SplitFile:
     pa.default_memory_pool().release_unused()  # or what earlier steps freed adds to the peak
-    values, ends = _ValueDigest(), []
+    values, segments = _ValueDigest(), []
     # Making and hashing the blocks takes about as long as writing them, so a thread does that.
-    with closing(read_ahead(values.passing(blocks), depth=1)) as ready, path.open("w+b") as file:
+    with closing(read_ahead(values.hashing(blocks), depth=1)) as ready, path.open("w+b") as file:
         chunks = _chunks(ready, fields)
         if len(fields) <= _MOST_COLUMNS_UNDER_ONE_FOOTER:
             with _parquet_writer(file, fields) as parquet:
                 for chunk in chunks:
                     parquet.write_batch(chunk)
-                parquet.add_key_value_metadata({FINGERPRINT_KEY: values.text()})
-        else:
+                parquet.add_key_value_metadata({FINGERPRINT_KEY: values.hexdigest()})
+        else:  # see segments.py
             with tempfile.TemporaryFile(dir=path.parent) as scratch:
                 footer = JoinedFooter(scratch)
                 for chunk in chunks:
@@ -58,13 +58,13 @@ def write_split(path: Path, fields: pa.Schema, blocks: Iterable[Block]) -> Split
                     with _parquet_writer(file, fields, store_schema=False) as parquet:
                         parquet.write_batch(chunk)
                     footer.add(file, start)
-                    ends.append((len(chunk), file.tell()))
-                file.write(values.text().encode())
+                    segments.append((len(chunk), file.tell()))
+                file.write(values.hexdigest().encode())
                 footer.write(file, values.n_rows)
         file.flush()
         os.fsync(file.fileno())
-    size = path.stat().st_size
-    return SplitFile(rows=values.n_rows, bytes=size, fingerprint=values.text(), segments=ends)
+    size, fingerprint = path.stat().st_size, values.hexdigest()
+    return SplitFile(rows=values.n_rows, bytes=size, fingerprint=fingerprint, segments=segments)
 
 
 def _parquet_writer(
@@ -93,6 +93,7 @@ def _chunks(blocks: Iterable[Block], fields: pa.Schema) -> Iterator[pa.RecordBat
     n_rows, n_numeric = _chunk_rows(len(fields)), fields.types.count(pa.float32())
     # Rows of a length that is a power of two would all fall on the same lines of the cache.
     by_column = np.empty((n_numeric, n_rows + 16), np.float32)
+    # Blocks are transposed a tile at a time, to stay in the cache.
     tile_rows = max(64, _TILE_BYTES // (4 * len(fields)))
     filled, others = 0, []
     for block in blocks:
@@ -126,12 +127,12 @@ class _ValueDigest:
         self._parts = [hashlib.sha256() for _ in ("numeric", "categories", "target", "group")]
         self.n_rows = 0
 
-    def passing(self, blocks: Iterable[Block]) -> Iterator[Block]:
+    def hashing(self, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
             self._update(block)
             yield block
 
-    def text(self) -> str:
+    def hexdigest(self) -> str:
         return hashlib.sha256(b"".join(part.digest() for part in self._parts)).hexdigest()
 
     def _update(self, block: Block) -> None:
