@@ -11,15 +11,13 @@ from qfbench.data.store import Dataset, is_prepared, open_dataset, prepared_name
 
 SUGGESTED_SAMPLE_ROWS = 20_000
 
-State = Literal["prepared", "not prepared", "damaged"]
-
 
 @dataclass(frozen=True)
 class DatasetInfo:
     """A row of `list datasets`. For a data set that is not prepared, the figures are its card's."""
 
     name: str
-    state: State
+    state: Literal["prepared", "not prepared", "damaged"]
     task: str = ""
     rows: int | None = None
     features: int | None = None
