@@ -145,9 +145,7 @@ def measure(case: Case, scale: float) -> None:
     print(
         f"{case.name}: {n_rows:,} generated rows, {n_bytes / 1e9:.2f} GB in {packed / 1e9:.2f} GB"
     )
-    print(
-        f"  time    {seconds / alone:.2f}x decompressing alone; {seconds:.1f} s against {alone:.1f} s"
-    )
+    print(f"  time    {seconds / alone:.2f}x decompressing alone: {seconds:.1f} s, {alone:.1f} s")
     print(f"  peak    {peak:.0f} MB")
     print(f"  growth  {peak / small_peak - 1:+.1%} from a tenth of the rows")
 
