@@ -1,14 +1,11 @@
 """`qfbench explain`."""
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from qfbench.cli import options, terminal
 from qfbench.cli.predict import Run, Trust
-
-_Item = TypeVar("_Item")
 
 
 def explain(
@@ -29,6 +26,7 @@ def explain(
 ) -> None:
     """Show what a run's model relies on."""
     from qfbench.cli.explain_drawing import print_explanation
+    from qfbench.cli.progress import showing_progress
     from qfbench.core.errors import describe
     from qfbench.core.record import find_run
     from qfbench.runs.finished import explain as explaining
@@ -37,7 +35,8 @@ def explain(
     stored = find_run(results_dir, run)
     saved = load_run(stored, trust=trust)
     dataset = explaining.training_data(stored.record, data_dir)
-    found = explaining.explain(saved, dataset, n_rows=rows, tree=tree, progress=_with_progress)
+    with showing_progress() as progress:
+        found = explaining.explain(saved, dataset, n_rows=rows, tree=tree, progress=progress)
     print_explanation(stored.record, found, dataset.schema.classes)
     try:
         path = explaining.store(stored, found)
@@ -45,16 +44,3 @@ def explain(
         terminal.warn(f"not saved for the report: {describe(error)}")
     else:
         terminal.note(f"Saved in full to {path}; `qfbench report` draws it.")
-
-
-def _with_progress(columns: Sequence[_Item]) -> Iterable[_Item]:
-    from rich.progress import track
-
-    console = terminal.stderr_console()
-    return track(
-        columns,
-        "Shuffling columns",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )

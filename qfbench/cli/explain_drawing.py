@@ -6,9 +6,10 @@ import numpy as np
 from rich.tree import Tree
 
 from qfbench.cli import terminal
-from qfbench.cli.listing import number_text, print_table
+from qfbench.cli.listing import print_table
 from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
 from qfbench.core.record import Record
+from qfbench.runs.units import format_score
 
 _MOST_COLUMNS = 30
 _BAR_WIDTH = 24
@@ -105,7 +106,7 @@ def _bar(value: float, largest: float) -> str:
 
 
 def _number(value: float) -> str:
-    return number_text(value) if value else "0"
+    return format_score(value) if value else "0"
 
 
 def _say(text: str) -> None:

@@ -1,35 +1,31 @@
 """`qfbench list`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from qfbench.cli import options, terminal
 
-
-class Kind(StrEnum):
-    datasets = "datasets"
-    models = "models"
-    configs = "configs"
-    runs = "runs"
+EXAMPLE = "qfbench list runs --results-dir results"
 
 
 def list_(
-    kind: Annotated[Kind, typer.Argument(help="What to list.")],
+    kind: Annotated[
+        Literal["datasets", "models", "configs", "runs"], typer.Argument(help="What to list.")
+    ],
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Show the data sets, models, shipped configs or runs, and their state."""
     match kind:
-        case Kind.datasets:
+        case "datasets":
             _print_datasets(data_dir)
-        case Kind.models:
+        case "models":
             _print_models()
-        case Kind.configs:
+        case "configs":
             _print_configs()
-        case Kind.runs:
+        case "runs":
             _print_runs(results_dir)
 
 
@@ -62,7 +58,9 @@ def _print_datasets(data_dir: Path) -> None:
 def _size_text(n_bytes: int | None, *, estimated: bool) -> str:
     from rich.filesize import decimal
 
-    return "" if n_bytes is None else "~" * estimated + decimal(n_bytes)
+    if n_bytes is None:
+        return ""
+    return f"~{decimal(n_bytes)}" if estimated else decimal(n_bytes)
 
 
 def _print_models() -> None:

@@ -7,6 +7,7 @@ from rich.table import Table
 
 from qfbench.cli import terminal
 from qfbench.core.record import Record
+from qfbench.runs.units import format_score
 
 _NEVER_FOLDED = {"Run", "Name"}  # these are copied into other commands
 
@@ -27,9 +28,5 @@ def print_table(
     terminal.stdout_console().print(table)
 
 
-def number_text(score: float) -> str:
-    return f"{score:,.0f}" if 1000 <= abs(score) < 1e9 else f"{score:#.4g}"
-
-
 def score_text(record: Record) -> str:
-    return "" if record.test is None else f"{record.metric} {number_text(record.test)}"
+    return "" if record.test is None else f"{record.metric} {format_score(record.test)}"

@@ -10,6 +10,8 @@ from qfbench.cli import options, terminal
 if TYPE_CHECKING:
     from qfbench.runs.suite import SuiteRun
 
+EXAMPLE = "qfbench train --dataset houses --model forest-plus --set limits.time=10m"
+
 
 def train(
     config: options.ConfigName = None,
@@ -29,65 +31,61 @@ def train(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed that is not done yet."""
-    from qfbench.cli.run_progress import showing_progress
-    from qfbench.runs.executor import Resources
+    from qfbench.cli.progress import showing_progress
     from qfbench.runs.planning.experiment import plan_experiment
-    from qfbench.runs.planning.overrides import Choice, chosen_config
+    from qfbench.runs.planning.overrides import chosen_config
+    from qfbench.runs.resources import Resources
     from qfbench.runs.suite import Suite
 
-    choice = Choice(config, datasets or (), labels or (), seeds or (), settings or ())
-    plan = plan_experiment(chosen_config(choice), data_dir)
-    suite = Suite(plan, Resources(data_dir, results_dir, jobs, scheduler), force=force)
-    for message in plan.skipped:
+    experiment = plan_experiment(chosen_config(config, datasets, labels, seeds, settings), data_dir)
+    suite = Suite(experiment, Resources(data_dir, results_dir, jobs, scheduler), force=force)
+    for message in experiment.skipped:
         terminal.warn(f"skipped: {message}")
+    n_done = len(suite.runs) - suite.n_left
+    with showing_progress() as progress:
+        if dry_run:
+            suite.check(progress)
+        else:
+            signal = suite.run(progress)
+    entries = list(suite.runs.values())
+    _print_runs(entries)
     if dry_run:
-        with showing_progress() as listener:
-            suite.check(listener)
-        _print_runs(suite.items)
-        n_left = sum(item.to_do for item in suite.items)
-        terminal.note(f"{len(suite.items) - n_left} done, {n_left} left.")
-        raise typer.Exit(1 if plan.skipped else 0)
-
-    n_earlier = sum(item.scored for item in suite.items)
-    with showing_progress() as listener:
-        signal = suite.run(listener)
-    _print_runs(suite.items)
-    terminal.note(_summary(suite.items, n_earlier, len(plan.skipped), force=force))
+        terminal.note(f"{n_done} done, {suite.n_left} left.")
+        raise typer.Exit(1 if experiment.skipped else 0)
+    terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
     if signal is not None:
         raise typer.Exit(128 + signal)
-    raise typer.Exit(0 if all(item.scored for item in suite.items) and not plan.skipped else 1)
+    all_scored = all(entry.result and entry.result.status == "ok" for entry in entries)
+    raise typer.Exit(0 if all_scored and not experiment.skipped else 1)
 
 
-def _print_runs(items: "list[SuiteRun]") -> None:
+def _print_runs(entries: "list[SuiteRun]") -> None:
     from qfbench.cli.listing import print_table, score_text
 
-    rows = [
-        (
-            item.job.id,
-            item.job.dataset,
-            item.job.label,
-            str(item.job.seed),
-            item.state,
-            score_text(item.record) if item.scored and item.record else "",
-        )
-        for item in items
-    ]
+    rows = []
+    for entry in entries:
+        run, score = entry.run, score_text(entry.result) if entry.result else ""
+        rows.append((run.id, run.dataset, run.label, str(run.seed), entry.state, score))
     print_table(("Run", "Data set", "Model", "Seed", "Status", "Test"), rows, right={"Seed"})
 
 
-def _summary(items: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force: bool) -> str:
-    counts = Counter(
-        item.record.status if item.record and not item.to_do else "left" for item in items
-    )
-    n_scored = counts.pop("ok", 0)
-    parts = [f"{n_scored} of {len(items)} runs ok"]
-    parts[0] += f" ({n_earlier} already done)" if n_earlier else ""
-    parts += [f"{count} {status}" for status, count in counts.items()]
-    parts += [f"{n_skipped} data set{'s' * (n_skipped > 1)} skipped"] if n_skipped else []
-    command = "Without --force, the same command" if force else "The same command"
-    advice = [f"{command} resumes and retries what has no score."] if counts else []
-    advice += ["A repeat without a score leaves the earlier score."] if counts and force else []
-    if n_cut := sum(item.record.stopped_by_time for item in items if item.scored and item.record):
-        advice += [f"The time limit cut {n_cut} short: --force with a longer one trains anew."]
-    advice += ["See the tables with `qfbench compare`."] if n_scored else []
-    return " ".join([", ".join(parts) + ".", *advice])
+def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force: bool) -> str:
+    statuses = Counter(entry.result.status if entry.result else "left" for entry in entries)
+    n_scored = statuses.pop("ok", 0)
+    text = f"{n_scored} of {len(entries)} runs ok"
+    if n_earlier:
+        text += f" ({n_earlier} already done)"
+    text += "".join(f", {count} {status}" for status, count in statuses.items())
+    if n_skipped:
+        text += f", {n_skipped} {'data set' if n_skipped == 1 else 'data sets'} skipped"
+    text += "."
+    if statuses and force:
+        text += " Without --force, the same command resumes and retries what has no score."
+        text += " A repeat without a score leaves the earlier score."
+    elif statuses:
+        text += " The same command resumes and retries what has no score."
+    if n_cut := sum(entry.result.stopped_by_time for entry in entries if entry.result):
+        text += f" The time limit cut {n_cut} short: --force with a longer one trains anew."
+    if n_scored:
+        text += " See the tables with `qfbench compare`."
+    return text

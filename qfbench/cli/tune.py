@@ -7,9 +7,12 @@ import typer
 
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError, QfbenchError
+from qfbench.runs.units import format_score, parse_seconds
 
 if TYPE_CHECKING:
-    from qfbench.runs.tuning.study import Study, TuningBudget
+    from qfbench.runs.tuning.study import Study
+
+EXAMPLE = "qfbench tune --dataset houses --model lightgbm --trials 30 -o tuned.yaml"
 
 
 def tune(
@@ -40,25 +43,30 @@ def tune(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Search each model's space on validation, and write the winners as a config."""
-    from qfbench.cli.run_progress import showing_progress
-    from qfbench.runs.executor import Resources
+    from qfbench.cli.progress import showing_progress
     from qfbench.runs.planning.experiment import plan_experiment
-    from qfbench.runs.planning.overrides import Choice, chosen_config
+    from qfbench.runs.planning.overrides import chosen_config
+    from qfbench.runs.resources import Resources
     from qfbench.runs.tuning.search import Search
+    from qfbench.runs.tuning.study import TuningBudget
     from qfbench.runs.tuning.winners import output_path, write_winners
 
-    budget = _budget(trials, time)
-    choice = Choice(config, datasets or (), labels or (), seeds or (), settings or ())
-    plan = plan_experiment(chosen_config(choice), data_dir)
+    if trials is None and time is None:
+        raise InputError("tune needs a budget. Give --trials N, --time DURATION, or both.")
+    try:
+        budget = TuningBudget(trials, None if time is None else parse_seconds(time))
+    except ValueError as error:
+        raise InputError(f"--time: {error}") from error
+    experiment = plan_experiment(chosen_config(config, datasets, labels, seeds, settings), data_dir)
     path = output_path(output, config, results_dir)
-    search = Search(plan, Resources(data_dir, results_dir, jobs, scheduler), budget)
-    for message in plan.skipped:
+    search = Search(experiment, Resources(data_dir, results_dir, jobs, scheduler), budget)
+    for message in experiment.skipped:
         terminal.warn(f"skipped: {message}")
-    for entry in plan.config.models:
+    for entry in experiment.config.models:
         if not any(study.base.label == entry.label for study in search.studies):
             terminal.note(f"{entry.label} has nothing to search, and stays as it is")
-    with showing_progress() as listener:
-        signal = search.run(listener)
+    with showing_progress() as progress:
+        signal = search.run(progress)
     _print_studies(search.studies)
     if signal is not None:
         terminal.note("Stopped. The same command resumes the search.")
@@ -66,27 +74,15 @@ def tune(
     unscored = [study.base for study in search.studies if study.best is None]
     if len(unscored) == len(search.studies):
         raise QfbenchError("no trial gave a score, so no config was written. See their logs.")
-    for job in unscored:
-        terminal.warn(f"no trial of {job.label} on {job.dataset} gave a score: it is not tuned.")
-    write_winners(path, plan, search.studies)
+    for run in unscored:
+        terminal.warn(f"no trial of {run.label} on {run.dataset} gave a score: it is not tuned.")
+    write_winners(path, experiment, search.studies)
     terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
-    raise typer.Exit(1 if unscored or plan.skipped else 0)
-
-
-def _budget(trials: int | None, time: str | None) -> "TuningBudget":
-    from qfbench.runs.tuning.study import TuningBudget
-    from qfbench.runs.units import parse_seconds
-
-    if trials is None and time is None:
-        raise InputError("tune needs a budget. Give --trials N, --time DURATION, or both.")
-    try:
-        return TuningBudget(trials, None if time is None else parse_seconds(time))
-    except ValueError as error:
-        raise InputError(f"--time: {error}") from error
+    raise typer.Exit(1 if unscored or experiment.skipped else 0)
 
 
 def _print_studies(studies: "list[Study]") -> None:
-    from qfbench.cli.listing import number_text, print_table
+    from qfbench.cli.listing import print_table
 
     rows = []
     for study in studies:
@@ -100,7 +96,7 @@ def _print_studies(studies: "list[Study]") -> None:
                 study.base.label,
                 str(len(ended)),
                 str(sum(trial.status != "ok" for trial in ended)),
-                *("" if score is None else number_text(score) for score in scores),
+                *("" if score is None else format_score(score) for score in scores),
                 chosen or ("unchanged" if best else ""),
             )
         )

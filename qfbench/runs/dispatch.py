@@ -1,22 +1,24 @@
-"""The loop that hands jobs to free slots until none is left, or a signal says to stop."""
+"""The loop that hands runs to free slots until none is left, or a signal says to stop."""
 
 import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from qfbench.core.errors import QfbenchError
-from qfbench.core.record import Record
+from qfbench.core.progress import Activity, Progress
+from qfbench.core.record import LOG, Record
 from qfbench.runs.executor import Executor, SlotLost
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.process.supervisor import AttemptControl, Progress
+from qfbench.runs.process.supervisor import AttemptControl
 from qfbench.runs.process.workspace import Workspace, lock_workspace
+from qfbench.runs.units import format_megabytes, format_score, format_seconds
 
 _TICK_SECONDS = 0.2
 _MOST_SLOTS = 1024
@@ -24,142 +26,142 @@ _MOST_LOSSES = 5  # of machines under one run, after which the run is the likeli
 
 
 class Backlog(Protocol):
-    """The work of one command."""
+    """The work of one command: the runs of `train`, or the trials of `tune`."""
+
+    root: Path  # where their folders go
 
     def candidates(self) -> Iterator[PlannedRun]:
-        """The jobs that have not ended, most urgent first. Read only as far as is needed."""
+        """The runs that have not ended, most urgent first. Read only as far as is needed."""
 
-    def claimed(self, job: PlannedRun, claim: Workspace) -> Record | None:
-        """Get ready for an attempt, or return the record if another command has done the job."""
+    def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
+        """Get ready for an attempt, or return the record if another command has done the run."""
 
-    def ended(self, job: PlannedRun, record: Record) -> None: ...
-
-
-class Listener:
-    """Hears how the work goes. This base class shows nothing."""
-
-    def note(self, message: str) -> None: ...
-
-    def warn(self, message: str) -> None: ...
-
-    def planned(self, n_jobs: int | None) -> None: ...
-
-    def started(self, job: PlannedRun, *, resumed: bool) -> None: ...
-
-    def running(self, runs: Sequence[tuple[PlannedRun, Progress]]) -> None: ...
-
-    def ended(self, job: PlannedRun, record: Record, folder: Path) -> None: ...
+    def ended(self, run: PlannedRun, record: Record) -> None: ...
 
 
-@dataclass(frozen=True)
-class _Running:
-    job: PlannedRun
-    claim: Workspace
+@dataclass
+class _Attempt:
+    run: PlannedRun
+    workspace: Workspace
     control: AttemptControl
     future: Future[None]
+    activity: Activity
+    showed_time_left: bool = False
+
+    def show(self) -> None:
+        """The first estimate of the time left goes into a log at once."""
+        text, has_time_left = self.control.status
+        self.activity.describe(text, milestone=has_time_left and not self.showed_time_left)
+        self.showed_time_left |= has_time_left
 
 
 class Dispatcher:
-    def __init__(self, root: Path, backlog: Backlog, executor: Executor, listener: Listener):
-        self._root, self._backlog, self._executor = root, backlog, executor
-        self._listener = listener
-        self._running: dict[str, _Running] = {}
+    def __init__(
+        self, backlog: Backlog, executor: Executor, progress: Progress, n_runs: int | None = None
+    ) -> None:
+        self._backlog, self._executor, self._progress = backlog, executor, progress
+        self._n_runs, self._n_ended = n_runs, 0
+        self._attempts: dict[str, _Attempt] = {}  # by slot
         self._signals: list[int] = []
         self._losses: Counter[str] = Counter()
         self._said: set[str] = set()
 
     def run(self) -> int | None:
         """Work through the backlog. Returns the number of the signal that cut it short, if any."""
-        with _catching_signals(self._signals), ThreadPoolExecutor(_MOST_SLOTS) as pool:
+        with _catching_signals(self._signals), ThreadPoolExecutor(_MOST_SLOTS) as threads:
             try:
-                while not self._signals and self._fill_slots(pool):
+                while not self._signals and self._fill_slots(threads):
                     self._wait()
             finally:  # also after a full disk: the other runs get to save what they can
                 self._wind_down()
         return self._signals[0] if self._signals else None
 
-    def _fill_slots(self, pool: ThreadPoolExecutor) -> bool:
+    def _fill_slots(self, threads: ThreadPoolExecutor) -> bool:
         """Start what can be started. Returns whether any work is left."""
-        free = [slot for slot in self._executor.slots() if slot not in self._running]
-        if not free and self._running:
+        free = [slot for slot in self._executor.slots() if slot not in self._attempts]
+        if not free and self._attempts:
             return True
-        busy, held_elsewhere = {run.job.id for run in self._running.values()}, False
-        for job in self._backlog.candidates():
+        busy, held_elsewhere = {attempt.run.id for attempt in self._attempts.values()}, False
+        for run in self._backlog.candidates():
             if not free:
                 self._say_once("waiting for a worker")
                 return True
-            if job.id in busy:
+            if run.id in busy:
                 continue
-            if (claim := lock_workspace(self._root, job.id)) is None:
+            if (workspace := lock_workspace(self._backlog.root, run.id)) is None:
                 held_elsewhere = True
-            elif self._still_to_do(job, claim):
-                self._start(pool, job, claim, free.pop(0))
+            elif self._still_to_do(run, workspace):
+                self._start(threads, run, workspace, free.pop(0))
                 if not free:
                     break
-        if held_elsewhere and not self._running:
+        if held_elsewhere and not self._attempts:
             self._say_once("another command is doing the remaining runs; waiting for it")
-        return held_elsewhere or bool(self._running)
+        return held_elsewhere or bool(self._attempts)
 
-    def _still_to_do(self, job: PlannedRun, claim: Workspace) -> bool:
-        try:
-            claim.recover()
-            record = self._backlog.claimed(job, claim)
-        except BaseException:
-            claim.release()
-            raise
-        if record is not None:
-            claim.release()
-            self._end(job, record, claim.destination)
-        return record is None
+    def _still_to_do(self, run: PlannedRun, workspace: Workspace) -> bool:
+        """The workspace stays locked only if so."""
+        with ExitStack() as stack:
+            stack.enter_context(workspace)
+            workspace.recover()
+            if (record := self._backlog.locked(run, workspace)) is None:
+                stack.pop_all()
+                return True
+        self._end(run, record, workspace.destination)
+        return False
 
     def _start(
-        self, pool: ThreadPoolExecutor, job: PlannedRun, claim: Workspace, slot: str
+        self, threads: ThreadPoolExecutor, run: PlannedRun, workspace: Workspace, slot: str
     ) -> None:
-        control = AttemptControl()
-        self._listener.started(job, resumed=claim.can_resume())
-        future = pool.submit(self._executor.perform, job, slot, claim, control)
-        self._running[slot] = _Running(job, claim, control, future)
+        control, activity = AttemptControl(), self._progress.start(run.title)
+        if workspace.can_resume():
+            self._progress.note(f"{run.title}: resuming from its checkpoint")
+        else:
+            activity.describe("starting", milestone=True)
+        future = threads.submit(self._executor.perform, run, slot, workspace, control)
+        self._attempts[slot] = _Attempt(run, workspace, control, future, activity)
 
     def _wait(self) -> None:
-        runs = list(self._running.values())
-        self._listener.running([(run.job, run.control.progress) for run in runs])
-        if runs:
-            wait([run.future for run in runs], _TICK_SECONDS, FIRST_COMPLETED)
+        for attempt in self._attempts.values():
+            attempt.show()
+        if futures := [attempt.future for attempt in self._attempts.values()]:
+            wait(futures, _TICK_SECONDS, FIRST_COMPLETED)
         else:
             time.sleep(_TICK_SECONDS)
-        for slot in [slot for slot, run in self._running.items() if run.future.done()]:
-            self._collect(self._running.pop(slot))
+        for slot in [slot for slot, attempt in self._attempts.items() if attempt.future.done()]:
+            self._collect(self._attempts.pop(slot))
 
-    def _collect(self, run: _Running) -> None:
+    def _collect(self, attempt: _Attempt) -> None:
+        run = attempt.run
         try:
-            run.future.result()
-            if (record := run.claim.publish()) is not None:
-                self._end(run.job, record, run.claim.log_folder(record))
+            with attempt.workspace as workspace, attempt.activity:
+                attempt.future.result()
+                if (record := workspace.publish()) is not None:
+                    self._end(run, record, workspace.log_folder(record))
         except SlotLost as lost:
-            if run.control.stop:
+            if attempt.control.stop:
                 return
-            self._losses[run.job.id] += 1
-            if self._losses[run.job.id] >= _MOST_LOSSES:
+            self._losses[run.id] += 1
+            if self._losses[run.id] >= _MOST_LOSSES:
                 raise QfbenchError(
-                    f"{_MOST_LOSSES} workers were lost under {run.job.title}. See their logs; if "
+                    f"{_MOST_LOSSES} workers were lost under {run.title}. See their logs; if "
                     "they run out of memory, set limits.memory below theirs."
                 ) from lost
-            self._listener.warn(f"{run.job.title}: {lost} The run goes to another.")
+            self._progress.warn(f"{run.title}: {lost} The run goes to another.")
         except OSError as error:
-            error.filename = error.filename or str(self._root)
+            error.filename = error.filename or str(self._backlog.root)
             raise
-        finally:
-            run.claim.release()
 
-    def _end(self, job: PlannedRun, record: Record, folder: Path) -> None:
-        self._backlog.ended(job, record)
-        self._listener.ended(job, record, folder)
+    def _end(self, run: PlannedRun, record: Record, log_folder: Path) -> None:
+        self._backlog.ended(run, record)
+        self._n_ended += 1
+        count = f"{self._n_ended}/{self._n_runs}" if self._n_runs else self._n_ended
+        self._progress.note(f"[{count}] {run.title}: {_ending_text(record, log_folder)}")
 
     def _wind_down(self) -> None:
         first_error = None
-        while self._running:
-            for run in self._running.values():
-                run.control.stop, run.control.abandon = True, len(self._signals) > 1
+        while self._attempts:
+            for attempt in self._attempts.values():
+                attempt.control.stop, attempt.control.abandon = True, len(self._signals) > 1
             try:
                 self._say_once("stopping: saving checkpoints (Ctrl-C again stops at once)")
                 self._wait()
@@ -171,7 +173,23 @@ class Dispatcher:
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            self._listener.note(message)
+            self._progress.note(message)
+
+
+def _ending_text(record: Record, log_folder: Path) -> str:
+    if record.status == "interrupted":
+        return "interrupted"
+    if record.status != "ok":
+        return f"{record.status}: {record.message.rstrip('.')}. Log: {log_folder / LOG}"
+    split, score = ("valid", record.valid) if record.test is None else ("test", record.test)
+    parts = [
+        f"{split} {record.metric} {format_score(score or 0.0)}",
+        format_seconds(record.train_seconds or 0.0),
+        format_megabytes(record.peak_memory_mb or 0.0),
+        "stopped by the time limit" if record.stopped_by_time else "",
+        record.message,
+    ]
+    return ", ".join(part for part in parts if part)
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """Scores from predictions. The table's score needs NumPy alone, so a run can work it out itself."""
 
 import math
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +13,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from qfbench.core.errors import QfbenchError
+from qfbench.data.store import Split
 from qfbench.data.store.arrays import to_arrow, to_numpy
 from qfbench.models.base import Model
-from qfbench.task.metrics import LEAST_PROBABILITY, Doubles, Tally, decisions
-from qfbench.task.table import Rows, Schema, Task
-
-
-def metric_name(task: Task) -> Literal["error", "mse"]:
-    return "mse" if task == "regression" else "error"
+from qfbench.task.metrics import LEAST_PROBABILITY, MSE, Doubles, Tally, decisions
+from qfbench.task.table import Rows, Task
 
 
 def checked_predictions(model: Model, rows: Rows) -> Doubles:
@@ -44,36 +43,43 @@ def checked_score(tally: Tally) -> float:
     return tally.score
 
 
-def total_loss(task: Task, target: Doubles, predictions: Doubles) -> float:
-    """The sum over rows of what the table averages: squared errors, or wrong classes."""
-    if task != "regression":
-        return float(np.count_nonzero(decisions(predictions) != target))
-    with np.errstate(over="ignore"):
-        total = float(np.square(predictions - target).sum())
-    if not math.isfinite(total):
-        raise QfbenchError("the squared error is too large for a number. Scale the target down.")
-    return total
+def score_split(
+    model: Model, split: Split, writer: pq.ParquetWriter | None = None
+) -> tuple[float, float]:
+    """The model's score, and the seconds that it spent predicting. One chunk is held at a time."""
+    tally, seconds = model.setup.metric.tally(), 0.0
+    for index in range(len(split.chunk_sizes)):
+        rows = split.chunk(index)
+        started = time.perf_counter()
+        predictions = checked_predictions(model, rows)
+        seconds += time.perf_counter() - started
+        tally.add(rows.labels(), predictions)
+        if writer is not None:
+            write_predictions(writer, rows.labels(), predictions, split.groups(index))
+    return checked_score(tally), seconds
 
 
-def score(task: Task, target: Doubles, predictions: Doubles) -> float:
-    """The error rate, or the MSE in the target's own units."""
-    return total_loss(task, target, predictions) / len(target)
-
-
-def prediction_fields(schema: Schema, *, grouped: bool) -> pa.Schema:
-    """The columns of a run's predictions file."""
-    names = ["target", "prediction", *(f"probability_{n}" for n in range(schema.n_classes))]
+@contextmanager
+def predictions_writer(path: Path, n_classes: int, *, grouped: bool) -> Iterator[pq.ParquetWriter]:
+    """For a run's predictions file, whose columns `core.record.PREDICTIONS` describes."""
+    names = ["target", "prediction", *(f"probability_{n}" for n in range(n_classes))]
     fields = [(name, pa.float64()) for name in names]
-    return pa.schema([*fields, ("group", pa.int64())] if grouped else fields)
+    schema = pa.schema([*fields, ("group", pa.int64())] if grouped else fields)
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        yield writer
 
 
-def prediction_batch(
-    fields: pa.Schema, target: Doubles, predictions: Doubles, groups: NDArray[np.int64] | None
-) -> pa.RecordBatch:
+def write_predictions(
+    writer: pq.ParquetWriter,
+    target: Doubles,
+    predictions: Doubles,
+    groups: NDArray[np.int64] | None,
+) -> None:
     columns: list[NDArray[Any]] = [target, decisions(predictions)]
     columns += list(predictions.T) if predictions.ndim == 2 else []
     columns += [] if groups is None else [groups]
-    return pa.RecordBatch.from_arrays([to_arrow(column) for column in columns], schema=fields)
+    arrays = [to_arrow(column) for column in columns]
+    writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=writer.schema))
 
 
 def further_metrics(path: Path, task: Task) -> dict[str, float | None]:
@@ -96,7 +102,7 @@ def _column(file: pq.ParquetFile, name: str) -> Doubles:
 
 
 def _regression_metrics(target: Doubles, predicted: Doubles) -> dict[str, float]:
-    mse, variance = score("regression", target, predicted), float(target.var())
+    mse, variance = MSE.score(target, predicted), float(target.var())
     return {
         "rmse": math.sqrt(mse),
         "mae": float(np.abs(predicted - target).mean()),

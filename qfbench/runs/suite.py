@@ -4,33 +4,35 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from qfbench.core.errors import InputError, NewerFormatError
+from qfbench.core.errors import DamagedError, InputError
+from qfbench.core.progress import Progress
 from qfbench.core.record import Record, read_record, runs_folder
-from qfbench.runs.dispatch import Dispatcher, Listener
-from qfbench.runs.executor import Executor, Resources, open_executor, warn_of_crowding
+from qfbench.runs.dispatch import Dispatcher
+from qfbench.runs.executor import Executor
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.process.preflight import question_for
+from qfbench.runs.process.checker import SetupCheck
 from qfbench.runs.process.workspace import Workspace, has_checkpoint, require_writable
+from qfbench.runs.resources import Resources
 
 
 @dataclass
 class SuiteRun:
-    """A job and its latest record. `to_do` until it has ended, in this command or with a score."""
+    """A run and its latest record. It is `to_do` until it has a score or has been tried now."""
 
-    job: PlannedRun
+    run: PlannedRun
     record: Record | None
     to_do: bool
     resumable: bool = False
 
     @property
-    def scored(self) -> bool:
-        return not self.to_do and self.record is not None and self.record.status == "ok"
+    def result(self) -> Record | None:
+        return None if self.to_do else self.record
 
     @property
     def state(self) -> str:
-        if not self.to_do and self.record is not None:
-            return "ok, stopped by time" if self.record.stopped_by_time else self.record.status
+        if self.result:
+            return "ok, stopped by time" if self.result.stopped_by_time else self.result.status
         if self.record is None:
             return "to resume" if self.resumable else "to do"
         if self.record.status == "ok":
@@ -39,77 +41,67 @@ class SuiteRun:
 
 
 class Suite:
-    """The jobs of a plan, set against what the results folder holds. With `force`, all anew."""
+    """An experiment's runs, set against what the results folder holds. `force` repeats them all."""
 
-    def __init__(self, plan: Experiment, resources: Resources, *, force: bool = False) -> None:
-        self._plan, self._resources, self._force = plan, resources, force
-        self._root = runs_folder(resources.results_dir)
-        self._items = {job.id: self._survey(job) for job in plan.jobs()}
+    def __init__(self, experiment: Experiment, resources: Resources, *, force: bool) -> None:
+        self.root = runs_folder(resources.results_dir)
+        self._experiment, self._resources, self._force = experiment, resources, force
+        self.runs = {run.id: self._look_up(run) for run in experiment.runs()}
         self._discarded: set[str] = set()
 
     @property
-    def items(self) -> list[SuiteRun]:
-        return list(self._items.values())
+    def n_left(self) -> int:
+        return sum(entry.to_do for entry in self.runs.values())
 
-    def check(self, listener: Listener) -> None:
+    def check(self, progress: Progress) -> None:
         """Raise `InputError` if `run` would."""
-        if any(self.candidates()):
-            with open_executor(
-                self._resources, self._plan.config.threads, listener.note
-            ) as executor:
+        if self.n_left:
+            with self._resources.executor(self._experiment.config.threads, progress) as executor:
                 self._preflight(executor, warm_up=False)
 
-    def run(self, listener: Listener) -> int | None:
+    def run(self, progress: Progress) -> int | None:
         """Do what is left. Returns the number of the signal that cut it short, if any."""
-        n_left = sum(item.to_do for item in self.items)
-        if not n_left:
+        if not self.n_left:
             return None
-        require_writable(self._root)
-        warn_of_crowding(self._resources, self._plan.config.threads, listener.warn)
-        with open_executor(self._resources, self._plan.config.threads, listener.note) as executor:
-            listener.note("checking the models (after an install, this compiles the kernels)")
+        require_writable(self.root)
+        with self._resources.executor(self._experiment.config.threads, progress) as executor:
+            progress.note("checking the models (after an install, this compiles the kernels)")
             self._preflight(executor, warm_up=True)
-            listener.planned(n_left)
-            return Dispatcher(self._root, self, executor, listener).run()
+            return Dispatcher(self, executor, progress, self.n_left).run()
 
     def candidates(self) -> Iterator[PlannedRun]:
-        return (item.job for item in self.items if item.to_do)
+        return (entry.run for entry in list(self.runs.values()) if entry.to_do)
 
-    def claimed(self, job: PlannedRun, claim: Workspace) -> Record | None:
-        found = _current_record(claim.destination)
-        if found and found != self._items[job.id].record and found.status != "interrupted":
+    def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
+        found = _current_record(workspace.destination)
+        if found and found != self.runs[run.id].record and found.status != "interrupted":
             return found
-        if self._force and job.id not in self._discarded:
-            self._discarded.add(job.id)
-            claim.discard()
+        if self._force and run.id not in self._discarded:
+            self._discarded.add(run.id)
+            workspace.discard()
         return None
 
-    def ended(self, job: PlannedRun, record: Record) -> None:
-        self._items[job.id] = SuiteRun(job, record, to_do=False)
+    def ended(self, run: PlannedRun, record: Record) -> None:
+        self.runs[run.id] = SuiteRun(run, record, to_do=False)
 
-    def _survey(self, job: PlannedRun) -> SuiteRun:
-        record = _current_record(self._root / job.id)
+    def _look_up(self, run: PlannedRun) -> SuiteRun:
+        record = _current_record(self.root / run.id)
         to_do = self._force or record is None or record.status != "ok"
-        resumable = to_do and not self._force and has_checkpoint(self._root, job.id)
-        return SuiteRun(job, record, to_do, resumable)
+        resumable = to_do and not self._force and has_checkpoint(self.root, run.id)
+        return SuiteRun(run, record, to_do, resumable)
 
     def _preflight(self, executor: Executor, *, warm_up: bool) -> None:
-        jobs = list({job.setup_id: job for job in self.candidates()}.values())
-        questions = [
-            question_for(job, self._plan.datasets[job.dataset].schema, warm_up=warm_up)
-            for job in jobs
-        ]
-        with executor.asking(questions) as problems:
-            for job, problem in zip(jobs, problems, strict=True):
+        runs = {run.setup_id: run for run in self.candidates()}.values()
+        datasets = self._experiment.datasets
+        checks = [SetupCheck.of(run, datasets[run.dataset].schema, warm_up=warm_up) for run in runs]
+        with executor.checking(checks) as problems:
+            for run, problem in zip(runs, problems, strict=True):
                 if problem is not None:
-                    raise InputError(f"{job.label} on {job.dataset}: {problem}")
+                    raise InputError(f"{run.label} on {run.dataset}: {problem}")
 
 
 def _current_record(folder: Path) -> Record | None:
-    """None where there is no record, or a damaged one. One of a newer format is left alone."""
     try:
         return read_record(folder)
-    except NewerFormatError:
-        raise
-    except InputError:
+    except DamagedError:
         return None

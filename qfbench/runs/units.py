@@ -39,3 +39,7 @@ def format_seconds(seconds: float) -> str:
 
 def format_megabytes(megabytes: float) -> str:
     return f"{megabytes:,.0f} MB" if megabytes < 10_240 else f"{megabytes / 1024:,.1f} GB"
+
+
+def format_score(score: float) -> str:
+    return f"{score:,.0f}" if 1000 <= abs(score) < 1e9 else f"{score:#.4g}"

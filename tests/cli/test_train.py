@@ -4,18 +4,15 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from qfbench.cli.run_progress import showing_progress
 from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.data.store import open_dataset
 from qfbench.runs.finished.saved import load_model
-from qfbench.runs.process.supervisor import Progress
 from qfbench.task.table import Rows
 from tests.runs.tables import make_dataset
 
@@ -185,11 +182,10 @@ def test_an_impossible_value_is_refused_before_any_run(project, train):
     assert project.records() == []
 
 
-def test_the_time_left_says_what_it_assumes(capsys):
-    job = SimpleNamespace(id="a", title="forest on toy", task="regression")
-    with showing_progress() as listener:
-        listener.running([(job, Progress("training", 100, 0.5, seconds_left=30))])
-    assert "left if no further gain" in capsys.readouterr().err
+def test_the_time_left_is_logged_once_and_says_what_it_assumes(project, train):
+    project.configure({"steps": 40, "pause": 0.03})
+    line = r"scripted on toy, seed 0: step \d+, valid mse [\d.]+, [\d.]+s left if no further gain"
+    assert len(re.findall(line, train().err)) == 1
 
 
 def test_a_scheduler_needs_an_address_and_no_jobs(project, train):

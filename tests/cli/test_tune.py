@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,6 @@ def test_the_sampler_stays_in_the_space_and_homes_in():
     for seed in range(50):
         params = next(proposals(space, findings, seed))
         assert type(params["n"]) is int and params["widths"] in space["widths"]
-        findings.append((params, None if params["x"] < -5 else abs(params["x"] - 3)))
+        findings.append((params, math.inf if params["x"] < -5 else abs(params["x"] - 3)))
     late = sorted(abs(params["x"] - 3) for params, _ in findings[30:])
     assert late[10] < 3.5  # at random, the median would be 5

@@ -6,7 +6,7 @@ from qfbench.core.errors import InputError
 from qfbench.models.registry import model_spec
 from qfbench.runs.planning.config import read_config, shipped_configs
 from qfbench.runs.planning.experiment import plan_experiment
-from qfbench.runs.planning.overrides import Choice, chosen_config
+from qfbench.runs.planning.overrides import chosen_config
 from qfbench.runs.units import parse_megabytes, parse_seconds
 from tests.runs.tables import make_dataset
 
@@ -29,7 +29,7 @@ models:
 def choose(tmp_path):
     def chosen(text=CONFIG, **choice):
         (tmp_path / "c.yaml").write_text(text)
-        return chosen_config(Choice(str(tmp_path / "c.yaml"), **choice))
+        return chosen_config(str(tmp_path / "c.yaml"), **choice)
 
     return chosen
 
@@ -38,7 +38,7 @@ def choose(tmp_path):
 def plan(tmp_path):
     for name in ("toy", "other"):
         make_dataset(tmp_path, name)
-    return lambda config: plan_experiment(config, tmp_path).jobs()
+    return lambda config: plan_experiment(config, tmp_path).runs()
 
 
 def test_parameters_are_laid_over_the_defaults_and_per_dataset_over_them(choose, plan):
@@ -91,10 +91,10 @@ def test_flags_replace_the_lists(choose):
 
 
 def test_without_a_config_the_forests_meet_the_boosters_and_a_constant():
-    labels = {entry.label for entry in chosen_config(Choice(datasets=["toy"])).models}
+    labels = {entry.label for entry in chosen_config(datasets=["toy"]).models}
     assert labels == {"constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"}
     with pytest.raises(InputError, match="--dataset NAME"):
-        chosen_config(Choice())
+        chosen_config()
 
 
 @pytest.mark.parametrize(

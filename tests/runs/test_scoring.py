@@ -1,19 +1,20 @@
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics
 
 from qfbench.core.errors import QfbenchError
 from qfbench.runs import scoring
-from qfbench.task.table import Schema
+from qfbench.task.metrics import default_metric
 from tests.runs.tables import CLASSES
 
 
 def further(tmp_path, task, target, predictions):
-    fields = scoring.prediction_fields(Schema(task, (), (), CLASSES[task]), grouped=False)
-    batch = scoring.prediction_batch(fields, np.asarray(target, float), predictions, None)
-    pq.write_table(pa.Table.from_batches([batch]), tmp_path / "p.parquet", row_group_size=64)
+    with scoring.predictions_writer(
+        tmp_path / "p.parquet", len(CLASSES[task]), grouped=False
+    ) as out:
+        for at in range(0, len(target), 64):
+            rows = slice(at, at + 64)
+            scoring.write_predictions(out, np.asarray(target, float)[rows], predictions[rows], None)
     return scoring.further_metrics(tmp_path / "p.parquet", task)
 
 
@@ -31,7 +32,7 @@ def test_class_metrics_equal_scikit_learns_also_with_ties(tmp_path, task):
         }
     )
     error = 1 - metrics.accuracy_score(target, chances.argmax(1))
-    assert scoring.score(task, target, chances) == pytest.approx(error)
+    assert default_metric(task).score(target, chances) == pytest.approx(error)
 
 
 def test_regression_metrics_equal_scikit_learns(tmp_path):
@@ -49,5 +50,7 @@ def test_regression_metrics_equal_scikit_learns(tmp_path):
 def test_what_is_undefined_is_none_and_what_overflows_is_no_score(tmp_path):
     assert further(tmp_path, "binary", [1, 1], np.array([[1.0, 0], [0.5, 0.5]]))["auc"] is None
     assert further(tmp_path, "regression", [0.1] * 3, np.zeros(3))["r2"] is None
+    tally = default_metric("regression").tally()
+    tally.add(np.zeros(1), np.array([1e200]))
     with pytest.raises(QfbenchError, match="too large"):
-        scoring.score("regression", np.zeros(1), np.array([1e200]))
+        scoring.checked_score(tally)

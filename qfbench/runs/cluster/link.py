@@ -1,20 +1,26 @@
 """Calls to one Dask worker that end promptly when the worker, or the scheduler, is gone."""
 
+import math
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from distributed import Client
+from distributed import Client, KilledWorker
 
 from qfbench.core.errors import QfbenchError
 from qfbench.runs.cluster import remote
 from qfbench.runs.executor import SlotLost
+from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl
 
 T = TypeVar("T")
 
+POLL_SECONDS = 0.25
+
 _FRESH_SECONDS = 0.5
+_STOP_SECONDS = CHECKPOINT_GRACE_SECONDS + 4
 _SCHEDULER_SECONDS = 60.0
 
 
@@ -25,7 +31,7 @@ class WorkerPool:
         self.client, self._address = client, address
         self._unusable: dict[str, str] = {}
         self._present: list[str] = []
-        self._asked = float("-inf")
+        self._asked = -math.inf
 
     def workers(self) -> list[str]:
         if time.monotonic() - self._asked > _FRESH_SECONDS:
@@ -54,7 +60,7 @@ class WorkerPool:
             raise SlotLost(f"the worker {worker} was lost.")
 
     def blame(self, worker: str, error: BaseException) -> SlotLost:
-        """After an error on a worker. One that is still there would only fail again."""
+        """After an error on a worker. If it is still there, it is not used again."""
         time.sleep(2 * _FRESH_SECONDS)  # for the scheduler to notice, if it died
         self.require(worker)
         self._unusable[worker] = f"the worker {worker} failed: {str(error).rstrip('.')}."
@@ -62,25 +68,47 @@ class WorkerPool:
 
 
 class WorkerLink:
-    def __init__(self, roster: WorkerPool, worker: str, gave_up: Callable[[], bool]) -> None:
-        self._roster, self._worker, self._gave_up = roster, worker, gave_up
+    """Raises `SlotLost` when its worker is gone, or takes too long after the order to stop."""
+
+    def __init__(self, pool: WorkerPool, worker: str, control: AttemptControl) -> None:
+        self._pool, self._worker, self._control = pool, worker, control
+        self._deadline = math.inf
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(cache, *arguments)` on the worker. Dask would wait long for a dead one."""
-        client = self._roster.client
+        client = self._pool.client
         reply = _in_thread(
             lambda: client.run(remote.call, function, *arguments, workers=[self._worker])
         )
         while not wait([reply], _FRESH_SECONDS).done:
             self.check()
         if error := reply.exception():
-            raise self._roster.blame(self._worker, error) from error
+            raise self._pool.blame(self._worker, error) from error
         return reply.result()[self._worker]
 
+    def attempt(self, *arguments: Any) -> None:
+        """Run `remote.attempt` as a Dask task. Until it ends, pass on the status and any stop."""
+        key, control = f"qfbench-{uuid.uuid4().hex}", self._control
+        task = self._pool.client.submit(remote.attempt, *arguments, key=key, workers=[self._worker])
+        try:
+            while not task.done():
+                self.check()
+                control.status = self.call(remote.poll, key, control.stop)
+                time.sleep(POLL_SECONDS)
+            if task.status != "finished":
+                error = task.exception() if task.status == "error" else None
+                if error is None or isinstance(error, KilledWorker):
+                    raise SlotLost(f"the worker {self._worker} was lost.")
+                raise self._pool.blame(self._worker, error) from error
+        finally:
+            task.release()
+
     def check(self) -> None:
-        if self._gave_up():
+        if self._control.stop:
+            self._deadline = min(self._deadline, time.monotonic() + _STOP_SECONDS)
+        if self._control.abandon or time.monotonic() > self._deadline:
             raise SlotLost(f"the worker {self._worker} was not waited for.")
-        self._roster.require(self._worker)
+        self._pool.require(self._worker)
 
 
 def _in_thread(function: Callable[[], T]) -> Future[T]:

@@ -1,7 +1,7 @@
 """What takes place on a Dask worker. Its cache outlives it, and serves its machine's other workers.
 
 CACHE/data/KEY/   a data folder with one prepared data set
-CACHE/runs/       a workspace: attempts resume here, and the client fetches their output
+CACHE/runs/       attempts resume here, and the client fetches their output
 CACHE/trials/     the same for tuning
 """
 
@@ -25,11 +25,12 @@ from qfbench.data.store import Manifest, SplitName, open_dataset
 from qfbench.data.store.folders import dataset_folder
 from qfbench.data.store.manifest import MANIFEST, split_path
 from qfbench.models.registry import model_spec
-from qfbench.runs.planning.planned_run import MachineShare, PlannedRun, short_hash
+from qfbench.runs.planning.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.attempt import perform
 from qfbench.runs.process.checker import SetupCheck
-from qfbench.runs.process.preflight import asking, question_for
-from qfbench.runs.process.supervisor import AttemptControl, Progress
+from qfbench.runs.process.hardware import MachineShare
+from qfbench.runs.process.preflight import checking
+from qfbench.runs.process.supervisor import AttemptControl, StatusLine
 from qfbench.runs.process.workspace import lock_workspace, output_folder, read_any_record
 
 PIECE_BYTES = 8 << 20
@@ -42,7 +43,7 @@ _warmed: set[tuple[str, str, str]] = set()
 
 @dataclass(frozen=True)
 class CachedDataset:
-    """A data set as the client has it."""
+    """Names a data set in the cache. `manifest` is the JSON that the client has for it."""
 
     name: str
     manifest: str
@@ -64,133 +65,129 @@ def require_release(cache: Path, version: str) -> None:
         raise QfbenchError(f"it has qfbench {__version__}, not {version}")
 
 
-def answer(cache: Path, questions: Sequence[SetupCheck]) -> list[str | None]:
-    with asking(questions, MachineShare(data_dir=cache, threads=1)) as problems:
+def answer(cache: Path, checks: Sequence[SetupCheck]) -> list[str | None]:
+    with checking(checks, MachineShare(data_dir=cache, threads=1)) as problems:
         return problems
 
 
 def missing_splits(
-    cache: Path, parcel: CachedDataset, wanted: Sequence[SplitName]
+    cache: Path, cached: CachedDataset, wanted: Sequence[SplitName]
 ) -> list[SplitName]:
     """Lay the data set out, with an empty stand-in for each file that has not come yet."""
-    folder = dataset_folder(parcel.data_dir(cache), parcel.name)
+    folder = dataset_folder(cached.data_dir(cache), cached.name)
     folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / MANIFEST, parcel.manifest)
-    for split, expected in Manifest.model_validate_json(parcel.manifest).splits.items():
+    write_text(folder / MANIFEST, cached.manifest)
+    for split, expected in Manifest.model_validate_json(cached.manifest).splits.items():
         with split_path(folder, split).open("ab") as file:
             if file.tell() != expected.bytes:
                 file.truncate(expected.bytes)
-    return [split for split in wanted if not _has_fingerprint(cache, parcel, split)]
+    return [split for split in wanted if not _has_fingerprint(cache, cached, split)]
 
 
 def receive(
-    cache: Path, parcel: CachedDataset, split: SplitName, offset: int, piece: bytes
+    cache: Path, cached: CachedDataset, split: SplitName, offset: int, piece: bytes
 ) -> None:
-    partial = parcel.path(cache, split).with_suffix(".partial")
+    partial = cached.path(cache, split).with_suffix(".partial")
     partial.touch()
     with partial.open("rb+") as file:
         file.seek(offset)
         file.write(piece)
 
 
-def install(cache: Path, parcel: CachedDataset, split: SplitName, sha256: str) -> None:
-    path = parcel.path(cache, split)
+def install(cache: Path, cached: CachedDataset, split: SplitName, sha256: str) -> None:
+    path = cached.path(cache, split)
     partial = path.with_suffix(".partial")
     try:
-        if _has_fingerprint(cache, parcel, split):  # another client was quicker
+        if _has_fingerprint(cache, cached, split):  # another client was quicker
             return
         with partial.open("rb+") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                raise QfbenchError(f"{path.name} of {parcel.name} arrived damaged")
+                raise QfbenchError(f"{path.name} of {cached.name} arrived damaged")
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def attempt(job: PlannedRun, parcel: CachedDataset, shared: bool, afresh: bool) -> None:
-    """The Dask task: leave a whole output for `job` in the cache, unless told to stop first."""
+def attempt(run: PlannedRun, cached: CachedDataset, shared: bool, afresh: bool) -> None:
+    """The Dask task: leave a whole output for `run` in the cache, unless told to stop first."""
     worker = get_worker()
     cache, key, control = _cache(worker), str(worker.get_current_task()), AttemptControl()
-    if model_spec(job.model).revision != job.revision:
-        raise QfbenchError(f"it has another revision of {job.model}")
-    threads = job.threads or min(worker.state.nthreads, usable_cores())
-    place = MachineShare(data_dir=parcel.data_dir(cache), threads=threads, shared=shared)
+    if model_spec(run.model).revision != run.revision:
+        raise QfbenchError(f"it has another revision of {run.model}")
+    threads = run.threads or min(worker.state.nthreads, usable_cores())
+    share = MachineShare(data_dir=cached.data_dir(cache), threads=threads, shared=shared)
     _controls[key] = control
     threading.Thread(target=_stop_if_unwanted, args=(worker, key, control), daemon=True).start()
     try:
-        _warm_up(job, place)
-        _perform(job, place, _workspace(cache, job), control, afresh=afresh)
+        _warm_up(run, share)
+        _perform(run, share, _runs_folder(cache, run), control, afresh=afresh)
     finally:
         del _controls[key]
 
 
-def poll(cache: Path, key: str, stop: bool) -> Progress | None:
-    """How a task is doing, or None if it has not begun."""
-    control = _controls.get(key)
-    if control is None:
-        return None
+def poll(cache: Path, key: str, stop: bool) -> StatusLine:
+    if (control := _controls.get(key)) is None:
+        return StatusLine("waiting for its worker")
     control.stop |= stop
-    return control.progress
+    return control.status
 
 
-def list_output(cache: Path, job: PlannedRun) -> dict[str, int]:
-    folder = output_folder(_workspace(cache, job), job.id)
+def list_output(cache: Path, run: PlannedRun) -> dict[str, int]:
+    folder = output_folder(_runs_folder(cache, run), run.id)
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
-def read_output(cache: Path, job: PlannedRun, name: str, offset: int) -> bytes:
-    with (output_folder(_workspace(cache, job), job.id) / name).open("rb") as file:
+def read_output(cache: Path, run: PlannedRun, name: str, offset: int) -> bytes:
+    with (output_folder(_runs_folder(cache, run), run.id) / name).open("rb") as file:
         file.seek(offset)
         return file.read(PIECE_BYTES)
 
 
-def forget(cache: Path, job: PlannedRun) -> None:
-    if claim := lock_workspace(_workspace(cache, job), job.id):
-        claim.discard()
-        claim.release()
+def forget(cache: Path, run: PlannedRun) -> None:
+    if workspace := lock_workspace(_runs_folder(cache, run), run.id):
+        with workspace:
+            workspace.discard()
 
 
 def _cache(worker: Worker) -> Path:
     return Path(worker.local_directory).parent / "qfbench"
 
 
-def _workspace(cache: Path, job: PlannedRun) -> Path:
-    return cache / ("runs" if job.trial is None else "trials")
+def _runs_folder(cache: Path, run: PlannedRun) -> Path:
+    return cache / ("runs" if run.trial is None else "trials")
 
 
-def _has_fingerprint(cache: Path, parcel: CachedDataset, split: SplitName) -> bool:
+def _has_fingerprint(cache: Path, cached: CachedDataset, split: SplitName) -> bool:
     try:
-        open_dataset(parcel.data_dir(cache), parcel.name).split(split)
+        open_dataset(cached.data_dir(cache), cached.name).split(split)
     except InputError:
         return False
     return True
 
 
-def _warm_up(job: PlannedRun, place: MachineShare) -> None:
-    if (job.model, job.label, job.fingerprint) not in _warmed:
-        schema = open_dataset(place.data_dir, job.dataset).schema
-        with asking([question_for(job, schema, warm_up=True)], place):
-            _warmed.add((job.model, job.label, job.fingerprint))
+def _warm_up(run: PlannedRun, share: MachineShare) -> None:
+    if (run.model, run.label, run.fingerprint) not in _warmed:
+        schema = open_dataset(share.data_dir, run.dataset).schema
+        with checking([SetupCheck.of(run, schema, warm_up=True)], share):
+            _warmed.add((run.model, run.label, run.fingerprint))
 
 
 def _perform(
-    job: PlannedRun, place: MachineShare, root: Path, control: AttemptControl, *, afresh: bool
+    run: PlannedRun, share: MachineShare, root: Path, control: AttemptControl, *, afresh: bool
 ) -> None:
     # The attempt of a killed client may still be saving its checkpoint.
-    while (claim := lock_workspace(root, job.id)) is None:
+    while (workspace := lock_workspace(root, run.id)) is None:
         if control.stop:
             return
         time.sleep(_WATCH_SECONDS)
-    try:
+    with workspace:
         if afresh:
-            claim.discard()
-        unfetched = read_any_record(claim.output)
+            workspace.discard()
+        unfetched = read_any_record(workspace.output)
         if unfetched is None or unfetched.status != "ok":
-            perform(job, place, claim, control)
-    finally:
-        claim.release()
+            perform(run, share, workspace, control)
 
 
 def _stop_if_unwanted(worker: Worker, key: str, control: AttemptControl) -> None:

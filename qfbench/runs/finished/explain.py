@@ -1,6 +1,5 @@
 """`explain`: what a run's model relies on, measured on validation rows and never on test."""
 
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import Explanation, Importance
 from qfbench.core.files import write_json
+from qfbench.core.progress import Progress
 from qfbench.core.record import EXPLANATION, Record, StoredRun
 from qfbench.data.catalog import prepare_command
 from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
@@ -15,7 +15,7 @@ from qfbench.data.splits import permute
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.base import Model
 from qfbench.runs.finished.saved import SavedModel
-from qfbench.runs.scoring import checked_predictions, metric_name, score
+from qfbench.runs.scoring import checked_predictions, checked_score
 from qfbench.task.table import Rows, Table, chunks, count_rows
 
 SHUFFLES = 5
@@ -31,7 +31,7 @@ def explain(
     *,
     n_rows: int | None = None,
     tree: int | None = None,
-    progress: Callable[[list[ColumnRecipe]], Iterable[ColumnRecipe]] = iter,
+    progress: Progress | None = None,
 ) -> Explanation:
     """By default, the wider the table the fewer rows are used, which bounds the time."""
     columns = recipe_of(saved.manifest).columns
@@ -42,9 +42,13 @@ def explain(
     if tree is not None and forest is None:
         raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
     shuffler = _Shuffler(saved.model, rows)
-    importances = [shuffler.importance(column) for column in progress(columns)]
+    importances = []
+    with (progress or Progress()).start("shuffling", "columns") as activity:
+        for column in columns:
+            importances.append(shuffler.importance(column))
+            activity.advance(len(importances), len(columns))
     return Explanation(
-        metric=metric_name(dataset.schema.task),
+        metric=saved.model.setup.metric.name,
         rows=len(rows),
         importances=sorted(importances, key=lambda importance: -importance.mean),
         forest=forest,
@@ -103,7 +107,7 @@ class _Shuffler:
             permute(np.arange(len(rows)), len(rows), _SEED + 1 + shuffle).astype(np.intp)
             for shuffle in range(SHUFFLES)
         ]
-        self._unshuffled = self._score()
+        self._unshuffled = self._loss()
 
     def importance(self, column: ColumnRecipe) -> Importance:
         matrix = self._rows.keys if column.categorical else self._rows.numeric
@@ -112,12 +116,14 @@ class _Shuffler:
         losses = []
         for order in self._orders:
             matrix[:, positions] = original[order]
-            losses.append(self._score() - self._unshuffled)
+            losses.append(self._loss() - self._unshuffled)
         matrix[:, positions] = original
         return Importance(
             feature=column.name, mean=float(np.mean(losses)), std=float(np.std(losses, ddof=1))
         )
 
-    def _score(self) -> float:
-        predictions = checked_predictions(self._model, self._rows)
-        return score(self._model.setup.schema.task, self._rows.labels(), predictions)
+    def _loss(self) -> float:
+        metric = self._model.setup.metric
+        tally = metric.tally()
+        tally.add(self._rows.labels(), checked_predictions(self._model, self._rows))
+        return metric.as_loss(checked_score(tally))

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing
 from qfbench.data.importing.formats.raw import Remarks
-from qfbench.runs.scoring import Doubles
+from qfbench.task.metrics import Doubles
 
 STANDARD_OUTPUT = Path("-")
 

@@ -6,17 +6,16 @@ state/          what the model itself wrote
 """
 
 import dataclasses
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel
 
-from qfbench.core.errors import InputError, QfbenchError, require_format
+from qfbench.core.errors import InputError, QfbenchError, damaged
 from qfbench.core.files import write_json
 from qfbench.core.machine import usable_cores
+from qfbench.core.versioned import read_versioned
 from qfbench.data.store import manifest as stored
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
@@ -25,8 +24,7 @@ FORMAT = 1
 
 _DESCRIPTION = "saved.json"
 _STATE = "state"
-
-_Stored = TypeVar("_Stored", bound=BaseModel)
+_CURE = "Train that run again with --force."
 
 
 class _ModelDescription(BaseModel):
@@ -66,8 +64,13 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
 
 def load_model(folder: Path, *, trust: bool = False, threads: int | None = None) -> SavedModel:
     """The model in a run's `model` folder, set up for this machine."""
-    description = _read(folder / _DESCRIPTION, _ModelDescription, FORMAT)
-    manifest = _read(folder / stored.MANIFEST, stored.Manifest, stored.FORMAT)
+    what = f"the saved model in {folder}"
+    description = read_versioned(
+        folder / _DESCRIPTION, _ModelDescription, FORMAT, cure=_CURE, what=what
+    )
+    manifest = read_versioned(
+        folder / stored.MANIFEST, stored.Manifest, stored.FORMAT, cure=_CURE, what=what
+    )
     if description.unsaved is not None:
         raise InputError(f"this run was scored, but its model was not saved: {description.unsaved}")
     spec = model_spec(description.model)
@@ -83,7 +86,8 @@ def load_model(folder: Path, *, trust: bool = False, threads: int | None = None)
     except (QfbenchError, MemoryError):
         raise
     except Exception as error:  # each library has its own types
-        raise _damaged(folder, str(error).partition("\n")[0] or type(error).__name__) from error
+        why = str(error).partition("\n")[0] or type(error).__name__
+        raise damaged(what, why, _CURE) from error
 
 
 def _is_shortage(error: Exception, folder: Path) -> bool:
@@ -91,22 +95,3 @@ def _is_shortage(error: Exception, folder: Path) -> bool:
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
         return True
     return "No space left" in str(error) or shutil.disk_usage(folder).free < 1 << 20
-
-
-def _read(path: Path, kind: type[_Stored], newest: int) -> _Stored:
-    try:
-        value = json.loads(path.read_bytes())
-        require_format(str(path), value.get("format"), newest)
-        return kind.model_validate(value)
-    except InputError:
-        raise
-    except FileNotFoundError as error:
-        raise _damaged(path.parent, f"{path.name} is missing") from error
-    except (ValueError, AttributeError, RecursionError) as error:
-        raise _damaged(path.parent, f"{path.name} cannot be read") from error
-
-
-def _damaged(folder: Path, why: str) -> InputError:
-    return InputError(
-        f"the saved model in {folder} is damaged ({why}). Train that run again with --force."
-    )

@@ -1,4 +1,4 @@
-"""From a config to its jobs."""
+"""A config with its data sets opened, and the runs that follow from it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +19,12 @@ class Experiment:
     datasets: dict[str, Dataset]
     skipped: list[str]
 
-    def jobs(self) -> list[PlannedRun]:
+    def runs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
-        firsts = [self.job(entry, name) for name in self.datasets for entry in self.config.models]
-        return [job.changed(seed=seed) for seed in self.config.seeds for job in firsts]
+        firsts = [self.run(entry, name) for name in self.datasets for entry in self.config.models]
+        return [run.changed(seed=seed) for seed in self.config.seeds for run in firsts]
 
-    def job(self, entry: ModelEntry, name: str) -> PlannedRun:
+    def run(self, entry: ModelEntry, name: str) -> PlannedRun:
         """The run of `entry` on one data set, with the first seed."""
         dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
         params, device = {**spec.defaults, **entry.params_for(name)}, config.device

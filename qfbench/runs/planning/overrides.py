@@ -1,7 +1,6 @@
 """The command line laid over a config: --dataset, --model, --seed and --set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from qfbench.core.errors import InputError, suggestion, unknown
@@ -20,47 +19,48 @@ from qfbench.runs.planning.config import (
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
 
 
-@dataclass(frozen=True)
-class Choice:
-    """What the user asked for. Without `config`, the default comparison."""
-
-    config: str | None = None
-    datasets: Sequence[str] = ()
-    labels: Sequence[str] = ()
-    seeds: Sequence[int] = ()
-    settings: Sequence[str] = ()
-
-
-def chosen_config(choice: Choice) -> Config:
-    config = default_config() if choice.config is None else read_config(find_config(choice.config))
-    if choice.labels:
-        config.models = _chosen_entries(config.models, choice.labels)
+def chosen_config(
+    name: str | None = None,
+    datasets: Sequence[str] | None = None,
+    labels: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    settings: Sequence[str] | None = None,
+) -> Config:
+    """The config of that name, or the default comparison, with the user's changes."""
+    config = default_config() if name is None else read_config(find_config(name))
+    if labels:
+        config.models = _chosen_entries(config.models, labels)
     for entry in config.models:
-        model_spec(entry.model)
-    for setting in choice.settings:
+        model_spec(entry.model)  # raises for an unknown model
+    for setting in settings or ():
         _apply(config, setting)
-    if choice.datasets:
-        _set_top(config, "datasets", list(dict.fromkeys(choice.datasets)), "--dataset")
-    if choice.seeds:
-        _set_top(config, "seeds", list(dict.fromkeys(choice.seeds)), "--seed")
+    if datasets:
+        _set_top(config, "datasets", list(dict.fromkeys(datasets)), "--dataset")
+    if seeds:
+        _set_top(config, "seeds", list(dict.fromkeys(seeds)), "--seed")
     if not config.datasets:
-        cure = "list `datasets` in the config" if choice.config else "--config FILE_OR_SHIPPED_NAME"
+        cure = "list `datasets` in the config" if name else "--config FILE_OR_SHIPPED_NAME"
         raise InputError(f"no data set is chosen. Give --dataset NAME, or {cure}.")
     return config
 
 
 def _chosen_entries(entries: list[ModelEntry], names: Sequence[str]) -> list[ModelEntry]:
-    """A name is a label, or else a model: all its entries, or a new one with its defaults."""
+    """A model that the config lacks gets a new entry, with its defaults."""
     chosen: dict[str, ModelEntry] = {}
     for name in names:
-        found = [entry for entry in entries if entry.label == name]
-        found = found or [entry for entry in entries if entry.model == name]
+        found = _entries_called(name, entries)
         if not found and ":" not in name and "." not in name:
             known = [spec.name for spec in model_specs()]
             if name not in known:
                 raise unknown("model", name, [*known, *(entry.label for entry in entries)])
         chosen |= {entry.label: entry for entry in found or [ModelEntry(model=name)]}
     return list(chosen.values())
+
+
+def _entries_called(name: str, entries: list[ModelEntry]) -> list[ModelEntry]:
+    """The entry with that label, or else all the entries of that model."""
+    labelled = [entry for entry in entries if entry.label == name]
+    return labelled or [entry for entry in entries if entry.model == name]
 
 
 def _apply(config: Config, setting: str) -> None:
@@ -95,8 +95,7 @@ def _addressed(entries: list[ModelEntry], key: str, source: str) -> tuple[list[M
     if owner in ("", "params"):
         found = [entry for entry in entries if name in _known_keys(entry)]
     else:
-        found = [entry for entry in entries if entry.label == owner]
-        found = found or [entry for entry in entries if entry.model == owner]
+        found = _entries_called(owner, entries)
     if found:
         return found, name
     if owner in ("", "params"):

@@ -1,14 +1,14 @@
-"""One run before it has happened: what it is, the id that follows, and where it takes place."""
+"""One run before it has happened: what it is, and the id that follows from that."""
 
 import hashlib
 import json
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from qfbench.models.base import Setup
+from qfbench.task.metrics import Metric, default_metric
 from qfbench.task.table import Schema, Task
 
 Encoding = Literal["leak-free", "published"]
@@ -53,6 +53,10 @@ class PlannedRun(BaseModel, frozen=True):
         return short_hash([self.setup_id, self.seed])
 
     @property
+    def metric(self) -> Metric:
+        return default_metric(self.task)
+
+    @property
     def title(self) -> str:
         which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial + 1}"
         return f"{self.label} on {self.dataset}, {which}"
@@ -63,15 +67,6 @@ class PlannedRun(BaseModel, frozen=True):
 
     def setup(self, schema: Schema, threads: int) -> Setup:
         return Setup(schema, dict(self.params), self.seed, threads, self.device, self.encoding)
-
-
-class MachineShare(BaseModel, frozen=True):
-    """A run's share of a machine. `gpu` is its CUDA_VISIBLE_DEVICES, if it gets only one."""
-
-    data_dir: Path
-    threads: int
-    gpu: str | None = None
-    shared: bool = False
 
 
 def short_hash(value: object) -> str:

@@ -1,7 +1,9 @@
-"""From an attempt to a whole run folder, of which the record is written last."""
+"""One attempt at a run: start its process, wait for its end, and leave a whole run folder."""
 
+import os
 import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from qfbench.core import record
@@ -9,70 +11,97 @@ from qfbench.core.files import write_json
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
-from qfbench.runs.process.hardware import describe_environment
-from qfbench.runs.process.supervisor import Attempt, AttemptControl, supervise
-from qfbench.runs.process.workspace import Workspace, flush_to_disk
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.children import ChildProcess
+from qfbench.runs.process.hardware import MachineShare, describe_environment
+from qfbench.runs.process.journal import History
+from qfbench.runs.process.messages import Instructions, WorkerState
+from qfbench.runs.process.supervisor import AttemptControl, Supervisor
+from qfbench.runs.process.workspace import Workspace
 
 
 def perform(
-    job: PlannedRun, place: MachineShare, claim: Workspace, control: AttemptControl
+    run: PlannedRun, share: MachineShare, workspace: Workspace, control: AttemptControl
 ) -> None:
-    """Make one attempt on this machine. However it ends, `claim.output` is then whole."""
-    attempt = supervise(job, place, claim, control)
-    metrics: dict[str, float | None] = {}
-    if attempt.state.status != "ok":
-        shutil.rmtree(claim.output)
-        claim.output.mkdir()
-    elif job.trial is None:
-        metrics = scoring.further_metrics(claim.output / record.PREDICTIONS, job.task)
-    if not attempt.state.resumable:
-        shutil.rmtree(claim.checkpoints, ignore_errors=True)
-    attempt.journal.write_tables(claim.output)
-    shutil.copyfile(claim.log, claim.output / record.LOG)
-    flush_to_disk(claim.output)
-    made = _record(job, place, attempt, metrics)
-    write_json(claim.output / record.RECORD, made.model_dump(mode="json"))
+    """Make one attempt on this machine. However it ends, `workspace.output` is then whole."""
+    workspace.prepare()
+    workspace.journal.add_attempt(resumed=workspace.can_resume())
+    earlier = workspace.journal.replay()
+    with workspace.log.open("a", encoding="utf-8") as log:
+        log.write(f"--- {run.title}: attempt {earlier.attempts}\n")
+    instructions = Instructions(
+        run=run,
+        share=share,
+        output=workspace.output.absolute(),
+        checkpoints=workspace.checkpoints.absolute(),
+        journal=workspace.journal.path.absolute(),
+        stop=workspace.stop.absolute(),
+        earlier_seconds=earlier.train_seconds,
+    )
+    path = workspace.folder / "instructions.json"
+    path.write_text(instructions.model_dump_json(), encoding="utf-8")
+    with ChildProcess("qfbench.runs.process.worker", path, share, workspace.log) as child:
+        supervisor = Supervisor(instructions, child, workspace, earlier)
+        state = supervisor.watch(control)
+
+    history = workspace.journal.replay()
+    made = _record(instructions, state, history, supervisor.gauge.method)
+    if state.status != "ok":
+        shutil.rmtree(workspace.output)
+        workspace.output.mkdir()
+    elif run.trial is None:
+        made.metrics = scoring.further_metrics(workspace.output / record.PREDICTIONS, run.task)
+    if not state.resumable:
+        shutil.rmtree(workspace.checkpoints, ignore_errors=True)
+    history.write_tables(workspace.output)
+    shutil.copyfile(workspace.log, workspace.output / record.LOG)
+    _flush_to_disk(workspace.output)
+    write_json(workspace.output / record.RECORD, made.model_dump(mode="json"))
 
 
 def _record(
-    job: PlannedRun, place: MachineShare, attempt: Attempt, metrics: dict[str, float | None]
+    instructions: Instructions, state: WorkerState, history: History, memory_method: str
 ) -> Record:
-    state, journal, fitted = attempt.state, attempt.journal, attempt.state.fitted
-    assert state.status is not None
-    scored = state.status == "ok"
-    limits = {"seconds": job.limit_seconds, "memory_mb": job.limit_memory_mb}
+    run, fitted = instructions.run, state.fitted
+    scores = {"valid", "test", "stopped_by_time"} if state.status == "ok" else set()
+    limits = {"seconds": run.limit_seconds, "memory_mb": run.limit_memory_mb}
     return Record(
-        id=job.id,
-        setup=job.setup_id,
-        **job.model_dump(include={"dataset", "fingerprint", "task", "origin"}),
-        **job.model_dump(include={"model", "revision", "label", "seed", "encoding"}),
-        params=(fitted and fitted.params) or job.params,
-        overrides=_overrides(job),
+        id=run.id,
+        setup=run.setup_id,
+        **run.model_dump(include={"dataset", "fingerprint", "task", "origin"}),
+        **run.model_dump(include={"model", "revision", "label", "seed", "encoding"}),
+        params=(fitted and fitted.params) or run.params,
+        overrides=_overrides(run),
         limits={name: limit for name, limit in limits.items() if limit is not None},
-        status=state.status,
-        message=state.message,
-        stopped_by_time=scored and state.stopped_by_time,
-        metric=scoring.metric_name(job.task),
-        valid=state.valid if scored else None,
-        test=state.test if scored else None,
-        metrics=metrics,
-        peak_memory_mb=journal.peak_mb or None,
+        metric=run.metric.name,
+        **state.model_dump(include={"status", "message", "predict_seconds", *scores}),
+        peak_memory_mb=history.peak_mb or None,
         import_memory_mb=state.import_memory_mb and round(state.import_memory_mb, 1),
         peak_gpu_memory_mb=fitted.peak_gpu_memory_mb if fitted else None,
-        memory_method=attempt.memory_method,
-        train_seconds=state.train_seconds or journal.train_seconds,
-        predict_seconds=state.predict_seconds,
+        memory_method=memory_method,
+        train_seconds=state.train_seconds or history.train_seconds,
         steps=fitted.steps if fitted else None,
         best_step=fitted.best_step if fitted else None,
-        attempts=journal.attempts,
+        attempts=history.attempts,
         finished=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        environment=describe_environment(job, place, state, shared=journal.shared),
+        environment=describe_environment(
+            instructions.share,
+            fitted.device if fitted else run.device,
+            kernel=fitted.kernel if fitted else None,
+            libraries=state.libraries,
+            shared=history.shared,
+        ),
     )
 
 
-def _overrides(job: PlannedRun) -> dict[str, Any]:
-    defaults = model_spec(job.model).defaults
-    return {
-        k: value for k, value in job.params.items() if k not in defaults or defaults[k] != value
-    }
+def _overrides(run: PlannedRun) -> dict[str, Any]:
+    defaults = model_spec(run.model).defaults.items()
+    return {key: value for key, value in run.params.items() if (key, value) not in defaults}
+
+
+def _flush_to_disk(folder: Path) -> None:
+    """So that after a power cut no record vouches for files that never reached the disk."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())

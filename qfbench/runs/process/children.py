@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 from typing import IO, NoReturn, Self
 
-from qfbench.runs.planning.planned_run import MachineShare
+from qfbench.runs.process.hardware import MachineShare
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -27,18 +27,27 @@ _THREAD_VARIABLES = (
 
 
 class ChildProcess:
-    """`python -m MODULE ORDER`, with its output in `log`. Leaving the `with` block kills it."""
+    """`python -m MODULE INSTRUCTIONS`, with its output in `log`. Leaving the block kills it."""
 
-    def __init__(self, module: str, order: Path, place: MachineShare, log: Path) -> None:
-        environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(place.threads))}
+    def __init__(self, module: str, instructions: Path, share: MachineShare, log: Path) -> None:
+        environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(share.threads))}
         # Arrow's own allocator keeps what it has freed: 30 MB more at Higgs's shape, and no faster.
         environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"
         # Dask sets this for its workers. It would change a run's time and peak.
         environment.pop("MALLOC_TRIM_THRESHOLD_", None)
-        if place.gpu is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = place.gpu
+        if share.gpu is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = share.gpu
         # -P: no file in the user's folder shadows a library. faulthandler: a crash leaves a trace.
-        command = [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, str(order)]
+        command = [
+            sys.executable,
+            "-P",
+            "-u",
+            "-X",
+            "faulthandler",
+            "-m",
+            module,
+            str(instructions),
+        ]
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 command,

@@ -8,14 +8,23 @@ import re
 import subprocess
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from qfbench import __version__
 from qfbench.core.machine import usable_cores
 from qfbench.core.record import Environment
-from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
-from qfbench.runs.process.messages import WorkerState
 
 
-def default_threads() -> int:
+class MachineShare(BaseModel, frozen=True):
+    """A run's share of a machine. `gpu` is its CUDA_VISIBLE_DEVICES, if it gets only one."""
+
+    data_dir: Path
+    threads: int
+    gpu: str | None = None
+    shared: bool = False
+
+
+def _default_threads() -> int:
     """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(usable_cores(), int(asked)) if re.fullmatch(r"[1-9]\d*", asked) else usable_cores()
@@ -23,12 +32,12 @@ def default_threads() -> int:
 
 def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[MachineShare]:
     """Equal shares of the cores, and the GPUs dealt out in turn."""
-    share = threads or max(1, min(default_threads(), usable_cores() // n_jobs))
+    threads = threads or max(1, min(_default_threads(), usable_cores() // n_jobs))
     gpus = _visible_gpus() if n_jobs > 1 else []
     return [
         MachineShare(
             data_dir=data_dir.absolute(),
-            threads=share,
+            threads=threads,
             gpu=gpus[number % len(gpus)] if gpus else None,
             shared=n_jobs > 1,
         )
@@ -37,19 +46,18 @@ def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[Mac
 
 
 def describe_environment(
-    job: PlannedRun, place: MachineShare, state: WorkerState, *, shared: bool
+    share: MachineShare, device: str, *, kernel: str | None, libraries: dict[str, str], shared: bool
 ) -> Environment:
-    device = state.fitted.device if state.fitted else job.device
     return Environment(
         qfbench=__version__,
         python=platform.python_version(),
         system=f"{platform.system()} {platform.machine()}",
         cpu=_cpu_name(),
-        threads=place.threads,
+        threads=share.threads,
         device=device,
-        gpu=_gpu_name(place) if device.startswith("cuda") else None,
-        kernel=state.fitted.kernel if state.fitted else None,
-        libraries=state.libraries,
+        gpu=_gpu_name(share) if device.startswith("cuda") else None,
+        kernel=kernel,
+        libraries=libraries,
         shared=shared,
     )
 
@@ -59,23 +67,23 @@ def _cpu_name() -> str:
     with contextlib.suppress(OSError):
         if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
             return found[1].strip()
-    brand = _ask("sysctl", "-n", "machdep.cpu.brand_string")
+    brand = _output_of("sysctl", "-n", "machdep.cpu.brand_string")
     return brand[0] if brand else platform.processor() or platform.machine()
 
 
 def _visible_gpus() -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split()
-    return _ask("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
+    return _output_of("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
 
 
-def _gpu_name(place: MachineShare) -> str | None:
-    which = [f"--id={gpu}" for gpu in ([place.gpu] if place.gpu else _visible_gpus()[:1])]
-    names = _ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader", *which)
+def _gpu_name(share: MachineShare) -> str | None:
+    which = [f"--id={gpu}" for gpu in ([share.gpu] if share.gpu else _visible_gpus()[:1])]
+    names = _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader", *which)
     return names[0] if names else None
 
 
-def _ask(*command: str) -> list[str]:
+def _output_of(*command: str) -> list[str]:
     """The lines that a program prints, or none if it is missing or fails."""
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)

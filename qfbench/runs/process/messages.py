@@ -1,4 +1,4 @@
-"""What passes between a run's process and its supervisor."""
+"""What passes between a run's process, the worker, and the supervisor that started it."""
 
 from pathlib import Path
 from typing import Literal
@@ -7,40 +7,36 @@ from pydantic import BaseModel
 
 from qfbench.core.record import Status
 from qfbench.models.base import Fitted
-from qfbench.runs.planning.planned_run import MachineShare, PlannedRun
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.hardware import MachineShare
 
 
 class Instructions(BaseModel):
-    """The supervisor's instructions. The file `stop` appears when training is to be interrupted."""
+    """What the worker reads as it starts."""
 
-    job: PlannedRun
-    place: MachineShare
+    run: PlannedRun
+    share: MachineShare
     output: Path
     checkpoints: Path
     journal: Path
-    stop: Path
+    stop: Path  # this file appears when training is to be interrupted
     earlier_seconds: float  # of training, in the attempts that this one continues
 
 
-class Point(BaseModel):
-    """One validation score. `seconds` of training include those of earlier attempts."""
-
-    step: int
-    score: float
-    seconds: float
-    most_steps: int
-    best_step: int
-
-
 class WorkerState(BaseModel):
-    """What the run has found out so far. `status` is set once it has ended."""
+    """All that the worker has found out so far. It sends this as one line after each change."""
 
     phase: Literal["starting", "training", "scoring"] = "starting"
-    status: Status | None = None
-    message: str = ""
-    resumable: bool = True  # False if the fault may lie in the checkpoint
+    step: int | None = None  # of the latest validation
+    score: float | None = None
+    expected_seconds: float | None = None  # of all training, if the score does not improve again
+    resumable: bool = True  # False if a fault may lie in the checkpoint
     libraries: dict[str, str] = {}
     fitted: Fitted | None = None
+
+    # These go into the record under the same names.
+    status: Status | None = None  # set once the run has ended
+    message: str = ""
     stopped_by_time: bool = False
     valid: float | None = None
     test: float | None = None
@@ -48,10 +44,3 @@ class WorkerState(BaseModel):
     predict_seconds: float | None = None
     import_memory_mb: float | None = None
     peak_memory_mb: float | None = None
-
-
-class Message(BaseModel):
-    """One line from the run."""
-
-    point: Point | None = None
-    state: WorkerState | None = None

@@ -1,7 +1,7 @@
 """Where runs are worked on, and how a finished one takes its place in one step.
 
 ROOT/ID/          a run that has ended: always whole
-ROOT/.work/ID/    one that has not: its checkpoints, its journal, and `output`, the folder to be
+ROOT/.work/ID/    one that has not: checkpoints, journal, and `output`, which becomes ROOT/ID
 ROOT/.locks/ID    held by whoever works on it. The system frees the lock of a dead process.
 """
 
@@ -12,26 +12,30 @@ import shutil
 import socket
 import tempfile
 from pathlib import Path
+from typing import Self
 
 import psutil
 from filelock import FileLock, Timeout
 
-from qfbench.core.errors import InputError
-from qfbench.core.record import LOG, RECORD, Record
+from qfbench.core.errors import DamagedError, InputError
+from qfbench.core.record import FORMAT, LOG, RECORD, Record
+from qfbench.core.versioned import read_versioned
+from qfbench.runs.process.journal import Journal
 
 _WORK, _LOCKS = ".work", ".locks"
 _CHECKPOINTS, _HOLDER = "checkpoints", "holder"
 
 
 class Workspace:
-    """The sole right to work on one run, until `release`."""
+    """The sole right to work on one run, until its `with` block ends."""
 
     def __init__(self, root: Path, run_id: str, lock: FileLock) -> None:
         self.destination = root / run_id
         self.folder = root / _WORK / run_id
         self.output = output_folder(root, run_id)
         self.checkpoints = self.folder / _CHECKPOINTS
-        self.journal = self.folder / "journal.jsonl"
+        self.journal = Journal(self.folder / "journal.jsonl")
+        self.stop = self.folder / "stop"
         self.log = self.folder / LOG
         self.discarded = False
         self._lock = lock
@@ -41,6 +45,7 @@ class Workspace:
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir(parents=True)
         self.checkpoints.mkdir(exist_ok=True)
+        self.stop.unlink(missing_ok=True)
         (self.folder / _HOLDER).write_text(f"{os.getpid()} {socket.gethostname()}", "utf-8")
 
     def can_resume(self) -> bool:
@@ -52,8 +57,10 @@ class Workspace:
         return any(path.parent != self.folder and _is_at_work_here(path) for path in holders)
 
     def publish(self) -> Record | None:
-        """Move a whole `output` into place, and return its record. A score is never given up for
-        a failure. If a kill cuts this short, the next holder's `recover` completes it.
+        """Move a whole `output` into place, and return its record.
+
+        A failure never replaces an earlier score. If a kill cuts this short, the next holder's
+        `recover` completes it.
         """
         record = read_any_record(self.output)
         if record is None:
@@ -88,14 +95,17 @@ class Workspace:
         self.discarded = True
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def release(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         with contextlib.suppress(OSError):
             (self.folder / _HOLDER).unlink()
         self._lock.release()
 
 
 def lock_workspace(root: Path, run_id: str) -> Workspace | None:
-    """Claim a run, unless a live process has it."""
+    """None if a live process has the lock."""
     (root / _LOCKS).mkdir(parents=True, exist_ok=True)
     lock = FileLock(root / _LOCKS / run_id, thread_local=False)
     try:
@@ -116,17 +126,9 @@ def has_checkpoint(root: Path, run_id: str) -> bool:
 def read_any_record(folder: Path) -> Record | None:
     """The record of a run or a trial, or None if there is no whole one."""
     try:
-        return Record.model_validate_json((folder / RECORD).read_bytes())
-    except (OSError, ValueError):
+        return read_versioned(folder / RECORD, Record, FORMAT, cure="")
+    except DamagedError:
         return None
-
-
-def flush_to_disk(folder: Path) -> None:
-    """So that after a power cut no record vouches for files that never reached the disk."""
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
 
 
 def require_writable(root: Path) -> None:

@@ -11,8 +11,8 @@ from qfbench.runs.planning.space import Range, Space, WholeRange
 
 _MOST_DRAWS = 200
 
-#: A trial's parameters, and its validation score or None if it failed.
-Finding = tuple[dict[str, Any], float | None]
+#: A trial's parameters, and its validation score as a loss: lower is better.
+Finding = tuple[dict[str, Any], float]
 
 
 def proposals(space: Space, findings: Sequence[Finding], seed: int) -> Iterator[dict[str, Any]]:
@@ -24,12 +24,12 @@ def proposals(space: Space, findings: Sequence[Finding], seed: int) -> Iterator[
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     shapes = {key: _distribution(dimension) for key, dimension in space.items()}
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-    for params, score in findings:
+    for params, loss in findings:
         study.add_trial(
             optuna.trial.create_trial(
                 params={key: _encoded(space[key], params[key]) for key in space},
                 distributions=shapes,
-                value=math.inf if score is None else score,  # so that failures are avoided
+                value=loss,
             )
         )
     at_random = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=seed))

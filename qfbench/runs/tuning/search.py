@@ -6,32 +6,35 @@ from contextlib import ExitStack
 from typing import Any
 
 from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
-from qfbench.runs.dispatch import Dispatcher, Listener
-from qfbench.runs.executor import Executor, Resources, open_executor, warn_of_crowding
+from qfbench.runs.dispatch import Dispatcher
+from qfbench.runs.executor import Executor
 from qfbench.runs.planning.config import ModelEntry
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.planning.space import Space, extremes, parse_space
-from qfbench.runs.process.preflight import question_for
+from qfbench.runs.process.checker import SetupCheck
 from qfbench.runs.process.workspace import (
     Workspace,
     lock_workspace,
     read_any_record,
     require_writable,
 )
+from qfbench.runs.resources import Resources
 from qfbench.runs.tuning.study import Study, Trial, TuningBudget
 
 
 class Search:
-    def __init__(self, plan: Experiment, resources: Resources, budget: TuningBudget) -> None:
-        self._plan, self._resources = plan, resources
+    def __init__(self, experiment: Experiment, resources: Resources, budget: TuningBudget) -> None:
+        self._experiment, self._resources = experiment, resources
         self._folder = resources.results_dir / "tuning"
+        self.root = self._folder / "trials"
         self.studies = [
-            Study(plan.job(entry, name), space, budget, self._folder)
-            for name in plan.datasets
-            for entry in plan.config.models
+            Study(experiment.run(entry, name), space, budget, self._folder)
+            for name in experiment.datasets
+            for entry in experiment.config.models
             if (space := _space(entry, name))
         ]
         if not self.studies:
@@ -40,73 +43,71 @@ class Search:
         self._started: dict[str, float] = {}
         self._ended: set[str] = set()
 
-    def run(self, listener: Listener) -> int | None:
+    def run(self, progress: Progress) -> int | None:
         """Use up the budget. Returns the number of the signal that cut it short, if any."""
         require_writable(self._folder)
-        threads = self._plan.config.threads
         with ExitStack() as stack:
             for study in self.studies:
-                stack.callback(self._claim(study).release)
+                stack.enter_context(self._lock(study))
                 study.load()
-            if not any(s.can_draw() or any(t.is_open for t in s.trials) for s in self.studies):
+            if all(study.is_finished() for study in self.studies):
                 return None
-            warn_of_crowding(self._resources, threads, listener.warn)
-            executor = stack.enter_context(open_executor(self._resources, threads, listener.note))
-            listener.note("checking the search spaces")
+            threads = self._experiment.config.threads
+            executor = stack.enter_context(self._resources.executor(threads, progress))
+            progress.note("checking the search spaces")
             self._preflight(executor)
-            for line in dict.fromkeys(
-                f"{s.base.label}: {', '.join(s.space)}" for s in self.studies
-            ):
-                listener.note(f"searching {line}")
-            return Dispatcher(self._folder / "trials", self, executor, listener).run()
+            spaces = [f"{study.base.label}: {', '.join(study.space)}" for study in self.studies]
+            for space in dict.fromkeys(spaces):
+                progress.note(f"searching {space}")
+            return Dispatcher(self, executor, progress).run()
 
     def candidates(self) -> Iterator[PlannedRun]:
         """Open trials, then new ones for whichever study has had the fewest."""
         for study in self.studies:
             for trial in study.trials:
-                if trial.is_open and (job := self._offer(study, trial)).id not in self._ended:
-                    yield job
+                if trial.is_open and (run := self._offer(study, trial)).id not in self._ended:
+                    yield run
         while growing := [study for study in self.studies if study.can_draw()]:
             study = min(growing, key=lambda study: len(study.trials))
             if drawn := study.draw():
                 yield self._offer(study, drawn)
 
-    def claimed(self, job: PlannedRun, claim: Workspace) -> Record | None:
-        """Only a whole score is taken over: another search's trial may have had less time."""
-        self._started[job.id] = time.monotonic()
-        found = read_any_record(claim.destination)
+    def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
+        """Reuse a trial of another search, unless time cut it short: it may have had less."""
+        self._started[run.id] = time.monotonic()
+        found = read_any_record(workspace.destination)
         return found if found and found.status == "ok" and not found.stopped_by_time else None
 
-    def ended(self, job: PlannedRun, record: Record) -> None:
-        study, trial = self._offered[job.id]
-        study.settle(trial, record, time.monotonic() - self._started[job.id])
-        self._ended.add(job.id)
+    def ended(self, run: PlannedRun, record: Record) -> None:
+        study, trial = self._offered[run.id]
+        study.settle(trial, record, time.monotonic() - self._started[run.id])
+        self._ended.add(run.id)
 
     def _offer(self, study: Study, trial: Trial) -> PlannedRun:
-        job = study.job(trial)
-        self._offered[job.id] = study, trial
-        return job
+        run = study.planned_run(trial)
+        self._offered[run.id] = study, trial
+        return run
 
-    def _claim(self, study: Study) -> Workspace:
-        claim = lock_workspace(self._folder, study.id)
-        if claim is None:
+    def _lock(self, study: Study) -> Workspace:
+        workspace = lock_workspace(self._folder, study.id)
+        if workspace is None:
             raise InputError(
                 f"another `qfbench tune` is searching {study.base.label} on {study.base.dataset} "
                 f"in {self._folder}. Wait for it; to search faster, use --jobs or --scheduler."
             )
-        return claim
+        return workspace
 
     def _preflight(self, executor: Executor) -> None:
         asked = [(study, params) for study in self.studies for params in _probes(study.space)]
-        questions = [
-            question_for(
+        checks = [
+            SetupCheck.of(
                 study.base.changed(params={**study.base.params, **params}),
-                self._plan.datasets[study.base.dataset].schema,
+                self._experiment.datasets[study.base.dataset].schema,
                 warm_up=not params,
             )
             for study, params in asked
         ]
-        with executor.asking(questions) as problems:
+        with executor.checking(checks) as problems:
             for study in self.studies:
                 pairs = zip(asked, problems, strict=True)
                 _judge(study, [(params, why) for (owner, params), why in pairs if owner is study])

@@ -1,15 +1,15 @@
 """The search for one model on one data set, and the file that lets it resume."""
 
-import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from qfbench.core.errors import InputError, NewerFormatError, require_format
 from qfbench.core.files import write_json
 from qfbench.core.record import Record, Status
+from qfbench.core.versioned import read_versioned
 from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT, PlannedRun, short_hash
 from qfbench.runs.planning.space import Range, Space
 from qfbench.runs.tuning.sampler import proposals
@@ -51,29 +51,20 @@ class Study:
         plain = {k: dict(v) if isinstance(v, Range) else v for k, v in space.items()}
         self.id = short_hash([base.id, plain])
         self._path = folder / f"{self.id}.json"
-        self._ledger = _StoredStudy(dataset=base.dataset, label=base.label)
+        self._stored = _StoredStudy(dataset=base.dataset, label=base.label)
         self._exhausted = False
 
     def load(self) -> None:
-        try:
-            value = json.loads(self._path.read_bytes())
-            require_format(str(self._path), value.get("format"), FORMAT)
-            self._ledger = _StoredStudy.model_validate(value)
-        except FileNotFoundError:
-            return
-        except NewerFormatError:
-            raise
-        except (ValueError, AttributeError) as error:
-            raise InputError(
-                f"{self._path} is damaged. Delete it: the search will find its trials again."
-            ) from error
+        if self._path.exists():
+            cure = "Delete it: the search will find its trials again."
+            self._stored = read_versioned(self._path, _StoredStudy, FORMAT, cure=cure)
 
     @property
     def trials(self) -> list[Trial]:
         """Those within the budget. An earlier, longer search gives no model an advantage."""
         within: list[Trial] = []
         spent = 0.0
-        for trial in self._ledger.trials:
+        for trial in self._stored.trials:
             if not self._has_room(len(within), spent):
                 break
             within.append(trial)
@@ -83,11 +74,14 @@ class Study:
     @property
     def best(self) -> Trial | None:
         scored = [trial for trial in self.trials if trial.valid is not None]
-        return min(scored, key=lambda trial: trial.valid or 0.0, default=None)
+        return min(scored, key=self._loss, default=None)
 
     @property
     def _spent(self) -> float:
         return sum(trial.seconds for trial in self.trials)
+
+    def is_finished(self) -> bool:
+        return not self.can_draw() and not any(trial.is_open for trial in self.trials)
 
     def can_draw(self) -> bool:
         """Under a budget of time, one trial at a time: each may take all that is left."""
@@ -97,8 +91,8 @@ class Study:
 
     def draw(self) -> Trial | None:
         """Add a trial with parameters not tried yet, if the space has any."""
-        trials = self._ledger.trials
-        findings = [(trial.params, trial.valid) for trial in trials[1:] if not trial.is_open]
+        trials = self._stored.trials
+        findings = [(trial.params, self._loss(trial)) for trial in trials[1:] if not trial.is_open]
         seed = int(short_hash([self.base.seed, len(trials)]), 16) % 2**32
         tried = [{**self.base.params, **trial.params} for trial in trials]
         for params in proposals(self.space, findings, seed) if trials else [{}]:
@@ -109,14 +103,14 @@ class Study:
         self._exhausted = True
         return None
 
-    def job(self, trial: Trial) -> PlannedRun:
+    def planned_run(self, trial: Trial) -> PlannedRun:
         limits = [self.base.limit_seconds] if self.base.limit_seconds else []
         if self._budget.seconds:
             limits.append(self._budget.seconds - (self._spent - trial.seconds))
         return self.base.changed(
             params={**self.base.params, **trial.params},
             limit_seconds=min(limits, default=None),
-            trial=self._ledger.trials.index(trial),
+            trial=self._stored.trials.index(trial),
         )
 
     def settle(self, trial: Trial, record: Record, seconds: float) -> None:
@@ -124,11 +118,13 @@ class Study:
         trial.seconds = round(max(trial.seconds + seconds, record.train_seconds or 0.0), 3)
         self._save()
 
+    def _loss(self, trial: Trial) -> float:
+        """Infinite for a failure, so that the sampler avoids its neighbourhood."""
+        return math.inf if trial.valid is None else self.base.metric.as_loss(trial.valid)
+
     def _has_room(self, n_trials: int, spent: float) -> bool:
-        trials, seconds = self._budget.trials, self._budget.seconds
-        return (not trials or n_trials < trials) and (
-            not seconds or spent < NEAR_THE_LIMIT * seconds
-        )
+        most_trials, seconds = self._budget.trials or math.inf, self._budget.seconds or math.inf
+        return n_trials < most_trials and spent < NEAR_THE_LIMIT * seconds
 
     def _save(self) -> None:
-        write_json(self._path, self._ledger.model_dump(mode="json"))
+        write_json(self._path, self._stored.model_dump(mode="json"))

@@ -27,8 +27,8 @@ def output_path(asked: Path | None, config: str | None, results_dir: Path) -> Pa
     return asked
 
 
-def write_winners(path: Path, plan: Experiment, studies: Sequence[Study]) -> None:
-    config = plan.config
+def write_winners(path: Path, experiment: Experiment, studies: Sequence[Study]) -> None:
+    config = experiment.config
     limits = {
         "time": config.limits.time and f"{config.limits.time:.10g}s",
         "memory": config.limits.memory and f"{config.limits.memory:.10g}MB",
@@ -38,7 +38,7 @@ def write_winners(path: Path, plan: Experiment, studies: Sequence[Study]) -> Non
         for entry in config.models
     ]
     written = {
-        "datasets": list(plan.datasets),
+        "datasets": list(experiment.datasets),
         "seeds": config.seeds,
         "limits": _filled(limits),
         "device": config.device,
