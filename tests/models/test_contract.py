@@ -1,4 +1,4 @@
-"""What the harness relies on, for every model that is not a forest."""
+"""What the harness relies on, for every model."""
 
 import json
 import subprocess
@@ -9,12 +9,18 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Interrupted
+from qfbench.models.registry import model_specs
 from qfbench.task.keys import category_keys
 from qfbench.task.table import MISSING
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
 TASKS = ["regression", "binary", "multiclass"]
+# A step is validated each time, as a booster's round is.
+_FOREST = {"n_trees": 32, "depth": 3, "batch_size": 128, "max_steps": 60, "validate_every": 1}
 QUICK = {
+    "forest": _FOREST | {"learning_rate": 0.05},
+    "forest-plus": _FOREST,
+    "node": _FOREST | {"learning_rate": 0.05},
     "lightgbm": {"n_estimators": 30, "feature_fraction": 0.7},
     "xgboost": {"n_estimators": 15, "subsample": 0.7},
     "catboost": {"n_estimators": 25, "learning_rate": 0.3, "depth": 3},
@@ -26,6 +32,11 @@ each_model = pytest.mark.parametrize("name", QUICK)
 def fitted(name, train, valid, monitor=None, **setup):
     model = build(name, train.schema, QUICK.get(name), **setup)
     return model, model.fit(train, valid, monitor or Recorder())
+
+
+def test_every_model_that_learns_is_tested_here():
+    ours = {spec.name for spec in model_specs() if spec.adapter.startswith("qfbench.")}
+    assert ours == {*QUICK, "constant"}
 
 
 @each_model
@@ -175,6 +186,7 @@ def test_constant_is_the_training_mean(task, tmp_path):
     [
         *[(name, [name]) for name in ("lightgbm", "xgboost", "catboost")],
         ("mgbdt", ["xgboost"]),
+        *[(name, ["numba", "torch"]) for name in ("forest", "forest-plus", "node")],
         ("sklearn.tree:DecisionTreeClassifier", []),
     ],
 )
@@ -183,7 +195,7 @@ def test_a_model_imports_no_other_models_library(name, libraries, tmp_path):
 import pathlib, sys
 from tests.models.test_contract import fitted, splits
 fitted({name!r}, *splits("binary"))[0].save(pathlib.Path({str(tmp_path)!r}))
-print(*{{"torch", "numba", "lightgbm", "xgboost", "catboost"}} & set(sys.modules))
+print(*sorted({{"torch", "numba", "lightgbm", "xgboost", "catboost"}} & set(sys.modules)))
 """
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert ran.stdout.split() == libraries
