@@ -6,40 +6,47 @@ A model stops on one half of the validation rows and is scored on the other, bot
 that a rule gains nothing by fitting noise. No test row is read.
 """
 
-import os
-from dataclasses import replace
-from pathlib import Path
 from statistics import geometric_mean
 from unittest.mock import patch
 
 import numpy as np
-from sklearn.metrics import log_loss
 
 from benchmarks.shapes import BOOSTERS
+from benchmarks.suite_tables import WORK, prepare
 from qfbench.core.monitor import Monitor
+from qfbench.data.store import open_dataset
+from qfbench.models.base import Setup
 from qfbench.models.boosters import base as booster
+from qfbench.models.registry import model_spec
+from qfbench.task.metrics import ERROR, LOG_LOSS
 from qfbench.task.stopping import Stopper
-from tests.models.tables import build, score, suite_split
+from qfbench.task.table import MemoryTable, Rows, Table, chunks
 
 CLASSIFIED = ("higgs", "click", "magic", "electricity", "adult", "covertype")
 
 
 class LogLossStopper(Stopper):
-    def goes_on(self, score: float, log_loss: float = 0.0) -> bool:
-        return super().goes_on(log_loss)
+    def goes_on(self, score: float, tie_break: float = 0.0) -> bool:
+        return super().goes_on(tie_break)
+
+
+def halves(table: Table) -> list[MemoryTable]:
+    parts = [(rows.numeric, rows.keys, rows.labels()) for _, rows in chunks(table)]
+    whole = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+    return [MemoryTable(table.schema, whole.take(slice(first, None, 2))) for first in (0, 1)]
 
 
 def held_out(name: str, table: str) -> np.ndarray:
     """The error rate and the log loss."""
-    folder = Path(os.environ["QFBENCH_TEST_DATA"])
-    train, valid = (suite_split(folder, table, split) for split in ("train", "valid"))
-    halves = [replace(valid, rows=valid.rows.take(slice(first, None, 2))) for first in (0, 1)]
+    prepare(f"suite-{table}")
+    dataset, spec = open_dataset(WORK / "datasets", f"suite-{table}"), model_spec(name)
+    first, second = halves(dataset.split("valid"))
     scores = []
-    for stopping, scoring in (halves, halves[::-1]):
-        model = build(name, train.schema)
-        model.fit(train, stopping, Monitor())
-        loss = log_loss(scoring.rows.target, model.predict(scoring.rows))
-        scores.append([score(model, scoring), loss])
+    for stopping, scoring in ((first, second), (second, first)):
+        model = spec.load_class()(Setup(dataset.schema, spec.defaults))
+        model.fit(dataset.split("train"), stopping, Monitor())
+        target, predictions = scoring.rows.labels(), model.predict(scoring.rows)
+        scores.append([metric.score(target, predictions) for metric in (ERROR, LOG_LOSS)])
     return np.mean(scores, axis=0)
 
 

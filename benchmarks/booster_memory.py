@@ -16,7 +16,6 @@ from qfbench.core.record import Record
 from qfbench.data.store.folders import dataset_folder
 
 ROUNDS = 10
-TARGET = 1.15
 _SCRIPT = Path(__file__).with_name("booster_alone.py")
 
 
@@ -49,7 +48,7 @@ def main() -> None:
                 alone = peak_alone(record, dataset_folder(work / "datasets", dataset))
                 print(
                     f"{dataset}, {model}: {ours:,.0f} MB under qfbench, {alone:,.0f} MB alone: "
-                    f"{ours / alone:.2f}x (target: at most {TARGET}x)",
+                    f"{ours / alone:.2f}x",
                     flush=True,
                 )
 

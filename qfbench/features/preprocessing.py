@@ -18,6 +18,7 @@ from qfbench.kernels.quantiles import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.threads import in_parallel
 from qfbench.task.table import Floats, Rows, Schema, Table, chunks, count_rows
 
+_LARGEST = np.finfo(np.float32).max
 _SAMPLE_VALUES = 1 << 22
 _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 8192, 100_000
 
@@ -103,7 +104,9 @@ class Preprocessor:
                 codes = self._encoder.transform(rows.keys)
             else:
                 codes = self._encoder.transform_train(rows.keys, first_train_row)
-            out[:, start:end] = (codes[:, fitted.encoded] - fitted.centres) / fitted.scales
+            with np.errstate(over="ignore"):  # the means of a huge target span all of float32
+                centred = codes[:, fitted.encoded] - fitted.centres
+            out[:, start:end] = centred.clip(-_LARGEST, _LARGEST, out=centred) / fitted.scales
         out[:, end : end + len(fitted.gapped)] = np.isnan(values[:, fitted.gapped])
         return out
 
@@ -146,8 +149,7 @@ def first_rows(train: Table) -> Rows:
 
 def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:
     """Knots at a column's quantiles, and the normal scores of their ranks. None for a constant."""
-    largest = np.finfo(np.float32).max
-    values = np.sort(column[~np.isnan(column)].clip(-largest, largest))
+    values = np.sort(column[~np.isnan(column)].clip(-_LARGEST, _LARGEST))
     if len(values) == 0 or values[0] == values[-1]:
         return None
     knots = np.unique(values)

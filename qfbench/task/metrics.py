@@ -1,8 +1,8 @@
 """The metrics by which models are stopped, tuned, explained and compared.
 
-To add one, write a `Metric` and list it in `METRICS`. Throughout, `target` is (rows,) and holds
-values or the numbers of classes, and `predictions` is (rows,) values in the target's own units or
-(rows, classes) probabilities.
+To add one, write a `Metric`, list it in `METRICS`, and give CatBoost's adapter its name there.
+Throughout, `target` is (rows,) and holds values or the numbers of classes, and `predictions` is
+(rows,) values in the target's own units or (rows, classes) probabilities.
 """
 
 from collections.abc import Callable

@@ -51,8 +51,7 @@ class Stopper:
     """Ends training after `patience` steps without a gain, at `most_steps`, or at the time limit.
 
     A loop that validates now and then advances `state.step` itself, and uses `at_limit`, `observe`
-    and `out_of_patience`. One that validates after every step needs `goes_on` alone. Both end with
-    `finish`.
+    and `is_done`. One that validates after every step needs `goes_on` alone. Both call `finish`.
     """
 
     metric: Metric
@@ -68,10 +67,13 @@ class Stopper:
         return self.state.best_step if self.keep == "best" else self.state.step
 
     def at_limit(self) -> bool:
+        """Whether this step is the last, so that it is validated even if none is due."""
         return self.state.step >= self.most_steps or self.monitor.out_of_time()
 
-    def out_of_patience(self) -> bool:
-        return self.state.step >= self.state.last_step(self.most_steps, self.patience)
+    def is_done(self) -> bool:
+        """Ask after each validation, which may have used up the patience or the time."""
+        last_step = self.state.last_step(self.most_steps, self.patience)
+        return self.state.step >= last_step or self.monitor.out_of_time()
 
     def observe(self, score: float, tie_break: float = 0.0) -> bool:
         """Note and report a validation at the current step. True if this state is to be kept."""
@@ -96,7 +98,7 @@ class Stopper:
         except Exception as error:  # a full disk, say, which CatBoost would turn into its own error
             self._failure = error
             return False
-        return not (self.out_of_patience() or self.at_limit())
+        return not self.is_done()
 
     def finish(self) -> int:
         """The step to keep, which `state.best_step` then holds. Raises what `goes_on` held back."""

@@ -63,7 +63,7 @@ class Trainer:
             if progress.step and (ending or progress.step % settings.validate_every == 0):
                 if valid is not None:
                     self._validate(valid, stopper, pause)
-                if ending or stopper.out_of_patience():
+                if ending or stopper.is_done():
                     break
             pause()
             self.step(batches[progress.step])

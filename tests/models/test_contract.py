@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Interrupted
+from qfbench.models.base import Setup
 from qfbench.models.registry import model_specs
 from qfbench.task.keys import category_keys
+from qfbench.task.metrics import METRICS, Metric
 from qfbench.task.table import MISSING
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
@@ -61,6 +63,34 @@ def test_it_learns_keeps_its_best_step_and_survives_saving(name, task, tmp_path)
     assert np.array_equal(loaded.predict(valid.rows), predicted)
     assert loaded.predict(valid.rows.take(slice(1))).shape == predicted[:1].shape
     assert loaded.predict(valid.rows.take(slice(0))).shape == predicted[:0].shape
+
+
+@pytest.mark.parametrize("name", [name for name in QUICK if name != "catboost"])
+@pytest.mark.parametrize("task", TASKS)
+def test_a_new_metric_needs_no_change_to_the_model(name, task, monkeypatch):
+    """CatBoost alone is told each metric's name, which the next test holds it to."""
+
+    def closeness(target, predictions):
+        if predictions.ndim == 1:
+            return -np.abs(predictions - target)
+        return predictions[np.arange(len(target)), target.astype(int)]
+
+    metric = Metric("closeness", "closeness", closeness, higher_is_better=True)
+    monkeypatch.setattr(Setup, "metric", metric)
+    train, valid = splits(task, 300)
+    if task == "regression":  # so small that every model scales it
+        train, valid = (with_rows(t, target=1e-4 * t.rows.target) for t in (train, valid))
+    monitor = Recorder()
+    model, outcome = fitted(name, train, valid, monitor)
+    found = closeness(valid.rows.target, model.predict(valid.rows)).mean()
+    assert monitor.curve[outcome.best_step] == max(monitor.curve.values())
+    assert monitor.curve[outcome.best_step] == pytest.approx(found, rel=1e-4)
+
+
+def test_catboost_has_a_name_for_every_metric():
+    from qfbench.models.boosters.catboost import NATIVE_METRICS
+
+    assert NATIVE_METRICS.keys() == METRICS.keys()
 
 
 @each_model
