@@ -117,7 +117,14 @@ def test_stops_when_patience_ends_and_keeps_the_best_weights(model):
 
 
 def test_out_of_time_gives_the_best_so_far():
-    assert fit(monitor=Recorder(most_reports=2)).progress.step == 41
+    assert fit(monitor=Recorder(most_reports=2)).progress.step == 40
+
+
+def test_time_that_runs_out_between_validations_brings_one_forward():
+    recorder = Recorder()
+    recorder.out_of_time = lambda: recorder.questions >= 7  # it is asked once before each step
+    fit(monitor=recorder)
+    assert list(recorder.scores) == [7]
 
 
 def test_streaming_equals_training_in_memory(monkeypatch):
