@@ -26,8 +26,8 @@ import numpy as np
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.data.download.cards import card_paths, read_card
 from qfbench.data.files.libsvm import parse_libsvm
-from qfbench.data.files.lines import text_pieces
-from qfbench.data.files.streams import Stream, file_chunks
+from qfbench.data.files.lines import line_blocks
+from qfbench.data.files.streams import file_chunks
 from qfbench.data.splits import share_out
 from qfbench.data.store.manifest import SPLITS
 
@@ -156,8 +156,8 @@ def measure_parser() -> None:
     text = epsilon_text(500)
 
     def ours() -> list[np.ndarray]:
-        pieces = text_pieces(Stream(file_chunks(io.BytesIO(text))), "generated")
-        return [parse_libsvm(piece).dense(2000) for piece in pieces]
+        blocks = line_blocks(file_chunks(io.BytesIO(text)), "generated")
+        return [parse_libsvm(block.text).dense(2000) for block in blocks]
 
     def theirs() -> object:
         return load_svmlight_file(io.BytesIO(text))[0]

@@ -108,7 +108,7 @@ def test_rows_keep_their_order_and_columns_match_by_name(cli, run, monkeypatch):
     assert wanted.probability_dear.nunique() > 5
     other = frame.iloc[::-1, ::-1].drop(columns="target").assign(id="x")
     other = other.rename(columns=lambda name: name.title().replace(" ", "_"))
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 300)
     found = predicted(cli, run, other.to_csv(sep=";", decimal=",").encode("utf-16"))
     pd.testing.assert_frame_equal(found, wanted[::-1].reset_index(drop=True))
 
@@ -143,7 +143,7 @@ def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):
 
 
 def test_a_late_bad_cell_leaves_the_earlier_output(cli, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 300)
     sample = houses()
     sample.rows[-1][3] = "many"
     output = save(tmp_path / "out.csv", "earlier")

@@ -8,11 +8,11 @@ from qfbench.core.progress import Progress
 from qfbench.data.download.cards import Card, File, Part, Source
 from qfbench.data.download.checks import verified_chunks, verify_file
 from qfbench.data.download.layouts import read_blocks
+from qfbench.data.download.members import Member, Unpacker, plain_name
 from qfbench.data.download.request import known_files
 from qfbench.data.download.splitter import Splitter
-from qfbench.data.files.archives import Member, Unpacker, plain_name
+from qfbench.data.files.archives import ZIP_MAGIC, NeedsWholeFile
 from qfbench.data.files.streams import GET_AGAIN, BadFile, Stream
-from qfbench.data.files.zip_stream import MAGIC, NeedsWholeFile
 from qfbench.data.store.manifest import SourceFile
 
 
@@ -50,7 +50,7 @@ class PartReader:
     def read_stream(self, chunks: Iterable[bytes], location: str, name: str) -> None:
         record = SourceFile(location=location)
         stream = Stream(chunks)
-        is_zip = stream.peek(len(MAGIC)) == MAGIC
+        is_zip = stream.peek(len(ZIP_MAGIC)) == ZIP_MAGIC
         members = self._unpacker(record).members(Member((location,), name, stream))
         self._read_members(members, record, name, None)
         if is_zip and self._lone_file_parts():  # only its directory says that it holds one file

@@ -20,8 +20,8 @@ from qfbench.data.download.raw import RawFile
 from qfbench.data.download.request import DownloadRequest
 from qfbench.data.download.splitter import Splitter
 from qfbench.data.download.transfer import Transfer
+from qfbench.data.files.archives import NeedsWholeFile
 from qfbench.data.files.streams import BadFile
-from qfbench.data.files.zip_stream import NeedsWholeFile
 from qfbench.data.store import SPLITS, Dataset, Origin, is_prepared, open_dataset
 from qfbench.data.store.folders import dataset_lock
 from qfbench.data.store.manifest import DownloadRecord, SourceFile

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from qfbench.core.errors import InputError
 from qfbench.data.download.cards import SAMPLE_SUFFIX, Card, File, find_card, is_url, read_card
-from qfbench.data.files.archives import plain_name
+from qfbench.data.download.members import plain_name
 from qfbench.data.store import check_name
 
 _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")

@@ -1,1 +1,1 @@
-"""From the bytes of a publisher's file to rows, as a stream: nothing is unpacked to disk."""
+"""From bytes to lines, for `download` and `import` alike: unpacking, line ends and LIBSVM."""

@@ -1,162 +1,129 @@
-"""Finding the files inside gz, bz2, xz, zip and tar, nested in any order.
-
-Formats are told by content. A member's name is only ever compared and shown, never opened.
-"""
+"""The files in a zip or a tar. A member's name is only ever compared and shown, never opened."""
 
 import lzma
-import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO
 
-from qfbench.data.files import zip_stream
-from qfbench.data.files.streams import (
-    CHUNK_BYTES,
-    GET_AGAIN,
-    BadFile,
-    Stream,
-    codec_of,
-    corrupt,
-    cut_short,
-    decompress,
-    file_chunks,
-    is_web_page,
-    limited,
-)
+from qfbench.core.errors import QfbenchError
+from qfbench.data.files.streams import CHUNK_BYTES, BadFile, Stream, corrupt, cut_short, file_chunks
+
+#: The name and content of each member. A member can be read until the next is sought.
+Entries = Iterator[tuple[str, Stream]]
+
+HEAD_BYTES = 512  # enough to tell every archive and compression
+ZIP_MAGIC, ZIP_END_MAGIC = b"PK\x03\x04", b"PK\x05\x06"
 
 _MOST_LAYERS = 8
-_MOST_MEMBERS = 100_000
-_TAR_BLOCK = 512
-_COMPRESSED = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
-_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, ValueError, RuntimeError)
+_UNPACK_IT = "Unpack it, and pass what it holds."
+_ZIP_END_BYTES, _MOST_ZIP_COMMENT_BYTES = 22, 0xFFFF
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, ValueError, RuntimeError, OSError)
+_TAR_CHUNK_BYTES = 64 << 10
 
 
-@dataclass(frozen=True)
-class Member:
-    """A file: the outermost one, or one in an archive. It can be read until the next is sought."""
-
-    trail: tuple[str, ...]  # the outermost file's location, then its name in each archive
-    name: str
-    stream: Stream
-    alone: bool = True  # it is known that the outermost file holds no other
-    layers: int = 0
-
-    @property
-    def place(self) -> str:
-        return " > ".join(self.trail)
+class NeedsWholeFile(BadFile):
+    """This zip can only be read by way of its directory, which is at its end."""
 
 
-def plain_name(name: str) -> str:
-    """A name without its compression's suffix."""
-    return _COMPRESSED.sub("", name)
+def refuse_too_deep(place: str, n_layers: int) -> None:
+    if n_layers > _MOST_LAYERS:
+        raise corrupt(place, f"it is packed more than {_MOST_LAYERS} layers deep")
 
 
-@dataclass(frozen=True)
-class Unpacker:
-    """`wanted` says by name which members of an archive to open; archives in it always are.
-
-    `most_bytes` limits each unpacked stream. `watch` may wrap the bytes of each member as stored.
-    """
-
-    wanted: Callable[[str], bool] = lambda name: True
-    most_bytes: int | None = None
-    watch: Callable[[Member], Iterable[bytes]] = lambda member: member.stream
-
-    def members_of_file(
-        self, file: IO[bytes], location: str, name: str
-    ) -> Generator[Member, None, None]:
-        """The files in a file that is open at its start and can seek."""
-        is_zip = file.read(4) == zip_stream.MAGIC
-        file.seek(0)
-        outer = Member((location,), name, Stream(file_chunks(file)))
-        yield from self._zip_members(file, outer) if is_zip else self.members(outer)
-
-    def members(self, outer: Member) -> Generator[Member, None, None]:
-        """The files in `outer`: itself, if it is no archive."""
-        if outer.layers > _MOST_LAYERS:
-            raise corrupt(outer.place, f"it is packed more than {_MOST_LAYERS} layers deep")
-        stream = Stream(limited(outer.stream, self.most_bytes, outer.place))
-        outer = replace(outer, stream=stream, layers=outer.layers + 1)
-        if codec := codec_of(stream):
-            yield from self.members(
-                replace(outer, stream=Stream(decompress(stream, codec, outer.place)))
-            )
-        elif (head := stream.peek(_TAR_BLOCK)).startswith(zip_stream.MAGIC):
-            yield from self._entries(zip_stream.zip_entries(stream, outer.place), outer, False)
-        elif head[257:262] == b"ustar":
-            yield from self._entries(_tar_entries(stream, outer.place), outer, False)
-        elif is_web_page(head):
-            raise BadFile(f"{outer.place} is a web page, not data. {GET_AGAIN}")
-        else:
-            yield outer
-
-    def _zip_members(self, file: IO[bytes], outer: Member) -> Iterator[Member]:
-        try:
-            archive = zipfile.ZipFile(file)
-        except (*_ZIP_FAULTS, OSError) as error:
-            raise corrupt(outer.place, "a zip without a directory: it may be cut short") from error
-        with archive:
-            infos = [info for info in archive.infolist() if not _is_clutter(info.filename)]
-            entries = ((i.filename, Stream(_zip_content(archive, i, outer.place))) for i in infos)
-            yield from self._entries(entries, outer, alone=len(infos) == 1)
-
-    def _entries(
-        self, entries: Iterable[tuple[str, Stream]], outer: Member, alone: bool
-    ) -> Iterator[Member]:
-        for count, (stored_name, stream) in enumerate(entries):
-            if count == _MOST_MEMBERS:
-                raise corrupt(outer.place, f"it has more than {_MOST_MEMBERS:,} members")
-            name = PurePosixPath(stored_name.replace("\\", "/")).as_posix()
-            if _is_clutter(stored_name) or not (
-                alone or self.wanted(name) or _ARCHIVE.search(name)
-            ):
-                continue
-            inner = Member((*outer.trail, name), name, stream, alone, outer.layers)
-            yield from self.members(replace(inner, stream=Stream(self.watch(inner))))
-
-
-def _is_clutter(name: str) -> bool:
-    """A folder, or what macOS adds to an archive."""
-    return name.endswith("/") or PurePosixPath(name).name.startswith(("._", ".DS_Store"))
-
-
-def _zip_content(archive: zipfile.ZipFile, info: zipfile.ZipInfo, place: str) -> Iterator[bytes]:
-    if info.flag_bits & 1:
-        raise BadFile(f"{place} has a password. Unpack it, and pass what it holds.")
+def open_zip(file: IO[bytes], place: str) -> zipfile.ZipFile:
+    """A zip in a file that can seek. Its members can be read in any order."""
     try:
-        with archive.open(info) as file:
+        return zipfile.ZipFile(file)
+    except _ZIP_FAULTS as error:
+        raise corrupt(place, "a zip without a directory: it may be cut short") from error
+
+
+def zip_content(archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str) -> Iterator[bytes]:
+    if member.flag_bits & 1:
+        raise BadFile(f"{place} has a password. {_UNPACK_IT}")
+    try:
+        with archive.open(member) as file:
             yield from file_chunks(file, CHUNK_BYTES)
     except EOFError as error:
         raise cut_short(place) from error
     except NotImplementedError as error:
-        raise BadFile(f"{place}: {error}. Unpack it, and pass what it holds.") from error
-    except (*_ZIP_FAULTS, OSError) as error:
+        raise BadFile(f"{place}: {error}. {_UNPACK_IT}") from error
+    except _ZIP_FAULTS as error:
         raise corrupt(place, error) from error
 
 
-def _tar_entries(stream: Stream, place: str) -> Iterator[tuple[str, Stream]]:
-    try:
-        with tarfile.open(fileobj=stream, mode="r|", bufsize=64 << 10) as archive:  # type: ignore[call-overload]
-            for info in archive:
-                file = archive.extractfile(info) if info.isfile() else None
-                name = info.name if file else f"{info.name}/"
-                yield name, Stream(_tar_content(file, place) if file else ())
-    except tarfile.TarError as error:
-        raise _tar_fault(place, error) from error
+def streamed_zip_entries(stream: Stream, place: str) -> Entries:
+    """A zip read from its start, so that a sample can stop its transfer early."""
+    import stream_unzip  # it brings asyncio and ciphers, which nothing else needs
+
+    @contextmanager
+    def explained() -> Iterator[None]:
+        try:
+            yield
+        except stream_unzip.TruncatedDataError as error:
+            raise cut_short(place) from error
+        except (stream_unzip.UnsupportedFeatureError, stream_unzip.MissingPasswordError) as error:
+            raise NeedsWholeFile(
+                f"{place} is a zip that cannot be read as a stream. Unpack it, and pass what it "
+                "holds with --from."
+            ) from error
+        except QfbenchError:  # a fault of the layer around this one
+            raise
+        except ValueError as error:  # the library's errors, and those of its deflate64
+            raise corrupt(place, type(error).__name__) from error
+
+    def content(chunks: Iterable[bytes]) -> Iterator[bytes]:
+        with explained():
+            yield from chunks
+
+    with explained():
+        for name, _, chunks in stream_unzip.stream_unzip(
+            _up_to_zip_end(stream, place), chunk_size=CHUNK_BYTES
+        ):
+            member = Stream(content(chunks))
+            yield name.decode(errors="replace"), member
+            member.skip_rest()
+
+
+def _up_to_zip_end(stream: Stream, place: str) -> Iterator[bytes]:
+    """stream-unzip does not read the directory, so it would miss a cut there."""
+    tail = b""
+    for chunk in stream:
+        tail = (tail + chunk)[-_ZIP_END_BYTES - _MOST_ZIP_COMMENT_BYTES :]
+        yield chunk
+    if not 0 <= tail.rfind(ZIP_END_MAGIC) <= len(tail) - _ZIP_END_BYTES:
+        raise cut_short(place)
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:263] in (b"ustar\0", b"ustar ")
+
+
+def tar_entries(stream: Stream, place: str) -> Entries:
+    """The name of anything but a plain file ends in "/", as a folder's does in a zip."""
+
+    def content(file: IO[bytes]) -> Iterator[bytes]:
+        with _tar_faults_explained(place):
+            yield from file_chunks(file, _TAR_CHUNK_BYTES)
+
+    with (
+        _tar_faults_explained(place),
+        tarfile.open(fileobj=stream, mode="r|", bufsize=_TAR_CHUNK_BYTES) as archive,  # type: ignore[call-overload]
+    ):
+        for member in archive:
+            if member.isfile():
+                yield member.name, Stream(content(archive.extractfile(member)))
+            else:
+                yield f"{member.name}/", Stream(())
     stream.skip_rest()  # a compressor's own checksum comes last
 
 
-def _tar_content(file: IO[bytes], place: str) -> Iterator[bytes]:
+@contextmanager
+def _tar_faults_explained(place: str) -> Iterator[None]:
     try:
-        yield from file_chunks(file, 64 << 10)
+        yield
     except tarfile.TarError as error:
-        raise _tar_fault(place, error) from error
-
-
-def _tar_fault(place: str, error: tarfile.TarError) -> BadFile:
-    return cut_short(place) if "end of data" in str(error) else corrupt(place, error)
+        raise cut_short(place) if "end of data" in str(error) else corrupt(place, error) from error

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qfbench.data.files.lines import Malformed, shown
+from qfbench.data.files.lines import Malformed, quoted
 from qfbench.data.store.arrays import to_numpy
 from qfbench.task.table import Floats
 
@@ -118,8 +118,8 @@ def _explain(text: bytes) -> str:
     """What is wrong with the first line of `text`."""
     words = text.partition(b"\n")[0].partition(b"#")[0].split()
     if words and not re.fullmatch(_NUMBER, words[0], re.IGNORECASE):
-        return f"the label {shown(words[0])} is not a number"
+        return f"the label {quoted(words[0])} is not a number"
     for word in words[1:]:
         if not re.fullmatch(rb"(\d{1,8}|qid):" + _NUMBER, word, re.IGNORECASE):
-            return f"{shown(word)} is not index:value"
+            return f"{quoted(word)} is not index:value"
     return "it is not `label index:value ...`"

@@ -27,6 +27,11 @@ class ReadOptions:
     date_order: DateOrder | None = None
     missing_values: tuple[str, ...] = ()
 
+    @property
+    def mean_delimited(self) -> bool:
+        """Whether a text file is to be read as CSV, however much it looks like another format."""
+        return self.separator is not None or self.header_line is not None
+
     def separator_character(self) -> str | None:
         if self.separator is None:
             return None

@@ -203,7 +203,7 @@ def test_a_sample_of_a_changed_file_is_not_spliced(cli, world):
 
 
 def test_a_zip_that_cannot_be_streamed_is_fetched_whole(cli, world):
-    world.toy_card(world.server.serve("toy.zip", zipped({"t.csv": TEXT}, zipfile.ZIP_BZIP2)))
+    world.toy_card(world.server.serve("toy.zip", zipped({"t.csv": TEXT}, zipfile.ZIP_LZMA)))
     assert cli("download", "toy", "--rows", 100).code == 0
     world.assert_holds_toy(name="toy-sample", n_rows=100)
     assert world.raw_files() == []

@@ -69,13 +69,13 @@ def test_an_ambiguous_mark_is_asked_about(
 
 
 def test_the_last_cell_of_a_file_can_settle_the_first(run_import, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 100)
     assert run_import(column_file(tmp_path / "t.csv", ["1.234"] * 60 + ["0,5"], ";")).code == 0
     assert stored(tmp_path).x[0] == 1234
 
 
 def test_late_text_among_numbers_is_named_and_each_cure_works(run_import, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 100)
     path = column_file(tmp_path / "t.csv", [*range(60), "unknown"])
     assert "line 62: 'unknown' in column 'x' is not a number" in refusal(run_import(path))
     for flags in (["--gap", "unknown"], ["--numeric", "x"]):

@@ -4,16 +4,19 @@ import gzip
 import io
 import random
 import zipfile
+from functools import reduce
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from qfbench.data.importing.options import LONGEST_LINE, MOST_CLASSES, MOST_COLUMNS
 from qfbench.data.store import open_dataset, prepared_names
 from tests.data.importing.tables import as_predicted, column_file, numbers, refusal, save, stored
+from tests.data.publishers import tarred
 
 ROWS = "".join(f"{n},w{n % 3},{n}\n" for n in range(10))
 CLEAN = "a,b,target\n" + ROWS
@@ -38,6 +41,12 @@ BAD = {
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "cut short"),
     "cut parquet": (numbers().frame().to_parquet()[:-40], "cut short"),
     "cut zip": (archive("a.csv")[:-30], "cut short"),
+    "cut zstd": (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-9], "cut short"),
+    "cut tar": (tarred({"a.csv": CLEAN.encode()})[:550], "cut short"),
+    "packed too deep": (reduce(lambda b, _: gzip.compress(b), range(9), b"a"), "layers deep"),
+    "empty zip": (archive(), "holds 0 files"),
+    "two tables in a tar": (tarred({"a.pdf": b"%PDF", "b.csv": b"1"}), "holds 2 files"),
+    "open document": (archive("mimetype", "content.xml"), "OpenDocument"),
     "two tables": (archive("a.csv", "b.csv"), "holds 2 files (a.csv, b.csv)"),
     "no workbook": (archive("[Content_Types].xml"), "cannot be read as a workbook"),
     "duplicate names": ("a, a,target\n" + ROWS, "2 columns named 'a'"),
@@ -51,7 +60,6 @@ BAD = {
     "open quote": ("a,target,b\n" + '1,2,"w\n' + "3,4,w\n" * 9, "line 2: a quote opens"),
     "unusual separator": (CLEAN.replace(",", "~"), "--separator"),
     "cyrillic": (CLEAN.replace("w", "Москва").encode("cp1251"), "--encoding"),
-    "polish": (CLEAN.replace("w", "Łódź").encode("cp1250"), "--encoding"),
     "two encodings": ((CLEAN + "1,é,1\n").encode() + b"1,\xe9,1\n", "line 13 is not UTF-8"),
     "one class": ("a,target\n" + "1,yes\n" * 9, "only one value, 'yes'"),
     "one number": ("a,target\n" + "1,2.0\n" * 9, "only one value, '2'"),

@@ -137,6 +137,7 @@ FORMS = {
     "xz": lambda s: lzma.compress(s.text().encode()),
     "zstandard": lambda s: pa.compress(s.text().encode(), "zstd", asbytes=True),
     "zip": written(zipped),
+    "zip, gzipped": lambda s: gzip.compress(written(zipped)(s)),
     "tar.gz": written(tarred),
     "parquet": written(lambda s, file: s.frame().to_parquet(file)),
     "parquet, index": written(lambda s, file: s.frame().to_parquet(file, index=True)),
@@ -178,7 +179,7 @@ def test_a_form_reads_like_the_clean_file(sample, form, clean, tmp_path):
 @pytest.mark.parametrize("sample", SAMPLES)
 @pytest.mark.parametrize("form", ["crlf", "thousands points", "month first", "footer", "total"])
 def test_where_blocks_end_changes_nothing(sample, form, clean, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 211)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 211)
     assert_reads_like(save(tmp_path / "table", FORMS[form](SAMPLES[sample])), *clean[sample])
 
 

@@ -92,7 +92,7 @@ class CellConverter:
 
     def report_unreadable(self) -> None:
         for name, count in (+self.unreadable).items():
-            self.source.remarks.note(
+            self.source.progress.note(
                 f"{self.source.table.file}: read {count:,} cells of {name!r} as gaps (--numeric)"
             )
 
@@ -145,7 +145,7 @@ class CellConverter:
     def _warn_of_rounded_ids(self, column: ColumnRecipe, texts: pa.Array) -> None:
         rounded = texts.filter(basics.matches(texts, _ROUNDED_ID))
         if len(rounded):
-            self.source.remarks.warn_once(
+            self.source.progress.warn_once(
                 f"rounded ids in {column.name}",
                 f"{self.source.table.file}: ids in column {column.name!r} were saved as "
                 f"floating-point numbers, such as {rounded[0]}, and may have lost digits. "

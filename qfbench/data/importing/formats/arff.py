@@ -2,20 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from qfbench.core.errors import InputError
+from qfbench.data.files.lines import quoted
+from qfbench.data.importing.formats.input_file import InputFile
 from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
     CellBatch,
     RawTable,
     clean_name,
-    quoted,
     refuse_too_wide,
     text_batch,
 )
-from qfbench.data.importing.formats.text import Lines, TextFile
+from qfbench.data.importing.formats.text import LineReader
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -31,35 +32,34 @@ class _Attribute:
     zero: str | None  # what a sparse row means by leaving it out
 
 
-def is_arff(first_lines: Sequence[str]) -> bool:
-    first = next((line for line in map(str.strip, first_lines) if line and line[0] != "%"), "")
-    return first.lower().startswith(("@relation", "@attribute "))
+def recognizes(file: InputFile) -> bool:
+    first = next(_statements(file.first_lines), "").lower()
+    return first.startswith(("@relation", "@attribute ")) and not file.options.mean_delimited
 
 
-def read_arff(source: TextFile) -> RawTable:
-    file = str(source.path)
-    with source.open() as lines:
-        attributes = _header(file, lines)
+def read(file: InputFile) -> RawTable:
+    attributes = _header(file.name, file.text.lines())
 
     def batches() -> Iterator[CellBatch]:
-        with source.open() as lines:
-            _header(file, lines)
-            rows = (
-                (_row(f"{file}, line {lines.count}", line, attributes), lines.count)
-                for line in _statements(lines)
-            )
-            while part := list(itertools.islice(rows, max(1, BATCH_CELLS // len(attributes)))):
-                yield text_batch(*zip(*part, strict=True))
+        lines = file.text.lines()
+        _header(file.name, lines)
+        rows = (
+            (_row(f"{file.name}, line {lines.count}", line, attributes), lines.count)
+            for line in _statements(lines)
+        )
+        while part := list(itertools.islice(rows, max(1, BATCH_CELLS // len(attributes)))):
+            yield text_batch(*zip(*part, strict=True))
 
+    names = [attribute.name for attribute in attributes]
     nominal = {clean_name(attribute.name) for attribute in attributes if attribute.nominal}
-    return RawTable(file, [attribute.name for attribute in attributes], batches, nominal=nominal)
+    return RawTable(file.name, names, batches, encoding=file.text.encoding, nominal=nominal)
 
 
-def _statements(lines: Lines) -> Iterator[str]:
+def _statements(lines: Iterable[str]) -> Iterator[str]:
     return (line for line in map(str.strip, lines) if line and line[0] != "%")
 
 
-def _header(file: str, lines: Lines) -> list[_Attribute]:
+def _header(file: str, lines: LineReader) -> list[_Attribute]:
     attributes: list[_Attribute] = []
     for line in _statements(lines):
         if line.lower().startswith("@data") and attributes:

@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
+from qfbench.data.importing.formats.input_file import InputFile
 from qfbench.data.importing.formats.raw import BATCH_CELLS, CellBatch, RawTable, clean_name
-from qfbench.data.importing.formats.unpacking import unpacked_file
+from qfbench.data.importing.formats.unpacking import Content
 
-PARQUET, FEATHER, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_PARQUET, _FEATHER, _ARROW_STREAM = b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff"
 
 
-def read_columnar(path: Path, head: bytes) -> RawTable:
-    with _opened(path, head) as (schema, _):
+def recognizes(file: InputFile) -> bool:
+    return file.content.head.startswith((_PARQUET, _FEATHER, _ARROW_STREAM))
+
+
+def read(file: InputFile) -> RawTable:
+    with _opened(file.content) as (schema, _):
         pass
 
     def batches() -> Iterator[CellBatch]:
         done, step = 0, _batch_rows(schema)
-        with _opened(path, head) as (_, stored):
+        with _opened(file.content) as (_, stored):
             for whole in stored:
                 for start in range(0, len(whole), step):
                     part = whole.slice(start, step)
@@ -30,7 +34,7 @@ def read_columnar(path: Path, head: bytes) -> RawTable:
                     done += len(part)
 
     return RawTable(
-        str(path),
+        file.name,
         schema.names,
         batches,
         line_word="row",
@@ -40,14 +44,14 @@ def read_columnar(path: Path, head: bytes) -> RawTable:
 
 
 @contextmanager
-def _opened(path: Path, head: bytes) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    with unpacked_file(path) as stream:
+def _opened(content: Content) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    with content.seekable() as stream:
         try:
-            if head.startswith(PARQUET):
+            if content.head.startswith(_PARQUET):
                 file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
                 rows = _batch_rows(file.schema_arrow)
                 yield file.schema_arrow, file.iter_batches(rows, use_threads=False)
-            elif head.startswith(FEATHER):
+            elif content.head.startswith(_FEATHER):
                 reader = pa.ipc.open_file(stream)
                 yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
             else:
@@ -55,7 +59,7 @@ def _opened(path: Path, head: bytes) -> Iterator[tuple[pa.Schema, Iterator[pa.Re
                 yield reader.schema, iter(reader)
         except pa.ArrowException as error:
             raise InputError(
-                f"{path} is cut short or damaged ({error}). Copy or save it again."
+                f"{content.path} is cut short or damaged ({error}). Copy or save it again."
             ) from error
 
 

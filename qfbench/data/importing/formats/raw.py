@@ -5,17 +5,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
+from qfbench.data.files.lines import quoted
 from qfbench.data.importing.options import MOST_COLUMNS
 
 #: Cells in a batch that is built from Python objects.
 BATCH_CELLS = 500_000
-_LONGEST_QUOTE = 60
 _MOST_LISTED = 12
 
 
@@ -39,7 +41,7 @@ class CellBatch:
         return CellBatch([column.filter(mask) for column in self.columns], self.lines[keep])
 
 
-class Remarks:
+class Remarks(Progress):
     """What the user should hear, each thing once however often the file is read."""
 
     def __init__(self) -> None:
@@ -68,6 +70,10 @@ class WantedNames:
     #: LIBSVM leaves zeros out, so a file alone does not tell how many columns its table has.
     sparse_names: Sequence[str] = ()
 
+    @cached_property
+    def loose(self) -> set[str]:
+        return set(map(loose_name, self.names))
+
 
 @dataclass
 class RawTable:
@@ -77,6 +83,7 @@ class RawTable:
     names: list[str]
     batches: Callable[[], Iterator[CellBatch]]
     separator: str | None = None  # of a delimited text file
+    encoding: str | None = None  # of a text file
     line_word: str = "line"
     #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
     has_layout: bool = False
@@ -115,14 +122,10 @@ def refuse_too_wide(file: str, n_columns: int) -> None:
         )
 
 
-def quoted(text: str) -> str:
-    """A cell or a line, short enough for a message."""
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
-
-
 def listed(texts: Sequence[str]) -> str:
     """The first few, each in quotes."""
-    return ", ".join(map(quoted, texts[:_MOST_LISTED])) + ", ..." * (len(texts) > _MOST_LISTED)
+    shown = ", ".join(map(quoted, texts[:_MOST_LISTED]))
+    return f"{shown}, ..." if len(texts) > _MOST_LISTED else shown
 
 
 def text_batch(rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> CellBatch:

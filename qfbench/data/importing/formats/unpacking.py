@@ -1,97 +1,94 @@
-"""A file's bytes, whatever it is packed in. The content decides, never the file's name."""
+"""A user's file without its packing. The content decides, never the file's name."""
 
-import bz2
-import gzip
-import io
-import lzma
-import shutil
-import tarfile
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
-
-import pyarrow as pa
+from typing import IO
 
 from qfbench.core.errors import InputError
+from qfbench.data.files import archives
+from qfbench.data.files.compression import codec_of
+from qfbench.data.files.streams import Stream, file_chunks
 
-_DEEPEST_PACKING = 3
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_HEAD_BYTES = 2**16
 _COMPANIONS = ("readme", "license", "licence", ".")
 
 
-@contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """The innermost stream. A workbook is a zip file too, and is left whole."""
-    try:
-        with ExitStack() as stack:
-            stream: Any = stack.enter_context(path.open("rb"))
-            for _ in range(_DEEPEST_PACKING):
-                inner = _unpack_once(stream, path, stack)
-                if inner is None:
-                    break
-                stream = stack.enter_context(io.BufferedReader(inner, 2**16))
-            yield stream
-    except (*_DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise InputError(
-            f"{path} is cut short or damaged ({error}). Copy or save it again."
-        ) from error
+@dataclass(frozen=True)
+class Content:
+    """The bytes of a file, or of what is packed in it. They can be read any number of times."""
+
+    path: Path
+    unpack: Callable[[], Iterable[bytes]] | None = None
+
+    @cached_property
+    def head(self) -> bytes:
+        return self.stream().read(_HEAD_BYTES)
+
+    def stream(self) -> Stream:
+        return Stream(self.unpack() if self.unpack else _chunks(self.path))
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """For the formats that jump about in their file. What is packed is copied to disk."""
+        with tempfile.TemporaryFile() if self.unpack else self.path.open("rb") as file:
+            if self.unpack:
+                file.writelines(self.unpack())
+                file.seek(0)
+            yield file
 
 
-@contextmanager
-def unpacked_file(path: Path) -> Iterator[IO[bytes]]:
-    """As `unpacked`, for the formats that jump about in their file."""
-    with unpacked(path) as stream:
-        if isinstance(getattr(stream, "raw", None), io.FileIO):
-            yield stream
-            return
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy)
-            copy.seek(0)
-            yield copy
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from file_chunks(file)
 
 
-def _unpack_once(stream: Any, path: Path, stack: ExitStack) -> Any:
-    head = stream.peek(512)[:512]
-    if head.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=stream)
-    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return bz2.BZ2File(stream)
-    if head.startswith(b"\xfd7zXZ\x00"):
-        return lzma.LZMAFile(stream)
-    if head.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.CompressedInputStream(stream, "zstd")
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _zip_member(stream, path)
-    if head[257:263] in (b"ustar\x00", b"ustar "):
-        archive = stack.enter_context(tarfile.TarFile(fileobj=stream))
-        names = [member.name for member in archive if member.isfile()]
-        return archive.extractfile(_only_table(names, path))
+def innermost(path: Path) -> Content:
+    """A workbook is a zip file too, and is left whole."""
+    content, n_layers = Content(path), 0
+    while unpack := _unpacker(content):
+        content, n_layers = Content(path, unpack), n_layers + 1
+        archives.refuse_too_deep(str(path), n_layers)
+    return content
+
+
+def _unpacker(outer: Content) -> Callable[[], Iterable[bytes]] | None:
+    """The function that takes one layer of packing off `outer`, if it has any."""
+    place = str(outer.path)
+    if codec := codec_of(outer.head):
+        return lambda: codec(outer.stream(), place)
+    if outer.head.startswith((archives.ZIP_MAGIC, archives.ZIP_END_MAGIC)):
+        with outer.seekable() as file, archives.open_zip(file, place) as archive:
+            names = archive.namelist()
+        if "[Content_Types].xml" in names:
+            return None
+        if "content.xml" in names and "mimetype" in names:
+            raise InputError(f"{place} is an OpenDocument file. Save it as xlsx or CSV.")
+        return partial(_zip_member, outer, _only_table(names, place))
+    if archives.is_tar(outer.head):
+        names = [name for name, _ in archives.tar_entries(outer.stream(), place)]
+        return partial(_tar_member, outer, _only_table(names, place))
     return None
 
 
-def _zip_member(stream: IO[bytes], path: Path) -> IO[bytes] | None:
-    archive = zipfile.ZipFile(stream)
-    names = [member.filename for member in archive.infolist() if not member.is_dir()]
-    if "[Content_Types].xml" in names:
-        stream.seek(0)
-        return None
-    if "content.xml" in names and "mimetype" in names:
-        raise InputError(f"{path} is an OpenDocument file. Save it as xlsx or CSV.")
-    try:
-        return archive.open(_only_table(names, path))
-    except RuntimeError as error:  # a password, or a method that Python lacks
-        raise InputError(f"{path} cannot be unpacked here ({error}). Unpack it first.") from error
+def _zip_member(outer: Content, name: str) -> Iterator[bytes]:
+    with outer.seekable() as file, archives.open_zip(file, str(outer.path)) as archive:
+        yield from archives.zip_content(archive, archive.getinfo(name), str(outer.path))
 
 
-def _only_table(names: Sequence[str], path: Path) -> str:
-    tables = [n for n in names if not PurePosixPath(n).name.lower().startswith(_COMPANIONS)]
+def _tar_member(outer: Content, name: str) -> Iterator[bytes]:
+    for other, stream in archives.tar_entries(outer.stream(), str(outer.path)):
+        if other == name:
+            yield from stream
+
+
+def _only_table(names: Sequence[str], place: str) -> str:
+    files = [name for name in names if not name.endswith("/")]
+    tables = [n for n in files if not PurePosixPath(n).name.lower().startswith(_COMPANIONS)]
     if len(tables) != 1:
         some = f" ({', '.join(tables[:4])})" if tables else ""
-        raise InputError(f"{path} holds {len(tables)} files{some}. Unpack it, and name one table.")
+        raise InputError(f"{place} holds {len(tables)} files{some}. Unpack it, and name one table.")
     return tables[0]

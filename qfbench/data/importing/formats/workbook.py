@@ -2,74 +2,72 @@
 
 import datetime
 import itertools
-import tempfile
 import warnings
-import weakref
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import openpyxl
 import pyarrow as pa
 
 from qfbench.core.errors import InputError, suggestion
+from qfbench.data.files.archives import ZIP_MAGIC
 from qfbench.data.importing.formats.header import FIRST_ROWS, TextRow, find_header
+from qfbench.data.importing.formats.input_file import InputFile
 from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
     CellBatch,
     RawTable,
-    Remarks,
-    WantedNames,
     listed,
     loose_name,
     refuse_too_wide,
 )
-from qfbench.data.importing.formats.unpacking import unpacked_file
-from qfbench.data.importing.options import ReadOptions
+from qfbench.data.spool import Spool
 
 _NumberedRow = tuple[int, list[Any]]
 
 
-def read_workbook(
-    path: Path, options: ReadOptions, expected: WantedNames, remarks: Remarks
-) -> RawTable:
-    with unpacked_file(path) as stream, warnings.catch_warnings():
+def recognizes(file: InputFile) -> bool:
+    """Any other zip has been unpacked by now."""
+    return file.content.head.startswith(ZIP_MAGIC)
+
+
+def read(file: InputFile) -> RawTable:
+    import openpyxl  # a slow import
+
+    with file.content.seekable() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which play no part
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-            rows = _filled_rows(_sheet(book, path, options.sheet, expected, remarks))
-            return _table(str(path), rows, options.header_line, expected, remarks)
+            return _table(file, _filled_rows(_sheet(file, book)))
         except (InputError, MemoryError):
             raise
         except Exception as error:  # openpyxl lets through whatever its parsers raise
             if isinstance(error, OSError) and error.errno:
                 raise
             raise InputError(
-                f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV."
+                f"{file.name} cannot be read as a workbook ({error}). Save it again as xlsx or CSV."
             ) from error
 
 
-def _sheet(book: Any, path: Path, name: str | None, expected: WantedNames, remarks: Remarks) -> Any:
+def _sheet(file: InputFile, book: Any) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
-    if name is not None:
+    if (name := file.options.sheet) is not None:
         if name not in sheets:
-            raise InputError(f"{path} has no sheet {name!r}. {suggestion(name, sheets)}")
+            raise InputError(f"{file.name} has no sheet {name!r}. {suggestion(name, sheets)}")
         return sheets[name]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
     used = [sheet for sheet in visible if next(_filled_rows(sheet), None)]
     if len(used) < 2:
         return (used or book.worksheets)[0]
-    fitting = [sheet for sheet in used if _has_names(sheet, expected)]
+    fitting = [sheet for sheet in used if _has_names(sheet, file.wanted.loose)]
     if len(fitting) != 1:
         titles = listed([sheet.title for sheet in used])
-        raise InputError(f"{path} has {len(used)} sheets ({titles}). Choose one with --sheet.")
-    remarks.note(f"{path}: read {fitting[0].title!r}, the only sheet with the wanted columns")
-    return fitting[0]
+        raise InputError(f"{file.name} has {len(used)} sheets ({titles}). Choose one with --sheet.")
+    [sheet] = fitting
+    file.progress.note(f"{file.name}: read {sheet.title!r}, the only sheet with the wanted columns")
+    return sheet
 
 
-def _has_names(sheet: Any, expected: WantedNames) -> bool:
-    wanted = set(map(loose_name, expected.names))
+def _has_names(sheet: Any, wanted: set[str]) -> bool:
     rows = itertools.islice(_filled_rows(sheet), FIRST_ROWS)
     return any(wanted <= {loose_name(str(cell)) for cell in cells} for _, cells in rows)
 
@@ -84,35 +82,37 @@ def _filled_rows(sheet: Any) -> Iterator[_NumberedRow]:
             yield number, cells
 
 
-def _table(
-    file: str,
-    rows: Iterator[_NumberedRow],
-    line: int | None,
-    expected: WantedNames,
-    remarks: Remarks,
-) -> RawTable:
-    first = list(itertools.islice(rows, (line or 0) + FIRST_ROWS))
+def _table(file: InputFile, rows: Iterator[_NumberedRow]) -> RawTable:
+    first = list(itertools.islice(rows, (file.options.header_line or 0) + FIRST_ROWS))
     width = max((len(cells) for _, cells in first), default=0)
-    refuse_too_wide(file, width)
+    refuse_too_wide(file.name, width)
     texts = [
-        TextRow([_text(cell) or "" for cell in _padded(cells, width)], n, n) for n, cells in first
+        TextRow([_text(cell) or "" for cell in _padded(cells, width)], number, number)
+        for number, cells in first
     ]
-    header = find_header(file, texts, line, expected, remarks)
+    header = find_header(file, texts)
     body = (row for row in itertools.chain(first, rows) if row[0] > header.last_line)
-    stored = _StoredBatches(_batches(file, body, width))
-    return RawTable(file, header.names, stored.read, line_word="row", has_layout=True)
+    spool = Spool()
+    while part := list(itertools.islice(body, max(1, BATCH_CELLS // width))):
+        spool.add(_numbered_batch(file, part, width))
+
+    def batches() -> Iterator[CellBatch]:
+        return (CellBatch(batch.columns[1:], batch.column(0).to_numpy()) for batch in spool)
+
+    return RawTable(file.name, header.names, batches, line_word="row", has_layout=True)
 
 
-def _batches(file: str, rows: Iterator[_NumberedRow], width: int) -> Iterator[CellBatch]:
-    while part := list(itertools.islice(rows, max(1, BATCH_CELLS // width))):
-        for number, cells in part:
-            if len(cells) > width:
-                raise InputError(
-                    f"{file}, row {number} has a cell to the right of the table. Delete it, or "
-                    "give its column a name."
-                )
-        columns = zip(*(_padded(cells, width) for _, cells in part), strict=True)
-        yield CellBatch([*map(_column, columns)], np.array([number for number, _ in part]))
+def _numbered_batch(file: InputFile, rows: list[_NumberedRow], width: int) -> pa.RecordBatch:
+    """The first column has the rows' numbers."""
+    for number, cells in rows:
+        if len(cells) > width:
+            raise InputError(
+                f"{file.name}, row {number} has a cell to the right of the table. Delete it, or "
+                "give its column a name."
+            )
+    numbers = pa.array([number for number, _ in rows])
+    columns = zip(*(_padded(cells, width) for _, cells in rows), strict=True)
+    return pa.record_batch([numbers, *map(_column, columns)], names=[""] * (1 + width))
 
 
 def _padded(cells: list[Any], width: int) -> list[Any]:
@@ -133,23 +133,3 @@ def _text(cell: Any) -> str | None:
     if isinstance(cell, datetime.timedelta):
         return str(cell.total_seconds())
     return None if cell is None else str(cell)
-
-
-class _StoredBatches:
-    """Batches in a file without a name. Each has its own column types."""
-
-    def __init__(self, batches: Iterable[CellBatch]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._places: list[tuple[int, int, pa.Schema]] = []
-        for batch in batches:
-            columns = [pa.array(batch.lines), *batch.columns]
-            stored = pa.record_batch(columns, names=[""] * len(columns))
-            start = self._file.tell()
-            self._places.append((start, self._file.write(stored.serialize()), stored.schema))
-
-    def read(self) -> Iterator[CellBatch]:
-        for start, size, schema in self._places:
-            self._file.seek(start)
-            stored = pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), schema)
-            yield CellBatch(stored.columns[1:], stored.column(0).to_numpy())

@@ -117,7 +117,7 @@ def _convert(
 
 def _report_on(file: _ConvertedFile, converter: CellConverter, plan: ImportPlan) -> None:
     source, n_rows = converter.source, file.spool.n_rows
-    name, remarks = source.table.file, source.remarks
+    name, remarks = source.table.file, source.progress
     if not n_rows:
         raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
     if unlabelled := source.n_unlabelled + file.n_unlabelled:

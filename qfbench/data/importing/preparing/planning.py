@@ -101,7 +101,7 @@ def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[s
     if source is not main:
         ignored = {*names, *source.index, *source.unnamed, *main.positions}
         if extra := [name for name in source.positions if name not in ignored]:
-            source.remarks.note(f"{source.table.file}: ignored {listed(extra)}")
+            source.progress.note(f"{source.table.file}: ignored {listed(extra)}")
     return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
 
 

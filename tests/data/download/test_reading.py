@@ -6,14 +6,11 @@ import tarfile
 import threading
 import zipfile
 
-import numpy as np
+import pyarrow as pa
 import pytest
-from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+from qfbench.data.download.members import Member, Unpacker
 from qfbench.data.files import lines
-from qfbench.data.files.archives import Member, Unpacker
-from qfbench.data.files.libsvm import parse_libsvm
-from qfbench.data.files.lines import Malformed
 from qfbench.data.files.streams import BadFile, Stream
 from qfbench.data.read_ahead import read_ahead
 from tests.data.fixtures import toy_text
@@ -43,6 +40,8 @@ PACKINGS = {
     "gz in two members": lambda text: gz(text[:999]) + gz(text[999:]) + bytes(9),
     "bz2": bz2.compress,
     "xz": xz,
+    "zstd": lambda text: pa.compress(text, "zstd", asbytes=True),
+    "zip with bzip2": lambda text: zipped({"toy.csv": text}, zipfile.ZIP_BZIP2),
     "zip": lambda text: zipped({"__MACOSX/._toy.csv": b"\0", "d/toy.csv": text}),
     "zip on the fly": zipped_on_the_fly,
     "zip64 on the fly": lambda text: zipped_on_the_fly(text, zip64=True),
@@ -139,7 +138,7 @@ def test_line_ends_and_marks_change_nothing(take, world, text):
 )
 def test_a_bad_line_is_named(take, world, monkeypatch, line, phrase):
     monkeypatch.setattr("qfbench.data.download.layouts._FEWEST_DELIMITED_BYTES", 1)
-    monkeypatch.setattr("qfbench.data.files.streams.CHUNK_BYTES", 5000)
+    monkeypatch.setattr("qfbench.data.files.compression.CHUNK_BYTES", 5000)
     text = b"".join([b"\n", *ROWS[:2998], line, *ROWS[2999:3500], line])
     outcome = take(gz(tarred({"d/toy.csv": text})))
     world.assert_failed(outcome, f"toy.csv > d/toy.csv, line 3,000: {phrase}", "Correct", code=2)
@@ -167,7 +166,9 @@ def test_a_stream_without_end_or_line_ends_is_stopped(take, world, monkeypatch):
     padded = gz(tarred({"padding": bytes(2_000_000), "toy.csv": TEXT}))
     world.assert_failed(take(padded, max_bytes=500_000), "runs past 500,000 bytes", code=2)
     monkeypatch.setattr(lines, "MOST_LINE_BYTES", 1 << 20)
-    world.assert_failed(take(gz(b"1" * 3_000_000)), "a line of more than 1 MB", code=2)
+    world.assert_failed(
+        take(gz(b"1" * 3_000_000)), "line 1 is longer than the limit of 1 MB", code=2
+    )
     nested = TEXT
     for _ in range(10):
         nested = gz(nested)
@@ -201,38 +202,6 @@ def test_a_users_card_may_have_names_text_and_gaps(take, world):
     assert outcome.code == 2 and "no column 'size'. Did you mean 'Size'?" in outcome.err
     outcome = take(b"kind\tword\tsize\n", source={"header": "names"}, **card)
     assert outcome.code == 2 and "no header with the card's separator" in outcome.err
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_libsvm_equals_scikit_learn(seed):
-    random = np.random.default_rng(seed)
-    values = random.normal(size=(40, 30)) * 10.0 ** random.integers(-9, 9, (40, 30))
-    values *= random.random(values.shape) < (0.03, 0.5, 1, 1)[seed % 4]
-    queries = random.integers(0, 10**12, 40) if seed % 2 else None
-    file = io.BytesIO()
-    dump_svmlight_file(values, random.normal(size=40), file, query_id=queries, comment="x:1 qid:")
-    blank, end = [(b" ", b"\n"), (b" ", b" \r\n"), (b"\t", b" # q\n\n"), (b"  ", b"\n")][seed // 2]
-    text = file.getvalue().replace(b" ", blank).replace(b"\n", end)
-    features, labels = load_svmlight_file(io.BytesIO(text), n_features=30, zero_based=True)
-    rows = parse_libsvm(text)
-    np.testing.assert_array_equal(rows.dense(30, 0), features.toarray().astype(np.float32))
-    np.testing.assert_array_equal(rows.labels, labels)
-    np.testing.assert_array_equal(rows.queries, np.nan if queries is None else queries)
-
-
-def test_libsvm_takes_signed_labels_and_bare_ones():
-    rows = parse_libsvm(b"+1 2:+.5\n-1\n")
-    assert rows.labels.tolist() == [1, -1] and rows.dense(2).tolist() == [[0, 0.5], [0, 0]]
-
-
-@pytest.mark.parametrize(
-    "line",
-    b"a 1:1|1:1|1 1:1 2|1 1:|1 :1|1 1:1:1|1 1: 1|1 x1:1|1 -1:1|1 1.5:1|1 1:1x|1 2:1 1:1|1 1:1 1:2|"
-    b"1 1:1 qid:3|1 qid:1 qid:2|1 qid:a|1 4:1|1 200000000:1|1 400000000:1|1 1:1\r1 2:1".split(b"|"),
-)
-def test_libsvm_refuses(line):
-    with pytest.raises(Malformed):
-        parse_libsvm(b"0 1:1\n" + line + b"\n0 1:1\n").dense(4, first_index=0)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,80 @@
+"""gzip, bzip2, xz and Zstandard, told by their first bytes."""
+
+import bz2
+import lzma
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import pyarrow as pa
+from isal import isal_zlib
+
+from qfbench.data.files.streams import CHUNK_BYTES, Stream, corrupt, cut_short, file_chunks
+
+#: Decompresses a whole stream. The text names the file in a message.
+Codec = Callable[[Stream, str], Iterator[bytes]]
+
+
+class _GzipDecompressor:
+    """ISA-L's, which outruns zlib's, with the interface of bz2's and lzma's."""
+
+    def __init__(self) -> None:
+        self._zlib = isal_zlib.decompressobj(isal_zlib.MAX_WBITS | 16)
+        self.needs_input, self.eof, self.unused_data = True, False, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        output = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        self.needs_input = len(output) < max_length and not self._zlib.unconsumed_tail
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        return output
+
+
+def _decompress(new_decompressor: Callable[[], Any], stream: Stream, place: str) -> Iterator[bytes]:
+    """Parallel compressors write many sections, one after another. Tapes and xz pad with zeros."""
+    for chunk in stream:
+        if rest := chunk.lstrip(b"\0"):
+            stream.unread(rest)
+            yield from _decompress_section(new_decompressor(), stream, place)
+
+
+def _decompress_section(decompressor: Any, stream: Stream, place: str) -> Iterator[bytes]:
+    """Decompress up to the end mark, and leave `stream` just after it.
+
+    The standard library's file classes read 8 KB at a time, and lose what they had unpacked when
+    they meet a cut. Here every byte before the cut arrives first.
+    """
+    while not decompressor.eof:
+        packed = b""
+        if decompressor.needs_input and not (packed := stream.next_chunk()):
+            raise cut_short(place)
+        try:
+            chunk = decompressor.decompress(packed, CHUNK_BYTES)
+        except (isal_zlib.error, lzma.LZMAError, OSError) as error:  # bz2 raises the last
+            raise corrupt(place, error) from error
+        yield chunk
+    stream.unread(decompressor.unused_data)
+
+
+def _zstandard(stream: Stream, place: str) -> Iterator[bytes]:
+    file = pa.PythonFile(SimpleNamespace(read=stream.read, close=lambda: None, closed=False), "r")
+    try:
+        yield from file_chunks(pa.CompressedInputStream(file, "zstd"))
+    except OSError as error:
+        if error.errno:  # the disk's, not Arrow's
+            raise
+        raise cut_short(place) if "Truncated" in str(error) else corrupt(place, error) from error
+
+
+_CODECS: dict[bytes, Codec] = {
+    rb"\x1f\x8b": partial(_decompress, _GzipDecompressor),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": partial(_decompress, bz2.BZ2Decompressor),
+    rb"\xfd7zXZ\x00": partial(_decompress, lzma.LZMADecompressor),
+    rb"\x28\xb5\x2f\xfd": _zstandard,
+}
+
+
+def codec_of(head: bytes) -> Codec | None:
+    """The codec of a file that begins with `head`, if it is compressed."""
+    return next((codec for magic, codec in _CODECS.items() if re.match(magic, head)), None)

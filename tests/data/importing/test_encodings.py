@@ -1,0 +1,75 @@
+"""Text comes back as it was written, or the user hears of it."""
+
+import pytest
+
+from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
+from qfbench.data.importing.formats.detect import read_table
+from qfbench.data.importing.formats.raw import WantedNames
+from qfbench.data.importing.options import ReadOptions
+
+WESTERN = ["Zürich", "Größe", "à", "élève", "ação", "5 €", "£5", "n°1", "µg/m³", "“so”"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+SHAPES = {
+    "short": lambda word: ["city", word],
+    "long": lambda word: ["city", *[word] * 3000],
+    "late": lambda word: ["city", *["plain" * 200] * 300, word],
+    "in the header": lambda word: [f"the {word}", "plain"],
+}
+
+
+class Warnings(Progress):
+    text = ""
+
+    def warn(self, message):
+        self.text += message
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The first column with its name, the encoding found and the warnings."""
+
+    def run(content):
+        (tmp_path / "t").write_bytes(content)
+        warnings = Warnings()
+        table = read_table(tmp_path / "t", ReadOptions(), WantedNames(["target"]), warnings)
+        cells = [cell for batch in table.batches() for cell in batch.columns[0].to_pylist()]
+        return [table.names[0], *cells], table.encoding, warnings.text
+
+    return run
+
+
+def table(cells, end="\n"):
+    return "".join(f"{cell},{number or 'target'}{end}" for number, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+def test_western_text_needs_no_flag(read, encoding, shape):
+    for word, end in zip(WESTERN, ["\n", "\r\n", "\r", "\n", "\r\n"] * 2, strict=True):
+        cells = SHAPES[shape](word)
+        found, name, warnings = read(table(cells, end).encode(encoding))
+        assert (found, name) == (cells, encoding.removesuffix("-sig"))
+        assert ("was read as cp1252" in warnings) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("word", ["Ж", "→", "Łódź", "Москва", "北京", "😀", "±±±±", "$$$", "{}"])
+def test_valid_utf8_is_never_taken_for_another_encoding(read, word):
+    for shape in SHAPES.values():
+        assert read(table(shape(word)).encode()) == (shape(word), "utf-8", "")
+
+
+def test_a_code_page_that_passes_for_cp1252_shows_a_word_to_check(read):
+    warnings = read(table(["city", "Wrocław"]).encode("cp1250"))[2]
+    assert "If 'Wroc³aw' is misspelt" in warnings and "--encoding" in warnings
+
+
+@pytest.mark.parametrize(
+    ("encoding", "fault"), [("utf-8", b"\xe9"), ("utf-16", b"\0\xdc"), ("cp1252", b"\x81")]
+)
+@pytest.mark.parametrize("n_rows", [3, 40_000])
+@pytest.mark.parametrize("after", [b"", b"abcd"])
+def test_a_later_line_in_another_encoding_is_named(read, encoding, fault, n_rows, after):
+    content = table(["city", *["café"] * n_rows]).encode(encoding) + fault + after
+    with pytest.raises(InputError, match=f"line {n_rows + 2:,} is not {encoding.upper()} text"):
+        read(content)
