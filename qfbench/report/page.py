@@ -56,8 +56,8 @@ def write_report(
     failed = [run for run in runs if run.record.status != "ok"]
     figures = [_picture(figure, figure_folder) for figure in run_figures(grid, warnings)]
     explained = [
-        (one.title, [_picture(figure, figure_folder) for figure in one.figures])
-        for one in explanation_figures(grid, warnings)
+        (title, [_picture(figure, figure_folder) for figure in of_run])
+        for title, of_run in explanation_figures(grid, warnings).items()
     ]
     counts = [(len(runs), "run"), (len(grid.rows), "model"), (len(grid.columns), "data set")]
     html = _template().render(

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.made_up_runs import add_run
-from qfbench.report.figures.canvas import NARROW, WIDE, log_breaks, render
+from qfbench.report.figures.canvas import NARROW, WIDE, render
 from qfbench.report.figures.explanations import explanation_figures
-from qfbench.report.figures.runs import run_figures, thinned
+from qfbench.report.figures.runs import log_breaks, run_figures, thinned
 from qfbench.report.figures.traces import read_curve
 from qfbench.report.grid import build_grid
 from tests.report.factory import add_explanation, add_traces
@@ -49,8 +49,8 @@ def test_each_point_is_its_own_models_result(tmp_path):
 
 def test_a_tree_has_its_left_branch_above(tmp_path):
     run = add_explanation(add_run(tmp_path), depth=2)
-    (explained,) = explanation_figures(build_grid([run]), [])
-    nodes = explained.figures[-1].plot(WIDE).data
+    (figures,) = explanation_figures(build_grid([run]), []).values()
+    nodes = figures[-1].plot(WIDE).data
     assert nodes.y.tolist() == [-0.5, -0.25, -0.75, -0.125, -0.375, -0.625, -0.875]
 
 
@@ -76,5 +76,5 @@ def test_more_models_than_colours_are_cut_with_a_word(tmp_path):
 @pytest.mark.parametrize(("depth", "n_gates"), [(1, 1), (8, 31)])
 def test_trees_of_any_depth_are_drawn(tmp_path, depth, n_gates):
     run = add_explanation(add_run(tmp_path), depth=depth)
-    (explained,) = explanation_figures(build_grid([run]), [])
-    assert sum(word.startswith("&gt; ") for word in words(explained.figures[-1])) == n_gates
+    (figures,) = explanation_figures(build_grid([run]), []).values()
+    assert sum(word.startswith("&gt; ") for word in words(figures[-1])) == n_gates

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.made_up_runs import add_run
 from qfbench.core.record import PREDICTIONS
-from qfbench.report.statistics import cache, ties
+from qfbench.report.statistics import ties
 from qfbench.report.statistics.comparison import compare_runs
 
 
@@ -22,6 +22,7 @@ def tied(runs, results):
     return {cell.record.label: standing.tied for cell, standing in standings.items()}
 
 
+CACHE = "runs/.statistics"
 EXPECTED = {"best": True, "near": True, "far": False}
 
 
@@ -40,7 +41,7 @@ def test_a_run_made_again_is_tested_again(runs, tmp_path):
 
 def test_a_damaged_cache_is_made_again(runs, tmp_path):
     tied(runs, tmp_path)
-    (entry,) = cache.StatisticsCache(tmp_path).folder.iterdir()
+    (entry,) = (tmp_path / CACHE).iterdir()
     whole = entry.read_text()
     entry.write_text(whole[:20])
     assert tied(runs, tmp_path) == EXPECTED
@@ -51,17 +52,16 @@ def test_a_folder_that_cannot_be_written_needs_no_cache(runs, tmp_path, monkeypa
     def refuse(path, text):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(cache, "write_text", refuse)
+    monkeypatch.setattr(ties, "write_text", refuse)
     assert tied(runs, tmp_path) == EXPECTED
-    assert not list(cache.StatisticsCache(tmp_path).folder.iterdir())
+    assert not list((tmp_path / CACHE).iterdir())
 
 
 def test_the_cache_does_not_grow_for_ever(runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
-    store = cache.StatisticsCache(tmp_path)
+    monkeypatch.setattr(ties, "_MOST_CACHED", 4)
     for number in range(20):
-        store.put(number, ties.TieTest())
-    assert 0 < len(list(store.folder.iterdir())) <= 4
+        tied([runs[0], add_run(tmp_path, "houses", f"rival-{number}")], tmp_path)
+    assert 0 < len(list((tmp_path / CACHE).iterdir())) <= 4
 
 
 @pytest.mark.parametrize("fault", ["is missing", "is damaged", "does not give the record's score"])

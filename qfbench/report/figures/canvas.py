@@ -9,7 +9,6 @@ from typing import Any
 
 import matplotlib
 import plotnine as p9
-from mizani.breaks import breaks_extended
 
 from qfbench.report.wording import visible
 
@@ -105,24 +104,6 @@ def shortened(text: str, longest: int) -> str:
         return text
     head = (longest - 1) // 2
     return f"{text[:head]}…{text[head + 1 - longest :]}"
-
-
-def log_breaks(limits: tuple[float, float]) -> list[float]:
-    """Two to four round numbers: mizani's own choice often leaves a small panel with one."""
-    low, high = limits
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for factors in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
-        inside = [
-            n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
-        ]
-        if len(inside) > 1:
-            return inside[:: math.ceil(len(inside) / 4)]
-    return sorted({float(f"{low + share * (high - low):.3g}") for share in (0.2, 0.8)})
-
-
-def even_breaks(about: int) -> Callable[[tuple[float, float]], list[float]]:
-    """Fewer than plotnine's five, for small panels."""
-    return lambda limits: list(breaks_extended(about)(limits))
 
 
 def plain_numbers(breaks: Iterable[Any]) -> list[str]:

@@ -1,7 +1,6 @@
 """Figures of what `explain` found: importances, the trees' attention, and one tree."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
@@ -31,20 +30,15 @@ _TERMS_A_GATE = 3
 _VALUES_A_LEAF = 2
 
 
-@dataclass(frozen=True)
-class ExplainedRun:
-    title: str
-    figures: list[Figure]
-
-
-def explanation_figures(grid: Grid, problems: list[str]) -> list[ExplainedRun]:
-    found = []
+def explanation_figures(grid: Grid, problems: list[str]) -> dict[str, list[Figure]]:
+    """The figures of each explained run, by its title."""
+    found = {}
     for row, column, cell in grid:
         for run in cell.scored:
             title = f"{row.name} on {column.name}, seed {run.record.seed} (run {run.record.id[:8]})"
             try:
                 if explanation := read_explanation(run):
-                    found.append(ExplainedRun(title, _figures(run.record, explanation)))
+                    found[title] = _figures(run.record, explanation)
             except InputError as error:
                 problems.append(str(error))
     if len(found) > _MOST_RUNS:
@@ -52,7 +46,7 @@ def explanation_figures(grid: Grid, problems: list[str]) -> list[ExplainedRun]:
             f"only {_MOST_RUNS} of {len(found)} explained runs are drawn. "
             "Choose others with --model and --dataset."
         )
-    return found[:_MOST_RUNS]
+    return dict(list(found.items())[:_MOST_RUNS])
 
 
 def _figures(record: Record, explanation: Explanation) -> list[Figure]:

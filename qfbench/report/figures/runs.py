@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 import plotnine as p9
+from mizani.breaks import breaks_extended
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import StoredRun
 from qfbench.report.cells import Measure
-from qfbench.report.figures import canvas
 from qfbench.report.figures.canvas import (
     COLOURS,
     INK,
@@ -214,16 +214,18 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: FigureSize) -> p9
     legend_rows = math.ceil(len(models) / max(1, int(width / (0.5 + 0.07 * longest))))
     panel_height = min(max(0.6 * size.panel_width(n_panels), 1.9), 2.9)
     height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * panel_height
+    x_scale: Any
     if axes.log_x:
-        x_scale = partial(p9.scale_x_log10, breaks=canvas.log_breaks, expand=(0.08, 0))
+        x_scale = p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
     else:
-        x_scale = partial(p9.scale_x_continuous, breaks=canvas.even_breaks(3), expand=(0.1, 0))
+        breaks = breaks_extended(3)  # fewer than plotnine's five, as the panels are small
+        x_scale = p9.scale_x_continuous(breaks=breaks, labels=plain_numbers, expand=(0.1, 0))
     panel_names = _panel_names(grid, size.panel_width(n_panels), with_metric="score" in axes.y)
     return (
         p9.ggplot(data, p9.aes("x", "y", color="model"))
         + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_names)
-        + x_scale(labels=plain_numbers)
-        + p9.scale_y_continuous(breaks=canvas.even_breaks(4), labels=plain_numbers)
+        + x_scale
+        + p9.scale_y_continuous(breaks=breaks_extended(4), labels=plain_numbers)
         + p9.scale_color_manual(
             {key: COLOURS[int(key)] for key in models}, labels=partial(_model_names, grid, size)
         )
@@ -231,6 +233,19 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: FigureSize) -> p9
         + p9.labs(x=axes.x, y=axes.y)
         + look(width, height)
     )
+
+
+def log_breaks(limits: tuple[float, float]) -> list[float]:
+    """Two to four round numbers: mizani's own choice often leaves a small panel with one."""
+    low, high = limits
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for factors in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
+        inside = [
+            n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
+        ]
+        if len(inside) > 1:
+            return inside[:: math.ceil(len(inside) / 4)]
+    return sorted({float(f"{low + share * (high - low):.3g}") for share in (0.2, 0.8)})
 
 
 def _panel_names(grid: Grid, inches: float, with_metric: bool) -> Any:

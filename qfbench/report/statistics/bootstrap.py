@@ -3,7 +3,8 @@
 All models are scored on the same resampled test set, so what they share cancels. Each pair's
 difference is divided by its standard error, and set against the distribution of the largest such
 ratio over all pairs. That corrects for the number of comparisons, and for the best being picked
-after looking: any pair could have turned out to hold it.
+after looking: any pair could have turned out to hold it. The tests check the p-values against the
+paired t-test and Tukey's test, and the rate of false differences by simulation.
 """
 
 from dataclasses import dataclass

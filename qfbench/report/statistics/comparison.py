@@ -9,7 +9,6 @@ from qfbench.core.record import StoredRun
 from qfbench.report.cells import Cell
 from qfbench.report.grid import DatasetColumn, Grid, build_grid
 from qfbench.report.statistics.bootstrap import LEVEL
-from qfbench.report.statistics.cache import StatisticsCache
 from qfbench.report.statistics.ranks import Ranking, rank_rows
 from qfbench.report.statistics.ties import TieTest, run_tie_test
 
@@ -46,11 +45,10 @@ class Comparison:
 def compare_runs(runs: Iterable[StoredRun], results_dir: Path) -> Comparison:
     grid = build_grid(runs)
     ranking = rank_rows(grid)
-    cache = StatisticsCache(results_dir)
     ties, standings = {}, {}
     for column in grid.columns:
         cells = [cell for cell in grid.down(column).values() if cell.scored]
-        ties[column] = run_tie_test(cells, cache)
+        ties[column] = run_tie_test(cells, results_dir)
         if len(cells) > 1:
             lowest = min(cell.loss for cell in cells)
             for cell in cells:

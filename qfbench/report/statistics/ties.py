@@ -1,19 +1,29 @@
-"""Runs the bootstrap on one data set's cells, from their stored predictions or from the cache."""
+"""Runs the bootstrap on one data set's cells, from their stored predictions.
 
+Each result is cached in a file, named by a hash of all that it depends on. Losing the cache, or not
+being able to write it, only costs time.
+"""
+
+import hashlib
+import json
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
 from qfbench.core.errors import InputError
-from qfbench.core.record import PREDICTIONS, StoredRun
+from qfbench.core.files import write_text
+from qfbench.core.record import PREDICTIONS, StoredRun, runs_folder
 from qfbench.report.cells import Cell
 from qfbench.report.statistics import bootstrap
-from qfbench.report.statistics.cache import StatisticsCache
 from qfbench.report.statistics.losses import RowLosses, read_losses, unusable
 from qfbench.task.metrics import Doubles
 
 _METHOD = (1, bootstrap.RESAMPLES, bootstrap.SEED, bootstrap.MOST_BLOCKS)
+_CACHE_FORMAT = 1
+_MOST_CACHED = 1000
 
 
 class TieTest(BaseModel):
@@ -24,18 +34,31 @@ class TieTest(BaseModel):
     problems: list[str] = []
 
 
-def run_tie_test(cells: Sequence[Cell], cache: StatisticsCache) -> TieTest:
+def run_tie_test(cells: Sequence[Cell], results_dir: Path) -> TieTest:
     """Test each of these scored cells against the best of them."""
     ranked = sorted(cells, key=lambda cell: (cell.loss, cell.record.setup))
     if len(ranked) < 2:
         return TieTest()
     inputs = [_METHOD, [[_identity(run) for run in cell.scored] for cell in ranked]]
-    ties = cache.get(inputs, TieTest)
-    if ties is None:
-        ties = _compute(ranked)
-        if not ties.problems:  # a problem such as a permission can end with no file changing
-            cache.put(inputs, ties)
+    digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+    path = runs_folder(results_dir) / ".statistics" / f"{_CACHE_FORMAT}-{digest[:32]}.json"
+    with suppress(OSError, ValueError):
+        return TieTest.model_validate_json(path.read_bytes())
+    ties = _compute(ranked)
+    if not ties.problems:  # a problem such as a permission can end with no file changing
+        _cache(ties, path)
     return ties
+
+
+def _cache(ties: TieTest, path: Path) -> None:
+    with suppress(OSError):  # a read-only or full disk, or another command tidying up
+        path.parent.mkdir(exist_ok=True)
+        write_text(path, ties.model_dump_json())
+        entries = list(path.parent.glob("*.json"))
+        if len(entries) > _MOST_CACHED:
+            entries.sort(key=lambda entry: entry.stat().st_mtime_ns)
+            for entry in entries[: len(entries) // 2]:
+                entry.unlink()
 
 
 def _identity(run: StoredRun) -> list[object]:

@@ -36,7 +36,7 @@ class RunMarks:
 
     def of(self, cell: Cell, measure: Measure) -> tuple[str, ...]:
         """Hardware is marked on costs, and a shared machine on times alone."""
-        marks = []
+        marks: list[str] = []
         if measure != "test" and cell.hardware != self._hardware[:1]:
             marks += map(_letter, sorted(map(self._hardware.index, cell.hardware)))
         if measure == "train_seconds" and cell.shared:
