@@ -124,7 +124,7 @@ def test_lightgbm_streams_a_long_table_to_the_same_trees(monkeypatch):
     tables, params = splits("multiclass", 900), {"n_estimators": 10}
     whole, _, valid = fit("lightgbm", params, tables=tables)
     monkeypatch.setattr(lightgbm_adapter, "_BIN_SAMPLE_ROWS", 10)
-    monkeypatch.setattr(lightgbm_adapter._Chunks, "batch_size", 600)
+    monkeypatch.setattr(lightgbm_adapter._RowSequence, "batch_size", 600)
     monkeypatch.delattr(Encoded, "whole")
     streamed, _, _ = fit("lightgbm", params, tables=tables)
     assert np.array_equal(streamed.predict(valid.rows), whole.predict(valid.rows))

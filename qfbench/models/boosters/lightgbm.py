@@ -104,7 +104,7 @@ class LightGbm(Booster):
         self._trees = lightgbm.Booster(model_str=text)
 
 
-class _Chunks(lightgbm.Sequence):
+class _RowSequence(lightgbm.Sequence):
     """A split that LightGBM reads in order, twice: some rows for the bins, then all of them."""
 
     def __init__(self, split: Encoded) -> None:
@@ -143,11 +143,11 @@ def _dataset(
     Streaming holds its sample for the bins twice over in float64, which pays only for a table
     that is much longer than that sample. Columns go unnamed, as LightGBM refuses many names.
     """
-    source: Floats | _Chunks
+    source: Floats | _RowSequence
     sample_rows = int(params.get("bin_construct_sample_cnt", _BIN_SAMPLE_ROWS))
     streams = reference is not None or len(split) > 2 * sample_rows
     if streams and not params.get("linear_tree"):  # linear trees keep the values themselves
-        source = _Chunks(split)
+        source = _RowSequence(split)
         target = source.target
     else:
         source, target = split.whole()

@@ -8,7 +8,7 @@ import xgboost
 from qfbench.models.features import Encoded, Features
 
 
-class _Chunks(xgboost.DataIter):
+class _ChunkIterator(xgboost.DataIter):
     def __init__(self, split: Encoded) -> None:
         super().__init__()
         self._split = split
@@ -31,7 +31,7 @@ def binned(
 ) -> xgboost.DMatrix:
     """About a byte a value. Columns go unnamed, as XGBoost refuses some names."""
     return xgboost.QuantileDMatrix(
-        _Chunks(split), ref=reference, max_bin=max_bin, nthread=threads, enable_categorical=True
+        _ChunkIterator(split), ref=reference, max_bin=max_bin, nthread=threads, enable_categorical=True
     )
 
 
