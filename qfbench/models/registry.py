@@ -10,6 +10,7 @@ from typing import Any
 from qfbench.core.errors import InputError, unknown
 from qfbench.models import defaults
 from qfbench.models.base import Model
+from qfbench.models.own.loading import adapter_for
 
 ENTRY_POINT_GROUP = "qfbench.models"
 
@@ -56,16 +57,14 @@ class ModelSpec:
         return adapter
 
 
-class _EstimatorSpec(ModelSpec):
-    """A scikit-learn estimator, named in the config as "package.module:Class"."""
+class _OwnClassSpec(ModelSpec):
+    """A scikit-learn estimator or an adapter, named in the config as "package.module:Class"."""
 
     @property
     def needs_trust(self) -> bool:
         return True
 
     def load_class(self) -> type[Model]:
-        from qfbench.models.estimator import adapter_for
-
         return adapter_for(self.name)
 
 
@@ -74,7 +73,7 @@ def model_spec(name: str) -> ModelSpec:
     if name in _BUILT_IN:
         return _BUILT_IN[name](name)
     if ":" in name:
-        return _estimator_spec(name)
+        return _own_class_spec(name)
     registered = _entry_points()
     if name in registered:
         return _registered_spec(registered[name])
@@ -132,14 +131,14 @@ _BUILT_IN = {
 }
 
 
-def _estimator_spec(name: str) -> ModelSpec:
+def _own_class_spec(name: str) -> ModelSpec:
     module, _, attribute = name.partition(":")
     if not all(part.isidentifier() for part in [*module.split("."), attribute]):
         raise InputError(
             f"model {name!r} is not of the form package.module:Class. Name a module rather than "
             "a file, as in sklearn.ensemble:RandomForestRegressor or my_model:MyModel."
         )
-    return _EstimatorSpec(name, name, summary="A scikit-learn estimator")
+    return _OwnClassSpec(name, name, summary="A scikit-learn estimator")
 
 
 def _entry_points() -> dict[str, EntryPoint]:

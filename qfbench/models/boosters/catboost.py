@@ -117,7 +117,7 @@ class CatBoost(Booster):
             history = self._trees.get_evals_result()["validation"]
             while stopper.state.step < self._trees.tree_count_ and goes_on(history):
                 pass
-        # Noted rather than cut off, as CatBoost can cut symmetric trees only.
+        # CatBoost can cut off symmetric trees only, so note how many rounds to predict with.
         self._trees.get_metadata()[_KEPT] = str(stopper.finish())
         resolved: Params = self._trees.get_all_params()
         return resolved | {"objective": params["loss_function"]}

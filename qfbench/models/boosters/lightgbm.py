@@ -85,7 +85,7 @@ class LightGbm(Booster):
         return [by_name[name] for name in native]
 
     def _custom_metric(self, outputs: Reals, valid: lightgbm.Dataset) -> list[Any]:
-        """In LightGBM's form, whose name and direction nobody reads here."""
+        """LightGBM wants (name, value, higher is better), of which only the value is used."""
         scores = self._scores_of(outputs, np.asarray(valid.get_label()))
         return [("score", score, False) for score in scores]
 

@@ -31,7 +31,11 @@ def binned(
 ) -> xgboost.DMatrix:
     """About a byte a value. Columns go unnamed, as XGBoost refuses some names."""
     return xgboost.QuantileDMatrix(
-        _ChunkIterator(split), ref=reference, max_bin=max_bin, nthread=threads, enable_categorical=True
+        _ChunkIterator(split),
+        ref=reference,
+        max_bin=max_bin,
+        nthread=threads,
+        enable_categorical=True,
     )
 
 

@@ -1,11 +1,9 @@
-"""Any scikit-learn estimator behind the model contract, named as "package.module:Class"."""
+"""Any scikit-learn estimator behind the model contract."""
 
 import inspect
 import json
 import sys
 from importlib import import_module
-from importlib.metadata import packages_distributions
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Self
@@ -15,52 +13,13 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from sklearn.utils import get_tags
 
-from qfbench.core.errors import InputError, QfbenchError, suggestion, unknown
+from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.features import LARGEST, Features
 from qfbench.task.table import Floats, Rows, Table, chunks, count_rows
 
 _ESTIMATOR, _STAND_INS = "estimator.skops", "stand-ins.safetensors"
-
-
-def adapter_for(reference: str) -> type[Model]:
-    """Import the class, and wrap it unless it is an adapter already."""
-    found = _import_class(reference)
-    if issubclass(found, Model):
-        return found
-    if not (hasattr(found, "fit") and hasattr(found, "predict")):
-        raise InputError(f"{reference} is no estimator. Name a class with `fit` and `predict`.")
-    package = reference.partition(":")[0].partition(".")[0]
-    libraries = tuple({"scikit-learn", *packages_distributions().get(package, [])})
-    return type(found.__name__, (EstimatorAdapter,), {"wrapped": found, "libraries": libraries})
-
-
-def _import_class(reference: str) -> type:
-    module_name, _, class_name = reference.partition(":")
-    package = module_name.partition(".")[0]
-    # Only for a module that is not installed, and last, so that the folder shadows no library.
-    if package not in sys.modules and find_spec(package) is None:
-        sys.path.append(str(Path.cwd()))
-    try:
-        module = import_module(module_name)
-    except Exception as error:
-        missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        if missing and f"{module_name}.".startswith(f"{missing}."):
-            raise InputError(
-                f"there is no module {missing!r} for the model {reference}. Install its package, "
-                "run qfbench in the folder that holds it, or add that folder to PYTHONPATH."
-            ) from error
-        raise InputError(
-            f"importing {module_name} failed ({type(error).__name__}: {error}). Correct it."
-        ) from error
-    found = getattr(module, class_name, None)
-    if not isinstance(found, type):
-        classes = [name for name, value in vars(module).items() if isinstance(value, type)]
-        raise InputError(
-            f"{module_name} has no class {class_name!r}. {suggestion(class_name, classes)}"
-        )
-    return found
 
 
 class EstimatorAdapter(Model):
