@@ -116,7 +116,6 @@ class TreeEnsemble(TrainableModule[S], ABC):
         return self
 
     def release_memory(self) -> None:
-        """Drop the buffers that the kernels keep between calls."""
         for module in self.modules():
             if isinstance(module, Trees | Pooling | PiecewiseLinearEmbedding):
                 module.memory.release()

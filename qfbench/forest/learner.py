@@ -7,7 +7,6 @@ import torch
 
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
-from qfbench.core.monitor import Monitor
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.backends import choice
 from qfbench.forest.ensemble import TreeEnsemble
@@ -16,7 +15,6 @@ from qfbench.forest.node import Node
 from qfbench.forest.paper import Forest
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, TreeSettings
-from qfbench.task.metrics import Metric
 from qfbench.task.table import Rows, Schema, Table, count_rows
 from qfbench.training.devices import has_bf16
 from qfbench.training.learner import Learner, LearnerConfig
@@ -72,10 +70,9 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
     @staticmethod
     def read_settings(model: str, saved: dict[str, Any]) -> TreeSettings:
         """A model trained in bf16 predicts in float32 on a machine that has none."""
-        in_float32 = SETTINGS[model](**saved | {"precision": "float32"})
-        return (
-            SETTINGS[model](**saved) if has_bf16(choice.choose_device(in_float32)) else in_float32
-        )
+        settings = SETTINGS[model](**saved)
+        in_float32 = settings.model_copy(update={"precision": "float32"})
+        return settings if has_bf16(choice.choose_device(in_float32)) else in_float32
 
     choose_device = staticmethod(choice.choose_device)
 
@@ -84,15 +81,8 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
         preferred = next(choice.candidates(config.settings.kernel))
         return 1 if preferred.has_own_threads else config.n_threads
 
-    @classmethod
-    def fit(
-        cls,
-        config: LearnerConfig,
-        train: Table,
-        valid: Table | None,
-        monitor: Monitor,
-        metric: Metric | None = None,
-    ) -> Self:
+    @staticmethod
+    def check(config: LearnerConfig, train: Table) -> None:
         settings, available = config.settings, usable_memory_bytes()
         check_settings(config.model, settings, train.schema)
         needed = least_bytes(config.model, settings, train.schema, count_rows(train))
@@ -102,9 +92,6 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
                 f"{needed / 2**30:,.1f} GB of memory, and this machine has "
                 f"{available / 2**30:,.1f} GB. Lower n_trees, depth or batch_size."
             )
-        self = super().fit(config, train, valid, monitor, metric)
-        self.module.release_memory()
-        return self
 
     def on_threads(self, n_threads: int) -> Self:
         self.module.compute_with(n_threads=n_threads)

@@ -24,7 +24,7 @@ from qfbench.training.batches import Batches, Examples, PreparedChunks
 from qfbench.training.devices import find_device
 from qfbench.training.module import TrainableModule
 from qfbench.training.settings import TrainingSettings
-from qfbench.training.target import TargetCoding, count_outputs
+from qfbench.training.target import TargetTransform, count_outputs
 from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
 from qfbench.training.trainer import Trainer
 
@@ -42,11 +42,11 @@ class LearnerConfig:
 
 @dataclass
 class Learner(ABC, Generic[M]):
-    """A kind of model subclasses this with `build`, and may replace the four methods after that."""
+    """A kind of model subclasses this with `build`, and may replace the five methods after that."""
 
     config: LearnerConfig
     preprocessor: Preprocessor
-    target: TargetCoding
+    target: TargetTransform
     module: M
     progress: StoppingState
 
@@ -59,6 +59,10 @@ class Learner(ABC, Generic[M]):
 
     def initialize(self, sample: Rows, generator: torch.Generator) -> None:
         """Fit the new module's weights to a sample of the training rows, before the first step."""
+
+    @staticmethod
+    def check(config: LearnerConfig, train: Table) -> None:
+        """Raise `InputError`, before any work, for a fit that cannot succeed."""
 
     @staticmethod
     def read_settings(model: str, saved: dict[str, Any]) -> TrainingSettings:
@@ -81,6 +85,7 @@ class Learner(ABC, Generic[M]):
         monitor: Monitor,
         metric: Metric | None = None,
     ) -> Self:
+        cls.check(config, train)
         settings = config.settings.for_rows(count_rows(train))
         metric = metric or default_metric(train.schema.task)
         with _torch_defaults(cls.torch_threads(config)):
@@ -93,6 +98,7 @@ class Learner(ABC, Generic[M]):
             trainer = Trainer(self.module, settings, self.target)
             batches = Batches(chunks, settings.batch_size, config.seed)
             self.progress = trainer.run(batches, held_out, metric, monitor)
+        self.module.release_memory()
         return self
 
     @classmethod
@@ -102,7 +108,7 @@ class Learner(ABC, Generic[M]):
         preprocessor = Preprocessor.fit(train, sample, config.encoding, config.seed, by_value)
         generator = torch.Generator().manual_seed(config.seed)
         module = cls.build(config, preprocessor, count_outputs(train.schema), generator)
-        target = TargetCoding.fit(train.schema, sample)
+        target = TargetTransform.fit(train.schema, sample)
         self = cls(config, preprocessor, target, module, StoppingState())
         self.initialize(sample, generator)
         module.to(cls.choose_device(config.settings))
@@ -159,7 +165,7 @@ class Learner(ABC, Generic[M]):
             with _torch_defaults(cls.torch_threads(config)):
                 module = cls.build(config, preprocessor, count_outputs(schema), torch.Generator())
             module.load_state_dict(part("network."))
-            target = TargetCoding(schema, TargetScale(*header["target"]))
+            target = TargetTransform(schema, TargetScale(*header["target"]))
             progress = StoppingState(*header["steps"])
         except InputError:
             raise

@@ -54,6 +54,9 @@ class TrainableModule(nn.Module, Generic[S]):
         """How many rows to predict at a time."""
         return 2048
 
+    def release_memory(self) -> None:
+        """Called after training, to drop any buffers that it keeps from step to step."""
+
     def predict_in_parts(self, inputs: Floats) -> Iterator[tuple[slice, Tensor]]:
         """Yield some rows and `members` for them, in memory that does not grow with `inputs`."""
         size, device = self.prediction_rows(), self.device

@@ -16,7 +16,7 @@ def count_outputs(schema: Schema) -> int:
 
 
 @dataclass(frozen=True)
-class TargetCoding:
+class TargetTransform:
     """A regression target is standardised. Classes keep their numbers."""
 
     schema: Schema

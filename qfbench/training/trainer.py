@@ -14,11 +14,11 @@ from qfbench.training.averaging import Weights
 from qfbench.training.batches import Batches, Examples, PreparedChunks
 from qfbench.training.checkpoints import Checkpoints, TrainingState
 from qfbench.training.module import S, TrainableModule
-from qfbench.training.target import TargetCoding
+from qfbench.training.target import TargetTransform
 
 
 class Trainer:
-    def __init__(self, module: TrainableModule[S], settings: S, target: TargetCoding) -> None:
+    def __init__(self, module: TrainableModule[S], settings: S, target: TargetTransform) -> None:
         self.state = TrainingState(module, settings)
         self._module, self._settings, self._target = module, settings, target
         self._loss = settings.loss_for(target.schema.task)
