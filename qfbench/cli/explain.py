@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli.predict import Run, Trust
+
+EXAMPLE = "qfbench explain 3fa2c1 --rows 2000"
 
 
 def explain(
-    run: Run,
+    run: options.Run,
     rows: Annotated[
         int | None,
         typer.Option(min=2, metavar="N", help="Validation rows to use; by default up to 10,000."),
@@ -17,10 +18,10 @@ def explain(
     tree: Annotated[
         int | None,
         typer.Option(
-            min=0, metavar="N", help="A forest's tree to draw; by default the weightiest."
+            min=0, metavar="N", help="A forest's tree to draw; by default the most influential."
         ),
     ] = None,
-    trust: Trust = False,
+    trust: options.Trust = False,
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:

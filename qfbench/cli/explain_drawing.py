@@ -10,6 +10,7 @@ from qfbench.cli.listing import print_table
 from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
 from qfbench.core.record import Record
 from qfbench.runs.units import format_score
+from qfbench.task.metrics import metric_named
 
 _MOST_COLUMNS = 30
 _BAR_WIDTH = 24
@@ -17,7 +18,6 @@ _BINS = 8
 _TREES_AT_EACH_END = 5
 _DEEPEST_DRAWN = 5
 _MOST_RESPONSES = 3
-_METRICS = {"error": "error rate", "mse": "MSE"}
 
 
 def print_explanation(record: Record, explanation: Explanation, classes: Sequence[str]) -> None:
@@ -31,7 +31,7 @@ def print_explanation(record: Record, explanation: Explanation, classes: Sequenc
 
 def _print_importances(explanation: Explanation) -> None:
     _say(
-        f"Rise in {_METRICS[explanation.metric]} when a column is shuffled, "
+        f"Rise in {metric_named(explanation.metric).label} when a column is shuffled, "
         f"on {explanation.rows:,} validation rows"
     )
     shown = explanation.importances[:_MOST_COLUMNS]
@@ -72,15 +72,17 @@ def _print_tree(drawing: TreeDrawing, classes: Sequence[str]) -> None:
 
 
 def _branch(drawing: TreeDrawing, node: int, answer: str, classes: Sequence[str]) -> Tree:
+    """Nodes are numbered level by level: the gates first, and then the leaves."""
     if node >= len(drawing.gates):
         text = _leaf_text(drawing.leaves[node - len(drawing.gates)], classes)
         return Tree(terminal.printable(answer + text))
     branch = Tree(terminal.printable(answer + _gate_text(drawing.gates[node])))
-    if 2 * node + 1 >= 2**_DEEPEST_DRAWN - 1 and 2 * node + 1 < len(drawing.gates):
+    yes, no = 2 * node + 1, 2 * node + 2
+    if 2**_DEEPEST_DRAWN - 1 <= yes < len(drawing.gates):
         branch.add("...")
-        return branch
-    for child, its_answer in ((2 * node + 1, "yes: "), (2 * node + 2, "no: ")):
-        branch.children.append(_branch(drawing, child, its_answer, classes))
+    else:
+        branch.children.append(_branch(drawing, yes, "yes: ", classes))
+        branch.children.append(_branch(drawing, no, "no: ", classes))
     return branch
 
 
@@ -96,8 +98,8 @@ def _leaf_text(responses: list[float], classes: Sequence[str]) -> str:
         return ", ".join(f"{label} {response:+.3g}" for response, label in strongest)
     if len(responses) == 1 and len(classes) == 2:
         return f"{responses[0]:+.3g} for {classes[1]}"
-    more = ", ..." * (len(responses) > _MOST_RESPONSES)
-    return ", ".join(f"{response:+.3g}" for response in responses[:_MOST_RESPONSES]) + more
+    shown = ", ".join(f"{response:+.3g}" for response in responses[:_MOST_RESPONSES])
+    return f"{shown}, ..." if len(responses) > _MOST_RESPONSES else shown
 
 
 def _bar(value: float, largest: float) -> str:

@@ -6,14 +6,19 @@ from typing import Annotated, Any, Literal
 import typer
 
 from qfbench.cli import options, reading, terminal
+from qfbench.data.importing.options import ReadOptions
+
+EXAMPLE = "qfbench import houses.csv --name houses --target price --drop id"
 
 
 def _column(help: str) -> Any:
     return typer.Option(help=help, metavar="COL")
 
 
+@reading.with_reading_flags
 def import_(
     file: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Feather, xlsx, LIBSVM or ARFF.")],
+    *,
     name: Annotated[str, typer.Option(help="The data set's name, for `train --dataset`.")],
     target: Annotated[str, _column("The column to predict.")],
     valid: Annotated[Path | None, typer.Option(help="A file of validation rows.")] = None,
@@ -24,7 +29,7 @@ def import_(
     ] = None,
     categorical: Annotated[list[str] | None, _column("Read as categories. Repeatable.")] = None,
     numeric: Annotated[
-        list[str] | None, _column("Read as numbers, text as gaps. Repeatable.")
+        list[str] | None, _column("Read as numbers, text as missing values. Repeatable.")
     ] = None,
     drop: Annotated[list[str] | None, _column("Leave out. Repeatable.")] = None,
     group: Annotated[str | None, _column("Keep rows with one value in one split.")] = None,
@@ -32,19 +37,20 @@ def import_(
     force: Annotated[
         bool, typer.Option("--force", help="Replace a data set of that name.")
     ] = False,
-    separator: reading.Separator = None,
-    encoding: reading.Encoding = None,
-    header_line: reading.HeaderLine = None,
-    sheet: reading.Sheet = None,
-    decimal: reading.Decimal = None,
-    date_order: reading.DateOrder = None,
-    gap: reading.Gaps = None,
-    not_gap: reading.NotGaps = None,
+    read_options: ReadOptions,
+    not_missing: Annotated[
+        list[str] | None,
+        reading.flag(
+            "A value that looks missing, such as NA. Repeatable.",
+            "--not-missing",
+            "--not-gap",
+            metavar="TEXT",
+        ),
+    ] = None,
     data_dir: options.DataDir = options.DATA_DIR,
 ) -> None:
     """Make a data set from your own table."""
     from qfbench.data.importing.formats.raw import clean_name
-    from qfbench.data.importing.options import ReadOptions
     from qfbench.data.importing.preparing.importer import import_table
     from qfbench.data.importing.preparing.request import ImportRequest
     from qfbench.data.importing.preparing.summary import summary
@@ -61,15 +67,14 @@ def import_(
         drop=tuple(map(clean_name, drop or ())),
         group=group and clean_name(group),
         time=time and clean_name(time),
-        not_gaps=tuple(not_gap or ()),
+        not_missing=tuple(not_missing or ()),
         force=force,
-        options=ReadOptions(
-            separator, encoding, header_line, sheet, decimal, date_order, tuple(gap or ())
-        ),
+        options=read_options,
     )
-    with reading.remarks_printed() as remarks:
-        dataset = import_table(request, data_dir, remarks)
-        print(f"Imported {dataset.name}")
-        for heading, text in summary(dataset):
-            print(terminal.printable(f"  {heading:<12} {text}"), flush=True)
-    terminal.note(f"Next: qfbench train --dataset {dataset.name}")
+    messages = reading.HeldMessages()
+    imported = import_table(request, data_dir, messages)
+    print(f"Imported {name}")
+    for heading, text in summary(imported):
+        print(terminal.printable(f"  {heading:<12} {text}"), flush=True)
+    messages.print()
+    terminal.note(f"Next: qfbench train --dataset {name}")

@@ -6,42 +6,33 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, reading, terminal
+from qfbench.data.importing.options import ReadOptions
 
-Run = Annotated[str, typer.Argument(help="A run's id, or its beginning: see `qfbench list runs`.")]
-Trust = Annotated[
-    bool, typer.Option("--trust", help="Load a plugged-in estimator, which can run its own code.")
-]
+EXAMPLE = "qfbench predict 3fa2c1 new_houses.csv -o prices.csv"
 
 
+@reading.with_reading_flags
 def predict(
-    run: Run,
+    run: options.Run,
     file: Annotated[Path, typer.Argument(help="A table in any form that `import` reads.")],
+    *,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file; - for stdout.")
     ],
-    trust: Trust = False,
-    separator: reading.Separator = None,
-    encoding: reading.Encoding = None,
-    header_line: reading.HeaderLine = None,
-    sheet: reading.Sheet = None,
-    decimal: reading.Decimal = None,
-    date_order: reading.DateOrder = None,
-    gap: reading.Gaps = None,
+    trust: options.Trust = False,
+    read_options: ReadOptions,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
     data_dir: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Predict the rows of a file with a run's model."""
     from qfbench.core.record import find_run
-    from qfbench.data.importing.options import ReadOptions
     from qfbench.runs.finished.predict import load_run, predict_file
 
     saved = load_run(find_run(results_dir, run), trust=trust)
-    how = ReadOptions(
-        separator, encoding, header_line, sheet, decimal, date_order, tuple(gap or ())
-    )
-    with reading.remarks_printed() as remarks:
-        if data_dir is not None:  # taken, as scripts pass the same folders to every command
-            remarks.note("predict needs only the run's folder, so --data-dir was not read")
-        n_rows = predict_file(saved, file, output, how, remarks)
-    place = "stdout" if output == Path("-") else output
-    terminal.note(f"Wrote {n_rows:,} prediction{'s' * (n_rows != 1)} to {place}.")
+    messages = reading.HeldMessages()
+    if data_dir is not None:  # accepted, because scripts pass the same folders to every command
+        messages.note("predict needs only the run's folder, so --data-dir was not read")
+    n_rows = predict_file(saved, file, output, read_options, messages)
+    messages.print()
+    predictions = "1 prediction" if n_rows == 1 else f"{n_rows:,} predictions"
+    terminal.note(f"Wrote {predictions} to {'stdout' if output == Path('-') else output}.")

@@ -23,21 +23,20 @@ from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
-from qfbench.estimators.user_data import Columns, UserTable, as_matrix, hold_out_tenth
+from qfbench.estimators.user_data import ColumnPlaces, UserTable, as_matrix, hold_out_tenth
 from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
+from qfbench.task.metrics import Doubles
 from qfbench.task.table import Schema, Task
 from qfbench.training.learner import LearnerConfig
-
-Doubles = NDArray[np.float64]
 
 
 class _Threads(BaseModel):
     threads: int | None = Field(ge=1)
 
 
-class _Curve(Monitor):
+class _CurveRecorder(Monitor):
     def __init__(self) -> None:
         self.points: list[tuple[int, float]] = []
 
@@ -67,7 +66,7 @@ class SoftTreesEstimator(BaseEstimator):
         `eval_set` is a pair (X, y) to stop on. Without it a tenth of the rows is held out, or none
         when `patience` is None.
         """
-        recipe = self._recipe()
+        config = self._config()
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -75,18 +74,16 @@ class SoftTreesEstimator(BaseEstimator):
         self.__dict__.pop("_learner", None)  # a fit that fails must not leave the last one's model
         matrix = as_matrix(X, self)
         validate_data(self, matrix, skip_check_array=True)
-        train = self._training_table(matrix, y, sample_weight, recipe.seed)
+        train = self._training_table(matrix, y, sample_weight, config.seed)
         valid = None
         if eval_set is not None:
             valid = self._validation_table(eval_set, train)
-        elif recipe.settings.patience is not None:
+        elif config.settings.patience is not None:
             kept, held = hold_out_tenth(train.order, train.target if train.schema.classes else None)
-            train, valid = (
-                replace(train, order=kept),
-                replace(train, order=held if len(held) else kept),
-            )
-        curve = _Curve()
-        self._columns, self._learner = train.columns, ForestLearner.fit(recipe, train, valid, curve)
+            valid = replace(train, order=held if len(held) else kept)
+            train = replace(train, order=kept)
+        curve = _CurveRecorder()
+        self._columns, self._learner = train.columns, ForestLearner.fit(config, train, valid, curve)
         self.validation_curve_ = np.array(curve.points).reshape(-1, 2)
         return self
 
@@ -132,13 +129,13 @@ class SoftTreesEstimator(BaseEstimator):
             cure = f"Use {extra['class']}.load." if "class" in extra else "Use `qfbench predict`."
             raise InputError(f"{path} holds no {cls.__name__}. {cure}")
         self = cls(**extra["params"] | {"device": device})
-        self._learner, self._columns = learner, Columns(**extra["columns"])
+        self._learner, self._columns = learner, ColumnPlaces(**extra["columns"])
         self.n_features_in_ = len(self._columns.numeric) + len(self._columns.categorical)
         for name, array in extra["arrays"].items():
             setattr(self, name, np.array(array["values"], array["dtype"]).reshape(array["shape"]))
         return self
 
-    def _recipe(self) -> LearnerConfig:
+    def _config(self) -> LearnerConfig:
         params = {name: _plain(value) for name, value in self.get_params().items()}
         seed = check_random_state(params.pop("random_state")).randint(2**31 - 1)
         n_threads = _thread_count(params.pop("threads"))
@@ -148,10 +145,10 @@ class SoftTreesEstimator(BaseEstimator):
     def _training_table(self, matrix: Any, y: Any, sample_weight: Any, seed: int) -> UserTable:
         y = self._checked_target(matrix, y)
         task, classes = self._learn_target(y)
-        columns = Columns.of(matrix)
-        names = getattr(self, "feature_names_in_", None)
-        names = [f"x{place}" for place in range(matrix.shape[1])] if names is None else names
-        numeric, categorical = (tuple(names[i] for i in at) for at in asdict(columns).values())
+        columns = ColumnPlaces.of(matrix)
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(matrix.shape[1])])
+        numeric = tuple(names[place] for place in columns.numeric)
+        categorical = tuple(names[place] for place in columns.categorical)
         order, weight = np.random.default_rng(seed).permutation(len(y)), None
         if sample_weight is not None:
             weight = _check_sample_weight(
@@ -183,10 +180,8 @@ class SoftTreesEstimator(BaseEstimator):
         check_is_fitted(self)
         matrix = as_matrix(X, self)
         validate_data(self, matrix, reset=False, skip_check_array=True)
-        learner, size = (
-            self._learner.on_threads(_thread_count(self.threads)),
-            self._columns.chunk_rows,
-        )
+        learner = self._learner.on_threads(_thread_count(self.threads))
+        size = self._columns.chunk_rows
         parts = (slice(start, start + size) for start in range(0, matrix.shape[0], size))
         return np.concatenate([learner.predict(self._columns.read(matrix, rows)) for rows in parts])
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
@@ -13,12 +14,11 @@ from sklearn.utils import check_array
 
 from qfbench.core.errors import InputError
 from qfbench.features.categories import MOST_ONE_HOT
+from qfbench.task.column_types import category_text, kind_of, to_numbers
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Floats, Rows, Schema
 
 _CHUNK_VALUES = 1 << 21
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_TIMES = {"date", "datetime", "datetime64"}
 _MOSTLY = 0.9
 
 
@@ -39,7 +39,7 @@ def as_matrix(data: Any, estimator: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnPlaces:
     """The places of the numeric and of the categorical columns."""
 
     numeric: list[int]
@@ -70,7 +70,8 @@ class Columns:
                 numeric[:, i] = _numbers(frame.iloc[:, place])
         for i, place in enumerate(self.categorical):
             codes, values = pd.factorize(frame.iloc[:, place])
-            keys[:, i] = category_keys([*map(_text, values), None])[codes]  # a gap's code is -1
+            # A missing value has the code -1, which picks the None at the end.
+            keys[:, i] = category_keys([*map(category_text, values), None])[codes]
         return Rows(numeric, keys)
 
 
@@ -80,7 +81,7 @@ class UserTable:
 
     schema: Schema
     matrix: Any
-    columns: Columns
+    columns: ColumnPlaces
     order: NDArray[np.intp]
     target: NDArray[np.float64]
     weight: NDArray[np.float64] | None = None
@@ -111,11 +112,11 @@ def hold_out_tenth(
 
 
 def _holds_numbers(column: pd.Series) -> bool:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return False
     if column.dtype.kind == "c":
         raise InputError(f"column {column.name!r} is complex. Give real numbers.")
-    if column.dtype.kind in "biufMm" or infer_dtype(column) in _NUMBERS | _TIMES:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    if kind_of(infer_dtype(column)) != "text":
         return True
     values = pd.Series(column.head(1000).dropna().astype(str).unique())
     if len(values) > MOST_ONE_HOT and pd.to_numeric(values, "coerce").notna().mean() > _MOSTLY:
@@ -128,11 +129,13 @@ def _holds_numbers(column: pd.Series) -> bool:
 
 
 def _numbers(column: pd.Series) -> Floats:
-    """Times become days: since 1970, or as a length."""
-    if column.dtype.kind == "M" or infer_dtype(column) in _TIMES:
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    if column.dtype.kind == "m":
-        column = column / pd.Timedelta(days=1)
+    kind = kind_of(infer_dtype(column))
+    if kind == "dates":
+        column = pd.to_datetime(column, utc=True)
+    elif kind == "durations":
+        column = pd.to_timedelta(column)
+    if kind in ("dates", "durations"):
+        return np.asarray(to_numbers(pa.array(column), duration_unit="days"), np.float32)
     try:
         numbers: Floats = column.to_numpy(np.float32, na_value=np.nan)
     except (TypeError, ValueError) as error:
@@ -141,9 +144,3 @@ def _numbers(column: pd.Series) -> Floats:
             "Convert it to numbers."
         ) from error
     return numbers
-
-
-def _text(value: object) -> str:
-    """1 and 1.0 are one category: a single gap turns a column of whole numbers into floats."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value)) if whole else str(value)  # type: ignore[call-overload]

@@ -36,9 +36,19 @@ def test_it_says_what_it_understood(run_import, tmp_path):
         "categorical 3: city, zip, note",
         "dates 2: sold, seen at",
         "dropped column_1 (an unnamed index), secret (--drop), nothing (empty)",
+        "encoding utf-8",
     ]
     assert "dropped 3 rows without a target" in outcome.err
     assert "warning" not in outcome.err
+
+
+def test_the_summary_names_each_files_encoding_where_they_differ(run_import, tmp_path):
+    save(tmp_path / "a.csv", houses().text())
+    save(tmp_path / "b.csv", houses().text().encode("utf-16"))
+    assert "utf-8 (a.csv), utf-16 (b.csv)" in run_import("a.csv", "--test", "b.csv").out
+    houses().frame().to_parquet(tmp_path / "t.parquet")
+    outcome = run_import("t.parquet", "--force")
+    assert outcome.code == 0 and "encoding" not in outcome.out
 
 
 @pytest.mark.parametrize(
@@ -51,6 +61,7 @@ def test_it_says_what_it_understood(run_import, tmp_path):
         (["b", "a", "None"], [], "multiclass", ("None", "a", "b")),
         (["NA", "EU", "APAC"], [], "multiclass", ("APAC", "EU", "NA")),
         (["yes", "no", "NA"], [], "binary", ("no", "yes")),
+        (["yes", "no", "N/A"], ["--not-missing", "N/A"], "multiclass", ("N/A", "no", "yes")),
         (["yes", "no", "N/A"], ["--not-gap", "N/A"], "multiclass", ("N/A", "no", "yes")),
         (["10", "9", "2.0"], ["--task", "multiclass"], "multiclass", ("2", "9", "10")),
         (["1", "2", "3", "inf"], [], "regression", ()),

@@ -113,13 +113,13 @@ def test_rows_keep_their_order_and_columns_match_by_name(cli, run, monkeypatch):
     pd.testing.assert_frame_equal(found, wanted[::-1].reset_index(drop=True))
 
 
-def test_unseen_categories_and_new_gaps(cli, run):
+def test_unseen_categories_and_new_missing_values(cli, run):
     frame = houses(2).frame().assign(city=["Oslo", None], rooms=[None, "n/a"], sold=None)
     outcome = cli("predict", run.name, save(run / "new", frame.to_csv()), "-o", "-")
     rows = list(csv.reader(outcome.out.splitlines()))[1:]
     assert [float(row[1]) + float(row[2]) for row in rows] == pytest.approx([1, 1])
     assert "not seen in training, such as 'Oslo'" in outcome.err
-    assert "every cell is a gap in 'sold'" in outcome.err
+    assert "every value is missing in 'sold'" in outcome.err
 
 
 @pytest.mark.parametrize("empty", ["\n", ",,,,,,,,\n"])
@@ -150,7 +150,8 @@ def test_a_late_bad_cell_leaves_the_earlier_output(cli, run, tmp_path, monkeypat
     message = refusal(cli("predict", run.name, save(run / "new", sample.text()), "-o", output))
     assert "'many' in column 'rooms' is not a number" in message
     assert output.read_text() == "earlier" and not list(tmp_path.glob(".*"))
-    assert len(predicted(cli, run, sample.text(), "--gap", "many")) == len(sample.rows)
+    for flag in ("--missing", "--gap"):
+        assert len(predicted(cli, run, sample.text(), flag, "many")) == len(sample.rows)
 
 
 @pytest.mark.parametrize(

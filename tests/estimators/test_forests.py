@@ -56,7 +56,7 @@ def test_parameters_are_those_of_the_configs(kind):
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
-def test_frames_with_text_and_gaps_survive_saving(kind, tmp_path):
+def test_frames_with_text_and_missing_values_survive_saving(kind, tmp_path):
     (data, y), (new, truth) = frame(), frame(seed=1)
     if "Classifier" in kind.__name__:
         y, truth = (np.where(values > 1, "high", "low") for values in (y, truth))

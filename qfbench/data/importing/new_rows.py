@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
 from qfbench.data.importing.cells import basics, categories
 from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.columns.notation import NotationFinder
-from qfbench.data.importing.formats.raw import Remarks, WantedNames, listed
+from qfbench.data.importing.formats.raw import WantedNames, listed
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe, recipe_of
 from qfbench.data.importing.source import TableSource, open_source
@@ -25,38 +26,36 @@ _MOST_NOTED = 1000
 
 
 def read_rows(
-    path: Path, manifest: Manifest, options: ReadOptions, remarks: Remarks
+    path: Path, manifest: Manifest, options: ReadOptions, progress: Progress
 ) -> Iterator[Rows]:
     """The file's rows as a model takes them, in order, a batch at a time."""
     recipe = recipe_of(manifest)
     options = replace(options, missing_values=(*recipe.gaps, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    source = open_source(path, options, WantedNames(names, names), remarks, recipe.not_gaps)
+    source = open_source(path, options, WantedNames(names, names), progress, recipe.not_gaps)
     columns = _columns_in(source, recipe)
     source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])
-    styles, _ = NotationFinder(source.table, surveys, options, recipe.habits, remarks).settle(
-        columns
-    )
-    converter = CellConverter(source, styles, importing=False)
-    known = [_Levels(name, manifest) for name in recipe.categorical]
+    finder = NotationFinder(source, surveys, columns, options, recipe.habits)
+    converter = CellConverter(source, finder.of_columns(), importing=False)
+    categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
     n_rows = 0
     for batch in source.batches():
         numeric, texts = converter.features(batch, columns)
         keys = np.empty((len(batch), len(texts)), np.uint64)
-        for position, (levels, column) in enumerate(zip(known, texts, strict=True)):
-            keys[:, position] = category_keys(levels.as_stored(column))
+        for position, (known, column) in enumerate(zip(categorical, texts, strict=True)):
+            keys[:, position] = category_keys(known.as_stored(column))
         n_rows += len(batch)
         yield Rows(numeric, keys)
     if not n_rows:
         raise InputError(f"{path} has a header and no rows. Give a table with rows.")
     converter.report_unreadable()
-    for levels in known:
-        levels.report(remarks)
-    if empty := [name for name, s in surveys.items() if not s.filled and not s.spelt_gaps]:
-        remarks.warn(f"{path}: every cell is a gap in {listed(empty)}")
+    for known in categorical:
+        known.report(progress)
+    if empty := [name for name, s in surveys.items() if not (s.filled or s.missing_spellings)]:
+        progress.warn(f"{path}: every value is missing in {listed(empty)}")
     if source.n_empty:
-        remarks.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
+        progress.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
 
 
 def _columns_in(source: TableSource, recipe: ImportRecipe) -> list[ColumnRecipe]:
@@ -70,7 +69,7 @@ def _columns_in(source: TableSource, recipe: ImportRecipe) -> list[ColumnRecipe]
     return columns
 
 
-class _Levels:
+class _KnownCategories:
     """A categorical column's training values, where there are few enough to be on record."""
 
     def __init__(self, name: str, manifest: Manifest) -> None:
@@ -80,6 +79,7 @@ class _Levels:
             self._spelt = categories.spell_texts(basics.trimmed(self._stored))
 
     def as_stored(self, texts: pa.Array) -> pa.Array:
+        """The texts as the training rows spell them. Those that are new are counted."""
         if not len(self._stored):
             return texts
         found = pc.index_in(texts, self._spelt)
@@ -88,7 +88,7 @@ class _Levels:
             self._unseen = Counter(dict(self._unseen.most_common(_MOST_NOTED)))
         return pc.coalesce(self._stored.take(found), texts)
 
-    def report(self, remarks: Remarks) -> None:
+    def report(self, progress: Progress) -> None:
         if self._unseen:
             some = listed([text for text, _ in self._unseen.most_common(3)])
-            remarks.note(f"column {self._name!r} has values not seen in training, such as {some}")
+            progress.note(f"column {self._name!r} has values not seen in training, such as {some}")

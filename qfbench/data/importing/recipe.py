@@ -1,10 +1,14 @@
-"""What `import` decided about a table. It is kept in the manifest, and `predict` follows it."""
+"""What `import` decided about a table. It is kept in the manifest, and `predict` follows it.
+
+The names of the fields are the stored keys, in which a missing value is called a gap.
+"""
 
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from qfbench.core.errors import InputError, require_format
+from qfbench.core.errors import damaged
+from qfbench.core.versioned import read_versioned
 from qfbench.data.importing.cells.basics import ALWAYS_MISSING, MAYBE_MISSING
 from qfbench.data.importing.cells.dates import DATE_FEATURES
 from qfbench.data.importing.options import DateOrder, Decimal
@@ -23,14 +27,14 @@ class ColumnRecipe(BaseModel):
     holds: Holds
     categorical: bool = False
     unit: str = ""  # written beside each number
-    lenient: bool = False  # what is no number is a gap (--numeric)
+    lenient: bool = False  # what is no number is missing (--numeric)
     has_clock: bool = False  # dates with a time of day
     digits: int = 0  # the width of codes with leading zeros
-    not_gaps: list[str] = []  # spellings of a gap that are categories here
+    not_gaps: list[str] = []  # words such as NA that are categories here
 
     @property
     def date_features(self) -> tuple[str, ...]:
-        return DATE_FEATURES + ("hour",) * self.has_clock
+        return (*DATE_FEATURES, "hour") if self.has_clock else DATE_FEATURES
 
     @property
     def features(self) -> list[str]:
@@ -56,9 +60,9 @@ class ImportRecipe(BaseModel):
     #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
     labels: list[str] = []
     dropped: dict[str, str] = {}  # and why
-    gaps: list[str] = []  # --gap
-    not_gaps: list[str] = []  # --not-gap
-    habits: FileNotation = FileNotation()
+    gaps: list[str] = []  # --missing
+    not_gaps: list[str] = []  # --not-missing
+    habits: FileNotation = FileNotation()  # of the main file
     files: dict[str, str] = {}  # the name of the file given for each split
     split: str = ""  # how the rows were split, in words
 
@@ -75,21 +79,17 @@ def recipe_of(manifest: Manifest) -> ImportRecipe:
     """The stored recipe, or for a downloaded data set one that takes its columns as they are."""
     if manifest.imported is None:
         return _as_they_are(manifest.columns, manifest.target_column)
-    require_format("the data set's import", manifest.imported.get("format"), FORMAT)
-    damaged = InputError("the manifest's account of the import is damaged. Import and train again.")
-    try:
-        recipe = ImportRecipe.model_validate(manifest.imported)
-    except ValidationError as error:
-        raise damaged from error
+    what, cure = "the manifest's account of the import", "Import and train again."
+    recipe = read_versioned(manifest.imported, ImportRecipe, FORMAT, what=what, cure=cure)
     schema = manifest.columns
     if (recipe.numeric, recipe.categorical) != (schema.numeric, schema.categorical):
-        raise damaged
+        raise damaged(what, "its columns are not those of the data set", cure)
     return recipe
 
 
 def _as_they_are(schema: Schema, target: str) -> ImportRecipe:
     columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
-    for name in schema.categorical:  # `download` knows no gap but the empty cell
+    for name in schema.categorical:  # for `download`, only an empty cell is missing
         meant = sorted((ALWAYS_MISSING | MAYBE_MISSING).intersection(schema.levels.get(name, ())))
         columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
     return ImportRecipe(columns=columns, target=target)

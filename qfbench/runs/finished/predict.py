@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
 from qfbench.core.record import MODEL, StoredRun
-from qfbench.data.importing.formats.raw import Remarks
 from qfbench.data.importing.new_rows import read_rows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import recipe_of
@@ -24,14 +24,14 @@ def load_run(run: StoredRun, *, trust: bool) -> SavedModel:
 
 
 def predict_file(
-    saved: SavedModel, path: Path, output: Path, options: ReadOptions, remarks: Remarks
+    saved: SavedModel, path: Path, output: Path, options: ReadOptions, progress: Progress
 ) -> int:
     """Write a row of `output` for each row of `path`, and return their number."""
     check_output(output, path)
     labels = recipe_of(saved.manifest).labels or saved.manifest.columns.classes
     n_rows = 0
-    with writing_predictions(output, labels, remarks) as write:
-        for rows in read_rows(path, saved.manifest, options, remarks):
+    with writing_predictions(output, labels, progress) as write:
+        for rows in read_rows(path, saved.manifest, options, progress):
             write(checked_predictions(saved.model, rows))
             n_rows += len(rows)
     return n_rows

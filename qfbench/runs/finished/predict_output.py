@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing
-from qfbench.data.importing.formats.raw import Remarks
+from qfbench.core.progress import Progress
 from qfbench.task.metrics import Doubles
 
 STANDARD_OUTPUT = Path("-")
@@ -45,7 +45,7 @@ def check_output(output: Path, source: Path) -> None:
 
 
 @contextmanager
-def writing_predictions(output: Path, labels: Sequence[str], remarks: Remarks) -> Iterator[Write]:
+def writing_predictions(output: Path, labels: Sequence[str], progress: Progress) -> Iterator[Write]:
     """`labels` are the classes, if any. What is yielded takes values, or rows of probabilities."""
     names = ["prediction", *(f"probability_{label}" for label in labels)]
     with _whole_or_nothing(output) as file:
@@ -57,7 +57,7 @@ def writing_predictions(output: Path, labels: Sequence[str], remarks: Remarks) -
             return
         harmless = [f"'{label}" if _FORMULA.match(label) else label for label in labels]
         if harmless != list(labels):
-            remarks.note(
+            progress.note(
                 "labels that a spreadsheet would run as a formula begin with ' in the output; "
                 "a .parquet output has them unchanged"
             )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from qfbench.data.importing.formats.raw import Remarks
+from qfbench.core.progress import Progress
 from qfbench.data.importing.new_rows import read_rows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.store import SPLITS, open_dataset
@@ -92,7 +92,7 @@ def stored(folder, name="t"):
 
 def as_predicted(path, dataset, **options):
     """What `predict` hands to a model."""
-    batches = list(read_rows(path, dataset.manifest, ReadOptions(**options), Remarks()))
+    batches = list(read_rows(path, dataset.manifest, ReadOptions(**options), Progress()))
     return np.vstack([rows.numeric for rows in batches]), np.vstack([rows.keys for rows in batches])
 
 

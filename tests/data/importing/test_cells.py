@@ -78,7 +78,7 @@ def test_late_text_among_numbers_is_named_and_each_cure_works(run_import, tmp_pa
     monkeypatch.setattr(delimited, "BATCH_BYTES", 100)
     path = column_file(tmp_path / "t.csv", [*range(60), "unknown"])
     assert "line 62: 'unknown' in column 'x' is not a number" in refusal(run_import(path))
-    for flags in (["--gap", "unknown"], ["--numeric", "x"]):
+    for flags in (["--missing", "unknown"], ["--gap", "unknown"], ["--numeric", "x"]):
         assert run_import(path, "--force", *flags).code == 0
         np.testing.assert_array_equal(stored(tmp_path).x, [*range(60), NAN])
     assert run_import(path, "--force", "--categorical", "x").code == 0
@@ -100,7 +100,7 @@ def test_a_column_of_numbers_and_text_is_categories_with_a_warning(run_import, t
     assert stored(tmp_path).x.tolist()[:3] == ["1", "2", "many"]
 
 
-def test_a_number_can_stand_for_a_gap(read):
+def test_a_number_can_stand_for_a_missing_value(read):
     np.testing.assert_array_equal(read(["-999", "-999.0", "4"], "--gap=-999"), [NAN, NAN, 4])
 
 

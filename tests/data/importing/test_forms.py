@@ -15,8 +15,8 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
+from qfbench.core.progress import Progress
 from qfbench.data.importing.formats import delimited
-from qfbench.data.importing.formats.raw import Remarks
 from qfbench.data.importing.preparing.importer import import_table
 from qfbench.data.importing.preparing.request import ImportRequest
 from tests.data.importing.tables import as_predicted, houses, numbers, save
@@ -154,7 +154,9 @@ CASES += [("numbers", "libsvm"), ("numbers", "spaces")]
 
 
 def imported(path):
-    return import_table(ImportRequest("t", "target", {"train": path}), path.parent, Remarks())
+    return import_table(
+        ImportRequest("t", "target", {"train": path}), path.parent, Progress()
+    ).dataset
 
 
 @pytest.fixture(scope="module")

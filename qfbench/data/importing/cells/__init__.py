@@ -1,1 +1,1 @@
-"""What a cell's text means: a gap, a number, a date or a category."""
+"""What a cell's text means: a missing value, a number, a date or a category."""

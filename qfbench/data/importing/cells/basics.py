@@ -1,4 +1,4 @@
-"""Gaps, and the two forms that every column is brought to: Arrow text, or Arrow numbers."""
+"""Missing values, and the two forms that every column is brought to: Arrow text or numbers."""
 
 from collections.abc import Collection
 from typing import Any
@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from qfbench.task.column_types import kind_of, to_numbers, to_text
+from qfbench.task.metrics import Doubles
+
 Mask = NDArray[np.bool_]
-Doubles = NDArray[np.float64]
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV")
 ALWAYS_MISSING = frozenset(
     ("N/A", "n/a", "N.A.", "n.a.", "NaN", "nan", "NAN", "-nan", "NaT", "<NA>", "#NA")
 ).union(("NULL", "null", "Null", "(null)", "\\N", "?"), _SPREADSHEET_ERRORS)
-#: Gaps among numbers and dates, but among words they may be meant: Namibia, "no garage", a sign.
+#: Missing among numbers and dates, but among words they may be meant: Namibia, "no garage", a sign.
 MAYBE_MISSING = frozenset(
     ("NA", "na", "None", "none", "NONE", "nil", "missing", "Missing", "-", "--", "–", "—", ".")
 )
-
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -29,24 +29,12 @@ def is_text(cells: pa.Array) -> bool:
 
 def simplified(cells: pa.Array) -> pa.Array | None:
     """Any column as text or as numbers; None for lists, structures and raw bytes."""
-    kind = cells.type
-    if is_text(cells) or pa.types.is_integer(kind):
+    if is_text(cells):
         return cells
-    if pa.types.is_floating(kind):
-        return cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells
-    if pa.types.is_duration(kind):
-        ticks = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
-        return pc.divide(ticks, _PER_SECOND[kind.unit])
-    if pa.types.is_decimal(kind) and kind.scale > 0:
-        return cells.cast(pa.string()).cast(pa.float64())
-    if pa.types.is_timestamp(kind):  # dropping the zone leaves UTC
-        cells = cells.cast(pa.timestamp(kind.unit)).cast(pa.timestamp("us"), safe=False)
-    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.uuid":
-        return pa.array([value and str(value) for value in cells.to_pylist()], pa.string())
-    try:
-        return cells.cast(pa.string())
-    except pa.ArrowException:
-        return None
+    may_be_ids = pa.types.is_decimal(cells.type) and cells.type.scale <= 0  # keep every digit
+    if kind_of(cells.type) in ("numbers", "durations") and not may_be_ids:
+        return to_numbers(cells, duration_unit="seconds")
+    return to_text(cells)
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -92,7 +80,7 @@ class DistinctTexts:
         return int(np.argmax(self._rows == position))
 
     def spread(self, values: NDArray[Any]) -> Doubles:
-        """From a number per distinct text to one per row, with NaN for a gap."""
+        """From a number per distinct text to one per row, with NaN for a null."""
         return np.append(values, np.nan)[self._rows]
 
     def spread_texts(self, texts: pa.Array) -> pa.Array:

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qfbench.data.importing.cells.basics import Doubles, matches
+from qfbench.data.importing.cells.basics import matches
+from qfbench.task.metrics import Doubles
 
 BOOLEAN = r"(?i:true|false)"
 

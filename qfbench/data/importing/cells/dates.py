@@ -9,8 +9,9 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
-from qfbench.data.importing.cells.basics import Doubles, doubles, matches
+from qfbench.data.importing.cells.basics import doubles, matches
 from qfbench.data.importing.options import DateOrder
+from qfbench.task.metrics import Doubles
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 DAY = 86_400
@@ -46,7 +47,10 @@ def date_readings(texts: pa.Array) -> Doubles:
     if likely.any():
         texts = texts.filter(likely)
         iso = _iso_seconds(texts)
-        readings[likely] = list(map(_readings, texts.to_pylist())) if iso is None else iso[:, None]
+        if iso is None:
+            readings[likely] = [_readings(text) for text in texts.to_pylist()]
+        else:
+            readings[likely] = iso[:, None]
     return readings
 
 
@@ -69,16 +73,17 @@ def date_feature(seconds: Doubles, feature: str) -> Doubles:
         "year": lambda: months.astype(np.int64) // 12 + 1970,
         "month": lambda: months.astype(np.int64) % 12 + 1,
         "day": lambda: whole_days - months.astype("datetime64[D]").astype(np.int64) + 1,
-        "weekday": lambda: (whole_days + 3) % 7,
+        "weekday": lambda: (whole_days + 3) % 7,  # day 0 was a Thursday
         "hour": lambda: seconds % DAY / 3600,
     }[feature]()
     return np.where(known, values, np.nan)
 
 
 def _iso_seconds(texts: pa.Array) -> Doubles | None:
+    """The quick way, if every text is in ISO 8601."""
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         try:
-            texts[:16].cast(kind)
+            texts[:16].cast(kind)  # a cast that fails is slow, so let it fail early
             return doubles(texts.cast(kind).cast(pa.int64())) / 1e6
         except pa.ArrowInvalid:
             continue
@@ -131,7 +136,8 @@ def _seconds_into_day(parts: re.Match[str]) -> float:
     if hour > (12 if parts["half"] else 24) or minute > 59 or second >= 61:
         return np.nan
     if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"] == "pm")
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
     if zone := (parts["zone"] or "").replace(":", ""):
-        minute -= (60 * int(zone[1:3]) + int(zone[3:] or 0)) * (-1 if zone[0] == "-" else 1)
+        offset = 60 * int(zone[1:3]) + int(zone[3:] or 0)
+        minute += offset if zone[0] == "-" else -offset
     return 3600 * hour + 60 * minute + second

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from qfbench.data.importing.cells.basics import Doubles, Mask, doubles, matches
+from qfbench.data.importing.cells.basics import Mask, doubles, matches
 from qfbench.data.importing.options import Decimal
+from qfbench.task.metrics import Doubles
 
 CURRENCIES = "$€£¥₹₩₽"
 #: One mark before three digits: a thousand times more or less, depending on the writer.
@@ -64,11 +65,13 @@ class NumberTexts:
         is_bare = matches(texts, _BARE)
         bare = pc.if_else(is_bare, texts, pa.scalar(None, pa.string()))
         units = np.full(len(texts), "", object)
-        if not is_bare.all() and (dressed := ~is_bare & matches(texts, _DECORATED_ROUGHLY)).any():
-            numerals, units[dressed] = zip(
-                *map(_undress, texts.filter(dressed).to_pylist()), strict=True
-            )
-            bare = pc.replace_with_mask(bare, pa.array(dressed), pa.array(numerals, pa.string()))
+        if is_bare.all():
+            return cls(bare, units)
+        decorated = ~is_bare & matches(texts, _DECORATED_ROUGHLY)
+        if decorated.any():
+            pairs = map(_without_decoration, texts.filter(decorated).to_pylist())
+            stripped, units[decorated] = zip(*pairs, strict=True)
+            bare = pc.replace_with_mask(bare, pa.array(decorated), pa.array(stripped, pa.string()))
         return cls(bare, units)
 
     def readable(self, decimal: Decimal) -> Mask:
@@ -90,7 +93,8 @@ class NumberTexts:
         return np.where(fits, doubles(texts), np.nan)
 
 
-def _undress(text: str) -> tuple[str | None, str]:
+def _without_decoration(text: str) -> tuple[str | None, str]:
+    """The signed digits and the unit of a text such as ($5), or None if it is no number."""
     parts = _DECORATED.fullmatch(text.translate(_LOOKALIKES))
     if parts is None or (parts["before"] and parts["after"]):
         return None, ""

@@ -16,10 +16,12 @@ from qfbench.data.importing.cells import basics, dates
 from qfbench.data.importing.cells.basics import DistinctTexts, Mask, matches
 from qfbench.data.importing.cells.categories import BOOLEAN
 from qfbench.data.importing.cells.numbers import AMBIGUOUS, CURRENCIES, NumberTexts, plain_numbers
+from qfbench.task.metrics import Doubles
 
 _MOST_UNITS = 64
-_MOST_WORDS = 16
-_SETTLED = 100
+_MOST_TEXTS = 16
+#: After this many decimal points, a column of plain numbers is no longer looked at closely.
+_ENOUGH_POINTS = 100
 _LONG_INTEGER = 10**15
 
 
@@ -31,11 +33,11 @@ class ExampleCell:
 
 @dataclass
 class ColumnSurvey:
-    """Counts of cells. `filled` are those that are neither empty nor spell a gap."""
+    """Counts of cells. `filled` are those that are neither empty nor spell a missing value."""
 
     filled: int = 0
     empty: int = 0
-    spelt_gaps: Counter[str] = field(default_factory=Counter)
+    missing_spellings: Counter[str] = field(default_factory=Counter)
     #: Numbers by the unit beside them, "" for none.
     units: Counter[str] = field(default_factory=Counter)
     #: Numbers that only this decimal mark explains; and the first that both do, differently.
@@ -52,59 +54,61 @@ class ColumnSurvey:
     times: int = 0
     booleans: int = 0
     capital_codes: int = 0  # such as US and EMEA
-    words: set[str] = field(default_factory=set)  # the first few distinct texts
+    first_texts: set[str] = field(default_factory=set)  # a few of the distinct cells
 
     @property
     def unit(self) -> str:
         """The commonest. A currency sign counts for the bare numbers among it, too."""
         signs = [unit for unit in self.units if unit and unit in CURRENCIES]
-        return (
-            signs[0] if len(signs) == 1 else max(self.units, key=self.units.__getitem__, default="")
-        )
+        if len(signs) == 1:
+            return signs[0]
+        return max(self.units, key=self.units.__getitem__, default="")
 
     @property
     def numbers(self) -> int:
         unit = self.unit
         return self.units[unit] + (self.units[""] if unit and unit in CURRENCIES else 0)
 
-    def add(self, cells: pa.Array, lines: NDArray[np.int64], gaps: Collection[str]) -> None:
-        """`cells` are text or numbers, and `gaps` the spellings of a gap."""
+    @property
+    def has_padded_codes(self) -> bool:
+        """Whole numbers with leading zeros, such as postcodes."""
+        return self.zero_led > 0 and not self.decimals.total()
+
+    def add(self, cells: pa.Array, lines: NDArray[np.int64], missing: Collection[str]) -> None:
+        """`cells` are text or numbers, and `missing` the spellings of a missing value."""
         if not basics.is_text(cells):
             self._add_typed(cells)
-            self._note_words(cells)
-            return
-        values = plain_numbers(cells)
-        if values is None:
-            cells = self._without_gaps(cells, gaps)
-            values = plain_numbers(cells)
-        else:
+        elif (values := plain_numbers(cells)) is not None:
             self.empty += cells.null_count
-        if values is None:
-            self._add_texts(DistinctTexts(cells), lines)
-        else:
             self._add_plain(cells, values, lines)
-        self._note_words(cells)
+        else:
+            cells = self._without_missing(cells, missing)
+            if (values := plain_numbers(cells)) is not None:
+                self._add_plain(cells, values, lines)
+            else:
+                self._add_texts(DistinctTexts(cells), lines)
+        if len(self.first_texts) < _MOST_TEXTS:
+            self.first_texts.update(map(str, cells.drop_null().unique()[:_MOST_TEXTS].to_pylist()))
 
     def merged(self, other: "ColumnSurvey") -> "ColumnSurvey":
+        """The survey of both files: counts add up, collections unite, and an example is kept."""
         both = ColumnSurvey()
         for name, mine in vars(self).items():
             theirs = getattr(other, name)
             if type(mine) in (int, Counter):
                 setattr(both, name, mine + theirs)
+            elif type(mine) in (set, dict):
+                setattr(both, name, mine | theirs)
             else:
-                setattr(both, name, mine | theirs if type(mine) in (set, dict) else mine or theirs)
+                setattr(both, name, mine or theirs)
         return both
 
-    def _without_gaps(self, cells: pa.Array, gaps: Collection[str]) -> pa.Array:
+    def _without_missing(self, cells: pa.Array, missing: Collection[str]) -> pa.Array:
         texts = basics.trimmed(cells)
         self.empty += texts.null_count
-        spelt = texts.filter(pc.is_in(texts, pa.array(list(gaps), pa.string())))
-        self.spelt_gaps.update(spelt.to_pylist())
-        return basics.without(texts, gaps)
-
-    def _note_words(self, cells: pa.Array) -> None:
-        if len(self.words) < _MOST_WORDS:
-            self.words.update(map(str, cells.drop_null().unique()[:_MOST_WORDS].to_pylist()))
+        spelt = texts.filter(pc.is_in(texts, pa.array(list(missing), pa.string())))
+        self.missing_spellings.update(spelt.to_pylist())
+        return basics.without(texts, missing)
 
     def _count_numbers(self, count: int) -> None:
         self.filled += count
@@ -112,16 +116,16 @@ class ColumnSurvey:
 
     def _add_typed(self, numbers: pa.Array) -> None:
         values = basics.doubles(numbers)
-        gaps = int(np.isnan(values).sum())
-        self.empty += gaps
-        self._count_numbers(len(values) - gaps)
+        n_missing = int(np.isnan(values).sum())
+        self.empty += n_missing
+        self._count_numbers(len(values) - n_missing)
         if pa.types.is_integer(numbers.type):
             self.long_integers += int((np.abs(values) >= _LONG_INTEGER).sum())
 
-    def _add_plain(self, texts: pa.Array, values: basics.Doubles, lines: NDArray[np.int64]) -> None:
+    def _add_plain(self, texts: pa.Array, values: Doubles, lines: NDArray[np.int64]) -> None:
         count = len(values) - int(np.isnan(values).sum())
         self._count_numbers(count)
-        if self.decimals["point"] >= _SETTLED:  # counted on only to outvote a stray decimal comma
+        if self.decimals["point"] >= _ENOUGH_POINTS:  # count on, to outvote a stray decimal comma
             self.decimals["point"] += count
         elif count:
             distinct = DistinctTexts(texts)
@@ -135,19 +139,19 @@ class ColumnSurvey:
         self.booleans += int(counts[matches(texts, BOOLEAN)].sum())
         self.capital_codes += int(counts[matches(texts, "[A-Z]{2,5}")].sum())
         self.times += int(counts[~np.isnan(dates.clock_hours(texts))].sum())
-        self._note_numerals(distinct, lines)
+        self._note_numbers(distinct, lines)
         self._note_dates(distinct, lines)
 
-    def _note_numerals(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
-        numerals, counts = NumberTexts.of(distinct.texts), distinct.counts()
-        point, comma = numerals.readable("point"), numerals.readable("comma")
+    def _note_numbers(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
+        numbers, counts = NumberTexts.of(distinct.texts), distinct.counts()
+        point, comma = numbers.readable("point"), numbers.readable("comma")
         is_number = point | comma
         if not is_number.any():
             return
-        for unit in sorted(set(numerals.units[is_number]))[:_MOST_UNITS]:
+        for unit in sorted(set(numbers.units[is_number]))[:_MOST_UNITS]:
             if unit in self.units or len(self.units) < _MOST_UNITS:
-                self.units[unit] += int(counts[is_number & (numerals.units == unit)].sum())
-        self._note_marks(distinct, numerals.bare, lines, point & ~comma)
+                self.units[unit] += int(counts[is_number & (numbers.units == unit)].sum())
+        self._note_marks(distinct, numbers.bare, lines, point & ~comma)
         self.decimals["comma"] += int(counts[comma & ~point].sum())
         self._note_integers(distinct)
 

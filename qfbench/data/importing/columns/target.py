@@ -1,95 +1,85 @@
 """The target's values as the rows go by, and the task and classes that they come to."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from qfbench.core.errors import InputError
+from qfbench.data.files.lines import quoted
 from qfbench.data.importing.cells import categories
-from qfbench.data.importing.cells.basics import DistinctTexts, Doubles
+from qfbench.data.importing.cells.basics import DistinctTexts
 from qfbench.data.importing.columns.convert import CellConverter
-from qfbench.data.importing.formats.raw import CellBatch, listed, quoted
+from qfbench.data.importing.formats.raw import CellBatch, listed
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import ColumnRecipe
+from qfbench.task.metrics import Doubles
 from qfbench.task.table import Task
-
-#: A numeric target is watched until it has more distinct values than this.
-_FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
 class TargetCoding:
-    """`codes[i]` is what `TargetReader.read` gave for class i."""
+    """The task, and for class i its label and the value that `TargetReader.read` gave its rows."""
 
     task: Task
     classes: tuple[str, ...] = ()
-    codes: tuple[float, ...] = ()
+    values: tuple[float, ...] = ()
 
-    def numbered(self, values: Doubles) -> Doubles:
+    def encode(self, values: Doubles) -> Doubles:
+        """The target as it is stored: an amount, or the number of a class."""
         if not self.classes:
             return values
-        by_code = np.argsort(self.codes)
-        return by_code[np.searchsorted(self.codes, values, sorter=by_code)].astype(np.float64)
+        order = np.argsort(self.values)
+        return order[np.searchsorted(self.values, values, sorter=order)].astype(np.float64)
 
 
 class TargetReader:
-    """Gives each row its value, or a provisional code for its class; NaN where it has neither."""
+    """Classes get their numbers only when all are known, so labels are first given a code."""
 
-    def __init__(self, column: ColumnRecipe, task: Task | None) -> None:
-        self.column, self._task = column, task
-        self._labels: dict[str, int] = {}
-        self.values: set[float] = set()  # complete only up to _FEW_VALUES
+    def __init__(self, column: ColumnRecipe) -> None:
+        self._column = column
+        self._codes: dict[str, int] = {}
 
     def read(self, converter: CellConverter, batch: CellBatch) -> Doubles:
-        if not self.column.categorical:
-            values = converter.values(batch, self.column)
-            return np.where(np.isfinite(values), values + 0.0, np.nan)
-        distinct = DistinctTexts(
-            converter.texts(batch, self.column, verbatim=self.column.holds == "text")
-        )
-        texts = distinct.texts.to_pylist()
-        codes = [self._labels.setdefault(text, len(self._labels)) for text in texts]
-        if len(self._labels) > MOST_CLASSES:
+        """Each row's number or the code of its label, and NaN where it has neither."""
+        column = self._column
+        if not column.categorical:
+            values = converter.values(batch, column) + 0.0  # turns -0.0 into 0.0
+            return np.where(np.isfinite(values), values, np.nan)
+        distinct = DistinctTexts(converter.texts(batch, column, verbatim=column.holds == "text"))
+        labels = distinct.texts.to_pylist()
+        codes = [self._codes.setdefault(label, len(self._codes)) for label in labels]
+        if len(self._codes) > MOST_CLASSES:
             raise InputError(
-                f"the target {self.column.name!r} has more than {MOST_CLASSES:,} classes, the "
-                f"limit, such as {quoted(texts[-1])}. Choose another --target, or if its values "
+                f"the target {column.name!r} has more than {MOST_CLASSES:,} classes, the "
+                f"limit, such as {quoted(labels[-1])}. Choose another --target, or if its values "
                 "are amounts, pass --task regression."
             )
         return distinct.spread(np.array(codes, np.float64))
 
-    def note(self, kept: Doubles) -> None:
-        """Hear of the values of the rows that stay."""
-        if self.column.categorical or len(self.values) <= _FEW_VALUES:
-            self.values.update(np.unique(kept)[: MOST_CLASSES + 1].tolist())
-
-    def might_be_classes(self, n_rows: int) -> bool:
-        """A few whole numbers, each of which recurs."""
-        few = len(self.values) <= min(_FEW_VALUES, n_rows / 3)
-        return few and all(value.is_integer() for value in self.values)
-
-    def outcome(self) -> TargetCoding:
-        name, labels = self.column.name, self._codes_by_label()
-        if len(labels) < 2:
+    def coding(self, seen: Collection[float], asked: Task | None) -> TargetCoding:
+        """`seen` are the distinct values of `read` in the rows that stay; `asked` is --task."""
+        name, values = self._column.name, self._values_by_label(seen)
+        if len(values) < 2:
             raise InputError(
-                f"the target {name!r} has only one value, {quoted(next(iter(labels)))}, so "
+                f"the target {name!r} has only one value, {quoted(next(iter(values)))}, so "
                 "there is nothing to learn. Choose another --target, or add rows of another class."
             )
-        if not self.column.categorical and (self._task or len(labels) > 2):
+        if not self._column.categorical and (asked == "regression" or len(values) > 2):
             return TargetCoding("regression")
-        task: Task = "binary" if len(labels) == 2 else "multiclass"
-        if self._task not in (None, task):
+        task: Task = "binary" if len(values) == 2 else "multiclass"
+        if asked not in (None, task):
             raise InputError(
-                f"--task {self._task} does not fit the target {name!r}, which has {len(labels)} "
-                f"classes ({listed(list(labels))}). Pass --task {task}."
+                f"--task {asked} does not fit the target {name!r}, which has {len(values)} "
+                f"classes ({listed(list(values))}). Pass --task {task}."
             )
-        by_value = self.column.holds == "numbers"
-        classes = sorted(labels, key=float) if by_value else sorted(labels)
-        return TargetCoding(task, tuple(classes), tuple(labels[label] for label in classes))
+        classes = sorted(values, key=float) if self._column.holds == "numbers" else sorted(values)
+        return TargetCoding(task, tuple(classes), tuple(values[label] for label in classes))
 
-    def _codes_by_label(self) -> dict[str, float]:
-        if self.column.categorical:
-            return {label: code for label, code in self._labels.items() if code in self.values}
-        values = sorted(self.values)
+    def _values_by_label(self, seen: Collection[float]) -> dict[str, float]:
+        if self._column.categorical:
+            return {label: code for label, code in self._codes.items() if code in seen}
+        values = sorted(seen)
         labels = categories.spell_numbers(pa.array(values).cast(pa.string()))
         return dict(zip(labels.to_pylist(), values, strict=True))

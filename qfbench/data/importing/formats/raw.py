@@ -12,7 +12,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
 from qfbench.data.files.lines import quoted
 from qfbench.data.importing.options import MOST_COLUMNS
 
@@ -39,27 +38,6 @@ class CellBatch:
             return self
         mask = pa.array(keep)
         return CellBatch([column.filter(mask) for column in self.columns], self.lines[keep])
-
-
-class Remarks(Progress):
-    """What the user should hear, each thing once however often the file is read."""
-
-    def __init__(self) -> None:
-        self.notes: dict[str, None] = {}
-        self.warnings: dict[str, None] = {}
-        self._topics: set[str] = set()
-
-    def note(self, text: str) -> None:
-        self.notes[text] = None
-
-    def warn(self, text: str) -> None:
-        self.warnings[text] = None
-
-    def warn_once(self, topic: str, text: str) -> None:
-        """For what may be true of a million rows."""
-        if topic not in self._topics:
-            self._topics.add(topic)
-            self.warn(text)
 
 
 @dataclass(frozen=True)

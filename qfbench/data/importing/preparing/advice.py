@@ -5,16 +5,18 @@ Columns are judged on the first chunk of the training split, which is a random s
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from qfbench.data.importing.formats.raw import Remarks, quoted
+from qfbench.core.progress import Progress
+from qfbench.data.files.lines import quoted
+from qfbench.data.importing.preparing.spooling import SpooledFile, count_of_rows
 from qfbench.data.importing.recipe import ImportRecipe
-from qfbench.data.store import SPLITS, Dataset
+from qfbench.data.store import SPLITS, Dataset, SplitName
 from qfbench.data.store.manifest import split_path
 from qfbench.task.table import MISSING, Rows, Schema
 
@@ -25,40 +27,67 @@ _ID_SHARE = 0.95
 #: A column gives the target away if it alone leaves this share of a constant's error.
 _LEAK_ERROR = 0.01
 _MOST_NAMED = 5
+_MOST_LIKELY_CLASSES = 20
 
 
-def advise(dataset: Dataset, recipe: ImportRecipe, remarks: Remarks) -> None:
+def warn_of_shared_groups(
+    files: Mapping[SplitName, SpooledFile], recipe: ImportRecipe, progress: Progress
+) -> None:
+    trained, _ = files["train"].groups()
+    for split, file in files.items():
+        if split != "train" and (shared := len(np.intersect1d(trained, file.groups()[0]))):
+            progress.warn(
+                f"{shared:,} of the groups in {recipe.files[split]} are also in "
+                f"{recipe.files['train']}, so scores may be too good. Keep a group whole."
+            )
+
+
+def warn_if_classes(target_values: Collection[float], dataset: Dataset, progress: Progress) -> None:
+    """A few whole numbers, each of which recurs, may be classes rather than amounts."""
+    few = len(target_values) <= min(_MOST_LIKELY_CLASSES, _n_rows(dataset) / 3)
+    if few and all(value.is_integer() for value in target_values):
+        progress.warn(
+            f"the target has only {len(target_values)} values, and was read as an amount. "
+            "If they are classes, import again with --task multiclass --force."
+        )
+
+
+def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) -> None:
     schema = dataset.schema
     if schema.classes:
-        _warn_of_rare_classes(dataset, remarks)
+        _warn_of_rare_classes(dataset, progress)
     for name, texts in {**schema.levels, recipe.target: schema.classes}.items():
-        _warn_of_lookalikes(name, texts, remarks)
+        _warn_of_lookalikes(name, texts, progress)
     rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
     if len(rows) < _FEWEST_ROWS:
         return
-    n_rows = sum(file.rows for file in dataset.manifest.splits.values())
+    n_rows = _n_rows(dataset)
     columns = {feature: column.name for column in recipe.columns for feature in column.features}
     for feature, values in _features(rows, schema):
         name = columns[feature]
         cure = f"import again with --drop {name!r} --force"
         if feature == name and _is_id(name, values, n_rows):
-            remarks.warn(
+            progress.warn(
                 f"column {name!r} looks like an id: nearly every row has its own value. "
                 f"Models cannot learn from it, or learn the file's order; {cure}."
             )
         elif _gives_away(values, rows.labels(), bool(schema.classes)):
-            remarks.warn(
+            progress.warn(
                 f"column {name!r} alone gives the target away. If it is not known at the time "
                 f"of prediction, {cure}."
             )
 
 
-def _warn_of_lookalikes(name: str, texts: Sequence[str], remarks: Remarks) -> None:
+def _n_rows(dataset: Dataset) -> int:
+    return sum(file.rows for file in dataset.manifest.splits.values())
+
+
+def _warn_of_lookalikes(name: str, texts: Sequence[str], progress: Progress) -> None:
     seen: dict[str, str] = {}
     for text in texts:
         key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
         if len(key) > 1 and (other := seen.setdefault(key, text)) != text:
-            remarks.warn(
+            progress.warn(
                 f"column {name!r} has both {quoted(other)} and {quoted(text)}, which count as "
                 "different values. If they are one, spell them alike."
             )
@@ -77,8 +106,8 @@ def _is_id(name: str, values: NDArray[Any], n_rows: int) -> bool:
         return False
     if len(np.unique(known)) < _ID_SHARE * len(known):
         return False
-    counts_rows = not is_text and np.ptp(known) < 1.5 * n_rows
-    return is_text or bool(counts_rows) or _ID_NAME.fullmatch(name) is not None
+    # Distinct integers may be amounts. They are ids if they count the rows, or are named so.
+    return bool(is_text or np.ptp(known) < 1.5 * n_rows or _ID_NAME.fullmatch(name))
 
 
 def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: bool) -> bool:
@@ -88,7 +117,7 @@ def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: 
     if has_classes:
         changes = target[1:] != target[:-1]
         counts = np.bincount(target.astype(np.intp))
-        unavoidable = np.count_nonzero(counts) - 1
+        unavoidable = np.count_nonzero(counts) - 1  # changes of class even in a perfect order
         chance = len(target) * (1 - np.square(counts / len(target)).sum())
         enough = chance - unavoidable >= _FEWEST_ROWS / 2
         return bool(enough and changes.sum() - unavoidable <= _LEAK_ERROR * chance)
@@ -101,7 +130,7 @@ def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: 
     return bool(enough and np.square(steps).mean() / 2 <= _LEAK_ERROR * ranks.var())
 
 
-def class_counts(dataset: Dataset) -> NDArray[np.int64]:
+def _class_counts(dataset: Dataset) -> NDArray[np.int64]:
     """(splits, classes): the rows of each."""
     counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
     for row, split in zip(counts, SPLITS, strict=True):
@@ -111,18 +140,17 @@ def class_counts(dataset: Dataset) -> NDArray[np.int64]:
     return counts
 
 
-def _warn_of_rare_classes(dataset: Dataset, remarks: Remarks) -> None:
-    counts = class_counts(dataset)
+def _warn_of_rare_classes(dataset: Dataset, progress: Progress) -> None:
+    counts = _class_counts(dataset)
     rare = np.flatnonzero((counts == 0).any(axis=0))
     for number in rare[:_MOST_NAMED]:
         lacking = " or ".join(
             split for split, n in zip(SPLITS, counts[:, number], strict=True) if not n
         )
-        total = counts[:, number].sum()
-        remarks.warn(
+        progress.warn(
             f"class {quoted(dataset.schema.classes[number])} is too rare to split: it has "
-            f"{total:,} row{'s' * int(total != 1)}, and none in {lacking}. "
+            f"{count_of_rows(counts[:, number].sum())}, and none in {lacking}. "
             "Merge it with another, or add rows."
         )
     if len(rare) > _MOST_NAMED:
-        remarks.warn(f"{len(rare) - _MOST_NAMED} more classes are too rare to split.")
+        progress.warn(f"{len(rare) - _MOST_NAMED} more classes are too rare to split.")

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import reduce
 
 from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
 from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.columns.notation import NotationFinder
 from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.columns.types import ColumnTyper
-from qfbench.data.importing.formats.raw import Remarks, WantedNames, listed
+from qfbench.data.importing.formats.raw import WantedNames, listed
 from qfbench.data.importing.preparing.request import ImportRequest
-from qfbench.data.importing.recipe import ColumnRecipe, FileNotation, ImportRecipe
+from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe
 from qfbench.data.importing.source import TableSource, open_source
 from qfbench.data.store import SplitName
 
@@ -23,63 +24,77 @@ class ImportPlan:
     group: ColumnRecipe | None
     time: ColumnRecipe | None
     converters: dict[SplitName, CellConverter]
-    surveys: dict[str, ColumnSurvey]
+    target_survey: ColumnSurvey
 
 
-def make_plan(request: ImportRequest, remarks: Remarks) -> ImportPlan:
-    sources = _open_sources(request, remarks)
+def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
+    sources = _open_sources(request, progress)
     main = sources["train"]
-    group = request.group if request.time or request.group else main.table.group
-    dropped = _dropped_unseen(request, main, group)
-    special = [name for name in (request.target, group, request.time) if name is not None]
-    wanted = [name for name in main.positions if name not in dropped or name in special]
-    by_file = {split: _survey(source, wanted, main) for split, source in sources.items()}
+    # A LIBSVM file names its own groups, which count unless a flag asks for another split.
+    group_name = request.group if request.time or request.group else main.table.group
+    dropped = _dropped_by_name(request, main, group_name)
+    needed = (request.target, group_name, request.time)
+    names = [name for name in main.positions if name not in dropped or name in needed]
+    by_file = {split: _survey(source, names, main) for split, source in sources.items()}
     surveys = {
         name: reduce(ColumnSurvey.merged, (file[name] for file in by_file.values()))
-        for name in wanted
+        for name in names
     }
-    typer = ColumnTyper(surveys, request.options.missing_values, remarks)
-    nominal = request.target in main.table.nominal
-    target = typer.target(request.target, request.task, nominal=nominal)
-    columns = _features(request, main, typer, dropped)
-    group_column = None if group is None else typer.column(group, categorical=True)
-    time_column = None if request.time is None else _time_column(request, typer, request.time)
-    every = [*columns, target, *filter(None, [group_column, time_column])]
-    converters, habits = {}, None
-    for split, source in sources.items():
-        finder = NotationFinder(
-            source.table, by_file[split], request.options, habits or FileNotation(), remarks
-        )
-        styles, own_habits = finder.settle(every)
-        converters[split] = CellConverter(source, styles, importing=True)
-        habits = habits or own_habits
+
+    # A column has one type in all files.
+    typer = ColumnTyper(surveys, main.table.nominal, request.options.missing_values, progress)
+    target = typer.target(request.target, request.task)
+    features = []
+    for name in names:
+        if name == request.target or name in dropped:
+            continue
+        if surveys[name].filled:
+            categorical, numeric = name in request.categorical, name in request.numeric
+            features.append(typer.feature(name, categorical=categorical, numeric=numeric))
+        elif name not in main.unnamed:
+            dropped[name] = "empty"
+    group = time = None
+    if group_name is not None:
+        group = typer.categories(group_name)
+    if request.time is not None:
+        time = typer.time(request.time, lenient=request.time in request.numeric)
     recipe = ImportRecipe(
-        columns=columns,
+        columns=features,
         target=request.target,
         dropped=dropped,
         gaps=list(request.options.missing_values),
-        not_gaps=list(request.not_gaps),
-        habits=habits or FileNotation(),
+        not_gaps=list(request.not_missing),
         files={split: path.name for split, path in request.files.items()},
     )
+
+    # Each file has its own notation. The main file comes first, and is the others' precedent.
+    columns = [column for column in (*features, target, group, time) if column]
+    converters = {}
+    for split, source in sources.items():
+        finder = NotationFinder(source, by_file[split], columns, request.options, recipe.habits)
+        converters[split] = CellConverter(source, finder.of_columns(), importing=True)
+        if split == "train":
+            recipe.habits = finder.of_file
     _check_features(recipe, main)
-    return ImportPlan(recipe, target, group_column, time_column, converters, surveys)
+    return ImportPlan(recipe, target, group, time, converters, surveys[request.target])
 
 
-def _open_sources(request: ImportRequest, remarks: Remarks) -> dict[SplitName, TableSource]:
+def _open_sources(request: ImportRequest, progress: Progress) -> dict[SplitName, TableSource]:
     sources: dict[SplitName, TableSource] = {}
-    expected = WantedNames([request.target])
+    wanted = WantedNames([request.target])
     for split, path in request.files.items():
-        source = open_source(path, request.options, expected, remarks, request.not_gaps)
+        source = open_source(path, request.options, wanted, progress, request.not_missing)
         if split == "train":
             source.require(request.named_columns)
-            expected = WantedNames([request.target], sparse_names=source.table.names)
+            wanted = WantedNames([request.target], sparse_names=source.table.names)
         source.target = request.target
         sources[split] = source
     return sources
 
 
-def _dropped_unseen(request: ImportRequest, main: TableSource, group: str | None) -> dict[str, str]:
+def _dropped_by_name(
+    request: ImportRequest, main: TableSource, group: str | None
+) -> dict[str, str]:
     """The columns that are no features, whatever they hold, and why."""
     asked_for = {request.target, *request.categorical, *request.numeric}
     dropped = {name: "an unnamed index" for name in main.index if name not in asked_for}
@@ -89,13 +104,14 @@ def _dropped_unseen(request: ImportRequest, main: TableSource, group: str | None
 
 
 def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[str, ColumnSurvey]:
-    names = [n for n in wanted if n in source.positions or n not in main.unnamed]
+    """A further file must have the columns of the main file, except for the unnamed ones."""
+    names = [name for name in wanted if name in source.positions or name not in main.unnamed]
     source.require(names, loosely=True)
     surveys = source.survey(names)
     target = surveys[str(source.target)]
     if not target.filled:
         file = source.table.file
-        if source.n_unlabelled or target.spelt_gaps:
+        if source.n_unlabelled or target.missing_spellings:
             raise InputError(f"no row of {file} has a value for the target {source.target!r}.")
         raise InputError(f"{file} has a header and no rows. Give a table with rows.")
     if source is not main:
@@ -103,37 +119,6 @@ def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[s
         if extra := [name for name in source.positions if name not in ignored]:
             source.progress.note(f"{source.table.file}: ignored {listed(extra)}")
     return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
-
-
-def _features(
-    request: ImportRequest, main: TableSource, typer: ColumnTyper, dropped: dict[str, str]
-) -> list[ColumnRecipe]:
-    """Adds the columns that turn out to be empty to `dropped`."""
-    columns = []
-    for name, survey in typer.surveys.items():
-        if name == request.target or name in dropped:
-            continue
-        if survey.filled:
-            nominal = name in main.table.nominal and survey.booleans < survey.filled
-            categorical = nominal or name in request.categorical
-            numeric = name in request.numeric
-            columns.append(typer.column(name, categorical=categorical, numeric=numeric))
-        elif name not in main.unnamed:
-            dropped[name] = "empty"
-    return columns
-
-
-def _time_column(request: ImportRequest, typer: ColumnTyper, name: str) -> ColumnRecipe:
-    survey = typer.surveys[name]
-    if survey.numbers > survey.filled / 2:
-        lenient = name in request.numeric
-        return ColumnRecipe(name=name, holds="numbers", unit=survey.unit, lenient=lenient)
-    if survey.dates > survey.filled / 2:
-        return ColumnRecipe(name=name, holds="dates")
-    raise InputError(
-        f"--time needs a column of dates or numbers, and {name!r} is not one. "
-        "Write its dates as 2024-01-31, or choose another column."
-    )
 
 
 def _check_features(recipe: ImportRecipe, main: TableSource) -> None:

@@ -1,5 +1,6 @@
 """What the user asks of `import`, and the checks that need no file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +22,7 @@ class ImportRequest:
     drop: tuple[str, ...] = ()
     group: str | None = None
     time: str | None = None
-    not_gaps: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
     force: bool = False
     options: ReadOptions = field(default_factory=ReadOptions)
 
@@ -35,18 +36,21 @@ class ImportRequest:
             raise InputError("--group and --time ask for different splits. Choose one.")
         if self.time is not None and len(self.files) == 3:
             raise InputError("with --valid and --test there is nothing for --time to split.")
-        if both := set(self.not_gaps) & set(self.options.missing_values):
-            raise InputError(f"{both.pop()!r} is given to --gap and to --not-gap. Choose one.")
-        roles = {
+        if both := set(self.not_missing) & set(self.options.missing_values):
+            raise InputError(
+                f"{both.pop()!r} is given to --missing and to --not-missing. Choose one."
+            )
+        roles: dict[str, Sequence[str | None]] = {
             "--target": [self.target],
             "--categorical": self.categorical,
             "--numeric": self.numeric,
             "--drop": self.drop,
         }
+        # Any column but the target may also split the rows.
+        target_roles = roles | {"--group": [self.group], "--time": [self.time]}
         for name in self.named_columns:
-            flags = [flag for flag, names in roles.items() if name in names]
-            if name == self.target:
-                flags += ["--group"] * (name == self.group) + ["--time"] * (name == self.time)
+            exclusive = target_roles if name == self.target else roles
+            flags = [flag for flag, names in exclusive.items() if name in names]
             if len(flags) > 1:
                 cure = "--task sets the target's type." if name == self.target else "Choose one."
                 raise InputError(f"column {name!r} is given to {flags[0]} and {flags[1]}. {cure}")

@@ -1,36 +1,44 @@
 """What an import understood, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
-from qfbench.data.store import Dataset
+from qfbench.data.importing.preparing.importer import Imported
+from qfbench.data.importing.recipe import recipe_of
 
 _MOST_NAMED = 30
+_HEADINGS = {
+    "numbers": "numeric",
+    "booleans": "true/false",
+    "categories": "categorical",
+    "dates": "dates",
+    "times": "times",
+}
 
 
-def summary(dataset: Dataset) -> list[tuple[str, str]]:
+def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     """A heading and a text for each line."""
+    dataset, encodings = imported.dataset, imported.encodings
     recipe, schema = recipe_of(dataset.manifest), dataset.schema
     task = f"{schema.task}, target {recipe.target!r}"
     if schema.classes:
         task += f", {schema.n_classes} classes: {_listed(recipe.labels or schema.classes)}"
+    yield "task", task
     sizes = {split: file.rows for split, file in dataset.manifest.splits.items()}
     parts = ", ".join(f"{rows:,} {split}" for split, rows in sizes.items())
-    lines = [("task", task), ("rows", f"{sum(sizes.values()):,}: {parts}; split {recipe.split}")]
-    for heading in ("numeric", "true/false", "categorical", "dates", "times"):
-        if names := [column.name for column in recipe.columns if _heading(column) == heading]:
-            lines.append((heading, f"{len(names):,}: {_listed(names)}"))
+    yield "rows", f"{sum(sizes.values()):,}: {parts}; split {recipe.split}"
+    kinds = {c.name: "categories" if c.categorical else c.holds for c in recipe.columns}
+    for kind, heading in _HEADINGS.items():
+        if names := [name for name in kinds if kinds[name] == kind]:
+            yield heading, f"{len(names):,}: {_listed(names)}"
     if recipe.dropped:
-        lines.append(("dropped", _listed([f"{n} ({why})" for n, why in recipe.dropped.items()])))
-    return [*lines, ("fingerprint", dataset.fingerprint[:16])]
-
-
-def _heading(column: ColumnRecipe) -> str:
-    if column.categorical:
-        return "categorical"
-    return {"numbers": "numeric", "booleans": "true/false"}.get(column.holds, column.holds)
+        yield "dropped", _listed([f"{name} ({why})" for name, why in recipe.dropped.items()])
+    if len(distinct := set(encodings.values())) == 1:
+        yield "encoding", distinct.pop()
+    elif encodings:
+        yield "encoding", ", ".join(f"{name} ({recipe.files[s]})" for s, name in encodings.items())
+    yield "fingerprint", dataset.fingerprint[:16]
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(names[:_MOST_NAMED]) + more
+    shown = ", ".join(names[:_MOST_NAMED])
+    return f"{shown} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else shown

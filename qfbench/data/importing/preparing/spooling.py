@@ -1,0 +1,116 @@
+"""The second pass of an import: each file's rows are converted, counted, and set aside on disk.
+
+No row can be given its split, and no class its number, until all rows have been seen.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.core.errors import InputError
+from qfbench.data.importing.columns.target import TargetReader
+from qfbench.data.importing.formats.raw import listed
+from qfbench.data.importing.options import MOST_CLASSES
+from qfbench.data.importing.preparing.planning import ImportPlan
+from qfbench.data.importing.source import TableSource
+from qfbench.data.spool import Spool
+from qfbench.data.store import SplitName
+from qfbench.data.store.block import Block
+from qfbench.task.keys import category_keys
+from qfbench.task.metrics import Doubles
+
+Integers = NDArray[np.int64]
+
+_FEWEST_ROWS_FOR_A_TOTAL = 10
+
+
+@dataclass
+class SpooledFile:
+    """A row's group in the spool is what keeps it with others: its --group, or its --time."""
+
+    spool: Spool
+    #: Rows by target value. Counting stops once there are too many values to be classes.
+    target_counts: Counter[float] = field(default_factory=Counter)
+    _batch_groups: list[tuple[Integers, Integers]] = field(default_factory=list)
+
+    def add(self, block: Block) -> None:
+        self.spool.add(block.batch)
+        if len(self.target_counts) <= MOST_CLASSES:
+            values, counts = np.unique(block.target, return_counts=True)
+            self.target_counts.update(dict(zip(values[: MOST_CLASSES + 1], counts, strict=False)))
+        if block.group is not None:
+            self._batch_groups.append(np.unique(block.group, return_counts=True))
+
+    def groups(self) -> tuple[Integers, Integers]:
+        """The distinct groups in ascending order, and the rows of each."""
+        groups, counts = map(np.concatenate, zip(*self._batch_groups, strict=True))
+        distinct, positions = np.unique(groups, return_inverse=True)
+        return distinct, np.bincount(positions, counts).astype(np.int64)
+
+
+def spool_file(
+    plan: ImportPlan, split: SplitName, target: TargetReader, spool: Spool
+) -> SpooledFile:
+    """Convert the file that was given for `split`, without the rows that lack a target or time."""
+    converter, file = plan.converters[split], SpooledFile(spool)
+    source = converter.source
+    n_unlabelled = n_timeless = last_line = 0
+    target_sum = last_target = 0.0
+    for batch in source.batches():
+        values = target.read(converter, batch)
+        keep = ~np.isnan(values)
+        n_unlabelled += int((~keep).sum())
+        groups = None
+        if plan.group:
+            groups = category_keys(converter.texts(batch, plan.group)).view(np.int64)[keep]
+        elif plan.time and split == "train":
+            times = converter.values(batch, plan.time)
+            n_timeless += int((keep & np.isnan(times)).sum())
+            keep &= ~np.isnan(times)
+            groups = _in_order_of(times[keep])
+        if keep.any():
+            batch, values = batch.where(keep), values[keep]
+            numeric, texts = converter.features(batch, plan.recipe.columns)
+            file.add(Block.of(numeric, values, texts, groups))
+            target_sum += float(values.sum())
+            last_target, last_line = float(values[-1]), int(batch.lines[-1])
+
+    name, progress = source.table.file, source.progress
+    if not spool.n_rows:
+        raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
+    if n_unlabelled := n_unlabelled + source.n_unlabelled:
+        hint = _class_hint(plan, source)
+        progress.note(f"{name}: dropped {count_of_rows(n_unlabelled)} without a target{hint}")
+    if n_timeless:
+        progress.warn(f"{name}: dropped {count_of_rows(n_timeless)} without a value for --time")
+    converter.report_unreadable()
+    could_be_total = not plan.target.categorical and spool.n_rows > _FEWEST_ROWS_FOR_A_TOTAL
+    sum_above = target_sum - last_target
+    if could_be_total and abs(sum_above - last_target) < 1e-6 * abs(last_target):
+        progress.warn(
+            f"{source.table.place(last_line)}: the target is the sum of those above it. "
+            "If this is a row of totals, delete it, and import again with --force."
+        )
+    return file
+
+
+def count_of_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def _in_order_of(times: Doubles) -> Integers:
+    """An integer for each time, which sorts as the times do."""
+    bits = (times + 0.0).view(np.int64)  # adding 0.0 turns -0.0 into 0.0
+    # Read as integers, the bits of negative floats sort backwards: flip all but the sign.
+    return np.where(bits < 0, bits ^ np.int64(2**63 - 1), bits)
+
+
+def _class_hint(plan: ImportPlan, source: TableSource) -> str:
+    """A label such as None is taken for a missing value, but may be a class."""
+    spellings = source.missing_targets.union(plan.target_survey.missing_spellings)
+    labels = sorted(spellings.difference(plan.target.not_gaps))
+    if labels and plan.target.categorical:
+        return f" (if {listed(labels)} is a class, pass it to --not-missing)"
+    return ""

@@ -1,0 +1,75 @@
+"""`import` and the estimators against the values that each column was made from."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pandas.api.types import infer_dtype
+
+from qfbench.estimators.user_data import ColumnPlaces
+from qfbench.task.column_types import kind_of
+from qfbench.task.keys import category_keys
+from tests.data.importing.tables import stored
+
+NAN = np.nan
+NOON = pd.Series(pd.to_datetime(["1970-01-02 12:00", "1969-12-31 12:00", None]))
+SPANS = [dt.timedelta(days=1), dt.timedelta(hours=6), None]
+
+#: A column, its kind, and the numbers that it stands for. Dates and durations are in days.
+NUMERIC = {
+    "bool": (pd.Series([True, False, True]), "booleans", [1, 0, 1]),
+    "nullable bool": (pd.Series([True, False, None], dtype="boolean"), "booleans", [1, 0, NAN]),
+    "nullable int": (pd.Series([1, 2, None], dtype="Int64"), "numbers", [1, 2, NAN]),
+    "float16": (pd.Series([0.5, 2, NAN], dtype="float16"), "numbers", [0.5, 2, NAN]),
+    "object numbers": (pd.Series([1, 2.5, None], dtype=object), "numbers", [1, 2.5, NAN]),
+    "decimal": (pd.Series([Decimal("1.10"), Decimal("2.25"), None]), "numbers", [1.1, 2.25, NAN]),
+    "whole decimal": (pd.Series([Decimal(1), Decimal(2), None]), "numbers", [1, 2, NAN]),
+    "datetime": (NOON, "dates", [1.5, -0.5, NAN]),
+    "datetime in seconds": (NOON.astype("datetime64[s]"), "dates", [1.5, -0.5, NAN]),
+    "datetime with zone": (NOON.dt.tz_localize("Etc/GMT-6"), "dates", [1.25, -0.75, NAN]),
+    "date": (pd.Series([dt.date(1970, 1, 3), dt.date(1971, 1, 1), None]), "dates", [2, 365, NAN]),
+    "timedelta": (pd.Series(SPANS), "durations", [1, 0.25, NAN]),
+    "object timedelta": (pd.Series(SPANS, dtype=object), "durations", [1, 0.25, NAN]),
+}
+#: A column, and its categories for the estimators and for `import`.
+CATEGORICAL = {
+    "string": (pd.Series(["a", "b"], dtype="string"), ["a", "b"], ["a", "b"]),
+    "untidy text": (pd.Series([" a", "TRUE"], dtype=object), [" a", "TRUE"], ["a", "true"]),
+    "category of text": (pd.Series(["a", "b"], dtype="category"), ["a", "b"], ["a", "b"]),
+    "category of numbers": (pd.Series([1.0, 2.5], dtype="category"), ["1", "2.5"], ["1", "2.5"]),
+}
+
+
+@pytest.fixture
+def imported(cli, tmp_path):
+    def first_feature(column):
+        frame = pd.DataFrame({"x": pd.concat([column] * 4, ignore_index=True)})
+        frame.assign(target=frame.index + 0.5).to_parquet("t.parquet")
+        assert cli("import", "t.parquet", "--name", "t", "--target", "target").code == 0
+        return stored(tmp_path).iloc[: len(column), 0]
+
+    return first_feature
+
+
+def as_an_estimator_reads(column):
+    frame = pd.DataFrame({"x": column})
+    return ColumnPlaces.of(frame).read(frame, slice(None))
+
+
+@pytest.mark.parametrize(("column", "kind", "numbers"), NUMERIC.values(), ids=NUMERIC)
+def test_a_numeric_column(column, kind, numbers, imported):
+    assert kind_of(infer_dtype(column)) == kind_of(pa.array(column).type) == kind
+    numbers = np.array(numbers, np.float32)
+    np.testing.assert_array_equal(as_an_estimator_reads(column).numeric[:, 0], numbers)
+    in_import = numbers * 86_400 if kind == "durations" else numbers
+    np.testing.assert_array_equal(imported(column), in_import)
+
+
+@pytest.mark.parametrize(("column", "fitted", "in_import"), CATEGORICAL.values(), ids=CATEGORICAL)
+def test_a_categorical_column(column, fitted, in_import, imported):
+    assert kind_of(infer_dtype(column)) == kind_of(pa.array(column).type) == "text"
+    np.testing.assert_array_equal(as_an_estimator_reads(column).keys[:, 0], category_keys(fitted))
+    assert imported(column).tolist() == in_import
