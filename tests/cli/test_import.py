@@ -195,7 +195,7 @@ def test_a_taken_name_is_replaced_only_by_force_and_only_by_a_good_file(
         (["--test", "absent.csv"], "there is no file absent.csv"),
         (["--test", "."], "is a folder"),
         (["--encoding", "rot13"], "unknown --encoding"),
-        (["--encoding", "ascii"], "not valid ascii"),
+        (["--encoding", "ascii"], "line 1 is not ASCII text"),
         (["--separator", ";;"], "one character"),
         (["--header-line", "900"], "no header on line 900"),
     ],
