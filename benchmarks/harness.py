@@ -11,11 +11,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.shapes import SHAPES, prepare, train
-from tests.runs.commands import Project, ended, wait_for
+from benchmarks.project import Project, ended, wait_for
+from benchmarks.shapes import SHAPES, Shape, prepare, train
 
 N_RUNS = 20
 WATCHED_SECONDS = 10
+TINY = Shape("tiny", (300, 100, 100), 3, binary=False)
 
 
 def _seconds(*command: str) -> float:
@@ -41,9 +42,10 @@ def cost_per_run(project: Project) -> None:
 
 
 def cost_of_watching(project: Project) -> None:
-    project.configure({"steps": 10**6, "pause": 0.02})
+    endless = {"n_trees": 256, "max_steps": 10**7, "patience": None}
+    project.configure({"model": "forest", "params": endless})
     parent = project.start()
-    wait_for(lambda: project.diary("began"))
+    wait_for(lambda: "step" in parent.output.read_text())
     process = psutil.Process(parent.pid)
     share = process.cpu_percent(WATCHED_SECONDS)
     memory = process.memory_info().rss / 2**20
@@ -59,13 +61,13 @@ def memory_by_rows(work: Path) -> None:
     print(
         f"peak of `constant`  {whole.peak_memory_mb:6.0f} MB at Higgs's shape, of which imports "
         f"{whole.import_memory_mb:.0f}; {whole.peak_memory_mb / tenth.peak_memory_mb:.2f}x that at "
-        "a tenth of the rows (target 1.10x)"
+        "a tenth of the rows"
     )
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder))
+        project = Project(Path(folder), prepare(TINY, 1, Path(folder)))
         try:
             cost_per_run(project)
             cost_of_watching(project)

@@ -18,11 +18,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.project import Project, is_gone, wait_for
+from benchmarks.shapes import Shape, prepare
 from qfbench.core.record import Record
-from tests.runs.commands import Project, is_gone, wait_for
-from tests.runs.tables import make_dataset
 
-MOST_LOST_SECONDS = 10.0
+TABLE = Shape("small", (20_000, 6_000, 6_000), 3, binary=True, ids=(3,))
 LONGEST_WAIT_SECONDS = 20.0  # for a kill: past the start-up and a first checkpoint
 _FOREST = {"n_trees": 256, "max_steps": 8000, "patience": None}
 MODELS = (
@@ -33,8 +33,8 @@ MODELS = (
 )
 
 
-class Trial:
-    """One results folder under fire."""
+class Killer:
+    """Kills the commands of one project, and checks its results after each kill."""
 
     def __init__(self, project: Project, expected: dict[str, object]) -> None:
         self.project, self.expected = project, expected
@@ -81,10 +81,10 @@ class Trial:
     def _unsaved_seconds(self) -> float:
         """How old the checkpoint is of a run that has saved one in this attempt."""
         with suppress(FileNotFoundError):
-            for order in self.project.results.glob("runs/.work/*/order.json"):
-                saved = [path.stat().st_mtime for path in order.parent.glob("checkpoints/[!.]*")]
-                written = (order.parent / "journal.jsonl").stat().st_mtime
-                if saved and max(saved) > order.stat().st_mtime and time.time() - written < 3:
+            for attempt in self.project.results.glob("runs/.work/*/instructions.json"):
+                saved = [path.stat().st_mtime for path in attempt.parent.glob("checkpoints/[!.]*")]
+                written = (attempt.parent / "journal.jsonl").stat().st_mtime
+                if saved and max(saved) > attempt.stat().st_mtime and time.time() - written < 3:
                     return time.time() - max(saved)
         return 0.0
 
@@ -94,25 +94,20 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     n_kills = parser.parse_args().kills
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder))
+        project = Project(Path(folder), prepare(TABLE, 1, Path(folder)))
         try:
-            make_dataset(project.folder / "datasets", "toy", "binary", rows=20_000)
             project.configure(*MODELS, threads=None)
             project.finish("--results-dir", "unbroken")
-            trial = Trial(project, project.outcomes(project.folder / "unbroken"))
-            while trial.victims.total() < n_kills:
-                trial.start_and_kill()
-            trial.conclude()
+            killer = Killer(project, project.outcomes(project.folder / "unbroken"))
+            while killer.victims.total() < n_kills:
+                killer.start_and_kill()
+            killer.conclude()
         finally:
             project.close()
-    victims = ", ".join(f"{name} {count}" for name, count in sorted(trial.victims.items()))
+    victims = ", ".join(f"{name} {count}" for name, count in sorted(killer.victims.items()))
     print(f"{n_kills} kills ({victims}): no finished run lost, no record damaged, no orphan")
-    print(
-        f"{trial.suites} suites equal the unbroken one; {trial.resumed} runs took several attempts"
-    )
-    print(
-        f"oldest checkpoint at a kill: {trial.most_lost:.1f} s (target {MOST_LOST_SECONDS:.0f} s)"
-    )
+    print(f"{killer.suites} suites equal the unbroken one; {killer.resumed} runs were retried")
+    print(f"oldest checkpoint at a kill: {killer.most_lost:.1f} s")
 
 
 if __name__ == "__main__":

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.project import ended, wait_for
 from qfbench.core.yaml_files import read_yaml
 from qfbench.runs.planning.space import parse_space
 from qfbench.runs.tuning.sampler import proposals
-from tests.runs.commands import ended, wait_for
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from tests.runs.commands import ended, is_gone, wait_for
+from benchmarks.project import ended, is_gone, wait_for
 from tests.runs.tables import make_dataset
 from tests.runs.test_kills import SLOW, unbroken
 
