@@ -16,8 +16,9 @@ from qfbench.core.progress import Activity, Progress
 from qfbench.core.record import LOG, Record
 from qfbench.runs.executor import Executor, SlotLost
 from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.locks import try_lock
 from qfbench.runs.process.supervisor import AttemptControl
-from qfbench.runs.process.workspace import Workspace, lock_workspace
+from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.units import format_megabytes, format_score, format_seconds
 
 _TICK_SECONDS = 0.2
@@ -43,6 +44,7 @@ class Backlog(Protocol):
 class _Attempt:
     run: PlannedRun
     workspace: Workspace
+    lock: ExitStack  # holds the run's lock
     control: AttemptControl
     future: Future[None]
     activity: Activity
@@ -61,6 +63,7 @@ class Dispatcher:
     ) -> None:
         self._backlog, self._executor, self._progress = backlog, executor, progress
         self._n_runs, self._n_ended = n_runs, 0
+        self._threads = ThreadPoolExecutor(_MOST_SLOTS)
         self._attempts: dict[str, _Attempt] = {}  # by slot
         self._signals: list[int] = []
         self._losses: Counter[str] = Counter()
@@ -68,15 +71,15 @@ class Dispatcher:
 
     def run(self) -> int | None:
         """Work through the backlog. Returns the number of the signal that cut it short, if any."""
-        with _catching_signals(self._signals), ThreadPoolExecutor(_MOST_SLOTS) as threads:
+        with _catching_signals(self._signals), self._threads:
             try:
-                while not self._signals and self._fill_slots(threads):
+                while not self._signals and self._fill_slots():
                     self._wait()
             finally:  # also after a full disk: the other runs get to save what they can
                 self._wind_down()
         return self._signals[0] if self._signals else None
 
-    def _fill_slots(self, threads: ThreadPoolExecutor) -> bool:
+    def _fill_slots(self) -> bool:
         """Start what can be started. Returns whether any work is left."""
         free = [slot for slot in self._executor.slots() if slot not in self._attempts]
         if not free and self._attempts:
@@ -88,37 +91,31 @@ class Dispatcher:
                 return True
             if run.id in busy:
                 continue
-            if (workspace := lock_workspace(self._backlog.root, run.id)) is None:
+            if (lock := try_lock(self._backlog.root, run.id)) is None:
                 held_elsewhere = True
-            elif self._still_to_do(run, workspace):
-                self._start(threads, run, workspace, free.pop(0))
-                if not free:
-                    break
+                continue
+            with ExitStack() as held:
+                held.enter_context(lock)
+                workspace = Workspace(self._backlog.root, run.id)
+                workspace.recover()
+                if (record := self._backlog.locked(run, workspace)) is None:
+                    self._start(run, workspace, held.pop_all(), free.pop(0))
+                else:
+                    self._end(run, record, workspace.destination)
+            if not free:
+                break
         if held_elsewhere and not self._attempts:
             self._say_once("another command is doing the remaining runs; waiting for it")
         return held_elsewhere or bool(self._attempts)
 
-    def _still_to_do(self, run: PlannedRun, workspace: Workspace) -> bool:
-        """The workspace stays locked only if so."""
-        with ExitStack() as stack:
-            stack.enter_context(workspace)
-            workspace.recover()
-            if (record := self._backlog.locked(run, workspace)) is None:
-                stack.pop_all()
-                return True
-        self._end(run, record, workspace.destination)
-        return False
-
-    def _start(
-        self, threads: ThreadPoolExecutor, run: PlannedRun, workspace: Workspace, slot: str
-    ) -> None:
+    def _start(self, run: PlannedRun, workspace: Workspace, lock: ExitStack, slot: str) -> None:
         control, activity = AttemptControl(), self._progress.start(run.title)
         if workspace.can_resume():
             self._progress.note(f"{run.title}: resuming from its checkpoint")
         else:
             activity.describe("starting", milestone=True)
-        future = threads.submit(self._executor.perform, run, slot, workspace, control)
-        self._attempts[slot] = _Attempt(run, workspace, control, future, activity)
+        future = self._threads.submit(self._executor.perform, run, slot, workspace, control)
+        self._attempts[slot] = _Attempt(run, workspace, lock, control, future, activity)
 
     def _wait(self) -> None:
         for attempt in self._attempts.values():
@@ -131,9 +128,9 @@ class Dispatcher:
             self._collect(self._attempts.pop(slot))
 
     def _collect(self, attempt: _Attempt) -> None:
-        run = attempt.run
+        run, workspace = attempt.run, attempt.workspace
         try:
-            with attempt.workspace as workspace, attempt.activity:
+            with attempt.lock, attempt.activity:
                 attempt.future.result()
                 if (record := workspace.publish()) is not None:
                     self._end(run, record, workspace.log_folder(record))

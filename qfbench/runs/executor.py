@@ -6,9 +6,8 @@ from typing import Protocol
 
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.attempt import perform
-from qfbench.runs.process.checker import SetupCheck
 from qfbench.runs.process.hardware import MachineShare
-from qfbench.runs.process.preflight import checking
+from qfbench.runs.process.preflight import SetupCheck, checking
 from qfbench.runs.process.supervisor import AttemptControl
 from qfbench.runs.process.workspace import Workspace
 

@@ -1,4 +1,4 @@
-"""Scores from predictions. The table's score needs NumPy alone, so a run can work it out itself."""
+"""Scoring a model on a split, the file of its test predictions, and further metrics from that."""
 
 import math
 import time
@@ -22,9 +22,8 @@ from qfbench.task.table import Rows, Task
 
 def checked_predictions(model: Model, rows: Rows) -> Doubles:
     """What the model predicts for `rows`, which it is shown without their target."""
-    schema = model.setup.schema
     predictions = np.asarray(model.predict(Rows(rows.numeric, rows.keys)), np.float64)
-    shape = (len(rows), schema.n_classes) if schema.classes else (len(rows),)
+    shape = model.setup.schema.prediction_shape(len(rows))
     if predictions.shape != shape:
         raise QfbenchError(f"the model's predictions have shape {predictions.shape}, not {shape}.")
     if not np.isfinite(predictions).all():
@@ -76,8 +75,10 @@ def write_predictions(
     groups: NDArray[np.int64] | None,
 ) -> None:
     columns: list[NDArray[Any]] = [target, decisions(predictions)]
-    columns += list(predictions.T) if predictions.ndim == 2 else []
-    columns += [] if groups is None else [groups]
+    if predictions.ndim == 2:
+        columns.extend(predictions.T)
+    if groups is not None:
+        columns.append(groups)
     arrays = [to_arrow(column) for column in columns]
     writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=writer.schema))
 
@@ -118,8 +119,9 @@ def _class_metrics(target: Doubles, probabilities: Iterator[Doubles]) -> dict[st
         surprise -= float(np.log(np.maximum(probability[members], LEAST_PROBABILITY)).sum())
         if members.any() and not members.all():
             areas.append(_area_under_curve(probability[members], probability[~members]))
-    binary = number == 1  # 1 - p rounds small probabilities into ties, so use p alone
-    area = math.nan if not areas else areas[-1] if binary else float(np.mean(areas))
+    if number == 1:  # two classes: 1 - p rounds small probabilities into ties, so use p alone
+        areas = areas[-1:]
+    area = float(np.mean(areas)) if areas else math.nan
     return {"auc": area, "log_loss": surprise / len(target)}
 
 

@@ -11,8 +11,9 @@ from qfbench.runs.dispatch import Dispatcher
 from qfbench.runs.executor import Executor
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.process.checker import SetupCheck
-from qfbench.runs.process.workspace import Workspace, has_checkpoint, require_writable
+from qfbench.runs.process.locks import require_writable
+from qfbench.runs.process.preflight import SetupCheck
+from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.resources import Resources
 
 
@@ -87,7 +88,7 @@ class Suite:
     def _look_up(self, run: PlannedRun) -> SuiteRun:
         record = _current_record(self.root / run.id)
         to_do = self._force or record is None or record.status != "ok"
-        resumable = to_do and not self._force and has_checkpoint(self.root, run.id)
+        resumable = to_do and not self._force and Workspace(self.root, run.id).can_resume()
         return SuiteRun(run, record, to_do, resumable)
 
     def _preflight(self, executor: Executor, *, warm_up: bool) -> None:

@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 
 from distributed import Client
 
-from qfbench import __version__
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing
 from qfbench.core.progress import Progress
@@ -24,7 +23,7 @@ from qfbench.runs.cluster import remote
 from qfbench.runs.cluster.link import POLL_SECONDS, WorkerLink, WorkerPool
 from qfbench.runs.executor import SlotLost
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.process.checker import SetupCheck
+from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.supervisor import AttemptControl, StatusLine
 from qfbench.runs.process.workspace import Workspace, read_any_record
 
@@ -49,7 +48,6 @@ class ClusterExecutor:
         while problems is None:
             link = WorkerLink(self._pool, self._any_worker(), AttemptControl())
             with suppress(SlotLost):
-                link.call(remote.require_release, __version__)
                 problems = link.call(remote.answer, cold)
         yield problems
 
@@ -57,7 +55,6 @@ class ClusterExecutor:
         self, run: PlannedRun, slot: str, workspace: Workspace, control: AttemptControl
     ) -> None:
         link = WorkerLink(self._pool, slot, control)
-        link.call(remote.require_release, __version__)
         dataset = open_dataset(self._data_dir, run.dataset)
         cached = remote.CachedDataset(dataset.name, dataset.manifest.model_dump_json())
         control.status = StatusLine("sending the data")

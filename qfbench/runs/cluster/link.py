@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 
+from qfbench import __version__
 from qfbench.core.errors import QfbenchError
 from qfbench.runs.cluster import remote
 from qfbench.runs.executor import SlotLost
@@ -76,10 +77,8 @@ class WorkerLink:
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(cache, *arguments)` on the worker. Dask would wait long for a dead one."""
-        client = self._pool.client
-        reply = _in_thread(
-            lambda: client.run(remote.call, function, *arguments, workers=[self._worker])
-        )
+        client, words = self._pool.client, (__version__, function, *arguments)
+        reply = _in_thread(lambda: client.run(remote.call, *words, workers=[self._worker]))
         while not wait([reply], _FRESH_SECONDS).done:
             self.check()
         if error := reply.exception():

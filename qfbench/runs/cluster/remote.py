@@ -27,11 +27,11 @@ from qfbench.data.store.manifest import MANIFEST, split_path
 from qfbench.models.registry import model_spec
 from qfbench.runs.planning.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.attempt import perform
-from qfbench.runs.process.checker import SetupCheck
 from qfbench.runs.process.hardware import MachineShare
-from qfbench.runs.process.preflight import checking
+from qfbench.runs.process.locks import try_lock
+from qfbench.runs.process.preflight import SetupCheck, checking
 from qfbench.runs.process.supervisor import AttemptControl, StatusLine
-from qfbench.runs.process.workspace import lock_workspace, output_folder, read_any_record
+from qfbench.runs.process.workspace import Workspace, has_score
 
 PIECE_BYTES = 8 << 20
 
@@ -55,14 +55,13 @@ class CachedDataset:
         return split_path(dataset_folder(self.data_dir(cache), self.name), split)
 
 
-async def call(function: Callable[..., Any], *arguments: Any, dask_worker: Worker) -> Any:
+async def call(
+    version: str, function: Callable[..., Any], *arguments: Any, dask_worker: Worker
+) -> Any:
     """Run one of the functions below beside the worker's event loop, and give it the cache."""
-    return await asyncio.to_thread(function, _cache(dask_worker), *arguments)
-
-
-def require_release(cache: Path, version: str) -> None:
     if version != __version__:
         raise QfbenchError(f"it has qfbench {__version__}, not {version}")
+    return await asyncio.to_thread(function, _cache(dask_worker), *arguments)
 
 
 def answer(cache: Path, checks: Sequence[SetupCheck]) -> list[str | None]:
@@ -121,7 +120,17 @@ def attempt(run: PlannedRun, cached: CachedDataset, shared: bool, afresh: bool) 
     threading.Thread(target=_stop_if_unwanted, args=(worker, key, control), daemon=True).start()
     try:
         _warm_up(run, share)
-        _perform(run, share, _runs_folder(cache, run), control, afresh=afresh)
+        workspace = _workspace(cache, run)
+        # The attempt of a killed client may still be saving its checkpoint.
+        while (lock := try_lock(workspace.root, run.id)) is None:
+            if control.stop:
+                return
+            time.sleep(_WATCH_SECONDS)
+        with lock:
+            if afresh:
+                workspace.discard()
+            if not has_score(workspace.output):  # one that an earlier client never fetched
+                perform(run, share, workspace, control)
     finally:
         del _controls[key]
 
@@ -134,20 +143,21 @@ def poll(cache: Path, key: str, stop: bool) -> StatusLine:
 
 
 def list_output(cache: Path, run: PlannedRun) -> dict[str, int]:
-    folder = output_folder(_runs_folder(cache, run), run.id)
+    folder = _workspace(cache, run).output
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
 def read_output(cache: Path, run: PlannedRun, name: str, offset: int) -> bytes:
-    with (output_folder(_runs_folder(cache, run), run.id) / name).open("rb") as file:
+    with (_workspace(cache, run).output / name).open("rb") as file:
         file.seek(offset)
         return file.read(PIECE_BYTES)
 
 
 def forget(cache: Path, run: PlannedRun) -> None:
-    if workspace := lock_workspace(_runs_folder(cache, run), run.id):
-        with workspace:
+    workspace = _workspace(cache, run)
+    if lock := try_lock(workspace.root, run.id):
+        with lock:
             workspace.discard()
 
 
@@ -155,8 +165,8 @@ def _cache(worker: Worker) -> Path:
     return Path(worker.local_directory).parent / "qfbench"
 
 
-def _runs_folder(cache: Path, run: PlannedRun) -> Path:
-    return cache / ("runs" if run.trial is None else "trials")
+def _workspace(cache: Path, run: PlannedRun) -> Workspace:
+    return Workspace(cache / ("runs" if run.trial is None else "trials"), run.id)
 
 
 def _has_fingerprint(cache: Path, cached: CachedDataset, split: SplitName) -> bool:
@@ -172,22 +182,6 @@ def _warm_up(run: PlannedRun, share: MachineShare) -> None:
         schema = open_dataset(share.data_dir, run.dataset).schema
         with checking([SetupCheck.of(run, schema, warm_up=True)], share):
             _warmed.add((run.model, run.label, run.fingerprint))
-
-
-def _perform(
-    run: PlannedRun, share: MachineShare, root: Path, control: AttemptControl, *, afresh: bool
-) -> None:
-    # The attempt of a killed client may still be saving its checkpoint.
-    while (workspace := lock_workspace(root, run.id)) is None:
-        if control.stop:
-            return
-        time.sleep(_WATCH_SECONDS)
-    with workspace:
-        if afresh:
-            workspace.discard()
-        unfetched = read_any_record(workspace.output)
-        if unfetched is None or unfetched.status != "ok":
-            perform(run, share, workspace, control)
 
 
 def _stop_if_unwanted(worker: Worker, key: str, control: AttemptControl) -> None:

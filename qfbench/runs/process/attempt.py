@@ -19,6 +19,8 @@ from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.supervisor import AttemptControl, Supervisor
 from qfbench.runs.process.workspace import Workspace
 
+_WORKER = "qfbench.runs.process.worker"
+
 
 def perform(
     run: PlannedRun, share: MachineShare, workspace: Workspace, control: AttemptControl
@@ -29,18 +31,11 @@ def perform(
     earlier = workspace.journal.replay()
     with workspace.log.open("a", encoding="utf-8") as log:
         log.write(f"--- {run.title}: attempt {earlier.attempts}\n")
-    instructions = Instructions(
-        run=run,
-        share=share,
-        output=workspace.output.absolute(),
-        checkpoints=workspace.checkpoints.absolute(),
-        journal=workspace.journal.path.absolute(),
-        stop=workspace.stop.absolute(),
-        earlier_seconds=earlier.train_seconds,
-    )
+    root, seconds = workspace.root.absolute(), earlier.train_seconds
+    instructions = Instructions(run=run, share=share, root=root, earlier_seconds=seconds)
     path = workspace.folder / "instructions.json"
     path.write_text(instructions.model_dump_json(), encoding="utf-8")
-    with ChildProcess("qfbench.runs.process.worker", path, share, workspace.log) as child:
+    with workspace.at_work(), ChildProcess(_WORKER, path, share, workspace.log) as child:
         supervisor = Supervisor(instructions, child, workspace, earlier)
         state = supervisor.watch(control)
 

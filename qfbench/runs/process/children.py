@@ -6,7 +6,6 @@ the system closes that pipe, and the child and its own children die of it.
 
 import contextlib
 import os
-import queue
 import signal
 import subprocess
 import sys
@@ -27,9 +26,9 @@ _THREAD_VARIABLES = (
 
 
 class ChildProcess:
-    """`python -m MODULE INSTRUCTIONS`, with its output in `log`. Leaving the block kills it."""
+    """`python -m MODULE FILE`, with its output in `log`. Leaving the block kills it."""
 
-    def __init__(self, module: str, instructions: Path, share: MachineShare, log: Path) -> None:
+    def __init__(self, module: str, file: Path, share: MachineShare, log: Path) -> None:
         environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(share.threads))}
         # Arrow's own allocator keeps what it has freed: 30 MB more at Higgs's shape, and no faster.
         environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"
@@ -38,16 +37,7 @@ class ChildProcess:
         if share.gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = share.gpu
         # -P: no file in the user's folder shadows a library. faulthandler: a crash leaves a trace.
-        command = [
-            sys.executable,
-            "-P",
-            "-u",
-            "-X",
-            "faulthandler",
-            "-m",
-            module,
-            str(instructions),
-        ]
+        command = [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, str(file)]
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 command,
@@ -59,17 +49,17 @@ class ChildProcess:
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._latest_line = b""
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def lines(self, seconds: float) -> list[bytes]:
-        """What the child has said, after waiting that long or until it ends."""
+    def latest_line(self, seconds: float) -> bytes:
+        """What the child said last, if anything, after waiting that long or until it ends."""
         self._listener.join(seconds)
         if not self._listener.is_alive():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(seconds)
-        return [self._lines.get() for _ in range(self._lines.qsize())]
+        return self._latest_line
 
     def alive(self) -> bool:
         return self.process.poll() is None
@@ -97,7 +87,7 @@ class ChildProcess:
         with self.process.stdout as stream:
             for line in stream:
                 if line.endswith(b"\n"):  # a kill can cut the last one
-                    self._lines.put(line)
+                    self._latest_line = line
 
 
 def attach_to_parent() -> IO[str]:

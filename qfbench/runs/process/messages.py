@@ -16,10 +16,7 @@ class Instructions(BaseModel):
 
     run: PlannedRun
     share: MachineShare
-    output: Path
-    checkpoints: Path
-    journal: Path
-    stop: Path  # this file appears when training is to be interrupted
+    root: Path  # of its `Workspace`
     earlier_seconds: float  # of training, in the attempts that this one continues
 
 

@@ -1,19 +1,57 @@
-"""Finding impossible settings before any run starts, without importing a model's library here."""
+"""Finding impossible settings before any run starts, without importing a model's library.
 
+For each library, a short process runs this module. It checks all that library's setups, and then
+fills its compiler caches.
+"""
+
+import sys
 import tempfile
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Self
 
+from pydantic import BaseModel, TypeAdapter
+
+from qfbench.core.errors import InputError
+from qfbench.core.machine import usable_memory_bytes
+from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
-from qfbench.runs.process.checker import ANSWERS, CHECKS, SetupCheck
-from qfbench.runs.process.children import ChildProcess
+from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.children import ChildProcess, attach_to_parent, leave
 from qfbench.runs.process.hardware import MachineShare
+from qfbench.runs.process.memory import MB
+from qfbench.runs.units import format_megabytes
+from qfbench.task.table import Schema
+
+
+class SetupCheck(BaseModel):
+    """The question whether a model can run with a setup."""
+
+    model: str
+    setup: Setup
+    has_memory_limit: bool  # then a model that is too big is left for the limit to stop
+    warm_up: bool
+
+    @classmethod
+    def of(cls, run: PlannedRun, schema: Schema, *, warm_up: bool) -> Self:
+        return cls(
+            model=run.model,
+            setup=run.setup(schema, threads=1),
+            has_memory_limit=run.limit_memory_mb is not None,
+            warm_up=warm_up,
+        )
+
+
+_CHECKS = TypeAdapter(list[SetupCheck])
+#: For each check, what is wrong, or None.
+_ANSWERS = TypeAdapter(list[str | None])
 
 
 @contextmanager
 def checking(checks: Sequence[SetupCheck], share: MachineShare) -> Iterator[list[str | None]]:
-    """Yield what is wrong with each setup, or None. One process per library answers.
+    """Yield what is wrong with each setup, or None.
 
     Leaving the block waits until their caches are filled. Raising in it ends them at once.
     """
@@ -26,8 +64,8 @@ def checking(checks: Sequence[SetupCheck], share: MachineShare) -> Iterator[list
         children = []
         for module, numbers in by_module.items():
             path, log = folder / f"{module}.json", folder / f"{module}.log"
-            path.write_bytes(CHECKS.dump_json([checks[number] for number in numbers]))
-            child = ChildProcess("qfbench.runs.process.checker", path, share, log)
+            path.write_bytes(_CHECKS.dump_json([checks[number] for number in numbers]))
+            child = ChildProcess(__name__, path, share, log)
             children.append(stack.enter_context(child))
         problems: dict[int, str | None] = {}
         for child, numbers in zip(children, by_module.values(), strict=True):
@@ -39,8 +77,53 @@ def checking(checks: Sequence[SetupCheck], share: MachineShare) -> Iterator[list
 
 def _answers(child: ChildProcess) -> list[str | None]:
     """A library that crashes gives none. Its runs will crash too, and their logs show where."""
-    lines: list[bytes] = []
-    while not lines and child.alive():
-        lines = child.lines(0.02)
-    lines = lines or child.lines(1.0)
-    return ANSWERS.validate_json(lines[0]) if lines else []
+    while child.alive() and not child.latest_line(0.02):
+        continue
+    line = child.latest_line(0.0) or child.latest_line(1.0)
+    return _ANSWERS.validate_json(line) if line else []
+
+
+def _problem(check: SetupCheck) -> str | None:
+    try:
+        model = _build(check)
+        model.check()
+        needed, there = model.least_memory_mb(0), usable_memory_bytes() / MB
+    except InputError as error:
+        return str(error)
+    except Exception:  # a fault of the model's, not the user's: its runs will fail and say so
+        traceback.print_exc()
+        return None
+    if needed > there and not check.has_memory_limit:
+        return (
+            f"it needs at least {format_megabytes(needed)} of memory, and this machine has "
+            f"{format_megabytes(there)}. Make the model smaller."
+        )
+    return None
+
+
+def _warm_up(check: SetupCheck) -> None:
+    try:
+        model = _build(check)
+        if model.least_memory_mb(0) < usable_memory_bytes() / MB:
+            model.warm_up()
+    except Exception:
+        traceback.print_exc()
+
+
+def _build(check: SetupCheck) -> Model:
+    return model_spec(check.model).load_class()(check.setup)
+
+
+def main() -> None:
+    channel = attach_to_parent()
+    checks = _CHECKS.validate_json(Path(sys.argv[1]).read_bytes())
+    answers = [_problem(check) for check in checks]
+    channel.write(_ANSWERS.dump_json(answers).decode() + "\n")
+    for check, problem in zip(checks, answers, strict=True):
+        if check.warm_up and problem is None:
+            _warm_up(check)
+    leave()
+
+
+if __name__ == "__main__":
+    main()

@@ -82,8 +82,8 @@ class Supervisor:
         return self._state
 
     def _listen(self, seconds: float) -> None:
-        if lines := self._child.lines(seconds):
-            state = WorkerState.model_validate_json(lines[-1])
+        if line := self._child.latest_line(seconds):
+            state = WorkerState.model_validate_json(line)
             if state.phase != self._state.phase:
                 self._phase_began = time.monotonic()
             self._state = state

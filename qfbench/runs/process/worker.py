@@ -26,9 +26,9 @@ from qfbench.runs import scoring
 from qfbench.runs.finished.saved import save_model
 from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT
 from qfbench.runs.process.children import attach_to_parent, leave
-from qfbench.runs.process.journal import Journal
 from qfbench.runs.process.memory import MB, own_peak_mb
 from qfbench.runs.process.messages import Instructions, WorkerState
+from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.units import format_megabytes
 
 _LOOK_FOR_STOP_SECONDS = 0.1
@@ -37,7 +37,8 @@ _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofm
 
 class _RunMonitor(Monitor):
     def __init__(self, instructions: Instructions, send: Callable[..., None]) -> None:
-        self.checkpoint_folder = instructions.checkpoints
+        self._workspace = Workspace(instructions.root, instructions.run.id)
+        self.checkpoint_folder = self._workspace.checkpoints
         self.ran_out_of_time = False
         self._instructions, self._send = instructions, send
         self._first_report: tuple[int, float] | None = None  # its step and seconds
@@ -54,7 +55,7 @@ class _RunMonitor(Monitor):
         if not math.isfinite(score):
             return
         step, score, seconds = int(step), float(score), self.seconds  # not NumPy's numbers
-        Journal(self._instructions.journal).add_score(step, seconds, score)
+        self._workspace.journal.add_score(step, seconds, score)
         first_step, first_seconds = self._first_report = self._first_report or (step, seconds)
         expected = None
         if step > first_step:
@@ -70,7 +71,7 @@ class _RunMonitor(Monitor):
     def interrupted(self) -> bool:
         if time.monotonic() - self._looked > _LOOK_FOR_STOP_SECONDS:
             self._looked = time.monotonic()
-            self._stopping = self._instructions.stop.exists() or self._stopping
+            self._stopping = self._workspace.stop.exists() or self._stopping
         return self._stopping
 
     def _stop(self, *_: object) -> None:
@@ -143,7 +144,8 @@ class _Worker:
         self._tell(valid=valid)
         if self._run.trial is not None:
             return
-        output, grouped = self._instructions.output, dataset.manifest.group_column is not None
+        output = Workspace(self._instructions.root, self._run.id).output
+        grouped = dataset.manifest.group_column is not None
         path, n_classes = output / record.PREDICTIONS, dataset.schema.n_classes
         with scoring.predictions_writer(path, n_classes, grouped=grouped) as writer:
             # The one time that the test split is read.

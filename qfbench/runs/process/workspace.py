@@ -2,43 +2,37 @@
 
 ROOT/ID/          a run that has ended: always whole
 ROOT/.work/ID/    one that has not: checkpoints, journal, and `output`, which becomes ROOT/ID
-ROOT/.locks/ID    held by whoever works on it. The system frees the lock of a dead process.
 """
 
 import contextlib
-import errno
 import os
 import shutil
 import socket
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 import psutil
-from filelock import FileLock, Timeout
 
-from qfbench.core.errors import DamagedError, InputError
+from qfbench.core.errors import DamagedError
 from qfbench.core.record import FORMAT, LOG, RECORD, Record
 from qfbench.core.versioned import read_versioned
 from qfbench.runs.process.journal import Journal
 
-_WORK, _LOCKS = ".work", ".locks"
-_CHECKPOINTS, _HOLDER = "checkpoints", "holder"
+_HOLDER = "holder"
 
 
 class Workspace:
-    """The sole right to work on one run, until its `with` block ends."""
+    """The folders of one run. Whoever changes them holds the run's lock."""
 
-    def __init__(self, root: Path, run_id: str, lock: FileLock) -> None:
-        self.destination = root / run_id
-        self.folder = root / _WORK / run_id
-        self.output = output_folder(root, run_id)
-        self.checkpoints = self.folder / _CHECKPOINTS
+    def __init__(self, root: Path, run_id: str) -> None:
+        self.root, self.destination = root, root / run_id
+        self.folder = root / ".work" / run_id
+        self.output = self.folder / "output"
+        self.checkpoints = self.folder / "checkpoints"
         self.journal = Journal(self.folder / "journal.jsonl")
-        self.stop = self.folder / "stop"
+        self.stop = self.folder / "stop"  # appears when training is to be interrupted
         self.log = self.folder / LOG
         self.discarded = False
-        self._lock = lock
 
     def prepare(self) -> None:
         """Make room for a new attempt, keeping what earlier ones have left to continue from."""
@@ -46,10 +40,18 @@ class Workspace:
         self.output.mkdir(parents=True)
         self.checkpoints.mkdir(exist_ok=True)
         self.stop.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Meanwhile, other runs on this machine see this one as their neighbour."""
         (self.folder / _HOLDER).write_text(f"{os.getpid()} {socket.gethostname()}", "utf-8")
+        try:
+            yield
+        finally:
+            (self.folder / _HOLDER).unlink(missing_ok=True)
 
     def can_resume(self) -> bool:
-        return has_checkpoint(self.destination.parent, self.destination.name)
+        return any(self.checkpoints.glob("[!.]*"))
 
     def has_neighbours(self) -> bool:
         """Whether this machine is working on another run of the same results folder."""
@@ -59,14 +61,13 @@ class Workspace:
     def publish(self) -> Record | None:
         """Move a whole `output` into place, and return its record.
 
-        A failure never replaces an earlier score. If a kill cuts this short, the next holder's
+        A failure never replaces an earlier score. If a kill cuts this short, the next
         `recover` completes it.
         """
         record = read_any_record(self.output)
         if record is None:
             return None
-        former = read_any_record(self.destination)
-        if record.status == "ok" or former is None or former.status != "ok":
+        if record.status == "ok" or not has_score(self.destination):
             if self.destination.exists():
                 shutil.rmtree(self.folder / "former", ignore_errors=True)
                 self.destination.rename(self.folder / "former")
@@ -86,41 +87,13 @@ class Workspace:
 
     def recover(self) -> None:
         """Publish a score that a killed command had made and not yet moved into place."""
-        record = read_any_record(self.output)
-        if record is not None and record.status == "ok":
+        if has_score(self.output):
             self.publish()
 
     def discard(self) -> None:
         """Forget all earlier attempts."""
         self.discarded = True
         shutil.rmtree(self.folder, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(OSError):
-            (self.folder / _HOLDER).unlink()
-        self._lock.release()
-
-
-def lock_workspace(root: Path, run_id: str) -> Workspace | None:
-    """None if a live process has the lock."""
-    (root / _LOCKS).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(root / _LOCKS / run_id, thread_local=False)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        return None
-    return Workspace(root, run_id, lock)
-
-
-def output_folder(root: Path, run_id: str) -> Path:
-    return root / _WORK / run_id / "output"
-
-
-def has_checkpoint(root: Path, run_id: str) -> bool:
-    return any((root / _WORK / run_id / _CHECKPOINTS).glob("[!.]*"))
 
 
 def read_any_record(folder: Path) -> Record | None:
@@ -131,17 +104,9 @@ def read_any_record(folder: Path) -> Record | None:
         return None
 
 
-def require_writable(root: Path) -> None:
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise InputError(
-            f"cannot write to {root}: {error.strerror}. Change its permissions, or choose another "
-            "folder with --results-dir."
-        ) from error
+def has_score(folder: Path) -> bool:
+    record = read_any_record(folder)
+    return record is not None and record.status == "ok"
 
 
 def _is_at_work_here(holder: Path) -> bool:

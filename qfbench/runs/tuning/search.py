@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from qfbench.core.errors import InputError
@@ -15,13 +15,9 @@ from qfbench.runs.planning.config import ModelEntry
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.planning.space import Space, extremes, parse_space
-from qfbench.runs.process.checker import SetupCheck
-from qfbench.runs.process.workspace import (
-    Workspace,
-    lock_workspace,
-    read_any_record,
-    require_writable,
-)
+from qfbench.runs.process.locks import require_writable, try_lock
+from qfbench.runs.process.preflight import SetupCheck
+from qfbench.runs.process.workspace import Workspace, read_any_record
 from qfbench.runs.resources import Resources
 from qfbench.runs.tuning.study import Study, Trial, TuningBudget
 
@@ -88,14 +84,13 @@ class Search:
         self._offered[run.id] = study, trial
         return run
 
-    def _lock(self, study: Study) -> Workspace:
-        workspace = lock_workspace(self._folder, study.id)
-        if workspace is None:
+    def _lock(self, study: Study) -> AbstractContextManager[object]:
+        if (lock := try_lock(self._folder, study.id)) is None:
             raise InputError(
                 f"another `qfbench tune` is searching {study.base.label} on {study.base.dataset} "
                 f"in {self._folder}. Wait for it; to search faster, use --jobs or --scheduler."
             )
-        return workspace
+        return lock
 
     def _preflight(self, executor: Executor) -> None:
         asked = [(study, params) for study in self.studies for params in _probes(study.space)]
