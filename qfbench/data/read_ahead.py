@@ -1,38 +1,23 @@
 """Letting two steps of a stream run at the same time."""
 
-import queue
-import threading
+from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 def read_ahead(items: Iterator[T], depth: int = 2) -> Generator[T, None, None]:
-    """Make `items` in a thread of their own. Closing the result ends that thread."""
-    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
-    stop = threading.Event()
+    """Make `items`, none of which is None, in a thread. Closing the result ends that thread.
 
-    def produce() -> None:
-        try:
-            for item in items:
-                ready.put((item,))
-                if stop.is_set():
-                    break
-            ready.put(None)
-        except BaseException as error:
-            ready.put(error)
-
-    thread = threading.Thread(target=produce, name="read-ahead", daemon=True)
-    thread.start()
+    `depth` items may wait for the caller while the next is being made.
+    """
+    thread = ThreadPoolExecutor(1, "read-ahead")
     try:
-        while isinstance(next_up := ready.get(), tuple):
-            yield next_up[0]
-        if next_up is not None:
-            raise next_up
+        pending = deque(thread.submit(next, items, None) for _ in range(depth + 1))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(thread.submit(next, items, None))
+            yield item
     finally:
-        stop.set()
-        while thread.is_alive():
-            if not ready.empty():
-                ready.get()
-            thread.join(0.01)
+        thread.shutdown(cancel_futures=True)

@@ -94,17 +94,16 @@ class PartReader:
 
     def _unpacker(self, record: SourceFile) -> Unpacker:
         def watch(member: Member) -> Iterable[bytes]:
+            """The member's bytes, checked if only the member has a checksum on the card."""
             checksums = self._card.member_sha256
             key = next((key for key in checksums if _same_end(key, member.name)), None)
             if self._row_limit or record.verified or key is None:
-                return member.stream
-            return self._verified_member(member, checksums[key], record)
+                yield from member.stream
+            else:
+                yield from verified_chunks(member.stream, checksums[key], member.place)
+                record.verified_members.append(member.name)
 
         return Unpacker(self._wanted, self._card.byte_limit, watch)
-
-    def _verified_member(self, member: Member, sha256: str, record: SourceFile) -> Iterable[bytes]:
-        yield from verified_chunks(member.stream, sha256, member.place)
-        record.verified_members.append(member.name)
 
     def _read_members(
         self,
@@ -120,7 +119,7 @@ class PartReader:
                     continue
                 if not any(record is known for known in self.files):
                     if path and not (self._row_limit or record.sha256):
-                        self._check_file(path, record, self._expected(file_name, member, part))
+                        self._check_file(path, record, self._card_entry(file_name, member, part))
                     self.files.append(record)
                 n_rows = self._read_part(member, part)
                 # Only a sample stops early: a cut or a wrong CRC shows at the archive's end.
@@ -128,7 +127,7 @@ class PartReader:
                     return
 
     def _matches(self, name: str, location: str = "") -> list[tuple[Source, Part]]:
-        """The parts that a file may be, the surest first: its whole path beats its name."""
+        """The parts that a file may be. A match of its whole path beats a match of its name."""
         open_parts = [
             (source, part, plain_name(pattern))
             for source in self.sources
@@ -161,7 +160,7 @@ class PartReader:
         self._found.add(part)
         return part
 
-    def _expected(self, name: str, member: Member, part: Part) -> File | None:
+    def _card_entry(self, name: str, member: Member, part: Part) -> File | None:
         """What the card knows of the file called `name`, in which `member` was found."""
         source = self.sources[0]
         for key, sha256 in self._card.member_sha256.items():

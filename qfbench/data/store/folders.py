@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from qfbench.core.errors import InputError
@@ -62,24 +62,20 @@ def locked(path: Path, waiting: Callable[[], None] | None = None) -> Iterator[No
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.resolve(), is_singleton=True)
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except Timeout:
         if waiting:
             waiting()
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
-@contextmanager
 def dataset_lock(
     data_dir: Path, name: str, waiting: Callable[[], None] | None = None
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Keep other writers from the data set. `waiting` is called if one has it now."""
-    with locked(_beside(prepared_root(data_dir) / check_name(name), "lock"), waiting):
-        yield
+    return locked(_beside(prepared_root(data_dir) / check_name(name), "lock"), waiting)
 
 
 @contextmanager

@@ -124,6 +124,7 @@ class DatasetWriter:
             raise ValueError("every target must be the number of a class")
 
     def _note_levels(self, block: Block) -> None:
+        """Collect each column's categories, until it is known to have too many to list."""
         for name, texts in zip(self._schema.categorical, block.categories, strict=True):
             if len(self._levels[name] - {None}) <= MOST_LEVELS:
                 self._levels[name].update(texts.unique()[: MOST_LEVELS + 2].to_pylist())
