@@ -230,7 +230,7 @@ def test_reading_ahead_keeps_order_and_errors_and_ends_its_thread():
     endless = read_ahead(iter(int, 1))
     next(endless)
     endless.close()
-    assert "read-ahead" not in [thread.name for thread in threading.enumerate()]
+    assert not any(thread.name.startswith("read-ahead") for thread in threading.enumerate())
 
 
 def test_a_short_line_among_full_ones_is_ragged_but_a_sparse_file_is_not(take, world):
