@@ -24,7 +24,12 @@ from qfbench.cli import (
 )
 from qfbench.core.errors import QfbenchError, describe
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    epilog=f"Example: {import_.EXAMPLE}",
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -45,15 +50,15 @@ def _qfbench(
     """
 
 
-app.command()(download.download)
-app.command("import")(import_.import_)
-app.command()(train.train)
-app.command()(tune.tune)
-app.command()(compare.compare)
-app.command()(report.report)
-app.command()(predict.predict)
-app.command()(explain.explain)
-app.command("list")(list_.list_)
+app.command(epilog=f"Example: {download.EXAMPLE}")(download.download)
+app.command("import", epilog=f"Example: {import_.EXAMPLE}")(import_.import_)
+app.command(epilog=f"Example: {train.EXAMPLE}")(train.train)
+app.command(epilog=f"Example: {tune.EXAMPLE}")(tune.tune)
+app.command(epilog=f"Example: {compare.EXAMPLE}")(compare.compare)
+app.command(epilog=f"Example: {report.EXAMPLE}")(report.report)
+app.command(epilog=f"Example: {predict.EXAMPLE}")(predict.predict)
+app.command(epilog=f"Example: {explain.EXAMPLE}")(explain.explain)
+app.command("list", epilog=f"Example: {list_.EXAMPLE}")(list_.list_)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -10,7 +10,7 @@ from qfbench.cli import options, terminal
 if TYPE_CHECKING:
     from qfbench.runs.suite import SuiteRun
 
-EXAMPLE = "qfbench train --dataset houses --model forest-plus --set limits.time=10m"
+EXAMPLE = "qfbench train --dataset houses --model forest --set limits.time=10m"
 
 
 def train(

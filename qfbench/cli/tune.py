@@ -12,7 +12,7 @@ from qfbench.runs.units import format_score, parse_seconds
 if TYPE_CHECKING:
     from qfbench.runs.tuning.study import Study
 
-EXAMPLE = "qfbench tune --dataset houses --model lightgbm --trials 30 -o tuned.yaml"
+EXAMPLE = "qfbench tune --dataset houses --trials 30 -o tuned.yaml"
 
 
 def tune(
