@@ -31,7 +31,7 @@ def explain(
     from qfbench.core.errors import describe
     from qfbench.core.record import find_run
     from qfbench.runs.finished import explain as explaining
-    from qfbench.runs.finished.predict import load_run
+    from qfbench.runs.finished.saved import load_run
 
     stored = find_run(results_dir, run)
     saved = load_run(stored, trust=trust)

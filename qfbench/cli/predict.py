@@ -26,7 +26,8 @@ def predict(
 ) -> None:
     """Predict the rows of a file with a run's model."""
     from qfbench.core.record import find_run
-    from qfbench.runs.finished.predict import load_run, predict_file
+    from qfbench.runs.finished.predict import predict_file
+    from qfbench.runs.finished.saved import load_run
 
     saved = load_run(find_run(results_dir, run), trust=trust)
     messages = reading.HeldMessages()

@@ -2,25 +2,13 @@
 
 from pathlib import Path
 
-from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.core.record import MODEL, StoredRun
 from qfbench.data.importing.new_rows import read_rows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import recipe_of
 from qfbench.runs.finished.predict_output import check_output, writing_predictions
-from qfbench.runs.finished.saved import SavedModel, load_model
+from qfbench.runs.finished.saved import SavedModel
 from qfbench.runs.scoring import checked_predictions
-
-
-def load_run(run: StoredRun, *, trust: bool) -> SavedModel:
-    record = run.record
-    if record.status != "ok":
-        raise InputError(
-            f"run {record.id} has no model, as its status is {record.status}. "
-            "Train it again, or choose another from `qfbench list runs`."
-        )
-    return load_model(run.folder / MODEL, trust=trust)
 
 
 def predict_file(

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from qfbench.core.errors import InputError, QfbenchError, damaged
 from qfbench.core.files import write_json
 from qfbench.core.machine import usable_cores
+from qfbench.core.record import MODEL, StoredRun
 from qfbench.core.versioned import read_versioned
 from qfbench.data.store import manifest as stored
 from qfbench.models.base import Model, Setup
@@ -60,6 +61,16 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
     write_json(folder / stored.MANIFEST, manifest.model_dump(mode="json"))
     write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))
     return unsaved
+
+
+def load_run(run: StoredRun, *, trust: bool) -> SavedModel:
+    record = run.record
+    if record.status != "ok":
+        raise InputError(
+            f"run {record.id} has no model, as its status is {record.status}. "
+            "Train it again, or choose another from `qfbench list runs`."
+        )
+    return load_model(run.folder / MODEL, trust=trust)
 
 
 def load_model(folder: Path, *, trust: bool = False, threads: int | None = None) -> SavedModel:

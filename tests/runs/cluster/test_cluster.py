@@ -11,8 +11,8 @@ import time
 import pytest
 
 from benchmarks.project import ended, is_gone, wait_for
+from tests.runs.process.test_kills import SLOW, unbroken
 from tests.runs.tables import make_dataset
-from tests.runs.test_kills import SLOW, unbroken
 
 distributed = pytest.importorskip("distributed", reason="needs the `cluster` extra")
 pytestmark = pytest.mark.slow
