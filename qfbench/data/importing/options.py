@@ -28,7 +28,7 @@ class ReadOptions:
     missing_values: tuple[str, ...] = ()
 
     @property
-    def mean_delimited(self) -> bool:
+    def implies_delimited(self) -> bool:
         """Whether a text file is to be read as CSV, however much it looks like another format."""
         return self.separator is not None or self.header_line is not None
 

@@ -34,7 +34,7 @@ class _Attribute:
 
 def recognizes(file: InputFile) -> bool:
     first = next(_statements(file.first_lines), "").lower()
-    return first.startswith(("@relation", "@attribute ")) and not file.options.mean_delimited
+    return first.startswith(("@relation", "@attribute ")) and not file.options.implies_delimited
 
 
 def read(file: InputFile) -> RawTable:

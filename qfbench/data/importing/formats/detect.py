@@ -23,25 +23,19 @@ _FORMATS = {
     libsvm: ("encoding",),
     delimited: ("separator", "encoding", "header_line"),
 }
-_UNREAD_KINDS = {
-    b"\xd0\xcf\x11\xe0": "an old Excel file (xls), or a workbook with a password",
-    b"%PDF": "a PDF file",
-    b"SQLite format 3": "an SQLite database",
-    b"\x93NUMPY": "a NumPy array",
-    b"\x89HDF": "an HDF5 file",
-    b"FEA1": "a Feather file of version 1",
-    b"7z\xbc\xaf": "a 7z archive",
-    b"version https://git-lfs": "a Git LFS pointer, not the file that it points to",
-    b'{"': "JSON",
-    b"[{": "JSON",
-    b"[\n": "JSON",
-    b"[\r\n": "JSON",
-    b"{\r\n": "JSON",
-    b"{\n": "JSON",
-    b"<!doctype": "a web page",
-    b"<!DOCTYPE": "a web page",
-    b"<html": "a web page",
-    b"<?xml": "XML",
+#: Formats that are refused by name, each with the ways in which it may begin.
+_REFUSED_FORMATS = {
+    "an old Excel file (xls), or a workbook with a password": (b"\xd0\xcf\x11\xe0",),
+    "a PDF file": (b"%PDF",),
+    "an SQLite database": (b"SQLite format 3",),
+    "a NumPy array": (b"\x93NUMPY",),
+    "an HDF5 file": (b"\x89HDF",),
+    "a Feather file of version 1": (b"FEA1",),
+    "a 7z archive": (b"7z\xbc\xaf",),
+    "a Git LFS pointer, not the file that it points to": (b"version https://git-lfs",),
+    "JSON": (b'{"', b"{\n", b"{\r\n", b"[{", b"[\n", b"[\r\n"),
+    "a web page": (b"<!doctype", b"<!DOCTYPE", b"<html"),
+    "XML": (b"<?xml",),
 }
 
 
@@ -54,8 +48,8 @@ def read_table(
         kind = "a folder" if path.is_dir() else "a pipe or a device, and must be read twice"
         raise InputError(f"{path} is {kind}. Name a file that holds the table.")
     file = InputFile(str(path), innermost(path), options, wanted, progress)
-    for mark, kind in _UNREAD_KINDS.items():
-        if file.content.head.startswith(mark):
+    for kind, marks in _REFUSED_FORMATS.items():
+        if file.content.head.startswith(marks):
             raise InputError(f"{path} is {kind}. Save the table as CSV, Parquet or xlsx.")
     reader = next(reader for reader in _FORMATS if reader.recognizes(file))
     for name in _FORMAT_OPTIONS:

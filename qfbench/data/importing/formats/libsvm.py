@@ -25,7 +25,7 @@ def recognizes(file: InputFile) -> bool:
     # A row of zeros is its label alone, and tells nothing.
     telling = [line for line in lines if not re.fullmatch(_LABEL, line)][:5]
     n_fitting = sum(_BEGINNING.match(line) is not None for line in telling)
-    return 2 * n_fitting >= len(telling) > 0 and not file.options.mean_delimited
+    return 2 * n_fitting >= len(telling) > 0 and not file.options.implies_delimited
 
 
 def read(file: InputFile) -> RawTable:
