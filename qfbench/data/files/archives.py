@@ -72,7 +72,7 @@ def streamed_zip_entries(stream: Stream, place: str) -> Entries:
             ) from error
         except QfbenchError:  # a fault of the layer around this one
             raise
-        except ValueError as error:  # the library's errors, and those of its deflate64
+        except (ValueError, IndexError) as error:  # the second comes from damaged deflate64
             raise corrupt(place, type(error).__name__) from error
 
     def content(chunks: Iterable[bytes]) -> Iterator[bytes]:
