@@ -16,6 +16,8 @@ from qfbench.data.files.streams import CHUNK_BYTES, Stream, corrupt, cut_short, 
 #: Decompresses a whole stream. The text names the file in a message.
 Codec = Callable[[Stream, str], Iterator[bytes]]
 
+_FAULTS: Any = (isal_zlib.error, lzma.LZMAError, OSError)  # bz2 raises the last
+
 
 class _GzipDecompressor:
     """ISA-L's, which outruns zlib's, with the interface of bz2's and lzma's."""
@@ -51,7 +53,7 @@ def _decompress_section(decompressor: Any, stream: Stream, place: str) -> Iterat
             raise cut_short(place)
         try:
             chunk = decompressor.decompress(packed, CHUNK_BYTES)
-        except (isal_zlib.error, lzma.LZMAError, OSError) as error:  # bz2 raises the last
+        except _FAULTS as error:
             raise corrupt(place, error) from error
         yield chunk
     stream.unread(decompressor.unused_data)
