@@ -190,14 +190,14 @@ def test_a_members_name_decides_nothing(take, world, tmp_path, kind):
     assert written == {"toy.csv", "datasets", "toy.yaml", "raw", "prepared", "toy", *stored}
 
 
-def test_a_users_card_may_have_names_text_and_gaps(take, world):
+def test_a_users_card_may_have_names_text_and_missing_values(take, world):
     rows = b'ham,"a,b",,x\nspam,NA,2,y\neggs,,3,z\n'
     card = {"features": ["size", "word"], "categorical": ["word"], "target": "kind"}
     card |= {"task": "multiclass", "classes": ["ham", "spam", "eggs"]}
     card["split"] = {"train": 6, "valid": 3, "test": 3, "test_is_last": True}
     assert take(b"kind,word,size,other\n" + rows * 4, source={"header": "names"}, **card).code == 0
-    test = world.frames("toy")["test"].fillna({"size": -1, "word": "gap"})
-    assert test.to_numpy().tolist() == [[-1, "a,b", 0], [2, "NA", 1], [3, "gap", 2]]
+    test = world.frames("toy")["test"].fillna({"size": -1, "word": "missing"})
+    assert test.to_numpy().tolist() == [[-1, "a,b", 0], [2, "NA", 1], [3, "missing", 2]]
     outcome = take(b"kind,word,Size\n", source={"header": "names"}, **card)
     assert outcome.code == 2 and "no column 'size'. Did you mean 'Size'?" in outcome.err
     outcome = take(b"kind\tword\tsize\n", source={"header": "names"}, **card)

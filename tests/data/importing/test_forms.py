@@ -129,7 +129,7 @@ FORMS = {
     "month first": lambda s: s.text(spell=moments("%m/%d/%Y", "%I:%M:%S %p")),
     "month names": lambda s: s.text(spell=moments("%d-%b-%y")),
     **{
-        f"gaps as {gap}": lambda s, gap=gap: s.text(gap=gap)
+        f"missing values as {gap}": lambda s, gap=gap: s.text(gap=gap)
         for gap in ("NA", "NaN", "null", "None", "?", "-", "#N/A")
     },
     "gzip": lambda s: gzip.compress(s.text().encode()),
