@@ -27,7 +27,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(PIP) --editable ".[dev,cluster]"
+	$(PIP) --editable ".[dev,bench,cluster]"
 	touch $@
 
 demo: $(VENV)/installed
@@ -50,7 +50,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/installed
+bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.booster_memory

@@ -2,32 +2,94 @@
 
 import ast
 import re
+import subprocess
+import sys
+import tomllib
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {
-    "core": set(),
-    "data": set(),
-    "forest": set(),
-    "report": set(),
-    "models": {"forest"},
-    "runs": {"models", "data"},
+#: The diagram's arrows. A package may also import whatever these import.
+IMPORTS = {
+    "core": [],
+    "kernels": [],
+    "task": ["core"],
+    "data": ["task"],
+    "report": ["task"],
+    "features": ["task", "kernels"],
+    "training": ["features"],
+    "forest": ["training"],
+    "estimators": ["forest"],
+    "models": ["forest"],
+    "runs": ["models", "data"],
+    "cli": ["runs", "report"],
 }
+RE_EXPORT = ROOT / "qfbench" / "core" / "table.py"  # for users' adapters alone
+SOURCE = [path for path in (ROOT / "qfbench").rglob("*.py") if path != RE_EXPORT]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_point_one_way(package):
+@cache
+def nodes_of(path):
+    return list(ast.walk(ast.parse(path.read_text("utf-8"))))
+
+
+def imported_by(folder):
+    """The dotted names that the files in `folder` import, at the top or inside a function."""
     imported = set()
-    for path in (ROOT / "qfbench" / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    for path in set((ROOT / folder).rglob("*.py")) - {RE_EXPORT}:
+        for node in nodes_of(path):
             if isinstance(node, ast.ImportFrom | ast.Import):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 imported |= {prefix + alias.name for alias in node.names}
-    packages = {name.split(".")[1] for name in imported if name.startswith("qfbench.")}
-    assert packages - {package, "core", "__version__"} == MAY_IMPORT[package]
+    return imported
+
+
+def libraries_of(folder):
+    return {name.partition(".")[0] for name in imported_by(folder)}
+
+
+def reachable_from(package):
+    return {package}.union(*map(reachable_from, IMPORTS[package]))
+
+
+@pytest.mark.parametrize(
+    "package", [path.parent.name for path in ROOT.glob("qfbench/*/__init__.py")]
+)
+def test_imports_point_one_way(package):
+    ours = {name for name in imported_by(f"qfbench/{package}") if name.startswith("qfbench.")}
+    assert {name.split(".")[1] for name in ours} - {"__version__"} <= reachable_from(package)
+    assert not any(name.startswith("qfbench.core.table") for name in ours)
+
+
+def test_features_load_no_torch():
+    modules = [f"qfbench.features.{path.stem}" for path in ROOT.glob("qfbench/features/[!_]*.py")]
+    script = f"import sys, {', '.join(modules)}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+def test_benchmarks_import_nothing_from_the_tests():
+    assert "tests" not in libraries_of("benchmarks")
+
+
+def test_the_dependencies_are_what_the_source_imports():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["cluster"]
+    declared = {re.split("[<>=]", line)[0].replace("-", "_") for line in requirements}
+    names = {"sklearn": "scikit_learn", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
+    libraries = libraries_of("qfbench") - {"qfbench", *sys.stdlib_module_names}
+    libraries.add("skops")  # imported by its name, in models/own/estimator.py
+    assert {names.get(library, library) for library in libraries} == declared
+
+
+def test_each_class_name_has_one_meaning():
+    names = [
+        node.name for path in SOURCE for node in nodes_of(path) if isinstance(node, ast.ClassDef)
+    ]
+    assert [name for name, count in Counter(names).items() if count > 1] == []
 
 
 def anchors(page):
