@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from rich.filesize import decimal
 
 from qfbench.cli import options, terminal
+from qfbench.cli.listing import print_table, score_text
 
 EXAMPLE = "qfbench list runs --results-dir results"
 
@@ -30,7 +32,6 @@ def list_(
 
 
 def _print_datasets(data_dir: Path) -> None:
-    from qfbench.cli.listing import print_table
     from qfbench.data.catalog import list_datasets
 
     infos = list_datasets(data_dir)
@@ -56,15 +57,12 @@ def _print_datasets(data_dir: Path) -> None:
 
 
 def _size_text(n_bytes: int | None, *, estimated: bool) -> str:
-    from rich.filesize import decimal
-
     if n_bytes is None:
         return ""
     return f"~{decimal(n_bytes)}" if estimated else decimal(n_bytes)
 
 
 def _print_models() -> None:
-    from qfbench.cli.listing import print_table
     from qfbench.models.registry import model_specs
 
     print_table(("Name", "What it is"), [(spec.name, spec.summary) for spec in model_specs()])
@@ -72,7 +70,6 @@ def _print_models() -> None:
 
 
 def _print_configs() -> None:
-    from qfbench.cli.listing import print_table
     from qfbench.core.shipped import shipped_folder
     from qfbench.runs.planning.config import config_summary, read_config, shipped_configs
 
@@ -87,7 +84,6 @@ def _print_configs() -> None:
 
 
 def _print_runs(results_dir: Path) -> None:
-    from qfbench.cli.listing import print_table, score_text
     from qfbench.core.record import read_runs
 
     runs, problems = read_runs(results_dir)

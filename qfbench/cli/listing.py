@@ -1,13 +1,16 @@
 """Plain tables of what exists."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Table
 
 from qfbench.cli import terminal
-from qfbench.core.record import Record
 from qfbench.runs.units import format_score
+
+if TYPE_CHECKING:
+    from qfbench.core.record import Record
 
 _NEVER_FOLDED = {"Run", "Name"}  # these are copied into other commands
 
@@ -28,5 +31,5 @@ def print_table(
     terminal.stdout_console().print(table)
 
 
-def score_text(record: Record) -> str:
+def score_text(record: "Record") -> str:
     return "" if record.test is None else f"{record.metric} {format_score(record.test)}"

@@ -3,6 +3,7 @@
 A command's module imports what it calls inside its function, which keeps `--help` quick.
 """
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -76,4 +77,6 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(sys.argv[1:]))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfbench.cli import options, terminal
+from qfbench.cli.listing import print_table, score_text
 
 if TYPE_CHECKING:
     from qfbench.runs.suite import SuiteRun
@@ -60,7 +61,6 @@ def train(
 
 
 def _print_runs(entries: "list[SuiteRun]") -> None:
-    from qfbench.cli.listing import print_table, score_text
 
     rows = []
     for entry in entries:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfbench.cli import options, terminal
+from qfbench.cli.listing import print_table
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.runs.units import format_score, parse_seconds
 
@@ -82,7 +83,6 @@ def tune(
 
 
 def _print_studies(studies: "list[Study]") -> None:
-    from qfbench.cli.listing import print_table
 
     rows = []
     for study in studies:

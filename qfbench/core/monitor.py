@@ -14,7 +14,7 @@ class Monitor:
     checkpoint_folder: Path | None = None
 
     def report(self, step: int, score: float, *, most_steps: int, best_step: int) -> None:
-        """Note a validation score: the error rate, or the MSE in the target's own units.
+        """Note a validation score in the run's metric, `Setup.metric`, and the target's units.
 
         `most_steps` is where training ends unless the score improves again: the cap, or the best
         step plus the patience. After a resume, steps may repeat; the later report counts.

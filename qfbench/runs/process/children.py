@@ -13,6 +13,8 @@ import threading
 from pathlib import Path
 from typing import IO, NoReturn, Self
 
+import psutil
+
 from qfbench.runs.process.hardware import MachineShare
 
 _THREAD_VARIABLES = (
@@ -124,8 +126,6 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 def _kill_descendants(pid: int) -> None:
-    import psutil
-
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
             process.kill()

@@ -9,6 +9,8 @@ import re
 import time
 from pathlib import Path
 
+import psutil
+
 MB = 1 << 20
 
 # Finding children means reading about every process of the machine.
@@ -25,8 +27,6 @@ def own_peak_mb() -> float:
     peak = high_water_mb()
     if peak is not None:
         return peak
-    import psutil
-
     memory = psutil.Process().memory_info()
     return float(getattr(memory, "peak_wset", memory.rss)) / MB
 
@@ -40,11 +40,8 @@ class MemoryGauge:
     """Watches another process and its children."""
 
     def __init__(self, pid: int) -> None:
-        import psutil
-
         self.peak_mb = 0.0
         self._process = psutil.Process(pid)
-        self._gone = psutil.Error
         self._children: set[psutil.Process] = set()
         self._children_mb = 0.0
         self._children_counted = False
@@ -61,7 +58,7 @@ class MemoryGauge:
             held = self._process.memory_info().rss / MB
             if time.monotonic() > self._next_scan:
                 self._scan_children()
-        except self._gone:
+        except psutil.Error:
             return 0.0
         held += self._children_mb
         self.peak_mb = max(self.peak_mb, held, high_water_mb(self._process.pid) or 0.0)
@@ -75,7 +72,7 @@ class MemoryGauge:
         started = time.thread_time()
         children, total = set(self._process.children(recursive=True)), 0
         for child in children & self._children:
-            with contextlib.suppress(self._gone):
+            with contextlib.suppress(psutil.Error):
                 total += child.memory_full_info().uss
         self._children, self._children_mb = children, total / MB
         pause = max(_LEAST_SCAN_SECONDS, (time.thread_time() - started) / _MOST_SCAN_SHARE)

@@ -1,4 +1,7 @@
+import os
 import shlex
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -16,3 +19,13 @@ def test_each_help_ends_with_an_example_that_its_command_accepts(cli, words):
     program, name, *arguments = shlex.split(example)
     assert program == "qfbench" and words in ([], [name])
     GROUP.commands[name].make_context(name, arguments)  # raises for a flag or value that it lacks
+
+
+def test_text_that_stdout_cannot_encode_is_spelt_out(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "x,größe\n" + "".join(f"{n % 7},{n}.5\n" for n in range(60)), "utf-8"
+    )
+    command = [sys.executable, "-m", "qfbench", "import", "t.csv", "--name=t", "--target=größe"]
+    variables = {**os.environ, "PYTHONIOENCODING": "ascii", "QFBENCH_DATA_DIR": "datasets"}
+    printed = subprocess.check_output(command, cwd=tmp_path, env=variables)
+    assert rb"gr\xf6\xdfe" in printed
