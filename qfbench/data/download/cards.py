@@ -91,7 +91,7 @@ class Source(_Strict):
         return all(file.url for file in self.files)
 
 
-class SplitRule(_Strict):
+class CardSplit(_Strict):
     """The rows of each split, and how they are chosen where the source has not chosen them."""
 
     train: PositiveInt
@@ -117,7 +117,7 @@ class Card(_Strict):
     group: str | None = None  # the column of query ids; follows the target in a file without names
     classes: list[str] = []
     class_aliases: dict[str, str] = {}
-    split: SplitRule
+    split: CardSplit
     max_bytes: PositiveInt | None = None
     terms: str = ""
     citation: str = ""

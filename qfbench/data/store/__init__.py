@@ -5,7 +5,7 @@ memory. To write a data set, see `qfbench.data.store.writer`.
 """
 
 from qfbench.data.store.folders import check_name, is_prepared, prepared_names
-from qfbench.data.store.manifest import SPLITS, Manifest, Origin, SplitName, read_manifest
+from qfbench.data.store.manifest import SPLITS, Manifest, Origin, SplitName
 from qfbench.data.store.reader import Dataset, Split, open_dataset
 
 __all__ = [
@@ -19,5 +19,4 @@ __all__ = [
     "is_prepared",
     "open_dataset",
     "prepared_names",
-    "read_manifest",
 ]

@@ -20,30 +20,14 @@ _MOST_SORTED_BYTES = 32 << 20
 
 
 class Shuffler:
-    """Gives rows back ordered by a hash of their number, however they were cut into batches."""
+    """Gives rows back ordered by a hash of their number, however they were cut into batches.
 
-    def __init__(self, folder: Path) -> None:
-        self._sorter = _KeySorter(folder, shift=64 - _BUCKET_BITS)
-        self.n_rows = 0
-
-    def add(self, batch: pa.RecordBatch) -> None:
-        keys = hash_numbers(np.arange(self.n_rows, self.n_rows + len(batch)), _SHUFFLE_SEED)
-        self._sorter.add(batch.append_column("key", to_arrow(keys)))
-        self.n_rows += len(batch)
-
-    def drain(self) -> Iterator[pa.RecordBatch]:
-        return (batch.drop_columns("key") for batch in self._sorter.drain())
-
-    def close(self) -> None:
-        self._sorter.close()
-
-
-class _KeySorter:
-    """A radix sort on disk. Each run of rows is written as 256 buckets, by the key's bits from
-    `shift` up. A bucket is then gathered from all runs, and sorted in memory or by its next bits.
+    This is a radix sort on disk. Each run of rows is written as 256 buckets, by the hash's bits
+    from `shift` up. A bucket is gathered from all runs, and sorted in memory or by its next bits.
     """
 
-    def __init__(self, folder: Path, shift: int) -> None:
+    def __init__(self, folder: Path, shift: int = 64 - _BUCKET_BITS) -> None:
+        self.n_rows = 0
         self._folder, self._shift = folder, shift
         self._spool = Spool(folder)  # bucket b of run r is batch r * _N_BUCKETS + b
         self._bucket_bytes = np.zeros(_N_BUCKETS)
@@ -51,6 +35,11 @@ class _KeySorter:
         self._waiting_bytes = 0
 
     def add(self, batch: pa.RecordBatch) -> None:
+        keys = hash_numbers(np.arange(self.n_rows, self.n_rows + len(batch)), _SHUFFLE_SEED)
+        self._add_keyed(batch.append_column("key", to_arrow(keys)))
+        self.n_rows += len(batch)
+
+    def _add_keyed(self, batch: pa.RecordBatch) -> None:
         self._waiting.append(batch)
         self._waiting_bytes += batch.nbytes
         if self._waiting_bytes >= _RUN_BYTES:
@@ -84,10 +73,9 @@ class _KeySorter:
         pieces = (self._spool[index] for index in range(bucket, len(self._spool), _N_BUCKETS))
         if self._bucket_bytes[bucket] <= _MOST_SORTED_BYTES or self._shift == 0:
             return _sorted(list(pieces))
-        finer = _KeySorter(self._folder, self._shift - _BUCKET_BITS)
-        for piece in pieces:
-            if len(piece):
-                finer.add(piece)
+        finer = Shuffler(self._folder, self._shift - _BUCKET_BITS)
+        for piece in filter(len, pieces):
+            finer._add_keyed(piece)
         return finer.drain()
 
 
@@ -96,9 +84,10 @@ def _keys(batch: pa.RecordBatch) -> NDArray[np.uint64]:
 
 
 def _sorted(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """In small batches, so that no second copy of all is made. Empties `batches`."""
+    """Without their keys, and in small batches, to spare a second copy. Empties `batches`."""
     batch = join_batches(batches)
     batches.clear()
     order = np.argsort(_keys(batch))  # no two keys are equal
+    batch = batch.drop_columns("key")
     for rows in np.array_split(order, min(len(order), batch.nbytes // _OUTPUT_BATCH_BYTES + 1)):
         yield batch.take(to_arrow(rows))
