@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qfbench.cli.options import DATA_DIR, DataDir
-from qfbench.core.errors import InputError
+from qfbench.core.errors import InputError, QfbenchError
 
 EXAMPLE = "qfbench download higgs --rows 20000"
 
@@ -47,13 +47,12 @@ def download(
     if not 0 < timeout <= 86_400:
         raise InputError(f"--timeout takes seconds, above 0 and up to a day, not {timeout:g}.")
 
-    from qfbench.cli.download_output import print_probes, print_summary
+    from qfbench.cli.download_output import Outcome, print_probes, print_summary
     from qfbench.cli.progress import showing_progress
     from qfbench.data.download.cards import card_paths
     from qfbench.data.download.network import Network
-    from qfbench.data.download.prepare import download_all
+    from qfbench.data.download.prepare import Download
     from qfbench.data.download.probe import has_working_source, probe_cards
-    from qfbench.data.download.request import DownloadRequest
 
     chosen = list(dict.fromkeys(names or card_paths()))
     if check:
@@ -62,10 +61,18 @@ def download(
         print_probes(probes)
         raise typer.Exit(0 if all(map(has_working_source, probes.values())) else 1)
 
-    requests = [DownloadRequest(name, data_dir, locations or (), rows, keep_raw) for name in chosen]
+    outcomes: dict[str, Outcome] = {}
     with showing_progress() as progress, closing(Network(timeout, progress)) as network:
-        results = download_all(requests, network)
-    if len(results) == 1 and results[0].error:
-        raise results[0].error
-    print_summary(results)
-    raise typer.Exit(1 if any(result.error for result in results) else 0)
+        downloads = [
+            Download(name, data_dir, network, locations or (), rows, keep_raw) for name in chosen
+        ]
+        for one in downloads:
+            try:
+                outcomes[one.name] = one.run()
+            except (QfbenchError, OSError) as error:  # one failure does not stop the rest
+                if len(downloads) == 1:
+                    raise
+                outcomes[one.name] = error
+                progress.warn(f"{one.name} failed; the summary says why")
+    print_summary(outcomes)
+    raise typer.Exit(1 if any(isinstance(one, Exception) for one in outcomes.values()) else 0)

@@ -4,31 +4,33 @@ from rich.filesize import decimal
 
 from qfbench.cli import terminal
 from qfbench.cli.listing import print_table
-from qfbench.core.errors import describe
+from qfbench.core.errors import QfbenchError, describe
 from qfbench.data.download.network import without_secrets
-from qfbench.data.download.prepare import DownloadResult
 from qfbench.data.download.probe import Probe
-from qfbench.data.store import SPLITS
+from qfbench.data.store import SPLITS, Dataset
+
+#: The data set and whether it is new, or what went wrong.
+Outcome = tuple[Dataset, bool] | QfbenchError | OSError
 
 
-def print_summary(results: list[DownloadResult]) -> None:
+def print_summary(outcomes: dict[str, Outcome]) -> None:
     """The table, and then what to do about each failure."""
     numbers = ["Train", "Valid", "Test", "Size"]
-    print_table(["Name", "State", *numbers, "Source"], map(_summary_row, results), numbers)
-    for result in results:
-        if result.error:
-            message = describe(result.error)
-            named = result.name in message.split()
-            terminal.error(message if named else f"{result.name}: {message}")
+    rows = [[name, *_summary_cells(outcome)] for name, outcome in outcomes.items()]
+    print_table(["Name", "State", *numbers, "Source"], rows, numbers)
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, Exception):
+            message = describe(outcome)
+            terminal.error(message if name in message.split() else f"{name}: {message}")
 
 
-def _summary_row(result: DownloadResult) -> list[str]:
-    if result.dataset is None:
-        return [result.name, "failed"]
-    splits, record = result.dataset.manifest.splits, result.dataset.manifest.download
+def _summary_cells(outcome: Outcome) -> list[str]:
+    if isinstance(outcome, Exception):
+        return ["failed"]
+    dataset, is_new = outcome
+    splits, record = dataset.manifest.splits, dataset.manifest.download
     return [
-        result.name,
-        "prepared" if result.is_new else "already prepared",
+        "prepared" if is_new else "already prepared",
         *(f"{splits[split].rows:,}" for split in SPLITS),
         decimal(sum(file.bytes for file in splits.values())),
         record.source if record and not record.request else "--from",

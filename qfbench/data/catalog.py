@@ -24,8 +24,7 @@ class DatasetInfo:
     #: On disk, or an estimate of that where the data set is not prepared.
     bytes: int | None = None
     terms: str = ""
-    #: The command that prepares it, or what is wrong with it.
-    note: str = ""
+    note: str = ""  # what is wrong with a damaged one
 
 
 def known_names(data_dir: Path) -> list[str]:
@@ -53,7 +52,7 @@ def list_datasets(data_dir: Path) -> list[DatasetInfo]:
             if is_prepared(data_dir, name):
                 infos.append(_prepared_info(open_dataset(data_dir, name), paths))
             else:
-                infos.append(_card_info(data_dir, name, read_card(paths[name])))
+                infos.append(_card_info(name, read_card(paths[name])))
         except InputError as error:
             infos.append(DatasetInfo(name, "damaged", note=str(error)))
     return infos
@@ -76,7 +75,7 @@ def _prepared_info(dataset: Dataset, cards: dict[str, Path]) -> DatasetInfo:
     )
 
 
-def _card_info(data_dir: Path, name: str, card: Card) -> DatasetInfo:
+def _card_info(name: str, card: Card) -> DatasetInfo:
     return DatasetInfo(
         name,
         "not prepared",
@@ -85,5 +84,4 @@ def _card_info(data_dir: Path, name: str, card: Card) -> DatasetInfo:
         features=len(card.feature_names),
         bytes=card.stored_bytes(card.split.total),
         terms=card.terms,
-        note=prepare_command(data_dir, name),
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
@@ -215,13 +216,10 @@ def name_in(location: str) -> str:
 def card_paths(data_dir: Path | None = None) -> dict[str, Path]:
     """The shipped cards by name, with those of `data_dir` laid over them."""
     folders = [shipped_folder("datasets"), *([data_dir] if data_dir else [])]
-    paths = [
-        path
-        for folder in folders
-        for pattern in ("*.yml", "*.yaml")
-        for path in sorted(folder.glob(pattern))
-    ]
-    return dict(sorted({path.stem: path for path in paths if is_name(path.stem)}.items()))
+    paths: dict[str, Path] = {}
+    for folder, pattern in product(folders, ("*.yml", "*.yaml")):
+        paths |= {path.stem: path for path in folder.glob(pattern) if is_name(path.stem)}
+    return dict(sorted(paths.items()))
 
 
 def find_card(data_dir: Path, name: str) -> Path:

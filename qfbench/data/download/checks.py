@@ -16,12 +16,12 @@ from qfbench.data.store.manifest import SourceFile
 _CURE = "Get the file again. If it is a part of the data on purpose, take a sample with --rows."
 
 
-def verify_file(path: Path, location: str, expected: File | None, progress: Progress) -> SourceFile:
-    """Hash the file for the manifest, and raise unless it is the `expected` one."""
+def verify_file(path: Path, record: SourceFile, expected: File | None, progress: Progress) -> None:
+    """Put the file's size and hash in `record`, and raise unless it is the `expected` one."""
     wanted = {"sha256": expected.sha256, "md5": expected.md5} if expected else {}
     kinds = {"sha256", *(kind for kind, value in wanted.items() if value)}
     digests = {kind: hashlib.new(kind, usedforsecurity=False) for kind in kinds}
-    size = path.stat().st_size
+    location, size = record.location, path.stat().st_size
     with path.open("rb") as file, progress.start(f"checking {path.name}", "bytes") as activity:
         for chunk in file_chunks(file, CHUNK_BYTES):
             activity.advance(file.tell(), size)
@@ -32,8 +32,8 @@ def verify_file(path: Path, location: str, expected: File | None, progress: Prog
             _require_checksum(location, kind, digests[kind].hexdigest(), value)
     if expected and expected.bytes not in (None, size):
         raise BadFile(f"{location} has {size:,} bytes, not the card's {expected.bytes:,}. {_CURE}")
-    sha256 = digests["sha256"].hexdigest()
-    return SourceFile(location=location, bytes=size, sha256=sha256, verified=any(wanted.values()))
+    record.bytes, record.sha256 = size, digests["sha256"].hexdigest()
+    record.verified = any(wanted.values())
 
 
 def verified_chunks(chunks: Iterable[bytes], sha256: str, place: str) -> Iterator[bytes]:

@@ -42,7 +42,7 @@ class TransientError(Exception):
 
     def __init__(self, cause: str, wait: float | None = None, connected: bool = True) -> None:
         super().__init__(cause)
-        self.wait, self.connected = wait, connected
+        self.cause, self.wait, self.connected = cause, wait, connected
 
 
 def without_secrets(location: str) -> str:

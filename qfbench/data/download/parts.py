@@ -9,8 +9,8 @@ from qfbench.data.download.cards import Card, File, Part, Source
 from qfbench.data.download.checks import verified_chunks, verify_file
 from qfbench.data.download.layouts import read_blocks
 from qfbench.data.download.members import Member, Unpacker, plain_name
-from qfbench.data.download.request import known_files
 from qfbench.data.download.splitter import Splitter
+from qfbench.data.download.user_files import known_files
 from qfbench.data.files.archives import ZIP_MAGIC, NeedsWholeFile
 from qfbench.data.files.streams import GET_AGAIN, BadFile, Stream
 from qfbench.data.store.manifest import SourceFile
@@ -119,7 +119,8 @@ class PartReader:
                     continue
                 if not any(record is known for known in self.files):
                     if path and not (self._row_limit or record.sha256):
-                        self._check_file(path, record, self._card_entry(file_name, member, part))
+                        expected = self._card_entry(file_name, member, part)
+                        verify_file(path, record, expected, self._progress)
                     self.files.append(record)
                 n_rows = self._read_part(member, part)
                 # Only a sample stops early: a cut or a wrong CRC shows at the archive's end.
@@ -171,11 +172,6 @@ class PartReader:
             # A renamed copy, such as a browser's "HIGGS (1).csv.gz", is checked too.
             named = [f for f in source.files if Path(f.file_name).suffix == Path(name).suffix]
         return named[0] if named else None
-
-    def _check_file(self, path: Path, record: SourceFile, expected: File | None) -> None:
-        checked = verify_file(path, record.location, expected, self._progress)
-        record.bytes, record.sha256 = checked.bytes, checked.sha256
-        record.verified = checked.verified
 
     def _read_part(self, member: Member, part: Part) -> int:
         source, n_rows = self.sources[0], 0

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from pathlib import Path
 
 from qfbench.core.errors import DamagedError, InputError, QfbenchError
-from qfbench.data.download.cards import File, Source, is_url
+from qfbench.data.download.cards import SAMPLE_SUFFIX, File, Source, find_card, is_url, read_card
 from qfbench.data.download.checks import require_room
 from qfbench.data.download.network import (
     TOKEN_VARIABLE,
@@ -17,91 +17,84 @@ from qfbench.data.download.network import (
 )
 from qfbench.data.download.parts import PartReader
 from qfbench.data.download.raw import RawFile
-from qfbench.data.download.request import DownloadRequest
 from qfbench.data.download.splitter import Splitter
 from qfbench.data.download.transfer import Transfer
+from qfbench.data.download.user_files import hash_of_files, user_file
 from qfbench.data.files.archives import NeedsWholeFile
 from qfbench.data.files.streams import BadFile
-from qfbench.data.store import SPLITS, Dataset, Origin, is_prepared, open_dataset
+from qfbench.data.store import SPLITS, Dataset, check_name, is_prepared, open_dataset
 from qfbench.data.store.folders import dataset_lock
-from qfbench.data.store.manifest import DownloadRecord, SourceFile
+from qfbench.data.store.manifest import DownloadRecord
 from qfbench.data.store.writer import dataset_writer
 
 
-@dataclass(frozen=True)
-class DownloadResult:
-    name: str
-    dataset: Dataset | None = None
-    is_new: bool = False
-    error: QfbenchError | OSError | None = None
+class Download:
+    """The preparing of one data set. A bad name, card or path raises before any work starts."""
 
-
-def download_all(requests: Sequence[DownloadRequest], network: Network) -> list[DownloadResult]:
-    """Prepare each data set. One that fails does not stop the rest."""
-    results = []
-    for request in requests:
-        try:
-            results.append(_Preparation(request, network).run())
-        except (QfbenchError, OSError) as error:
-            results.append(DownloadResult(request.name, error=error))
-            if len(requests) > 1:
-                network.progress.warn(f"{request.name} failed; the summary says why")
-    return results
-
-
-class _Preparation:
-    def __init__(self, request: DownloadRequest, network: Network) -> None:
-        self._request, self._network, self._progress = request, network, network.progress
-        self._name, self._card, self._data_dir = request.name, request.card, request.data_dir
+    def __init__(
+        self,
+        card_name: str,
+        data_dir: Path,
+        network: Network,
+        locations: Sequence[str],
+        row_limit: int | None,
+        keep_raw: bool,
+    ) -> None:
+        self._card_name, self._card_path = card_name, find_card(data_dir, card_name)
+        self._card = read_card(self._card_path)
+        self.name = check_name(card_name + SAMPLE_SUFFIX if row_limit else card_name)
+        self._data_dir, self._network, self._progress = data_dir, network, network.progress
+        self._row_limit, self._keep_raw = row_limit, keep_raw
+        self._user_files = [user_file(location) for location in locations]
+        self._user_files_hash = hash_of_files(self._user_files, self._card) if locations else None
         self._fetched: list[RawFile] = []  # the local copies that were not whole before
 
-    def run(self) -> DownloadResult:
-        waiting = f"waiting for another command that is preparing {self._name}"
-        with dataset_lock(self._data_dir, self._name, lambda: self._progress.note(waiting)):
+    def run(self) -> tuple[Dataset, bool]:
+        """The data set, and whether this call made it."""
+        waiting = f"waiting for another command that is preparing {self.name}"
+        with dataset_lock(self._data_dir, self.name, lambda: self._progress.note(waiting)):
             if dataset := self._up_to_date():
-                return DownloadResult(self._name, dataset)
+                return dataset, False
             self._announce()
-            dataset = self._from_user_files() if self._request.user_files else self._from_sources()
-        if not self._request.keep_raw:
+            dataset = self._from_user_files() if self._user_files else self._from_sources()
+        if not self._keep_raw:
             self._delete_raw_files()
         self._report_doubts(dataset)
-        return DownloadResult(self._name, dataset, is_new=True)
+        return dataset, True
 
     def _up_to_date(self) -> Dataset | None:
-        """The prepared data set, if it is intact and is what the request would make."""
-        if not is_prepared(self._data_dir, self._name):
+        """The prepared data set, if it is intact and is what this call would make."""
+        if not is_prepared(self._data_dir, self.name):
             return None
         try:
-            dataset = open_dataset(self._data_dir, self._name)
+            dataset = open_dataset(self._data_dir, self.name)
             for split in SPLITS:
                 dataset.split(split)
         except DamagedError:
-            self._progress.warn(f"{self._name} is damaged, and will be prepared again")
+            self._progress.warn(f"{self.name} is damaged, and will be prepared again")
             return None
-        request, record = self._request, dataset.manifest.download
-        if record is None:
+        if (record := dataset.manifest.download) is None:
             raise InputError(
-                f"the name {self._name} is taken by a table that you imported. Move or delete "
+                f"the name {self.name} is taken by a table that you imported. Move or delete "
                 f"{dataset.folder}, or choose another --data-dir."
             )
-        any_source_will_do = not request.user_files and not request.row_limit
-        same_source = any_source_will_do or record.request == request.user_files_hash
-        same_rows = (record.recipe, record.row_limit) == (self._card.recipe, request.row_limit)
+        any_source_will_do = not self._user_files and not self._row_limit
+        same_source = any_source_will_do or record.request == self._user_files_hash
+        same_rows = (record.recipe, record.row_limit) == (self._card.recipe, self._row_limit)
         return dataset if same_source and same_rows else None
 
     def _announce(self) -> None:
         title = f": {self._card.title}" if self._card.title else ""
-        self._progress.note(f"preparing {self._name}{title}")
+        self._progress.note(f"preparing {self.name}{title}")
         for label, text in (("terms", self._card.terms), ("cite", self._card.citation)):
             if text:
                 self._progress.note(f"  {label}: {text}")
 
     def _from_user_files(self) -> Dataset:
-        files = self._request.user_files
         try:
-            return self._from_files(files, self._card.sources)
+            return self._from_files(self._user_files, self._card.sources)
         except BadFile as error:
-            if any(is_url(file.url) for file in files):
+            if any(is_url(file.url) for file in self._user_files):
                 raise QfbenchError(str(error)) from error  # the download failed, not the user
             raise
 
@@ -114,11 +107,11 @@ class _Preparation:
             except (BadFile, TransferError) as error:
                 if source is usable[-1]:
                     raise QfbenchError(self._why_all_failed(usable, error)) from error
-                self._progress.warn(f"{self._name}, source {source.name}: {error}")
+                self._progress.warn(f"{self.name}, source {source.name}: {error}")
         if gated := [source for source in sources if source.gated]:
             raise QfbenchError(self._how_to_consent(gated[0]))
         raise QfbenchError(
-            f"{self._request.card_name} cannot be fetched by a program. Get "
+            f"{self._card_name} cannot be fetched by a program. Get "
             f"{', '.join(file.file_name for file in sources[0].files)} from "
             f"{sources[0].page or 'its publisher'}, and pass it with --from."
         )
@@ -129,16 +122,14 @@ class _Preparation:
             return f"{url}: {last_error.cause}. {self._how_to_consent(tried[-1])}"
         message = str(last_error)
         if len(tried) > 1:
-            message = (
-                f"none of the {len(tried)} sources of {self._name} worked. The last: {message}"
-            )
+            message = f"none of the {len(tried)} sources of {self.name} worked. The last: {message}"
         if pages := [source.page for source in self._card.sources if source.page]:
             message += f" The publisher's page is {pages[0]}"
         return message
 
     def _how_to_consent(self, source: Source) -> str:
         return (
-            f"{self._request.card_name} needs your consent to its terms. Accept them at "
+            f"{self._card_name} needs your consent to its terms. Accept them at "
             f"{source.page or 'its publisher'}, then set {TOKEN_VARIABLE} to a token of that "
             "account, or pass the archive with --from."
         )
@@ -146,7 +137,7 @@ class _Preparation:
     def _from_files(self, files: list[File], sources: list[Source]) -> Dataset:
         """Prepare the data set from `files`, which have the layout of one of `sources`."""
         copies = self._local_copies(files)
-        if self._request.row_limit and not self._request.keep_raw:
+        if self._row_limit and not self._keep_raw:
             # A sample reads straight from the network, unless the file is here already.
             here = {url: copy for url, copy in copies.items() if copy.path.exists()}
             try:
@@ -165,31 +156,35 @@ class _Preparation:
         self, files: list[File], sources: list[Source], copies: dict[str, RawFile]
     ) -> Dataset:
         """Fetch the `copies`, read and split all `files`, and store the rows."""
-        request, card, limit = self._request, self._card, self._request.row_limit
+        card, limit = self._card, self._row_limit
         needed = card.working_bytes(limit) + sum(copy.bytes_missing for copy in copies.values())
-        require_room(self._data_dir, needed, f"preparing {self._name}")
+        require_room(self._data_dir, needed, f"preparing {self.name}")
         with ExitStack() as stack:
             for url in sorted(copies):  # in one order, so that two commands cannot deadlock
                 stack.enter_context(copies[url].lock())
-            writer = stack.enter_context(dataset_writer(self._data_dir, self._name, card.columns))
+            writer = stack.enter_context(dataset_writer(self._data_dir, self.name, card.columns))
             splitter = stack.enter_context(closing(Splitter(card, writer)))
             reader = PartReader(card, sources, limit, splitter, self._progress, len(files) == 1)
             self._read(reader, files, copies)
             splitter.finish(self._progress)
             record = DownloadRecord(
-                card=request.card_name,
+                card=self._card_name,
                 recipe=card.recipe,
                 source=reader.sources[0].name,
                 files=reader.files,
                 row_limit=limit,
-                request=request.user_files_hash,
+                request=self._user_files_hash,
             )
-            origin: Origin = "sample" if limit else "full"
-            return writer.commit(origin, download=record, progress=self._progress)
+            return writer.commit("sample" if limit else "full", record, progress=self._progress)
 
     def _read(self, reader: PartReader, files: list[File], copies: dict[str, RawFile]) -> None:
         # Every file is fetched before any is parsed, so that a dead link costs no parsing.
-        records = {url: self._fetch(copy) for url, copy in copies.items()}
+        records = {}
+        for url, copy in copies.items():
+            if not copy.path.exists():
+                self._fetched.append(copy)
+            verify = not (self._row_limit or self._user_files)
+            records[url] = copy.fetch(self._card.byte_limit, verify)
         try:
             for file in files:
                 shown = without_secrets(file.url)
@@ -202,7 +197,7 @@ class _Preparation:
                     with closing(transfer.stream()) as chunks:
                         reader.read_stream(chunks, shown, file.file_name)
                 else:
-                    reader.read_local(self._request.card_path.parent / file.url)
+                    reader.read_local(self._card_path.parent / file.url)
             reader.require_complete([without_secrets(file.url) for file in files])
         except BadFile:
             for url, copy in copies.items():
@@ -210,21 +205,14 @@ class _Preparation:
                     copy.delete()
             raise
 
-    def _fetch(self, copy: RawFile) -> SourceFile:
-        if not copy.path.exists():
-            self._fetched.append(copy)
-        if self._request.row_limit or self._request.user_files:
-            return copy.fetch_unchecked(self._card.byte_limit)
-        return copy.fetch_verified(self._card.byte_limit)
-
     def _delete_raw_files(self) -> None:
         """A sample deletes what it fetched. A full data set also deletes what was there."""
         copies = self._fetched
-        if not self._request.row_limit:
+        if not self._row_limit:
             on_card = [file for source in self._card.sources for file in source.files]
-            copies = list(self._local_copies(self._request.user_files or on_card).values())
+            copies = list(self._local_copies(self._user_files or on_card).values())
         for copy in copies:
-            copy.delete_unless_needed(besides=self._request.card_name)
+            copy.delete_unless_needed(besides=self._card_name)
 
     def _report_doubts(self, dataset: Dataset) -> None:
         record = dataset.manifest.download
@@ -237,4 +225,4 @@ class _Preparation:
         elif self._card.classes:
             targets = dataset.split("train").targets(0)
             if targets.min() == targets.max():
-                self._progress.warn(f"{self._name}: train has only one class. Take more --rows.")
+                self._progress.warn(f"{self.name}: train has only one class. Take more --rows.")

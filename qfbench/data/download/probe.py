@@ -61,10 +61,8 @@ def _probe(
             size = _remote_size(file.url, network)
         else:
             size = (card_folder / file.url).stat().st_size
-    except TransferError as error:
+    except (TransferError, TransientError) as error:
         return "failed", None, error.cause
-    except TransientError as failure:
-        return "failed", None, str(failure)
     except OSError as error:
         return "failed", None, error.strerror or "cannot be read"
     if None not in (size, file.bytes) and size != file.bytes:

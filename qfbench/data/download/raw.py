@@ -41,23 +41,22 @@ class RawFile:
         """What is still to be fetched, as far as the card knows."""
         return 0 if self.path.exists() else max(0, (self._file.bytes or 0) - self._bytes_held())
 
-    def fetch_unchecked(self, most_bytes: int) -> SourceFile:
-        self._complete(Transfer(self._network, self._file.url, most_bytes))
-        return SourceFile(location=without_secrets(self._file.url))
-
-    def fetch_verified(self, most_bytes: int) -> SourceFile:
-        """Fetch the file, and check it against the card. A wrong copy is deleted."""
+    def fetch(self, most_bytes: int, verify: bool) -> SourceFile:
+        """Complete the copy. With `verify`, check it against the card, and delete a wrong one."""
         file, progress = self._file, self._network.progress
+        record = SourceFile(location=without_secrets(file.url))
         is_new = not self.path.exists() and not self._bytes_held()
-        self._complete(Transfer(self._network, file.url, most_bytes, file.bytes, file.has_checksum))
+        self._complete(Transfer(self._network, file.url, most_bytes, file if verify else None))
         try:
-            return verify_file(self.path, without_secrets(file.url), file, progress)
+            if verify:
+                verify_file(self.path, record, file, progress)
+            return record
         except BadFile:
             self.delete()
             if is_new:
                 raise
         progress.warn(f"the copy of {self.path.name} was wrong; fetching it again")
-        return self.fetch_verified(most_bytes)
+        return self.fetch(most_bytes, verify)
 
     def delete(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -118,7 +117,7 @@ class RawFile:
 
             transfer.before_body = before_body
             with closing(transfer.chunks()) as chunks:
-                for _, chunk in chunks:
+                for chunk in chunks:
                     file.write(chunk)
                     file.flush()
 

@@ -56,8 +56,7 @@ class Splitter:
             weights.append(rule.test)
         sizes = _sizes(total, weights)
         n_last = sizes.pop() if self._pool_holds_test and rule.test_is_last else 0
-        for block in self._last_rows(n_last):
-            self._counts.subtract(self._count(block))
+        self._uncount_last(n_last)
         with (
             closing(read_ahead(self._dealt(sizes, n_last))) as dealt,
             progress.start("splitting", "rows") as activity,
@@ -68,13 +67,12 @@ class Splitter:
                 done += len(block)
                 activity.advance(done, total)
 
-    def _last_rows(self, n_rows: int) -> Iterator[Block]:
-        """The pool's last rows, in blocks from its end backwards."""
-        for index in reversed(range(len(self._pool))):
-            if n_rows <= 0:
-                return
-            block = Block(self._pool[index])
-            yield block.slice(max(0, len(block) - n_rows))
+    def _uncount_last(self, n_rows: int) -> None:
+        """Take the pool's last rows out of the counts, as they are not dealt out."""
+        backwards = map(Block, reversed(self._pool))
+        while n_rows > 0:
+            block = next(backwards)
+            self._counts.subtract(self._count(block.slice(max(0, len(block) - n_rows))))
             n_rows -= len(block)
 
     def _dealt(self, sizes: list[int], n_last: int) -> Iterator[tuple[SplitName, Block]]:

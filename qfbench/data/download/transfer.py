@@ -9,7 +9,7 @@ import httpx
 from pydantic import BaseModel
 
 from qfbench.core.progress import Activity
-from qfbench.data.download.cards import name_in
+from qfbench.data.download.cards import File, name_in
 from qfbench.data.download.network import Network, TransferError, TransientError, without_secrets
 from qfbench.data.files.streams import is_web_page, too_long
 
@@ -41,27 +41,23 @@ class FileVersion(BaseModel):
 class Transfer:
     """Fetches `url`, from `offset` on if the host still has `version`.
 
-    `size` is the one on the card. With `has_checksum` the caller will verify the whole file, so a
-    resume is safe even where the host gives no validator.
+    `expected` is the card's entry, if the caller will verify the whole file against it. With a
+    checksum in it, a resume is safe even where the host gives no validator.
     """
 
     def __init__(
-        self,
-        network: Network,
-        url: str,
-        most_bytes: int,
-        size: int | None = None,
-        has_checksum: bool = False,
+        self, network: Network, url: str, most_bytes: int, expected: File | None = None
     ) -> None:
-        self._network, self._url = network, url
-        self._most_bytes, self._card_size, self._has_checksum = most_bytes, size, has_checksum
+        self._network, self._url, self._most_bytes = network, url, most_bytes
+        self._card_size = expected.bytes if expected else None
+        self._has_checksum = expected is not None and expected.has_checksum
         self.offset = 0
         self.version = FileVersion()
         #: Called before the bytes of each reply, once `offset` and `version` are that reply's.
         self.before_body: Callable[[], None] = lambda: None
 
-    def chunks(self) -> Generator[tuple[int, bytes], None, None]:
-        """Each chunk with its offset. The offset falls back to 0 where there is no resuming."""
+    def chunks(self) -> Generator[bytes, None, None]:
+        """Each chunk ends at `offset`, which falls back to 0 where there is no resuming."""
         failures, furthest = 0, self.offset
         title = f"fetching {name_in(self._url)}"
         for tries in range(1, MOST_TRIES + 1):
@@ -84,11 +80,12 @@ class Transfer:
         again = hashlib.sha256()
         changed = TransferError(self._url, "it changed during the transfer", "Run it again.")
         with closing(self.chunks()) as chunks:
-            for offset, chunk in chunks:
+            for chunk in chunks:
+                offset = self.offset - len(chunk)
                 if offset < n_given:
                     again = again if offset else hashlib.sha256()
                     again.update(chunk[: n_given - offset])
-                    if offset + len(chunk) >= n_given and again.digest() != given.digest():
+                    if self.offset >= n_given and again.digest() != given.digest():
                         raise changed
                     chunk = chunk[n_given - offset :]
                 given.update(chunk)
@@ -106,7 +103,7 @@ class Transfer:
         )
         sleep(seconds)
 
-    def _try(self, activity: Activity) -> Iterator[tuple[int, bytes]]:
+    def _try(self, activity: Activity) -> Iterator[bytes]:
         headers = self._resume_headers()
         with self._network.get(self._url, headers) as response:
             if response.status_code == 200:
@@ -118,7 +115,7 @@ class Transfer:
                 self.offset += len(chunk)
                 activity.advance(self.offset, self._size)
                 self._refuse_excess()
-                yield self.offset - len(chunk), chunk
+                yield chunk
         if self.offset < (self._size or 1):  # without a length, a cut looks like the end
             raise TransientError(f"it ended after {self.offset:,} bytes")
 

@@ -39,6 +39,7 @@ class Split:
     def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
         self._path = split_path(folder, name)
         self._manifest, described = manifest, manifest.splits[name]
+        self._n_features = len(self.schema.numeric) + len(self.schema.categorical)
         self._segment_ends = [end for _, end in described.segments]
         self._sizes = [n_rows for n_rows, _ in described.segments]
         self._last_segment: tuple[int, pq.ParquetFile] = (-1, None)
@@ -87,10 +88,6 @@ class Split:
         if self._manifest.group_column is None:
             return None
         return to_numpy(self._column(index, self._n_features + 1), np.int64).copy()
-
-    @property
-    def _n_features(self) -> int:
-        return len(self.schema.numeric) + len(self.schema.categorical)
 
     def _column(self, index: int, column: int) -> pa.ChunkedArray:
         return self._read(index, column, column + 1)[0]

@@ -54,7 +54,7 @@ class DatasetWriter:
         self._spools: dict[SplitName, Shuffler | Spool] = {
             split: Shuffler(folder) if split == "train" else Spool(folder) for split in SPLITS
         }
-        self._levels: dict[str, set[str | None]] = {name: set() for name in schema.categorical}
+        self._levels: dict[str, set[str]] = {name: set() for name in schema.categorical}
         self._grouped = False
 
     def write(self, split: SplitName, block: Block) -> None:
@@ -69,7 +69,6 @@ class DatasetWriter:
     def commit(
         self,
         origin: Origin,
-        *,
         download: DownloadRecord | None = None,
         imported: dict[str, Any] | None = None,
         progress: Progress | None = None,
@@ -78,7 +77,8 @@ class DatasetWriter:
         for split, spool in self._spools.items():
             if spool.n_rows == 0:
                 raise InputError(f"{self._name} would have no {split} rows. Give it more rows.")
-        schema = dataclasses.replace(self._schema, levels=self._few_levels())
+        levels = {name: tuple(sorted(seen)) for name, seen in self._levels.items()}
+        schema = dataclasses.replace(self._schema, levels=levels)
         target = _unused_name("target", schema)
         group = _unused_name("group", schema) if self._grouped else None
         fields = arrow_schema(schema, target, group)
@@ -124,17 +124,12 @@ class DatasetWriter:
             raise ValueError("every target must be the number of a class")
 
     def _note_levels(self, block: Block) -> None:
-        """Collect each column's categories, until it is known to have too many to list."""
+        """Collect each column's categories, and forget a column that has too many to list."""
         for name, texts in zip(self._schema.categorical, block.categories, strict=True):
-            if len(self._levels[name] - {None}) <= MOST_LEVELS:
-                self._levels[name].update(texts.unique()[: MOST_LEVELS + 2].to_pylist())
-
-    def _few_levels(self) -> dict[str, tuple[str, ...]]:
-        levels = {
-            name: tuple(sorted(text for text in seen if text is not None))
-            for name, seen in self._levels.items()
-        }
-        return {name: texts for name, texts in levels.items() if len(texts) <= MOST_LEVELS}
+            if (seen := self._levels.get(name)) is not None:
+                seen |= set(texts.unique()[: MOST_LEVELS + 2].to_pylist()) - {None}
+                if len(seen) > MOST_LEVELS:
+                    del self._levels[name]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What `download` is asked to prepare, and the files that a user gives with --from."""
+"""The files, folders and URLs that a user gives with --from, in place of a card's sources."""
 
 import hashlib
 import json
@@ -6,32 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from qfbench.core.errors import InputError
-from qfbench.data.download.cards import SAMPLE_SUFFIX, Card, File, find_card, is_url, read_card
+from qfbench.data.download.cards import Card, File, is_url
 from qfbench.data.download.members import plain_name
-from qfbench.data.store import check_name
 
 _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")
-
-
-class DownloadRequest:
-    """A request for one data set. A bad name, card or path raises here, before any work starts."""
-
-    def __init__(
-        self,
-        card_name: str,
-        data_dir: Path,
-        locations: Sequence[str] = (),
-        row_limit: int | None = None,
-        keep_raw: bool = False,
-    ) -> None:
-        self.card_name, self.data_dir = card_name, data_dir
-        self.row_limit, self.keep_raw = row_limit, keep_raw
-        self.card_path = find_card(data_dir, card_name)
-        self.card = read_card(self.card_path)
-        self.name = check_name(card_name + SAMPLE_SUFFIX if row_limit else card_name)
-        #: The files, folders and URLs that replace the card's sources.
-        self.user_files = [_user_file(location) for location in locations]
-        self.user_files_hash = _hash_of(self.user_files, self.card) if locations else None
 
 
 def known_files(folder: Path, card: Card) -> list[Path]:
@@ -48,7 +26,7 @@ def _base_name(name: str) -> str:
     return plain_name(PurePosixPath(name).name).casefold()
 
 
-def _user_file(location: str) -> File:
+def user_file(location: str) -> File:
     if is_url(location):
         try:
             return File(url=location)
@@ -62,7 +40,7 @@ def _user_file(location: str) -> File:
     return File(url=str(path.absolute()))
 
 
-def _hash_of(files: Sequence[File], card: Card) -> str:
+def hash_of_files(files: Sequence[File], card: Card) -> str:
     """A hash that changes when --from names other files, or one of its files has changed."""
     facts: list[object] = []
     for location in sorted(file.url for file in files):
