@@ -42,6 +42,8 @@ class _RunMonitor(Monitor):
         self.ran_out_of_time = False
         self._instructions, self._send = instructions, send
         self._first_report: tuple[int, float] | None = None  # its step and seconds
+        self._asked_at = math.inf  # in `seconds`, when `out_of_time` was last called
+        self._longest_stretch = 0.0
         self._stopping = False
         self._started = self._looked = time.monotonic()
         for number in (signal.SIGINT, signal.SIGTERM):  # a batch system signals every process
@@ -64,8 +66,12 @@ class _RunMonitor(Monitor):
         self._send(step=step, score=score, expected_seconds=expected)
 
     def out_of_time(self) -> bool:
-        limit = self._instructions.run.limit_seconds
-        self.ran_out_of_time = limit is not None and self.seconds >= NEAR_THE_LIMIT * limit
+        """Near the limit, or if the longest stretch between two calls would not fit again."""
+        limit, now = self._instructions.run.limit_seconds or math.inf, self.seconds
+        self._longest_stretch = max(self._longest_stretch, now - self._asked_at)
+        self._asked_at = now
+        # Neither the time nor the longest stretch ever falls, so once true this stays true.
+        self.ran_out_of_time = now >= NEAR_THE_LIMIT * limit or now + self._longest_stretch > limit
         return self.ran_out_of_time
 
     def interrupted(self) -> bool:

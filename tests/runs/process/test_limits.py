@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from qfbench.runs.process import hardware, supervisor
+from qfbench.runs.process import hardware, supervisor, worker
 
 
 def by_label(project):
@@ -61,7 +62,32 @@ def test_near_its_time_limit_a_run_is_scored_at_its_best_so_far(project, cli):
     assert outcome.code == 0 and "stopped by time" in outcome.out
     assert "The time limit cut 1 short" in outcome.err
     assert record.stopped_by_time and record.test > 0 and record.steps < 100
-    assert record.limits == {"seconds": 1} and record.train_seconds >= 0.95
+    # No stretch is longer than the time spent, so even a stalled machine uses half the limit.
+    assert record.limits == {"seconds": 1} and record.train_seconds >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("limit", "earlier", "in_time", "too_late"),
+    [
+        pytest.param(100, 0, range(95), [95, 96], id="short stretches end at 95%"),
+        pytest.param(100, 0, [14, 34, 54, 74], [94], id="the next stretch would not fit"),
+        pytest.param(100, 0, [0, 30, 31, 50, 70], [71, 71, 72], id="the longest counts"),
+        pytest.param(100, 0, [80, 81, 82], [95], id="the start is no stretch"),
+        pytest.param(100, 60, [1, 11, 21], [31], id="nor are earlier attempts"),
+        pytest.param(None, 0, [0, 1e9, 2e9], [], id="no limit"),
+    ],
+)
+def test_the_monitor_is_out_of_time_before_a_stretch_that_would_overrun(
+    monkeypatch, tmp_path, limit, earlier, in_time, too_late
+):
+    now = 0.0
+    monkeypatch.setattr(worker, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
+    run = SimpleNamespace(id="run", limit_seconds=limit)
+    instructions = SimpleNamespace(run=run, root=tmp_path, earlier_seconds=earlier)
+    monitor = worker._RunMonitor(instructions, send=print)
+    for now in [*in_time, *too_late]:
+        assert monitor.out_of_time() == monitor.ran_out_of_time == (now in too_late), now
 
 
 @pytest.mark.slow
