@@ -12,14 +12,14 @@ Document = TypeVar("Document", bound=BaseModel)
 
 
 def read_versioned(
-    source: Path | bytes | dict[str, Any],
+    source: Path | dict[str, Any],
     model: type[Document],
     newest: int,
     *,
     cure: str,
     what: str | None = None,
 ) -> Document:
-    """A stored document, from its file, its bytes or its parsed form.
+    """A stored document, from its file or its parsed form.
 
     Raises `NewerFormatError` if its format is above `newest`, and `DamagedError` if it is missing
     or does not fit `model`. Messages call it `what` (by default, its path) and end with `cure`.
@@ -27,8 +27,7 @@ def read_versioned(
     name = source.name if isinstance(source, Path) else "it"
     what = what or str(source if isinstance(source, Path) else "a stored document")
     try:
-        content = source.read_bytes() if isinstance(source, Path) else source
-        value = json.loads(content) if isinstance(content, bytes) else content
+        value = json.loads(source.read_bytes()) if isinstance(source, Path) else source
     except FileNotFoundError as error:
         raise damaged(what, f"{name} is missing", cure) from error
     except (ValueError, RecursionError) as error:

@@ -33,8 +33,8 @@ def read_yaml(path: Path) -> Any:
             f"{path} is larger than {MOST_BYTES // 1024} KB, the limit for YAML. Is it the right "
             "file? If so, split it."
         )
-    try:
-        text = content.decode(json.detect_encoding(content))  # YAML has JSON's rule for this
+    try:  # YAML has JSON's exact rule. charset-normalizer takes some short cp1252 files for UTF-16.
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         text = content.decode("cp1252", "surrogateescape")  # the parser refuses what is left
     return parse_yaml(text, str(path))

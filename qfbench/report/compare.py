@@ -1,17 +1,11 @@
 """What `compare` can show: results over seeds, single runs, or the paper's tables."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from qfbench.report.exports import (
-    Export,
-    export_paper,
-    export_results,
-    export_runs,
-    to_csv,
-    to_json,
-)
+from qfbench.report.exports import Export, export_paper, export_results, export_runs, to_csv
 from qfbench.report.grid import build_grid
 from qfbench.report.paper.matching import set_beside_paper
 from qfbench.report.paper.published import read_published
@@ -41,7 +35,7 @@ class CompareView:
 
     def text(self, format_name: str) -> str:
         if format_name == "json":
-            return to_json(self.export().document)
+            return json.dumps(self.export().document, indent=2, allow_nan=False) + "\n"
         if format_name == "csv":
             export = self.export()
             return to_csv(export.columns, export.rows)

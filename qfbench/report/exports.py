@@ -98,7 +98,7 @@ def export_paper(beside: BesidePaper) -> Export:
             measured = metric if table.measure == "test" else table.measure
             rows.append(_paper_row(table.number, measured, pairing))
     document = {"format": FORMAT, "source": published.source, "results": rows, "caveats": caveats}
-    columns = list(_paper_row(0, "", Pairing("", "", None, None, None)))  # also without rows
+    columns = list(_paper_row(0, "", Pairing("", "")))  # also without rows
     return Export(document, columns, rows)
 
 
@@ -124,10 +124,6 @@ def _paper_row(table: int, metric: str, pairing: Pairing) -> dict[str, Any]:
         "stopped_by_time": match.cell.stopped_by_time if match else None,
         "runs": [run.record.id for run in match.cell.runs] if match else [],
     }
-
-
-def to_json(document: object) -> str:
-    return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
 def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -17,16 +17,16 @@ def read(source, **options):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_file_its_bytes_and_its_parsed_form_read_alike(tmp_path, version):
+def test_a_file_and_its_parsed_form_read_alike(tmp_path, version):
     value = {"format": version, "rows": 3}
     path = tmp_path / "note.json"
     path.write_text(json.dumps(value))
-    assert read(path) == read(path.read_bytes()) == read(value) == Note(format=version, rows=3)
+    assert read(path) == read(value) == Note(format=version, rows=3)
 
 
 def test_a_newer_format_asks_for_an_upgrade_though_it_does_not_fit_the_model():
     with pytest.raises(NewerFormatError, match=r"the note has format 3.*up to 2\. Upgrade"):
-        read(b'{"format": 3, "lines": []}', what="the note")
+        read({"format": 3, "lines": []}, what="the note")
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,12 @@ def test_files_as_editors_save_them(tmp_path, encoding, newline):
     assert read_yaml(path) == {"label": "forêt", "seeds": [1]}
 
 
+def test_a_short_cp1252_file_is_not_taken_for_utf_16(tmp_path):
+    path = tmp_path / "c.yaml"
+    path.write_bytes("label: é".encode("cp1252"))
+    assert read_yaml(path) == {"label": "é"}
+
+
 LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 import plotnine as p9
 
 from qfbench.core.errors import InputError
-from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
-from qfbench.core.record import Record
+from qfbench.core.explanation import FORMAT, Explanation, Gate, TreeDrawing, TreeWeight
+from qfbench.core.record import EXPLANATION, Record
+from qfbench.core.versioned import read_versioned
 from qfbench.report.figures.canvas import (
     COLOURS,
     INK,
@@ -18,7 +19,6 @@ from qfbench.report.figures.canvas import (
     plain_numbers,
     shortened,
 )
-from qfbench.report.figures.traces import read_explanation
 from qfbench.report.grid import Grid
 from qfbench.report.wording import counted
 from qfbench.task.metrics import METRICS
@@ -36,8 +36,10 @@ def explanation_figures(grid: Grid, problems: list[str]) -> dict[str, list[Figur
     for row, column, cell in grid:
         for run in cell.scored:
             title = f"{row.name} on {column.name}, seed {run.record.seed} (run {run.record.id[:8]})"
+            path, cure = run.folder / EXPLANATION, f"Run `qfbench explain {run.record.id}` again."
             try:
-                if explanation := read_explanation(run):
+                if path.exists():
+                    explanation = read_versioned(path, Explanation, FORMAT, cure=cure)
                     found[title] = _figures(run.record, explanation)
             except InputError as error:
                 problems.append(str(error))

@@ -1,13 +1,10 @@
-"""The files beside a record that figures are drawn from."""
+"""The learning curve and the memory trace that lie beside a record."""
 
 import csv
 import math
 
-from qfbench.core import explanation
 from qfbench.core.errors import InputError
-from qfbench.core.explanation import Explanation
-from qfbench.core.record import CURVE, EXPLANATION, MEMORY, StoredRun
-from qfbench.core.versioned import read_versioned
+from qfbench.core.record import CURVE, MEMORY, StoredRun
 
 Points = list[tuple[float, float]]
 
@@ -21,14 +18,6 @@ def read_curve(run: StoredRun) -> Points:
 def read_memory(run: StoredRun) -> Points:
     """(seconds, MB)"""
     return sorted((row[0], row[1]) for row in _read(run, MEMORY, ("seconds", "memory_mb")))
-
-
-def read_explanation(run: StoredRun) -> Explanation | None:
-    path = run.folder / EXPLANATION
-    cure = f"Run `qfbench explain {run.record.id}` again."
-    if not path.exists():
-        return None
-    return read_versioned(path, Explanation, explanation.FORMAT, cure=cure)
 
 
 def _read(run: StoredRun, name: str, columns: tuple[str, ...]) -> list[list[float]]:

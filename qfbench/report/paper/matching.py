@@ -23,13 +23,13 @@ class Match:
 
 @dataclass(frozen=True)
 class Pairing:
-    """One place in a published table. It has a published figure, a match of ours, or both."""
+    """One place in a published table. It may lack a published figure, or a match of ours."""
 
     model: str
     dataset: str
-    published: float | Literal["OOM"] | None
-    match: Match | None
-    ours: SeedSummary | None
+    published: float | Literal["OOM"] | None = None
+    match: Match | None = None
+    ours: SeedSummary | None = None
 
     @property
     def difference(self) -> float | None:

@@ -55,17 +55,16 @@ class _PaperTable:
         name = TableEntry(
             self._beside.published.models[model].name, marks=self._caveat_marks(model)
         )
-        places = [self._pairings.get((model, dataset)) for dataset in self._datasets]
-        published = [self._published(one) if one else NO_VALUE for one in places]
+        places = [self._pairings.get((model, one), Pairing(model, one)) for one in self._datasets]
+        published = map(self._published, places)
         if not self._matches:
             return [[name, *published]]
         rows = [[name, TableEntry("paper"), *published]]
-        if any(one and one.match for one in places):
-            ours = [self._ours(one) if one else NO_VALUE for one in places]
-            differences = [self._difference(one) if one else TableEntry() for one in places]
-            rows.append([TableEntry(), TableEntry("ours"), *ours])
-            if any(entry.text for entry in differences):
-                rows.append([TableEntry(), TableEntry("diff", tone="quiet"), *differences])
+        if any(one.match for one in places):
+            rows.append([TableEntry(), TableEntry("ours"), *map(self._ours, places)])
+        if any(one.difference is not None for one in places):
+            differences = map(self._difference, places)
+            rows.append([TableEntry(), TableEntry("diff", tone="quiet"), *differences])
         return rows
 
     def _published(self, pairing: Pairing) -> TableEntry:

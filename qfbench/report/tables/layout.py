@@ -50,7 +50,7 @@ class DisplayTable:
     notes: list[Note] = field(default_factory=list)
     n_name_columns: int = 1
 
-    def part(self, columns: Iterable[int]) -> "DisplayTable":
+    def _part(self, columns: Iterable[int]) -> "DisplayTable":
         kept = [*range(self.n_name_columns), *columns]
         return replace(
             self,
@@ -69,19 +69,15 @@ class DisplayTable:
         """Cut between columns, into as few and as even parts as fit in `room`."""
         room -= sum(widths[: self.n_name_columns])
         columns = range(self.n_name_columns, len(widths))
-        fewest = len(_pack(columns, widths, room, len(columns)))
-        for most in range(1, len(columns) + 1):
-            if len(parts := _pack(columns, widths, room, most)) == fewest:
-                return [self.part(part) for part in parts]
-        return [self]
+        evenest_first = (_pack(columns, widths, room, most) for most in range(1, len(widths) + 1))
+        return [self._part(part) for part in min(evenest_first, key=len)] or [self]
 
 
 def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[list[int]]:
     """Fill one part after the other, each up to `room` characters and `most` columns."""
     parts: list[list[int]] = []
     for column in columns:
-        used = sum(widths[index] for index in parts[-1]) if parts else room
-        if not parts or len(parts[-1]) == most or used + widths[column] > room:
+        if not parts or len(parts[-1]) == most or sum(widths[parts[-1][0] : column + 1]) > room:
             parts.append([])
         parts[-1].append(column)
     return parts
