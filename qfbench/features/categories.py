@@ -129,13 +129,14 @@ class CategoryEncoder:
         one_hot = {at: _OneHot(seen.keys) for at, seen in enumerate(summaries) if at not in sums}
         del summaries  # their counts are as long as the ids
         totals, n_rows = _fill(sums, table, codes, np.uint64(salt))
-        for_new, for_train = priors(totals, n_rows, SMOOTHING if mode == "leak-free" else 0.0)
+        for_new, for_train = priors(totals)
+        pull = SMOOTHING * totals[:, 0].sum() / max(n_rows, 1)  # the prior's weight
 
         def means(of: TargetSums) -> _TargetMean:
             if mode == "published":
-                return _TargetMean(of.for_new_rows(for_new, least_count=2), None)
-            new = of.for_new_rows(for_new, least_count=1)
-            return _TargetMean(new, of.for_training_rows(for_train))
+                return _TargetMean(of.for_new_rows(for_new, 0.0, least_count=2), None)
+            new = of.for_new_rows(for_new, pull, least_count=1)
+            return _TargetMean(new, of.for_training_rows(for_train, pull))
 
         # Each column's sums are popped, so that they are freed as soon as its means are known.
         columns = [one_hot.get(at) or means(sums.pop(at)) for at in range(n_columns)]
@@ -146,15 +147,11 @@ class CategoryEncoder:
         columns = zip(self._schema.categorical, self._columns, strict=True)
         return [output for name, column in columns for output in column.names(name, self._schema)]
 
-    def transform(self, keys: Keys) -> Floats:
-        """Encode rows that the encoder was not fitted on."""
-        return self._encode(keys, None)
-
-    def transform_train(self, keys: Keys, first_row: int) -> Floats:
-        """Encode consecutive rows of the fitted table, from row number `first_row` on."""
-        return self._encode(keys, folds_of(first_row, len(keys), self._salt))
-
-    def _encode(self, keys: Keys, folds: Folds | None) -> Floats:
+    def transform(self, keys: Keys, first_train_row: int | None = None) -> Floats:
+        """Encode new rows, or consecutive rows of the fitted table from `first_train_row` on."""
+        folds = None
+        if first_train_row is not None:
+            folds = folds_of(first_train_row, len(keys), self._salt)
         encoded = np.empty((len(keys), self.width), np.float32)
         start = 0
         for index, column in enumerate(self._columns):

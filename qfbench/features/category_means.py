@@ -49,25 +49,15 @@ class Means:
         return means, counts
 
 
-@dataclass(frozen=True)
-class Prior:
-    """The mean of each output (folds, outputs), and the weight that it is given."""
+def priors(sums: Doubles) -> tuple[Doubles, Doubles]:
+    """From sums (folds, 1 + outputs), each output's mean: over all folds, and without each."""
 
-    mean: Doubles
-    weight: float
-
-
-def priors(sums: Doubles, n_rows: int, smoothing: float) -> tuple[Prior, Prior]:
-    """The prior for new rows, and those for training rows, from sums (folds, 1 + outputs)."""
-    weight = smoothing * sums[:, 0].sum() / max(n_rows, 1)
-
-    def prior(totals: Doubles) -> Prior:
+    def mean(totals: Doubles) -> Doubles:
         mass = totals[:, :1]
-        mean = np.divide(totals[:, 1:], mass, out=np.zeros_like(totals[:, 1:]), where=mass > 0)
-        return Prior(mean, weight)
+        return np.divide(totals[:, 1:], mass, out=np.zeros_like(totals[:, 1:]), where=mass > 0)
 
     others = np.stack([_other_folds(sums[None], fold)[0] for fold in range(N_FOLDS)])
-    return prior(sums.sum(axis=0, keepdims=True)), prior(others)
+    return mean(sums.sum(axis=0, keepdims=True)), mean(others)
 
 
 class TargetSums:
@@ -98,22 +88,22 @@ class TargetSums:
         np.add.at(self._fold_sums, (slots[repeated], folds[repeated]), terms[repeated])
         self._single_sums[slots[~repeated]] = _to_float32(terms[~repeated])
 
-    def for_new_rows(self, prior: Prior, least_count: int) -> Means:
+    def for_new_rows(self, prior: Doubles, pull: float, least_count: int) -> Means:
         sums = np.empty((len(self._keys), self._single_sums.shape[1]))
         sums[self._repeated] = self._fold_sums.sum(axis=1)
         sums[~self._repeated] = self._single_sums
         kept = self._counts >= max(least_count, self._floor + 1)
-        means = _smooth(sums[kept], prior, 0)[:, None]
-        return Means(self._keys[kept], self._counts[kept], means, _to_float32(prior.mean))
+        means = _smooth(sums[kept], prior[0], pull)[:, None]
+        return Means(self._keys[kept], self._counts[kept], means, _to_float32(prior))
 
-    def for_training_rows(self, prior: Prior) -> Means:
+    def for_training_rows(self, prior: Doubles, pull: float) -> Means:
         """A training row sees an id as a new row would, had that training row not been there."""
         others = self._counts[self._repeated].astype(np.int64) - 1
         kept = others > self._floor
         sums = self._fold_sums[kept]
-        means = [_smooth(_other_folds(sums, fold), prior, fold) for fold in range(N_FOLDS)]
+        means = [_smooth(_other_folds(sums, fold), prior[fold], pull) for fold in range(N_FOLDS)]
         keys, counts = self._keys[self._repeated][kept], others[kept].astype(np.uint32)
-        return Means(keys, counts, np.stack(means, axis=1), _to_float32(prior.mean))
+        return Means(keys, counts, np.stack(means, axis=1), _to_float32(prior))
 
 
 def _other_folds(sums: Doubles, fold: int) -> Doubles:
@@ -121,9 +111,9 @@ def _other_folds(sums: Doubles, fold: int) -> Doubles:
     return sums[:, :fold].sum(axis=1) + sums[:, fold + 1 :].sum(axis=1)
 
 
-def _smooth(sums: Doubles, prior: Prior, fold: int) -> Floats:
-    weight = prior.weight
-    return _to_float32((sums[:, 1:] + weight * prior.mean[fold]) / (sums[:, :1] + weight))
+def _smooth(sums: Doubles, prior: Doubles, pull: float) -> Floats:
+    """The means of `sums`, with `prior` added at the weight `pull`."""
+    return _to_float32((sums[:, 1:] + pull * prior) / (sums[:, :1] + pull))
 
 
 def _to_float32(values: Doubles) -> Floats:

@@ -62,7 +62,7 @@ class Preprocessor:
         knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
         missing_shares = np.isnan(sample.numeric).mean(0)
 
-        codes = encoder.transform_train(sample.keys, 0)
+        codes = encoder.transform(sample.keys, 0)
         encoded = np.flatnonzero(codes.min(0) < codes.max(0))
         encoded = encoded[np.argsort(encoder.indicator[encoded], kind="stable")]
         one_hot, codes = encoder.indicator[encoded], codes[:, encoded]
@@ -100,10 +100,7 @@ class Preprocessor:
         )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:
-            if first_train_row is None:
-                codes = self._encoder.transform(rows.keys)
-            else:
-                codes = self._encoder.transform_train(rows.keys, first_train_row)
+            codes = self._encoder.transform(rows.keys, first_train_row)
             with np.errstate(over="ignore"):  # the means of a huge target span all of float32
                 centred = codes[:, fitted.encoded] - fitted.centres
             out[:, start:end] = centred.clip(-_LARGEST, _LARGEST, out=centred) / fitted.scales

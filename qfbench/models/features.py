@@ -52,11 +52,7 @@ class Features:
             codes, found = locate(levels, rows.keys[:, index])
             matrix[:, column] = np.where(found, codes, np.nan)
         keys = rows.keys[:, self._encoded]
-        matrix[:, self.native.stop :] = (
-            self._encoder.transform(keys)
-            if first_train_row is None
-            else self._encoder.transform_train(keys, first_train_row)
-        )
+        matrix[:, self.native.stop :] = self._encoder.transform(keys, first_train_row)
         return matrix
 
     def save(self, folder: Path) -> None:

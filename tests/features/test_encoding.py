@@ -30,7 +30,7 @@ def id_table(n_classes=0, n_rows=600, **options):
 
 
 def encode_train(table, **options):
-    return CategoryEncoder.fit(table, **options).transform_train(table.rows.keys, 0)
+    return CategoryEncoder.fit(table, **options).transform(table.rows.keys, 0)
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3, 30])
@@ -58,7 +58,7 @@ def test_means_and_counts_equal_those_of_pandas():
         return ((sums.wy + pull * seen.wy.sum() / seen.w.sum()) / (sums.w + pull)).to_numpy()
 
     counts = frame.groupby("id").w.transform("size")
-    new, train = encoder.transform(table.rows.keys), encoder.transform_train(table.rows.keys, 0)
+    new, train = encoder.transform(table.rows.keys), encoder.transform(table.rows.keys, 0)
     np.testing.assert_allclose(new[:, 0], expected(frame), atol=1e-6)
     np.testing.assert_allclose(new[:, 1], np.log1p(counts), rtol=1e-6)
     np.testing.assert_allclose(train[:, 1], np.log1p(counts - 1), rtol=1e-6)
@@ -73,7 +73,7 @@ def test_published_is_the_plain_mean_with_the_rows_own_label():
     table = table_of([5, 5, 5, 6, 6, 7], [1, 1, 0, 0, 0, 1], n_classes=2)
     encoder = CategoryEncoder.fit(table, mode="published")
     assert encoder.names == ["c0 (target mean)"]
-    train = encoder.transform_train(table.rows.keys, 0)[:, 0]
+    train = encoder.transform(table.rows.keys, 0)[:, 0]
     np.testing.assert_allclose(train, [2 / 3, 2 / 3, 2 / 3, 0, 0, 0.5], rtol=1e-6)
     assert encoder.transform(np.array([[6], [7], [8]], np.uint64)).ravel().tolist() == [0, 0.5, 0.5]
 
@@ -104,7 +104,7 @@ def test_width_is_bounded_with_many_classes(n_classes, n_means):
 def test_chunks_can_be_encoded_in_any_order_and_size():
     table = id_table(3)
     whole = encode_train(replace(table, chunk_rows=600))
-    part = CategoryEncoder.fit(table).transform_train(table.rows.keys[250:300], 250)
+    part = CategoryEncoder.fit(table).transform(table.rows.keys[250:300], 250)
     assert np.array_equal(part, whole[250:300])
     assert not np.array_equal(whole, encode_train(table, seed=1))
 
@@ -122,7 +122,7 @@ def test_it_survives_safetensors(mode):
     encoder, keys = CategoryEncoder.fit(table, mode=mode), table.rows.keys
     loaded = CategoryEncoder.from_arrays(table.schema, load(save(encoder.arrays())))
     assert np.array_equal(loaded.transform(keys), encoder.transform(keys))
-    assert np.array_equal(loaded.transform_train(keys, 0), encoder.transform_train(keys, 0))
+    assert np.array_equal(loaded.transform(keys, 0), encoder.transform(keys, 0))
 
 
 @pytest.mark.parametrize("mode", ["leak-free", "published"])
@@ -130,7 +130,7 @@ def test_it_survives_safetensors(mode):
 def test_tiny_tables_and_those_without_categories(keys, mode):
     table = table_of(keys, np.arange(len(keys)))
     encoder = CategoryEncoder.fit(table, mode=mode)
-    encoded = encoder.transform_train(table.rows.keys, 0)
+    encoded = encoder.transform(table.rows.keys, 0)
     assert encoded.shape == (len(keys), encoder.width)
     assert np.isfinite(encoded).all()
     assert encoder.transform(table.rows.keys[:0]).shape == (0, encoder.width)
@@ -153,7 +153,7 @@ def test_past_the_bound_training_and_new_rows_still_look_alike(monkeypatch):
     keys, new_keys = random.zipf(1.15, (2, 40_000, 1)).astype(np.uint64)
     encoder = CategoryEncoder.fit(table_of(keys, random.random(40_000), chunk_rows=5_000))
     assert len(encoder.arrays()["0.new.keys"]) <= 1024 < len(np.unique(keys))
-    train, new = encoder.transform_train(keys, 0)[:, 1], encoder.transform(new_keys)[:, 1]
+    train, new = encoder.transform(keys, 0)[:, 1], encoder.transform(new_keys)[:, 1]
     assert train[train > 0].min() == new[new > 0].min()
     assert np.mean(train == 0) == pytest.approx(np.mean(new == 0), abs=0.01)
 
