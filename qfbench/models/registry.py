@@ -1,8 +1,7 @@
 """Which models exist. Looking one up imports neither torch nor a booster."""
 
-from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -13,6 +12,22 @@ from qfbench.models.base import Model
 from qfbench.models.own.loading import adapter_for
 
 ENTRY_POINT_GROUP = "qfbench.models"
+
+#: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
+_BUILT_IN = {
+    "forest": ("forest:ForestAdapter", 1, "The paper's differentiable forest, with tree attention"),
+    "forest-plus": (
+        "forest:ForestPlusAdapter",
+        4,
+        "The forest, reworked for accuracy without tuning",
+    ),
+    "node": ("forest:NodeAdapter", 1, "Neural oblivious decision ensembles"),
+    "mgbdt": ("mgbdt.adapter:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
+    "lightgbm": ("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
+    "xgboost": ("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
+    "catboost": ("boosters.catboost:CatBoost", 1, "CatBoost, stopped on validation"),
+    "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +57,6 @@ class ModelSpec:
 
     @property
     def is_forest(self) -> bool:
-        """For users' scripts. The harness treats all models alike, and never asks."""
         return self.adapter.startswith("qfbench.models.forest:")
 
     def load_class(self) -> type[Model]:
@@ -71,7 +85,7 @@ class _OwnClassSpec(ModelSpec):
 def model_spec(name: str) -> ModelSpec:
     """A model of ours, one that a package has registered, or "package.module:Class"."""
     if name in _BUILT_IN:
-        return _BUILT_IN[name](name)
+        return _built_in_spec(name)
     if ":" in name:
         return _own_class_spec(name)
     registered = _entry_points()
@@ -85,7 +99,7 @@ def model_spec(name: str) -> ModelSpec:
 
 def model_specs() -> list[ModelSpec]:
     """Our models, then the registered ones. One that is broken says so in its summary."""
-    specs = [build(name) for name, build in _BUILT_IN.items()]
+    specs = [_built_in_spec(name) for name in _BUILT_IN]
     for name, entry in sorted(_entry_points().items()):
         try:
             specs.append(_registered_spec(entry))
@@ -94,41 +108,16 @@ def model_specs() -> list[ModelSpec]:
     return specs
 
 
-def _forest(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSpec]:
-    def build(name: str) -> ModelSpec:
+def _built_in_spec(name: str) -> ModelSpec:
+    adapter, revision, summary = _BUILT_IN[name]
+    spec = ModelSpec(name, f"qfbench.models.{adapter}", revision, summary)
+    if spec.is_forest:
         from qfbench.forest import settings
 
-        where = f"qfbench.models.forest:{adapter}"
         params, space = settings.defaults(name), settings.search_space(name)
-        return ModelSpec(name, where, revision, summary, params, space, device_in_params=True)
-
-    return build
-
-
-def _rival(adapter: str, revision: int, summary: str) -> Callable[[str], ModelSpec]:
-    def build(name: str) -> ModelSpec:
-        params = deepcopy(defaults.PARAMETERS.get(name, {}))
-        space = deepcopy(defaults.SPACES.get(name, {}))
-        return ModelSpec(name, f"qfbench.models.{adapter}", revision, summary, params, space)
-
-    return build
-
-
-#: A new model is its adapter and a line here. Any defaults and search space go in `defaults`.
-_BUILT_IN = {
-    "forest": _forest("ForestAdapter", 1, "The paper's differentiable forest, with tree attention"),
-    "forest-plus": _forest(
-        "ForestPlusAdapter", 4, "The forest, reworked for accuracy without tuning"
-    ),
-    "node": _forest("NodeAdapter", 1, "Neural oblivious decision ensembles"),
-    "mgbdt": _rival(
-        "mgbdt.adapter:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"
-    ),
-    "lightgbm": _rival("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
-    "xgboost": _rival("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
-    "catboost": _rival("boosters.catboost:CatBoost", 1, "CatBoost, stopped on validation"),
-    "constant": _rival("constant:Constant", 1, "The floor: the mean, or the commonest class"),
-}
+    else:
+        params, space = deepcopy((defaults.PARAMETERS.get(name, {}), defaults.SPACES.get(name, {})))
+    return replace(spec, defaults=params, space=space, device_in_params=spec.is_forest)
 
 
 def _own_class_spec(name: str) -> ModelSpec:

@@ -4,7 +4,8 @@ import xgboost
 from scipy.optimize import approx_fprime
 from scipy.special import log_softmax
 
-from qfbench.models.mgbdt.layers import Propagation, Stack, TreeMap, loss_gradient, through
+from qfbench.core.errors import DamagedError
+from qfbench.models.mgbdt.layers import Stack, TreeMap, loss_gradient, through
 from tests.models.tables import Recorder, build, score, splits, suite_split
 
 TREES = {"seed": 0, "nthread": 1, "max_depth": 4, "learning_rate": 0.3}
@@ -35,7 +36,7 @@ def test_new_trees_fit_what_the_old_ones_leave_on_the_new_inputs():
 def test_targets_reach_the_lowest_of_three_layers():
     inputs = np.random.default_rng(0).normal(size=(400, 2)).astype(np.float32)
     target = (inputs[:, 0] * inputs[:, 1] > 0).astype(np.float32)
-    stack, how = Stack(xgboost.DMatrix(inputs), [3, 3, 2], TREES), Propagation(5, 3.0, 0.3)
+    stack = Stack(xgboost.DMatrix(inputs), [3, 3, 2], TREES, rounds=5)
 
     def separation():
         hidden = stack.forward[0](inputs)
@@ -43,12 +44,12 @@ def test_targets_reach_the_lowest_of_three_layers():
         return np.linalg.norm(apart) / np.linalg.norm(hidden.std(axis=0))
 
     at_first = separation()
-    stack.epoch(target, how)
+    stack.epoch(target, alpha=3.0, epsilon=0.3)
     after_one = through(stack.forward, inputs)
     for _ in range(9):
-        stack.epoch(target, how)
+        stack.epoch(target, alpha=3.0, epsilon=0.3)
     assert at_first < 0.5 < 1 < separation()
-    assert np.array_equal(through(stack.after_epochs(1, how), inputs), after_one)
+    assert np.array_equal(through(stack.after_epochs(1), inputs), after_one)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,17 @@ def test_every_parameter_has_an_effect(change):
     outcomes = [model.fit(train, valid, Recorder()) for model in models]
     assert not np.allclose(*(model.predict(valid.rows) for model in models))
     assert change.items() <= outcomes[1].params.items()
+
+
+def test_a_cut_layer_is_called_damaged(tmp_path):
+    train, valid = splits("regression", 100)
+    model = build("mgbdt", train.schema, {"max_epochs": 1})
+    model.fit(train, valid, Recorder())
+    model.save(tmp_path)
+    file = tmp_path / "layer-1.ubj"
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(DamagedError, match="Train it again"):
+        type(model).load(tmp_path, model.setup)
 
 
 @pytest.mark.slow

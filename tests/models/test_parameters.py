@@ -49,6 +49,7 @@ def fit(name, params):
         ("lightgbm", {"is_unbalance": True}, "no effect"),
         ("lightgbm", {"two_round": True}, "no effect"),
         ("lightgbm", {"objective": "binary"}, "does not suit a regression"),
+        ("lightgbm", {"objective": "regression:l2"}, "does not suit.*Choose from"),
         ("lightgbm", {"boosting": "dart"}, "early_stopping_rounds: null"),
         ("lightgbm", {"num_leaves": 1}, "num_leaves"),
         ("lightgbm", {"max_bin": [3, 4]}, "max_bin"),

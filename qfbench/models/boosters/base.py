@@ -1,4 +1,4 @@
-"""What the adapters of LightGBM, XGBoost and CatBoost share."""
+"""What the adapters of LightGBM, XGBoost, CatBoost and mGBDT share."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from qfbench.core.monitor import Monitor
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
-from qfbench.models.features import Encoded, Features
+from qfbench.models.features import Encoded, Features, SomeCategories
 from qfbench.task.metrics import Doubles, Reals, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
@@ -24,14 +24,80 @@ from qfbench.task.table import MemoryTable, Rows, Schema, Table
 MOST_NATIVE_LEVELS = 64
 
 
-class Booster(Model):
-    """Checks the parameters, prepares the features, and stops all libraries by one rule."""
+class TreeModel(Model):
+    """Trees grown round by round, with the features and the target's scale that they see."""
 
-    rules: ClassVar[ParameterRules]
     library_error: ClassVar[type[Exception]]
 
     _features: Features
     _scale: TargetScale
+
+    @abstractmethod
+    def _predict(self, rows: Rows) -> Reals:
+        """The library's outputs, which `_as_predictions` takes."""
+
+    @abstractmethod
+    def _save_trees(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def _load_trees(self, folder: Path) -> None: ...
+
+    @property
+    def _takes_keys(self) -> bool:
+        """Whether the library reads the categories' keys, which the features then leave out."""
+        return False
+
+    def _encode(self, train: Table, valid: Table, most_levels: int) -> tuple[Encoded, Encoded]:
+        """Fit the features, and return both splits as the trees see them."""
+        covered = SomeCategories(train, []) if self._takes_keys else train
+        self._features = Features.fit(covered, self.setup, most_levels=most_levels)
+        return (
+            Encoded(train, self._features, self._scale, is_train=True),
+            Encoded(valid, self._features, self._scale, is_train=False),
+        )
+
+    def _stopper(self, monitor: Monitor, rounds: int, patience: int | None) -> Stopper:
+        """Without patience, boosting keeps every round, as the libraries do and as dart must."""
+        keep: Keep = "last" if patience is None else "best"
+        return Stopper(self.setup.metric, monitor, rounds, patience, keep)
+
+    def predict(self, rows: Rows) -> Doubles:
+        if len(rows) == 0:
+            return np.empty(self.setup.schema.prediction_shape(0))
+        return self._as_predictions(self._predict(rows))
+
+    def _as_predictions(self, outputs: Reals) -> Doubles:
+        """From values, or probabilities; for two classes, those of the second will do."""
+        if self.setup.schema.task == "regression":
+            return self._scale.undo(outputs)
+        shares = outputs.astype(np.float64)
+        if shares.ndim == 1:
+            return np.column_stack([1 - shares, shares])
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def save(self, folder: Path) -> None:
+        self._features.save(folder)
+        self._scale.save(folder)
+        self._save_trees(folder)
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        model = cls(setup)
+        schema = replace(setup.schema, categorical=()) if model._takes_keys else setup.schema
+        model._features = Features.load(folder, schema)
+        model._scale = TargetScale.load(folder)
+        try:
+            model._load_trees(folder)
+        except cls.library_error as error:
+            cure = "Train it again with --force."
+            raise damaged(f"the model in {folder}", _gist(error), cure) from error
+        return model
+
+
+class Booster(TreeModel):
+    """Checks a library's parameters, and stops all libraries by one rule."""
+
+    rules: ClassVar[ParameterRules]
     _device = "cpu"
 
     @abstractmethod
@@ -41,23 +107,6 @@ class Booster(Model):
     @abstractmethod
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
         """Add rounds while `stopper` goes on, keep the best, and return the resolved parameters."""
-
-    @abstractmethod
-    def _predict(self, rows: Rows) -> Reals:
-        """Values, or probabilities; for two classes, those of the second will do."""
-
-    @abstractmethod
-    def _save_trees(self, folder: Path) -> None: ...
-
-    @abstractmethod
-    def _load_trees(self, folder: Path) -> None: ...
-
-    def _fit_features(self, train: Table) -> Features:
-        return Features.fit(train, self.setup, most_levels=MOST_NATIVE_LEVELS)
-
-    def _encoded_schema(self) -> Schema:
-        """The columns that `_fit_features` covers."""
-        return self.setup.schema
 
     def check(self) -> None:
         """Only the library knows every rule for its values, so train it on a few made-up rows."""
@@ -89,17 +138,13 @@ class Booster(Model):
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         objective = self.rules.objective(given, self.setup.schema.task)
         params = self._complete(given | {"objective": objective})
-        stopper = round_stopper(self.setup, monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
+        stopper = self._stopper(monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
         scale = TargetScale.standardising(train)
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
-        self._features = self._fit_features(train)
-        resolved = self._boost(
-            params,
-            Encoded(train, self._features, self._scale, is_train=True),
-            Encoded(valid, self._features, self._scale, is_train=False),
-            stopper,
-        )
+        # XGBoost's exact method cannot split categories.
+        most_levels = 0 if given.get("tree_method") == "exact" else MOST_NATIVE_LEVELS
+        resolved = self._boost(params, *self._encode(train, valid, most_levels), stopper)
         recorded = self._for_record(resolved | given | {PATIENCE: stopper.patience})
         return Fitted(recorded, stopper.state.step, stopper.kept_step, self._device)
 
@@ -123,42 +168,6 @@ class Booster(Model):
     def _no_cuda(self) -> InputError:
         library = self.rules.library
         return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
-
-    def predict(self, rows: Rows) -> Doubles:
-        if len(rows) == 0:
-            return np.empty(self.setup.schema.prediction_shape(0))
-        return self._as_predictions(self._predict(rows))
-
-    def _as_predictions(self, outputs: Reals) -> Doubles:
-        if self.setup.schema.task == "regression":
-            return self._scale.undo(outputs)
-        shares = outputs.astype(np.float64)
-        if shares.ndim == 1:
-            return np.column_stack([1 - shares, shares])
-        return shares / shares.sum(axis=1, keepdims=True)
-
-    def save(self, folder: Path) -> None:
-        self._features.save(folder)
-        self._scale.save(folder)
-        self._save_trees(folder)
-
-    @classmethod
-    def load(cls, folder: Path, setup: Setup) -> Self:
-        model = cls(setup)
-        model._features = Features.load(folder, model._encoded_schema())
-        model._scale = TargetScale.load(folder)
-        try:
-            model._load_trees(folder)
-        except cls.library_error as error:
-            cure = "Train it again with --force."
-            raise damaged(f"the model in {folder}", _gist(error), cure) from error
-        return model
-
-
-def round_stopper(setup: Setup, monitor: Monitor, rounds: int, patience: int | None) -> Stopper:
-    """Without patience, boosting keeps every round, as the libraries do and as dart must."""
-    keep: Keep = "last" if patience is None else "best"
-    return Stopper(setup.metric, monitor, rounds, patience, keep)
 
 
 def mse_from_rmse(rmse: float, scale: TargetScale) -> float:

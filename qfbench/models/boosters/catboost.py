@@ -5,9 +5,8 @@ strength. The shared encoder stands in only where the published encoding is aske
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
 
 import catboost
 import numpy as np
@@ -19,10 +18,10 @@ from qfbench.features.target_scale import TargetScale
 from qfbench.models.boosters.base import Booster, mse_from_rmse
 from qfbench.models.boosters.catboost_params import RULES
 from qfbench.models.boosters.parameters import Params, without_options
-from qfbench.models.features import Encoded, Features, SomeCategories, spans
+from qfbench.models.features import Encoded, spans
 from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Floats, Rows, Schema, Table
+from qfbench.task.table import Floats, Rows
 
 _FILE = "catboost.cbm"
 _KEPT = "qfbench_rounds"
@@ -41,8 +40,6 @@ NATIVE_METRICS: dict[str, tuple[str, Callable[[float, TargetScale, float], float
     "error": ("Accuracy", lambda value, _, known_share: 1 - known_share * value),
 }
 
-History = dict[str, list[float]]
-
 
 class CatBoost(Booster):
     libraries = ("catboost",)
@@ -54,13 +51,6 @@ class CatBoost(Booster):
     @property
     def _takes_keys(self) -> bool:
         return self.setup.encoding != "published"
-
-    def _fit_features(self, train: Table) -> Features:
-        return Features.fit(SomeCategories(train, []) if self._takes_keys else train, self.setup)
-
-    def _encoded_schema(self) -> Schema:
-        schema = self.setup.schema
-        return replace(schema, categorical=()) if self._takes_keys else schema
 
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
@@ -104,14 +94,15 @@ class CatBoost(Booster):
 
         metric, as_score = NATIVE_METRICS[self.setup.metric.name]
 
-        def goes_on(history: History) -> bool:
+        def goes_on(history: dict[str, list[float]]) -> bool:
             step = stopper.state.step
             now = {without_options(name): curve[step] for name, curve in history.items()}
             loss = now[without_options(params["loss_function"])] if stopper.metric.tie_break else 0
             return stopper.goes_on(as_score(now[metric], self._scale, known_share), loss)
 
         if self._device == "cpu":
-            self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[_Callback(goes_on)])
+            callback = SimpleNamespace(after_iteration=lambda at: goes_on(at.metrics["validation"]))
+            self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[callback])
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
             self._trees.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=stopper.patience)
             history = self._trees.get_evals_result()["validation"]
@@ -171,13 +162,3 @@ class CatBoost(Booster):
 
     def _load_trees(self, folder: Path) -> None:
         self._trees = catboost.CatBoost().load_model(str(folder / _FILE))
-
-
-@dataclass(frozen=True)
-class _Callback:
-    """CatBoost's form of a callback."""
-
-    goes_on: Callable[[History], bool]
-
-    def after_iteration(self, info: Any) -> bool:
-        return self.goes_on(info.metrics["validation"])

@@ -9,7 +9,9 @@ import catboost
 
 from qfbench.models.boosters import parameters as p
 from qfbench.models.boosters.parameters import Need
+from qfbench.task.table import Task
 
+_ON_GPU = "devices gpu_ram_part pinned_memory_size gpu_cat_features_storage data_partition"
 _SYNONYMS = (
     (p.ROUNDS, "iterations", "num_boost_round", "num_trees"),
     (p.PATIENCE, "od_wait"),
@@ -25,10 +27,12 @@ _SYNONYMS = (
 )
 
 
-def _bootstrap(kind: str) -> p.Condition:
-    return lambda params, task: (
-        params.get("bootstrap_type", "Bayesian" if task == "multiclass" else "MVS") == kind
-    )
+def _bootstrap(kind: str) -> Need:
+    def holds(params: p.Params, task: Task) -> bool:
+        chosen: str = params.get("bootstrap_type", "Bayesian" if task == "multiclass" else "MVS")
+        return chosen == kind
+
+    return Need(f"`bootstrap_type: {kind}`", holds)
 
 
 RULES = p.ParameterRules(
@@ -51,33 +55,22 @@ RULES = p.ParameterRules(
         "tokenizers dictionaries feature_calcers text_processing final_ctr_computation_mode "
         "device_config sampling_unit ctr_history_unit",
     },
-    needs=(
-        Need(
-            "min_data_in_leaf",
+    needs={
+        "min_data_in_leaf": Need(
             "`grow_policy: Depthwise` or Lossguide",
-            p.not_set_to("grow_policy", None, "SymmetricTree"),
+            lambda params, _: params.get("grow_policy", "SymmetricTree") != "SymmetricTree",
         ),
-        Need("bagging_temperature", "`bootstrap_type: Bayesian`", _bootstrap("Bayesian")),
-        Need("mvs_reg", "`bootstrap_type: MVS`", _bootstrap("MVS")),
-        Need(
-            "fold_len_multiplier", "`boosting_type: Ordered`", p.set_to("boosting_type", "Ordered")
+        "bagging_temperature": _bootstrap("Bayesian"),
+        "mvs_reg": _bootstrap("MVS"),
+        "fold_len_multiplier": p.set_to("boosting_type", "Ordered"),
+        "model_shrink_mode": p.any_set(
+            "a `model_shrink_rate`", "model_shrink_rate langevin posterior_sampling"
         ),
-        Need(
-            "model_shrink_mode",
-            "a `model_shrink_rate`",
-            p.any_set("model_shrink_rate", "langevin", "posterior_sampling"),
+        "penalties_coefficient": p.any_set(
+            "feature penalties", "first_feature_use_penalties per_object_feature_penalties"
         ),
-        Need(
-            "penalties_coefficient",
-            "feature penalties",
-            p.any_set("first_feature_use_penalties", "per_object_feature_penalties"),
-        ),
-        Need(
-            "devices gpu_ram_part pinned_memory_size gpu_cat_features_storage data_partition",
-            "`task_type: GPU`",
-            p.set_to("task_type", "GPU"),
-        ),
-    ),
+        _ON_GPU: p.set_to("task_type", "GPU"),
+    },
     untried="monotone_constraints feature_weights first_feature_use_penalties "
     "per_object_feature_penalties per_float_feature_quantization per_feature_ctr "
     "ignored_features fixed_binary_splits class_weights",

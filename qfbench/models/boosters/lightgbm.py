@@ -111,7 +111,6 @@ class _RowSequence(lightgbm.Sequence):
         self.target = np.empty(len(split), np.float32)  # complete once every row has been read
         self._split = split
         self._spans = list(spans(split.table))
-        self._starts = [span.start for span in self._spans]
         self._held = -1
         self._matrix: Floats = np.empty((0, 0), np.float32)
 
@@ -126,7 +125,7 @@ class _RowSequence(lightgbm.Sequence):
         return self._between(which, which + 1)[0].astype(np.float64)  # it bins doubles only
 
     def _between(self, start: int, stop: int) -> Floats:
-        index = bisect_right(self._starts, start) - 1
+        index = bisect_right(self._spans, start, key=lambda span: span.stop)
         span = self._spans[index]
         if index != self._held:
             self._matrix, self.target[span] = self._split.chunk(index)

@@ -7,6 +7,7 @@ from qfbench.models.boosters.parameters import Need
 from qfbench.task.table import Task
 
 _BAGGING = "bagging_fraction pos_bagging_fraction neg_bagging_fraction"
+_ON_GPU = "gpu_platform_id gpu_device_id gpu_device_id_list gpu_use_dp num_gpu"
 
 
 def _names() -> dict[str, str]:
@@ -15,12 +16,13 @@ def _names() -> dict[str, str]:
     return p.main_names((), ([ours.get(main, main), *rest] for main, rest in aliases.items()))
 
 
-def _objective(*names: str) -> p.Condition:
-    return lambda params, task: params.get("objective", task) in names
+def _objective(wording: str, names: str) -> Need:
+    return Need(wording, lambda params, task: params.get("objective", task) in names.split())
 
 
-def _is_on(key: str) -> p.Condition:
-    return p.not_set_to(key, None, False, "false")
+def _is_on(key: str, wording: str | None = None) -> Need:
+    off = (None, False, "false")
+    return Need(wording or f"`{key}: true`", lambda params, _: params.get(key) not in off)
 
 
 def _bags(params: p.Params, _: Task) -> bool:
@@ -37,53 +39,35 @@ def _uses_goss(params: p.Params, _: Task) -> bool:
     return "goss" in (params.get("data_sample_strategy"), params.get("boosting"))
 
 
-_NEEDS = (
-    Need(_BAGGING, "`bagging_freq: 1` or more", _bags),
-    Need("bagging_freq", "a `bagging_fraction`", _has_fraction),
-    Need("pos_bagging_fraction neg_bagging_fraction", "two classes", _objective("binary")),
-    Need(
-        "is_unbalance scale_pos_weight sigmoid",
-        "the objective binary or multiclassova",
-        _objective("binary", "multiclassova", "multiclass_ova", "ova", "ovr"),
+_NEEDS = {
+    _BAGGING: Need("`bagging_freq: 1` or more", _bags),
+    "bagging_freq": Need("a `bagging_fraction`", _has_fraction),
+    "pos_bagging_fraction neg_bagging_fraction": _objective("two classes", "binary"),
+    "is_unbalance scale_pos_weight sigmoid": _objective(
+        "the objective binary or multiclassova", "binary multiclassova multiclass_ova ova ovr"
     ),
-    Need("reg_sqrt", "a regression data set", p.task_is("regression")),
-    Need("alpha", "the objective huber or quantile", _objective("huber", "quantile")),
-    Need("fair_c", "`objective: fair`", _objective("fair")),
-    Need("poisson_max_delta_step", "`objective: poisson`", _objective("poisson")),
-    Need("tweedie_variance_power", "`objective: tweedie`", _objective("tweedie")),
-    Need(
-        "drop_rate max_drop skip_drop xgboost_dart_mode uniform_drop",
-        "`boosting: dart`",
-        p.set_to("boosting", "dart"),
-    ),
-    Need(
-        "learning_rate",
+    "reg_sqrt": Need("a regression data set", lambda _, task: task == "regression"),
+    "alpha": _objective("the objective huber or quantile", "huber quantile"),
+    "fair_c": p.set_to("objective", "fair"),
+    "poisson_max_delta_step": p.set_to("objective", "poisson"),
+    "tweedie_variance_power": p.set_to("objective", "tweedie"),
+    "drop_rate max_drop skip_drop xgboost_dart_mode uniform_drop": p.set_to("boosting", "dart"),
+    "learning_rate": Need(
         "a `boosting` other than rf",
-        p.not_set_to("boosting", "rf", "random_forest"),
+        lambda params, _: params.get("boosting") not in ("rf", "random_forest"),
     ),
-    Need("top_rate other_rate", "`data_sample_strategy: goss`", _uses_goss),
-    Need("linear_lambda", "`linear_tree: true`", _is_on("linear_tree")),
-    Need(
-        "monotone_constraints_method monotone_penalty",
-        "`monotone_constraints`",
-        _is_on("monotone_constraints"),
+    "top_rate other_rate": Need("`data_sample_strategy: goss`", _uses_goss),
+    "linear_lambda": _is_on("linear_tree"),
+    "monotone_constraints_method monotone_penalty": _is_on(
+        "monotone_constraints", "`monotone_constraints`"
     ),
-    Need(
-        "num_grad_quant_bins quant_train_renew_leaf stochastic_rounding",
-        "`use_quantized_grad: true`",
-        _is_on("use_quantized_grad"),
-    ),
-    Need(
-        "cegb_tradeoff",
+    "num_grad_quant_bins quant_train_renew_leaf stochastic_rounding": _is_on("use_quantized_grad"),
+    "cegb_tradeoff": Need(
         "a `cegb_penalty_...`",
         lambda params, _: any(key.startswith("cegb_penalty") for key in params),
     ),
-    Need(
-        "gpu_platform_id gpu_device_id gpu_device_id_list gpu_use_dp num_gpu",
-        "`device_type: cuda` or gpu",
-        p.set_to("device_type", "cuda", "gpu"),
-    ),
-)
+    _ON_GPU: p.set_to("device_type", "cuda", "gpu"),
+}
 
 RULES = p.ParameterRules(
     library="LightGBM",

@@ -10,7 +10,6 @@ from qfbench.models.defaults import BOOSTER
 from qfbench.task.table import Task
 
 Params = dict[str, Any]
-Condition = Callable[[Params, Task], bool]
 
 ROUNDS, PATIENCE = "n_estimators", "early_stopping_rounds"
 
@@ -28,27 +27,19 @@ UNUSED = "would have no effect under qfbench. Remove it."
 
 @dataclass(frozen=True)
 class Need:
-    """`keys` act only when the condition `holds`; `wording` completes "has no effect without"."""
+    """What some keys need in order to act. `wording` completes "has no effect without"."""
 
-    keys: str
     wording: str
-    holds: Condition
+    holds: Callable[[Params, Task], bool]
 
 
-def set_to(key: str, *values: object) -> Condition:
-    return lambda params, _: params.get(key) in values
+def set_to(key: str, value: str, *others: str) -> Need:
+    wording = " or ".join([f"`{key}: {value}`", *others])
+    return Need(wording, lambda params, _: params.get(key) in (value, *others))
 
 
-def not_set_to(key: str, *values: object) -> Condition:
-    return lambda params, _: params.get(key) not in values
-
-
-def any_set(*keys: str) -> Condition:
-    return lambda params, _: any(key in params for key in keys)
-
-
-def task_is(wanted: Task) -> Condition:
-    return lambda _, task: task == wanted
+def any_set(wording: str, keys: str) -> Need:
+    return Need(wording, lambda params, _: any(key in params for key in keys.split()))
 
 
 @dataclass(frozen=True)
@@ -58,6 +49,7 @@ class ParameterRules:
     names:      every spelling, mapped to its main name. The other fields use main names.
     objectives: those that predict the target's value or a probability. The first is the default.
     refused:    for each reason, the keys that cannot be set.
+    needs:      for each list of keys, what they have no effect without.
     untried:    keys that the trial in `check` leaves out, such as those with a value per column.
     """
 
@@ -65,7 +57,7 @@ class ParameterRules:
     names: Mapping[str, str]
     objectives: Mapping[Task, str]
     refused: Mapping[str, str]
-    needs: Sequence[Need]
+    needs: Mapping[str, Need]
     untried: str
 
     def read(self, given: Params, task: Task) -> Params:
@@ -82,8 +74,8 @@ class ParameterRules:
         rate = params.get("learning_rate", 1)
         if isinstance(rate, bool) or not isinstance(rate, int | float) or rate <= 0:
             raise InputError(f"{spelt['learning_rate']} must be above 0, not {rate!r}.")
-        for need in self.needs:
-            for main in need.keys.split():
+        for keys, need in self.needs.items():
+            for main in keys.split():
                 if main in params and not need.holds(params, task):
                     raise InputError(
                         f"{self.library}: {spelt[main]} has no effect without {need.wording}. "
@@ -99,7 +91,8 @@ class ParameterRules:
     def objective(self, params: Params, task: Task) -> str:
         fitting = self.objectives[task].split()
         chosen = str(params.get("objective", fitting[0]))
-        if chosen not in fitting and without_options(chosen) not in fitting:
+        name = without_options(chosen) if self.library == "CatBoost" else chosen
+        if name not in fitting:
             raise InputError(
                 f"{self.library}: the objective {chosen!r} does not suit a {task} data set. "
                 f"Choose from: {', '.join(fitting)}; `per_dataset` sets one for some only."

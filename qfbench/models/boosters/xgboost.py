@@ -14,10 +14,10 @@ from qfbench.models.boosters.base import Booster, mse_from_rmse
 from qfbench.models.boosters.parameters import Params
 from qfbench.models.boosters.xgboost_input import binned, unbinned
 from qfbench.models.boosters.xgboost_params import RULES
-from qfbench.models.features import Encoded, Features
+from qfbench.models.features import Encoded
 from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Rows, Table
+from qfbench.task.table import Rows
 
 _FILE = "xgboost.ubj"
 #: XGBoost's names for a metric and its tie-break. Any other is computed from its predictions.
@@ -46,11 +46,6 @@ class XgBoost(Booster):
                     f"XGBoost: {unused[1]} has no effect with this objective, booster and tree "
                     "method. Remove it, or change those."
                 )
-
-    def _fit_features(self, train: Table) -> Features:
-        if self.setup.params.get("tree_method") == "exact":  # it cannot split categories
-            return Features.fit(train, self.setup)
-        return super()._fit_features(train)
 
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task

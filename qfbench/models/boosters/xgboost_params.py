@@ -41,16 +41,14 @@ RULES = p.ParameterRules(
         p.UNUSED: "callbacks feature_weights importance_type validate_parameters",
         "works on existing trees. Use `tree_method`.": "updater process_type refresh_leaf",
     },
-    needs=(
-        Need(
-            "max_bin max_leaves grow_policy",
-            "`tree_method: hist` or approx",
-            p.not_set_to("tree_method", "exact"),
+    needs={
+        "max_bin max_leaves grow_policy": Need(
+            "`tree_method: hist` or approx", lambda params, _: params.get("tree_method") != "exact"
         ),
-        Need("sampling_method", "a `subsample`", p.any_set("subsample")),
-        Need("multi_strategy", "several classes", p.task_is("multiclass")),
-        Need("scale_pos_weight", "two classes", p.task_is("binary")),
-    ),
+        "sampling_method": p.any_set("a `subsample`", "subsample"),
+        "multi_strategy": Need("several classes", lambda _, task: task == "multiclass"),
+        "scale_pos_weight": Need("two classes", lambda _, task: task == "binary"),
+    },
     # A low verbosity would hide the very warnings that the trial is for.
     untried="monotone_constraints interaction_constraints verbosity",
 )

@@ -1,7 +1,6 @@
 """mGBDT behind the model contract. The algorithm is in `layers`."""
 
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import xgboost
@@ -10,21 +9,19 @@ from scipy.special import softmax
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.features.target_scale import TargetScale
-from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, round_stopper
+from qfbench.models.base import Fitted
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel
 from qfbench.models.boosters.xgboost_input import binned
-from qfbench.models.features import Encoded, Features
-from qfbench.models.mgbdt.layers import Propagation, Stack, TreeMap, mean_cross_entropy, through
+from qfbench.models.mgbdt.layers import Stack, TreeMap, mean_cross_entropy, through
 from qfbench.models.mgbdt.settings import MgbdtSettings
-from qfbench.task.metrics import Doubles
+from qfbench.task.metrics import Doubles, Reals
 from qfbench.task.table import Floats, Rows, Table
 
 
-class Mgbdt(Model):
+class Mgbdt(TreeModel):
     libraries = ("xgboost",)
+    library_error = xgboost.core.XGBoostError
 
-    _features: Features
-    _scale: TargetScale
     _layers: list[TreeMap]
 
     def check(self) -> None:
@@ -44,25 +41,23 @@ class Mgbdt(Model):
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, settings, widths = self.setup, self._settings(), self._widths()
-        self._features = Features.fit(train, setup, most_levels=MOST_NATIVE_LEVELS)
         self._scale = TargetScale.standardising(train)
-        train_split = Encoded(train, self._features, self._scale, is_train=True)
-        valid_split = Encoded(valid, self._features, self._scale, is_train=False)
+        train_split, valid_split = self._encode(train, valid, MOST_NATIVE_LEVELS)
         train_set = binned(train_split, setup.threads)
         valid_set = binned(valid_split, setup.threads, reference=train_set)
         target, valid_target = train_set.get_label(), valid_set.get_label()
 
         # A step of 0.5 lands on a regression target. The cross-entropy curves far less.
         alpha = settings.alpha or (3.0 if setup.schema.classes else 0.5)
-        how = Propagation(settings.rounds_per_epoch, alpha, settings.epsilon)
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
-        stack = Stack(train_set, widths, trees | {"seed": setup.seed, "nthread": setup.threads})
-        stopper = round_stopper(setup, monitor, settings.max_epochs, settings.patience)
+        trees |= {"seed": setup.seed, "nthread": setup.threads}
+        stack = Stack(train_set, widths, trees, settings.rounds_per_epoch)
+        stopper = self._stopper(monitor, settings.max_epochs, settings.patience)
         while True:
-            stack.epoch(target, how)
+            stack.epoch(target, alpha, settings.epsilon)
             if not stopper.goes_on(*self._scores(through(stack.forward, valid_set), valid_target)):
                 break
-        self._layers = stack.after_epochs(stopper.finish(), how)
+        self._layers = stack.after_epochs(stopper.finish())
         resolved = settings.model_dump() | {"widths": widths[:-1], "alpha": alpha}
         return Fitted(resolved, stopper.state.step, stopper.kept_step)
 
@@ -71,31 +66,23 @@ class Mgbdt(Model):
         score = metric.score(self._scale.undo(target), self._as_predictions(outputs))
         return [score, mean_cross_entropy(outputs, target)] if metric.tie_break else [score]
 
-    def predict(self, rows: Rows) -> Doubles:
-        if len(rows) == 0:
-            return np.empty(self.setup.schema.prediction_shape(0))
-        return self._as_predictions(through(self._layers, self._features.of(rows)))
+    def _predict(self, rows: Rows) -> Reals:
+        return through(self._layers, self._features.of(rows))
 
-    def _as_predictions(self, outputs: Floats) -> Doubles:
+    def _as_predictions(self, outputs: Reals) -> Doubles:
+        """The top layer gives one column of values, or a logit for each class."""
         if self.setup.schema.task == "regression":
             return self._scale.undo(outputs[:, 0])
         return np.asarray(softmax(outputs.astype(np.float64), axis=1))
 
-    def save(self, folder: Path) -> None:
-        self._features.save(folder)
-        self._scale.save(folder)
+    def _save_trees(self, folder: Path) -> None:
         for number, layer in enumerate(self._layers):
             _layer_file(folder, number).write_bytes(layer.booster.save_raw("ubj"))
 
-    @classmethod
-    def load(cls, folder: Path, setup: Setup) -> Self:
-        model = cls(setup)
-        model._features = Features.load(folder, setup.schema)
-        model._scale = TargetScale.load(folder)
-        files = [_layer_file(folder, number) for number in range(len(model._widths()))]
-        threads = {"nthread": setup.threads}
-        model._layers = [TreeMap(xgboost.Booster(threads, model_file=file)) for file in files]
-        return model
+    def _load_trees(self, folder: Path) -> None:
+        files = [_layer_file(folder, number) for number in range(len(self._widths()))]
+        threads = {"nthread": self.setup.threads}
+        self._layers = [TreeMap(xgboost.Booster(threads, model_file=file)) for file in files]
 
 
 def _layer_file(folder: Path, number: int) -> Path:

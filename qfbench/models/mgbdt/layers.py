@@ -4,7 +4,6 @@ Layer i maps h[i - 1] to h[i] with F_i, and has a learned inverse G_i. Trees hav
 the top gets a target one gradient step from its output, and the inverses pass targets down.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
@@ -42,22 +41,14 @@ class TreeMap:
             self.booster.update(inputs, self.booster.num_boosted_rounds())
 
 
-@dataclass(frozen=True)
-class Propagation:
-    """`rounds` are added to every map in an epoch. `alpha` is the top's step, `epsilon` noise."""
-
-    rounds: int
-    alpha: float
-    epsilon: float
-
-
 class Stack:
-    """The layers in training, with their outputs on the training rows."""
+    """The layers in training, with their outputs on the training rows. An epoch adds `rounds`."""
 
     def __init__(
-        self, inputs: xgboost.DMatrix, widths: list[int], tree_params: dict[str, Any]
+        self, inputs: xgboost.DMatrix, widths: list[int], tree_params: dict[str, Any], rounds: int
     ) -> None:
         self._inputs = inputs
+        self._rounds = rounds
         self._random = np.random.default_rng(tree_params["seed"])
         self._threads = tree_params["nthread"]
         shapes = list(pairwise([inputs.num_col(), *widths]))
@@ -66,21 +57,22 @@ class Stack:
         noise = [self._noise((inputs.num_row(), width)) for width in widths]
         self._outputs = self._fit_upwards(noise, _START_ROUNDS)
 
-    def epoch(self, target: Floats, how: Propagation) -> None:
+    def epoch(self, target: Floats, alpha: float, epsilon: float) -> None:
+        """`alpha` is the top's gradient step, and `epsilon` the noise that trains the inverses."""
         for below, forward, inverse in zip(
             self._outputs, self.forward[1:], self._inverse, strict=False
         ):
-            nearby = below + how.epsilon * self._noise(below.shape)
-            inverse.grow(self._matrix(forward(nearby)), nearby, how.rounds)
+            nearby = below + epsilon * self._noise(below.shape)
+            inverse.grow(self._matrix(forward(nearby)), nearby, self._rounds)
         top = self._outputs[-1]
-        targets = [top - how.alpha * loss_gradient(top, target)]
+        targets = [top - alpha * loss_gradient(top, target)]
         for inverse in reversed(self._inverse):
             targets.insert(0, inverse(targets[0]))
-        self._outputs = self._fit_upwards(targets, how.rounds)
+        self._outputs = self._fit_upwards(targets, self._rounds)
 
-    def after_epochs(self, epochs: int, how: Propagation) -> list[TreeMap]:
+    def after_epochs(self, epochs: int) -> list[TreeMap]:
         """The forward maps as they were then: an epoch only ever adds trees."""
-        kept = _START_ROUNDS + epochs * how.rounds
+        kept = _START_ROUNDS + epochs * self._rounds
         return [TreeMap(layer.booster[:kept]) for layer in self.forward]
 
     def _fit_upwards(self, targets: list[Floats], rounds: int) -> list[Floats]:
