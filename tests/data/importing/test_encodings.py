@@ -53,7 +53,17 @@ def test_western_text_needs_no_flag(read, encoding, shape):
         assert ("was read as cp1252" in warnings) == (encoding == "cp1252")
 
 
-@pytest.mark.parametrize("word", ["Ж", "→", "Łódź", "Москва", "北京", "😀", "±±±±", "$$$", "{}"])
+@pytest.mark.parametrize("encoding", [*UNICODE, "marked utf-16-be"])
+@pytest.mark.parametrize("word", ["😊", "😍😊😀", "a😊", "上不一", "ਪੰਜਾਬ"])
+def test_a_character_may_hold_the_byte_of_a_line_break(read, encoding, word):
+    mark = "\ufeff" if encoding.startswith("marked") else ""
+    for cells in (["city", word], ["towns", word, word], [f"the {word}", word], [word, "plain"]):
+        assert read((mark + table(cells)).encode(encoding.split()[-1]))[0] == cells
+
+
+@pytest.mark.parametrize(
+    "word", ["Ж", "→", "Łódź", "Москва", "北京", "😀", "±±±±", "$$$", "{}", "a" + "\u200b" * 20]
+)
 def test_valid_utf8_is_never_taken_for_another_encoding(read, word):
     for shape in SHAPES.values():
         assert read(table(shape(word)).encode()) == (shape(word), "utf-8", "")

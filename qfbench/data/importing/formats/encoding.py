@@ -1,22 +1,21 @@
-"""Which encoding a text file has. charset-normalizer judges, unless the user has said."""
+"""Which encoding a text file has. charset-normalizer judges whatever is not plainly UTF-8."""
 
-import re
+from itertools import groupby
 
 from charset_normalizer import from_bytes
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.files.lines import line_blocks, quoted
+from qfbench.data.files.streams import CHUNK_BYTES
 from qfbench.data.importing.formats.unpacking import Content
 
 _UNMARKED = ("utf_16_le", "utf_16_be")
-# Of those that fit, the first is taken. The library's own ranking is made for prose: in a table,
-# it often puts cp1252 or UTF-16 ahead of valid UTF-8.
-_ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252", *_UNMARKED)
+# Of those that fit, the first is taken. The library's own ranking is made for prose, not tables.
+_ENCODINGS = ("utf_8", "utf_16", "utf_32", *_UNMARKED, "cp1252")
 # The library's "chaos" grows with the share of odd characters. Only control characters reach the
 # first limit. Cyrillic or Greek words, read as cp1252, often reach the second.
 _BINARY_CHAOS, _FOREIGN_CHAOS = 2.5, 0.4
-_WORD_TO_CHECK = re.compile(r"\w{0,20}[^\x00-\x7f]\w{0,20}")
 
 
 def checked_encoding(name: str) -> str:
@@ -30,8 +29,12 @@ def checked_encoding(name: str) -> str:
 
 
 def find_encoding(content: Content, progress: Progress) -> str:
+    sample = _sample(content)
+    is_valid_utf8 = sample.decode(errors="ignore").encode() == sample
+    if is_valid_utf8 and b"\0" not in sample:  # zeros may be UTF-16, or a binary file
+        return "utf-8"
     matches = from_bytes(
-        _sample(content),
+        sample,
         cp_isolation=list(_ENCODINGS),
         threshold=_BINARY_CHAOS,
         preemptive_behaviour=False,
@@ -47,23 +50,31 @@ def find_encoding(content: Content, progress: Progress) -> str:
             "--encoding cp1252 (Western), cp1250 (Central European), cp1251 (Cyrillic), cp932 "
             "(Japanese), gbk or utf-16."
         )
-    if match.encoding == "cp1252" and (word := _WORD_TO_CHECK.search(str(match))):
+    if match.encoding == "cp1252":
         progress.warn(
-            f"{content.path} is not UTF-8, and was read as cp1252 (Western European). "
-            f"If {quoted(word[0])} is misspelt, name the right encoding with --encoding."
+            f"{content.path} is not UTF-8, and was read as cp1252 (Western European). If "
+            f"{quoted(_word_to_check(str(match)))} is misspelt, name the right encoding with "
+            "--encoding."
         )
     return match.encoding.replace("_", "-")
 
 
 def _sample(content: Content) -> bytes:
-    """The first line, and the first later one that is not ASCII, which may be the file's last."""
+    """The first line, and the first that is not ASCII, which may be the file's last."""
+    start = content.stream().read(CHUNK_BYTES).replace(b"\r", b"\n")
+    # In UTF-16 and UTF-32, a byte 0x0A is a line break only beside a zero. One line tells those.
+    if (wide_break := max(start.find(b"\n\0"), start.find(b"\0\n"))) >= 0:
+        end = wide_break // 4 * 4 + 8
+        while not start[end - 2 : end].isascii():  # or the cut may fall inside a character
+            end += 4
+        return start[:end]
     chunks = (chunk.replace(b"\r", b"\n") for chunk in content.stream())
-    lines: list[bytes] = []
-    for block in line_blocks(chunks, str(content.path)):
-        lines = lines or block.lines()[:2]
-        if not block.text.isascii():
-            if lines[0].isascii():
-                lines[1:] = [next(line for line in block.lines() if not line.isascii())]
-            break
-    sample = b"".join(lines)
-    return sample[: len(sample) // 2 * 2]  # UTF-16 comes in pairs of bytes
+    blocks = (block for block in line_blocks(chunks, str(content.path)) if not block.text.isascii())
+    lines = (line for block in blocks for line in block.lines() if not line.isascii())
+    first = start.partition(b"\n")[0] + b"\n"
+    return (first if first.isascii() else b"") + next(lines, b"")
+
+
+def _word_to_check(text: str) -> str:
+    runs = groupby(text, lambda character: character.isalnum() or not character.isascii())
+    return next(word for _, run in runs if not (word := "".join(run)).isascii())
