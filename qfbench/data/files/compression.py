@@ -11,12 +11,16 @@ from typing import Any
 import pyarrow as pa
 from isal import isal_zlib
 
-from qfbench.data.files.streams import CHUNK_BYTES, Stream, corrupt, cut_short, file_chunks
+from qfbench.data.files.streams import CHUNK_BYTES, BadFile, Stream, corrupt, cut_short, file_chunks
 
 #: Decompresses a whole stream. The text names the file in a message.
 Codec = Callable[[Stream, str], Iterator[bytes]]
 
 _FAULTS: Any = (isal_zlib.error, lzma.LZMAError, OSError)  # bz2 raises the last
+
+
+class TrailingJunk(BadFile):
+    """Other bytes follow a whole bzip2 or xz stream. All that it held has been handed out."""
 
 
 class _GzipDecompressor:
@@ -35,9 +39,12 @@ class _GzipDecompressor:
 
 def _decompress(new_decompressor: Callable[[], Any], stream: Stream, place: str) -> Iterator[bytes]:
     """Parallel compressors write many sections, one after another. Tapes and xz pad with zeros."""
+    magic = stream.peek(2)
     for chunk in stream:
         if rest := chunk.lstrip(b"\0"):
             stream.unread(rest)
+            if new_decompressor is not _GzipDecompressor and not magic.startswith(stream.peek(2)):
+                raise TrailingJunk(str(corrupt(place, "other bytes follow its end")))
             yield from _decompress_section(new_decompressor(), stream, place)
 
 

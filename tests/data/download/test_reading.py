@@ -154,9 +154,10 @@ def test_a_bad_line_is_named(take, world, monkeypatch, line, phrase):
         (b"<html><body>", "is a web page"),
         (TEXT.decode().encode("utf-16"), "neither UTF-8 text nor"),
         (gz(TEXT) + b"junk after the end", "is damaged"),
+        (xz(TEXT) + b"junk after the end", "is damaged"),
         (zipped({"a.csv": TEXT, "b.csv": TEXT}), "found no toy.csv"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_wrong_file_says_what_is_wrong(take, world, content, phrase):
     world.assert_failed(take(content), "toy.csv", phrase, code=2)

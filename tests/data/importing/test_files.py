@@ -1,7 +1,9 @@
 """Files that cannot be read, or only with a flag; and the corners of each format."""
 
+import bz2
 import gzip
 import io
+import lzma
 import random
 import zipfile
 from functools import reduce
@@ -39,6 +41,8 @@ BAD = {
     "xls": (b"\xd0\xcf\x11\xe0" + bytes(600), "old Excel"),
     "json": ('{"a": 1, "target": 2}\n', "is JSON"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+    "junk after gzip": (gzip.compress(CLEAN.encode()) + b"junk after the end", "damaged"),
+    "cut second bzip2": (bz2.compress(CLEAN.encode()) + b"B", "cut short"),
     "cut parquet": (numbers().frame().to_parquet()[:-40], "cut short"),
     "cut zip": (archive("a.csv")[:-30], "cut short"),
     "cut zstd": (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-9], "cut short"),
@@ -105,6 +109,14 @@ def test_a_bad_file_gets_one_message_and_leaves_nothing(run_import, tmp_path, ca
 def test_a_flag_settles_it(run_import, tmp_path, content, flags, word):
     assert run_import(save(tmp_path / "t.csv", content), *flags).code == 0
     assert stored(tmp_path).b.tolist() == [f"{word}{n % 3}" for n in range(10)]
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
+@pytest.mark.parametrize("junk", [bytes(7), b"\n", b"\0\0junk after the end"])
+def test_junk_after_bzip2_or_xz_is_passed_over(run_import, tmp_path, compress, junk):
+    content = compress(CLEAN.encode()) + compress(ROWS.encode()) + junk
+    assert run_import(save(tmp_path / "t.csv", content)).code == 0
+    assert len(stored(tmp_path)) == 20
 
 
 def test_a_file_without_a_header_loses_no_row(cli, tmp_path):

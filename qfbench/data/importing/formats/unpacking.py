@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -10,7 +10,7 @@ from typing import IO
 
 from qfbench.core.errors import InputError
 from qfbench.data.files import archives
-from qfbench.data.files.compression import codec_of
+from qfbench.data.files.compression import Codec, TrailingJunk, codec_of
 from qfbench.data.files.streams import Stream, file_chunks
 
 _HEAD_BYTES = 2**16
@@ -59,7 +59,7 @@ def _unpacker(outer: Content) -> Callable[[], Iterable[bytes]] | None:
     """The function that takes one layer of packing off `outer`, if it has any."""
     place = str(outer.path)
     if codec := codec_of(outer.head):
-        return lambda: codec(outer.stream(), place)
+        return partial(_decompressed, outer, codec)
     if outer.head.startswith((archives.ZIP_MAGIC, archives.ZIP_END_MAGIC)):
         with outer.seekable() as file, archives.open_zip(file, place) as archive:
             names = archive.namelist()
@@ -72,6 +72,11 @@ def _unpacker(outer: Content) -> Callable[[], Iterable[bytes]] | None:
         names = [name for name, _ in archives.tar_entries(outer.stream(), place)]
         return partial(_tar_member, outer, _only_table(names, place))
     return None
+
+
+def _decompressed(outer: Content, codec: Codec) -> Iterator[bytes]:
+    with suppress(TrailingJunk):  # as Python's own bz2 and lzma do
+        yield from codec(outer.stream(), str(outer.path))
 
 
 def _zip_member(outer: Content, name: str) -> Iterator[bytes]:
