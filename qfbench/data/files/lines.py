@@ -55,6 +55,30 @@ class LineBlock:
         return head, LineBlock(self.text[at:], self.ends[count:] - at, self.first_number + count)
 
 
+class LineReader:
+    """Hands out single lines or whole blocks, in any mix, and counts the lines."""
+
+    def __init__(self, blocks: Iterator[LineBlock]) -> None:
+        self._blocks = blocks
+        self._begun = io.BytesIO()  # the block from which single lines are taken
+        self.count = 0
+
+    def __iter__(self) -> "LineReader":
+        return self
+
+    def __next__(self) -> str:
+        while not (line := self._begun.readline()):
+            self._begun = io.BytesIO(next(self._blocks).text)
+        self.count += 1
+        return line.decode()
+
+    def next_block(self) -> LineBlock | None:
+        rest, self._begun = self._begun.read(), io.BytesIO()
+        block = LineBlock.of(rest, self.count + 1) if rest else next(self._blocks, None)
+        self.count += len(block or ())
+        return block
+
+
 def line_blocks(
     chunks: Iterable[bytes], place: str, size: int = BLOCK_BYTES, enough_lines: int | None = None
 ) -> Generator[LineBlock, None, None]:

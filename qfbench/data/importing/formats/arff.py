@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from qfbench.core.errors import InputError
-from qfbench.data.files.lines import quoted
+from qfbench.data.files.lines import LineReader, quoted
 from qfbench.data.importing.formats.input_file import InputFile
 from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
@@ -16,7 +16,6 @@ from qfbench.data.importing.formats.raw import (
     refuse_too_wide,
     text_batch,
 )
-from qfbench.data.importing.formats.text import LineReader
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -38,10 +37,10 @@ def recognizes(file: InputFile) -> bool:
 
 
 def read(file: InputFile) -> RawTable:
-    attributes = _header(file.name, file.text.lines())
+    attributes = _header(file.name, file.lines())
 
     def batches() -> Iterator[CellBatch]:
-        lines = file.text.lines()
+        lines = file.lines()
         _header(file.name, lines)
         rows = (
             (_row(f"{file.name}, line {lines.count}", line, attributes), lines.count)
@@ -52,7 +51,7 @@ def read(file: InputFile) -> RawTable:
 
     names = [attribute.name for attribute in attributes]
     nominal = {clean_name(attribute.name) for attribute in attributes if attribute.nominal}
-    return RawTable(file.name, names, batches, encoding=file.text.encoding, nominal=nominal)
+    return RawTable(file.name, names, batches, encoding=file.encoding, nominal=nominal)
 
 
 def _statements(lines: Iterable[str]) -> Iterator[str]:

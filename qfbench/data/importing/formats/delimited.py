@@ -56,15 +56,14 @@ def read(file: InputFile) -> RawTable:
     def batches() -> Iterator[CellBatch]:
         return _BodyReader(file, separator, header).batches()
 
-    encoding = file.text.encoding
-    return RawTable(file.name, header.names, batches, separator, encoding, has_layout=True)
+    return RawTable(file.name, header.names, batches, separator, file.encoding, has_layout=True)
 
 
 def _first_lines(file: InputFile) -> list[str]:
     """The lines in which the header is sought. Fewer will do if they are very long."""
     header_line = file.options.header_line or 0
     lines, size = [], 0
-    for line in itertools.islice(file.text.lines(), header_line + FIRST_ROWS):
+    for line in itertools.islice(file.lines(), header_line + FIRST_ROWS):
         lines.append(line)
         size += len(line)
         if size > 2**20 and len(lines) > header_line + 10:
@@ -79,7 +78,7 @@ class _BodyReader:
         self._file, self._separator, self._header = file, separator, header
         self._width = len(header.names)
         # Arrow has a cost per call and column, so a wide table gets larger blocks.
-        self._lines = file.text.lines(BATCH_BYTES * min(16, 1 + self._width // 100))
+        self._lines = file.lines(BATCH_BYTES * min(16, 1 + self._width // 100))
         self._prose: TextRow | None = None  # the first line of text below the table
         self._has_warned_of_quotes = False
 

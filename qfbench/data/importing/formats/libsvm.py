@@ -30,7 +30,7 @@ def recognizes(file: InputFile) -> bool:
 
 def read(file: InputFile) -> RawTable:
     lowest, highest, grouped = 1, 1, False
-    for block in file.text.blocks(BLOCK_BYTES):
+    for block in file.blocks(BLOCK_BYTES):
         rows = _parse(file, block)
         lowest = int(rows.indices.min(initial=lowest))
         highest = int(rows.indices.max(initial=highest))
@@ -43,7 +43,7 @@ def read(file: InputFile) -> RawTable:
     names = [*(f"f{index}" for index in indices), _TARGET, *filter(None, [group])]
 
     def batches() -> Iterator[CellBatch]:
-        for rest in file.text.blocks(_BATCH_BYTES):
+        for rest in file.blocks(_BATCH_BYTES):
             while len(rest):
                 block, rest = rest.split(_DENSE_CELLS // len(indices))
                 rows = _parse(file, block)
@@ -52,7 +52,7 @@ def read(file: InputFile) -> RawTable:
                 is_row = [bool(line.partition(b"#")[0].strip()) for line in block.lines()]
                 yield CellBatch([*map(pa.array, columns)], block.numbers()[is_row])
 
-    return RawTable(file.name, names, batches, encoding=file.text.encoding, group=group)
+    return RawTable(file.name, names, batches, encoding=file.encoding, group=group)
 
 
 def _parse(file: InputFile, block: LineBlock) -> SparseRows:
