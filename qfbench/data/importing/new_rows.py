@@ -17,7 +17,7 @@ from qfbench.data.importing.columns.notation import NotationFinder
 from qfbench.data.importing.formats.raw import WantedNames, listed
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe, recipe_of
-from qfbench.data.importing.source import TableSource, open_source
+from qfbench.data.importing.source import TableSource
 from qfbench.data.store import Manifest
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Rows
@@ -32,7 +32,7 @@ def read_rows(
     recipe = recipe_of(manifest)
     options = replace(options, missing_values=(*recipe.gaps, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    source = open_source(path, options, WantedNames(names, names), progress, recipe.not_gaps)
+    source = TableSource(path, options, WantedNames(names, names), progress, recipe.not_gaps)
     columns = _columns_in(source, recipe)
     source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])

@@ -18,30 +18,28 @@ from qfbench.data.files.lines import quoted
 from qfbench.data.importing.cells import basics
 from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.formats.detect import read_table
-from qfbench.data.importing.formats.raw import CellBatch, RawTable, WantedNames, listed, loose_name
+from qfbench.data.importing.formats.raw import CellBatch, WantedNames, listed, loose_name
 from qfbench.data.importing.layout import DataRows
 from qfbench.data.importing.options import ReadOptions
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?")
 
 
-def open_source(
-    path: Path,
-    options: ReadOptions,
-    wanted: WantedNames,
-    progress: Progress,
-    not_missing: Collection[str] = (),
-) -> "TableSource":
-    usual = (basics.ALWAYS_MISSING | basics.MAYBE_MISSING).difference(not_missing)
-    missing_values = usual.union(map(str.strip, options.missing_values))
-    return TableSource(read_table(path, options, wanted, progress), progress, missing_values)
-
-
 class TableSource:
     """`missing_values` has every spelling of a missing value that is in force."""
 
-    def __init__(self, table: RawTable, progress: Progress, missing_values: frozenset[str]) -> None:
-        self.table, self.progress, self.missing_values = table, progress, missing_values
+    def __init__(
+        self,
+        path: Path,
+        options: ReadOptions,
+        wanted: WantedNames,
+        progress: Progress,
+        not_missing: Collection[str],
+    ) -> None:
+        self.table = table = read_table(path, options, wanted, progress)
+        self.progress = progress
+        usual = (basics.ALWAYS_MISSING | basics.MAYBE_MISSING).difference(not_missing)
+        self.missing_values = usual.union(map(str.strip, options.missing_values))
         #: Set when importing. Rows that plainly lack a target are left out.
         self.target: str | None = None
         self.missing_targets: set[str] = set()  # how those rows spell it

@@ -30,8 +30,8 @@ def checked_encoding(name: str) -> str:
 
 def find_encoding(content: Content, progress: Progress) -> str:
     sample = _sample(content)
-    is_valid_utf8 = sample.decode(errors="ignore").encode() == sample
-    if is_valid_utf8 and b"\0" not in sample:  # zeros may be UTF-16, or a binary file
+    is_utf8 = sample.decode(errors="ignore").encode() == sample
+    if is_utf8 and b"\0" not in sample:  # zeros may be UTF-16, or a binary file
         return "utf-8"
     matches = from_bytes(
         sample,
@@ -43,7 +43,7 @@ def find_encoding(content: Content, progress: Progress) -> str:
     # Nearly any bytes are valid UTF-16, but a wrong reading loses the sample's line break.
     fitting = [m for m in matches if m.encoding not in _UNMARKED or "\n" in str(m)]
     match = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or (match.encoding == "cp1252" and match.chaos > _FOREIGN_CHAOS):
+    if match is None or (match.encoding == "cp1252" and (is_utf8 or match.chaos > _FOREIGN_CHAOS)):
         raise InputError(
             f"{content.path} is a binary file, or text that does not look like UTF-8, UTF-16 or "
             "Western European. Save the table as CSV, Parquet or xlsx, or name its encoding, as in "

@@ -13,7 +13,7 @@ from qfbench.data.importing.columns.types import ColumnTyper
 from qfbench.data.importing.formats.raw import WantedNames, listed
 from qfbench.data.importing.preparing.request import ImportRequest
 from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe
-from qfbench.data.importing.source import TableSource, open_source
+from qfbench.data.importing.source import TableSource
 from qfbench.data.store import SplitName
 
 
@@ -83,7 +83,7 @@ def _open_sources(request: ImportRequest, progress: Progress) -> dict[SplitName,
     sources: dict[SplitName, TableSource] = {}
     wanted = WantedNames([request.target])
     for split, path in request.files.items():
-        source = open_source(path, request.options, wanted, progress, request.not_missing)
+        source = TableSource(path, request.options, wanted, progress, request.not_missing)
         if split == "train":
             source.require(request.named_columns)
             wanted = WantedNames([request.target], sparse_names=source.table.names)
