@@ -118,14 +118,14 @@ class Dispatcher:
         self._attempts[slot] = _Attempt(run, workspace, lock, control, future, activity)
 
     def _wait(self) -> None:
-        for attempt in self._attempts.values():
-            attempt.show()
         if futures := [attempt.future for attempt in self._attempts.values()]:
             wait(futures, _TICK_SECONDS, FIRST_COMPLETED)
         else:
             time.sleep(_TICK_SECONDS)
         for slot in [slot for slot, attempt in self._attempts.items() if attempt.future.done()]:
             self._collect(self._attempts.pop(slot))
+        for attempt in self._attempts.values():  # last, so that a closed stderr holds nothing up
+            attempt.show()
 
     def _collect(self, attempt: _Attempt) -> None:
         run, workspace = attempt.run, attempt.workspace

@@ -211,3 +211,14 @@ def test_an_impossible_forest_is_refused_before_any_run(
     project.configure("constant", {"model": "forest", "params": {"depth": 12}})
     assert re.search(words, train("--set", setting, code=2).err)
     assert project.records() == []
+
+
+def test_a_closed_stderr_stops_the_runs_and_ends_the_command(project, cli, monkeypatch):
+    def show(attempt):
+        if attempt.control.status.has_time_left:
+            raise BrokenPipeError(32, "Broken pipe")
+
+    monkeypatch.setattr("qfbench.runs.dispatch._Attempt.show", show)
+    project.configure({"steps": 10**6, "pause": 0.01})
+    assert cli("train", "--config", "c.yaml").code == 1
+    assert [run.status for run in project.records()] == ["interrupted"]
