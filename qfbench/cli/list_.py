@@ -71,13 +71,14 @@ def _print_models() -> None:
 
 def _print_configs() -> None:
     from qfbench.core.shipped import shipped_folder
-    from qfbench.runs.planning.config import config_summary, read_config, shipped_configs
+    from qfbench.runs.planning.config import read_config, shipped_configs
 
     rows = []
     for name, path in shipped_configs().items():
         config = read_config(path)
         sizes = (len(config.datasets), len(config.models), len(config.seeds))
-        rows.append((name, *map(str, sizes), config_summary(path)))
+        opening_comment = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        rows.append((name, *map(str, sizes), opening_comment))
     counted = ("Data sets", "Models", "Seeds")
     print_table(("Name", *counted, "What it runs"), rows, right=counted)
     terminal.note(f"To make your own, copy one from {shipped_folder('configs')}.")

@@ -105,7 +105,7 @@ class _LiveActivity(Activity):
     def describe(self, status: str, *, milestone: bool = False) -> None:
         self._lines.update(self._task, status=terminal.printable(status), refresh=True)
 
-    def end(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._lines.remove_task(self._task)
         self._lines.refresh()
 

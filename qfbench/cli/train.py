@@ -61,7 +61,6 @@ def train(
 
 
 def _print_runs(entries: "list[SuiteRun]") -> None:
-
     rows = []
     for entry in entries:
         run, score = entry.run, score_text(entry.result) if entry.result else ""

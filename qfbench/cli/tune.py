@@ -72,18 +72,17 @@ def tune(
     if signal is not None:
         terminal.note("Stopped. The same command resumes the search.")
         raise typer.Exit(128 + signal)
-    unscored = [study.base for study in search.studies if study.best is None]
+    unscored = [study for study in search.studies if study.best is None]
     if len(unscored) == len(search.studies):
         raise QfbenchError("no trial gave a score, so no config was written. See their logs.")
-    for run in unscored:
-        terminal.warn(f"no trial of {run.label} on {run.dataset} gave a score: it is not tuned.")
+    for study in unscored:
+        terminal.warn(f"no trial of {study.name} gave a score: it is not tuned.")
     write_winners(path, experiment, search.studies)
     terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
     raise typer.Exit(1 if unscored or experiment.skipped else 0)
 
 
 def _print_studies(studies: "list[Study]") -> None:
-
     rows = []
     for study in studies:
         ended, best = [trial for trial in study.trials if not trial.is_open], study.best

@@ -9,7 +9,7 @@ from typing import Self
 
 
 class Activity:
-    """One piece of work, which advances and then ends. This base class shows nothing."""
+    """One piece of work, which ends with its `with` block. This base class shows nothing."""
 
     def advance(self, done: int, total: int | None = None) -> None:
         """`done` units are finished so far, out of `total` if that is known."""
@@ -17,14 +17,11 @@ class Activity:
     def describe(self, status: str, *, milestone: bool = False) -> None:
         """For work that cannot be counted. A log skips most statuses, but never a milestone."""
 
-    def end(self) -> None:
-        """The work is over, whether or not it went well. Leaving a `with` block calls this."""
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.end()
+        """The work is over, whether or not it went well."""
 
 
 class Progress:

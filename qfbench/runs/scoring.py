@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from qfbench.data.store.arrays import to_arrow, to_numpy
 from qfbench.models.base import Model
 from qfbench.task.metrics import LEAST_PROBABILITY, MSE, Doubles, Tally, decisions
 from qfbench.task.table import Rows, Task
+
+WriteChunk = Callable[[Doubles, Doubles, NDArray[np.int64] | None], None]
 
 
 def checked_predictions(model: Model, rows: Rows) -> Doubles:
@@ -42,9 +44,7 @@ def checked_score(tally: Tally) -> float:
     return tally.score
 
 
-def score_split(
-    model: Model, split: Split, writer: pq.ParquetWriter | None = None
-) -> tuple[float, float]:
+def score_split(model: Model, split: Split, write: WriteChunk | None = None) -> tuple[float, float]:
     """The model's score, and the seconds that it spent predicting. One chunk is held at a time."""
     tally, seconds = model.setup.metric.tally(), 0.0
     for index in range(len(split.chunk_sizes)):
@@ -53,34 +53,28 @@ def score_split(
         predictions = checked_predictions(model, rows)
         seconds += time.perf_counter() - started
         tally.add(rows.labels(), predictions)
-        if writer is not None:
-            write_predictions(writer, rows.labels(), predictions, split.groups(index))
+        if write is not None:
+            write(rows.labels(), predictions, split.groups(index))
     return checked_score(tally), seconds
 
 
 @contextmanager
-def predictions_writer(path: Path, n_classes: int, *, grouped: bool) -> Iterator[pq.ParquetWriter]:
+def writing_predictions(path: Path, n_classes: int, *, grouped: bool) -> Iterator[WriteChunk]:
     """For a run's predictions file, whose columns `core.record.PREDICTIONS` describes."""
     names = ["target", "prediction", *(f"probability_{n}" for n in range(n_classes))]
     fields = [(name, pa.float64()) for name in names]
     schema = pa.schema([*fields, ("group", pa.int64())] if grouped else fields)
+
+    def write(target: Doubles, predictions: Doubles, groups: NDArray[np.int64] | None) -> None:
+        columns: list[NDArray[Any]] = [target, decisions(predictions)]
+        if predictions.ndim == 2:
+            columns.extend(predictions.T)
+        if groups is not None:
+            columns.append(groups)
+        writer.write_batch(pa.RecordBatch.from_arrays(list(map(to_arrow, columns)), schema=schema))
+
     with path.open("wb") as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
-        yield writer
-
-
-def write_predictions(
-    writer: pq.ParquetWriter,
-    target: Doubles,
-    predictions: Doubles,
-    groups: NDArray[np.int64] | None,
-) -> None:
-    columns: list[NDArray[Any]] = [target, decisions(predictions)]
-    if predictions.ndim == 2:
-        columns.extend(predictions.T)
-    if groups is not None:
-        columns.append(groups)
-    arrays = [to_arrow(column) for column in columns]
-    writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=writer.schema))
+        yield write
 
 
 def further_metrics(path: Path, task: Task) -> dict[str, float | None]:

@@ -9,13 +9,12 @@ from tests.runs.tables import CLASSES
 
 
 def further(tmp_path, task, target, predictions):
-    with scoring.predictions_writer(
-        tmp_path / "p.parquet", len(CLASSES[task]), grouped=False
-    ) as out:
+    path = tmp_path / "p.parquet"
+    with scoring.writing_predictions(path, len(CLASSES[task]), grouped=False) as write:
         for at in range(0, len(target), 64):
             rows = slice(at, at + 64)
-            scoring.write_predictions(out, np.asarray(target, float)[rows], predictions[rows], None)
-    return scoring.further_metrics(tmp_path / "p.parquet", task)
+            write(np.asarray(target, float)[rows], predictions[rows], None)
+    return scoring.further_metrics(path, task)
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass"])

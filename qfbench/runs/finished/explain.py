@@ -1,5 +1,6 @@
 """`explain`: what a run's model relies on, measured on validation rows and never on test."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -41,11 +42,10 @@ def explain(
     forest = saved.model.look_inside(Rows(rows.numeric, rows.keys), tree)
     if tree is not None and forest is None:
         raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
-    shuffler = _Shuffler(saved.model, rows)
     importances = []
     with (progress or Progress()).start("shuffling", "columns") as activity:
-        for column in columns:
-            importances.append(shuffler.importance(column))
+        for importance in _importances(saved.model, rows, columns):
+            importances.append(importance)
             activity.advance(len(importances), len(columns))
     return Explanation(
         metric=saved.model.setup.metric.name,
@@ -92,38 +92,31 @@ def sample(table: Table, n_rows: int) -> Rows:
     )
 
 
-class _Shuffler:
+def _importances(model: Model, rows: Rows, columns: Sequence[ColumnRecipe]) -> Iterator[Importance]:
     """Permutation importance (Breiman, 2001). The features of one date move together."""
-
-    def __init__(self, model: Model, rows: Rows) -> None:
-        self._model, self._rows = model, rows
-        schema = model.setup.schema
-        self._positions = {
-            name: at
-            for names in (schema.numeric, schema.categorical)
-            for at, name in enumerate(names)
-        }
-        self._orders = [
-            permute(np.arange(len(rows)), len(rows), _SEED + 1 + shuffle).astype(np.intp)
-            for shuffle in range(SHUFFLES)
-        ]
-        self._unshuffled = self._loss()
-
-    def importance(self, column: ColumnRecipe) -> Importance:
-        matrix = self._rows.keys if column.categorical else self._rows.numeric
-        positions = [self._positions[feature] for feature in column.features]
+    schema = model.setup.schema
+    position = {
+        name: at for names in (schema.numeric, schema.categorical) for at, name in enumerate(names)
+    }
+    orders = [
+        permute(np.arange(len(rows)), len(rows), _SEED + 1 + shuffle).astype(np.intp)
+        for shuffle in range(SHUFFLES)
+    ]
+    unshuffled = _loss(model, rows)
+    for column in columns:
+        matrix = rows.keys if column.categorical else rows.numeric
+        positions = [position[feature] for feature in column.features]
         original = matrix[:, positions]
         losses = []
-        for order in self._orders:
+        for order in orders:
             matrix[:, positions] = original[order]
-            losses.append(self._loss() - self._unshuffled)
+            losses.append(_loss(model, rows) - unshuffled)
         matrix[:, positions] = original
-        return Importance(
-            feature=column.name, mean=float(np.mean(losses)), std=float(np.std(losses, ddof=1))
-        )
+        mean, std = float(np.mean(losses)), float(np.std(losses, ddof=1))
+        yield Importance(feature=column.name, mean=mean, std=std)
 
-    def _loss(self) -> float:
-        metric = self._model.setup.metric
-        tally = metric.tally()
-        tally.add(self._rows.labels(), checked_predictions(self._model, self._rows))
-        return metric.as_loss(checked_score(tally))
+
+def _loss(model: Model, rows: Rows) -> float:
+    tally = model.setup.metric.tally()
+    tally.add(rows.labels(), checked_predictions(model, rows))
+    return tally.metric.as_loss(checked_score(tally))

@@ -24,9 +24,6 @@ from qfbench.runs.planning.planned_run import Encoding
 from qfbench.runs.planning.space import Space
 from qfbench.runs.units import parse_megabytes, parse_seconds
 
-#: What `train --dataset NAME` compares when there is no config.
-DEFAULT_MODELS = ("constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost")
-
 MOST_SEED = 2**31 - 1  # the boosters take no more
 MOST_THREADS = 4096
 MOST_LABEL = 100
@@ -147,12 +144,3 @@ def find_config(name: str) -> Path:
 
 def read_config(path: Path) -> Config:
     return validated(Config, read_yaml(path), str(path))
-
-
-def default_config() -> Config:
-    return Config.model_validate({"models": list(DEFAULT_MODELS)})
-
-
-def config_summary(path: Path) -> str:
-    """A shipped config's first line, which is a comment."""
-    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

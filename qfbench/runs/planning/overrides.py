@@ -7,14 +7,10 @@ from qfbench.core.errors import InputError, suggestion, unknown
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import parse_yaml
 from qfbench.models.registry import model_spec, model_specs
-from qfbench.runs.planning.config import (
-    Config,
-    Limits,
-    ModelEntry,
-    default_config,
-    find_config,
-    read_config,
-)
+from qfbench.runs.planning.config import Config, Limits, ModelEntry, find_config, read_config
+
+#: What `train --dataset NAME` compares when there is no config.
+_DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
 
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
 
@@ -27,7 +23,7 @@ def chosen_config(
     settings: Sequence[str] | None = None,
 ) -> Config:
     """The config of that name, or the default comparison, with the user's changes."""
-    config = default_config() if name is None else read_config(find_config(name))
+    config = Config.model_validate(_DEFAULT) if name is None else read_config(find_config(name))
     if labels:
         config.models = _chosen_entries(config.models, labels)
     for entry in config.models:

@@ -49,8 +49,3 @@ Space = dict[str, Annotated[Range | list[Any], PlainValidator(_dimension)]]
 
 def parse_space(value: dict[str, Any]) -> Space:
     return {key: _dimension(dimension) for key, dimension in value.items()}
-
-
-def extremes(dimension: Range | list[Any]) -> list[Any]:
-    """The values to try on a model before the search: if it takes these, it takes all."""
-    return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension

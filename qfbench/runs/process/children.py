@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NoReturn, Self
 
@@ -92,8 +93,8 @@ class ChildProcess:
                     self._latest_line = line
 
 
-def attach_to_parent() -> IO[str]:
-    """In the child: tie its life to the parent's, and return the stream that the parent reads.
+def run_as_child(work: Callable[[bytes, IO[str]], None]) -> NoReturn:
+    """Tie this process to its parent, and give `work` FILE and the stream that the parent reads.
 
     Whatever else prints, in Python or in a library, goes to the log.
     """
@@ -108,12 +109,9 @@ def attach_to_parent() -> IO[str]:
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
-    return os.fdopen(channel, "w", buffering=1, encoding="utf-8")
-
-
-def leave() -> NoReturn:
-    """In the child: exit at once. A library's teardown takes time, and can hang."""
-    os._exit(0)
+    stream = os.fdopen(channel, "w", buffering=1, encoding="utf-8")
+    work(Path(sys.argv[1]).read_bytes(), stream)
+    os._exit(0)  # at once: a library's teardown takes time, and can hang
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -4,13 +4,12 @@ For each library, a short process runs this module. It checks all that library's
 fills its compiler caches.
 """
 
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -19,7 +18,7 @@ from qfbench.core.machine import usable_memory_bytes
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.process.children import ChildProcess, attach_to_parent, leave
+from qfbench.runs.process.children import ChildProcess, run_as_child
 from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.memory import MB
 from qfbench.runs.units import format_megabytes
@@ -114,16 +113,14 @@ def _build(check: SetupCheck) -> Model:
     return model_spec(check.model).load_class()(check.setup)
 
 
-def main() -> None:
-    channel = attach_to_parent()
-    checks = _CHECKS.validate_json(Path(sys.argv[1]).read_bytes())
+def _check_and_warm_up(request: bytes, channel: IO[str]) -> None:
+    checks = _CHECKS.validate_json(request)
     answers = [_problem(check) for check in checks]
     channel.write(_ANSWERS.dump_json(answers).decode() + "\n")
     for check, problem in zip(checks, answers, strict=True):
         if check.warm_up and problem is None:
             _warm_up(check)
-    leave()
 
 
 if __name__ == "__main__":
-    main()
+    run_as_child(_check_and_warm_up)

@@ -6,13 +6,11 @@ Its peak memory is the run's, so it imports little and holds one chunk of rows a
 import json
 import math
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
 from typing import IO, Any
 
 from qfbench.core import record
@@ -25,7 +23,7 @@ from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
 from qfbench.runs.finished.saved import save_model
 from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT
-from qfbench.runs.process.children import attach_to_parent, leave
+from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.memory import MB, own_peak_mb
 from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
@@ -85,8 +83,9 @@ class _RunMonitor(Monitor):
 
 
 class _Worker:
-    def __init__(self, instructions: Instructions, channel: IO[str]) -> None:
-        self._instructions, self._run, self._channel = instructions, instructions.run, channel
+    def __init__(self, request: bytes, channel: IO[str]) -> None:
+        self._instructions = Instructions.model_validate_json(request)
+        self._run, self._channel = self._instructions.run, channel
         self._state = WorkerState()
 
     def perform(self) -> None:
@@ -153,9 +152,9 @@ class _Worker:
         output = Workspace(self._instructions.root, self._run.id).output
         grouped = dataset.manifest.group_column is not None
         path, n_classes = output / record.PREDICTIONS, dataset.schema.n_classes
-        with scoring.predictions_writer(path, n_classes, grouped=grouped) as writer:
+        with scoring.writing_predictions(path, n_classes, grouped=grouped) as write:
             # The one time that the test split is read.
-            test, seconds = scoring.score_split(model, dataset.split("test"), writer)
+            test, seconds = scoring.score_split(model, dataset.split("test"), write)
         unsaved = save_model(output / record.MODEL, self._run.model, model, dataset.manifest)
         message = f"the model was not saved: {unsaved}" if unsaved else ""
         self._tell(test=test, predict_seconds=seconds, message=message)
@@ -189,11 +188,5 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     return json.loads(text, parse_constant=str)
 
 
-def main() -> None:
-    channel = attach_to_parent()
-    _Worker(Instructions.model_validate_json(Path(sys.argv[1]).read_bytes()), channel).perform()
-    leave()
-
-
 if __name__ == "__main__":
-    main()
+    run_as_child(lambda request, channel: _Worker(request, channel).perform())

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any
 
 from qfbench.core.errors import InputError
@@ -10,14 +10,14 @@ from qfbench.core.progress import Progress
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs.dispatch import Dispatcher
-from qfbench.runs.executor import Executor
 from qfbench.runs.planning.config import ModelEntry
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.planning.space import Space, extremes, parse_space
+from qfbench.runs.planning.space import Range, Space, parse_space
 from qfbench.runs.process.locks import require_writable, try_lock
 from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.workspace import Workspace, read_any_record
+from qfbench.runs.executor import Executor
 from qfbench.runs.resources import Resources
 from qfbench.runs.tuning.study import Study, Trial, TuningBudget
 
@@ -44,7 +44,12 @@ class Search:
         require_writable(self._folder)
         with ExitStack() as stack:
             for study in self.studies:
-                stack.enter_context(self._lock(study))
+                if (lock := try_lock(self._folder, study.id)) is None:
+                    raise InputError(
+                        f"another `qfbench tune` is searching {study.name} in {self._folder}. "
+                        "Wait for it; to search faster, use --jobs or --scheduler."
+                    )
+                stack.enter_context(lock)
                 study.load()
             if all(study.is_finished() for study in self.studies):
                 return None
@@ -84,14 +89,6 @@ class Search:
         self._offered[run.id] = study, trial
         return run
 
-    def _lock(self, study: Study) -> AbstractContextManager[object]:
-        if (lock := try_lock(self._folder, study.id)) is None:
-            raise InputError(
-                f"another `qfbench tune` is searching {study.base.label} on {study.base.dataset} "
-                f"in {self._folder}. Wait for it; to search faster, use --jobs or --scheduler."
-            )
-        return lock
-
     def _preflight(self, executor: Executor) -> None:
         asked = [(study, params) for study in self.studies for params in _probes(study.space)]
         checks = [
@@ -118,7 +115,7 @@ def _space(entry: ModelEntry, dataset: str) -> Space:
 
 def _probes(space: Space) -> list[dict[str, Any]]:
     """No change, each extreme alone, and the extremes together, as one key may need another."""
-    ends = {key: extremes(dimension) for key, dimension in space.items()}
+    ends = {key: [of.low, of.high] if isinstance(of, Range) else of for key, of in space.items()}
     alone = [{key: value} for key, values in ends.items() for value in values]
     together = [
         {key: values[min(position, len(values) - 1)] for key, values in ends.items()}
@@ -131,8 +128,8 @@ def _judge(study: Study, answers: list[tuple[dict[str, Any], str | None]]) -> No
     """Refuse a value that the model takes in no probe. A bad combination is one failed trial."""
     taken = [item for params, problem in answers if problem is None for item in params.items()]
     for params, problem in answers:
-        if problem is not None and not any(item in taken for item in params.items()):
-            if len(params) > 1:
-                continue
+        if problem is None or len(params) > 1:
+            continue
+        if not any(item in taken for item in params.items()):
             where = "".join(f", {key} = {value!r} in its space" for key, value in params.items())
-            raise InputError(f"{study.base.label} on {study.base.dataset}{where}: {problem}")
+            raise InputError(f"{study.name}{where}: {problem}")

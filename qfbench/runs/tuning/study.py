@@ -48,6 +48,7 @@ class _StoredStudy(BaseModel):
 class Study:
     def __init__(self, base: PlannedRun, space: Space, budget: TuningBudget, folder: Path) -> None:
         self.base, self.space, self._budget = base, space, budget
+        self.name = f"{base.label} on {base.dataset}"
         plain = {k: dict(v) if isinstance(v, Range) else v for k, v in space.items()}
         self.id = short_hash([base.id, plain])
         self._path = folder / f"{self.id}.json"
