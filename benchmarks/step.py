@@ -59,7 +59,7 @@ def our_step(width: int, model: str = "forest", n_threads: int = CORES, **settin
     batches = Batches(PreparedChunks(table, learner.examples, width), ROWS, seed=0)
     trainer = Trainer(learner.module, learner.config.settings, learner.target)
     torch_threads = learner.torch_threads(learner.config)
-    return on_threads(torch_threads, lambda: trainer.step(batches[trainer.state.progress.step]))
+    return on_threads(torch_threads, lambda: trainer.step(batches[trainer.progress.step]))
 
 
 def seconds(*works: Work, turns: int = 5, each: float = 0.3) -> list[float]:

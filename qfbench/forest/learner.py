@@ -1,6 +1,7 @@
 """The forests as whole models. The estimators and the harness both use this."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -81,8 +82,9 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
         preferred = next(choice.candidates(config.settings.kernel))
         return 1 if preferred.has_own_threads else config.n_threads
 
-    @staticmethod
-    def check(config: LearnerConfig, train: Table) -> None:
+    @classmethod
+    def start(cls, config: LearnerConfig, train: Table) -> Self:
+        """Raises `InputError`, before any work, for a fit that cannot succeed."""
         settings, available = config.settings, usable_memory_bytes()
         check_settings(config.model, settings, train.schema)
         needed = least_bytes(config.model, settings, train.schema, count_rows(train))
@@ -92,7 +94,9 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
                 f"{needed / 2**30:,.1f} GB of memory, and this machine has "
                 f"{available / 2**30:,.1f} GB. Lower n_trees, depth or batch_size."
             )
+        return super().start(config, train)
 
     def on_threads(self, n_threads: int) -> Self:
         self.module.compute_with(n_threads=n_threads)
-        return super().on_threads(n_threads)
+        self.config = replace(self.config, n_threads=n_threads)
+        return self

@@ -12,7 +12,7 @@ from qfbench.forest.pooling import Pooling
 from qfbench.forest.settings import NodeSettings, checked_response_dim
 from qfbench.forest.trees import LayerShape, Rng, Trees
 from qfbench.task.table import Schema
-from qfbench.training.averaging import Averaging, Snapshots
+from qfbench.training.averaging import Averaging, Snapshots, Weights
 from qfbench.training.target import count_outputs
 
 
@@ -59,8 +59,8 @@ class Node(TreeEnsemble[NodeSettings]):
             if layer is not self._layers[-1]:
                 inputs = torch.cat([inputs, layer(inputs).flatten(1)], dim=1)
 
-    def averaging(self, settings: NodeSettings) -> Averaging:
-        return Snapshots(settings.snapshots, settings.validate_every)
+    def averaging(self, settings: NodeSettings, weights: Weights) -> Averaging:
+        return Snapshots(weights, settings.snapshots, settings.validate_every)
 
 
 def _shapes(settings: NodeSettings, n_outputs: int) -> list[LayerShape]:

@@ -16,7 +16,7 @@ from qfbench.forest.pooling import Pooling
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.trees import LayerShape, Rng, Trees
 from qfbench.task.table import Schema
-from qfbench.training.averaging import Averaging, MovingAverage
+from qfbench.training.averaging import Averaging, MovingAverage, Weights
 from qfbench.training.module import ParameterGroup
 from qfbench.training.target import count_outputs
 
@@ -105,5 +105,6 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             "trees.leaves": ParameterGroup(settings.leaf_pace, weight_decay_multiplier=0),
         }
 
-    def averaging(self, settings: ForestPlusSettings) -> Averaging:
-        return MovingAverage(settings.average_decay) if settings.average_decay else Averaging()
+    def averaging(self, settings: ForestPlusSettings, weights: Weights) -> Averaging:
+        decay = settings.average_decay
+        return MovingAverage(weights, decay) if decay else Averaging(weights)

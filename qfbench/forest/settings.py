@@ -155,7 +155,8 @@ SETTINGS: dict[str, type[TreeSettings]] = {
     "node": NodeSettings,
 }
 
-_SPACES: dict[str, dict[str, Any]] = {
+#: Where `tune` looks when the config gives no space.
+SEARCH_SPACES: dict[str, dict[str, Any]] = {
     "forest": {
         "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
         "depth": [4, 5, 6],
@@ -187,8 +188,3 @@ def checked_response_dim(response_dim: int, n_outputs: int) -> int:
 def defaults(model: str) -> dict[str, Any]:
     """The defaults that decide a result. The device is the run's to choose, and is left out."""
     return SETTINGS[model]().model_dump(exclude={"device"})
-
-
-def search_space(model: str) -> dict[str, Any]:
-    """Where `tune` looks when the config gives no space."""
-    return _SPACES[model]

@@ -115,9 +115,6 @@ class Trees(FusedUpdateLayer):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.options.backend(inputs).responses(self, inputs)
 
-    def fused_parameter(self) -> Tensor | None:
-        return self.weights if self.options.backend(self.weights).updates_in_backward else None
-
     @torch.no_grad()
     def randomise(self, leaf_deviation: float, generator: Rng) -> None:
         """A start that suits standardised inputs. `start_from` fits it to real ones."""

@@ -114,7 +114,7 @@ def _built_in_spec(name: str) -> ModelSpec:
     if spec.is_forest:
         from qfbench.forest import settings
 
-        params, space = settings.defaults(name), settings.search_space(name)
+        params, space = settings.defaults(name), settings.SEARCH_SPACES[name]
     else:
         params, space = deepcopy((defaults.PARAMETERS.get(name, {}), defaults.SPACES.get(name, {})))
     return replace(spec, defaults=params, space=space, device_in_params=spec.is_forest)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -42,7 +42,7 @@ class LearnerConfig:
 
 @dataclass
 class Learner(ABC, Generic[M]):
-    """A kind of model subclasses this with `build`, and may replace the five methods after that."""
+    """A kind of model subclasses this with `build`, and may replace the four methods after that."""
 
     config: LearnerConfig
     preprocessor: Preprocessor
@@ -59,10 +59,6 @@ class Learner(ABC, Generic[M]):
 
     def initialize(self, sample: Rows, generator: torch.Generator) -> None:
         """Fit the new module's weights to a sample of the training rows, before the first step."""
-
-    @staticmethod
-    def check(config: LearnerConfig, train: Table) -> None:
-        """Raise `InputError`, before any work, for a fit that cannot succeed."""
 
     @staticmethod
     def read_settings(model: str, saved: dict[str, Any]) -> TrainingSettings:
@@ -85,7 +81,6 @@ class Learner(ABC, Generic[M]):
         monitor: Monitor,
         metric: Metric | None = None,
     ) -> Self:
-        cls.check(config, train)
         settings = config.settings.for_rows(count_rows(train))
         metric = metric or default_metric(train.schema.task)
         with _torch_defaults(cls.torch_threads(config)):
@@ -119,10 +114,6 @@ class Learner(ABC, Generic[M]):
         inputs = self.preprocessor.transform(rows, self.config.n_threads, first_train_row)
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         return Examples(inputs, self.target.scale.apply(rows.labels()), weight.astype(np.float32))
-
-    def on_threads(self, n_threads: int) -> Self:
-        self.config = replace(self.config, n_threads=n_threads)
-        return self
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """(rows,) values in the target's units, or (rows, classes) probabilities."""

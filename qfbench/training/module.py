@@ -1,4 +1,4 @@
-"""What a torch module may tell the trainer. `WrappedModule` serves for one that tells nothing."""
+"""What a torch module may tell the trainer."""
 
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.task.table import Floats
-from qfbench.training.averaging import Averaging
+from qfbench.training.averaging import Averaging, Weights
 from qfbench.training.backends import TrainingBackend
 from qfbench.training.qhadam import Update
 from qfbench.training.settings import TrainingSettings
@@ -26,6 +26,7 @@ class ParameterGroup(NamedTuple):
 class TrainableModule(nn.Module, Generic[S]):
     """(rows, features) -> (rows, outputs): logits, or the standardised target.
 
+    Every method has a default, so `class Layers(nn.Sequential, TrainableModule)` needs no body.
     Checkpoints hold its parameters, but neither its buffers nor torch's random state.
     """
 
@@ -42,9 +43,9 @@ class TrainableModule(nn.Module, Generic[S]):
         """The group of each parameter that is not in the default one, by the parameter's name."""
         return {}
 
-    def averaging(self, settings: S) -> Averaging:
+    def averaging(self, settings: S, weights: Weights) -> Averaging:
         """Which weights are validated and kept."""
-        return Averaging()
+        return Averaging(weights)
 
     def backend(self) -> TrainingBackend:
         """What computes the loss and the optimizer's steps."""
@@ -58,7 +59,8 @@ class TrainableModule(nn.Module, Generic[S]):
         """Called after training, to drop any buffers that it keeps from step to step."""
 
     def predict_in_parts(self, inputs: Floats) -> Iterator[tuple[slice, Tensor]]:
-        """Yield some rows and `members` for them, in memory that does not grow with `inputs`."""
+        """Yield some rows and `members` for them, in eval mode and in bounded memory."""
+        self.eval()
         size, device = self.prediction_rows(), self.device
         for start in range(0, len(inputs), size):
             rows = slice(start, start + size)
@@ -67,27 +69,12 @@ class TrainableModule(nn.Module, Generic[S]):
             yield rows, members
 
 
-class WrappedModule(TrainableModule[TrainingSettings]):
-    """Any torch module, with the defaults."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        output: Tensor = self.module(inputs)
-        return output
-
-
 class FusedUpdateLayer(nn.Module):
-    """A layer that offers to step one of its parameters inside its own backward pass.
+    """A layer whose backward pass may step `weights` itself, and then returns no gradient for them.
 
-    That parameter's gradient then never exists in full, and each part is spent while in cache.
+    That gradient then never exists in full, and each part is spent while in cache.
     """
 
+    weights: nn.Parameter
     #: Set by the optimizer for the length of one step. Without it, return the gradient as usual.
     pending_update: Update | None = None
-
-    def fused_parameter(self) -> Tensor | None:
-        """The parameter that it can step so, if it can on its present device."""
-        return None

@@ -23,7 +23,7 @@ class Optimizer:
             for layer in module.modules()
             if isinstance(layer, FusedUpdateLayer)
             for name, parameter in self._parameters.items()
-            if parameter is layer.fused_parameter() and not self._groups[name].muon
+            if parameter is layer.weights and not self._groups[name].muon
         }
         #: The running means of each parameter's gradient and, for QHAdam, of its square.
         self.moments = {

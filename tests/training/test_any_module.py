@@ -10,19 +10,23 @@ from torch import nn
 
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.training.learner import Learner, LearnerConfig
-from qfbench.training.module import ParameterGroup, WrappedModule
+from qfbench.training.module import ParameterGroup, TrainableModule
 from qfbench.training.settings import TrainingSettings
 from qfbench.training.trainer import Trainer
 from tests.training.tables import Recorder, score, table
 
 
+class Layers(nn.Sequential, TrainableModule):
+    pass
+
+
 class SequentialLearner(Learner):
     @staticmethod
     def build(config, features, n_outputs, generator):
-        layers = nn.Sequential(nn.Linear(features.width, 24), nn.ReLU(), nn.Linear(24, n_outputs))
+        layers = Layers(nn.Linear(features.width, 24), nn.ReLU(), nn.Linear(24, n_outputs))
         for parameter in layers.parameters():
             nn.init.normal_(parameter, std=0.3, generator=generator)
-        return WrappedModule(layers)
+        return layers
 
 
 def config(**settings):
@@ -64,10 +68,33 @@ def test_without_patience_it_takes_every_step_and_keeps_the_best_weights():
     assert found == pytest.approx(recorder.scores[best_step], rel=1e-4)
 
 
+def test_dropout_acts_in_every_step_and_never_in_validation_or_prediction(tmp_path):
+    calls = []  # for each pass: whether it was a step, and whether it dropped anything
+
+    def note(layer, inputs, output):
+        calls.append((torch.is_grad_enabled(), not torch.equal(inputs[0], output)))
+
+    class DropoutLearner(Learner):
+        @staticmethod
+        def build(*arguments):
+            layers = SequentialLearner.build(*arguments).insert(2, nn.Dropout(0.5))
+            layers[2].register_forward_hook(note)
+            return layers.eval()
+
+    test = table(n_rows=50, seed=2).rows
+    learner = DropoutLearner.fit(config(max_steps=40), table(), table(n_rows=50), Monitor())
+    assert calls == 2 * (20 * [(True, True)] + [(False, False)])
+    learner.save(tmp_path / "model")
+    loaded, _ = DropoutLearner.load(tmp_path / "model", "cpu", 1)
+    loaded.module.train()
+    assert np.array_equal(loaded.predict(test), learner.predict(test))
+    assert calls[-2:] == 2 * [(False, False)]
+
+
 def test_parameter_groups_step_as_those_of_torchs_adamw():
     chosen, train = config(optimizer="adam", weight_decay=0.5), table()
     ours, theirs = (SequentialLearner.start(chosen, train) for _ in range(2))
-    ours.module.parameter_groups = lambda settings: {"module.0.weight": ParameterGroup(0.1, 0)}
+    ours.module.parameter_groups = lambda settings: {"0.weight": ParameterGroup(0.1, 0)}
     first, *others = theirs.module.parameters()
     groups = [{"params": [first], "lr": 0.002, "weight_decay": 0}, {"params": others}]
     optimizer = torch.optim.AdamW(groups, lr=0.02, weight_decay=0.5)

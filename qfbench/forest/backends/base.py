@@ -20,12 +20,11 @@ class Backend(TrainingBackend, ABC):
     """Computes the modules' outputs, with gradients for their parameters and their inputs.
 
     It inherits the loss and the optimizers in plain PyTorch, and may replace those as well.
+    Its backward pass may apply `Trees.pending_update` in place of returning the weights' gradient.
     """
 
     name: ClassVar[str]  # its key in `BACKENDS`, and the record's `kernel`
     takes: ClassVar[str]  # what it `accepts`, in words
-    #: Whether its backward pass applies `Trees.pending_update` to the gates' weights.
-    updates_in_backward: ClassVar[bool] = False
     #: If so, torch gets one thread in a fit, because its idle ones would spin on the same cores.
     has_own_threads: ClassVar[bool] = False
 

@@ -15,7 +15,7 @@ from qfbench.training.backends import NumbaTrainingBackend
 
 class NumbaBackend(NumbaTrainingBackend, Backend):
     name, takes = "numba", "float32 on the CPU"
-    updates_in_backward = has_own_threads = True
+    has_own_threads = True
 
     @staticmethod
     def accepts(device_type: str, dtype: torch.dtype) -> bool:
