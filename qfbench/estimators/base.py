@@ -48,9 +48,7 @@ class SoftTreesEstimator(BaseEstimator):
     """A subclass names its model and lists its parameters; a task's mixin reads the target."""
 
     _model: str
-    random_state: Any
     threads: int | None
-    device: str
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -72,9 +70,9 @@ class SoftTreesEstimator(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         self.__dict__.pop("_learner", None)  # a fit that fails must not leave the last one's model
-        matrix = as_matrix(X, self)
-        validate_data(self, matrix, skip_check_array=True)
-        train = self._training_table(matrix, y, sample_weight, config.seed)
+        train = self._training_table(
+            self._checked_matrix(X, reset=True), y, sample_weight, config.seed
+        )
         valid = None
         if eval_set is not None:
             valid = self._validation_table(eval_set, train)
@@ -165,10 +163,12 @@ class SoftTreesEstimator(BaseEstimator):
         pair = eval_set[0] if isinstance(eval_set, list) and len(eval_set) == 1 else eval_set
         if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[0], tuple):
             raise InputError("eval_set must be one pair: (X, y), or [(X, y)].")
-        matrix = as_matrix(pair[0], self)
-        validate_data(self, matrix, reset=False, skip_check_array=True)
+        matrix = self._checked_matrix(pair[0])
         target = self._encode_target(self._checked_target(matrix, pair[1]))
         return UserTable(train.schema, matrix, train.columns, np.arange(len(target)), target)
+
+    def _checked_matrix(self, X: Any, *, reset: bool = False) -> Any:
+        return validate_data(self, as_matrix(X, self), reset=reset, skip_check_array=True)
 
     def _checked_target(self, matrix: Any, y: Any) -> NDArray[Any]:
         checked: NDArray[Any] = column_or_1d(y, warn=True)
@@ -178,8 +178,7 @@ class SoftTreesEstimator(BaseEstimator):
 
     def _predict(self, X: Any) -> Doubles:
         check_is_fitted(self)
-        matrix = as_matrix(X, self)
-        validate_data(self, matrix, reset=False, skip_check_array=True)
+        matrix = self._checked_matrix(X)
         learner = self._learner.on_threads(_thread_count(self.threads))
         size = self._columns.chunk_rows
         parts = (slice(start, start + size) for start in range(0, matrix.shape[0], size))

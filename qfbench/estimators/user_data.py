@@ -1,7 +1,7 @@
 """A caller's array or data frame as a `Table`. Only one chunk of it is ever copied at a time."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 
 from qfbench.core.errors import InputError
 from qfbench.features.categories import MOST_ONE_HOT
-from qfbench.task.column_types import category_text, kind_of, to_numbers
+from qfbench.task.column_types import DAY, category_text, count_time, kind_of
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Floats, Rows, Schema
 
@@ -94,9 +94,9 @@ class UserTable:
     def chunk(self, index: int) -> Rows:
         size = self.columns.chunk_rows
         which = self.order[index * size : (index + 1) * size]
-        rows = self.columns.read(self.matrix, which)
         weight = None if self.weight is None else self.weight[which]
-        return Rows(rows.numeric, rows.keys, self.target[which], weight)
+        rows = self.columns.read(self.matrix, which)
+        return replace(rows, target=self.target[which], weight=weight)
 
 
 def hold_out_tenth(
@@ -130,12 +130,9 @@ def _holds_numbers(column: pd.Series) -> bool:
 
 def _numbers(column: pd.Series) -> Floats:
     kind = kind_of(infer_dtype(column))
-    if kind == "dates":
-        column = pd.to_datetime(column, utc=True)
-    elif kind == "durations":
-        column = pd.to_timedelta(column)
     if kind in ("dates", "durations"):
-        return np.asarray(to_numbers(pa.array(column), duration_unit="days"), np.float32)
+        times = pd.to_datetime(column, utc=True) if kind == "dates" else pd.to_timedelta(column)
+        return np.asarray(count_time(pa.array(times), DAY), np.float32)
     try:
         numbers: Floats = column.to_numpy(np.float32, na_value=np.nan)
     except (TypeError, ValueError) as error:

@@ -5,9 +5,9 @@ numeric. Any other holds text, and so does a data frame's column of categories.
 
 The two differ in what saved models and stored data sets depend on, so this cannot be unified:
 
-- `import` counts a duration in seconds, and the estimators count it in days (`duration_unit`).
+- `import` counts a duration in seconds, and the estimators count it in days.
 - `import` must give one data set however a table is saved. So it takes booleans, dates and text
-  through `to_text`, and reads them as the cells of a text file: " 1.5" is a number, "N/A" is
+  through `to_cells`, and reads them as the cells of a text file: " 1.5" is a number, "N/A" is
   missing, and a date makes several features. To the estimators a date is one number, and each
   text is a category as it stands, spelt by `category_text`.
 """
@@ -32,7 +32,7 @@ _KINDS: dict[Kind, tuple[list[Any], list[str]]] = {
     "durations": ([types.is_duration], ["timedelta", "timedelta64"]),
 }
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_SECONDS = {"seconds": 1, "days": 86_400}
+SECOND, DAY = 1, 86_400
 
 
 def kind_of(column_type: pa.DataType | str) -> Kind:
@@ -46,23 +46,19 @@ def kind_of(column_type: pa.DataType | str) -> Kind:
     return "text"
 
 
-def to_numbers(values: pa.Array, *, duration_unit: Literal["seconds", "days"]) -> pa.Array:
-    """A column of numbers, durations or timestamps, as integers or floats.
-
-    A timestamp is the duration since 1970 began in UTC; one without a zone is taken to be in UTC.
-    """
+def to_cells(values: pa.Array) -> pa.Array | None:
+    """A column as numbers or as a text file holds it; None for lists, structures and bytes."""
     dtype = values.type
-    if types.is_duration(dtype) or types.is_timestamp(dtype):
-        ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
-        return pc.divide(ticks, _TICKS_PER_SECOND[dtype.unit] * _SECONDS[duration_unit])
-    if types.is_decimal(dtype):  # by way of its digits, which gives the float that a CSV would
-        return values.cast(pa.string()).cast(pa.float64())
-    return values.cast(pa.float32()) if types.is_float16(dtype) else values
-
-
-def to_text(values: pa.Array) -> pa.Array | None:
-    """A column as a text file would hold it; None for lists, structures and raw bytes."""
-    dtype = values.type
+    if types.is_string(dtype):
+        return values
+    kind = kind_of(dtype)
+    if kind == "durations":
+        return count_time(values, SECOND)
+    if types.is_decimal(dtype):  # by way of its digits, as in a CSV; whole ones may be ids
+        digits = values.cast(pa.string())
+        return digits.cast(pa.float64()) if dtype.scale > 0 else digits
+    if kind == "numbers":
+        return values.cast(pa.float32()) if types.is_float16(dtype) else values
     if types.is_timestamp(dtype):  # dropping the zone leaves UTC
         values = values.cast(pa.timestamp(dtype.unit)).cast(pa.timestamp("us"), safe=False)
     if isinstance(dtype, pa.BaseExtensionType) and dtype.extension_name == "arrow.uuid":
@@ -71,6 +67,15 @@ def to_text(values: pa.Array) -> pa.Array | None:
         return values.cast(pa.string())
     except pa.ArrowException:
         return None
+
+
+def count_time(values: pa.Array, unit: int) -> pa.Array:
+    """Durations, or the time from 1970 to each timestamp, in a unit such as `DAY`.
+
+    A timestamp without a zone is taken to be in UTC.
+    """
+    ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(ticks, _TICKS_PER_SECOND[values.type.unit] * unit)
 
 
 def category_text(value: Any) -> str:

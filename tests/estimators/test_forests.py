@@ -1,3 +1,4 @@
+import pickle
 import re
 import tracemalloc
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -196,3 +198,20 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
     exec(modules, names := {})
     assert names["network"][0].weight.grad.abs().max() > 0
     assert names["weights"].shape == (512, 64)
+
+
+class Shallow(ForestRegressor):
+    def __init__(self, n_trees=4):
+        super().__init__(n_trees=n_trees, depth=2)
+
+
+@pytest.mark.parametrize("kind", [*ESTIMATORS, Shallow])
+def test_an_estimator_is_an_ordinary_object(kind):
+    """Although its parameters are declared as a dataclass."""
+    model = kind(n_trees=8)
+    copies = [clone(model), pickle.loads(pickle.dumps(model))]
+    assert len({model, *copies}) == 3
+    for copy in copies:
+        assert copy != model
+        assert vars(copy) == vars(model)
+        assert repr(copy) == f"{kind.__name__}(n_trees=8)"

@@ -13,7 +13,6 @@ from qfbench.data.importing.cells.basics import ALWAYS_MISSING, MAYBE_MISSING
 from qfbench.data.importing.cells.dates import DATE_FEATURES
 from qfbench.data.importing.options import DateOrder, Decimal
 from qfbench.data.store import Manifest
-from qfbench.task.table import Schema
 
 FORMAT = 1
 
@@ -77,19 +76,15 @@ class ImportRecipe(BaseModel):
 
 def recipe_of(manifest: Manifest) -> ImportRecipe:
     """The stored recipe, or for a downloaded data set one that takes its columns as they are."""
+    schema = manifest.columns
     if manifest.imported is None:
-        return _as_they_are(manifest.columns, manifest.target_column)
+        columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
+        for name in schema.categorical:  # for `download`, only an empty cell is missing
+            meant = sorted((ALWAYS_MISSING | MAYBE_MISSING) & set(schema.levels.get(name, ())))
+            columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
+        return ImportRecipe(columns=columns, target=manifest.target_column)
     what, cure = "the manifest's account of the import", "Import and train again."
     recipe = read_versioned(manifest.imported, ImportRecipe, FORMAT, what=what, cure=cure)
-    schema = manifest.columns
     if (recipe.numeric, recipe.categorical) != (schema.numeric, schema.categorical):
         raise damaged(what, "its columns are not those of the data set", cure)
     return recipe
-
-
-def _as_they_are(schema: Schema, target: str) -> ImportRecipe:
-    columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
-    for name in schema.categorical:  # for `download`, only an empty cell is missing
-        meant = sorted((ALWAYS_MISSING | MAYBE_MISSING).intersection(schema.levels.get(name, ())))
-        columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
-    return ImportRecipe(columns=columns, target=target)

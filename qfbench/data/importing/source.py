@@ -21,6 +21,7 @@ from qfbench.data.importing.formats.detect import read_table
 from qfbench.data.importing.formats.raw import CellBatch, WantedNames, listed, loose_name
 from qfbench.data.importing.layout import DataRows
 from qfbench.data.importing.options import ReadOptions
+from qfbench.task.column_types import to_cells
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?")
 
@@ -70,7 +71,7 @@ class TableSource:
     def cells(self, batch: CellBatch, name: str) -> pa.Array:
         """A column as text or as numbers."""
         raw = batch.columns[self.positions[name]]
-        cells = basics.simplified(raw)
+        cells = to_cells(raw)
         if cells is None:
             raise InputError(
                 f"column {name!r} of {self.table.file} holds {raw.type}, not numbers, dates or "

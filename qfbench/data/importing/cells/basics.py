@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from qfbench.task.column_types import kind_of, to_numbers, to_text
 from qfbench.task.metrics import Doubles
 
 Mask = NDArray[np.bool_]
@@ -25,16 +24,6 @@ MAYBE_MISSING = frozenset(
 
 def is_text(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type))
-
-
-def simplified(cells: pa.Array) -> pa.Array | None:
-    """Any column as text or as numbers; None for lists, structures and raw bytes."""
-    if is_text(cells):
-        return cells
-    may_be_ids = pa.types.is_decimal(cells.type) and cells.type.scale <= 0  # keep every digit
-    if kind_of(cells.type) in ("numbers", "durations") and not may_be_ids:
-        return to_numbers(cells, duration_unit="seconds")
-    return to_text(cells)
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -71,17 +60,12 @@ class DistinctTexts:
         encoded = texts.dictionary_encode()
         self.texts: pa.Array = encoded.dictionary
         self._indices = encoded.indices
-        self._rows = encoded.indices.fill_null(len(self.texts)).to_numpy()
-
-    def counts(self) -> NDArray[np.intp]:
-        return np.bincount(self._rows, minlength=len(self.texts) + 1)[:-1]
-
-    def first_row(self, position: int) -> int:
-        return int(np.argmax(self._rows == position))
+        #: Where each row's text is in `texts`, with a null after the last.
+        self.positions = encoded.indices.fill_null(len(self.texts)).to_numpy()
 
     def spread(self, values: NDArray[Any]) -> Doubles:
         """From a number per distinct text to one per row, with NaN for a null."""
-        return np.append(values, np.nan)[self._rows]
+        return np.append(values, np.nan)[self.positions]
 
     def spread_texts(self, texts: pa.Array) -> pa.Array:
         return texts.take(self._indices)

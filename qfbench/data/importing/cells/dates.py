@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from qfbench.data.importing.cells.basics import doubles, matches
 from qfbench.data.importing.options import DateOrder
+from qfbench.task.column_types import DAY
 from qfbench.task.metrics import Doubles
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
-DAY = 86_400
 DATE_FEATURES = ("days", "year", "month", "day", "weekday")
 
 _MONTH_NAMES = (

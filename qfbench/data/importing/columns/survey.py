@@ -16,6 +16,7 @@ from qfbench.data.importing.cells import basics, dates
 from qfbench.data.importing.cells.basics import DistinctTexts, Mask, matches
 from qfbench.data.importing.cells.categories import BOOLEAN
 from qfbench.data.importing.cells.numbers import AMBIGUOUS, CURRENCIES, NumberTexts, plain_numbers
+from qfbench.task.column_types import DAY
 from qfbench.task.metrics import Doubles
 
 _MOST_UNITS = 64
@@ -29,6 +30,28 @@ _LONG_INTEGER = 10**15
 class ExampleCell:
     text: str
     line: int
+
+
+class _Cells(DistinctTexts):
+    """A batch of a column, to be asked about the rows whose distinct text is in a mask."""
+
+    def __init__(self, texts: pa.Array, lines: NDArray[np.int64]) -> None:
+        super().__init__(texts)
+        self._lines = lines
+        self._counts = np.bincount(self.positions, minlength=len(self.texts) + 1)[:-1]
+
+    def count(self, which: Mask) -> int:
+        return int(self._counts[which].sum())
+
+    def count_matches(self, pattern: str) -> int:
+        return self.count(matches(self.texts, pattern))
+
+    def example(self, which: Mask) -> ExampleCell | None:
+        if not which.any():
+            return None
+        position = int(which.argmax())
+        line = self._lines[np.argmax(self.positions == position)]
+        return ExampleCell(self.texts[position].as_py(), int(line))
 
 
 @dataclass
@@ -86,7 +109,7 @@ class ColumnSurvey:
             if (values := plain_numbers(cells)) is not None:
                 self._add_plain(cells, values, lines)
             else:
-                self._add_texts(DistinctTexts(cells), lines)
+                self._add_texts(cells, lines)
         if len(self.first_texts) < _MOST_TEXTS:
             self.first_texts.update(map(str, cells.drop_null().unique()[:_MOST_TEXTS].to_pylist()))
 
@@ -128,64 +151,49 @@ class ColumnSurvey:
         if self.decimals["point"] >= _ENOUGH_POINTS:  # count on, to outvote a stray decimal comma
             self.decimals["point"] += count
         elif count:
-            distinct = DistinctTexts(texts)
-            pointed = matches(distinct.texts, r".*\..*")
-            self._note_marks(distinct, distinct.texts, lines, pointed)
-            self._note_integers(distinct)
+            cells = _Cells(texts, lines)
+            self._note_digits(cells, cells.texts, matches(cells.texts, r".*\..*"))
 
-    def _add_texts(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
-        texts, counts = distinct.texts, distinct.counts()
-        self.filled += int(counts.sum())
-        self.booleans += int(counts[matches(texts, BOOLEAN)].sum())
-        self.capital_codes += int(counts[matches(texts, "[A-Z]{2,5}")].sum())
-        self.times += int(counts[~np.isnan(dates.clock_hours(texts))].sum())
-        self._note_numbers(distinct, lines)
-        self._note_dates(distinct, lines)
+    def _add_texts(self, texts: pa.Array, lines: NDArray[np.int64]) -> None:
+        cells = _Cells(texts, lines)
+        self.filled += len(texts) - texts.null_count
+        self.booleans += cells.count_matches(BOOLEAN)
+        self.capital_codes += cells.count_matches("[A-Z]{2,5}")
+        self.times += cells.count(~np.isnan(dates.clock_hours(cells.texts)))
+        self._note_numbers(cells)
+        self._note_dates(cells)
 
-    def _note_numbers(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
-        numbers, counts = NumberTexts.of(distinct.texts), distinct.counts()
+    def _note_numbers(self, cells: _Cells) -> None:
+        numbers = NumberTexts.of(cells.texts)
         point, comma = numbers.readable("point"), numbers.readable("comma")
         is_number = point | comma
         if not is_number.any():
             return
         for unit in sorted(set(numbers.units[is_number]))[:_MOST_UNITS]:
             if unit in self.units or len(self.units) < _MOST_UNITS:
-                self.units[unit] += int(counts[is_number & (numbers.units == unit)].sum())
-        self._note_marks(distinct, numbers.bare, lines, point & ~comma)
-        self.decimals["comma"] += int(counts[comma & ~point].sum())
-        self._note_integers(distinct)
+                self.units[unit] += cells.count(is_number & (numbers.units == unit))
+        self._note_digits(cells, numbers.bare, point & ~comma)
+        self.decimals["comma"] += cells.count(comma & ~point)
 
-    def _note_marks(
-        self, distinct: DistinctTexts, bare: pa.Array, lines: NDArray[np.int64], pointed: Mask
-    ) -> None:
+    def _note_digits(self, cells: _Cells, bare: pa.Array, pointed: Mask) -> None:
+        """Count decimal points, and the signs that integers are codes."""
         ambiguous = matches(bare, AMBIGUOUS)
-        self.decimals["point"] += int(distinct.counts()[pointed & ~ambiguous].sum())
-        self.ambiguous_number = self.ambiguous_number or _example(distinct, ambiguous, lines)
-
-    def _note_integers(self, distinct: DistinctTexts) -> None:
-        texts, counts = distinct.texts, distinct.counts()
-        self.zero_led += int(counts[matches(texts, r"0\d+")].sum())
-        self.long_integers += int(counts[matches(texts, r"-?[1-9]\d{15,}")].sum())
-        widths = pc.utf8_length(texts.filter(matches(texts, r"\d+")))
+        self.decimals["point"] += cells.count(pointed & ~ambiguous)
+        self.ambiguous_number = self.ambiguous_number or cells.example(ambiguous)
+        self.zero_led += cells.count_matches(r"0\d+")
+        self.long_integers += cells.count_matches(r"-?[1-9]\d{15,}")
+        widths = pc.utf8_length(cells.texts.filter(matches(cells.texts, r"\d+")))
         self.integer_widths.update(widths.unique().to_pylist())
 
-    def _note_dates(self, distinct: DistinctTexts, lines: NDArray[np.int64]) -> None:
-        readings, counts = dates.date_readings(distinct.texts), distinct.counts()
+    def _note_dates(self, cells: _Cells) -> None:
+        readings = dates.date_readings(cells.texts)
         readable = ~np.isnan(readings)
         if not readable.any():
             return
-        self.dates += int(counts[readable.any(axis=1)].sum())
-        self.has_clock |= bool((readings[readable] % dates.DAY).any())
+        self.dates += cells.count(readable.any(axis=1))
+        self.has_clock |= bool((readings[readable] % DAY).any())
         for one, order in enumerate(dates.ORDERS):
-            self.orders[order] += int(counts[readable[:, one]].sum())
+            self.orders[order] += cells.count(readable[:, one])
             for two, other in enumerate(dates.ORDERS[:one]):
-                differ = np.abs(readings[:, one] - readings[:, two]) > 0
-                if example := _example(distinct, differ, lines):
+                if example := cells.example(np.abs(readings[:, one] - readings[:, two]) > 0):
                     self.ambiguous_dates.setdefault((other, order), example)
-
-
-def _example(distinct: DistinctTexts, which: Mask, lines: NDArray[np.int64]) -> ExampleCell | None:
-    if not which.any():
-        return None
-    position = int(which.argmax())
-    return ExampleCell(distinct.texts[position].as_py(), int(lines[distinct.first_row(position)]))

@@ -1,7 +1,6 @@
 """The target's values as the rows go by, and the task and classes that they come to."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -18,28 +17,14 @@ from qfbench.task.metrics import Doubles
 from qfbench.task.table import Task
 
 
-@dataclass(frozen=True)
-class TargetCoding:
-    """The task, and for class i its label and the value that `TargetReader.read` gave its rows."""
-
-    task: Task
-    classes: tuple[str, ...] = ()
-    values: tuple[float, ...] = ()
-
-    def encode(self, values: Doubles) -> Doubles:
-        """The target as it is stored: an amount, or the number of a class."""
-        if not self.classes:
-            return values
-        order = np.argsort(self.values)
-        return order[np.searchsorted(self.values, values, sorter=order)].astype(np.float64)
-
-
 class TargetReader:
     """Classes get their numbers only when all are known, so labels are first given a code."""
 
     def __init__(self, column: ColumnRecipe) -> None:
         self._column = column
         self._codes: dict[str, int] = {}
+        #: Set by `settle`: each class's label, in order, with the value that `read` gave its rows.
+        self.classes: dict[str, float] = {}
 
     def read(self, converter: CellConverter, batch: CellBatch) -> Doubles:
         """Each row's number or the code of its label, and NaN where it has neither."""
@@ -58,7 +43,7 @@ class TargetReader:
             )
         return distinct.spread(np.array(codes, np.float64))
 
-    def coding(self, seen: Collection[float], asked: Task | None) -> TargetCoding:
+    def settle(self, seen: Collection[float], asked: Task | None) -> Task:
         """`seen` are the distinct values of `read` in the rows that stay; `asked` is --task."""
         name, values = self._column.name, self._values_by_label(seen)
         if len(values) < 2:
@@ -67,7 +52,7 @@ class TargetReader:
                 "there is nothing to learn. Choose another --target, or add rows of another class."
             )
         if not self._column.categorical and (asked == "regression" or len(values) > 2):
-            return TargetCoding("regression")
+            return "regression"
         task: Task = "binary" if len(values) == 2 else "multiclass"
         if asked not in (None, task):
             raise InputError(
@@ -75,7 +60,16 @@ class TargetReader:
                 f"classes ({listed(list(values))}). Pass --task {task}."
             )
         classes = sorted(values, key=float) if self._column.holds == "numbers" else sorted(values)
-        return TargetCoding(task, tuple(classes), tuple(values[label] for label in classes))
+        self.classes = {label: values[label] for label in classes}
+        return task
+
+    def encode(self, values: Doubles) -> Doubles:
+        """From what `read` gave to what is stored: an amount, or the number of a class."""
+        if not self.classes:
+            return values
+        of_classes = list(self.classes.values())
+        order = np.argsort(of_classes)
+        return order[np.searchsorted(of_classes, values, sorter=order)].astype(np.float64)
 
     def _values_by_label(self, seen: Collection[float]) -> dict[str, float]:
         if self._column.categorical:

@@ -35,9 +35,9 @@ class ColumnTyper:
             return self.categories(name)
         return self._by_its_cells(name)
 
-    def categories(self, name: str) -> ColumnRecipe:
+    def categories(self, name: str, share: float = 1.0) -> ColumnRecipe:
         """A column of nothing but numbers or dates has a category for each value, however spelt."""
-        holds = _holds(survey := self.surveys[name], share=1.0)
+        holds = _holds(survey := self.surveys[name], share)
         if holds == "text" or survey.unit or (holds == "numbers" and survey.has_padded_codes):
             return self._text(name)
         return ColumnRecipe(name=name, holds=holds, categorical=True, has_clock=survey.has_clock)
@@ -93,11 +93,7 @@ class ColumnTyper:
             return self._text(name)
         if survey.long_integers > survey.filled / 2:
             self._note_codes(name, "integers of 16 digits or more")
-            if survey.unit:
-                return self._text(name)
-            return ColumnRecipe(
-                name=name, holds=holds, categorical=True, has_clock=survey.has_clock
-            )
+            return self.categories(name, share=_MOSTLY)
         return self._numbers(name)
 
     def _numbers(self, name: str, *, lenient: bool = False) -> ColumnRecipe:

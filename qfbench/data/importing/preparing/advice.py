@@ -5,7 +5,7 @@ Columns are judged on the first chunk of the training split, which is a random s
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from qfbench.data.importing.preparing.spooling import SpooledFile, count_of_rows
 from qfbench.data.importing.recipe import ImportRecipe
 from qfbench.data.store import SPLITS, Dataset, SplitName
 from qfbench.data.store.manifest import split_path
-from qfbench.task.table import MISSING, Rows, Schema
+from qfbench.task.table import MISSING
 
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 20
@@ -63,7 +63,8 @@ def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) 
         return
     n_rows = _n_rows(dataset)
     columns = {feature: column.name for column in recipe.columns for feature in column.features}
-    for feature, values in _features(rows, schema):
+    features = (*schema.numeric, *schema.categorical)
+    for feature, values in zip(features, (*rows.numeric.T, *rows.keys.T), strict=True):
         name = columns[feature]
         cure = f"import again with --drop {name!r} --force"
         if feature == name and _is_id(name, values, n_rows):
@@ -92,11 +93,6 @@ def _warn_of_lookalikes(name: str, texts: Sequence[str], progress: Progress) -> 
                 "different values. If they are one, spell them alike."
             )
             return
-
-
-def _features(rows: Rows, schema: Schema) -> Iterator[tuple[str, NDArray[Any]]]:
-    yield from zip(schema.numeric, rows.numeric.T, strict=True)
-    yield from zip(schema.categorical, rows.keys.T, strict=True)
 
 
 def _is_id(name: str, values: NDArray[Any], n_rows: int) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.download.cards import SAMPLE_SUFFIX, card_paths
-from qfbench.data.importing.columns.target import TargetCoding, TargetReader
+from qfbench.data.importing.columns.target import TargetReader
 from qfbench.data.importing.preparing import advice, splitting
 from qfbench.data.importing.preparing.planning import ImportPlan, make_plan
 from qfbench.data.importing.preparing.request import ImportRequest
@@ -22,7 +22,7 @@ from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
-from qfbench.data.store.writer import dataset_writer
+from qfbench.data.store.writer import DatasetWriter, dataset_writer
 from qfbench.task.table import Schema
 
 
@@ -33,7 +33,6 @@ class Imported:
 
 
 def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> Imported:
-    request.check()
     _check_name_is_free(request, data_dir)
     plan = make_plan(request, progress)
     target = TargetReader(plan.target)
@@ -44,11 +43,13 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
             spool = spools.enter_context(closing(Spool(prepared_root(data_dir))))
             files[split] = spool_file(plan, split, target, spool)
         target_values = {value for file in files.values() for value in file.target_counts}
-        coding = target.coding(target_values, request.task)
-        dataset = _store(data_dir, request.name, plan, coding, files)
+        task = target.settle(target_values, request.task)
+        schema = Schema(task, plan.recipe.numeric, plan.recipe.categorical, tuple(target.classes))
+        with dataset_writer(data_dir, request.name, schema) as writer:
+            dataset = _store(writer, plan, target, files)
     if plan.group:
         advice.warn_of_shared_groups(files, plan.recipe, progress)
-    if coding.task == "regression" and request.task is None:
+    if task == "regression" and request.task is None:
         advice.warn_if_classes(target_values, dataset, progress)
     advice.warn_of_columns(dataset, plan.recipe, progress)
     tables = {split: converter.source.table for split, converter in plan.converters.items()}
@@ -71,27 +72,24 @@ def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
 
 
 def _store(
-    data_dir: Path,
-    name: str,
+    writer: DatasetWriter,
     plan: ImportPlan,
-    coding: TargetCoding,
+    target: TargetReader,
     files: dict[SplitName, SpooledFile],
 ) -> Dataset:
     recipe = plan.recipe
-    main_rule, recipe.split = splitting.choose_rule(plan, coding, files)
+    main_rule, recipe.split = splitting.choose_rule(plan, target.classes.values(), files)
     if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
         spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
-        recipe.labels = [spellings.get(label, label) for label in coding.classes]
-    schema = Schema(coding.task, recipe.numeric, recipe.categorical, coding.classes)
-    with dataset_writer(data_dir, name, schema) as writer:
-        for split, file in files.items():
-            rule = main_rule if split == "train" else splitting.all_to(split)
-            for spooled in map(Block, file.spool.drain()):
-                target = coding.encode(spooled.target)
-                block = Block.of(spooled.numeric, target, spooled.categories, spooled.group)
-                parts = rule(block)
-                if plan.time:  # the time served as a group for the split, and is not stored as one
-                    block = Block.of(block.numeric, target, block.categories)
-                for part in np.unique(parts).tolist():
-                    writer.write(SPLITS[part], block.take(parts == part))
-        return writer.commit("imported", imported=recipe.model_dump(mode="json"))
+        recipe.labels = [spellings.get(label, label) for label in target.classes]
+    for split, file in files.items():
+        rule = main_rule if split == "train" else splitting.all_to(split)
+        for spooled in map(Block, file.spool.drain()):
+            labels = target.encode(spooled.target)
+            block = Block.of(spooled.numeric, labels, spooled.categories, spooled.group)
+            parts = rule(block)
+            if plan.time:  # the time served as a group for the split, and is not stored as one
+                block = Block.of(block.numeric, labels, block.categories)
+            for part in np.unique(parts).tolist():
+                writer.write(SPLITS[part], block.take(parts == part))
+    return writer.commit("imported", imported=recipe.model_dump(mode="json"))

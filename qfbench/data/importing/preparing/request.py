@@ -31,7 +31,7 @@ class ImportRequest:
         special = [name for name in (self.target, self.group, self.time) if name is not None]
         return list(dict.fromkeys([*special, *self.categorical, *self.numeric, *self.drop]))
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
         if self.group is not None and self.time is not None:
             raise InputError("--group and --time ask for different splits. Choose one.")
         if self.time is not None and len(self.files) == 3:

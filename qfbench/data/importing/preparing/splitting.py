@@ -1,11 +1,10 @@
 """Which split each row of the main file goes to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.data.importing.columns.target import TargetCoding
 from qfbench.data.importing.preparing.planning import ImportPlan
 from qfbench.data.importing.preparing.spooling import SpooledFile
 from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
@@ -23,9 +22,9 @@ def all_to(split: SplitName) -> SplitRule:
 
 
 def choose_rule(
-    plan: ImportPlan, coding: TargetCoding, files: Mapping[SplitName, SpooledFile]
+    plan: ImportPlan, classes: Collection[float], files: Mapping[SplitName, SpooledFile]
 ) -> tuple[SplitRule, str]:
-    """The main file's rule, and the same in words."""
+    """The main file's rule, and the same in words. `classes` are their values in the spool."""
     if len(files) == len(SPLITS):
         return all_to("train"), "as given"
     # In fifths of the main file. A split that has a file of its own takes none.
@@ -38,8 +37,8 @@ def choose_rule(
         name = plan.time.name
         return _by_group(f"--time {name!r}", main, weights, None), f"in the order of {name!r}"
     sizes = share_out(main.spool.n_rows, weights)
-    if coding.classes:
-        counts = [int(main.target_counts[value]) for value in coding.values]
+    if classes:
+        counts = [int(main.target_counts[value]) for value in classes]
         stratified = StratifiedDealer(counts, sizes, _SEED)
         return lambda block: stratified.deal(block.target), "at random within each class"
     at_random = RandomDealer(sizes, _SEED)
