@@ -14,11 +14,11 @@ from typing import Protocol
 from qfbench.core.errors import QfbenchError
 from qfbench.core.progress import Activity, Progress
 from qfbench.core.record import LOG, Record
+from qfbench.runs.executor import Executor, SlotLost
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.locks import try_lock
 from qfbench.runs.process.supervisor import AttemptControl
 from qfbench.runs.process.workspace import Workspace
-from qfbench.runs.executor import Executor, SlotLost
 from qfbench.runs.units import format_megabytes, format_score, format_seconds
 
 _TICK_SECONDS = 0.2

@@ -10,6 +10,7 @@ from qfbench.core.progress import Progress
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs.dispatch import Dispatcher
+from qfbench.runs.executor import Executor
 from qfbench.runs.planning.config import ModelEntry
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
@@ -17,7 +18,6 @@ from qfbench.runs.planning.space import Range, Space, parse_space
 from qfbench.runs.process.locks import require_writable, try_lock
 from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.workspace import Workspace, read_any_record
-from qfbench.runs.executor import Executor
 from qfbench.runs.resources import Resources
 from qfbench.runs.tuning.study import Study, Trial, TuningBudget
 
