@@ -28,8 +28,8 @@ from qfbench.data.download.cards import card_paths, read_card
 from qfbench.data.files.libsvm import parse_libsvm
 from qfbench.data.files.lines import line_blocks
 from qfbench.data.files.streams import file_chunks
-from qfbench.data.splits import share_out
 from qfbench.data.store.manifest import SPLITS
+from qfbench.task.splits import share_out
 
 COMMAND = """
 import re, sys

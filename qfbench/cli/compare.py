@@ -2,25 +2,14 @@
 
 import io
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError
 
-EXAMPLE = "qfbench compare --dataset higgs --format markdown"
-
-
-class OutputFormat(StrEnum):
-    TABLE = "table"
-    MARKDOWN = "markdown"
-    CSV = "csv"
-    JSON = "json"
-    LATEX = "latex"
-
-
+OutputFormat = Literal["table", "markdown", "csv", "json", "latex"]
 OnlyDatasets = Annotated[
     list[str] | None,
     typer.Option("--dataset", metavar="NAME", help="Only this data set. May be repeated."),
@@ -32,9 +21,7 @@ OnlyModels = Annotated[
 
 
 def compare(
-    output: Annotated[
-        OutputFormat, typer.Option("--format", help="How to print them.")
-    ] = OutputFormat.TABLE,
+    output: Annotated[OutputFormat, typer.Option("--format", help="How to print them.")] = "table",
     paper: Annotated[
         bool, typer.Option("--paper", help="Show the paper's Tables 2 and 3 beside our runs.")
     ] = False,
@@ -55,17 +42,11 @@ def compare(
 
     make = paper_view if paper else runs_view if runs else results_view
     view = make(results_dir, Selection(datasets or (), models or ()))
-    _prepare_stdout(output)
-    if output is OutputFormat.TABLE:
+    if output == "table":
         print_tables(view.tables(), terminal.stdout_console())
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # documents are UTF-8 everywhere
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(view.text(output), end="", flush=True)
     for warning in view.warnings:
         terminal.warn(warning)
-
-
-def _prepare_stdout(output: OutputFormat) -> None:
-    """Documents are UTF-8 everywhere. A terminal gets an escape for what it cannot show."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = sys.stdout.encoding if output is OutputFormat.TABLE else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

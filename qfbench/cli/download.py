@@ -8,8 +8,6 @@ import typer
 from qfbench.cli.options import DATA_DIR, DataDir
 from qfbench.core.errors import InputError, QfbenchError
 
-EXAMPLE = "qfbench download higgs --rows 20000"
-
 
 def download(
     names: Annotated[

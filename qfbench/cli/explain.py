@@ -6,8 +6,6 @@ import typer
 
 from qfbench.cli import options, terminal
 
-EXAMPLE = "qfbench explain 3fa2c1 --rows 2000"
-
 
 def explain(
     run: options.Run,
@@ -29,7 +27,8 @@ def explain(
     from qfbench.cli.explain_drawing import print_explanation
     from qfbench.cli.progress import showing_progress
     from qfbench.core.errors import describe
-    from qfbench.core.record import find_run
+    from qfbench.core.files import write_json
+    from qfbench.core.record import EXPLANATION, find_run
     from qfbench.runs.finished import explain as explaining
     from qfbench.runs.finished.saved import load_run
 
@@ -40,7 +39,7 @@ def explain(
         found = explaining.explain(saved, dataset, n_rows=rows, tree=tree, progress=progress)
     print_explanation(stored.record, found, dataset.schema.classes)
     try:
-        path = explaining.store(stored, found)
+        write_json(path := stored.folder / EXPLANATION, found.model_dump(mode="json"))
     except OSError as error:
         terminal.warn(f"not saved for the report: {describe(error)}")
     else:

@@ -8,8 +8,6 @@ import typer
 from qfbench.cli import options, reading, terminal
 from qfbench.data.importing.options import ReadOptions
 
-EXAMPLE = "qfbench import houses.csv --name houses --target price --drop id"
-
 
 def _column(help: str) -> Any:
     return typer.Option(help=help, metavar="COL")

@@ -9,8 +9,6 @@ from rich.filesize import decimal
 from qfbench.cli import options, terminal
 from qfbench.cli.listing import print_table, score_text
 
-EXAMPLE = "qfbench list runs --results-dir results"
-
 
 def list_(
     kind: Annotated[

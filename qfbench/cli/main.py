@@ -5,7 +5,7 @@ A command's module imports what it calls inside its function, which keeps `--hel
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -25,11 +25,24 @@ from qfbench.cli import (
 )
 from qfbench.core.errors import QfbenchError, describe
 
+#: Each command, with the example that ends its help. The first word is its name.
+_COMMANDS: dict[Callable[..., None], str] = {
+    download.download: "download higgs --rows 20000",
+    import_.import_: "import houses.csv --name houses --target price --drop id",
+    train.train: "train --dataset houses --model forest --set limits.time=10m",
+    tune.tune: "tune --dataset houses --trials 30 -o tuned.yaml",
+    compare.compare: "compare --dataset higgs --format markdown",
+    report.report: "report -o report.html --figures figures",
+    predict.predict: "predict 3fa2c1 new_houses.csv -o prices.csv",
+    explain.explain: "explain 3fa2c1 --rows 2000",
+    list_.list_: "list runs --results-dir results",
+}
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    epilog=f"Example: {import_.EXAMPLE}",
+    epilog=f"Example: qfbench {_COMMANDS[import_.import_]}",
 )
 
 
@@ -51,19 +64,14 @@ def _qfbench(
     """
 
 
-app.command(epilog=f"Example: {download.EXAMPLE}")(download.download)
-app.command("import", epilog=f"Example: {import_.EXAMPLE}")(import_.import_)
-app.command(epilog=f"Example: {train.EXAMPLE}")(train.train)
-app.command(epilog=f"Example: {tune.EXAMPLE}")(tune.tune)
-app.command(epilog=f"Example: {compare.EXAMPLE}")(compare.compare)
-app.command(epilog=f"Example: {report.EXAMPLE}")(report.report)
-app.command(epilog=f"Example: {predict.EXAMPLE}")(predict.predict)
-app.command(epilog=f"Example: {explain.EXAMPLE}")(explain.explain)
-app.command("list", epilog=f"Example: {list_.EXAMPLE}")(list_.list_)
+for command, example in _COMMANDS.items():
+    app.command(example.split()[0], epilog=f"Example: qfbench {example}")(command)
 
 
 def main(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app([word for word in arguments if word != "--debug"], prog_name="qfbench")
     except SystemExit as leaving:
@@ -77,6 +85,4 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit its encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(sys.argv[1:]))

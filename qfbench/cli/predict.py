@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, reading, terminal
+from qfbench.core.wording import counted
 from qfbench.data.importing.options import ReadOptions
-
-EXAMPLE = "qfbench predict 3fa2c1 new_houses.csv -o prices.csv"
 
 
 @reading.with_reading_flags
@@ -35,5 +34,5 @@ def predict(
         messages.note("predict needs only the run's folder, so --data-dir was not read")
     n_rows = predict_file(saved, file, output, read_options, messages)
     messages.print()
-    predictions = "1 prediction" if n_rows == 1 else f"{n_rows:,} predictions"
+    predictions = counted(n_rows, "prediction")
     terminal.note(f"Wrote {predictions} to {'stdout' if output == Path('-') else output}.")

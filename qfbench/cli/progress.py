@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LOGGED_STATUSES = 30.0
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    console = terminal.stderr_console()
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     if not console.file.isatty() or console.is_dumb_terminal:
         yield _LogProgress()
         return

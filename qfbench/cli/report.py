@@ -8,8 +8,6 @@ import typer
 from qfbench.cli import options, terminal
 from qfbench.cli.compare import OnlyDatasets, OnlyModels
 
-EXAMPLE = "qfbench report -o report.html --figures figures"
-
 
 def report(
     output: Annotated[

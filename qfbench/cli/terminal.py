@@ -14,11 +14,6 @@ def stdout_console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
-def stderr_console() -> Console:
-    """For progress."""
-    return Console(stderr=True, markup=False, highlight=False, emoji=False)
-
-
 def printable(text: str) -> str:
     """Spell out control characters, so that a name in a file cannot drive the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)

@@ -7,11 +7,10 @@ import typer
 
 from qfbench.cli import options, terminal
 from qfbench.cli.listing import print_table, score_text
+from qfbench.core.wording import counted
 
 if TYPE_CHECKING:
     from qfbench.runs.suite import SuiteRun
-
-EXAMPLE = "qfbench train --dataset houses --model forest --set limits.time=10m"
 
 
 def train(
@@ -76,7 +75,7 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
         text += f" ({n_earlier} already done)"
     text += "".join(f", {count} {status}" for status, count in statuses.items())
     if n_skipped:
-        text += f", {n_skipped} {'data set' if n_skipped == 1 else 'data sets'} skipped"
+        text += f", {counted(n_skipped, 'data set')} skipped"
     text += "."
     if statuses and force:
         text += " Without --force, the same command resumes and retries what has no score."

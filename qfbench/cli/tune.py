@@ -13,8 +13,6 @@ from qfbench.runs.units import format_score, parse_seconds
 if TYPE_CHECKING:
     from qfbench.runs.tuning.study import Study
 
-EXAMPLE = "qfbench tune --dataset houses --trials 30 -o tuned.yaml"
-
 
 def tune(
     config: options.ConfigName = None,

@@ -5,10 +5,10 @@ with progress.start("reading higgs.csv", unit="rows") as activity:
 progress.warn("train has only one class")
 """
 
-from typing import Self
+from contextlib import AbstractContextManager
 
 
-class Activity:
+class Activity(AbstractContextManager["Activity"]):
     """One piece of work, which ends with its `with` block. This base class shows nothing."""
 
     def advance(self, done: int, total: int | None = None) -> None:
@@ -16,9 +16,6 @@ class Activity:
 
     def describe(self, status: str, *, milestone: bool = False) -> None:
         """For work that cannot be counted. A log skips most statuses, but never a milestone."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         """The work is over, whether or not it went well."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from qfbench.core.errors import InputError, damaged, suggestion
 from qfbench.core.versioned import read_versioned
+from qfbench.core.wording import listed
 
 FORMAT = 1
 
@@ -120,9 +121,7 @@ def find_run(results_dir: Path, prefix: str) -> StoredRun:
         hint = suggestion(prefix, [folder.name for folder in folders])
         raise InputError(f"no run's id begins with {prefix!r}. {hint} See `qfbench list runs`.")
     if len(matches) > 1:
-        some = ", ".join(folder.name for folder in matches[:4])
-        if len(matches) > 4:
-            some += ", ..."
+        some = listed((folder.name for folder in matches), most=4)
         raise InputError(
             f"{len(matches)} runs begin with {prefix!r} ({some}). Give more of the id."
         )

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from qfbench.features.category_counts import KeyCounts, Keys, locate
 from qfbench.task.metrics import Doubles
+from qfbench.task.splits import salted_hash
 from qfbench.task.table import Floats
 
 N_FOLDS = 5
@@ -19,12 +20,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def folds_of(first_row: int, n_rows: int, salt: np.uint64) -> Folds:
-    """The fold of each row: SplitMix64 of its number, so that chunks can be read in any order."""
-    mixed = np.arange(first_row, first_row + n_rows, dtype=np.uint64)
-    mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + salt
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((mixed ^ (mixed >> np.uint64(31))) % np.uint64(N_FOLDS)).astype(np.intp)
+    """The fold of each row: a hash of its number, so that chunks can be read in any order."""
+    return (salted_hash(np.arange(first_row, first_row + n_rows), salt) % N_FOLDS).astype(np.intp)
 
 
 @dataclass(frozen=True)

@@ -25,16 +25,13 @@ class Constant(Model):
             raise InputError(f"constant takes no parameters. Remove {key!r}.")
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        totals = [self._total(rows) for _, rows in chunks(train)]
+        n_classes, targets = train.schema.n_classes, (rows.labels() for _, rows in chunks(train))
+        if n_classes:
+            totals = [np.bincount(part.astype(np.intp), minlength=n_classes) for part in targets]
+        else:
+            totals = [part.sum(keepdims=True) for part in targets]
         self._answer = np.sum(totals, axis=0) / count_rows(train)
         return Fitted(params={}, steps=0, best_step=0)
-
-    def _total(self, rows: Rows) -> NDArray[np.float64]:
-        schema = self.setup.schema
-        if schema.task == "regression":
-            return rows.labels().sum(keepdims=True)
-        counts = np.bincount(rows.labels().astype(np.intp), minlength=schema.n_classes)
-        return counts.astype(np.float64)
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         answers = np.tile(self._answer, (len(rows), 1))

@@ -6,6 +6,7 @@ model handles itself, then the outputs of the shared encoder for the rest.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Literal, Self
 
@@ -97,10 +98,7 @@ class Encoded:
 
 def spans(table: Table) -> Iterator[slice]:
     """The rows of each chunk."""
-    start = 0
-    for size in table.chunk_sizes:
-        yield slice(start, start + size)
-        start += size
+    return starmap(slice, pairwise(accumulate(table.chunk_sizes, initial=0)))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from qfbench.core.record import Record, Status, StoredRun
-from qfbench.report.wording import counted
+from qfbench.core.wording import counted
 from qfbench.task.metrics import Metric, metric_named
 
 Measure = Literal[

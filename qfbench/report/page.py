@@ -10,6 +10,7 @@ import jinja2
 from qfbench import __version__
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing, write_text
+from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import FILE_TYPES, NARROW, WIDE, Figure, render
 from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.runs import run_figures
@@ -21,7 +22,7 @@ from qfbench.report.selection import Selection, select_runs
 from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.tables.listing import environment_table, runs_table
 from qfbench.report.tables.results import result_tables
-from qfbench.report.wording import counted, visible
+from qfbench.report.wording import visible
 
 _PIXELS_A_POINT = 1.6
 _CHARACTERS_A_LINE = 135  # of a table, in a window as wide as the page

@@ -1,18 +1,13 @@
 """Small pieces of text that tables, figures and the page share."""
 
 from collections.abc import Iterable
+from typing import get_args
 
 from qfbench.core.record import Status
+from qfbench.core.wording import listed
 from qfbench.task.metrics import Metric
 
-STATUS_WORDS: dict[Status, str] = {
-    "ok": "ok",
-    "failed": "failed",
-    "out_of_memory": "OOM",
-    "timeout": "timeout",
-    "interrupted": "interrupted",
-}
-_MOST_LISTED = 6
+STATUS_WORDS = {status: status for status in get_args(Status)} | {"out_of_memory": "OOM"}
 
 
 def visible(text: str) -> str:
@@ -20,18 +15,6 @@ def visible(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def listed(items: Iterable[str]) -> str:
-    """The first few, and how many more there are."""
-    every = list(items)
-    if len(every) > _MOST_LISTED + 1:
-        every[_MOST_LISTED:] = [f"and {len(every) - _MOST_LISTED} more"]
-    return ", ".join(every)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def which_is_better(metrics: Iterable[Metric]) -> str:

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-from qfbench.core.errors import DamagedError, InputError
+from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.core.record import Record, read_record, runs_folder
+from qfbench.core.record import Record, runs_folder
 from qfbench.runs.dispatch import Dispatcher
 from qfbench.runs.executor import Executor
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.locks import require_writable
 from qfbench.runs.process.preflight import SetupCheck
-from qfbench.runs.process.workspace import Workspace
+from qfbench.runs.process.workspace import Workspace, read_any_record
 from qfbench.runs.resources import Resources
 
 
@@ -74,7 +73,7 @@ class Suite:
         return (entry.run for entry in list(self.runs.values()) if entry.to_do)
 
     def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
-        found = _current_record(workspace.destination)
+        found = read_any_record(workspace.destination)
         if found and found != self.runs[run.id].record and found.status != "interrupted":
             return found
         if self._force and run.id not in self._discarded:
@@ -86,8 +85,8 @@ class Suite:
         self.runs[run.id] = SuiteRun(run, record, to_do=False)
 
     def _look_up(self, run: PlannedRun) -> SuiteRun:
-        record = _current_record(self.root / run.id)
-        to_do = self._force or record is None or record.status != "ok"
+        record = read_any_record(self.root / run.id)
+        to_do = self._force or record is None or record.test is None
         resumable = to_do and not self._force and Workspace(self.root, run.id).can_resume()
         return SuiteRun(run, record, to_do, resumable)
 
@@ -99,10 +98,3 @@ class Suite:
             for run, problem in zip(runs, problems, strict=True):
                 if problem is not None:
                     raise InputError(f"{run.label} on {run.dataset}: {problem}")
-
-
-def _current_record(folder: Path) -> Record | None:
-    try:
-        return read_record(folder)
-    except DamagedError:
-        return None

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 Task = Literal["regression", "binary", "multiclass"]
 Floats = NDArray[np.float32]
@@ -40,13 +41,7 @@ class Schema:
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Schema":
         """Undo `dataclasses.asdict` and a trip through JSON."""
-        return cls(
-            task=value["task"],
-            numeric=tuple(value["numeric"]),
-            categorical=tuple(value["categorical"]),
-            classes=tuple(value["classes"]),
-            levels={name: tuple(texts) for name, texts in value["levels"].items()},
-        )
+        return TypeAdapter(cls).validate_python(value)
 
 
 @dataclass(frozen=True)

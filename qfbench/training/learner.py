@@ -117,8 +117,7 @@ class Learner(ABC, Generic[M]):
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """(rows,) values in the target's units, or (rows, classes) probabilities."""
-        schema = self.target.schema
-        out = np.empty((len(rows), schema.n_classes) if schema.classes else len(rows))
+        out = np.empty(self.target.schema.prediction_shape(len(rows)))
         with _torch_defaults(self.torch_threads(self.config)):
             inputs = self.preprocessor.transform(rows, self.config.n_threads)
             for part, members in self.module.predict_in_parts(inputs):

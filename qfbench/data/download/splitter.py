@@ -10,11 +10,11 @@ from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.download.cards import Card, Part, Source
 from qfbench.data.read_ahead import read_ahead
-from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
 from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block
 from qfbench.data.store.writer import DatasetWriter
+from qfbench.task.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
 
 _POOL_BLOCK_BYTES = 1 << 20
 

@@ -9,32 +9,19 @@ from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
-from isal import isal_zlib
+from isal import igzip_lib
 
 from qfbench.data.files.streams import CHUNK_BYTES, BadFile, Stream, corrupt, cut_short, file_chunks
 
 #: Decompresses a whole stream. The text names the file in a message.
 Codec = Callable[[Stream, str], Iterator[bytes]]
 
-_FAULTS: Any = (isal_zlib.error, lzma.LZMAError, OSError)  # bz2 raises the last
+_FAULTS: Any = (igzip_lib.IsalError, lzma.LZMAError, OSError)  # bz2 raises the last
+_GzipDecompressor = partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP)  # outruns zlib
 
 
 class TrailingJunk(BadFile):
     """Other bytes follow a whole bzip2 or xz stream. All that it held has been handed out."""
-
-
-class _GzipDecompressor:
-    """ISA-L's, which outruns zlib's, with the interface of bz2's and lzma's."""
-
-    def __init__(self) -> None:
-        self._zlib = isal_zlib.decompressobj(isal_zlib.MAX_WBITS | 16)
-        self.needs_input, self.eof, self.unused_data = True, False, b""
-
-    def decompress(self, data: bytes, max_length: int) -> bytes:
-        output = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
-        self.needs_input = len(output) < max_length and not self._zlib.unconsumed_tail
-        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
-        return output
 
 
 def _decompress(new_decompressor: Callable[[], Any], stream: Stream, place: str) -> Iterator[bytes]:

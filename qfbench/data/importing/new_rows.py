@@ -14,7 +14,7 @@ from qfbench.core.progress import Progress
 from qfbench.data.importing.cells import basics, categories
 from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.columns.notation import NotationFinder
-from qfbench.data.importing.formats.raw import WantedNames, listed
+from qfbench.data.importing.formats.raw import WantedNames, quoted_list
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe, recipe_of
 from qfbench.data.importing.source import TableSource
@@ -53,7 +53,7 @@ def read_rows(
     for known in categorical:
         known.report(progress)
     if empty := [name for name, s in surveys.items() if not (s.filled or s.missing_spellings)]:
-        progress.warn(f"{path}: every value is missing in {listed(empty)}")
+        progress.warn(f"{path}: every value is missing in {quoted_list(empty)}")
     if source.n_empty:
         progress.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
 
@@ -90,5 +90,5 @@ class _KnownCategories:
 
     def report(self, progress: Progress) -> None:
         if self._unseen:
-            some = listed([text for text, _ in self._unseen.most_common(3)])
+            some = quoted_list([text for text, _ in self._unseen.most_common(3)])
             progress.note(f"column {self._name!r} has values not seen in training, such as {some}")

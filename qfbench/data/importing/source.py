@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
+from qfbench.core.wording import unused_name
 from qfbench.data.files.lines import quoted
 from qfbench.data.importing.cells import basics
 from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.formats.detect import read_table
-from qfbench.data.importing.formats.raw import CellBatch, WantedNames, listed, loose_name
+from qfbench.data.importing.formats.raw import CellBatch, WantedNames, loose_name, quoted_list
 from qfbench.data.importing.layout import DataRows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.task.column_types import to_cells
@@ -51,7 +52,7 @@ class TableSource:
         self.unnamed: list[str] = []  # any others without a name
         taken = set(table.names)
         for position, given_name in enumerate(table.names):
-            name = given_name or _name_for(position, taken)
+            name = given_name or unused_name(f"column_{position + 1}", taken)
             self.positions[name] = position
             if name in table.index or _INDEX_NAME.fullmatch(name):
                 self.index.append(name)
@@ -109,7 +110,7 @@ class TableSource:
         return labelled
 
     def _not_found(self, absent: list[str], spare: set[str]) -> str:
-        file, name, has = self.table.file, absent[0], listed(list(self.positions))
+        file, name, has = self.table.file, absent[0], quoted_list(list(self.positions))
         if len(self.positions) == 1 and self.table.separator:
             return (
                 f"column {name!r} is not in {file}, which reads as the one column "
@@ -118,20 +119,13 @@ class TableSource:
             )
         if len(absent) > 1:
             return (
-                f"{len(absent)} columns are not in {file}: {listed(absent)}. It has {has}. "
+                f"{len(absent)} columns are not in {file}: {quoted_list(absent)}. It has {has}. "
                 "Add or rename them, or pass --header-line if its names are on another line."
             )
         by_folded = {other.casefold(): other for other in spare}
         if near := difflib.get_close_matches(name.casefold(), by_folded, n=1):
             return f"column {name!r} is not in {file}. Did you mean {by_folded[near[0]]!r}?"
         return f"column {name!r} is not in {file}. It has {has}."
-
-
-def _name_for(position: int, taken: set[str]) -> str:
-    name = f"column_{position + 1}"
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _by_loose_name(names: Collection[str]) -> dict[str, str]:

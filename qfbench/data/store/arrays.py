@@ -1,6 +1,5 @@
 """NumPy views of Arrow arrays, and back. PyArrow's own conversions import pandas."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,8 +36,3 @@ def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(array, pa.ChunkedArray):
         return array
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-
-
-def join_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    table = pa.Table.from_batches(batches)
-    return pa.RecordBatch.from_arrays([*map(one_array, table.columns)], schema=table.schema)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from qfbench.data.store.arrays import join_batches, one_array, to_arrow, to_floats, to_numpy
+from qfbench.data.store.arrays import one_array, to_arrow, to_floats, to_numpy
 from qfbench.task.table import Floats, Schema
 
 _NUMERIC, _TARGET, _GROUP, _FIRST_CATEGORY = range(4)
@@ -63,7 +63,7 @@ class Block:
 
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":
-        return cls(join_batches([block.batch for block in blocks]))
+        return cls(pa.concat_batches([block.batch for block in blocks]))
 
     def __len__(self) -> int:
         return self.batch.num_rows

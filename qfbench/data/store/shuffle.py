@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qfbench.data.splits import hash_numbers
 from qfbench.data.spool import Spool
-from qfbench.data.store.arrays import join_batches, to_arrow, to_numpy
+from qfbench.data.store.arrays import to_arrow, to_numpy
+from qfbench.task.splits import hash_numbers
 
 _BUCKET_BITS = 8
 _N_BUCKETS = 1 << _BUCKET_BITS
@@ -60,7 +60,7 @@ class Shuffler:
         self._spool.close()
 
     def _write_run(self) -> None:
-        run = join_batches(self._waiting)
+        run = pa.concat_batches(self._waiting)
         self._waiting, self._waiting_bytes = [], 0
         buckets = (_keys(run) >> np.uint64(self._shift)).astype(np.uint8)
         run = run.take(to_arrow(np.argsort(buckets, kind="stable")))
@@ -85,7 +85,7 @@ def _keys(batch: pa.RecordBatch) -> NDArray[np.uint64]:
 
 def _sorted(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Without their keys, and in small batches, to spare a second copy. Empties `batches`."""
-    batch = join_batches(batches)
+    batch = pa.concat_batches(batches)
     batches.clear()
     order = np.argsort(_keys(batch))  # no two keys are equal
     batch = batch.drop_columns("key")

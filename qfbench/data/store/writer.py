@@ -21,6 +21,7 @@ import pyarrow as pa
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
 from qfbench.core.progress import Activity, Progress
+from qfbench.core.wording import unused_name
 from qfbench.data.spool import Spool
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import publish, staging
@@ -79,8 +80,8 @@ class DatasetWriter:
                 raise InputError(f"{self._name} would have no {split} rows. Give it more rows.")
         levels = {name: tuple(sorted(seen)) for name, seen in self._levels.items()}
         schema = dataclasses.replace(self._schema, levels=levels)
-        target = _unused_name("target", schema)
-        group = _unused_name("group", schema) if self._grouped else None
+        target = unused_name("target", features := {*schema.numeric, *schema.categorical})
+        group = unused_name("group", features) if self._grouped else None
         fields = arrow_schema(schema, target, group)
         files = {}
         with (progress or Progress()).start("storing", "rows") as activity:
@@ -150,12 +151,6 @@ def dataset_writer(data_dir: Path, name: str, schema: Schema) -> Iterator[Datase
             if error.errno and not error.filename:  # spools have no name
                 error.filename = str(folder.parent)
             raise
-
-
-def _unused_name(name: str, schema: Schema) -> str:
-    while name in schema.numeric or name in schema.categorical:
-        name += "_"
-    return name
 
 
 def _fingerprint(schema: Schema, files: Iterable[SplitFile]) -> str:

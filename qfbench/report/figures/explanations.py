@@ -10,6 +10,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.explanation import FORMAT, Explanation, Gate, TreeDrawing, TreeWeight
 from qfbench.core.record import EXPLANATION, Record
 from qfbench.core.versioned import read_versioned
+from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import (
     COLOURS,
     INK,
@@ -20,7 +21,6 @@ from qfbench.report.figures.canvas import (
     shortened,
 )
 from qfbench.report.grid import Grid
-from qfbench.report.wording import counted
 from qfbench.task.metrics import METRICS
 
 _MOST_RUNS = 12

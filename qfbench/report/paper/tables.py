@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from qfbench.core.wording import counted, listed
 from qfbench.report.paper.matching import BesidePaper, Match, Pairing
 from qfbench.report.paper.published import PublishedTable
 from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
 from qfbench.report.tables.marks import RunMarks, cell_entry, with_notes
 from qfbench.report.tables.numbers import WHOLE, NumberFormat
-from qfbench.report.wording import counted, listed
 from qfbench.task.metrics import metric_named
 
 DEPARTS = "!"

@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from qfbench.core.record import Record
+from qfbench.core.wording import counted
 from qfbench.report.cells import hardware_of
 from qfbench.report.grid import Grid
 from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
 from qfbench.report.tables.marks import SHARED, STOPPED, variant_notes, with_notes
 from qfbench.report.tables.numbers import WHOLE, NumberFormat, score_format
-from qfbench.report.wording import STATUS_WORDS, counted, unique_prefix_length
+from qfbench.report.wording import STATUS_WORDS, unique_prefix_length
 
 _SHORTEST_ID = 8
 

@@ -1,5 +1,6 @@
 """The tables of our own runs: accuracy, peak memory and training time."""
 
+from qfbench.core.wording import listed
 from qfbench.report.cells import Cell, Measure
 from qfbench.report.grid import Grid
 from qfbench.report.statistics.bootstrap import LEVEL
@@ -7,7 +8,7 @@ from qfbench.report.statistics.comparison import Comparison, Standing
 from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
 from qfbench.report.tables.marks import RunMarks, cell_entry, variant_notes, with_notes
 from qfbench.report.tables.numbers import WHOLE, score_format, time_format
-from qfbench.report.wording import listed, which_is_better
+from qfbench.report.wording import which_is_better
 
 TIED = "~"
 UNTESTED = "?"

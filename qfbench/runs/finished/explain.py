@@ -7,16 +7,15 @@ import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import Explanation, Importance
-from qfbench.core.files import write_json
 from qfbench.core.progress import Progress
-from qfbench.core.record import EXPLANATION, Record, StoredRun
+from qfbench.core.record import Record
 from qfbench.data.catalog import prepare_command
 from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
-from qfbench.data.splits import permute
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.base import Model
 from qfbench.runs.finished.saved import SavedModel
 from qfbench.runs.scoring import checked_predictions, checked_score
+from qfbench.task.splits import permute
 from qfbench.task.table import Rows, Table, chunks, count_rows
 
 SHUFFLES = 5
@@ -70,12 +69,6 @@ def training_data(record: Record, data_dir: Path) -> Dataset:
             "validation rows may be ones that the model has seen. Train on it again."
         )
     return dataset
-
-
-def store(run: StoredRun, explanation: Explanation) -> Path:
-    path = run.folder / EXPLANATION
-    write_json(path, explanation.model_dump(mode="json"))
-    return path
 
 
 def sample(table: Table, n_rows: int) -> Rows:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from qfbench.data.store import Origin
 from qfbench.models.base import Setup
 from qfbench.task.metrics import Metric, default_metric
 from qfbench.task.table import Schema, Task
@@ -29,7 +30,7 @@ class PlannedRun(BaseModel, frozen=True):
     dataset: str
     fingerprint: str
     task: Task
-    origin: Literal["full", "sample", "imported"]
+    origin: Origin
     label: str
     model: str
     revision: int

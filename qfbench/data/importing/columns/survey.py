@@ -190,7 +190,7 @@ class ColumnSurvey:
         readable = ~np.isnan(readings)
         if not readable.any():
             return
-        self.dates += cells.count(readable.any(axis=1))
+        self.dates += cells.count(np.asarray(readable.any(axis=1)))
         self.has_clock |= bool((readings[readable] % DAY).any())
         for one, order in enumerate(dates.ORDERS):
             self.orders[order] += cells.count(readable[:, one])

@@ -10,7 +10,7 @@ from qfbench.data.files.lines import quoted
 from qfbench.data.importing.cells import categories
 from qfbench.data.importing.cells.basics import DistinctTexts
 from qfbench.data.importing.columns.convert import CellConverter
-from qfbench.data.importing.formats.raw import CellBatch, listed
+from qfbench.data.importing.formats.raw import CellBatch, quoted_list
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.task.metrics import Doubles
@@ -57,7 +57,7 @@ class TargetReader:
         if asked not in (None, task):
             raise InputError(
                 f"--task {asked} does not fit the target {name!r}, which has {len(values)} "
-                f"classes ({listed(list(values))}). Pass --task {task}."
+                f"classes ({quoted_list(list(values))}). Pass --task {task}."
             )
         classes = sorted(values, key=float) if self._column.holds == "numbers" else sorted(values)
         self.classes = {label: values[label] for label in classes}

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from qfbench.core.errors import InputError
+from qfbench.core.wording import counted
 from qfbench.data.files.lines import LineBlock, quoted
 from qfbench.data.importing.formats.header import (
     FIRST_ROWS,
@@ -161,7 +162,7 @@ class _BodyReader:
         """Forgive empty cells beyond the last name, and nothing else."""
         count, width = len(row.cells), self._width
         if any(text.strip() for text in (*row.cells[width:], *self._header.names[count:])):
-            cells = "1 cell" if count == 1 else f"{count} cells"
+            cells = counted(count, "cell")
             raise InputError(
                 f"{self._file.name}, line {row.line} has {cells}, and the header has {width}: "
                 f"{quoted(self._separator.join(row.cells))}. Repair the line, or pass --separator "

@@ -12,12 +12,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
+from qfbench.core.wording import listed
 from qfbench.data.files.lines import quoted
 from qfbench.data.importing.options import MOST_COLUMNS
 
 #: Cells in a batch that is built from Python objects.
 BATCH_CELLS = 500_000
-_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,8 @@ def refuse_too_wide(file: str, n_columns: int) -> None:
         )
 
 
-def listed(texts: Sequence[str]) -> str:
-    """The first few, each in quotes."""
-    shown = ", ".join(map(quoted, texts[:_MOST_LISTED]))
-    return f"{shown}, ..." if len(texts) > _MOST_LISTED else shown
+def quoted_list(texts: Sequence[str]) -> str:
+    return listed(map(quoted, texts), most=12)
 
 
 def text_batch(rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> CellBatch:

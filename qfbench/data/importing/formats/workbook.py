@@ -16,8 +16,8 @@ from qfbench.data.importing.formats.raw import (
     BATCH_CELLS,
     CellBatch,
     RawTable,
-    listed,
     loose_name,
+    quoted_list,
     refuse_too_wide,
 )
 from qfbench.data.spool import Spool
@@ -60,7 +60,7 @@ def _sheet(file: InputFile, book: Any) -> Any:
         return (used or book.worksheets)[0]
     fitting = [sheet for sheet in used if _has_names(sheet, file.wanted.loose)]
     if len(fitting) != 1:
-        titles = listed([sheet.title for sheet in used])
+        titles = quoted_list([sheet.title for sheet in used])
         raise InputError(f"{file.name} has {len(used)} sheets ({titles}). Choose one with --sheet.")
     [sheet] = fitting
     file.progress.note(f"{file.name}: read {sheet.title!r}, the only sheet with the wanted columns")

@@ -9,15 +9,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from qfbench.core.progress import Progress
+from qfbench.core.wording import counted
 from qfbench.data.files.lines import quoted
-from qfbench.data.importing.preparing.spooling import SpooledFile, count_of_rows
+from qfbench.data.importing.preparing.spooling import SpooledFile
 from qfbench.data.importing.recipe import ImportRecipe
 from qfbench.data.store import SPLITS, Dataset, SplitName
-from qfbench.data.store.manifest import split_path
 from qfbench.task.table import MISSING
 
 _SAMPLE_ROWS = 10_000
@@ -129,10 +128,9 @@ def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: 
 def _class_counts(dataset: Dataset) -> NDArray[np.int64]:
     """(splits, classes): the rows of each."""
     counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
-    for row, split in zip(counts, SPLITS, strict=True):
-        with pq.ParquetFile(split_path(dataset.folder, split)) as file:
-            for batch in file.iter_batches(columns=[dataset.manifest.target_column]):
-                row += np.bincount(batch.column(0).to_numpy(), minlength=len(row))
+    for row, split in zip(counts, map(dataset.split, SPLITS), strict=True):
+        for index in range(len(split.chunk_sizes)):
+            row += np.bincount(split.targets(index).astype(np.intp), minlength=len(row))
     return counts
 
 
@@ -145,7 +143,7 @@ def _warn_of_rare_classes(dataset: Dataset, progress: Progress) -> None:
         )
         progress.warn(
             f"class {quoted(dataset.schema.classes[number])} is too rare to split: it has "
-            f"{count_of_rows(counts[:, number].sum())}, and none in {lacking}. "
+            f"{counted(counts[:, number].sum(), 'row')}, and none in {lacking}. "
             "Merge it with another, or add rows."
         )
     if len(rare) > _MOST_NAMED:

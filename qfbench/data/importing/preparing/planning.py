@@ -10,7 +10,7 @@ from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.columns.notation import NotationFinder
 from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.columns.types import ColumnTyper
-from qfbench.data.importing.formats.raw import WantedNames, listed
+from qfbench.data.importing.formats.raw import WantedNames, quoted_list
 from qfbench.data.importing.preparing.request import ImportRequest
 from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe
 from qfbench.data.importing.source import TableSource
@@ -117,7 +117,7 @@ def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[s
     if source is not main:
         ignored = {*names, *source.index, *source.unnamed, *main.positions}
         if extra := [name for name in source.positions if name not in ignored]:
-            source.progress.note(f"{source.table.file}: ignored {listed(extra)}")
+            source.progress.note(f"{source.table.file}: ignored {quoted_list(extra)}")
     return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 from qfbench.core.errors import InputError
+from qfbench.core.wording import counted
 from qfbench.data.importing.preparing.planning import ImportPlan
 from qfbench.data.importing.preparing.spooling import SpooledFile
-from qfbench.data.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
 from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block
+from qfbench.task.splits import GroupDealer, Parts, RandomDealer, StratifiedDealer, share_out
 
 _SEED = 0
 
@@ -48,7 +49,7 @@ def choose_rule(
 def _by_group(flag: str, file: SpooledFile, weights: list[int], seed: int | None) -> SplitRule:
     groups, counts = file.groups()
     if len(groups) < (n_splits := np.count_nonzero(weights)):
-        values = "1 distinct value" if len(groups) == 1 else f"{len(groups)} distinct values"
+        values = counted(len(groups), "distinct value")
         raise InputError(
             f"{flag} has {values}, and {n_splits} splits need one each. Choose another column."
         )

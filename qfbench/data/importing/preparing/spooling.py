@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
+from qfbench.core.wording import counted
 from qfbench.data.importing.columns.target import TargetReader
-from qfbench.data.importing.formats.raw import listed
+from qfbench.data.importing.formats.raw import quoted_list
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.preparing.planning import ImportPlan
 from qfbench.data.importing.source import TableSource
@@ -82,9 +83,9 @@ def spool_file(
         raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
     if n_unlabelled := n_unlabelled + source.n_unlabelled:
         hint = _class_hint(plan, source)
-        progress.note(f"{name}: dropped {count_of_rows(n_unlabelled)} without a target{hint}")
+        progress.note(f"{name}: dropped {counted(n_unlabelled, 'row')} without a target{hint}")
     if n_timeless:
-        progress.warn(f"{name}: dropped {count_of_rows(n_timeless)} without a value for --time")
+        progress.warn(f"{name}: dropped {counted(n_timeless, 'row')} without a value for --time")
     converter.report_unreadable()
     could_be_total = not plan.target.categorical and spool.n_rows > _FEWEST_ROWS_FOR_A_TOTAL
     sum_above = target_sum - last_target
@@ -94,10 +95,6 @@ def spool_file(
             "If this is a row of totals, delete it, and import again with --force."
         )
     return file
-
-
-def count_of_rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _in_order_of(times: Doubles) -> Integers:
@@ -112,5 +109,5 @@ def _class_hint(plan: ImportPlan, source: TableSource) -> str:
     spellings = source.missing_targets.union(plan.target_survey.missing_spellings)
     labels = sorted(spellings.difference(plan.target.not_gaps))
     if labels and plan.target.categorical:
-        return f" (if {listed(labels)} is a class, pass it to --not-missing)"
+        return f" (if {quoted_list(labels)} is a class, pass it to --not-missing)"
     return ""

@@ -1,11 +1,12 @@
 """What an import understood, in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from qfbench.core.wording import listed
 from qfbench.data.importing.preparing.importer import Imported
 from qfbench.data.importing.recipe import recipe_of
 
-_MOST_NAMED = 30
+_MOST = 30  # names in one line
 _HEADINGS = {
     "numbers": "numeric",
     "booleans": "true/false",
@@ -21,7 +22,7 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     recipe, schema = recipe_of(dataset.manifest), dataset.schema
     task = f"{schema.task}, target {recipe.target!r}"
     if schema.classes:
-        task += f", {schema.n_classes} classes: {_listed(recipe.labels or schema.classes)}"
+        task += f", {schema.n_classes} classes: {listed(recipe.labels or schema.classes, _MOST)}"
     yield "task", task
     sizes = {split: file.rows for split, file in dataset.manifest.splits.items()}
     parts = ", ".join(f"{rows:,} {split}" for split, rows in sizes.items())
@@ -29,16 +30,11 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     kinds = {c.name: "categories" if c.categorical else c.holds for c in recipe.columns}
     for kind, heading in _HEADINGS.items():
         if names := [name for name in kinds if kinds[name] == kind]:
-            yield heading, f"{len(names):,}: {_listed(names)}"
+            yield heading, f"{len(names):,}: {listed(names, _MOST)}"
     if recipe.dropped:
-        yield "dropped", _listed([f"{name} ({why})" for name, why in recipe.dropped.items()])
+        yield "dropped", listed((f"{name} ({why})" for name, why in recipe.dropped.items()), _MOST)
     if len(distinct := set(encodings.values())) == 1:
         yield "encoding", distinct.pop()
     elif encodings:
         yield "encoding", ", ".join(f"{name} ({recipe.files[s]})" for s, name in encodings.items())
     yield "fingerprint", dataset.fingerprint[:16]
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_MOST_NAMED])
-    return f"{shown} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else shown

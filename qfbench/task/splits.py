@@ -19,12 +19,12 @@ _DRAWN_AT_ONCE = 32_768  # a call costs about as much as this many rows
 
 def hash_numbers(numbers: ArrayLike, seed: int) -> NDArray[np.uint64]:
     """A hash of each integer. For one seed, no two integers have the same."""
-    salt = _mix(np.array([(seed + 0x9E3779B97F4A7C15) % 2**64], np.uint64))
-    return _mix(np.asarray(numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt)
+    return salted_hash(numbers, salted_hash([1], np.uint64(seed % 2**64))[0])
 
 
-def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The finaliser of SplitMix64 (Steele, Lea and Flood, 2014), in place."""
+def salted_hash(numbers: ArrayLike, salt: np.uint64) -> NDArray[np.uint64]:
+    """SplitMix64 (Steele, Lea and Flood, 2014): the outputs at these steps from state `salt`."""
+    values = np.asarray(numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt
     values ^= values >> np.uint64(30)
     values *= np.uint64(0xBF58476D1CE4E5B9)
     values ^= values >> np.uint64(27)

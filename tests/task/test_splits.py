@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from qfbench.data.download.cards import card_paths, read_card
-from qfbench.data.splits import (
+from qfbench.task.splits import (
     GroupDealer,
     RandomDealer,
     StratifiedDealer,
