@@ -12,9 +12,11 @@ import time
 from itertools import product
 from pathlib import Path
 
-from benchmarks.made_up_runs import add_run
+import numpy as np
 
-TARGET_SECONDS = 5.0
+from benchmarks.made_up_runs import add_predicted_run, add_run, probabilities
+
+TARGET_SECONDS, AUC_TARGET_SECONDS = 5.0, 10.0
 # The peak is read inside the process, as its ru_maxrss would begin at this one's size.
 _COMMAND = """
 import sys
@@ -36,6 +38,17 @@ def generate(results: Path, shape: tuple[int, int, int], n_rows: int) -> None:
         score = 0.25 + 0.001 * ((model * 7 + dataset) % 23) + 0.0002 * seed
         names = (f"set-{dataset}", f"model-{model}", seed)
         add_run(results, *names, test=score, n_rows=n_rows, params=params)
+
+
+def generate_classifiers(results: Path, metric: str, n_rows: int) -> None:
+    """Six models and five seeds, on two classes of which one is rare. No two scores are equal."""
+    random = np.random.default_rng(0)
+    logits = random.normal(-3, 1, n_rows)
+    target = random.logistic(size=n_rows) < logits
+    for model, seed in product(range(6), range(5)):
+        predictions = probabilities(logits + random.normal(0, 0.3 + model / 100, n_rows))
+        names = ("set", f"model-{model}", seed)
+        add_predicted_run(results, *names, target=target, predictions=predictions, metric=metric)
 
 
 def timed(title: str, results: Path, *arguments: str, target: float | None = None) -> None:
@@ -63,6 +76,13 @@ def main() -> None:
         generate(results, (1, 6, 5), 500_000)
         timed("first time", results)
         timed("cached", results)
+    for metric, flags in ("auc", []), ("error", ["--metric", "auc"]):
+        with tempfile.TemporaryDirectory() as folder:
+            results = Path(folder)
+            print(f"The same by AUC, from runs that were stopped on {metric}")
+            generate_classifiers(results, metric, 500_000)
+            timed("first time", results, *flags, target=AUC_TARGET_SECONDS)
+            timed("cached", results, *flags)
 
 
 if __name__ == "__main__":

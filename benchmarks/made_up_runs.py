@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 
 from qfbench.core import record as files
 from qfbench.core.record import Environment, Record, StoredRun
+from qfbench.task.metrics import metric_named
+from qfbench.task.predictions import writing_predictions
+from qfbench.task.table import Rows
 
 ENVIRONMENT = {
     "qfbench": "0.1.0",
@@ -43,16 +46,20 @@ def make_record(dataset="houses", label="forest", seed=0, test=0.25, environment
     hashed = [
         fields[name] for name in ("fingerprint", "model", "revision", "encoding", "overrides")
     ]
+    metric = metric_named(fields["metric"])
+    if fields["metric"] not in ("mse", "error") or "folds" in fields:
+        hashed += [fields["metric"], fields.get("folds")]
     setup = fields.setdefault("setup", _hash(dataset, label, hashed))
     if fields["status"] == "ok":
         scores = {"test": test, "valid": test, "predict_seconds": 0.1, "steps": 100}
         fields = scores | {"peak_memory_mb": 500.0, "train_seconds": 12.0} | fields
     return Record(
-        id=_hash(setup, seed),
+        id=_hash(setup, seed, *([fields["fold"]] if "fold" in fields else [])),
         dataset=dataset,
         label=label,
         seed=seed,
-        task="regression" if fields["metric"] == "mse" else "binary",
+        task=metric.tasks[0],
+        higher_is_better=metric.higher_is_better,
         environment=Environment(**ENVIRONMENT | dict(environment)),
         **fields,
     )
@@ -74,6 +81,28 @@ def add_run(results, *names, errors=None, groups=None, n_rows=200, **fields):
             record.test = float(np.mean(errors**2))
     (folder / files.RECORD).write_text(record.model_dump_json())
     return StoredRun(record, folder)
+
+
+def add_predicted_run(results, *names, target, predictions, labels=None, **fields):
+    """Store a run with these test predictions. `labels` may give a weight, group or time."""
+    record = make_record(*names, **fields)
+    folder = results / "runs" / record.id
+    folder.mkdir(parents=True)
+    nothing = np.empty((len(target), 0))
+    rows = Rows(nothing, nothing, np.asarray(target, float), **labels or {})
+    with writing_predictions(folder / files.PREDICTIONS) as write:
+        write(rows, predictions)
+    record.test = metric_named(record.metric).score(
+        rows.target, predictions, rows.weight, rows.group
+    )
+    (folder / files.RECORD).write_text(record.model_dump_json())
+    return StoredRun(record, folder)
+
+
+def probabilities(logits):
+    """Of two classes."""
+    positive = 1 / (1 + np.exp(-logits))
+    return np.column_stack([1 - positive, positive])
 
 
 def _noise(record, n_rows):

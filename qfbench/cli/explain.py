@@ -28,16 +28,17 @@ def explain(
     from qfbench.cli.progress import showing_progress
     from qfbench.core.errors import describe
     from qfbench.core.files import write_json
-    from qfbench.core.record import EXPLANATION, find_run
+    from qfbench.core.record import EXPLANATION
     from qfbench.runs.finished import explain as explaining
+    from qfbench.runs.finished.lookup import find_run
     from qfbench.runs.finished.saved import load_run
 
     stored = find_run(results_dir, run)
     saved = load_run(stored, trust=trust)
-    dataset = explaining.training_data(stored.record, data_dir)
+    valid = explaining.validation_rows(stored.record, saved.manifest, data_dir)
     with showing_progress() as progress:
-        found = explaining.explain(saved, dataset, n_rows=rows, tree=tree, progress=progress)
-    print_explanation(stored.record, found, dataset.schema.classes)
+        found = explaining.explain(saved, valid, n_rows=rows, tree=tree, progress=progress)
+    print_explanation(stored.record, found, valid.schema.classes)
     try:
         write_json(path := stored.folder / EXPLANATION, found.model_dump(mode="json"))
     except OSError as error:

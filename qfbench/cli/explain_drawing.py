@@ -9,7 +9,7 @@ from qfbench.cli import terminal
 from qfbench.cli.listing import print_table
 from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
 from qfbench.core.record import Record
-from qfbench.runs.units import format_score
+from qfbench.core.units import format_score
 from qfbench.task.metrics import metric_named
 
 _MOST_COLUMNS = 30
@@ -21,7 +21,8 @@ _MOST_RESPONSES = 3
 
 
 def print_explanation(record: Record, explanation: Explanation, classes: Sequence[str]) -> None:
-    _say(f"Run {record.id}: {record.label} on {record.dataset}, seed {record.seed}\n")
+    fold = "" if record.fold is None else f", fold {record.fold}"
+    _say(f"Run {record.id}: {record.label} on {record.dataset}, seed {record.seed}{fold}\n")
     _print_importances(explanation)
     if forest := explanation.forest:
         if forest.attention:
@@ -30,8 +31,10 @@ def print_explanation(record: Record, explanation: Explanation, classes: Sequenc
 
 
 def _print_importances(explanation: Explanation) -> None:
+    metric = metric_named(explanation.metric)
+    change = "Fall" if metric.higher_is_better else "Rise"
     _say(
-        f"Rise in {metric_named(explanation.metric).label} when a column is shuffled, "
+        f"{change} in {metric.label} when a column is shuffled, "
         f"on {explanation.rows:,} validation rows"
     )
     shown = explanation.importances[:_MOST_COLUMNS]
@@ -39,7 +42,7 @@ def _print_importances(explanation: Explanation) -> None:
         (one.feature, _number(one.mean), _number(one.std), _bar(one.mean, shown[0].mean))
         for one in shown
     ]
-    print_table(("Column", "Rise", "SD", ""), rows, right={"Rise", "SD"})
+    print_table(("Column", change, "SD", ""), rows, right={change, "SD"})
     if hidden := len(explanation.importances) - len(shown):
         _say(f"and {hidden:,} columns that matter less")
 

@@ -30,8 +30,10 @@ def import_(
         list[str] | None, _column("Read as numbers, text as missing values. Repeatable.")
     ] = None,
     drop: Annotated[list[str] | None, _column("Leave out. Repeatable.")] = None,
+    keep: Annotated[list[str] | None, _column("Leave out all other features. Repeatable.")] = None,
     group: Annotated[str | None, _column("Keep rows with one value in one split.")] = None,
     time: Annotated[str | None, _column("Train on the earliest rows, test on the latest.")] = None,
+    weight: Annotated[str | None, _column("How much each row counts, from 0 up.")] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a data set of that name.")
     ] = False,
@@ -63,6 +65,8 @@ def import_(
         categorical=tuple(map(clean_name, categorical or ())),
         numeric=tuple(map(clean_name, numeric or ())),
         drop=tuple(map(clean_name, drop or ())),
+        keep=tuple(map(clean_name, keep or ())),
+        weight=weight and clean_name(weight),
         group=group and clean_name(group),
         time=time and clean_name(time),
         not_missing=tuple(not_missing or ()),

@@ -7,7 +7,7 @@ import typer
 from rich.filesize import decimal
 
 from qfbench.cli import options, terminal
-from qfbench.cli.listing import print_table, score_text
+from qfbench.cli.listing import print_runs, print_table, score_text
 
 
 def list_(
@@ -91,10 +91,12 @@ def _print_runs(results_dir: Path) -> None:
     if not runs:
         terminal.note(f"There is no run in {results_dir}. Make one with `qfbench train`.")
         return
-    records = sorted((run.record for run in runs), key=lambda r: (r.dataset, r.label, r.seed))
+    records = sorted(
+        (run.record for run in runs), key=lambda r: (r.dataset, r.label, r.seed, r.setup, r.fold)
+    )
     rows = [
-        (r.id, r.dataset, r.label, str(r.seed), r.status, score_text(r), r.finished[:16])
+        [r.id, r.dataset, r.label, str(r.seed), r.status, score_text(r), r.finished[:16]]
         for r in records
     ]
-    headers = ("Run", "Data set", "Model", "Seed", "Status", "Test", "Finished (UTC)")
-    print_table(headers, rows, right={"Seed"})
+    headers = ["Run", "Data set", "Model", "Seed", "Status", "Test", "Finished (UTC)"]
+    print_runs(headers, rows, [record.fold for record in records])

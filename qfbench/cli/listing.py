@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 
 from qfbench.cli import terminal
-from qfbench.runs.units import format_score
+from qfbench.core.units import format_score
 
 if TYPE_CHECKING:
     from qfbench.core.record import Record
@@ -33,3 +33,13 @@ def print_table(
 
 def score_text(record: "Record") -> str:
     return "" if record.test is None else f"{record.metric} {format_score(record.test)}"
+
+
+def print_runs(headers: list[str], rows: list[list[str]], folds: list[int | None]) -> None:
+    """A table with a column "Seed". A column of the folds follows it, if any run has one."""
+    if any(fold is not None for fold in folds):
+        place = headers.index("Seed") + 1
+        headers.insert(place, "Fold")
+        for row, fold in zip(rows, folds, strict=True):
+            row.insert(place, "" if fold is None else str(fold))
+    print_table(headers, rows, right={"Seed", "Fold"})

@@ -18,7 +18,10 @@ ResultsDir = Annotated[
 ]
 
 # For the commands that use a finished run.
-Run = Annotated[str, typer.Argument(help="A run's id, or its beginning: see `qfbench list runs`.")]
+Run = Annotated[
+    str,
+    typer.Argument(help="A run's id, its beginning, or DATASET/LABEL: see `qfbench list runs`."),
+]
 Trust = Annotated[
     bool, typer.Option("--trust", help="Load a plugged-in estimator, which can run its own code.")
 ]
@@ -51,6 +54,15 @@ Settings = Annotated[
         metavar="KEY=VALUE",
         help="Change the config: limits.time=10m, forest.depth=4, max_steps=500. Repeatable.",
     ),
+]
+METRIC_NAMES = "error, balanced_error, log_loss, auc, average_precision, mse, rmse, mae or ndcg@K"
+MetricName = Annotated[
+    str | None,
+    typer.Option("--metric", metavar="NAME", help=f"To stop on and score by: {METRIC_NAMES}."),
+]
+FoldCount = Annotated[
+    int | None,
+    typer.Option("--folds", metavar="K", help="Cross-validate in K folds, each a run of its own."),
 ]
 Jobs = Annotated[
     int,

@@ -24,7 +24,7 @@ def predict(
     data_dir: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Predict the rows of a file with a run's model."""
-    from qfbench.core.record import find_run
+    from qfbench.runs.finished.lookup import find_run
     from qfbench.runs.finished.predict import predict_file
     from qfbench.runs.finished.saved import load_run
 

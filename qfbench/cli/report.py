@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli.compare import OnlyDatasets, OnlyModels
+from qfbench.cli.compare import OnlyDatasets, OnlyModels, Rescore
 
 
 def report(
@@ -22,6 +22,7 @@ def report(
     ] = None,
     datasets: OnlyDatasets = None,
     models: OnlyModels = None,
+    metric: Rescore = None,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Write one web page with tables and figures, which needs no network."""
@@ -29,7 +30,7 @@ def report(
     from qfbench.report.page import write_report
     from qfbench.report.selection import Selection
 
-    selection = Selection(datasets or (), models or ())
+    selection = Selection(datasets or (), models or (), metric)
     with showing_progress() as progress, progress.start(str(output)) as activity:
         activity.describe("drawing the figures")
         warnings = write_report(results_dir, selection, output, figures)

@@ -1,12 +1,13 @@
 """`qfbench train`."""
 
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli.listing import print_table, score_text
+from qfbench.cli.listing import print_runs, score_text
 from qfbench.core.wording import counted
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ def train(
     labels: options.Labels = None,
     seeds: options.Seeds = None,
     settings: options.Settings = None,
+    metric: options.MetricName = None,
+    folds: options.FoldCount = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the config, and list what is done and left.")
     ] = False,
@@ -30,17 +33,20 @@ def train(
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
-    """Run every data set x model x seed that is not done yet."""
+    """Run every data set x model x seed x fold that is not done yet."""
     from qfbench.cli.progress import showing_progress
     from qfbench.runs.planning.experiment import plan_experiment
     from qfbench.runs.planning.overrides import chosen_config
     from qfbench.runs.resources import Resources
     from qfbench.runs.suite import Suite
 
-    experiment = plan_experiment(chosen_config(config, datasets, labels, seeds, settings), data_dir)
+    chosen = chosen_config(config, datasets, labels, seeds, settings, metric, folds)
+    experiment = plan_experiment(chosen, data_dir)
     suite = Suite(experiment, Resources(data_dir, results_dir, jobs, scheduler), force=force)
     for message in experiment.skipped:
         terminal.warn(f"skipped: {message}")
+    for message in suite.warnings:
+        terminal.warn(message)
     n_done = len(suite.runs) - suite.n_left
     with showing_progress() as progress:
         if dry_run:
@@ -52,6 +58,8 @@ def train(
     if dry_run:
         terminal.note(f"{n_done} done, {suite.n_left} left.")
         raise typer.Exit(1 if experiment.skipped else 0)
+    if signal is None:
+        _print_verdict(entries, results_dir)
     terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
     if signal is not None:
         raise typer.Exit(128 + signal)
@@ -63,8 +71,19 @@ def _print_runs(entries: "list[SuiteRun]") -> None:
     rows = []
     for entry in entries:
         run, score = entry.run, score_text(entry.result) if entry.result else ""
-        rows.append((run.id, run.dataset, run.label, str(run.seed), entry.state, score))
-    print_table(("Run", "Data set", "Model", "Seed", "Status", "Test"), rows, right={"Seed"})
+        rows.append([run.id, run.dataset, run.label, str(run.seed), entry.state, score])
+    headers = ["Run", "Data set", "Model", "Seed", "Status", "Test"]
+    print_runs(headers, rows, [entry.run.fold for entry in entries])
+
+
+def _print_verdict(entries: "list[SuiteRun]", results_dir: Path) -> None:
+    from qfbench.report.compare import verdicts_beside
+    from qfbench.report.tables.terminal import print_verdicts
+
+    verdicts, warnings = verdicts_beside({entry.run.id for entry in entries}, results_dir)
+    print_verdicts(verdicts, terminal.stdout_console())
+    for warning in warnings:
+        terminal.warn(warning)
 
 
 def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force: bool) -> str:

@@ -8,7 +8,7 @@ import typer
 from qfbench.cli import options, terminal
 from qfbench.cli.listing import print_table
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.runs.units import format_score, parse_seconds
+from qfbench.core.units import format_score, parse_seconds
 
 if TYPE_CHECKING:
     from qfbench.runs.tuning.study import Study
@@ -36,6 +36,12 @@ def tune(
     labels: options.Labels = None,
     seeds: options.Seeds = None,
     settings: options.Settings = None,
+    metric: options.MetricName = None,
+    folds: options.FoldCount = None,
+    nested: Annotated[
+        bool,
+        typer.Option("--nested", help="Search each fold apart, to score the winners on folds."),
+    ] = False,
     jobs: options.Jobs = 1,
     scheduler: options.Scheduler = None,
     data_dir: options.DataDir = options.DATA_DIR,
@@ -56,9 +62,14 @@ def tune(
         budget = TuningBudget(trials, None if time is None else parse_seconds(time))
     except ValueError as error:
         raise InputError(f"--time: {error}") from error
-    experiment = plan_experiment(chosen_config(config, datasets, labels, seeds, settings), data_dir)
+    chosen = chosen_config(config, datasets, labels, seeds, settings, metric, folds)
+    experiment = plan_experiment(chosen, data_dir)
     path = output_path(output, config, results_dir)
-    search = Search(experiment, Resources(data_dir, results_dir, jobs, scheduler), budget)
+    search = Search(
+        experiment, Resources(data_dir, results_dir, jobs, scheduler), budget, nested=nested
+    )
+    for message in search.warnings:
+        terminal.warn(message)
     for message in experiment.skipped:
         terminal.warn(f"skipped: {message}")
     for entry in experiment.config.models:
@@ -76,6 +87,10 @@ def tune(
     for study in unscored:
         terminal.warn(f"no trial of {study.name} gave a score: it is not tuned.")
     write_winners(path, experiment, search.studies)
+    if chosen.folds and not nested:
+        terminal.note(
+            "The folds left out the test split. To score the winners on folds, use --nested."
+        )
     terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
     raise typer.Exit(1 if unscored or experiment.skipped else 0)
 
@@ -89,7 +104,8 @@ def _print_studies(studies: "list[Study]") -> None:
         chosen = ", ".join(f"{key}={value}" for key, value in best.params.items()) if best else ""
         rows.append(
             (
-                study.base.dataset,
+                study.base.dataset
+                + ("" if study.base.fold is None else f", fold {study.base.fold}"),
                 study.base.label,
                 str(len(ended)),
                 str(sum(trial.status != "ok" for trial in ended)),

@@ -6,24 +6,26 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from qfbench.core.errors import InputError, damaged, suggestion
+from qfbench.core.errors import InputError, damaged
 from qfbench.core.versioned import read_versioned
-from qfbench.core.wording import listed
 
-FORMAT = 1
+#: 2 has folds, weights and the choice of metric. A run that uses none is written as 1.
+FORMAT = 2
 
 Status = Literal["ok", "failed", "out_of_memory", "timeout", "interrupted"]
 
 # The files in RESULTS/runs/ID/.
 RECORD = "record.json"
 MODEL = "model"  # a folder
-#: One row per test row, in the store's order: `target` and `prediction` (float64: the value, or
-#: the class's number), `probability_0`... for classes, and `group` where the data set has one.
-PREDICTIONS = "predictions.parquet"
+PREDICTIONS = "predictions.parquet"  # of the test rows, in the store's order: see task.predictions
 CURVE = "curve.csv"  # step, seconds, valid
 MEMORY = "memory.csv"  # seconds, memory_mb
 LOG = "log.txt"
 EXPLANATION = "explanation.json"  # once `explain` has run
+
+#: How the manifest in a run's model begins its account of a split by time. For a data set that was
+#: imported before times were stored, nothing else tells.
+SPLIT_BY_TIME = "in the order of"
 
 
 class Environment(BaseModel):
@@ -44,9 +46,9 @@ class Environment(BaseModel):
 class Record(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
-    format: int = FORMAT
+    format: int = 1
     id: str
-    #: The id's hash without the seed. Only runs with the same `setup` may be averaged.
+    #: The id's hash without the seed and the fold. Only runs with the same `setup` may be averaged.
     setup: str
     dataset: str
     fingerprint: str
@@ -57,6 +59,10 @@ class Record(BaseModel):
     revision: int
     label: str
     seed: int
+    fold: int | None = None  # from 0
+    folds: int | None = None  # how many there are
+    rolling: str | None = None  # for folds in time, a hash of the times that decide them
+    weighted: bool = False
     encoding: str
     params: dict[str, Any]
     #: The user's parameters that differ from the model's defaults. `compare` names rows by them.
@@ -65,7 +71,9 @@ class Record(BaseModel):
     status: Status
     message: str = ""
     stopped_by_time: bool = False  # scored at its best so far, as the time limit drew near
+    stopped_by_cap: bool = False  # it took its last allowed step while still improving
     metric: str  # the name of a `Metric`, which `valid` and `test` are values of
+    higher_is_better: bool = False
     valid: float | None = None
     test: float | None = None
     metrics: dict[str, float | None] = {}  # on test: auc, log_loss; or rmse, mae, r2
@@ -75,6 +83,7 @@ class Record(BaseModel):
     memory_method: str | None = None
     train_seconds: float | None = None
     predict_seconds: float | None = None
+    model_size_mb: float | None = None
     steps: int | None = None
     best_step: int | None = None
     attempts: int = 1
@@ -86,6 +95,18 @@ class Record(BaseModel):
 class StoredRun:
     record: Record
     folder: Path
+    #: Set if the record has been scored again, by another metric than this one, the stored one.
+    rescored_from: str | None = None
+
+    @property
+    def stopped_on(self) -> str:
+        return self.rescored_from or self.record.metric
+
+
+def model_size_mb(folder: Path) -> float | None:
+    """Of the saved model in a run's folder."""
+    sizes = [path.stat().st_size for path in (folder / MODEL).rglob("*") if path.is_file()]
+    return sum(sizes) / 2**20 if sizes else None
 
 
 def runs_folder(results_dir: Path) -> Path:
@@ -103,7 +124,7 @@ def read_record(folder: Path) -> Record:
 def read_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
     """Every readable run, in order of id, and one message for each that is not."""
     runs, problems = [], []
-    for folder in _run_folders(results_dir):
+    for folder in run_folders(results_dir):
         try:
             runs.append(StoredRun(read_record(folder), folder))
         except InputError as error:
@@ -111,24 +132,7 @@ def read_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
     return runs, problems
 
 
-def find_run(results_dir: Path, prefix: str) -> StoredRun:
-    """The run whose id is, or alone begins with, `prefix`."""
-    folders = _run_folders(results_dir)
-    matches = [folder for folder in folders if folder.name.startswith(prefix)]
-    if not folders:
-        raise InputError(f"there is no run in {results_dir}. Make one with `qfbench train`.")
-    if not matches:
-        hint = suggestion(prefix, [folder.name for folder in folders])
-        raise InputError(f"no run's id begins with {prefix!r}. {hint} See `qfbench list runs`.")
-    if len(matches) > 1:
-        some = listed((folder.name for folder in matches), most=4)
-        raise InputError(
-            f"{len(matches)} runs begin with {prefix!r} ({some}). Give more of the id."
-        )
-    return StoredRun(read_record(matches[0]), matches[0])
-
-
-def _run_folders(results_dir: Path) -> list[Path]:
+def run_folders(results_dir: Path) -> list[Path]:
     root = runs_folder(results_dir)
     if not root.is_dir():
         return []

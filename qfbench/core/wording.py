@@ -19,3 +19,9 @@ def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def percent(share: float, least_decimals: int = 0) -> str:
+    """In as few decimals as keep a share from passing for none or for all."""
+    texts = (f"{share:.{decimals}%}" for decimals in range(least_decimals, 8))
+    return next((text for text in texts if 0 < float(text[:-1]) < 100), f"{share:.0%}")

@@ -27,8 +27,7 @@ from qfbench.estimators.user_data import ColumnPlaces, UserTable, as_matrix, hol
 from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
-from qfbench.task.metrics import Doubles
-from qfbench.task.table import Schema, Task
+from qfbench.task.table import Doubles, Schema, Task
 from qfbench.training.learner import LearnerConfig
 
 

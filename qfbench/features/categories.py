@@ -23,8 +23,7 @@ from qfbench.features.category_means import (
     folds_of,
     priors,
 )
-from qfbench.task.metrics import Doubles
-from qfbench.task.table import MISSING, Floats, Schema, Table, chunks
+from qfbench.task.table import MISSING, Doubles, Floats, Schema, Table, chunks
 
 FORMAT = 1
 MOST_ONE_HOT = 16

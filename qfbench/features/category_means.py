@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.features.category_counts import KeyCounts, Keys, locate
-from qfbench.task.metrics import Doubles
 from qfbench.task.splits import salted_hash
-from qfbench.task.table import Floats
+from qfbench.task.table import Doubles, Floats
 
 N_FOLDS = 5
 #: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value

@@ -136,9 +136,9 @@ def first_rows(train: Table) -> Rows:
         np.ones(size),
     )
     for start, rows in chunks(train):
-        for name, part in vars(rows).items():
-            if part is not None:
-                getattr(sample, name)[start : start + len(rows)] = part[: size - start]
+        for name, whole in vars(sample).items():
+            if whole is not None and (part := getattr(rows, name)) is not None:
+                whole[start : start + len(rows)] = part[: size - start]
         if start + len(rows) >= size:
             break
     return sample

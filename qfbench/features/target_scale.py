@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from qfbench.task.table import Table, chunks
+from qfbench.task.table import Rows, Table, chunks
 
 _FILE = "target.safetensors"
 
@@ -21,7 +21,11 @@ class TargetScale:
     unit: float = 1.0
 
     @classmethod
-    def of(cls, values: NDArray[np.float64]) -> Self:
+    def of(cls, rows: Rows) -> Self:
+        """Rows of no weight do not count."""
+        values = rows.labels()
+        if rows.weight is not None and rows.weight.any():
+            values = values[rows.weight > 0]
         return cls(float(values.mean()), float(values.std()) or 1.0)
 
     @classmethod
@@ -30,7 +34,7 @@ class TargetScale:
         if train.schema.task == "regression":
             for _, rows in chunks(train):
                 if rows.labels().min() < rows.labels().max():
-                    return cls.of(rows.labels())
+                    return cls.of(rows)
         return cls()
 
     @property

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
-from qfbench.task.metrics import Metric, default_metric
+from qfbench.task.metrics import Metric, default_metric, metric_named
 from qfbench.task.table import Rows, Schema, Table
 
 
@@ -27,11 +27,13 @@ class Setup:
     threads: int = 1
     device: str = "auto"
     encoding: Literal["leak-free", "published"] = "leak-free"
+    metric_name: str | None = None  # None: the task's default
 
     @property
     def metric(self) -> Metric:
         """What the model stops on and is scored by."""
-        return default_metric(self.schema.task)
+        name = self.metric_name
+        return default_metric(self.schema.task) if name is None else metric_named(name)
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,11 @@ class Fitted:
     device: str = "cpu"
     kernel: str | None = None
     peak_gpu_memory_mb: float | None = None
+    stopped_by_cap: bool = False  # it took its last allowed step while still improving
 
 
 class Model(ABC):
-    """A model in the table: four methods to write, and four that may be left as they are.
+    """A model in the table: four methods to write, and five that may be left as they are.
 
     Each run has a process of its own, which imports the adapter's module and no other model's.
     Import the library at the top of that module, so that `import_memory_mb` includes it.
@@ -61,7 +64,7 @@ class Model(ABC):
 
     @abstractmethod
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        """Learn from `train`, stop on `valid`, and keep the best state.
+        """Learn from `train`, stop on `setup.metric` of `valid`, and keep the best state.
 
         Raise `QfbenchError` when training goes wrong, as when the loss turns NaN.
         """
@@ -84,6 +87,10 @@ class Model(ABC):
 
         Called in a short process of its own before any run starts.
         """
+
+    def takes_weights(self) -> bool:
+        """Whether `fit` heeds `Rows.weight`. If not, a data set with weights is refused."""
+        return False
 
     def warm_up(self) -> None:  # noqa: B027
         """Fill any compiler cache. Called after `check`, so that no run pays for it."""

@@ -10,13 +10,14 @@ from safetensors.numpy import load_file, save_file
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.task.table import Rows, Table, chunks, count_rows
+from qfbench.task.metrics import MAE
+from qfbench.task.table import Doubles, Rows, Table, all_labels, chunks
 
 _FILE = "constant.safetensors"
 
 
 class Constant(Model):
-    """Predicts the training mean, or each class's share of the training rows."""
+    """Predicts the training mean, the median under MAE, or each class's share."""
 
     _answer: NDArray[np.float64]
 
@@ -24,14 +25,26 @@ class Constant(Model):
         for key in self.setup.params:
             raise InputError(f"constant takes no parameters. Remove {key!r}.")
 
+    def takes_weights(self) -> bool:
+        return True
+
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        n_classes, targets = train.schema.n_classes, (rows.labels() for _, rows in chunks(train))
-        if n_classes:
-            totals = [np.bincount(part.astype(np.intp), minlength=n_classes) for part in targets]
+        if self.setup.metric is MAE:
+            labels = all_labels(train)
+            self._answer = np.quantile(
+                labels.labels(), [0.5], weights=_weights(labels), method="inverted_cdf"
+            )
         else:
-            totals = [part.sum(keepdims=True) for part in targets]
-        self._answer = np.sum(totals, axis=0) / count_rows(train)
+            sums = np.sum([self._sums(rows) for _, rows in chunks(train)], axis=0)
+            self._answer = sums[1:] / sums[0]
         return Fitted(params={}, steps=0, best_step=0)
+
+    def _sums(self, rows: Rows) -> Doubles:
+        """The rows' weight, and then their weighted target or the weight of each class."""
+        target, weight = rows.labels(), _weights(rows)
+        if n_classes := self.setup.schema.n_classes:
+            return np.append(weight.sum(), np.bincount(target.astype(np.intp), weight, n_classes))
+        return np.array([weight.sum(), (weight * target).sum()])
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         answers = np.tile(self._answer, (len(rows), 1))
@@ -45,3 +58,7 @@ class Constant(Model):
         model = cls(setup)
         model._answer = load_file(folder / _FILE)["answer"]
         return model
+
+
+def _weights(rows: Rows) -> Doubles:
+    return np.ones(len(rows)) if rows.weight is None else rows.weight

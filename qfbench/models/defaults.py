@@ -11,7 +11,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "lightgbm": BOOSTER,
     "xgboost": BOOSTER,
     "catboost": BOOSTER,
-    "mgbdt": MgbdtSettings().model_dump(),
+    "mgbdt": MgbdtSettings().model_dump(exclude={"loss"}),  # a new default would change run ids
 }
 
 

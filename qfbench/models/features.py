@@ -6,6 +6,7 @@ model handles itself, then the outputs of the shared encoder for the rest.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Literal, Self
@@ -15,9 +16,11 @@ from safetensors.numpy import load_file, save_file
 
 from qfbench.features.categories import CategoryEncoder
 from qfbench.features.category_counts import Keys, count_keys, locate
+from qfbench.features.outliers import without_outliers
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Setup
-from qfbench.task.table import Floats, Rows, Schema, Table, count_rows
+from qfbench.task.metrics import MAE
+from qfbench.task.table import Floats, Rows, Schema, Table, all_labels, chunks, count_rows
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
 LARGEST = np.float32(1e37)
@@ -41,7 +44,7 @@ class Features:
         if most_levels and setup.encoding != "published":
             summaries = enumerate(count_keys(train, capacity=most_levels))
             levels = {at: seen.keys for at, seen in summaries if seen.has_at_most(most_levels)}
-        rest = SomeCategories(train, _other_columns(train.schema, levels))
+        rest = SomeCategories(for_statistics(train, setup), _other_columns(train.schema, levels))
         encoder = CategoryEncoder.fit(rest, mode=setup.encoding, seed=setup.seed)
         return cls(train.schema, levels, encoder)
 
@@ -87,6 +90,19 @@ class Encoded:
         first_row = sum(self.table.chunk_sizes[:index]) if self.is_train else None
         return self.features.of(rows, first_row), self.scale.apply(rows.labels())
 
+    @cached_property
+    def weights(self) -> Floats | None:
+        if self.table.chunk(0).weight is None:
+            return None
+        return np.concatenate(
+            [np.asarray(rows.weight, np.float32) for _, rows in chunks(self.table)]
+        )
+
+    @cached_property
+    def labels(self) -> Rows:
+        """As they are in the table, for scoring."""
+        return all_labels(self.table)
+
     def whole(self, order: Literal["C", "F"] = "C") -> tuple[Floats, Floats]:
         """All of both, filled in place so that no second copy ever exists."""
         matrix = np.empty((len(self), self.features.width), np.float32, order)
@@ -94,6 +110,11 @@ class Encoded:
         for index, span in enumerate(spans(self.table)):
             matrix[span], target[span] = self.chunk(index)
         return matrix, target
+
+
+def for_statistics(train: Table, setup: Setup) -> Table:
+    """Under MAE, one huge target must not decide a scale or a category's mean."""
+    return without_outliers(train) if setup.metric is MAE else train
 
 
 def spans(table: Table) -> Iterator[slice]:

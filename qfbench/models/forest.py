@@ -15,6 +15,7 @@ from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
 from qfbench.forest.settings import SETTINGS, TreeSettings
 from qfbench.models.base import Fitted, Model, Setup
+from qfbench.task.metrics import MAE
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
 from qfbench.training.learner import LearnerConfig
 
@@ -28,6 +29,8 @@ class _TreesAdapter(Model):
 
     def _settings(self) -> TreeSettings:
         params = {"device": self.setup.device} | self.setup.params
+        if self.setup.metric is MAE and params.get("loss") is None:
+            params["loss"] = "mae"
         return validated(SETTINGS[self.name], params, "params")
 
     def check(self) -> None:
@@ -35,6 +38,9 @@ class _TreesAdapter(Model):
         check_settings(self.name, settings, self.setup.schema)
         for name, why in settings.idle().items():
             raise InputError(f"{name} has no effect {why}. Remove it.")
+
+    def takes_weights(self) -> bool:
+        return True
 
     def least_memory_mb(self, n_train_rows: int) -> float:
         return least_bytes(self.name, self._settings(), self.setup.schema, n_train_rows) / 2**20
@@ -58,6 +64,7 @@ class _TreesAdapter(Model):
             params=settings.model_dump(exclude={"device"}) | {"loss": loss},
             steps=learner.progress.step,
             best_step=learner.progress.best_step,
+            stopped_by_cap=learner.progress.was_cut_short(settings.max_steps, settings.patience),
             device=str(device),
             kernel=learner.module.backend().name,
             peak_gpu_memory_mb=(

@@ -1,10 +1,11 @@
 """What `compare` can show: results over seeds, single runs, or the paper's tables."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from qfbench.report.cells import contest_of
 from qfbench.report.exports import Export, export_paper, export_results, export_runs, to_csv
 from qfbench.report.grid import build_grid
 from qfbench.report.paper.matching import set_beside_paper
@@ -17,6 +18,7 @@ from qfbench.report.tables.layout import DisplayTable
 from qfbench.report.tables.listing import runs_table
 from qfbench.report.tables.markdown import to_markdown
 from qfbench.report.tables.results import result_tables
+from qfbench.report.verdict import Verdict, verdicts
 
 _ONLY_THE_PAPERS = "With --paper, only the paper's models and whole data sets can be shown."
 _NONE_OF_OURS = (
@@ -32,6 +34,7 @@ class CompareView:
     tables: Callable[[], list[DisplayTable]]
     export: Callable[[], Export]
     warnings: list[str]
+    verdicts: Callable[[], list[Verdict]] = list
 
     def text(self, format_name: str) -> str:
         if format_name == "json":
@@ -39,23 +42,40 @@ class CompareView:
         if format_name == "csv":
             export = self.export()
             return to_csv(export.columns, export.rows)
-        return {"markdown": to_markdown, "latex": to_latex}[format_name](self.tables())
+        if format_name == "latex":
+            return to_latex(self.tables())
+        return to_markdown(self.tables(), self.verdicts())
 
 
 def results_view(results_dir: Path, selection: Selection) -> CompareView:
     runs, warnings = select_runs(results_dir, selection)
-    comparison = compare_runs(runs, results_dir)
+    comparison = compare_runs(runs, results_dir, selection.metric)
     warnings += comparison.problems
     return CompareView(
-        lambda: result_tables(comparison), lambda: export_results(comparison), warnings
+        lambda: result_tables(comparison),
+        lambda: export_results(comparison),
+        warnings,
+        lambda: verdicts(comparison),
     )
+
+
+def verdicts_beside(run_ids: Collection[str], results_dir: Path) -> tuple[list[Verdict], list[str]]:
+    """On the contests of these runs, with all stored runs that take part. Also any warnings."""
+    runs, _ = load_runs(results_dir)
+    contests = {contest_of(run) for run in runs if run.record.id in run_ids}
+    comparison = compare_runs([run for run in runs if contest_of(run) in contests], results_dir)
+    return verdicts(comparison), comparison.problems
 
 
 def runs_view(results_dir: Path, selection: Selection) -> CompareView:
     runs, warnings = select_runs(results_dir, selection)
+    if selection.metric is not None:
+        comparison = compare_runs(runs, results_dir, selection.metric)
+        runs = [run for _, _, cell in comparison.grid for run in cell.runs]
+        warnings += comparison.problems
     return CompareView(
         lambda: [runs_table(build_grid(runs))] if runs else [],
-        lambda: export_runs([run.record for run in runs]),
+        lambda: export_runs(runs, rescored=selection.metric is not None),
         warnings,
     )
 

@@ -6,12 +6,13 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from qfbench.core.record import Record
+from qfbench.core.record import Record, StoredRun
 from qfbench.report.cells import Cell, Measure
 from qfbench.report.grid import DatasetColumn, ModelRow
 from qfbench.report.paper.matching import BesidePaper, Pairing
 from qfbench.report.statistics import bootstrap
 from qfbench.report.statistics.comparison import Comparison, Standing
+from qfbench.report.verdict import Verdict, verdicts
 
 FORMAT = 1
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -31,6 +32,16 @@ class _Result(NamedTuple):
     cell: Cell
     standing: Standing | None
     mean_rank: float | None
+
+    @property
+    def gap(self) -> float | None:
+        if self.standing:
+            return self.standing.gap
+        return 0.0 if self.cell.scored else None
+
+    @property
+    def interval(self) -> tuple[float | None, float | None]:
+        return (self.standing and self.standing.interval) or (None, None)
 
     def mean(self, measure: Measure) -> float | None:
         return summary.mean if (summary := self.cell.summary(measure)) else None
@@ -59,15 +70,24 @@ _RESULT_KEYS: dict[str, Callable[[_Result], object]] = {
     "train_seconds": lambda one: one.mean("train_seconds"),
     "train_seconds_std": lambda one: one.std("train_seconds"),
     "predict_seconds": lambda one: one.mean("predict_seconds"),
-    "seeds": lambda one: [run.record.seed for run in one.cell.scored],
-    "failed_seeds": lambda one: [run.record.seed for run in one.cell.unscored],
+    "seeds": lambda one: one.cell.seeds,
+    "failed_seeds": lambda one: one.cell.failed_seeds,
     "stopped_by_time": lambda one: one.cell.stopped_by_time,
     "shared": lambda one: one.cell.shared,
     "hardware": lambda one: [str(hardware) for hardware in one.cell.hardware],
     "origin": lambda one: one.column.origin,
-    "fingerprint": lambda one: one.column.fingerprint,
+    "fingerprint": lambda one: one.column.contest.fingerprint,
     "setup": lambda one: one.cell.record.setup,
     "runs": lambda one: [run.record.id for run in one.cell.runs],
+    "higher_is_better": lambda one: one.column.metric.higher_is_better,
+    "stopped_on": lambda one: one.column.contest.stopped_on,
+    "folds": lambda one: one.cell.record.folds,
+    "gap": lambda one: one.gap,
+    "gap_low": lambda one: one.interval[0],
+    "gap_high": lambda one: one.interval[1],
+    "beats_constant": lambda one: one.standing and one.standing.beats_constant,
+    "stopped_by_cap": lambda one: one.cell.stopped_by_cap,
+    "model_size_mb": lambda one: one.cell.model_size_mb,
 }
 
 
@@ -80,12 +100,29 @@ def export_results(comparison: Comparison) -> Export:
     test = {"level": bootstrap.LEVEL, "resamples": bootstrap.RESAMPLES, "seed": bootstrap.SEED}
     ranked = [column.name for column in ranking.columns]
     document = {"format": FORMAT, "bootstrap": test, "ranked_on": ranked, "results": rows}
+    document["verdicts"] = list(map(_verdict_entry, verdicts(comparison)))
     return Export(document, list(_RESULT_KEYS), rows)
 
 
-def export_runs(records: list[Record]) -> Export:
-    rows = [record.model_dump(mode="json") for record in records]
-    return Export(rows, list(Record.model_fields), rows)
+def _verdict_entry(verdict: Verdict) -> dict[str, object]:
+    contest = verdict.column.contest
+    place = {"dataset": contest.dataset, "fingerprint": contest.fingerprint}
+    protocol = {"stopped_on": contest.stopped_on, "folds": contest.folds or None}
+    return {
+        **place,
+        **protocol,
+        "summary": verdict.summary,
+        "costs": verdict.costs,
+        "warnings": verdict.warnings,
+    }
+
+
+def export_runs(runs: list[StoredRun], *, rescored: bool) -> Export:
+    rows = [run.record.model_dump(mode="json") for run in runs]
+    if not rescored:
+        return Export(rows, list(Record.model_fields), rows)
+    rows = [row | {"stopped_on": run.stopped_on} for row, run in zip(rows, runs, strict=True)]
+    return Export(rows, [*Record.model_fields, "stopped_on"], rows)
 
 
 def export_paper(beside: BesidePaper) -> Export:
@@ -119,8 +156,8 @@ def _paper_row(table: int, metric: str, pairing: Pairing) -> dict[str, Any]:
         "label": match.cell.record.label if match else None,
         "status": match.cell.status if match else None,
         "departures": match.departures if match else [],
-        "seeds": [run.record.seed for run in match.cell.scored] if match else [],
-        "failed_seeds": [run.record.seed for run in match.cell.unscored] if match else [],
+        "seeds": match.cell.seeds if match else [],
+        "failed_seeds": match.cell.failed_seeds if match else [],
         "stopped_by_time": match.cell.stopped_by_time if match else None,
         "runs": [run.record.id for run in match.cell.runs] if match else [],
     }

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from qfbench.core.record import StoredRun
-from qfbench.report.cells import Cell, group_into_cells
+from qfbench.report.cells import Cell, Contest, group_into_cells
 from qfbench.report.variants import Variant, describe, variants_of
 from qfbench.report.wording import unique_prefix_length
-from qfbench.task.metrics import Metric
+from qfbench.task.metrics import Metric, metric_named
 
 _SHORT_FINGERPRINT = 6
 _LONGEST_INLINE_VARIANT = 22
@@ -16,13 +16,20 @@ _LONGEST_INLINE_VARIANT = 22
 
 @dataclass(frozen=True)
 class DatasetColumn:
-    """A data set. If its rows changed between runs, each version has its fingerprint in `name`."""
+    """A contest. Where a data set has several, `name` has what tells them apart."""
 
     name: str
-    dataset: str
-    fingerprint: str
+    contest: Contest
     origin: str
-    metric: Metric = field(compare=False)
+    metric: Metric = field(compare=False)  # of the scores shown
+
+    @property
+    def dataset(self) -> str:
+        return self.contest.dataset
+
+    @property
+    def stopped_on(self) -> Metric:
+        return metric_named(self.contest.stopped_on)
 
 
 @dataclass(frozen=True)
@@ -63,20 +70,27 @@ def build_grid(runs: Iterable[StoredRun]) -> Grid:
         named = _rows(label, sorted(set(variants.values()), key=_by_number))
         rows += named.values()
         for cell, variant in variants.items():
-            placed[named[variant], columns[cell.record.dataset, cell.record.fingerprint]] = cell
+            placed[named[variant], columns[cell.contest]] = cell
     return Grid(rows, [columns[key] for key in sorted(columns)], placed)
 
 
-def _columns(cells: Sequence[Cell]) -> dict[tuple[str, str], DatasetColumn]:
-    by_data = {(cell.record.dataset, cell.record.fingerprint): cell for cell in cells}
+def _columns(cells: Sequence[Cell]) -> dict[Contest, DatasetColumn]:
+    by_contest = {cell.contest: cell for cell in cells}
     columns = {}
-    for (dataset, fingerprint), cell in by_data.items():
-        versions = [other for name, other in by_data if name == dataset]
-        length = unique_prefix_length(versions, _SHORT_FINGERPRINT)
-        name = f"{dataset}@{fingerprint[:length]}" if len(versions) > 1 else dataset
-        columns[dataset, fingerprint] = DatasetColumn(
-            name, dataset, fingerprint, cell.record.origin, cell.metric
-        )
+    for contest, cell in by_contest.items():
+        name, details = contest.dataset, []
+        siblings = [other for other in by_contest if other.dataset == name]
+        if len(versions := {other.fingerprint for other in siblings}) > 1:
+            name += "@" + contest.fingerprint[: unique_prefix_length(versions, _SHORT_FINGERPRINT)]
+        if len({other.stopped_on for other in siblings}) > 1:
+            details.append(contest.stopped_on)
+        if contest.folds and len({(other.folds, other.rolling) for other in siblings}) > 1:
+            details.append(contest.folds_text)
+        if contest.rolling and len({other.rolling for other in siblings} - {""}) > 1:
+            details.append(f"times {contest.rolling[:_SHORT_FINGERPRINT]}")
+        if details:
+            name += f" [{', '.join(details)}]"
+        columns[contest] = DatasetColumn(name, contest, cell.record.origin, cell.metric)
     return columns
 
 

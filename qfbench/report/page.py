@@ -22,6 +22,7 @@ from qfbench.report.selection import Selection, select_runs
 from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.tables.listing import environment_table, runs_table
 from qfbench.report.tables.results import result_tables
+from qfbench.report.verdict import verdicts
 from qfbench.report.wording import visible
 
 _PIXELS_A_POINT = 1.6
@@ -50,7 +51,7 @@ def write_report(
     runs, warnings = select_runs(results_dir, selection)
     for folder in filter(None, (page.parent, figure_folder)):
         folder.mkdir(parents=True, exist_ok=True)
-    comparison = compare_runs(runs, results_dir)
+    comparison = compare_runs(runs, results_dir, selection.metric)
     warnings += comparison.problems
     grid = comparison.grid
     beside = set_beside_paper(read_published(), runs, selection)
@@ -60,13 +61,16 @@ def write_report(
         (title, [_picture(figure, figure_folder) for figure in of_run])
         for title, of_run in explanation_figures(grid, warnings).items()
     ]
-    counts = [(len(runs), "run"), (len(grid.rows), "model"), (len(grid.columns), "data set")]
+    n_runs = sum(len(cell.runs) for cell in grid.cells.values())
+    n_datasets = len({column.dataset for column in grid.columns})
+    counts = [(n_runs, "run"), (len(grid.rows), "model"), (n_datasets, "data set")]
     html = _template().render(
         version=__version__,
         characters_a_line=_CHARACTERS_A_LINE,
         summary="{} of {} on {}.".format(*(counted(*count) for count in counts)) if runs else "",
         last_finished=max((run.record.finished[:10] for run in runs), default=""),
         warnings=[_without_folder(warning, results_dir) for warning in warnings],
+        verdicts=verdicts(comparison),
         tables=result_tables(comparison),
         figures=figures,
         paper=paper_tables(beside) if beside.has_ours or not runs else [],

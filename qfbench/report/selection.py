@@ -6,15 +6,16 @@ from pathlib import Path
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.record import Record, StoredRun, read_runs
-from qfbench.task.metrics import METRICS
+from qfbench.task.metrics import metric_named
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Names given with `--dataset` and `--model`. None of a kind means all of that kind."""
+    """`--dataset`, `--model` and `--metric`. No name of a kind means all of that kind."""
 
     datasets: Sequence[str] = ()
     labels: Sequence[str] = ()
+    metric: str | None = None
 
     def has_dataset(self, name: str) -> bool:
         return not self.datasets or name in self.datasets
@@ -67,9 +68,12 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
     found, problems = read_runs(results_dir)
     by_id: dict[str, StoredRun] = {}
     for run in sorted(found, key=_preference, reverse=True):
-        if run.record.metric not in METRICS:
+        try:
+            metric_named(run.record.metric)
+        except InputError:
             problems.append(f"{run.folder} has the metric {run.record.metric!r}. Upgrade qfbench.")
-        elif (kept := by_id.setdefault(run.record.id, run)) is not run:
+            continue
+        if (kept := by_id.setdefault(run.record.id, run)) is not run:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
     return sorted(by_id.values(), key=lambda run: _order(run.record)), problems
 
@@ -79,5 +83,12 @@ def _preference(run: StoredRun) -> tuple[bool, str, bool]:
     return run.record.status == "ok", run.record.finished, run.folder.name == run.record.id
 
 
-def _order(record: Record) -> tuple[str, str, str, str, int]:
-    return record.dataset, record.fingerprint, record.label, record.setup, record.seed
+def _order(record: Record) -> tuple[str, str, str, str, int, int]:
+    return (
+        record.dataset,
+        record.fingerprint,
+        record.label,
+        record.setup,
+        record.seed,
+        record.fold or 0,
+    )

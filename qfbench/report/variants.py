@@ -42,9 +42,9 @@ def variants_of(cells: Sequence[Cell]) -> dict[Cell, Variant]:
         for one, other in combinations(cells, 2)
     ):
         settings.append(_field(cells, "revision"))
-    # Two cells on the same data need two rows. Add settings, the most telling kind first, until
+    # Two cells in one column need two rows. Add settings, the most telling kind first, until
     # each such pair differs in one.
-    data = {cell: (cell.record.dataset, cell.record.fingerprint) for cell in cells}
+    data = {cell: cell.contest for cell in cells}
     pairs = [(one, other) for one, other in combinations(cells, 2) if data[one] == data[other]]
     for candidates in (_set_by_user, _resolved_params, _setup_hash):
         pairs = [pair for pair in pairs if not any(_differs(one, pair) for one in settings)]

@@ -14,12 +14,12 @@ from typing import Protocol
 from qfbench.core.errors import QfbenchError
 from qfbench.core.progress import Activity, Progress
 from qfbench.core.record import LOG, Record
+from qfbench.core.units import format_megabytes, format_score, format_seconds
 from qfbench.runs.executor import Executor, SlotLost
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.locks import try_lock
 from qfbench.runs.process.supervisor import AttemptControl
 from qfbench.runs.process.workspace import Workspace
-from qfbench.runs.units import format_megabytes, format_score, format_seconds
 
 _TICK_SECONDS = 0.2
 _MOST_SLOTS = 1024
@@ -184,6 +184,7 @@ def _ending_text(record: Record, log_folder: Path) -> str:
         format_seconds(record.train_seconds or 0.0),
         format_megabytes(record.peak_memory_mb or 0.0),
         "stopped by the time limit" if record.stopped_by_time else "",
+        "still improving at its last step" if record.stopped_by_cap else "",
         record.message,
     ]
     return ", ".join(part for part in parts if part)

@@ -1,29 +1,24 @@
-"""Scoring a model on a split, the file of its test predictions, and further metrics from that."""
+"""Scoring a run. Its own process only predicts, so that no metric adds to its peak memory."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from qfbench.core.errors import QfbenchError
-from qfbench.data.store import Split
-from qfbench.data.store.arrays import to_arrow, to_numpy
+from qfbench.core.record import Record
+from qfbench.core.wording import percent
 from qfbench.models.base import Model
-from qfbench.task.metrics import LEAST_PROBABILITY, MSE, Doubles, Tally, decisions
-from qfbench.task.table import Rows, Task
-
-WriteChunk = Callable[[Doubles, Doubles, NDArray[np.int64] | None], None]
+from qfbench.task.joint_scores import UndefinedScore, area_under_curve
+from qfbench.task.metrics import ERROR, LOG_LOSS, LOPSIDED, MAE, MSE, Metric
+from qfbench.task.predictions import StoredPredictions, reading_predictions, writing_predictions
+from qfbench.task.table import Doubles, Rows, Table, chunks
 
 
 def checked_predictions(model: Model, rows: Rows) -> Doubles:
-    """What the model predicts for `rows`, which it is shown without their target."""
+    """What the model predicts for `rows`, of which it is shown the features alone."""
     predictions = np.asarray(model.predict(Rows(rows.numeric, rows.keys)), np.float64)
     shape = model.setup.schema.prediction_shape(len(rows))
     if predictions.shape != shape:
@@ -36,94 +31,69 @@ def checked_predictions(model: Model, rows: Rows) -> Doubles:
     return predictions
 
 
-def checked_score(tally: Tally) -> float:
-    if not math.isfinite(tally.score):
-        raise QfbenchError(
-            f"the {tally.metric.label} is too large for a number. Scale the target down."
+def store_predictions(model: Model, table: Table, path: Path) -> float:
+    """Returns the seconds that the model spent predicting. One chunk is held at a time."""
+    seconds = 0.0
+    with writing_predictions(path) as write:
+        for _, rows in chunks(table):
+            started = time.perf_counter()
+            predictions = checked_predictions(model, rows)
+            seconds += time.perf_counter() - started
+            write(rows, predictions)
+    return seconds
+
+
+def checked_score(metric: Metric, rows: str, compute: Callable[[], float]) -> float:
+    """`rows` names them in a message."""
+    try:
+        score = compute()
+    except UndefinedScore as error:
+        raise QfbenchError(error.explained(rows, metric.label)) from error
+    if not math.isfinite(score):
+        raise QfbenchError(f"the {metric.label} is too large for a number. Scale the target down.")
+    return score
+
+
+def add_scores(record: Record, metric: Metric, valid: Path, test: Path | None) -> None:
+    """Fill in the record from its files of predictions, or raise `QfbenchError`."""
+    with reading_predictions(valid) as stored:
+        record.valid = checked_score(metric, "the valid rows", lambda: stored.score(metric))
+        if metric is ERROR and (why := _why_an_early_step_was_kept(record, stored)):
+            record.message = "; ".join(filter(None, [why, record.message]))
+    if test is not None:
+        with reading_predictions(test) as stored:
+            record.test = checked_score(metric, "the test rows", lambda: stored.score(metric))
+            found = _class_metrics(stored) if stored.n_classes else _regression_metrics(stored)
+        record.metrics = {name: x if math.isfinite(x) else None for name, x in found.items()}
+
+
+def _why_an_early_step_was_kept(record: Record, valid: StoredPredictions) -> str | None:
+    kept, taken, share = record.best_step or 0, record.steps or 0, valid.commonest_share()
+    is_a_guess = (record.valid or 0.0) >= 1 - share - 1e-12
+    if kept < taken and share < 1 and (is_a_guess or (kept == 1 and share >= LOPSIDED)):
+        return (
+            f"it kept step {kept:,} of {taken:,}, as later ones had no lower error rate: one class "
+            f"is {percent(share)} of the rows, and always guessing it is hard to beat. Train with "
+            "--metric auc or --metric log_loss"
         )
-    return tally.score
+    return None
 
 
-def score_split(model: Model, split: Split, write: WriteChunk | None = None) -> tuple[float, float]:
-    """The model's score, and the seconds that it spent predicting. One chunk is held at a time."""
-    tally, seconds = model.setup.metric.tally(), 0.0
-    for index in range(len(split.chunk_sizes)):
-        rows = split.chunk(index)
-        started = time.perf_counter()
-        predictions = checked_predictions(model, rows)
-        seconds += time.perf_counter() - started
-        tally.add(rows.labels(), predictions)
-        if write is not None:
-            write(rows.labels(), predictions, split.groups(index))
-    return checked_score(tally), seconds
+def _regression_metrics(test: StoredPredictions) -> dict[str, float]:
+    target, weight, mse = test.column("target"), test.weights(), test.score(MSE)
+    mean = np.full(len(target), np.average(target, weights=weight))
+    variance = MSE.score(target, mean, weight)
+    r2 = 1 - mse / variance if np.ptp(target) and variance else math.nan
+    return {"rmse": math.sqrt(mse), "mae": test.score(MAE), "r2": r2}
 
 
-@contextmanager
-def writing_predictions(path: Path, n_classes: int, *, grouped: bool) -> Iterator[WriteChunk]:
-    """For a run's predictions file, whose columns `core.record.PREDICTIONS` describes."""
-    names = ["target", "prediction", *(f"probability_{n}" for n in range(n_classes))]
-    fields = [(name, pa.float64()) for name in names]
-    schema = pa.schema([*fields, ("group", pa.int64())] if grouped else fields)
-
-    def write(target: Doubles, predictions: Doubles, groups: NDArray[np.int64] | None) -> None:
-        columns: list[NDArray[Any]] = [target, decisions(predictions)]
-        if predictions.ndim == 2:
-            columns.extend(predictions.T)
-        if groups is not None:
-            columns.append(groups)
-        writer.write_batch(pa.RecordBatch.from_arrays(list(map(to_arrow, columns)), schema=schema))
-
-    with path.open("wb") as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
-        yield write
-
-
-def further_metrics(path: Path, task: Task) -> dict[str, float | None]:
-    """AUC and log loss, or RMSE, MAE and R², from a predictions file. None where undefined.
-
-    This holds whole columns, so it is for the parent of a run and not for the run.
-    """
-    with pq.ParquetFile(path) as file:
-        target = _column(file, "target")
-        if task == "regression":
-            found = _regression_metrics(target, _column(file, "prediction"))
-        else:
-            names = [name for name in file.schema_arrow.names if name.startswith("probability_")]
-            found = _class_metrics(target, (_column(file, name) for name in names))
-    return {name: value if math.isfinite(value) else None for name, value in found.items()}
-
-
-def _column(file: pq.ParquetFile, name: str) -> Doubles:
-    return to_numpy(file.read([name], use_threads=False).column(0), np.float64)
-
-
-def _regression_metrics(target: Doubles, predicted: Doubles) -> dict[str, float]:
-    mse, variance = MSE.score(target, predicted), float(target.var())
-    return {
-        "rmse": math.sqrt(mse),
-        "mae": float(np.abs(predicted - target).mean()),
-        "r2": 1 - mse / variance if np.ptp(target) and variance else math.nan,
-    }
-
-
-def _class_metrics(target: Doubles, probabilities: Iterator[Doubles]) -> dict[str, float]:
-    """With several classes, AUC is the mean over those in the test rows, each against the rest."""
-    areas, surprise = [], 0.0
-    for number, probability in enumerate(probabilities):
-        members = target == number
-        surprise -= float(np.log(np.maximum(probability[members], LEAST_PROBABILITY)).sum())
-        if members.any() and not members.all():
-            areas.append(_area_under_curve(probability[members], probability[~members]))
-    if number == 1:  # two classes: 1 - p rounds small probabilities into ties, so use p alone
-        areas = areas[-1:]
-    area = float(np.mean(areas)) if areas else math.nan
-    return {"auc": area, "log_loss": surprise / len(target)}
-
-
-def _area_under_curve(positives: Doubles, negatives: Doubles) -> float:
-    """The chance that a positive outranks a negative, ties counting half.
-
-    Importing scikit-learn for this would cost each command more than all else that it adds.
-    """
-    ranked = np.sort(negatives)
-    below = np.searchsorted(ranked, positives, "left") + np.searchsorted(ranked, positives, "right")
-    return float(below.sum() / (2 * len(positives) * len(negatives)))
+def _class_metrics(test: StoredPredictions) -> dict[str, float]:
+    """The AUC is `metrics.AUC`, but taken a column at a time, as there may be 1,000 classes."""
+    target, _, weight, _ = test.outcomes(ERROR)
+    present = np.flatnonzero(np.bincount(target.astype(np.intp), weight)).tolist()
+    areas = [
+        area_under_curve(target == number, test.column(f"probability_{number}"), weight)[0]
+        for number in ([1] if test.n_classes == 2 else present)
+        if len(present) > 1
+    ]
+    return {"auc": float(np.mean(areas)) if areas else math.nan, "log_loss": test.score(LOG_LOSS)}

@@ -1,4 +1,4 @@
-"""`train`: every data set, model and seed of a config that is not done yet."""
+"""`train`: every data set, model, seed and fold of a config that is not done yet."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,7 +32,9 @@ class SuiteRun:
     @property
     def state(self) -> str:
         if self.result:
-            return "ok, stopped by time" if self.result.stopped_by_time else self.result.status
+            if self.result.stopped_by_time:
+                return "ok, stopped by time"
+            return "ok, stopped by its cap" if self.result.stopped_by_cap else self.result.status
         if self.record is None:
             return "to resume" if self.resumable else "to do"
         if self.record.status == "ok":
@@ -44,6 +46,7 @@ class Suite:
     """An experiment's runs, set against what the results folder holds. `force` repeats them all."""
 
     def __init__(self, experiment: Experiment, resources: Resources, *, force: bool) -> None:
+        self.warnings = experiment.check_data()
         self.root = runs_folder(resources.results_dir)
         self._experiment, self._resources, self._force = experiment, resources, force
         self.runs = {run.id: self._look_up(run) for run in experiment.runs()}

@@ -1,1 +1,1 @@
-"""What a model is asked: the table, the metric, and when to stop."""
+"""What a model is asked: the table, its splits and folds, the metric, and when to stop."""

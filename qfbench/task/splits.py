@@ -5,14 +5,17 @@ A dealer is made from counts, and then sees the rows in order, a block at a time
 the number of each row's part. Its memory does not grow with the rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from qfbench.task.table import Rows, Table, chunks
+
 Parts = NDArray[np.intp]
 
+_GROUP_SEED = 0x4752_5550  # apart from those that split groups
 _FEISTEL_ROUNDS = 6
 _DRAWN_AT_ONCE = 32_768  # a call costs about as much as this many rows
 
@@ -116,32 +119,69 @@ class StratifiedDealer:
         return parts
 
 
+def cut_in_order(counts: ArrayLike, weights: Sequence[int]) -> Parts:
+    """The part of each unit in a row of them, so that the parts' `counts` come near `weights`.
+
+    Given as many units as parts with a weight, none of those parts is empty.
+    """
+    rows = np.asarray(counts, np.int64)
+    used = np.flatnonzero(weights)
+    row_ends = np.cumsum(share_out(int(rows.sum()), weights))[used]
+    # A unit goes to the part in which its middle row falls.
+    cuts = np.searchsorted(2 * np.cumsum(rows) - rows, 2 * row_ends).tolist()
+    for index in range(len(cuts)):
+        earliest = (cuts[index - 1] if index else 0) + 1
+        latest = len(rows) - (len(cuts) - 1 - index)
+        cuts[index] = max(0, min(max(cuts[index], earliest), latest))
+    return used[np.searchsorted(cuts, np.arange(len(rows)), side="right")]
+
+
 class GroupDealer:
     """Deals whole groups at random, so that the parts' rows come near the proportions of `weights`.
 
-    `groups` holds each distinct int64 id, and `counts` its rows. Given as many groups as parts
-    with a weight, none of those parts is empty. Without a seed, groups go in order of id.
+    `groups` holds each distinct id, and `counts` its rows. Without a seed, groups go in order of
+    id, which suits moments in time.
     """
 
     def __init__(
         self, groups: ArrayLike, counts: ArrayLike, weights: Sequence[int], seed: int | None
     ) -> None:
-        ids = np.asarray(groups, np.int64)
+        ids = np.asarray(groups)
         shuffled = np.argsort(ids if seed is None else hash_numbers(ids, seed))
-        rows = np.asarray(counts, np.int64)[shuffled]
-        used = np.flatnonzero(weights)
-        row_ends = np.cumsum(share_out(int(rows.sum()), weights))[used]
-        # A group goes to the part in which its middle row falls.
-        cuts = np.searchsorted(2 * np.cumsum(rows) - rows, 2 * row_ends).tolist()
-        for index in range(len(cuts)):
-            earliest = (cuts[index - 1] if index else 0) + 1
-            latest = len(ids) - (len(cuts) - 1 - index)
-            cuts[index] = max(0, min(max(cuts[index], earliest), latest))
         parts = np.empty(len(ids), np.intp)
-        parts[shuffled] = used[np.searchsorted(cuts, np.arange(len(ids)), side="right")]
+        parts[shuffled] = cut_in_order(np.asarray(counts)[shuffled], weights)
         by_id = np.argsort(ids)
         self._ids, self._parts = ids[by_id], parts[by_id]
 
-    def deal(self, groups: NDArray[np.int64]) -> Parts:
+    def deal(self, groups: ArrayLike) -> Parts:
         """The parts of rows, given the group of each."""
-        return self._parts[np.searchsorted(self._ids, groups)]
+        return self._parts[np.searchsorted(self._ids, np.asarray(groups))]
+
+
+class GroupStarts:
+    """When each group first appears, from the (groups, times) of all rows, a block at a time."""
+
+    def __init__(self, blocks: Iterable[tuple[Any, Any]]) -> None:
+        earliest = zip(*(self._earliest(*block) for block in blocks), strict=True)
+        self._groups, self._times = self._earliest(*map(np.concatenate, earliest))
+
+    def of(self, groups: Any) -> NDArray[np.float64]:
+        return np.asarray(self._times[np.searchsorted(self._groups, groups)])
+
+    @staticmethod
+    def _earliest(groups: NDArray[Any], times: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        order = np.argsort(times)
+        distinct, first = np.unique(groups[order], return_index=True)
+        return distinct, times[order[first]]
+
+
+def group_hashes(rows: Rows) -> NDArray[np.uint64]:
+    return hash_numbers(np.asarray(rows.group), _GROUP_SEED)
+
+
+def last_group_of_sample(table: Table, n_rows: int) -> np.uint64:
+    """The groups whose hash is at most this are a random sample of them, of `n_rows` or so."""
+    lowest = np.empty(0, np.uint64)
+    for _, rows in chunks(table):
+        lowest = np.sort(np.concatenate([lowest, group_hashes(rows)]))[:n_rows]
+    return np.uint64(lowest[-1])

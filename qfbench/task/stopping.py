@@ -45,6 +45,11 @@ class StoppingState:
         """Where training ends unless it gains again."""
         return most_steps if patience is None else min(most_steps, self.last_gain + patience)
 
+    def was_cut_short(self, most_steps: int, patience: int | None) -> bool:
+        """Whether the cap ended training, with a gain in its last tenth and patience to spare."""
+        idle = self.step - self.last_gain
+        return self.step >= most_steps and idle <= self.step / 10 and idle < (patience or math.inf)
+
 
 @dataclass
 class Stopper:
@@ -65,6 +70,10 @@ class Stopper:
     @property
     def kept_step(self) -> int:
         return self.state.best_step if self.keep == "best" else self.state.step
+
+    @property
+    def stopped_by_cap(self) -> bool:
+        return self.state.was_cut_short(self.most_steps, self.patience)
 
     def at_limit(self) -> bool:
         """Whether this step is the last, so that it is validated even if none is due."""

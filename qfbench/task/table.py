@@ -1,7 +1,7 @@
 """A table as models see it: a schema, and rows that arrive a chunk at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -10,6 +10,9 @@ from pydantic import TypeAdapter
 
 Task = Literal["regression", "binary", "multiclass"]
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Reals = NDArray[np.floating]
+Integers = NDArray[np.int64]
 
 #: The key of a missing value in a categorical column. No text has it.
 MISSING = np.uint64(0)
@@ -52,25 +55,35 @@ class Rows:
     keys:    uint64 (rows, categorical columns), from `category_keys`, or `MISSING`.
     target:  float64 (rows,): the value, or the class's number. None in rows given to predict.
     weight:  float64 (rows,), or None when all rows count alike.
+    group:   int64 (rows,): an id that rows share, such as a query's. None without groups.
+    time:    float64 (rows,): a number, or seconds since 1970. None without a time column.
     """
 
     numeric: Floats
     keys: NDArray[np.uint64]
-    target: NDArray[np.float64] | None = None
-    weight: NDArray[np.float64] | None = None
+    target: Doubles | None = None
+    weight: Doubles | None = None
+    group: Integers | None = None
+    time: Doubles | None = None
 
     def __len__(self) -> int:
         return len(self.numeric)
 
     def take(self, which: slice | NDArray[Any]) -> "Rows":
-        return Rows(
-            self.numeric[which],
-            self.keys[which],
-            None if self.target is None else self.target[which],
-            None if self.weight is None else self.weight[which],
-        )
+        return self._each(lambda _, array: array[which])
 
-    def labels(self) -> NDArray[np.float64]:
+    def without_features(self) -> "Rows":
+        return replace(self, numeric=self.numeric[:, :0].copy(), keys=self.keys[:, :0].copy())
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        return parts[0]._each(lambda name, _: np.concatenate([vars(p)[name] for p in parts]))
+
+    def _each(self, change: Callable[[str, NDArray[Any]], NDArray[Any]]) -> "Rows":
+        arrays = vars(self).items()
+        return Rows(**{name: change(name, array) for name, array in arrays if array is not None})
+
+    def labels(self) -> Doubles:
         """The target, for code that only ever sees labelled rows."""
         if self.target is None:
             raise ValueError("these rows have no target")
@@ -109,6 +122,25 @@ class MemoryTable:
         return self.rows.take(slice(index * self.chunk_rows, (index + 1) * self.chunk_rows))
 
 
+@dataclass(frozen=True)
+class ChangedTable:
+    """A table whose chunks pass through `change`, which keeps their rows and columns."""
+
+    table: Table
+    change: Callable[[Rows], Rows]
+
+    @property
+    def schema(self) -> Schema:
+        return self.table.schema
+
+    @property
+    def chunk_sizes(self) -> Sequence[int]:
+        return self.table.chunk_sizes
+
+    def chunk(self, index: int) -> Rows:
+        return self.change(self.table.chunk(index))
+
+
 def count_rows(table: Table) -> int:
     return sum(table.chunk_sizes)
 
@@ -119,3 +151,8 @@ def chunks(table: Table) -> Iterator[tuple[int, Rows]]:
     for index, size in enumerate(table.chunk_sizes):
         yield first_row, table.chunk(index)
         first_row += size
+
+
+def all_labels(table: Table) -> Rows:
+    """All rows without their features: the target, and any weight, group and time."""
+    return Rows.join([rows.without_features() for _, rows in chunks(table)])

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from qfbench.task.table import Floats, Rows, Table
+from qfbench.task.splits import group_hashes, last_group_of_sample
+from qfbench.task.table import Floats, Rows, Table, chunks
 
 #: A table that is at most this large once prepared is prepared only once.
 _KEPT_BYTES = 32 << 20
@@ -18,39 +19,59 @@ class Examples(NamedTuple):
     weight: Floats  # (rows,)
 
 
-#: Takes rows, and the number of the first of them in their table.
-Prepare = Callable[[Rows, int], Examples]
+class HeldOut(NamedTuple):
+    inputs: Floats  # (rows, width)
+    labels: Rows
 
 
-class PreparedChunks:
-    """A table's chunks as examples. With `most_rows`, a sample from all over the table."""
+Prepared = TypeVar("Prepared", Examples, HeldOut)
+
+
+class PreparedChunks(Generic[Prepared]):
+    """A table's chunks through `prepare`, which takes rows and the number of the first of them.
+
+    With `most_rows`, it is a sample from all over the table: of rows, or of `whole_groups`.
+    """
 
     def __init__(
-        self, table: Table, prepare: Prepare, width: int, most_rows: int | None = None
+        self,
+        table: Table,
+        prepare: Callable[[Rows, int], Prepared],
+        width: int,
+        most_rows: int | None = None,
+        whole_groups: bool = False,
     ) -> None:
-        self._table, self._prepare = table, prepare
+        self._table = table
+        self._prepare: Callable[[Rows, int], Prepared] = prepare
         sizes = np.array(table.chunk_sizes)
         self._starts = np.cumsum(sizes) - sizes
         self._chosen, self.sizes = np.arange(len(sizes)), sizes
+        self._last_group: np.uint64 | None = None  # the highest hash in a sample of groups
         if most_rows is not None and sizes.sum() > most_rows:
-            self._chosen, self.sizes = _spread_sample(sizes, most_rows)
+            if whole_groups:
+                last = self._last_group = last_group_of_sample(table, most_rows)
+                self.sizes = np.array([(group_hashes(r) <= last).sum() for _, r in chunks(table)])
+            else:
+                self._chosen, self.sizes = _spread_sample(sizes, most_rows)
         self._keeps = self.sizes.sum() * (width + 2) * 4 <= _KEPT_BYTES
-        self._kept: dict[int, Examples] = {}
+        self._kept: dict[int, Prepared] = {}
 
-    def __getitem__(self, index: int) -> Examples:
+    def __getitem__(self, index: int) -> Prepared:
         if index in self._kept:
             return self._kept[index]
         chunk = int(self._chosen[index])
         rows = self._table.chunk(chunk)
-        if self.sizes[index] < len(rows):
+        if self._last_group is not None:
+            rows = rows.take(group_hashes(rows) <= self._last_group)
+        elif self.sizes[index] < len(rows):
             rows = rows.take(np.linspace(0, len(rows) - 1, self.sizes[index]).astype(np.intp))
         examples = self._prepare(rows, int(self._starts[chunk]))
         if self._keeps:
             self._kept[index] = examples
         return examples
 
-    def __iter__(self) -> Iterator[Examples]:
-        return (self[index] for index in range(len(self.sizes)))
+    def __iter__(self) -> Iterator[Prepared]:
+        return (self[index] for index in np.flatnonzero(self.sizes).tolist())
 
 
 def _spread_sample(sizes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +89,7 @@ class Batches:
     chunks and epochs, so all are of one size, and every row comes once an epoch.
     """
 
-    def __init__(self, chunks: PreparedChunks, batch_size: int, seed: int) -> None:
+    def __init__(self, chunks: PreparedChunks[Examples], batch_size: int, seed: int) -> None:
         self._chunks, self._seed = chunks, seed
         self._n_rows = int(chunks.sizes.sum())
         self._size = min(batch_size, self._n_rows)

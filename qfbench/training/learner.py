@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -15,18 +15,21 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.features.categories import Mode
+from qfbench.features.outliers import without_outliers
 from qfbench.features.preprocessing import Preprocessor, first_rows
 from qfbench.features.target_scale import TargetScale
-from qfbench.task.metrics import Metric, default_metric
+from qfbench.task.metrics import MAE, Metric, default_metric
 from qfbench.task.stopping import StoppingState
-from qfbench.task.table import Rows, Schema, Table, count_rows
-from qfbench.training.batches import Batches, Examples, PreparedChunks
+from qfbench.task.table import Doubles, Rows, Schema, Table, count_rows
+from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.devices import find_device
 from qfbench.training.module import TrainableModule
 from qfbench.training.settings import TrainingSettings
 from qfbench.training.target import TargetTransform, count_outputs
 from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
 from qfbench.training.trainer import Trainer
+
+_MOST_DEVIATIONS = 1e9
 
 M = TypeVar("M", bound=TrainableModule[Any])
 
@@ -82,14 +85,16 @@ class Learner(ABC, Generic[M]):
         metric: Metric | None = None,
     ) -> Self:
         settings = config.settings.for_rows(count_rows(train))
-        metric = metric or default_metric(train.schema.task)
+        metric = metric or (MAE if settings.resists_outliers else default_metric(train.schema.task))
         with _torch_defaults(cls.torch_threads(config)):
             self = cls.start(config, train)
             width = self.preprocessor.width
             chunks = PreparedChunks(train, partial(self.examples, training=True), width)
             held_out = None
             if valid is not None:
-                held_out = PreparedChunks(valid, self.examples, width, settings.validation_rows)
+                held_out = PreparedChunks(
+                    valid, self._held_out, width, settings.validation_rows, metric.needs_groups
+                )
             trainer = Trainer(self.module, settings, self.target)
             batches = Batches(chunks, settings.batch_size, config.seed)
             self.progress = trainer.run(batches, held_out, metric, monitor)
@@ -99,6 +104,8 @@ class Learner(ABC, Generic[M]):
     @classmethod
     def start(cls, config: LearnerConfig, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
+        if config.settings.resists_outliers:
+            train = without_outliers(train)
         sample, by_value = first_rows(train), config.settings.ranks_values()
         preprocessor = Preprocessor.fit(train, sample, config.encoding, config.seed, by_value)
         generator = torch.Generator().manual_seed(config.seed)
@@ -113,7 +120,19 @@ class Learner(ABC, Generic[M]):
         first_train_row = first_row if training else None
         inputs = self.preprocessor.transform(rows, self.config.n_threads, first_train_row)
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
-        return Examples(inputs, self.target.scale.apply(rows.labels()), weight.astype(np.float32))
+        target = self.target.scale.apply(self._within_reach(rows.labels()))
+        return Examples(inputs, target, weight.astype(np.float32))
+
+    def _held_out(self, rows: Rows, first_row: int) -> HeldOut:
+        labels = replace(rows.without_features(), target=self._within_reach(rows.labels()))
+        return HeldOut(self.preprocessor.transform(rows, self.config.n_threads), labels)
+
+    def _within_reach(self, target: Doubles) -> Doubles:
+        """Under an absolute loss, a target that no prediction nears need not swamp the sums."""
+        if not self.config.settings.resists_outliers:
+            return target
+        centre, reach = self.target.scale.centre, _MOST_DEVIATIONS * self.target.scale.unit
+        return target.clip(centre - reach, centre + reach)
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """(rows,) values in the target's units, or (rows, classes) probabilities."""

@@ -49,6 +49,10 @@ class TrainingSettings(BaseModel):
             raise InputError(f"loss {self.loss!r} does not suit a {task} task. Use {cure}.")
         return self.loss
 
+    @property
+    def resists_outliers(self) -> bool:
+        return self.loss in ("mae", "huber")
+
     def ranks_values(self) -> bool:
         """Whether a column that is mostly one value is ranked among its distinct values too."""
         return False

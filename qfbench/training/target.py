@@ -26,7 +26,7 @@ class TargetTransform:
     def fit(cls, schema: Schema, sample: Rows) -> Self:
         if schema.task != "regression":
             return cls(schema)
-        return cls(schema, TargetScale.of(sample.labels()))
+        return cls(schema, TargetScale.of(sample))
 
     def prior(self, sample: Rows) -> NDArray[np.float64]:
         """The best constant output (outputs,)."""

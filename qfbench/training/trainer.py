@@ -7,10 +7,11 @@ import torch
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.task.joint_scores import UndefinedScore
 from qfbench.task.metrics import Metric, ValidationTally
 from qfbench.task.stopping import Keep, Stopper, StoppingState
 from qfbench.training.averaging import Weights
-from qfbench.training.batches import Batches, Examples, PreparedChunks
+from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.checkpoints import Checkpoints
 from qfbench.training.module import S, TrainableModule
 from qfbench.training.optimizer import Optimizer
@@ -42,7 +43,11 @@ class Trainer:
         self.progress.step = step
 
     def run(
-        self, batches: Batches, valid: PreparedChunks | None, metric: Metric, monitor: Monitor
+        self,
+        batches: Batches,
+        valid: PreparedChunks[HeldOut] | None,
+        metric: Metric,
+        monitor: Monitor,
     ) -> StoppingState:
         """Train, and leave the module at its best weights or, without `valid`, at its last."""
         checkpoints = Checkpoints(
@@ -81,19 +86,27 @@ class Trainer:
             raise _diverged("weights", progress.step)
         return progress
 
-    def _validate(self, valid: PreparedChunks, stopper: Stopper, pause: Callable[[], None]) -> None:
+    def _validate(
+        self, valid: PreparedChunks[HeldOut], stopper: Stopper, pause: Callable[[], None]
+    ) -> None:
         averaged, tally = self._average.value(self.progress.step), ValidationTally(stopper.metric)
         self._lend(averaged)
         try:
-            for inputs, encoded, weight in valid:
-                target = self._target.scale.undo(encoded)
+            for inputs, labels in valid:
                 for rows, members in self._module.predict_in_parts(inputs):
-                    tally.add(target[rows], self._target.decode(members), weight[rows])
+                    tally.add(labels.take(rows), self._target.decode(members))
                     pause()
         finally:
             self._lend(self._weights)
             self._module.train()
-        if stopper.observe(*tally.scores):
+        try:
+            scores = tally.scores
+        except UndefinedScore as error:
+            raise QfbenchError(
+                f"the sample of validation rows has no {stopper.metric.label}, as {error}. "
+                "Raise validation_rows."
+            ) from error
+        if stopper.observe(*scores):
             _copy(averaged, self._best)
 
     def _lend(self, weights: Weights) -> None:

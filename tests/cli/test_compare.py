@@ -33,7 +33,7 @@ def suite(results):
 
 def lines(out, title):
     """The words of one table's lines, by their first word."""
-    section = re.split(r"\n(?=Peak memory\n|Peak GPU memory\n|Training time\n)", out)
+    section = re.split(r"\n(?=Peak memory\n|Peak GPU memory\n|Training time\n|Verdict\n)", out)
     (found,) = [text for text in section if text.startswith(title)]
     return {line.split()[0]: " ".join(line.split()[1:]) for line in found.splitlines() if line}
 

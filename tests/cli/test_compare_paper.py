@@ -120,7 +120,8 @@ def test_a_run_is_set_only_against_a_figure_on_its_own_split(cli, add_full):
     [
         ("higgs", {"origin": "sample"}, "on samples"),
         ("higgs", {"origin": "imported"}, "on other data"),
-        ("higgs", {"metric": "mse"}, "on other data"),
+        ("higgs", {"metric": "mse"}, "with another metric, or with folds"),
+        ("higgs", {"fold": 0, "folds": 2}, "with another metric, or with folds"),
         ("higgs", {"model": "forest-plus"}, "of other models"),
         ("click", {"encoding": "leak-free"}, "on click without `encoding: published`"),
     ],

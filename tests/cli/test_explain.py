@@ -14,12 +14,12 @@ from qfbench.core.explanation import (
     TreeDrawing,
     TreeWeight,
 )
-from qfbench.core.record import EXPLANATION, MODEL
+from qfbench.core.record import EXPLANATION
 from qfbench.data.store import Dataset, open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
 from qfbench.runs.finished.explain import explain, sample
-from qfbench.runs.finished.saved import SavedModel, load_model
+from qfbench.runs.finished.saved import SavedModel
 from qfbench.task.table import MemoryTable, Rows
 from tests.data.importing.tables import Sample, houses, refusal, save
 from tests.runs.trained import train, trained_on_houses  # noqa: F401
@@ -50,12 +50,12 @@ def test_it_finds_the_columns_that_made_the_target(cli, run):
     assert "on 50 validation rows" in cli("explain", run.name, "--rows", 50).out
 
 
-def test_it_reads_the_validation_split_alone(run, tmp_path, monkeypatch):
+def test_it_reads_the_validation_split_alone(cli, run, monkeypatch):
     opened, split = [], Dataset.split
     monkeypatch.setattr(
         Dataset, "split", lambda self, name: opened.append(name) or split(self, name)
     )
-    explain(load_model(run / MODEL), open_dataset(tmp_path / "datasets", "houses"), n_rows=20)
+    assert cli("explain", run.name, "--rows", 20).code == 0
     assert opened == ["valid"]
 
 
@@ -70,7 +70,9 @@ def test_it_agrees_with_scikit_learn(cli, tmp_path):
     model = Constant(Setup(dataset.schema))
     model.predict = lambda rows: linear.predict(rows.numeric)
 
-    found = explain(SavedModel("linear", model, dataset.manifest), dataset).importances
+    found = explain(
+        SavedModel("linear", model, dataset.manifest), dataset.split("valid")
+    ).importances
     theirs = permutation_importance(
         linear, valid.numeric, valid.target, scoring="neg_mean_squared_error", random_state=0
     )

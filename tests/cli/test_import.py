@@ -29,7 +29,8 @@ def test_it_says_what_it_understood(run_import, tmp_path):
     outcome = run_import("t.csv", "--drop", "secret")
     assert [" ".join(line.split()) for line in outcome.out.splitlines()[:-1]] == [
         "Imported t",
-        "task binary, target 'target', 2 classes: cheap, dear",
+        "task binary, target 'target', 2 classes",
+        "classes cheap (SHARE%), dear (SHARE%)",
         "rows 37: 22 train, 8 valid, 7 test; split at random within each class",
         "numeric 2: rooms, größe",
         "true/false 1: garden",
@@ -123,7 +124,87 @@ def test_time_trains_on_the_past_and_keeps_a_moment_whole(run_import, table, tmp
     rows = stored(tmp_path)
     span = rows.assign(day=days).groupby("split").day.agg(["min", "max", "size"]).T
     assert span.train["max"] < span.valid["min"] and span.valid["max"] < span.test["min"]
-    assert abs(span.test["size"] - 40) < 8 and list(rows) == ["x", "target", "split"]
+    assert abs(span.test["size"] - 40) < 8 and list(rows) == ["x", "target", "row_time", "split"]
+    first = span.test["min"]
+    shown = (pd.Timestamp(0) + pd.Timedelta(days=first)).date() if as_dates else first
+    assert f", test {shown} to " in outcome.out
+
+
+def test_with_groups_and_time_neither_leaks(run_import, table, tmp_path):
+    random = np.random.default_rng(0)
+    patient = np.arange(600) // 3
+    day = patient + random.integers(0, 12, 600)
+    path = table(patient=patient, day=day, x=noise(600), target=np.arange(600))
+    outcome = run_import(path, "--group", "patient", "--time", "day")
+    rows = stored(tmp_path)
+    assert f"left out {600 - len(rows)} rows whose group" in outcome.err and 570 < len(rows) < 600
+    assert rows.groupby("group").split.nunique().max() == 1
+    span = rows.groupby("split").day.agg(["min", "max"]).T
+    assert span.train["max"] < span.valid["min"] and span.valid["max"] < span.test["min"]
+    assert (rows.split == "train").sum() == (day <= span.train["max"]).sum()
+
+
+def test_groups_that_last_throughout_are_split_by_time_alone(run_import, table, tmp_path):
+    path = table(shop=np.arange(100) % 4, day=np.arange(100), x=noise(100), target=noise(100, 1))
+    assert "time alone decides" in run_import(path, "--group", "shop", "--time", "day").err
+    assert stored(tmp_path).groupby("split").day.min().to_dict() == {
+        "train": 0,
+        "valid": 60,
+        "test": 80,
+    }
+    assert not open_dataset(tmp_path / "datasets", "t").manifest.groups_apart
+
+
+def test_a_file_of_test_rows_that_are_not_the_latest_is_pointed_out(run_import, table):
+    main = table(day=range(10), x=noise(10), target=noise(10, 1))
+    for days, warned in ([3, 20], True), ([20, None], False):
+        test = table("test.csv", day=days, x=[1, 2], target=[1, 2])
+        outcome = run_import(main, "--test", test, "--time", "day", "--force")
+        assert outcome.code == 0 and ("rows are later than" in outcome.err) is warned
+
+
+def test_weights_stay_with_their_rows_and_are_a_feature_only_if_asked(run_import, table, tmp_path):
+    path = table(w=np.arange(50) / 4, x=noise(50), target=np.arange(50))
+    assert "w (weighs the rows)" in run_import(path, "--weight", "w").out
+    assert list(stored(tmp_path)) == ["x", "target", "row_weight", "split"]
+    assert run_import(path, "--weight", "w", "--numeric", "w", "--force").code == 0
+    rows = stored(tmp_path)
+    assert rows.w.tolist() == rows.row_weight.tolist() == (rows.target / 4).tolist()
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"),
+    [
+        ([1] * 9 + [-2], "line 11: the weight in column 'w' is negative (-2)"),
+        ([1] * 9 + [None], "line 11: the weight in column 'w' is missing"),
+        ([1] * 9 + [np.inf], "line 11: the weight in column 'w' is inf"),
+        ([1] * 9 + ["heavy"], "line 11: 'heavy' in column 'w' is not a number"),
+        ([0] * 10, "every train row has the weight 0"),
+    ],
+)
+def test_a_bad_weight_is_refused(run_import, table, tmp_path, weights, words):
+    path = table(w=weights, x=noise(10), target=noise(10))
+    assert words in refusal(run_import(path, "--weight", "w"))
+    assert not (tmp_path / "datasets" / "prepared" / "t").exists()
+
+
+def test_keeping_columns_is_dropping_the_others(run_import, table, tmp_path):
+    path, found = table(a=noise(20), b=noise(20, 1), c=noise(20, 2), target=noise(20, 3)), []
+    for flags in (["--keep", "c", "--keep", "a"], ["--drop", "b"]):
+        assert run_import(path, *flags, "--force").code == 0
+        found.append(open_dataset(tmp_path / "datasets", "t"))
+    assert found[0].schema.numeric == ("a", "c") and found[0].fingerprint == found[1].fingerprint
+
+
+def test_test_rows_that_repeat_a_training_row_are_counted(run_import, table, tmp_path):
+    rows = np.random.default_rng(0).integers(400, size=600)
+    x = np.where(rows % 7 == 0, np.nan, rows % 20)
+    err = run_import(table(x=x, word=[f"w{row // 20}" for row in rows], target=rows % 7 / 2)).err
+    frame = stored(tmp_path).fillna(-1)
+    train, test = (frame[frame.split == name].drop(columns="split") for name in ("train", "test"))
+    share = len(test.merge(train.drop_duplicates())) / len(test)
+    assert f"{share:.0%} of the test rows repeat a training row" in err and share > 0.4
+    assert "repeat" not in run_import(table(x=x, target=noise(600)), "--force").err
 
 
 def test_ids_leaks_and_rare_classes_are_warned_of(run_import, table):
@@ -186,7 +267,13 @@ def test_a_taken_name_is_replaced_only_by_force_and_only_by_a_good_file(
         (["--drop", "target"], "--target and --drop"),
         (["--numeric", "zip", "--categorical", "zip"], "--categorical and --numeric"),
         (["--numeric", "city"], "holds no number"),
-        (["--group", "city", "--time", "sold"], "Choose one"),
+        (["--group", "sold", "--time", "sold"], "leave out --group"),
+        (["--keep", "city", "--drop", "zip"], "Choose one"),
+        (["--keep", "citty"], "Did you mean 'city'?"),
+        (["--keep", "city", "--numeric", "zip"], "Add it to --keep"),
+        (["--weight", "city"], "needs a column of numbers"),
+        (["--weight", "target"], "--target and --weight"),
+        (["--weight", "größe"], "the weight in column 'größe' is missing"),
         (["--group", "garden"], "has 2 distinct values"),
         (["--time", "city"], "dates or numbers"),
         (["--task", "multiclass"], "Pass --task binary"),

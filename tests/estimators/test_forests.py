@@ -215,3 +215,26 @@ def test_an_estimator_is_an_ordinary_object(kind):
         assert copy != model
         assert vars(copy) == vars(model)
         assert repr(copy) == f"{kind.__name__}(n_trees=8)"
+
+
+@pytest.mark.parametrize("kind", [ForestRegressor, ForestPlusRegressor])
+@pytest.mark.parametrize("loss", ["mae", "huber"])
+@pytest.mark.parametrize("huge", [1e9, 1e100])
+def test_with_a_robust_loss_it_stops_on_the_mae_and_huge_targets_do_no_harm(kind, loss, huge):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"x": random.normal(size=900), "id": random.integers(40, size=900).astype(str)}
+    )
+    X["id"] = "id " + X["id"]
+    y = (X.x + X.id.str[-1].astype(int) % 2).to_numpy()
+    spoilt = np.where(np.isin(np.arange(900), [0, 600]), huge, y)
+    settings = {"n_trees": 32, "depth": 3, "max_steps": 200, "learning_rate": 0.03, "loss": loss}
+    plain, harmed = (
+        kind(**settings, validate_every=20, random_state=0).fit(
+            X[:600], target[:600], eval_set=(X[600:], target[600:])
+        )
+        for target in (y, spoilt)
+    )
+    errors = [np.abs(model.predict(X[600:]) - y[600:]).mean() for model in (plain, harmed)]
+    assert plain.validation_curve_[:, 1].min() == pytest.approx(errors[0])
+    assert errors[1] < errors[0] + 0.15 < 0.4

@@ -114,6 +114,45 @@ def test_weighing_a_class_leaves_the_curve_the_plain_error_rate(name):
     assert monitor.curve[outcome.best_step] == pytest.approx(score(model, valid))
 
 
+@pytest.mark.parametrize(
+    ("name", "weighing"),
+    [
+        *((name, {"scale_pos_weight": 9}) for name in BOOSTERS),
+        ("lightgbm", {"is_unbalance": True}),
+        ("catboost", {"auto_class_weights": "Balanced"}),
+        ("catboost", {"class_weights": [0.2, 2]}),
+    ],
+)
+def test_under_log_loss_the_weight_of_a_class_is_divided_out(name, weighing, tmp_path):
+    def rare(table):
+        schema = replace(table.schema, task="binary", classes=("no", "yes"))
+        return replace(with_rows(table, target=(table.rows.target > 2) * 1.0), schema=schema)
+
+    tables = [rare(table) for table in splits("regression", 4000, noise=1.0)]
+    params = weighing | {"n_estimators": 40, "max_depth": 2, "learning_rate": 0.3}
+    model, outcome, valid = fit(name, params, tables=tables, metric_name="log_loss")
+    model.save(tmp_path)
+    predicted = type(model).load(tmp_path, model.setup).predict(valid.rows)[:, 1]
+    assert outcome.best_step > 5
+    assert predicted.mean() == pytest.approx(valid.rows.target.mean(), rel=0.3)
+    as_asked = fit(name, params, tables=tables, metric_name="auc")[0].predict(valid.rows)[:, 1]
+    assert as_asked.mean() > 2 * valid.rows.target.mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "absolute", "squared"),
+    [
+        ("lightgbm", "regression_l1", "regression"),
+        ("xgboost", "reg:absoluteerror", "reg:squarederror"),
+        ("catboost", "MAE", "RMSE"),
+    ],
+)
+def test_under_mae_the_objective_is_absolute_unless_one_is_given(name, absolute, squared):
+    for given, expected in ({}, absolute), ({"objective": squared}, squared):
+        _, outcome, _ = fit(name, given | {"n_estimators": 2}, metric_name="mae")
+        assert outcome.params["objective"] == expected
+
+
 def test_lightgbm_is_column_wise_unless_told():
     assert fit("lightgbm", {"num_round": 1})[1].params["force_col_wise"] is True
     told = fit("lightgbm", {"num_round": 1, "force_row_wise": True})[1].params
@@ -180,10 +219,11 @@ def test_a_cut_file_is_an_error_and_no_crash(name, tmp_path):
         type(model).load(tmp_path, model.setup)
 
 
-def test_catboost_chooses_the_same_round_without_callbacks_as_on_a_gpu():
+@pytest.mark.parametrize("metric", ["mse", "rmse"])
+def test_catboost_chooses_the_same_round_without_callbacks_as_on_a_gpu(metric):
     params = {"learning_rate": 0.5, "early_stopping_rounds": 8}
-    model, outcome, valid = fit("catboost", params)
-    without = build("catboost", valid.schema, params)
+    model, outcome, valid = fit("catboost", params, metric_name=metric)
+    without = build("catboost", valid.schema, params, metric_name=metric)
     without._device = "cuda"  # the branch only: CatBoost itself stays on the CPU
     assert without.fit(*splits("regression", 300), Recorder()).best_step == outcome.best_step
     assert np.array_equal(without.predict(valid.rows), model.predict(valid.rows))

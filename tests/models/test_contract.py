@@ -12,7 +12,7 @@ from qfbench.core.monitor import Interrupted
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_specs
 from qfbench.task.keys import category_keys
-from qfbench.task.metrics import METRICS, Metric
+from qfbench.task.metrics import MAE, Metric, metric_named
 from qfbench.task.table import MISSING
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
@@ -65,11 +65,9 @@ def test_it_learns_keeps_its_best_step_and_survives_saving(name, task, tmp_path)
     assert loaded.predict(valid.rows.take(slice(0))).shape == predicted[:0].shape
 
 
-@pytest.mark.parametrize("name", [name for name in QUICK if name != "catboost"])
+@pytest.mark.parametrize("name", QUICK)
 @pytest.mark.parametrize("task", TASKS)
 def test_a_new_metric_needs_no_change_to_the_model(name, task, monkeypatch):
-    """CatBoost alone is told each metric's name, which the next test holds it to."""
-
     def closeness(target, predictions):
         if predictions.ndim == 1:
             return -np.abs(predictions - target)
@@ -87,10 +85,83 @@ def test_a_new_metric_needs_no_change_to_the_model(name, task, monkeypatch):
     assert monitor.curve[outcome.best_step] == pytest.approx(found, rel=1e-4)
 
 
-def test_catboost_has_a_name_for_every_metric():
-    from qfbench.models.boosters.catboost import NATIVE_METRICS
+def with_labels(table, seed=0):
+    random, n_rows = np.random.default_rng(seed), len(table.rows)
+    table = with_rows(table, group=random.integers(n_rows // 6, size=n_rows))
+    return with_rows(table, weight=random.exponential(size=n_rows) * (random.random(n_rows) > 0.1))
 
-    assert NATIVE_METRICS.keys() == METRICS.keys()
+
+@each_model
+@pytest.mark.parametrize(
+    ("task", "metric_name"),
+    [
+        *(("binary", one) for one in ("error", "auc", "average_precision", "log_loss")),
+        *(("multiclass", one) for one in ("error", "auc", "balanced_error")),
+        *(("regression", one) for one in ("mse", "rmse", "mae", "ndcg@3")),
+    ],
+)
+def test_it_stops_on_the_chosen_metric_of_the_weighted_rows(name, task, metric_name):
+    train, valid = map(with_labels, splits(task, 300))
+    if task == "regression":
+        train, valid = (with_rows(t, target=t.rows.target.round().clip(0)) for t in (train, valid))
+    metric, monitor = metric_named(metric_name), Recorder()
+    model, outcome = fitted(name, train, valid, monitor, metric_name=metric_name)
+    model.check()
+    rows, kept = valid.rows, monitor.curve[outcome.best_step]
+    assert kept == min(monitor.curve.values(), key=metric.as_loss)
+    found = metric.score(rows.target, model.predict(rows), rows.weight, rows.group)
+    assert kept == pytest.approx(found, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", [*QUICK, "constant", "sklearn.linear_model:Ridge"])
+def test_it_learns_from_the_heavy_rows(name):
+    """Half of the rows have a target that is 4 higher, and almost no weight."""
+
+    def mixed(table):
+        light = np.arange(len(table.rows)) % 2
+        return with_rows(table, target=table.rows.target + 4 * light, weight=1.99 - 1.98 * light)
+
+    train, valid = splits("regression")
+    model, _ = fitted(name, mixed(train), mixed(valid))
+    assert model.takes_weights()
+    assert abs(np.mean(model.predict(valid.rows) - valid.rows.target)) < 0.5  # unweighted: 2
+
+
+@pytest.mark.parametrize("name", [*QUICK, "constant"])
+def test_under_mae_it_learns_the_median(name):
+    """A fifth of the targets are 10 too high, which moves the mean by 2."""
+
+    def skewed(table):
+        return with_rows(
+            table, target=table.rows.target + 10 * (np.arange(len(table.rows)) % 5 == 0)
+        )
+
+    train, valid = splits("regression")
+    model, _ = fitted(name, skewed(train), skewed(valid), metric_name="mae")
+    assert abs(np.mean(model.predict(valid.rows) - valid.rows.target)) < 0.8
+
+
+@each_model
+@pytest.mark.parametrize("huge", [1e7, 1e15])
+def test_under_mae_one_huge_target_does_no_harm(name, huge):
+    train, valid = splits("regression")
+    spoilt = with_rows(train, target=np.r_[huge, train.rows.target[1:]])
+    plain, harmed = (
+        MAE.score(
+            valid.rows.target, fitted(name, rows, valid, metric_name="mae")[0].predict(valid.rows)
+        )
+        for rows in (train, spoilt)
+    )
+    assert harmed < 1.35 * plain
+
+
+@each_model
+def test_it_says_whether_its_cap_cut_it_short(name):
+    train, valid = splits("regression")
+    cap = next(key for key in ("max_steps", "n_estimators", "max_epochs") if key in QUICK[name])
+    model = build(name, train.schema, QUICK[name] | {cap: 2})
+    assert model.fit(train, valid, Recorder()).stopped_by_cap
+    assert not fitted(name, train, valid, Recorder(time_for=2))[1].stopped_by_cap
 
 
 @each_model
@@ -136,16 +207,18 @@ def test_infinite_empty_and_constant_columns_and_unseen_categories(name, tmp_pat
 @each_model
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 @pytest.mark.parametrize("lacking", [0, 1])
-@pytest.mark.parametrize("absent", [0, -1])
-def test_a_class_may_be_missing_from_either_split(name, task, lacking, absent):
+@pytest.mark.parametrize(("absent", "metric_name"), [(0, "error"), (-1, "error"), (0, "log_loss")])
+def test_a_class_may_be_missing_from_either_split(name, task, lacking, absent, metric_name):
     tables = list(splits(task, 200))
     rows, n_classes = tables[lacking].rows, tables[0].schema.n_classes
     tables[lacking] = replace(tables[lacking], rows=rows.take(rows.target != absent % n_classes))
     monitor = Recorder()
-    model, outcome = fitted(name, *tables, monitor)
+    model, outcome = fitted(name, *tables, monitor, metric_name=metric_name)
     predicted = model.predict(tables[1].rows)
     assert predicted.shape[1] == n_classes
-    assert score(model, tables[1]) == pytest.approx(monitor.curve[outcome.best_step])
+    found = metric_named(metric_name).score(tables[1].rows.target, predicted)
+    exactly = 1e-6 if metric_name == "error" else 1e-4
+    assert found == pytest.approx(monitor.curve[outcome.best_step], rel=exactly)
     if lacking == 0:
         assert predicted[:, absent].max() < 0.5
 
@@ -224,7 +297,7 @@ def test_a_model_imports_no_other_models_library(name, libraries, tmp_path):
     code = f"""
 import pathlib, sys
 from tests.models.test_contract import fitted, splits
-fitted({name!r}, *splits("binary"))[0].save(pathlib.Path({str(tmp_path)!r}))
+fitted({name!r}, *splits("binary"), metric_name="auc")[0].save(pathlib.Path({str(tmp_path)!r}))
 print(*sorted({{"torch", "numba", "lightgbm", "xgboost", "catboost"}} & set(sys.modules)))
 """
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -11,10 +11,13 @@ import pytest
 import qfbench
 from qfbench.core import record
 from qfbench.data.store import SPLITS, manifest, open_dataset
+from qfbench.data.store.folds import Folds
 from qfbench.runs.finished import saved
+from qfbench.task.table import all_labels
 from tests.released.specimens import (
     ALL,
     FIRST_RELEASE,
+    FOLDER,
     assert_close,
     name_of,
     predictions_in,
@@ -136,3 +139,30 @@ def test_a_damaged_model_gets_a_clear_message(cli, constant, name):
     (constant / record.MODEL / name).write_bytes(b"\xff[")
     outcome = cli("predict", constant.name, "files/sold-test.csv", "-o", "out.csv")
     assert outcome.code == 2 and "is damaged" in outcome.err
+
+
+@pytest.mark.parametrize("metric", ["auc", "log_loss", "mae"])
+def test_released_predictions_are_scored_again(cli, released, metric):
+    expected = {r.record.id: r.record.metrics.get(metric) for r in runs_of(FIRST_RELEASE)}
+    found = json.loads(cli("compare", "--runs", "--format", "json", "--metric", metric).out)
+    scores = {run_id: score for run_id, score in expected.items() if score is not None}
+    assert {one["id"]: one["test"] for one in found} == pytest.approx(scores)
+
+
+def test_stored_folds_are_still_those_of_their_data_set(cli):
+    shutil.copytree(FOLDER / "data2-record2-model2", ".", dirs_exist_ok=True)
+    plan = cli("train", "--config", "folds.yaml", "--results-dir", "folded", "--dry-run")
+    assert "3 done, 0 left" in plan.err
+    for run in record.read_runs(Path("folded"))[0]:
+        dataset = open_dataset(Path("datasets"), run.record.dataset)
+        test = all_labels(Folds(dataset, 3, SPLITS).views(run.record.fold)["test"])
+        stored = pd.read_parquet(run.folder / record.PREDICTIONS)
+        assert (test.weight.tolist(), test.time.tolist()) == (
+            list(stored.weight),
+            list(stored.time),
+        )
+
+
+def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, released):
+    outcome = cli("train", "--config", "tuned.yaml", "--folds", 2)
+    assert outcome.code == 2 and "was tuned on rows of" in outcome.err

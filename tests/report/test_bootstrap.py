@@ -2,16 +2,30 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qfbench.report.statistics import bootstrap
-from qfbench.report.statistics.bootstrap import LEVEL, deal_into_blocks, p_values_against_best
+from benchmarks import false_differences
+from benchmarks.made_up_runs import probabilities
+from qfbench.report.statistics import blocks as blocking
+from qfbench.report.statistics.blocks import cut_into_blocks
+from qfbench.report.statistics.bootstrap import LEVEL, PairedTest
+from qfbench.task.joint_scores import Outcomes
+from qfbench.task.metrics import AUC
 
 TRIALS = 600  # a rate of 5% then has a standard error of 0.9%
 
 
-def p_values(losses, groups=None):
+def deal_into_blocks(n_rows, groups=None):
+    return cut_into_blocks(np.ones(n_rows), groups, None)
+
+
+def differences(losses, groups=None):
     blocks = deal_into_blocks(losses.shape[1], groups)
-    sums = np.stack([blocks.sums(row) for row in losses])
-    return p_values_against_best(sums, blocks.sizes, int(losses.mean(axis=1).argmin()))
+    sums, one_fold = [blocks.sums(row)[None] for row in losses], np.zeros(len(blocks.sizes), int)
+    test, best = PairedTest(sums, blocks.sizes, one_fold), int(losses.mean(axis=1).argmin())
+    return [test.difference(one, best) for one in range(len(losses))]
+
+
+def p_values(losses, groups=None):
+    return np.array([one.p_value for one in differences(losses, groups)])
 
 
 def rate_of_calls(draw, groups=None, trials=TRIALS):
@@ -34,7 +48,7 @@ def test_equal_classifiers_are_told_apart_at_the_stated_rate():
 
 
 def test_the_rate_holds_when_rows_are_dealt_into_blocks(monkeypatch):
-    monkeypatch.setattr(bootstrap, "MOST_BLOCKS", 64)
+    monkeypatch.setattr(blocking, "MOST_BLOCKS", 64)
     assert len(deal_into_blocks(1000).sizes) == 64
     assert 0.025 < rate_of_calls(lambda random: squared_errors(random, 3, 1000)) < 0.075
 
@@ -87,3 +101,33 @@ def test_a_group_is_never_split_between_blocks():
     blocks = deal_into_blocks(len(groups), groups)
     assert len(set(zip(groups, blocks.of_row, strict=True))) == len(set(groups))
     assert blocks.sizes.min() > 0
+
+
+def test_the_interval_is_that_of_the_paired_t_test_and_agrees_with_the_p_value():
+    random = np.random.default_rng(5)
+    for _ in range(20):
+        losses = squared_errors(random, 2) + np.array([[0], [0.15]])
+        low, high = stats.ttest_rel(*losses).confidence_interval()
+        p_value, margin = max(differences(losses), key=lambda one: one.margin)
+        assert margin == pytest.approx((high - low) / 2, rel=0.1)
+        assert (abs(high + low) / 2 > margin) == (p_value <= LEVEL)
+
+
+def test_the_interval_of_an_auc_is_that_of_resampling_it_in_full():
+    random = np.random.default_rng(6)
+    target = (random.random(600) < 0.15) * 1.0
+    scores = [probabilities(target + random.normal(size=600)) for _ in range(2)]
+    losses = np.stack(
+        [AUC.contributions(Outcomes(target, one, np.ones(600), None)) for one in scores]
+    )
+    drawn = random.integers(600, size=(400, 600))
+    gaps = [np.diff([AUC.score(target[rows], one[rows]) for one in scores]) for rows in drawn]
+    assert max(one.margin for one in differences(losses)) == pytest.approx(
+        1.96 * np.std(gaps), rel=0.12
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", false_differences.DESIGNS)
+def test_equal_models_are_told_apart_at_about_the_stated_rate_in_each_design(design):
+    assert 0.015 < false_differences.rate(false_differences.DESIGNS[design], 400) < 0.09

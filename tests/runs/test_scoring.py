@@ -2,54 +2,76 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from benchmarks.made_up_runs import make_record
 from qfbench.core.errors import QfbenchError
-from qfbench.runs import scoring
-from qfbench.task.metrics import default_metric
-from tests.runs.tables import CLASSES
+from qfbench.runs.scoring import add_scores
+from qfbench.task.metrics import metric_named
+from qfbench.task.predictions import writing_predictions
+from qfbench.task.table import MemoryTable, Rows, chunks
+
+WEIGHT = np.random.default_rng(1).random(300)
 
 
-def further(tmp_path, task, target, predictions):
-    path = tmp_path / "p.parquet"
-    with scoring.writing_predictions(path, len(CLASSES[task]), grouped=False) as write:
-        for at in range(0, len(target), 64):
-            rows = slice(at, at + 64)
-            write(np.asarray(target, float)[rows], predictions[rows], None)
-    return scoring.further_metrics(path, task)
+def scored(tmp_path, metric, target, predictions, weight=None, **fields):
+    path, nothing = tmp_path / "p.parquet", np.empty((len(target), 0))
+    table = MemoryTable(None, Rows(nothing, nothing, np.asarray(target, float), weight), 64)
+    with writing_predictions(path) as write:
+        for first, rows in chunks(table):
+            write(rows, predictions[first : first + len(rows)])
+    record = make_record(metric=metric, **fields)
+    add_scores(record, metric_named(metric), path, path)
+    return record
 
 
-@pytest.mark.parametrize("task", ["binary", "multiclass"])
-def test_class_metrics_equal_scikit_learns_also_with_ties(tmp_path, task):
-    random, n_classes = np.random.default_rng(0), len(CLASSES[task])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("weight", [None, WEIGHT])
+def test_class_metrics_equal_scikit_learns_also_with_ties(tmp_path, n_classes, weight):
+    random = np.random.default_rng(0)
     target = random.integers(n_classes, size=300)
     counts = random.integers(1, 4, (300, n_classes)) + np.eye(n_classes)[target]
     chances = counts / counts.sum(1, keepdims=True)
-    ranked = chances[:, 1] if task == "binary" else chances
-    assert further(tmp_path, task, target, chances) == pytest.approx(
-        {
-            "auc": metrics.roc_auc_score(target, ranked, multi_class="ovr"),
-            "log_loss": metrics.log_loss(target, chances),
-        }
-    )
-    error = 1 - metrics.accuracy_score(target, chances.argmax(1))
-    assert default_metric(task).score(target, chances) == pytest.approx(error)
+    ranked = chances[:, 1] if n_classes == 2 else chances
+    auc = metrics.roc_auc_score(target, ranked, multi_class="ovr", sample_weight=weight)
+    log_loss = metrics.log_loss(target, chances, sample_weight=weight)
+    error = metrics.zero_one_loss(target, chances.argmax(1), sample_weight=weight)
+    for metric, expected in {"error": error, "auc": auc, "log_loss": log_loss}.items():
+        record = scored(tmp_path, metric, target, chances, weight)
+        assert record.valid == record.test == pytest.approx(expected)
+        assert record.metrics == pytest.approx({"auc": auc, "log_loss": log_loss})
 
 
-def test_regression_metrics_equal_scikit_learns(tmp_path):
+@pytest.mark.parametrize("weight", [None, WEIGHT])
+def test_regression_metrics_equal_scikit_learns(tmp_path, weight):
     target, noise = np.random.default_rng(0).normal(2000, 10, (2, 300))
     predicted = (target + noise) / 2
-    assert further(tmp_path, "regression", target, predicted) == pytest.approx(
+    assert scored(tmp_path, "mse", target, predicted, weight).metrics == pytest.approx(
         {
-            "rmse": metrics.root_mean_squared_error(target, predicted),
-            "mae": metrics.mean_absolute_error(target, predicted),
-            "r2": metrics.r2_score(target, predicted),
+            "rmse": metrics.root_mean_squared_error(target, predicted, sample_weight=weight),
+            "mae": metrics.mean_absolute_error(target, predicted, sample_weight=weight),
+            "r2": metrics.r2_score(target, predicted, sample_weight=weight),
         }
     )
 
 
-def test_what_is_undefined_is_none_and_what_overflows_is_no_score(tmp_path):
-    assert further(tmp_path, "binary", [1, 1], np.array([[1.0, 0], [0.5, 0.5]]))["auc"] is None
-    assert further(tmp_path, "regression", [0.1] * 3, np.zeros(3))["r2"] is None
-    tally = default_metric("regression").tally()
-    tally.add(np.zeros(1), np.array([1e200]))
+def test_what_is_undefined_is_none_unless_it_is_the_score(tmp_path):
+    one_class = [1, 1], np.array([[1.0, 0], [0.5, 0.5]])
+    assert scored(tmp_path, "error", *one_class).metrics["auc"] is None
+    assert scored(tmp_path, "mse", [0.1] * 3, np.zeros(3)).metrics["r2"] is None
+    with pytest.raises(QfbenchError, match="no AUC, as they hold only one class"):
+        scored(tmp_path, "auc", *one_class)
+
+
+def test_what_overflows_is_no_score(tmp_path):
     with pytest.raises(QfbenchError, match="too large"):
-        scoring.checked_score(tally)
+        scored(tmp_path, "mse", [0], np.array([1e200]))
+    assert scored(tmp_path, "mae", [0], np.array([1e200])).metrics["rmse"] is None
+
+
+@pytest.mark.parametrize(
+    ("metric", "n_found", "says"), [("error", 0, True), ("error", 3, False), ("auc", 0, False)]
+)
+def test_a_run_that_only_guesses_the_commonest_class_says_why(tmp_path, metric, n_found, says):
+    target = np.arange(100) < 5
+    chances = np.eye(2)[(np.arange(100) < n_found) * 1]
+    message = scored(tmp_path, metric, target, chances, steps=130, best_step=30).message
+    assert ("kept step 30 of 130" in message and "95% of the rows" in message) is says

@@ -73,3 +73,13 @@ def test_a_creeping_log_loss_breaks_ties_and_is_a_gain_only_once_it_adds_up():
     creeping = [(0.0, 0.01 - 4e-5 * step) for step in range(5)]
     assert after(*creeping[:3]) == (3, 1)
     assert after(*creeping) == (5, 4)
+
+
+@pytest.mark.parametrize(
+    ("last_gain", "patience", "cut_short"),
+    [(50, 10, True), (46, None, True), (44, None, False), (20, 100, False), (47, 3, False)],
+)
+def test_the_cap_cuts_short_only_a_model_that_still_gains(last_gain, patience, cut_short):
+    state = StoppingState(step=50, last_gain=last_gain)
+    assert state.was_cut_short(50, patience) is cut_short
+    assert not state.was_cut_short(51, patience)

@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.task.metrics import AUC
 from qfbench.training.learner import Learner, LearnerConfig
 from qfbench.training.module import ParameterGroup, TrainableModule
 from qfbench.training.settings import TrainingSettings
@@ -89,6 +92,14 @@ def test_dropout_acts_in_every_step_and_never_in_validation_or_prediction(tmp_pa
     loaded.module.train()
     assert np.array_equal(loaded.predict(test), learner.predict(test))
     assert calls[-2:] == 2 * [(False, False)]
+
+
+def test_a_validation_sample_of_one_class_names_its_cure():
+    train, valid = table("binary"), table("binary", seed=1)
+    with pytest.raises(QfbenchError, match=r"only one class\. Raise validation_rows"):
+        SequentialLearner.fit(
+            config(validation_rows=1), train, replace(valid, chunk_rows=600), Monitor(), AUC
+        )
 
 
 def test_parameter_groups_step_as_those_of_torchs_adamw():

@@ -38,3 +38,11 @@ def test_a_huge_validation_split_is_sampled_from_end_to_end():
     rows = np.concatenate([part.target for part in row_numbers(10_000, 100, most_rows=320)])
     assert len(set(rows)) == 320
     assert rows.mean() == pytest.approx(5000, rel=0.02)
+
+
+def test_a_sample_for_a_ranking_metric_keeps_groups_whole():
+    group, nothing = np.random.default_rng(0).permutation(10_000) % 500, np.empty((10_000, 0))
+    table = MemoryTable(Schema("regression", ()), Rows(nothing, nothing, group=group), 100)
+    sample = PreparedChunks(table, lambda rows, _: rows, 1, 310, whole_groups=True)
+    _, sizes = np.unique(np.concatenate([rows.group for rows in sample]), return_counts=True)
+    assert sizes.tolist() == [20] * 16

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from qfbench.data.download.cards import Card
 from qfbench.data.files.libsvm import parse_libsvm
 from qfbench.data.files.lines import Malformed, quoted
-from qfbench.data.store.arrays import to_floats
 from qfbench.data.store.block import Block
+from qfbench.task.arrays import to_floats
 
 
 class LibsvmParser:

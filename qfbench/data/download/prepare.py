@@ -223,6 +223,6 @@ class Download:
                         f"no checksum is known for {file.location}; its rows were counted"
                     )
         elif self._card.classes:
-            targets = dataset.split("train").targets(0)
+            targets = dataset.split("train").labels(0).labels()
             if targets.min() == targets.max():
                 self._progress.warn(f"{self.name}: train has only one class. Take more --rows.")

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.data.files.lines import Malformed, quoted
-from qfbench.data.store.arrays import to_numpy
+from qfbench.task.arrays import to_numpy
 from qfbench.task.table import Floats
 
 _LABEL, _QUERY = 200_000_000, 200_000_001  # tenfold, these still fit 32 bits

@@ -59,6 +59,7 @@ class ImportRecipe(BaseModel):
     #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
     labels: list[str] = []
     dropped: dict[str, str] = {}  # and why
+    weight: str | None = None
     gaps: list[str] = []  # --missing
     not_gaps: list[str] = []  # --not-missing
     habits: FileNotation = FileNotation()  # of the main file

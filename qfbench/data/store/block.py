@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from qfbench.data.store.arrays import one_array, to_arrow, to_floats, to_numpy
+from qfbench.task.arrays import one_array, to_arrow, to_floats, to_numpy
 from qfbench.task.table import Floats, Schema
 
-_NUMERIC, _TARGET, _GROUP, _FIRST_CATEGORY = range(4)
+_NUMERIC, _TARGET, _GROUP, _WEIGHT, _TIME, _FIRST_CATEGORY = range(6)
 _FLOAT = pa.float32()
 
 
@@ -30,9 +30,12 @@ class Block:
         target: ArrayLike,
         categories: Sequence[pa.Array | pa.ChunkedArray] = (),
         group: ArrayLike | None = None,
+        weight: ArrayLike | None = None,
+        time: ArrayLike | None = None,
     ) -> "Block":
         """numeric: (rows, numeric columns), NaN where missing. target: the value or class's number.
-        categories: one array of text per categorical column, null where missing. group: integers.
+        categories: one array of text per categorical column, null where missing. The rest are as
+        in `Rows`.
         """
         with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
             values = np.ascontiguousarray(numeric, np.float32)
@@ -40,8 +43,11 @@ class Block:
         packed = pa.Array.from_buffers(
             pa.binary(4 * width), n_rows, [None, pa.py_buffer(values.reshape(-1))]
         )
-        groups = pa.nulls(n_rows) if group is None else to_arrow(np.asarray(group, np.int64))
-        columns = [packed, to_arrow(np.asarray(target, np.float64)), groups]
+        columns = [packed, to_arrow(np.asarray(target, np.float64))]
+        for given, dtype in (group, np.int64), (weight, np.float64), (time, np.float64):
+            columns.append(
+                pa.nulls(n_rows) if given is None else to_arrow(np.asarray(given, dtype))
+            )
         columns += [one_array(texts.cast(pa.large_string())) for texts in categories]
         return cls(pa.RecordBatch.from_arrays(columns, [str(n) for n in range(len(columns))]))
 
@@ -82,8 +88,28 @@ class Block:
 
     @property
     def group(self) -> NDArray[np.int64] | None:
-        groups = self.batch.column(_GROUP)
-        return None if groups.type == pa.null() else to_numpy(groups, np.int64)
+        return self._optional(_GROUP, np.int64)
+
+    @property
+    def weight(self) -> NDArray[np.float64] | None:
+        return self._optional(_WEIGHT, np.float64)
+
+    @property
+    def time(self) -> NDArray[np.float64] | None:
+        return self._optional(_TIME, np.float64)
+
+    @property
+    def extras(self) -> dict[str, NDArray[Any]]:
+        """Those of the group, the weight and the time that the rows have, in that order."""
+        every = {"group": self.group, "weight": self.weight, "time": self.time}
+        return {name: values for name, values in every.items() if values is not None}
+
+    def _optional(self, position: int, dtype: type) -> NDArray[Any] | None:
+        column = self.batch.column(position)
+        return None if column.type == pa.null() else to_numpy(column, dtype)
+
+    def with_target(self, target: NDArray[np.float64]) -> "Block":
+        return Block(self.batch.set_column(_TARGET, str(_TARGET), to_arrow(target)))
 
     @property
     def categories(self) -> list[pa.Array]:

@@ -9,7 +9,8 @@ from qfbench.core.errors import DamagedError, damaged
 from qfbench.core.versioned import read_versioned
 from qfbench.task.table import Schema
 
-FORMAT = 1
+#: 2 has weights. A data set without them is written as 1.
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 SplitName = Literal["train", "valid", "test"]
@@ -29,6 +30,8 @@ class SplitFile(BaseModel):
     #: For a wide table: the rows of each chunk, and the offset at which its segment ends. The
     #: fingerprint follows the last.
     segments: list[tuple[int, int]] = []
+    #: Times decide only the folds. They are hashed apart, so that other runs keep their ids.
+    time_fingerprint: str | None = None
 
 
 class SourceFile(BaseModel):
@@ -55,7 +58,7 @@ class DownloadRecord(BaseModel):
 class Manifest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    format: int = FORMAT
+    format: int = 1
     origin: Origin
     #: A hash of the schema and of every value. Names of files and the Parquet bytes play no part.
     fingerprint: str
@@ -63,6 +66,10 @@ class Manifest(BaseModel):
     #: Holds the value (float64), or the position of the label in `columns.classes` (int32).
     target_column: str
     group_column: str | None = None
+    weight_column: str | None = None
+    time_column: str | None = None
+    #: Whether a split by time keeps each group on one side. Not so if the same groups last.
+    groups_apart: bool = True
     splits: dict[SplitName, SplitFile] = Field(min_length=len(SPLITS))
     download: DownloadRecord | None = None
     #: What `import` needs to read another file as it read this one.

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.data.store.arrays import to_numpy
 from qfbench.data.store.folders import dataset_folder
 from qfbench.data.store.manifest import (
     FINGERPRINT_KEY,
@@ -23,8 +22,9 @@ from qfbench.data.store.manifest import (
     split_path,
 )
 from qfbench.data.store.segments import Segment
+from qfbench.task.arrays import to_numpy
 from qfbench.task.keys import category_keys
-from qfbench.task.table import Rows, Schema
+from qfbench.task.table import Rows, Schema, Table
 
 # Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
 _SLAB_COLUMNS = 32
@@ -33,7 +33,8 @@ _SLAB_COLUMNS = 32
 class Split:
     """One Parquet file as a `Table`. A chunk is a row group.
 
-    The file's columns are the numeric features, the categorical ones, the target, the group.
+    The file's columns are the numeric features, the categorical ones, the target, and any
+    group, weight and time.
     """
 
     def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
@@ -76,18 +77,23 @@ class Split:
         keys = np.empty((n_rows, len(self.schema.categorical)), np.uint64)
         for column in range(keys.shape[1]):
             keys[:, column] = category_keys(self._column(index, n_numeric + column))
-        return Rows(numeric, keys, self.targets(index))
+        return replace(self.labels(index), numeric=numeric, keys=keys)
 
-    def targets(self, index: int) -> NDArray[np.float64]:
-        """The target of a chunk, without the cost of its features."""
-        stored = np.float64 if self.schema.task == "regression" else np.int32
-        return to_numpy(self._column(index, self._n_features), stored).astype(np.float64)
-
-    def groups(self, index: int) -> NDArray[np.int64] | None:
-        """The group of each row of a chunk (a query, say), where the data set has groups."""
-        if self._manifest.group_column is None:
-            return None
-        return to_numpy(self._column(index, self._n_features + 1), np.int64).copy()
+    def labels(self, index: int) -> Rows:
+        """A chunk without its features, and without their cost."""
+        manifest, n_rows = self._manifest, self._sizes[index]
+        columns = {
+            "target": manifest.target_column,
+            "group": manifest.group_column,
+            "weight": manifest.weight_column,
+            "time": manifest.time_column,
+        }
+        arrays: dict[str, Any] = {}
+        for position, role in enumerate(filter(columns.get, columns), self._n_features):
+            dtype: type = np.int64 if role == "group" else np.float64
+            stored = np.int32 if role == "target" and self.schema.classes else dtype
+            arrays[role] = to_numpy(self._column(index, position), stored).astype(dtype)
+        return Rows(np.empty((n_rows, 0), np.float32), np.empty((n_rows, 0), np.uint64), **arrays)
 
     def _column(self, index: int, column: int) -> pa.ChunkedArray:
         return self._read(index, column, column + 1)[0]
@@ -122,6 +128,16 @@ class Split:
             raise damaged_dataset(self._path.parent, f"{self._path.name}: {why}") from error
 
 
+class StoredTable(Table, Protocol):
+    """A split, or a part of a fold."""
+
+    def labels(self, index: int) -> Rows: ...
+
+
+def each_labels(table: StoredTable) -> Iterator[Rows]:
+    return map(table.labels, range(len(table.chunk_sizes)))
+
+
 def _parquet(file: pa.NativeFile | Segment) -> pq.ParquetFile:
     return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
@@ -135,6 +151,14 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
+
+    @property
+    def time_fingerprint(self) -> str | None:
+        """Stands for all that decides rolling folds, and is not in `fingerprint`."""
+        if self.manifest.time_column is None:
+            return None
+        digests = [str(file.time_fingerprint) for file in self.manifest.splits.values()]
+        return " ".join([*digests, str(self.manifest.groups_apart)])
 
     @property
     def origin(self) -> Origin:

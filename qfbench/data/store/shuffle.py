@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.data.spool import Spool
-from qfbench.data.store.arrays import to_arrow, to_numpy
+from qfbench.task.arrays import to_arrow, to_numpy
 from qfbench.task.splits import hash_numbers
 
 _BUCKET_BITS = 8

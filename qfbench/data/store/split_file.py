@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import IO
@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qfbench.data.read_ahead import read_ahead
-from qfbench.data.store.arrays import to_arrow
 from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import FINGERPRINT_KEY, SplitFile
 from qfbench.data.store.segments import JoinedFooter
+from qfbench.task.arrays import to_arrow
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Schema
 
@@ -29,22 +29,28 @@ _TILE_BYTES = 256 << 10
 _MOST_COLUMNS_UNDER_ONE_FOOTER = 200
 
 
-def arrow_schema(schema: Schema, target: str, group: str | None) -> pa.Schema:
+def arrow_schema(schema: Schema, target: str, extras: Mapping[str, str]) -> pa.Schema:
+    """`extras` gives the column's name for each of `Block.extras`."""
     fields = [pa.field(name, pa.float32(), nullable=False) for name in schema.numeric]
     fields += [pa.field(name, pa.large_string()) for name in schema.categorical]
     kind = pa.float64() if schema.task == "regression" else pa.int32()
     fields.append(pa.field(target, kind, nullable=False))
-    if group:
-        fields.append(pa.field(group, pa.int64(), nullable=False))
+    for role, name in extras.items():
+        fields.append(
+            pa.field(name, pa.int64() if role == "group" else pa.float64(), nullable=False)
+        )
     return pa.schema(fields)
 
 
-def write_split(path: Path, fields: pa.Schema, blocks: Iterable[Block]) -> SplitFile:
+def write_split(
+    path: Path, fields: pa.Schema, blocks: Iterable[Block], *, timed: bool
+) -> SplitFile:
     pa.default_memory_pool().release_unused()  # or what earlier steps freed adds to the peak
     values, segments = _ValueDigest(), []
     # Making and hashing the blocks takes about as long as writing them, so a thread does that.
     with closing(read_ahead(values.hashing(blocks), depth=1)) as ready, path.open("w+b") as file:
-        chunks = _chunks(ready, fields)
+        # Chunks decide a forest's batches, so times, which are no part of an id, must not count.
+        chunks = _chunks(ready, fields, _chunk_rows(len(fields) - int(timed)))
         if len(fields) <= _MOST_COLUMNS_UNDER_ONE_FOOTER:
             with _parquet_writer(file, fields) as parquet:
                 for chunk in chunks:
@@ -63,8 +69,13 @@ def write_split(path: Path, fields: pa.Schema, blocks: Iterable[Block]) -> Split
                 footer.write(file, values.n_rows)
         file.flush()
         os.fsync(file.fileno())
-    size, fingerprint = path.stat().st_size, values.hexdigest()
-    return SplitFile(rows=values.n_rows, bytes=size, fingerprint=fingerprint, segments=segments)
+    return SplitFile(
+        rows=values.n_rows,
+        bytes=path.stat().st_size,
+        fingerprint=values.hexdigest(),
+        segments=segments,
+        time_fingerprint=values.times.hexdigest() if timed else None,
+    )
 
 
 def _parquet_writer(
@@ -88,9 +99,9 @@ def _chunk_rows(n_columns: int) -> int:
     return max(fewest, min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // row_bytes))
 
 
-def _chunks(blocks: Iterable[Block], fields: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _chunks(blocks: Iterable[Block], fields: pa.Schema, n_rows: int) -> Iterator[pa.RecordBatch]:
     """The rows by column. Every chunk's numbers lie in one buffer: use each before the next."""
-    n_rows, n_numeric = _chunk_rows(len(fields)), fields.types.count(pa.float32())
+    n_numeric = fields.types.count(pa.float32())
     # Rows of a length that is a power of two would all fall on the same lines of the cache.
     by_column = np.empty((n_numeric, n_rows + 16), np.float32)
     # Blocks are transposed a tile at a time, to stay in the cache.
@@ -115,8 +126,7 @@ def _chunks(blocks: Iterable[Block], fields: pa.Schema) -> Iterator[pa.RecordBat
 def _batch(by_column: np.ndarray, others: Block, fields: pa.Schema) -> pa.RecordBatch:
     columns = [*map(to_arrow, by_column), *others.categories]
     columns.append(to_arrow(others.target).cast(fields.field(len(columns)).type))
-    if others.group is not None:
-        columns.append(to_arrow(others.group))
+    columns += map(to_arrow, others.extras.values())
     return pa.RecordBatch.from_arrays(columns, schema=fields)
 
 
@@ -124,7 +134,8 @@ class _ValueDigest:
     """A hash of a split's values, in order. It does not depend on where blocks end."""
 
     def __init__(self) -> None:
-        self._parts = [hashlib.sha256() for _ in ("numeric", "categories", "target", "group")]
+        self._parts = {part: hashlib.sha256() for part in ("numeric", "keys", "target", "group")}
+        self.times = hashlib.sha256()
         self.n_rows = 0
 
     def hashing(self, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -133,7 +144,7 @@ class _ValueDigest:
             yield block
 
     def hexdigest(self) -> str:
-        return hashlib.sha256(b"".join(part.digest() for part in self._parts)).hexdigest()
+        return hashlib.sha256(b"".join(part.digest() for part in self._parts.values())).hexdigest()
 
     def _update(self, block: Block) -> None:
         self.n_rows += len(block)
@@ -142,9 +153,12 @@ class _ValueDigest:
             numeric = np.where(np.isnan(numeric), np.float32("nan"), numeric)
         texts = block.categories
         keys = np.column_stack([category_keys(column) for column in texts]) if texts else None
-        parts = (numeric, keys, block.target, block.group)
-        for digest, values in zip(self._parts, parts, strict=True):
+        parts = {"numeric": numeric, "keys": keys, "target": block.target, **block.extras}
+        for name, values in parts.items():
             if values is not None:
+                digest = (
+                    self.times if name == "time" else self._parts.setdefault(name, hashlib.sha256())
+                )
                 digest.update(
                     values.astype(values.dtype.newbyteorder("<"), copy=False).ravel().data
                 )

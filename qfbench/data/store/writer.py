@@ -42,6 +42,8 @@ from qfbench.task.table import Schema
 
 MOST_LEVELS = 64
 
+_EXTRA_NAMES = {"group": "group", "weight": "row_weight", "time": "row_time"}
+
 
 class DatasetWriter:
     """Takes each split's rows, in any interleaving. Train is stored shuffled, the others as given.
@@ -56,13 +58,16 @@ class DatasetWriter:
             split: Shuffler(folder) if split == "train" else Spool(folder) for split in SPLITS
         }
         self._levels: dict[str, set[str]] = {name: set() for name in schema.categorical}
-        self._grouped = False
+        self._extras: list[str] = []
+        self._weightless = set(SPLITS)
 
     def write(self, split: SplitName, block: Block) -> None:
         if len(block) == 0:
             return
         self._check(block)
-        self._grouped = block.group is not None
+        self._extras = list(block.extras)
+        if block.weight is None or block.weight.any():
+            self._weightless.discard(split)
         self._spools[split].add(block.batch)
         if split == "train":
             self._note_levels(block)
@@ -73,27 +78,34 @@ class DatasetWriter:
         download: DownloadRecord | None = None,
         imported: dict[str, Any] | None = None,
         progress: Progress | None = None,
+        groups_apart: bool = True,
     ) -> Dataset:
         """Write the files and put them in place of any data set of that name."""
         for split, spool in self._spools.items():
             if spool.n_rows == 0:
                 raise InputError(f"{self._name} would have no {split} rows. Give it more rows.")
+            if split in self._weightless:
+                raise InputError(f"every {split} row has the weight 0. Give some a higher one.")
         levels = {name: tuple(sorted(seen)) for name, seen in self._levels.items()}
         schema = dataclasses.replace(self._schema, levels=levels)
         target = unused_name("target", features := {*schema.numeric, *schema.categorical})
-        group = unused_name("group", features) if self._grouped else None
-        fields = arrow_schema(schema, target, group)
+        extras = {role: unused_name(_EXTRA_NAMES[role], features) for role in self._extras}
+        fields = arrow_schema(schema, target, extras)
         files = {}
         with (progress or Progress()).start("storing", "rows") as activity:
             for split in SPLITS:
-                blocks = self._drain(split, activity)
-                files[split] = write_split(split_path(self.folder, split), fields, blocks)
+                path, blocks = split_path(self.folder, split), self._drain(split, activity)
+                files[split] = write_split(path, fields, blocks, timed="time" in extras)
         manifest = Manifest(
+            format=2 if "weight" in extras else 1,
             origin=origin,
             fingerprint=_fingerprint(schema, files.values()),
             columns=schema,
             target_column=target,
-            group_column=group,
+            group_column=extras.get("group"),
+            weight_column=extras.get("weight"),
+            time_column=extras.get("time"),
+            groups_apart=groups_apart,
             splits=files,
             download=download,
             imported=imported,

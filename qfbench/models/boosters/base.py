@@ -13,11 +13,12 @@ from qfbench.core.errors import InputError, QfbenchError, damaged
 from qfbench.core.monitor import Monitor
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.boosters import class_weights
 from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
-from qfbench.models.features import Encoded, Features, SomeCategories
-from qfbench.task.metrics import Doubles, Reals, ValidationTally
+from qfbench.models.features import Encoded, Features, SomeCategories, for_statistics
+from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
-from qfbench.task.table import MemoryTable, Rows, Schema, Table
+from qfbench.task.table import Doubles, MemoryTable, Reals, Rows, Schema, Table
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
 #: with many more, which go through the shared encoder: see benchmarks/booster_choices.py.
@@ -31,6 +32,7 @@ class TreeModel(Model):
 
     _features: Features
     _scale: TargetScale
+    _class_weights: Doubles | None = None  # to divide out of the probabilities
 
     @abstractmethod
     def _predict(self, rows: Rows) -> Reals:
@@ -47,6 +49,9 @@ class TreeModel(Model):
         """Whether the library reads the categories' keys, which the features then leave out."""
         return False
 
+    def takes_weights(self) -> bool:
+        return True
+
     def _encode(self, train: Table, valid: Table, most_levels: int) -> tuple[Encoded, Encoded]:
         """Fit the features, and return both splits as the trees see them."""
         covered = SomeCategories(train, []) if self._takes_keys else train
@@ -61,6 +66,16 @@ class TreeModel(Model):
         keep: Keep = "last" if patience is None else "best"
         return Stopper(self.setup.metric, monitor, rounds, patience, keep)
 
+    def _library_can_score(self, valid: Encoded) -> bool:
+        """The libraries compute the paper's two metrics alike, and fast. They differ on others."""
+        return self.setup.metric in (ERROR, MSE) and valid.weights is None
+
+    def _scores_of(self, outputs: Reals, valid: Encoded) -> list[float]:
+        """For the `Stopper`, from the library's outputs for all validation rows."""
+        tally = ValidationTally(self.setup.metric)
+        tally.add(valid.labels, self._as_predictions(outputs))
+        return tally.scores
+
     def predict(self, rows: Rows) -> Doubles:
         if len(rows) == 0:
             return np.empty(self.setup.schema.prediction_shape(0))
@@ -72,12 +87,17 @@ class TreeModel(Model):
             return self._scale.undo(outputs)
         shares = outputs.astype(np.float64)
         if shares.ndim == 1:
-            return np.column_stack([1 - shares, shares])
+            shares = np.column_stack([1 - shares, shares])
+        if self._class_weights is not None:
+            shares /= self._class_weights
+        elif outputs.ndim == 1:
+            return shares
         return shares / shares.sum(axis=1, keepdims=True)
 
     def save(self, folder: Path) -> None:
         self._features.save(folder)
         self._scale.save(folder)
+        class_weights.save(self._class_weights, folder)
         self._save_trees(folder)
 
     @classmethod
@@ -86,6 +106,7 @@ class TreeModel(Model):
         schema = replace(setup.schema, categorical=()) if model._takes_keys else setup.schema
         model._features = Features.load(folder, schema)
         model._scale = TargetScale.load(folder)
+        model._class_weights = class_weights.load(folder)
         try:
             model._load_trees(folder)
         except cls.library_error as error:
@@ -136,17 +157,19 @@ class Booster(TreeModel):
         return self.rules.read(self.setup.params, self.setup.schema.task)
 
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        objective = self.rules.objective(given, self.setup.schema.task)
+        objective = self.rules.objective(given, self.setup.schema.task, self.setup.metric)
         params = self._complete(given | {"objective": objective})
         stopper = self._stopper(monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
-        scale = TargetScale.standardising(train)
+        if self.setup.metric is LOG_LOSS:
+            self._class_weights = class_weights.of(given, train)
+        scale = TargetScale.standardising(for_statistics(train, self.setup))
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
         # XGBoost's exact method cannot split categories.
         most_levels = 0 if given.get("tree_method") == "exact" else MOST_NATIVE_LEVELS
         resolved = self._boost(params, *self._encode(train, valid, most_levels), stopper)
         recorded = self._for_record(resolved | given | {PATIENCE: stopper.patience})
-        return Fitted(recorded, stopper.state.step, stopper.kept_step, self._device)
+        return fitted_by(stopper, recorded, self._device)
 
     def _for_record(self, resolved: Params) -> Params:
         """Under main names and the user's own spellings, without what belongs to the harness."""
@@ -159,15 +182,14 @@ class Booster(TreeModel):
         kept |= {key: kept.get(names[key]) for key in self.setup.params}
         return dict(sorted(kept.items()))
 
-    def _scores_of(self, outputs: Reals, target: Reals) -> list[float]:
-        """For the `Stopper`, when the library does not compute the run's metric itself."""
-        tally = ValidationTally(self.setup.metric)
-        tally.add(self._scale.undo(target), self._as_predictions(outputs))
-        return tally.scores
-
     def _no_cuda(self) -> InputError:
         library = self.rules.library
         return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
+
+
+def fitted_by(stopper: Stopper, params: Params, device: str = "cpu") -> Fitted:
+    steps, kept = stopper.state.step, stopper.kept_step
+    return Fitted(params, steps, kept, device, stopped_by_cap=stopper.stopped_by_cap)
 
 
 def mse_from_rmse(rmse: float, scale: TargetScale) -> float:
@@ -181,8 +203,9 @@ def _trial_table(like: Schema) -> MemoryTable:
     schema = Schema(like.task, ("a", "b", "c"), ("d",), like.classes[:3])
     numeric = random.random((n_rows, 3), np.float32)
     keys = random.integers(1, 6, (n_rows, 1), np.uint64)
+    groups = np.arange(n_rows) // 10  # for a metric that needs some
     target = np.floor(numeric[:, 0] * schema.n_classes) if schema.classes else numeric[:, 0] + 1
-    return MemoryTable(schema, Rows(numeric, keys, target.astype(np.float64)))
+    return MemoryTable(schema, Rows(numeric, keys, target.astype(np.float64), group=groups))
 
 
 def _gist(error: Exception) -> str:

@@ -4,7 +4,6 @@ It takes every categorical column itself, ids included: its ordered target stati
 strength. The shared encoder stands in only where the published encoding is asked for.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,31 +13,22 @@ import pandas as pd
 from catboost.utils import get_gpu_device_count
 
 from qfbench.features.category_counts import Keys
-from qfbench.features.target_scale import TargetScale
-from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.base import Booster
 from qfbench.models.boosters.catboost_params import RULES
-from qfbench.models.boosters.parameters import Params, without_options
+from qfbench.models.boosters.catboost_scoring import NativeScorer, OwnScorer, RoundScorer
+from qfbench.models.boosters.parameters import Params
 from qfbench.models.features import Encoded, spans
-from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Floats, Rows
+from qfbench.task.table import Floats, Reals, Rows
 
 _FILE = "catboost.cbm"
 _KEPT = "qfbench_rounds"
 _LOGGING = {"verbose", "silent", "logging_level"}
-_WEIGHING = {"class_weights", "auto_class_weights", "scale_pos_weight"}
 #: What `Pool.quantize` must be told, as training then finds the bins made.
 _BINNING = (
     "border_count feature_border_type per_float_feature_quantization nan_mode ignored_features "
     "sparse_features_conflict_fraction dev_efb_max_buckets task_type used_ram_limit random_seed"
 )
-
-#: CatBoost's name for each metric, and our score from its value, the target's scale and the share
-#: of rows whose class it has seen. A metric written in Python would make CatBoost import numba.
-NATIVE_METRICS: dict[str, tuple[str, Callable[[float, TargetScale, float], float]]] = {
-    "mse": ("RMSE", lambda value, scale, _: mse_from_rmse(value, scale)),
-    "error": ("Accuracy", lambda value, _, known_share: 1 - known_share * value),
-}
 
 
 class CatBoost(Booster):
@@ -55,7 +45,7 @@ class CatBoost(Booster):
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         params = dict(params)
-        objective, (metric, _) = params.pop("objective"), NATIVE_METRICS[setup.metric.name]
+        objective = params.pop("objective")
         ours: Params = {
             "loss_function": objective,
             "random_seed": setup.seed,
@@ -64,11 +54,6 @@ class CatBoost(Booster):
             "allow_writing_files": False,  # or it leaves catboost_info/ in the user's folder
             "allow_const_label": True,
         }
-        if task == "regression":
-            ours["eval_metric"] = metric
-        else:  # unweighted, as in the table; CatBoost refuses to be told so without weights
-            plain = "use_weights=false;" if _WEIGHING & params.keys() else ""
-            ours["custom_metric"] = [f"{metric}:{plain}hints=skip_train~true"]
         if task == "binary" and objective == "Logloss":
             ours["class_names"] = [0, 1]
         if task == "multiclass":
@@ -85,44 +70,61 @@ class CatBoost(Booster):
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
         train_pool, seen = self._quantized(train, params)
-        valid_pool, known_share = self._validation_pool(valid, seen)
+        scorer: RoundScorer
+        if self._library_can_score(valid):
+            valid_pool, known_share = self._known_rows(valid, seen)
+            scorer = NativeScorer(params, self.setup.schema.task, self._scale, known_share)
+        else:  # its labels go unused, but must be ones that CatBoost knows
+            matrix, keys, target = self._read(valid)
+            labels = target if seen is None else np.where(np.isin(target, seen), target, seen[0])
+            valid_pool = self._as_pool(matrix, keys, labels)
+            if valid.weights is not None:  # for its own stopping, on a GPU
+                valid_pool.set_weight(valid.weights)
+            scorer = OwnScorer(
+                lambda raw: self._scores_of(self._outputs(raw, seen), valid), len(valid)
+            )
         # Without `use_best_model` CatBoost chooses a far lower rate, as if it could not stop. The
         # least number of trees keeps it from cutting the model at a best round of its own.
         rounds = stopper.most_steps
         stopping = {"use_best_model": stopper.patience is not None, "best_model_min_trees": rounds}
-        self._trees = catboost.CatBoost(params | stopping | {"iterations": rounds})
-
-        metric, as_score = NATIVE_METRICS[self.setup.metric.name]
-
-        def goes_on(history: dict[str, list[float]]) -> bool:
-            step = stopper.state.step
-            now = {without_options(name): curve[step] for name, curve in history.items()}
-            loss = now[without_options(params["loss_function"])] if stopper.metric.tie_break else 0
-            return stopper.goes_on(as_score(now[metric], self._scale, known_share), loss)
-
+        params = params | stopping | {"iterations": rounds}
         if self._device == "cpu":
-            callback = SimpleNamespace(after_iteration=lambda at: goes_on(at.metrics["validation"]))
+            self._trees = catboost.CatBoost(params | scorer.params(on_cpu=True))
+            callback = SimpleNamespace(
+                after_iteration=lambda at: stopper.goes_on(*scorer.latest(at.metrics["validation"]))
+            )
             self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[callback])
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
+            self._trees = catboost.CatBoost(params | scorer.params(on_cpu=False))
             self._trees.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=stopper.patience)
-            history = self._trees.get_evals_result()["validation"]
-            while stopper.state.step < self._trees.tree_count_ and goes_on(history):
-                pass
+            for scores in scorer.of_each_round(self._trees, valid_pool):
+                if not stopper.goes_on(*scores):
+                    break
         # CatBoost can cut off symmetric trees only, so note how many rounds to predict with.
         self._trees.get_metadata()[_KEPT] = str(stopper.finish())
         resolved: Params = self._trees.get_all_params()
         return resolved | {"objective": params["loss_function"]}
 
+    def _outputs(self, raw: Reals, seen: Floats | None) -> Reals:
+        """From raw values (outputs, rows). In training, a class that it has not seen has none."""
+        if seen is None:
+            return np.exp(-np.logaddexp(0, -raw[0])) if self.setup.schema.classes else raw[0]
+        shares = np.zeros((self.setup.schema.n_classes, raw.shape[1]))
+        shares[seen.astype(np.intp) if len(raw) < len(shares) else ...] = np.exp(raw - raw.max(0))
+        return shares.T
+
     def _quantized(self, train: Encoded, params: Params) -> tuple[catboost.Pool, Floats | None]:
         """The binned rows, which no longer hold their values, and the classes among them."""
         matrix, keys, target = self._read(train)
         pool = self._as_pool(matrix, keys, target)
+        if train.weights is not None:
+            pool.set_weight(train.weights)
         pool.quantize(**{key: params[key] for key in _BINNING.split() if key in params})
         # A pool keeps its input alive even once it is quantized. A slice of all its rows does not.
         pool = pool.slice(np.arange(len(target)))
         return pool, np.unique(target) if self.setup.schema.task == "multiclass" else None
 
-    def _validation_pool(self, valid: Encoded, seen: Floats | None) -> tuple[catboost.Pool, float]:
+    def _known_rows(self, valid: Encoded, seen: Floats | None) -> tuple[catboost.Pool, float]:
         """The rows that the model can get right, and their share.
 
         CatBoost would score a class that it has never seen as if it were the first class.

@@ -43,6 +43,7 @@ RULES = p.ParameterRules(
         "binary": "Logloss CrossEntropy Focal",
         "multiclass": "MultiClass",
     },
+    absolute="MAE",
     refused={
         p.SEED: "random_seed",
         p.THREADS: "thread_count",

@@ -13,17 +13,16 @@ from qfbench.models.boosters.base import Booster, mse_from_rmse
 from qfbench.models.boosters.lightgbm_params import RULES
 from qfbench.models.boosters.parameters import Params
 from qfbench.models.features import Encoded, spans
-from qfbench.task.metrics import Reals
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Floats, Rows
+from qfbench.task.table import Floats, Reals, Rows
 
 _FILE = "lightgbm.txt"
 _BIN_SAMPLE_ROWS = 200_000  # LightGBM's default
-#: LightGBM's names for a metric and its tie-break. Any other is computed from its predictions.
+#: LightGBM's names for each task's default metric and its tie-break.
 _NATIVE_METRICS = {
-    ("mse", "regression"): ["l2"],
-    ("error", "binary"): ["binary_error", "binary_logloss"],
-    ("error", "multiclass"): ["multi_error", "multi_logloss"],
+    "regression": ["l2"],
+    "binary": ["binary_error", "binary_logloss"],
+    "multiclass": ["multi_error", "multi_logloss"],
 }
 
 
@@ -48,7 +47,6 @@ class LightGbm(Booster):
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         ours: Params = {
-            "metric": _NATIVE_METRICS.get((setup.metric.name, task), "None"),
             "num_class": setup.schema.n_classes if task == "multiclass" else 1,
             "seed": setup.seed,
             "num_threads": setup.threads,
@@ -63,6 +61,8 @@ class LightGbm(Booster):
         return {"deterministic": self._device == "cpu"} | params
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
+        native = _NATIVE_METRICS[self.setup.schema.task] if self._library_can_score(valid) else []
+        params = params | {"metric": native or "None"}
         train_set = _dataset(train, params)
         booster = lightgbm.Booster(params, train_set)
         booster.add_valid(_dataset(valid, params, train_set), "valid")
@@ -70,24 +70,23 @@ class LightGbm(Booster):
         while True:
             booster.update()
             lengths.append(booster.current_iteration())
-            if not stopper.goes_on(*self._scores(booster, params["metric"])):
+            if not stopper.goes_on(*self._scores(booster, valid, native)):
                 break
         text = booster.model_to_string(num_iteration=lengths[stopper.finish() - 1])
         self._trees = lightgbm.Booster(model_str=text)
         return dict(self._trees.params)
 
-    def _scores(self, booster: lightgbm.Booster, native: list[str] | str) -> list[float]:
-        if native == "None":
-            return [result[2] for result in booster.eval_valid(self._custom_metric)]
+    def _scores(self, booster: lightgbm.Booster, valid: Encoded, native: list[str]) -> list[float]:
+        def ours(outputs: Reals, _: lightgbm.Dataset) -> list[Any]:
+            """LightGBM wants (name, value, higher is better), of which only the value is used."""
+            return [("score", score, False) for score in self._scores_of(outputs, valid)]
+
+        if not native:
+            return [result[2] for result in booster.eval_valid(ours)]
         by_name = {result[1]: float(result[2]) for result in booster.eval_valid()}
         if native == ["l2"]:
             return [mse_from_rmse(math.sqrt(by_name["l2"]), self._scale)]
         return [by_name[name] for name in native]
-
-    def _custom_metric(self, outputs: Reals, valid: lightgbm.Dataset) -> list[Any]:
-        """LightGBM wants (name, value, higher is better), of which only the value is used."""
-        scores = self._scores_of(outputs, np.asarray(valid.get_label()))
-        return [("score", score, False) for score in scores]
 
     def _predict(self, rows: Rows) -> Reals:
         matrix = self._features.of(rows)
@@ -152,6 +151,6 @@ def _dataset(
         source, target = split.whole()
     native: list[int] = list(split.features.native)
     dataset = lightgbm.Dataset(
-        source, target, reference=reference, params=params, categorical_feature=native
+        source, target, reference, split.weights, params=params, categorical_feature=native
     )
     return dataset.construct()

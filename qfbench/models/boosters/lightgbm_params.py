@@ -79,6 +79,7 @@ RULES = p.ParameterRules(
         "binary": "binary cross_entropy xentropy",
         "multiclass": "multiclass softmax multiclassova multiclass_ova ova ovr",
     },
+    absolute="regression_l1",
     refused={
         p.SEED: "seed bagging_seed feature_fraction_seed extra_seed drop_seed data_random_seed "
         "objective_seed",

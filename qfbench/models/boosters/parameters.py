@@ -7,6 +7,7 @@ from typing import Any
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.models.defaults import BOOSTER
+from qfbench.task.metrics import MAE, Metric
 from qfbench.task.table import Task
 
 Params = dict[str, Any]
@@ -48,6 +49,7 @@ class ParameterRules:
 
     names:      every spelling, mapped to its main name. The other fields use main names.
     objectives: those that predict the target's value or a probability. The first is the default.
+    absolute:   the objective that minimises the absolute error.
     refused:    for each reason, the keys that cannot be set.
     needs:      for each list of keys, what they have no effect without.
     untried:    keys that the trial in `check` leaves out, such as those with a value per column.
@@ -56,6 +58,7 @@ class ParameterRules:
     library: str
     names: Mapping[str, str]
     objectives: Mapping[Task, str]
+    absolute: str
     refused: Mapping[str, str]
     needs: Mapping[str, Need]
     untried: str
@@ -88,9 +91,9 @@ class ParameterRules:
             )
         return params
 
-    def objective(self, params: Params, task: Task) -> str:
+    def objective(self, params: Params, task: Task, metric: Metric) -> str:
         fitting = self.objectives[task].split()
-        chosen = str(params.get("objective", fitting[0]))
+        chosen = str(params.get("objective", self.absolute if metric is MAE else fitting[0]))
         name = without_options(chosen) if self.library == "CatBoost" else chosen
         if name not in fitting:
             raise InputError(

@@ -15,16 +15,16 @@ from qfbench.models.boosters.parameters import Params
 from qfbench.models.boosters.xgboost_input import binned, unbinned
 from qfbench.models.boosters.xgboost_params import RULES
 from qfbench.models.features import Encoded
-from qfbench.task.metrics import Reals
+from qfbench.task.metrics import MSE
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Rows
+from qfbench.task.table import Reals, Rows
 
 _FILE = "xgboost.ubj"
-#: XGBoost's names for a metric and its tie-break. Any other is computed from its predictions.
+#: XGBoost's names for each task's default metric and its tie-break.
 _NATIVE_METRICS = {
-    ("mse", "regression"): ["rmse"],
-    ("error", "binary"): ["error", "logloss"],
-    ("error", "multiclass"): ["merror", "mlogloss"],
+    "regression": ["rmse"],
+    "binary": ["error", "logloss"],
+    "multiclass": ["merror", "mlogloss"],
 }
 
 
@@ -50,7 +50,7 @@ class XgBoost(Booster):
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         ours: Params = {
-            "eval_metric": _NATIVE_METRICS.get((setup.metric.name, task), []),
+            "eval_metric": _NATIVE_METRICS[task],
             "seed": setup.seed,
             "nthread": setup.threads,
             "device": "cpu" if setup.device == "auto" else setup.device,
@@ -75,19 +75,19 @@ class XgBoost(Booster):
             raise self._no_cuda()
         while True:
             booster.update(train_set, stopper.state.step)
-            if not stopper.goes_on(*self._scores(booster, valid_set, params["eval_metric"])):
+            if self._library_can_score(valid):
+                scores = self._native_scores(booster, valid_set)
+            else:
+                scores = self._scores_of(booster.predict(valid_set), valid)
+            if not stopper.goes_on(*scores):
                 break
         # Unlike the other libraries, XGBoost would predict with the rounds after its best too.
         self._trees = booster[: stopper.finish()]
         return _resolved(json.loads(booster.save_config()))
 
-    def _scores(
-        self, booster: xgboost.Booster, valid: xgboost.DMatrix, native: list[str]
-    ) -> list[float]:
-        if not native:
-            return self._scores_of(booster.predict(valid), valid.get_label())
+    def _native_scores(self, booster: xgboost.Booster, valid: xgboost.DMatrix) -> list[float]:
         scores = [float(part.rpartition(":")[2]) for part in booster.eval(valid).split("\t")[1:]]
-        return [mse_from_rmse(scores[0], self._scale)] if native == ["rmse"] else scores
+        return [mse_from_rmse(scores[0], self._scale)] if self.setup.metric is MSE else scores
 
     def _predict(self, rows: Rows) -> Reals:
         return np.asarray(self._trees.inplace_predict(self._features.of(rows)))

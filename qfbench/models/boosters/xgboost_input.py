@@ -5,20 +5,22 @@ from typing import Any
 
 import xgboost
 
-from qfbench.models.features import Encoded, Features
+from qfbench.models.features import Encoded, Features, spans
 
 
 class _ChunkIterator(xgboost.DataIter):
     def __init__(self, split: Encoded) -> None:
         super().__init__()
-        self._split = split
+        self._split, self._spans = split, list(spans(split.table))
         self._next = 0
 
     def next(self, input_data: Callable[..., None]) -> bool:
-        if self._next == len(self._split.table.chunk_sizes):
+        if self._next == len(self._spans):
             return False
         matrix, target = self._split.chunk(self._next)
-        input_data(data=matrix, label=target, feature_types=_types(self._split.features))
+        weights, types = self._split.weights, _types(self._split.features)
+        weight = None if weights is None else weights[self._spans[self._next]]
+        input_data(data=matrix, label=target, weight=weight, feature_types=types)
         self._next += 1
         return True
 
@@ -44,7 +46,12 @@ def unbinned(split: Encoded, threads: int) -> xgboost.DMatrix:
     matrix, target = split.whole()
     types = _types(split.features)
     return xgboost.DMatrix(
-        matrix, target, feature_types=types, nthread=threads, enable_categorical=True
+        matrix,
+        target,
+        weight=split.weights,
+        feature_types=types,
+        nthread=threads,
+        enable_categorical=True,
     )
 
 

@@ -33,6 +33,7 @@ RULES = p.ParameterRules(
         "binary": "binary:logistic reg:logistic",
         "multiclass": "multi:softprob",
     },
+    absolute="reg:absoluteerror",
     refused={
         p.SEED: "seed seed_per_iteration",
         p.THREADS: "nthread",

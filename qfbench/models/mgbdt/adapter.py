@@ -6,16 +6,23 @@ import numpy as np
 import xgboost
 from scipy.special import softmax
 
+from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted
-from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel, fitted_by
 from qfbench.models.boosters.xgboost_input import binned
-from qfbench.models.mgbdt.layers import Stack, TreeMap, mean_cross_entropy, through
+from qfbench.models.features import for_statistics
+from qfbench.models.mgbdt.layers import (
+    Stack,
+    TreeMap,
+    mean_cross_entropy,
+    through,
+)
 from qfbench.models.mgbdt.settings import MgbdtSettings
-from qfbench.task.metrics import Doubles, Reals
-from qfbench.task.table import Floats, Rows, Table
+from qfbench.task.metrics import MAE
+from qfbench.task.table import Doubles, Floats, Reals, Rows, Table
 
 
 class Mgbdt(TreeModel):
@@ -25,7 +32,8 @@ class Mgbdt(TreeModel):
     _layers: list[TreeMap]
 
     def check(self) -> None:
-        self._settings()
+        if self._settings().loss and self.setup.schema.classes:
+            raise InputError("loss is for regression, and classes use cross-entropy. Remove it.")
 
     def _settings(self) -> MgbdtSettings:
         return validated(MgbdtSettings, self.setup.params, "params")
@@ -41,27 +49,35 @@ class Mgbdt(TreeModel):
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, settings, widths = self.setup, self._settings(), self._widths()
-        self._scale = TargetScale.standardising(train)
+        self._scale = TargetScale.standardising(for_statistics(train, setup))
         train_split, valid_split = self._encode(train, valid, MOST_NATIVE_LEVELS)
         train_set = binned(train_split, setup.threads)
         valid_set = binned(valid_split, setup.threads, reference=train_set)
-        target, valid_target = train_set.get_label(), valid_set.get_label()
+        target = train_set.get_label()
+        absolute = settings.loss == "mae" or (settings.loss is None and setup.metric is MAE)
 
         # A step of 0.5 lands on a regression target. The cross-entropy curves far less.
         alpha = settings.alpha or (3.0 if setup.schema.classes else 0.5)
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
         trees |= {"seed": setup.seed, "nthread": setup.threads}
-        stack = Stack(train_set, widths, trees, settings.rounds_per_epoch)
+        stack = Stack(train_set, widths, trees, settings.rounds_per_epoch, train_split.weights)
         stopper = self._stopper(monitor, settings.max_epochs, settings.patience)
         while True:
-            stack.epoch(target, alpha, settings.epsilon)
-            if not stopper.goes_on(*self._scores(through(stack.forward, valid_set), valid_target)):
+            stack.epoch(target, alpha, settings.epsilon, absolute)
+            outputs = through(stack.forward, valid_set)
+            if self._library_can_score(valid_split):
+                scores = self._native_scores(outputs, valid_set.get_label())
+            else:
+                scores = self._scores_of(outputs, valid_split)
+            if not stopper.goes_on(*scores):
                 break
         self._layers = stack.after_epochs(stopper.finish())
-        resolved = settings.model_dump() | {"widths": widths[:-1], "alpha": alpha}
-        return Fitted(resolved, stopper.state.step, stopper.kept_step)
+        resolved = settings.model_dump(exclude={"loss"}) | {"widths": widths[:-1], "alpha": alpha}
+        if not setup.schema.classes:
+            resolved["loss"] = "mae" if absolute else "mse"
+        return fitted_by(stopper, resolved)
 
-    def _scores(self, outputs: Floats, target: Floats) -> list[float]:
+    def _native_scores(self, outputs: Floats, target: Floats) -> list[float]:
         metric = self.setup.metric
         score = metric.score(self._scale.undo(target), self._as_predictions(outputs))
         return [score, mean_cross_entropy(outputs, target)] if metric.tie_break else [score]

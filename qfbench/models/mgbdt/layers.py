@@ -45,9 +45,14 @@ class Stack:
     """The layers in training, with their outputs on the training rows. An epoch adds `rounds`."""
 
     def __init__(
-        self, inputs: xgboost.DMatrix, widths: list[int], tree_params: dict[str, Any], rounds: int
+        self,
+        inputs: xgboost.DMatrix,
+        widths: list[int],
+        tree_params: dict[str, Any],
+        rounds: int,
+        weights: Floats | None = None,
     ) -> None:
-        self._inputs = inputs
+        self._inputs, self._weights = inputs, weights
         self._rounds = rounds
         self._random = np.random.default_rng(tree_params["seed"])
         self._threads = tree_params["nthread"]
@@ -57,7 +62,7 @@ class Stack:
         noise = [self._noise((inputs.num_row(), width)) for width in widths]
         self._outputs = self._fit_upwards(noise, _START_ROUNDS)
 
-    def epoch(self, target: Floats, alpha: float, epsilon: float) -> None:
+    def epoch(self, target: Floats, alpha: float, epsilon: float, absolute: bool = False) -> None:
         """`alpha` is the top's gradient step, and `epsilon` the noise that trains the inverses."""
         for below, forward, inverse in zip(
             self._outputs, self.forward[1:], self._inverse, strict=False
@@ -65,7 +70,8 @@ class Stack:
             nearby = below + epsilon * self._noise(below.shape)
             inverse.grow(self._matrix(forward(nearby)), nearby, self._rounds)
         top = self._outputs[-1]
-        targets = [top - alpha * loss_gradient(top, target)]
+        gradient = absolute_gradient(top, target) if absolute else loss_gradient(top, target)
+        targets = [top - alpha * gradient]
         for inverse in reversed(self._inverse):
             targets.insert(0, inverse(targets[0]))
         self._outputs = self._fit_upwards(targets, self._rounds)
@@ -85,7 +91,7 @@ class Stack:
 
     def _matrix(self, values: Floats) -> xgboost.DMatrix:
         """Not binned beforehand: the old trees' thresholds would fall inside the new bins."""
-        return xgboost.DMatrix(values, nthread=self._threads)
+        return xgboost.DMatrix(values, weight=self._weights, nthread=self._threads)
 
     def _noise(self, shape: tuple[int, ...]) -> Floats:
         return self._random.standard_normal(shape, np.float32)
@@ -110,4 +116,11 @@ def loss_gradient(outputs: Floats, target: Floats) -> Floats:
         return 2 * (outputs - target[:, None])
     gradient: Floats = softmax(outputs, axis=1)
     gradient[np.arange(len(target)), target.astype(np.intp)] -= 1
+    return gradient
+
+
+def absolute_gradient(outputs: Floats, target: Floats) -> Floats:
+    """The errors' signs, at the usual size of `loss_gradient`, so that the steps shrink as well."""
+    errors = outputs - target[:, None]
+    gradient: Floats = 2 * np.abs(errors).clip(max=1).mean() * np.sign(errors)
     return gradient

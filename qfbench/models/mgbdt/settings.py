@@ -1,6 +1,6 @@
 """mGBDT's parameters and their defaults. The registry reads them without importing XGBoost."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,5 +17,6 @@ class MgbdtSettings(BaseModel):
     rounds_per_epoch: _Count = 5
     depth: Annotated[int, Field(ge=1, le=30)] = 5
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
+    loss: Literal["mse", "mae"] | None = None  # of a regression. None: as the metric
     alpha: Annotated[float, Field(gt=0)] | None = None
     epsilon: Annotated[float, Field(ge=0)] = 1.0

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
@@ -42,6 +43,9 @@ class EstimatorAdapter(Model):
                 "this model on other data sets only."
             )
 
+    def takes_weights(self) -> bool:
+        return bool(has_fit_parameter(self._build(), "sample_weight"))
+
     def _build(self) -> Any:
         params, name = self.setup.params, self.wrapped.__name__
         accepted = inspect.signature(self.wrapped).parameters
@@ -64,14 +68,17 @@ class EstimatorAdapter(Model):
         self._estimator = self._build()
         self._features = Features.fit(train, self.setup)
         matrix = np.empty((count_rows(train), self._features.width), np.float32)
-        target = np.empty(len(matrix))
+        parts = []
         for first_row, rows in chunks(train):
             span = slice(first_row, first_row + len(rows))
-            matrix[span], target[span] = self._features.of(rows, first_row), rows.labels()
+            matrix[span] = self._features.of(rows, first_row)
+            parts.append(rows.without_features())
+        target, weight = (joined := Rows.join(parts)).labels(), joined.weight
         tags = _tags(self._estimator)
         self._stand_ins = _stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
         labels = target.astype(np.int64) if self.setup.schema.classes else target
-        self._estimator.fit(self._made_finite(matrix), labels)
+        weighing = {} if weight is None else {"sample_weight": weight}
+        self._estimator.fit(self._made_finite(matrix), labels, **weighing)
         resolved = self.setup.params | _params_of(self._estimator, deep=False)
         iterations = getattr(self._estimator, "n_iter_", None)  # a number, or one for each class
         steps = 0 if iterations is None else int(np.max(iterations))

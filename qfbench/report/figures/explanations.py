@@ -21,7 +21,7 @@ from qfbench.report.figures.canvas import (
     shortened,
 )
 from qfbench.report.grid import Grid
-from qfbench.task.metrics import METRICS
+from qfbench.task.metrics import Metric, metric_named
 
 _MOST_RUNS = 12
 _MOST_FEATURES = 15
@@ -61,7 +61,7 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
         )
         if len(explanation.importances) > _MOST_FEATURES:
             caption += f" The first {_MOST_FEATURES} of {len(explanation.importances):,} columns."
-        plot = partial(_importances, explanation)
+        plot = partial(_importances, explanation, metric_named(explanation.metric))
         figures.append(Figure(f"importance-{run}", "Permutation importance", caption, plot))
     forest = explanation.forest
     if forest and forest.attention:
@@ -83,13 +83,12 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
     return figures
 
 
-def _importances(explanation: Explanation, size: FigureSize) -> p9.ggplot:
+def _importances(explanation: Explanation, metric: Metric, size: FigureSize) -> p9.ggplot:
     top = sorted(explanation.importances, key=lambda one: one.mean)[-_MOST_FEATURES:]
     rows = [(place, one.mean, one.std) for place, one in enumerate(top)]
     data = pd.DataFrame(rows, columns=["place", "rise", "std"])
     names = [shortened(one.feature, size.longest_name) for one in top]
-    metric = METRICS.get(explanation.metric)
-    change = "fall" if metric and metric.higher_is_better else "rise"
+    change = "fall" if metric.higher_is_better else "rise"
     return (
         p9.ggplot(data, p9.aes("place", "rise"))
         + p9.geom_col(fill=COLOURS[0], width=0.7)
@@ -97,7 +96,7 @@ def _importances(explanation: Explanation, size: FigureSize) -> p9.ggplot:
         + p9.scale_x_continuous(breaks=list(range(len(top))), labels=names)
         + p9.scale_y_continuous(labels=plain_numbers)
         + p9.coord_flip()
-        + p9.labs(x="", y=f"{change} in {metric.label if metric else 'the score'}")
+        + p9.labs(x="", y=f"{change} in {metric.label}")
         + look(size.width_for(1), 0.8 + 0.22 * len(top))
         + p9.theme(panel_grid_major_y=p9.element_blank())
     )

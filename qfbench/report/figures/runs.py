@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -58,21 +58,22 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
             figures.append(Figure(name, title, caption, partial(plot, shown, data)))
 
     any_rises = any(column.metric.higher_is_better for column in shown.columns)
-    caption = "The paper's Figure 3, from our runs: MB, mean over seeds."
+    caption = "The paper's Figure 3, from our runs: MB, mean over runs."
     add("peak-memory", "Peak memory by data set", caption, _bars, _memory_bars(shown))
 
-    best, poor = ("best", "poor") if any_rises else ("lowest", "high")
-    caption = f"Each model's first seed, with a dot at its {best}. "
+    curves_rise = any(column.stopped_on.higher_is_better for column in shown.columns)
+    best, poor = ("best", "poor") if curves_rise else ("lowest", "high")
+    caption = f"Each model's first run, with a dot at its {best}. "
     caption += f"Early, {poor} scores are cut off."
     losses = _zoomed(_lines(shown, _loss_curve, min, problems))
     add("learning-curves", "Learning curves", caption, _curves, losses)
 
-    caption = "Each model's first seed. Sampled, so a spike that the peak counts may be missing."
+    caption = "Each model's first run. Sampled, so a spike that the peak counts may be missing."
     traces = _lines(shown, read_memory, max, problems)
     add("memory-over-time", "Memory over time", caption, _traces, traces[traces.x > 0])
 
     caption = "Nearer the left is cheaper." if any_rises else "Nearer the lower left is better."
-    caption += " Bars span one standard deviation over seeds."
+    caption += " Bars span one standard deviation over runs."
     for word, (cost, axes) in _COSTS.items():
         plot, data = partial(_scatter, axes), _trade_offs(shown, cost)
         add(f"accuracy-against-{word}", f"Accuracy against {word}", caption, plot, data)
@@ -114,7 +115,7 @@ def _trade_offs(grid: Grid, cost: Measure) -> pd.DataFrame:
     rows = []
     for row, column, cell in grid:
         score, spent = cell.summary("test"), cell.summary(cost)
-        if score and spent and spent.mean > 0 and cell.record.model != "constant":
+        if score and spent and spent.mean > 0 and not cell.is_constant:
             std = score.std or 0.0
             rows.append((row, column, spent.mean, score.mean, score.mean - std, score.mean + std))
     return _frame(grid, rows, ["x", "y", "low", "high"])
@@ -124,7 +125,7 @@ def _loss_curve(run: StoredRun) -> Points:
     """The validation scores, signed so that lower is better. A log axis has no place for 0 s."""
     if run.record.status != "ok" or run.record.model == "constant":
         return []
-    metric = metric_named(run.record.metric)
+    metric = metric_named(run.stopped_on)
     return [(seconds, metric.as_loss(score)) for seconds, score in read_curve(run) if seconds > 0]
 
 
@@ -183,6 +184,7 @@ def _bars(grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
 
 
 def _curves(grid: Grid, losses: pd.DataFrame, size: FigureSize) -> p9.ggplot:
+    grid = replace(grid, columns=[replace(one, metric=one.stopped_on) for one in grid.columns])
     signs = [grid.columns[int(panel)].metric.as_loss(1) for panel in losses.panel]
     data = losses.assign(y=losses.y * signs)  # the scores again
     best = data.loc[losses.groupby(["panel", "model"], observed=True).y.idxmin()]

@@ -9,7 +9,7 @@ from qfbench.core.record import Record, StoredRun
 from qfbench.report.cells import Cell, SeedSummary, group_into_cells
 from qfbench.report.paper.published import Published, PublishedModel, PublishedSplit, PublishedTable
 from qfbench.report.selection import Selection
-from qfbench.report.statistics.losses import count_test_rows
+from qfbench.report.statistics.evidence import count_test_rows
 from qfbench.report.variants import setting_text
 
 
@@ -84,8 +84,10 @@ def _reason_to_leave_out(record: Record, published: Published) -> str | None:
     if record.origin == "sample":
         return "on samples"
     split = published.splits.get(record.dataset)
-    if record.origin != "full" or split is None or split.metric != record.metric:
+    if record.origin != "full" or split is None:
         return "on other data"
+    if split.metric != record.metric or record.folds:
+        return "with another metric, or with folds"
     if record.model not in published.models:
         return "of other models"
     if split.encoding not in (None, record.encoding):

@@ -1,69 +1,129 @@
-"""The paired bootstrap that says which models cannot be told from the best.
+"""The paired test that says which differences between models are real, and how large they may be.
 
-All models are scored on the same resampled test set, so what they share cancels. Each pair's
-difference is divided by its standard error, and set against the distribution of the largest such
-ratio over all pairs. That corrects for the number of comparisons, and for the best being picked
-after looking: any pair could have turned out to hold it. The tests check the p-values against the
-paired t-test and Tukey's test, and the rate of false differences by simulation.
+All models are scored on the same resampled test rows, so what they share cancels. To that variance
+is added what seeds and folds show beyond it. Each pair's difference is divided by its standard
+error, and set against the distribution of the largest such ratio over all pairs. That corrects for
+the number of comparisons, and for the best being picked after looking: any pair could have turned
+out to hold it. The tests check the p-values against the paired t-test and Tukey's test, and the
+rate of false differences by simulation.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 LEVEL = 0.05
 RESAMPLES = 2000
 SEED = 0
-#: Units are dealt at random into at most this many blocks, and whole blocks are resampled. Sums of
-#: independent units are independent, so the test stays valid and its cost stops growing with rows.
-MOST_BLOCKS = 2048
 
 _ROUNDING = 1e-12  # relative; a difference this small is rounding, however steady it is
 
 
-@dataclass(frozen=True)
-class Blocks:
-    """`of_row` is each test row's block, (rows,); `sizes` is each block's row count, (blocks,)."""
+class Difference(NamedTuple):
+    """The test of two models. Their difference, plus or minus `margin`, is its interval."""
 
-    of_row: NDArray[np.intp]
-    sizes: Doubles
-
-    def sums(self, losses: Doubles) -> Doubles:
-        """(rows,) -> (blocks,)"""
-        return np.asarray(np.bincount(self.of_row, losses, len(self.sizes)), np.float64)
+    p_value: float
+    margin: float
 
 
-def deal_into_blocks(n_rows: int, groups: NDArray[np.generic] | None = None) -> Blocks:
-    """Deal out the rows, or whole groups of rows where there are groups."""
-    units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
-    order = np.random.default_rng(SEED).permutation(int(units.max()) + 1)
-    of_row = (order % MOST_BLOCKS)[units]
-    return Blocks(of_row, np.bincount(of_row).astype(np.float64))
+class _Variance(NamedTuple):
+    """One source's share of a difference's variance, and how many degrees of freedom it has."""
+
+    value: float
+    freedom: int
 
 
-def p_values_against_best(sums: Doubles, sizes: Doubles, best: int) -> Doubles:
-    """The corrected p-value of each model's difference from model `best`: (models,).
+class PairedTest:
+    """A model's score is its `sums` over blocks of test rows, divided by the blocks' `sizes`.
 
-    `sums` holds each model's summed loss in each block, (models, blocks), for two blocks or more.
+    sums:  for each model, (seeds, blocks). There must be two blocks or more.
+    sizes: (blocks,). Those of each fold add up to the same.
+    folds: (blocks,), the fold of each.
     """
-    counts, uncertainty = _resamples(len(sizes))
-    sums = sums / (np.abs(sums).max() or 1.0)  # so that no square overflows
-    means = sums.sum(axis=1) / sizes.sum()  # (models,)
-    shifts = (sums @ counts.T) / (sizes @ counts.T) - means[:, None]  # (models, resamples)
-    noise = np.maximum(_ROUNDING * np.abs(means), np.finfo(np.float64).tiny)  # (models,)
-    largest = np.zeros(RESAMPLES)
-    for model in range(len(sums) - 1):
-        differences = shifts[model + 1 :] - shifts[model]  # (later models, resamples)
-        errors = np.maximum(differences.std(axis=1), noise[model + 1 :] + noise[model])
-        np.maximum(largest, (np.abs(differences) / errors[:, None]).max(axis=0), out=largest)
-    errors = np.maximum((shifts - shifts[best]).std(axis=1), noise + noise[best])
-    observed = np.maximum(np.abs(means - means[best]) - noise, 0) / errors
-    as_large = (largest * uncertainty >= observed[:, None]).sum(axis=1)
-    return np.asarray((as_large + 1) / (RESAMPLES + 1))
+
+    def __init__(self, sums: Sequence[Doubles], sizes: Doubles, folds: NDArray[np.intp]) -> None:
+        counts, self._student = _resamples(len(sizes))
+        self._n_blocks, self._n_folds = len(sizes), int(folds.max()) + 1
+        self._unit = float(max(np.abs(own).max() for own in sums)) or 1.0  # no square overflows
+        sums = [own / self._unit for own in sums]
+        averaged = np.stack([own.mean(axis=0) for own in sums])  # (models, blocks)
+        self._means = averaged.sum(axis=1) / sizes.sum()  # (models,)
+        self._shifts = (averaged @ counts.T) / (sizes @ counts.T) - self._means[:, None]
+        self._noise = np.maximum(_ROUNDING * np.abs(self._means), np.finfo(np.float64).tiny)
+
+        in_fold = np.eye(self._n_folds)[folds]  # (blocks, folds)
+        self._by_fold = (averaged @ in_fold) / (sizes @ in_fold) - self._means[:, None]
+        if self._n_folds > 1:  # a seed's luck with a fold is counted among the folds
+            sums, sizes = [own @ in_fold for own in sums], sizes @ in_fold
+        self._of_seeds = [_seed_variance(own, sizes) for own in sums]
+        self._largest = self._largest_ratios()
+
+    def difference(self, one: int, other: int) -> Difference:
+        if one == other:
+            return Difference(1.0, 0.0)
+        of_rows = float(np.var(self._shifts[one] - self._shifts[other]))
+        variance, student = of_rows, self._student
+        if sources := self._further_sources(one, other, of_rows):
+            unbiased = of_rows * self._n_blocks / (self._n_blocks - 1)
+            sources.append(_Variance(unbiased, self._n_blocks - 1))
+            variance = sum(source.value for source in sources)
+            # Satterthwaite's degrees of freedom for a sum of variances.
+            freedom = 1 / sum((s.value / variance) ** 2 / s.freedom for s in sources)
+            student = np.sqrt(freedom / np.random.default_rng(SEED).chisquare(freedom, RESAMPLES))
+        error = max(variance**0.5, self._noise[one] + self._noise[other])
+        observed = max(abs(self._means[one] - self._means[other]) - self._noise[one], 0) / error
+        by_chance = np.sort(self._largest * student)[::-1]
+        p_value = ((by_chance >= observed).sum() + 1) / (RESAMPLES + 1)
+        critical = by_chance[int(LEVEL * (RESAMPLES + 1)) - 1]
+        return Difference(float(p_value), float(critical * error * self._unit))
+
+    def _further_sources(self, one: int, other: int, of_rows: float) -> list[_Variance]:
+        sources = [self._of_seeds[one], self._of_seeds[other]]
+        if (n_folds := self._n_folds) > 1:
+            between = float(np.var(self._by_fold[one] - self._by_fold[other], ddof=1))
+            # What the test rows do not explain comes from the training rows. Folds share those, so
+            # it averages out far less than 1 / K would say (Nadeau and Bengio, 2003).
+            of_training = between - n_folds * of_rows
+            sources.append(_Variance(of_training * (1 / n_folds + 1 / (n_folds - 1)), n_folds - 1))
+        return [source for source in sources if source.value > 0]
+
+    def _largest_ratios(self) -> Doubles:
+        """(resamples,): the largest chance difference of any pair, in its own deviations."""
+        random, n_models = np.random.default_rng([SEED, 1]), len(self._means)
+        of_seeds = np.sqrt([[source.value] for source in self._of_seeds])
+        shifts = self._shifts + of_seeds * random.standard_normal((n_models, RESAMPLES))
+        if self._n_folds > 1:
+            draws = random.standard_normal((self._n_folds, RESAMPLES))
+            shifts += self._by_fold @ draws / self._n_folds
+        largest = np.zeros(RESAMPLES)
+        for model in range(n_models - 1):
+            differences = shifts[model + 1 :] - shifts[model]  # (later models, resamples)
+            noise = self._noise[model + 1 :] + self._noise[model]
+            errors = np.maximum(differences.std(axis=1), noise)
+            np.maximum(largest, (np.abs(differences) / errors[:, None]).max(axis=0), out=largest)
+        return largest
+
+
+def _seed_variance(sums: Doubles, sizes: Doubles) -> _Variance:
+    """Of a model's mean score, from seeds that are better or worse on all blocks alike.
+
+    Seeds also differ by their luck with single blocks. That is counted already, and comes off.
+    """
+    n_seeds, n_blocks = sums.shape
+    if n_seeds == 1:
+        return _Variance(0.0, 1)
+    apart = (sums - sums.mean(axis=0)) / sizes.sum()  # (seeds, blocks)
+    scores = apart.sum(axis=1)
+    luck = (
+        np.square(apart - np.outer(scores, sizes / sizes.sum())).sum() * n_blocks / (n_blocks - 1)
+    )
+    excess = max(0.0, float(np.square(scores).sum() - luck))
+    return _Variance(excess / (n_seeds - 1) / n_seeds, n_seeds - 1)
 
 
 @lru_cache(maxsize=1)

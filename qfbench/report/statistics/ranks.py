@@ -1,5 +1,6 @@
 """Mean rank over data sets, taken only where it is fair."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from qfbench.report.grid import DatasetColumn, Grid, ModelRow
@@ -27,7 +28,12 @@ def rank_rows(grid: Grid) -> Ranking:
     for row, column, cell in grid:
         if column in with_scores and cell.status != "interrupted":
             tried[row].add(column)
-    rows, columns = _largest_block(tried)
+    # A data set counts once: by the metric and folds that the most models were tried with.
+    n_tried = Counter(column for columns in tried.values() for column in columns)
+    fullest: dict[tuple[str, str], DatasetColumn] = {}
+    for column in sorted(grid.columns, key=lambda column: -n_tried[column]):
+        fullest.setdefault((column.dataset, column.contest.fingerprint), column)
+    rows, columns = _largest_block({row: set(fullest.values()) & own for row, own in tried.items()})
     ranks = [_ranks([grid.cells[row, column].loss for row in rows]) for column in columns]
     means = [sum(of_row) / len(columns) for of_row in zip(*ranks, strict=True)]
     return Ranking(columns, dict(zip(rows, means, strict=True)))

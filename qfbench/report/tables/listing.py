@@ -8,7 +8,14 @@ from qfbench.core.wording import counted
 from qfbench.report.cells import hardware_of
 from qfbench.report.grid import Grid
 from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
-from qfbench.report.tables.marks import SHARED, STOPPED, variant_notes, with_notes
+from qfbench.report.tables.marks import (
+    CAPPED,
+    SHARED,
+    STOPPED,
+    protocol_notes,
+    variant_notes,
+    with_notes,
+)
 from qfbench.report.tables.numbers import WHOLE, NumberFormat, score_format
 from qfbench.report.wording import STATUS_WORDS, unique_prefix_length
 
@@ -24,11 +31,15 @@ def runs_table(grid: Grid) -> DisplayTable:
         for column in grid.columns
     }
     headings = [Heading(text, numeric=False) for text in ("run", "data set", "model")]
-    headings += [Heading("seed"), Heading("status", numeric=False), Heading("test")]
+    has_folds = any(column.contest.folds for column in grid.columns)
+    headings += [Heading("seed"), Heading("fold")] if has_folds else [Heading("seed")]
+    headings += [Heading("status", numeric=False), Heading("test")]
     headings += [Heading("MB"), Heading("seconds")]
-    rows, notes = [], variant_notes(grid)
+    rows, notes = [], variant_notes(grid) + protocol_notes(grid)
     for row, column, record in runs:
-        names = (record.id[:short], column.name, row.name, str(record.seed))
+        names = [record.id[:short], column.name, row.name, str(record.seed)]
+        if has_folds:
+            names.append("-" if record.fold is None else str(record.fold))
         rows.append([*map(TableEntry, names), *_outcome(record, digits[column])])
         if record.message:
             notes.append(Note(f"{record.id[:short]}: {record.message}"))
@@ -40,7 +51,8 @@ def runs_table(grid: Grid) -> DisplayTable:
 
 def _outcome(record: Record, digits: NumberFormat) -> list[TableEntry]:
     scored = record.status == "ok"
-    stopped = [STOPPED] if record.stopped_by_time else []
+    stops = {STOPPED: record.stopped_by_time, CAPPED: record.stopped_by_cap}
+    stopped = [mark for mark, applies in stops.items() if applies]
     shared = [SHARED] if record.environment.shared else []
     return [
         TableEntry(STATUS_WORDS[record.status], tone="plain" if scored else "failure"),

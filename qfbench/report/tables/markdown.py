@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from qfbench.report.tables.layout import DisplayTable, Heading, TableEntry
+from qfbench.report.verdict import Verdict
 from qfbench.report.wording import visible
 
 # An underscore inside a word is no markup, and parameter names are full of them.
@@ -11,8 +12,19 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 _OPENS_A_BLOCK = re.compile(r"^(\s*\d*)([#+\-=.)])")
 
 
-def to_markdown(tables: Sequence[DisplayTable]) -> str:
-    return "\n".join(_table(table) for table in tables)
+def to_markdown(tables: Sequence[DisplayTable], verdicts: Sequence[Verdict] = ()) -> str:
+    heading = ["### Verdict\n"] if verdicts else []
+    return "\n".join([*map(_table, tables), *heading, *map(_verdict, verdicts)])
+
+
+def _verdict(verdict: Verdict) -> str:
+    costs = "\n".join(f"- {_as_item(cost)}" for cost in verdict.costs)
+    warnings = [f"**Warning:** {_escape(warning)}" for warning in verdict.warnings]
+    return "\n\n".join([_escape(verdict.summary), costs, *warnings]) + "\n"
+
+
+def _as_item(text: str) -> str:
+    return _OPENS_A_BLOCK.sub(r"\1\\\2", _escape(text))
 
 
 def _table(table: DisplayTable) -> str:
@@ -25,7 +37,7 @@ def _table(table: DisplayTable) -> str:
     if table.notes:
         lines.append("")
     for note in table.notes:
-        text = _OPENS_A_BLOCK.sub(r"\1\\\2", _escape(note.text))
+        text = _as_item(note.text)
         lines.append(f"- `{note.mark}` {text}" if note.mark else f"- {text}")
     return "\n".join(lines) + "\n"
 

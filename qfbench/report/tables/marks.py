@@ -14,6 +14,7 @@ from qfbench.report.variants import describe
 from qfbench.report.wording import STATUS_WORDS
 
 STOPPED = "t"
+CAPPED = "c"
 SHARED = "s"
 
 
@@ -22,7 +23,7 @@ class RunMarks:
 
     def __init__(self, cells: Iterable[Cell]) -> None:
         self._cells = [cell for cell in cells if cell.scored]
-        seeds = Counter(len(cell.runs) for cell in self._cells)
+        seeds = Counter(cell.n_tried_seeds for cell in self._cells)
         self._usual_seeds = max(seeds, key=lambda number: (seeds[number], number), default=1)
         used = Counter(hardware_of(run.record) for cell in self._cells for run in cell.scored)
         self._hardware = sorted(used, key=lambda hardware: (-used[hardware], hardware))
@@ -31,6 +32,10 @@ class RunMarks:
         """How the figures were averaged, as the end of a caption."""
         if all(len(cell.runs) == 1 for cell in self._cells):
             return "One seed."
+        if any(cell.contest.folds for cell in self._cells):
+            if self._usual_seeds == 1:
+                return "One seed. Mean ± standard deviation over the folds."
+            return f"Mean ± standard deviation over the folds and {self._usual_seeds} seeds."
         if self._usual_seeds == 1:
             return "One seed, or mean ± standard deviation where there are more."
         return f"Mean ± standard deviation over {counted(self._usual_seeds, 'seed')}."
@@ -44,10 +49,12 @@ class RunMarks:
             marks.append(SHARED)
         if cell.stopped_by_time:
             marks.append(STOPPED)
-        if cell.unscored:
-            marks.append(f"{len(cell.scored)}/{len(cell.runs)}")
-        elif len(cell.runs) != self._usual_seeds:
-            marks.append(f"n={len(cell.runs)}")
+        if cell.stopped_by_cap:
+            marks.append(CAPPED)
+        if cell.failed_seeds:
+            marks.append(f"{len(cell.seeds)}/{cell.n_tried_seeds}")
+        elif len(cell.seeds) != self._usual_seeds:
+            marks.append(f"n={len(cell.seeds)}")
         return tuple(marks)
 
     def hardware_notes(self) -> list[Note]:
@@ -69,11 +76,30 @@ def cell_entry(
     if summary is None:
         return NO_VALUE
     mean, spread = digits.value(summary.mean), digits.spread(summary.std)
+    if measure == "test" and spread == digits.spread(0.0):  # as when the seeds cannot differ
+        spread = ""
     return TableEntry(mean, spread, tuple(marks), "best" if best else "plain")
 
 
 def variant_notes(grid: Grid) -> list[Note]:
     return [Note(f"{row.name}: {describe(row.variant)}.") for row in grid.rows if row.numbered]
+
+
+def protocol_notes(grid: Grid) -> list[Note]:
+    """For each column that is not scored as in the paper, how it is."""
+    notes = []
+    for column in grid.columns:
+        facts = [column.contest.folds_text] if column.contest.folds else []
+        if column.stopped_on is not column.metric:
+            facts.append(
+                f"scored by {column.metric.label}, from runs that were stopped on "
+                f"{column.stopped_on.label}"
+            )
+        if any(cell.record.weighted for cell in grid.down(column).values()):
+            facts.append("weighted rows")
+        if facts:
+            notes.append(Note(f"{column.name}: {'; '.join(facts)}."))
+    return notes
 
 
 def with_notes(table: DisplayTable, notes: Iterable[Note]) -> DisplayTable:
@@ -82,6 +108,9 @@ def with_notes(table: DisplayTable, notes: Iterable[Note]) -> DisplayTable:
     marks |= {mark for heading in table.headings for mark in heading.marks}
     on_runs = [
         Note("Stopped near its time limit, and scored at its best until then.", STOPPED),
+        Note(
+            "Still improving at its last step: raise max_steps, n_estimators or max_epochs.", CAPPED
+        ),
         Note("Shared the machine with other runs.", SHARED),
     ]
     for mark in sorted(marks):

@@ -6,7 +6,13 @@ from qfbench.report.grid import Grid
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.comparison import Comparison, Standing
 from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Heading, Note, TableEntry
-from qfbench.report.tables.marks import RunMarks, cell_entry, variant_notes, with_notes
+from qfbench.report.tables.marks import (
+    RunMarks,
+    cell_entry,
+    protocol_notes,
+    variant_notes,
+    with_notes,
+)
 from qfbench.report.tables.numbers import WHOLE, score_format, time_format
 from qfbench.report.wording import which_is_better
 
@@ -68,7 +74,7 @@ def _cost_table(grid: Grid, marks: RunMarks, cost: Measure) -> DisplayTable:
         means = {cell: summary.mean for cell in cells if (summary := cell.summary(cost))}
         digits = time_format(means.values()) if cost == "train_seconds" else WHOLE
         # The constant predictor is a floor for accuracy. That it is the cheapest tells nothing.
-        rivals = {cell: mean for cell, mean in means.items() if cell.record.model != "constant"}
+        rivals = {cell: mean for cell, mean in means.items() if not cell.is_constant}
         for cell in cells:
             best = len(rivals) > 1 and rivals.get(cell) == min(rivals.values())
             entries[cell] = cell_entry(cell, cost, digits, marks.of(cell, cost), best)
@@ -87,12 +93,19 @@ def _rows(grid: Grid, entries: dict[Cell, TableEntry]) -> list[list[TableEntry]]
 
 
 def _test_notes(comparison: Comparison) -> list[Note]:
-    grouped = [column.name for column, ties in comparison.ties.items() if ties.grouped]
-    units = f"test rows (whole groups on {listed(grouped)})" if grouped else "test rows"
+    columns, units = comparison.grid.columns, []
+    for kind, words in ("groups", "whole groups"), ("time", "blocks of time"):
+        if names := [one.name for one in columns if comparison.findings[one.contest].units == kind]:
+            units.append(f"{words} on {listed(names)}")
+    rows = f"test rows ({'; '.join(units)})" if units else "test rows"
+    if any(len(cell.scored) > 1 for cell in comparison.grid.cells.values()):
+        scope = "It also covers the spread over seeds and folds, where there are several."
+    else:
+        scope = "With one seed and no folds, it does not cover the luck of training."
     return [
         Note(
-            f"Cannot be told from the best: paired bootstrap over {units}, at the {LEVEL:.0%} "
-            "level, corrected for all pairs on a data set. It does not cover the choice of seeds.",
+            f"Cannot be told from the best: paired bootstrap over {rows}, at the {LEVEL:.0%} "
+            f"level, corrected for all pairs on a data set. {scope}",
             TIED,
         ),
         Note("Not tested against the best, for want of usable test predictions.", UNTESTED),
@@ -104,7 +117,9 @@ def _rank_notes(comparison: Comparison) -> list[Note]:
     sentences = []
     if ranking.columns and len(ranking.columns) < len(grid.columns):
         left_out = listed(column.name for column in grid.columns if column not in ranking.columns)
-        sentences.append(f"Mean rank leaves out {left_out}, for lack of results.")
+        repeats = len({column.contest[:2] for column in grid.columns}) < len(grid.columns)
+        reason = " or to count each data set once" if repeats else ""
+        sentences.append(f"Mean rank leaves out {left_out}, for lack of results{reason}.")
     if ranking.columns and len(ranking.mean_ranks) < len(grid.rows):
         sentences.append("A model that was not run on every ranked data set has no rank.")
     if any(
@@ -115,8 +130,8 @@ def _rank_notes(comparison: Comparison) -> list[Note]:
 
 
 def _name_notes(grid: Grid) -> list[Note]:
-    notes = variant_notes(grid)
-    if any(column.name != column.dataset for column in grid.columns):
+    notes = variant_notes(grid) + protocol_notes(grid)
+    if any(column.name.startswith(f"{column.dataset}@") for column in grid.columns):
         notes.append(Note("NAME@FINGERPRINT: the data under one name changed between runs."))
     if samples := [column.name for column in grid.columns if column.origin == "sample"]:
         notes.append(Note(f"Samples, whose scores are not the full sets': {listed(samples)}."))

@@ -15,6 +15,7 @@ from rich.style import Style
 from rich.text import Text
 
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, Tone
+from qfbench.report.verdict import Verdict
 from qfbench.report.wording import visible
 
 _SPACING = 2
@@ -47,6 +48,25 @@ def print_tables(tables: Sequence[DisplayTable], console: Console) -> None:
             lines.insert(0, [])
         segments = [segment for line in lines for segment in (*_trimmed(line), Segment.line())]
         console.print(Segments(segments), crop=False, end="")
+
+
+def print_verdicts(verdicts: Sequence[Verdict], console: Console) -> None:
+    """A pipe gets each paragraph as one line."""
+    width = min(console.width, _WIDEST_PROSE) if console.is_terminal else console.width
+
+    def say(text: str, lead: str = "", style: str = "") -> None:
+        for number, line in enumerate(_wrapped(text, width - len(lead), console)):
+            console.print((" " * len(lead) if number else lead) + line.rstrip(), style=style)
+
+    for number, verdict in enumerate(verdicts):
+        console.print()
+        if not number:
+            say("Verdict", style="bold")
+        say(verdict.summary)
+        for cost in verdict.costs:
+            say(cost, "- ")
+        for warning in verdict.warnings:
+            say(f"Warning: {warning}", style="yellow")
 
 
 def _table_lines(table: DisplayTable, console: Console) -> Iterator[_Line]:

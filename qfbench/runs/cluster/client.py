@@ -59,7 +59,7 @@ class ClusterExecutor:
         cached = remote.CachedDataset(dataset.name, dataset.manifest.model_dump_json())
         control.status = StatusLine("sending the data")
         with self._sending[_host(slot), dataset.name]:  # workers on one machine share a cache
-            wanted = [split for split in SPLITS if split != "test" or run.trial is None]
+            wanted = [split for split in SPLITS if split != "test" or run.needs_test_file]
             for split in link.call(remote.missing_splits, cached, wanted):
                 _send(link, dataset, cached, split)
         shared = sum(_host(worker) == _host(slot) for worker in self._pool.workers()) > 1

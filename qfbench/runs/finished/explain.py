@@ -1,6 +1,8 @@
 """`explain`: what a run's model relies on, measured on validation rows and never on test."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,12 @@ from qfbench.core.progress import Progress
 from qfbench.core.record import Record
 from qfbench.data.catalog import prepare_command
 from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
-from qfbench.data.store import Dataset, is_prepared, open_dataset
+from qfbench.data.store import Manifest, is_prepared, open_dataset
 from qfbench.models.base import Model
 from qfbench.runs.finished.saved import SavedModel
+from qfbench.runs.parts import RunParts
 from qfbench.runs.scoring import checked_predictions, checked_score
-from qfbench.task.splits import permute
+from qfbench.task.splits import group_hashes, last_group_of_sample, permute
 from qfbench.task.table import Rows, Table, chunks, count_rows
 
 SHUFFLES = 5
@@ -27,7 +30,7 @@ _ROWS_TIMES_COLUMNS = 200_000
 
 def explain(
     saved: SavedModel,
-    dataset: Dataset,
+    valid: Table,
     *,
     n_rows: int | None = None,
     tree: int | None = None,
@@ -37,7 +40,7 @@ def explain(
     columns = recipe_of(saved.manifest).columns
     if n_rows is None:
         n_rows = min(max(_ROWS_TIMES_COLUMNS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
-    rows = sample(dataset.split("valid"), n_rows)
+    rows = sample(valid, n_rows, whole_groups=saved.model.setup.metric.needs_groups)
     forest = saved.model.look_inside(Rows(rows.numeric, rows.keys), tree)
     if tree is not None and forest is None:
         raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
@@ -54,8 +57,8 @@ def explain(
     )
 
 
-def training_data(record: Record, data_dir: Path) -> Dataset:
-    """The very data set that the run was trained on."""
+def validation_rows(record: Record, trained_on: Manifest, data_dir: Path) -> Table:
+    """The very rows that the run was stopped on."""
     name = record.dataset
     if not is_prepared(data_dir, name):
         raise InputError(
@@ -63,26 +66,26 @@ def training_data(record: Record, data_dir: Path) -> Dataset:
             f"Pass --data-dir, or prepare it with `{prepare_command(data_dir, name)}`."
         )
     dataset = open_dataset(data_dir, name)
-    if dataset.fingerprint != record.fingerprint:
+    same_times = dataset.time_fingerprint == replace(dataset, manifest=trained_on).time_fingerprint
+    if dataset.fingerprint != record.fingerprint or (record.folds and not same_times):
         raise InputError(
             f"the data set {name!r} has changed since run {record.id} was trained, so its "
             "validation rows may be ones that the model has seen. Train on it again."
         )
-    return dataset
+    return RunParts(dataset, record.folds, record.fold).stored("valid")
 
 
-def sample(table: Table, n_rows: int) -> Rows:
+def sample(table: Table, n_rows: int, *, whole_groups: bool = False) -> Rows:
     """A seeded choice from all chunks: validation rows keep their file's order, sorted or not."""
+    if whole_groups:
+        last = last_group_of_sample(table, n_rows)
+        return Rows.join([rows.take(group_hashes(rows) <= last) for _, rows in chunks(table)])
     total = count_rows(table)
     parts = [
         rows.take(permute(np.arange(first, first + len(rows)), total, _SEED) < n_rows)
         for first, rows in chunks(table)
     ]
-    return Rows(
-        np.concatenate([part.numeric for part in parts]),
-        np.concatenate([part.keys for part in parts]),
-        np.concatenate([part.labels() for part in parts]),
-    )
+    return Rows.join(parts)
 
 
 def _importances(model: Model, rows: Rows, columns: Sequence[ColumnRecipe]) -> Iterator[Importance]:
@@ -110,6 +113,6 @@ def _importances(model: Model, rows: Rows, columns: Sequence[ColumnRecipe]) -> I
 
 
 def _loss(model: Model, rows: Rows) -> float:
-    tally = model.setup.metric.tally()
-    tally.add(rows.labels(), checked_predictions(model, rows))
-    return tally.metric.as_loss(checked_score(tally))
+    metric, predictions = model.setup.metric, checked_predictions(model, rows)
+    score = partial(metric.score, rows.labels(), predictions, rows.weight, rows.group)
+    return metric.as_loss(checked_score(metric, f"the {len(rows):,} rows of --rows", score))

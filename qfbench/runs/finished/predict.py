@@ -22,7 +22,7 @@ from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import recipe_of
 from qfbench.runs.finished.saved import SavedModel
 from qfbench.runs.scoring import checked_predictions
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 STANDARD_OUTPUT = Path("-")
 

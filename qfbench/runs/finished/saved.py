@@ -21,7 +21,8 @@ from qfbench.data.store import manifest as stored
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 
-FORMAT = 1
+#: 2 has the choice of metric. A model with its task's default is written as 1.
+FORMAT = 2
 
 _DESCRIPTION = "saved.json"
 _STATE = "state"
@@ -29,7 +30,7 @@ _CURE = "Train that run again with --force."
 
 
 class _ModelDescription(BaseModel):
-    format: int = FORMAT
+    format: int
     model: str
     revision: int
     setup: Setup
@@ -56,7 +57,11 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
         unsaved = str(error) if isinstance(error, QfbenchError) else repr(error)
         shutil.rmtree(folder / _STATE)
     description = _ModelDescription(
-        model=name, revision=spec.revision, setup=model.setup, unsaved=unsaved
+        format=2 if model.setup.metric_name else 1,
+        model=name,
+        revision=spec.revision,
+        setup=model.setup,
+        unsaved=unsaved,
     )
     write_json(folder / stored.MANIFEST, manifest.model_dump(mode="json"))
     write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))

@@ -13,20 +13,24 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     model_validator,
 )
 
 from qfbench.core.errors import InputError, suggestion
 from qfbench.core.shipped import shipped_folder
+from qfbench.core.units import parse_megabytes, parse_seconds
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import read_yaml
 from qfbench.runs.planning.planned_run import Encoding
 from qfbench.runs.planning.space import Space
-from qfbench.runs.units import parse_megabytes, parse_seconds
+from qfbench.task.metrics import metric_named
 
 MOST_SEED = 2**31 - 1  # the boosters take no more
 MOST_THREADS = 4096
 MOST_LABEL = 100
+MOST_FOLDS = 100
+TUNED = "-tuned"  # ends the labels that `tune` writes
 
 
 def _finite(params: dict[str, Any]) -> dict[str, Any]:
@@ -48,6 +52,15 @@ def _distinct(values: list[Any]) -> list[Any]:
 def _as_text(value: Any) -> Any:
     """A data set or label called 2024 reads as a number."""
     return str(value) if type(value) is int else value
+
+
+def _metrics(value: Any) -> str | dict[str, str]:
+    names = value.values() if isinstance(value, dict) else [value]
+    for name in names:
+        if not isinstance(name, str):
+            raise ValueError("give a name, as in auc, or one for each data set: {churn: auc}.")
+        metric_named(name)
+    return dict(value) if isinstance(value, dict) else str(value)
 
 
 Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
@@ -82,7 +95,9 @@ class ModelEntry(_Section):
     params: Params = {}
     encoding: Encoding = "leak-free"
     per_dataset: dict[str, Params] = {}
+    per_fold: dict[str, list[Params]] = {}  # by data set; from `tune --nested`
     space: Space | None = None
+    tuned_on: list[Name] = []  # the data sets whose training and validation rows chose `params`
 
     @model_validator(mode="after")
     def _labelled(self) -> Self:
@@ -93,6 +108,11 @@ class ModelEntry(_Section):
 
     def params_for(self, dataset: str) -> dict[str, Any]:
         return {**self.params, **self.per_dataset.get(dataset, {})}
+
+    def was_tuned_on(self, dataset: str) -> bool:
+        """A config that `tune` wrote before it noted `tuned_on` is known by its label."""
+        has_winner = self.label.endswith(TUNED) and dataset in self.per_dataset
+        return dataset in self.tuned_on or (has_winner and dataset not in self.per_fold)
 
 
 def _spelt_out(value: Any) -> Any:
@@ -112,6 +132,8 @@ def _spelt_out(value: Any) -> Any:
 class Config(_Section):
     datasets: Annotated[list[Name], AfterValidator(_distinct)] = []
     seeds: Annotated[list[Seed], Field(min_length=1), AfterValidator(_distinct)] = [0]
+    metric: Annotated[str | dict[str, str], PlainValidator(_metrics)] | None = None
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
     limits: Limits = Limits()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=MOST_THREADS)] | None = None
@@ -123,6 +145,9 @@ class Config(_Section):
             if count > 1:
                 raise ValueError(f"two models have the label {label!r}. Give each its own `label`.")
         return self
+
+    def metric_for(self, dataset: str) -> str | None:
+        return self.metric.get(dataset) if isinstance(self.metric, dict) else self.metric
 
 
 def shipped_configs() -> dict[str, Path]:

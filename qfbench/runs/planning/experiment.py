@@ -7,8 +7,10 @@ from qfbench.core.errors import InputError, unknown
 from qfbench.data import catalog
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.registry import model_spec
+from qfbench.runs.parts import check_parts
 from qfbench.runs.planning.config import Config, ModelEntry
 from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.task.metrics import Metric, default_metric, metric_named
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,29 @@ class Experiment:
     def runs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
         firsts = [self.run(entry, name) for name in self.datasets for entry in self.config.models]
-        return [run.changed(seed=seed) for seed in self.config.seeds for run in firsts]
+        seeded = [run.changed(seed=seed) for seed in self.config.seeds for run in firsts]
+        return [of_fold for run in seeded for of_fold in run.in_each_fold()]
+
+    def metric(self, name: str) -> Metric:
+        chosen = self.config.metric_for(name)
+        return metric_named(chosen) if chosen else default_metric(self.datasets[name].schema.task)
+
+    def check_data(self, *, inner: bool = False) -> list[str]:
+        """Raise `InputError` for a metric or folds that a data set cannot have. Return warnings."""
+        folds, warnings = self.config.folds, []
+        for name, dataset in self.datasets.items():
+            warnings += check_parts(dataset, self.metric(name), folds, inner=inner)
+            for entry in self.config.models:
+                _check_tuning_is_unseen(entry, name, None if inner else folds)
+        return warnings
 
     def run(self, entry: ModelEntry, name: str) -> PlannedRun:
-        """The run of `entry` on one data set, with the first seed."""
+        """The run of `entry` on one data set, with the first seed and no fold yet."""
         dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
         params, device = {**spec.defaults, **entry.params_for(name)}, config.device
         if spec.device_in_params and isinstance(params.get("device"), str):
             device = params.pop("device")  # where it runs, which is no part of an id
+        metric = self.metric(name)
         return PlannedRun(
             dataset=name,
             fingerprint=dataset.fingerprint,
@@ -41,6 +58,11 @@ class Experiment:
             encoding=entry.encoding,
             params=params,
             seed=config.seeds[0],
+            metric_name=None if metric is default_metric(dataset.schema.task) else metric.name,
+            folds=config.folds,
+            per_fold=entry.per_fold.get(name, []),
+            times=dataset.time_fingerprint if config.folds else None,
+            weighted=dataset.manifest.weight_column is not None,
             device=device,
             threads=config.threads,
             limit_seconds=config.limits.time,
@@ -64,8 +86,23 @@ def plan_experiment(config: Config, data_dir: Path) -> Experiment:
     return Experiment(config, datasets, skipped)
 
 
+def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None) -> None:
+    if dataset in entry.per_fold and (tuned := len(entry.per_fold[dataset])) != folds:
+        raise InputError(
+            f"{entry.label} has parameters for each of {tuned} folds of {dataset}, and any other "
+            f"test rows helped to choose them. Train it with --folds {tuned}."
+        )
+    if folds and entry.was_tuned_on(dataset):
+        raise InputError(
+            f"{entry.label} was tuned on rows of {dataset} that folds would test it on. Leave out "
+            f"the folds, or tune the untuned model with --folds {folds} --nested."
+        )
+
+
 def _check_names(config: Config, data_dir: Path) -> None:
     named = [*config.datasets, *(name for entry in config.models for name in entry.per_dataset)]
+    named += [name for entry in config.models for name in entry.per_fold]
+    named += config.metric if isinstance(config.metric, dict) else ()
     absent = [name for name in named if not is_prepared(data_dir, name)]
     known = catalog.known_names(data_dir) if absent else []
     for name in absent:

@@ -1,4 +1,4 @@
-"""The command line laid over a config: --dataset, --model, --seed and --set."""
+"""The command line laid over a config: --dataset, --model, --seed, --set, --metric, --folds."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,8 @@ from qfbench.runs.planning.config import Config, Limits, ModelEntry, find_config
 _DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
 
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
+#: A model's parameter may have one of these names too, and then `--set` means that.
+_SHARED_KEYS = ("metric", "folds")
 
 
 def chosen_config(
@@ -21,6 +23,8 @@ def chosen_config(
     labels: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
     settings: Sequence[str] | None = None,
+    metric: str | None = None,
+    folds: int | None = None,
 ) -> Config:
     """The config of that name, or the default comparison, with the user's changes."""
     config = Config.model_validate(_DEFAULT) if name is None else read_config(find_config(name))
@@ -34,6 +38,9 @@ def chosen_config(
         _set_top(config, "datasets", list(dict.fromkeys(datasets)), "--dataset")
     if seeds:
         _set_top(config, "seeds", list(dict.fromkeys(seeds)), "--seed")
+    for key, value in ("metric", metric), ("folds", folds):
+        if value is not None:
+            _set_top(config, key, value, f"--{key}")
     if not config.datasets:
         cure = "list `datasets` in the config" if name else "--config FILE_OR_SHIPPED_NAME"
         raise InputError(f"no data set is chosen. Give --dataset NAME, or {cure}.")
@@ -67,7 +74,8 @@ def _apply(config: Config, setting: str) -> None:
     if key in ("datasets", "seeds") and not text.startswith("["):
         text = f"[{text}]"
     value = parse_yaml(text, source)
-    if key in _TOP_KEYS:
+    is_shared = key in _SHARED_KEYS and all(key not in _known_keys(one) for one in config.models)
+    if key in _TOP_KEYS or is_shared:
         _set_top(config, key, value, source)
         return
     entries, name = _addressed(config.models, key, source)
@@ -95,7 +103,11 @@ def _addressed(entries: list[ModelEntry], key: str, source: str) -> tuple[list[M
     if found:
         return found, name
     if owner in ("", "params"):
-        known = [*_TOP_KEYS, *(one for entry in entries for one in _known_keys(entry))]
+        known = [
+            *_TOP_KEYS,
+            *_SHARED_KEYS,
+            *(one for entry in entries for one in _known_keys(entry)),
+        ]
         raise InputError(
             f"{source}: no chosen model has {name!r}. {suggestion(name, known)} "
             f"For a key of a model's own library, write LABEL.{name}."
@@ -122,6 +134,10 @@ def _set_in_entry(entry: ModelEntry, name: str, value: Any, source: str) -> None
     # The command line has the last word, also over what a data set or a search would choose.
     entry.per_dataset = {
         dataset: _without(params, name) for dataset, params in entry.per_dataset.items()
+    }
+    entry.per_fold = {
+        dataset: [_without(params, name) for params in each]
+        for dataset, each in entry.per_fold.items()
     }
     if entry.space is not None:
         entry.space = _without(entry.space, name)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from qfbench.data.store import Origin
 from qfbench.models.base import Setup
-from qfbench.task.metrics import Metric, default_metric
+from qfbench.task.metrics import Metric, default_metric, metric_named
 from qfbench.task.table import Schema, Task
 
 Encoding = Literal["leak-free", "published"]
@@ -21,9 +21,9 @@ _ID_LENGTH = 12
 
 
 class PlannedRun(BaseModel, frozen=True):
-    """One data set, one model, one seed. `params` are the user's, laid over our defaults.
+    """One data set, one model, one seed, one fold. `params` are the user's, laid over our defaults.
 
-    With a `trial` number it is scored on validation alone: it opens no test split, and saves no
+    With a `trial` number it is scored on validation alone: it reads no test row, and saves no
     model.
     """
 
@@ -37,6 +37,13 @@ class PlannedRun(BaseModel, frozen=True):
     encoding: Encoding
     params: dict[str, Any]
     seed: int
+    metric_name: str | None = None  # None for the task's default, however it was asked for
+    folds: int | None = None
+    fold: int | None = None
+    inner: bool = False  # the folds are cut from the training and validation splits alone
+    per_fold: list[dict[str, Any]] = []  # laid over `params`
+    times: str | None = None  # `Dataset.time_fingerprint`, if it decides the folds
+    weighted: bool = False
     device: str = "auto"
     threads: int | None = None
     limit_seconds: float | None = None
@@ -45,29 +52,54 @@ class PlannedRun(BaseModel, frozen=True):
 
     @cached_property
     def setup_id(self) -> str:
-        """The same for runs that differ only in their seed."""
+        """The same for runs that differ only in their seed and fold."""
         data = [self.dataset, self.fingerprint]
-        return short_hash([data, self.label, self.model, self.revision, self.encoding, self.params])
+        facts = [data, self.label, self.model, self.revision, self.encoding, self.params]
+        if self.metric_name or self.folds:  # a run without either keeps the id that it always had
+            facts += [self.metric_name, self.folds, self.inner, self.per_fold, self.times]
+        return short_hash(facts)
 
     @cached_property
     def id(self) -> str:
-        return short_hash([self.setup_id, self.seed])
+        return short_hash([self.setup_id, self.seed, *([self.fold] if self.folds else [])])
 
     @property
     def metric(self) -> Metric:
-        return default_metric(self.task)
+        return metric_named(self.metric_name) if self.metric_name else default_metric(self.task)
+
+    @property
+    def own_params(self) -> dict[str, Any]:
+        return self.params | (self.per_fold[self.fold or 0] if self.per_fold else {})
+
+    @property
+    def needs_test_file(self) -> bool:
+        return self.trial is None or bool(self.folds and not self.inner)
 
     @property
     def title(self) -> str:
         which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial + 1}"
-        return f"{self.label} on {self.dataset}, {which}"
+        fold = "" if self.fold is None else f", fold {self.fold}"
+        return f"{self.label} on {self.dataset}, {which}{fold}"
+
+    def in_each_fold(self) -> list["PlannedRun"]:
+        if not self.folds or self.fold is not None:
+            return [self]
+        return [self.changed(fold=fold) for fold in range(self.folds)]
 
     def changed(self, **fields: Any) -> "PlannedRun":
         """A copy with other values. `model_copy` would keep the cached ids."""
         return PlannedRun(**{**self.model_dump(), **fields})
 
     def setup(self, schema: Schema, threads: int) -> Setup:
-        return Setup(schema, dict(self.params), self.seed, threads, self.device, self.encoding)
+        return Setup(
+            schema,
+            self.own_params,
+            self.seed,
+            threads,
+            self.device,
+            self.encoding,
+            self.metric_name,
+        )
 
 
 def short_hash(value: object) -> str:

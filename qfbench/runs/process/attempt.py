@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from qfbench.core import record
+from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_json
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planning.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.children import ChildProcess
 from qfbench.runs.process.hardware import MachineShare, describe_environment
 from qfbench.runs.process.journal import History
@@ -41,11 +42,18 @@ def perform(
 
     history = workspace.journal.replay()
     made = _record(instructions, state, history, supervisor.gauge.method)
-    if state.status != "ok":
+    if made.status == "ok":
+        test = workspace.output / record.PREDICTIONS if run.trial is None else None
+        try:
+            scoring.add_scores(made, run.metric, workspace.valid_predictions, test)
+            made.model_size_mb = record.model_size_mb(workspace.output)
+        except QfbenchError as error:
+            state.status, state.message, state.resumable = "failed", str(error), False
+            made = _record(instructions, state, history, supervisor.gauge.method)
+    workspace.valid_predictions.unlink(missing_ok=True)
+    if made.status != "ok":
         shutil.rmtree(workspace.output)
         workspace.output.mkdir()
-    elif run.trial is None:
-        made.metrics = scoring.further_metrics(workspace.output / record.PREDICTIONS, run.task)
     if not state.resumable:
         shutil.rmtree(workspace.checkpoints, ignore_errors=True)
     history.write_tables(workspace.output)
@@ -58,18 +66,24 @@ def _record(
     instructions: Instructions, state: WorkerState, history: History, memory_method: str
 ) -> Record:
     run, fitted = instructions.run, state.fitted
-    scores = {"valid", "test", "stopped_by_time"} if state.status == "ok" else set()
+    is_ok = state.status == "ok"
     limits = {"seconds": run.limit_seconds, "memory_mb": run.limit_memory_mb}
     return Record(
+        format=2 if run.metric_name or run.folds or run.weighted else 1,
         id=run.id,
         setup=run.setup_id,
         **run.model_dump(include={"dataset", "fingerprint", "task", "origin"}),
         **run.model_dump(include={"model", "revision", "label", "seed", "encoding"}),
-        params=(fitted and fitted.params) or run.params,
+        **run.model_dump(include={"fold", "folds", "weighted"}),
+        rolling=run.times and short_hash(run.times),
+        params=(fitted and fitted.params) or run.own_params,
         overrides=_overrides(run),
         limits={name: limit for name, limit in limits.items() if limit is not None},
         metric=run.metric.name,
-        **state.model_dump(include={"status", "message", "predict_seconds", *scores}),
+        higher_is_better=run.metric.higher_is_better,
+        **state.model_dump(include={"status", "message", "predict_seconds"}),
+        stopped_by_time=is_ok and state.stopped_by_time,
+        stopped_by_cap=bool(is_ok and fitted and fitted.stopped_by_cap),
         peak_memory_mb=history.peak_mb or None,
         import_memory_mb=state.import_memory_mb and round(state.import_memory_mb, 1),
         peak_gpu_memory_mb=fitted.peak_gpu_memory_mb if fitted else None,
@@ -91,7 +105,7 @@ def _record(
 
 def _overrides(run: PlannedRun) -> dict[str, Any]:
     defaults = model_spec(run.model).defaults.items()
-    return {key: value for key, value in run.params.items() if (key, value) not in defaults}
+    return {key: value for key, value in run.own_params.items() if (key, value) not in defaults}
 
 
 def _flush_to_disk(folder: Path) -> None:

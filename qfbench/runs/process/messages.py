@@ -35,8 +35,6 @@ class WorkerState(BaseModel):
     status: Status | None = None  # set once the run has ended
     message: str = ""
     stopped_by_time: bool = False
-    valid: float | None = None
-    test: float | None = None
     train_seconds: float | None = None
     predict_seconds: float | None = None
     import_memory_mb: float | None = None

@@ -15,13 +15,14 @@ from pydantic import BaseModel, TypeAdapter
 
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
+from qfbench.core.units import format_megabytes
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
+from qfbench.runs.parts import require_weights
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.children import ChildProcess, run_as_child
 from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.memory import MB
-from qfbench.runs.units import format_megabytes
 from qfbench.task.table import Schema
 
 
@@ -31,6 +32,7 @@ class SetupCheck(BaseModel):
     model: str
     setup: Setup
     has_memory_limit: bool  # then a model that is too big is left for the limit to stop
+    weighted: bool
     warm_up: bool
 
     @classmethod
@@ -39,6 +41,7 @@ class SetupCheck(BaseModel):
             model=run.model,
             setup=run.setup(schema, threads=1),
             has_memory_limit=run.limit_memory_mb is not None,
+            weighted=run.weighted,
             warm_up=warm_up,
         )
 
@@ -86,6 +89,7 @@ def _problem(check: SetupCheck) -> str | None:
     try:
         model = _build(check)
         model.check()
+        require_weights(model, weighted=check.weighted)
         needed, there = model.least_memory_mb(0), usable_memory_bytes() / MB
     except InputError as error:
         return str(error)

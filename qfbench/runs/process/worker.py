@@ -1,4 +1,4 @@
-"""The process of one run: load, fit, save, score.
+"""The process of one run: load, fit, predict, save.
 
 Its peak memory is the run's, so it imports little and holds one chunk of rows at a time.
 """
@@ -17,17 +17,18 @@ from qfbench.core import record
 from qfbench.core.errors import QfbenchError
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.core.units import format_megabytes
 from qfbench.data.store import Dataset, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
 from qfbench.runs.finished.saved import save_model
+from qfbench.runs.parts import RunParts, require_weights
 from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT
 from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.memory import MB, own_peak_mb
 from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
-from qfbench.runs.units import format_megabytes
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofmemory")
@@ -92,8 +93,10 @@ class _Worker:
         try:
             dataset = self._open_dataset()
             model = self._build(dataset)
-            self._train(model, dataset)
-            self._score(model, dataset)
+            run = self._run
+            parts = RunParts(dataset, run.folds, run.fold, inner=run.inner)
+            self._train(model, parts)
+            self._predict(model, parts, dataset)
         except Interrupted:
             self._tell(status="interrupted")
         except (Exception, SystemExit) as error:
@@ -113,7 +116,8 @@ class _Worker:
 
     def _open_dataset(self) -> Dataset:
         dataset = open_dataset(self._instructions.share.data_dir, self._run.dataset)
-        if dataset.fingerprint != self._run.fingerprint:
+        times = dataset.time_fingerprint if self._run.folds else None
+        if (dataset.fingerprint, times) != (self._run.fingerprint, self._run.times):
             raise QfbenchError(f"{dataset.name} has been replaced. Run the same command again.")
         return dataset
 
@@ -123,6 +127,7 @@ class _Worker:
         model = adapter(self._run.setup(dataset.schema, self._instructions.share.threads))
         if self._run.trial is not None:  # its parameters were drawn after the checks
             model.check()
+        require_weights(model, weighted=self._run.weighted)
         needed = model.least_memory_mb(dataset.manifest.splits["train"].rows)
         allowed = min(self._run.limit_memory_mb or math.inf, usable_memory_bytes() / MB)
         if needed > allowed:
@@ -133,10 +138,11 @@ class _Worker:
             )
         return model
 
-    def _train(self, model: Model, dataset: Dataset) -> None:
+    def _train(self, model: Model, parts: RunParts) -> None:
         self._tell(phase="training", libraries=_versions(("numpy", "pyarrow", *model.libraries)))
+        train, valid = parts.for_model("train"), parts.for_model("valid")
         monitor = _RunMonitor(self._instructions, self._send)
-        fitted = model.fit(dataset.split("train"), dataset.split("valid"), monitor)
+        fitted = model.fit(train, valid, monitor)
         self._tell(
             phase="scoring",
             train_seconds=monitor.seconds,
@@ -144,20 +150,24 @@ class _Worker:
             fitted=Fitted(**_plain(vars(fitted))),
         )
 
-    def _score(self, model: Model, dataset: Dataset) -> None:
-        valid, _ = scoring.score_split(model, dataset.split("valid"))
-        self._tell(valid=valid)
-        if self._run.trial is not None:
+    def _predict(self, model: Model, parts: RunParts, dataset: Dataset) -> None:
+        workspace, is_trial = (
+            Workspace(self._instructions.root, self._run.id),
+            self._run.trial is not None,
+        )
+        # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
+        valid = parts.stored("test" if self._run.inner else "valid")
+        scoring.store_predictions(model, valid, workspace.valid_predictions)
+        if is_trial:
             return
-        output = Workspace(self._instructions.root, self._run.id).output
-        grouped = dataset.manifest.group_column is not None
-        path, n_classes = output / record.PREDICTIONS, dataset.schema.n_classes
-        with scoring.writing_predictions(path, n_classes, grouped=grouped) as write:
-            # The one time that the test split is read.
-            test, seconds = scoring.score_split(model, dataset.split("test"), write)
+        output = workspace.output
+        # The one time that the test rows are read.
+        seconds = scoring.store_predictions(
+            model, parts.stored("test"), output / record.PREDICTIONS
+        )
         unsaved = save_model(output / record.MODEL, self._run.model, model, dataset.manifest)
         message = f"the model was not saved: {unsaved}" if unsaved else ""
-        self._tell(test=test, predict_seconds=seconds, message=message)
+        self._tell(predict_seconds=seconds, message=message)
 
 
 def _failure(error: BaseException) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Workspace:
         self.output = self.folder / "output"
         self.checkpoints = self.folder / "checkpoints"
         self.journal = Journal(self.folder / "journal.jsonl")
+        self.valid_predictions = self.folder / "valid.parquet"
         self.stop = self.folder / "stop"  # appears when training is to be interrupted
         self.log = self.folder / LOG
         self.discarded = False

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import product
 from typing import Any
 
 from qfbench.core.errors import InputError
@@ -23,16 +24,30 @@ from qfbench.runs.tuning.study import Study, Trial, TuningBudget
 
 
 class Search:
-    def __init__(self, experiment: Experiment, resources: Resources, budget: TuningBudget) -> None:
+    """With folds, each trial is averaged over inner ones. Or if `nested`, each fold is searched."""
+
+    def __init__(
+        self, experiment: Experiment, resources: Resources, budget: TuningBudget, *, nested: bool
+    ) -> None:
+        config = experiment.config
+        if nested and not config.folds:
+            raise InputError(
+                "--nested searches each fold apart, and there are none. Add --folds K."
+            )
+        for entry in config.models:
+            if entry.per_fold:
+                raise InputError(f"{entry.label} is tuned for each fold. Tune the untuned config.")
+        inner = bool(config.folds) and not nested
+        self.warnings = experiment.check_data(inner=inner)
         self._experiment, self._resources = experiment, resources
         self._folder = resources.results_dir / "tuning"
         self.root = self._folder / "trials"
-        self.studies = [
-            Study(experiment.run(entry, name), space, budget, self._folder)
-            for name in experiment.datasets
-            for entry in experiment.config.models
-            if (space := _space(entry, name))
-        ]
+        self.studies = []
+        for name, entry in product(experiment.datasets, config.models):
+            if space := _space(entry, name):
+                run = experiment.run(entry, name).changed(inner=inner)
+                bases = run.in_each_fold() if nested else [run]
+                self.studies += [Study(base, space, budget, self._folder) for base in bases]
         if not self.studies:
             raise InputError("no chosen model has anything to search. Give one a `space`.")
         self._offered: dict[str, tuple[Study, Trial]] = {}
@@ -66,12 +81,11 @@ class Search:
         """Open trials, then new ones for whichever study has had the fewest."""
         for study in self.studies:
             for trial in study.trials:
-                if trial.is_open and (run := self._offer(study, trial)).id not in self._ended:
-                    yield run
+                yield from self._offer(study, trial)
         while growing := [study for study in self.studies if study.can_draw()]:
             study = min(growing, key=lambda study: len(study.trials))
             if drawn := study.draw():
-                yield self._offer(study, drawn)
+                yield from self._offer(study, drawn)
 
     def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
         """Reuse a trial of another search, unless time cut it short: it may have had less."""
@@ -84,13 +98,15 @@ class Search:
         study.settle(trial, record, time.monotonic() - self._started[run.id])
         self._ended.add(run.id)
 
-    def _offer(self, study: Study, trial: Trial) -> PlannedRun:
-        run = study.planned_run(trial)
-        self._offered[run.id] = study, trial
-        return run
+    def _offer(self, study: Study, trial: Trial) -> Iterator[PlannedRun]:
+        for run in study.planned_runs(trial) if trial.is_open else ():
+            if trial.is_open and run.id not in self._ended:
+                self._offered[run.id] = study, trial
+                yield run
 
     def _preflight(self, executor: Executor) -> None:
-        asked = [(study, params) for study in self.studies for params in _probes(study.space)]
+        studies = [study for study in self.studies if not study.base.fold]  # the others are alike
+        asked = [(study, params) for study in studies for params in _probes(study.space)]
         checks = [
             SetupCheck.of(
                 study.base.changed(params={**study.base.params, **params}),
@@ -100,7 +116,7 @@ class Search:
             for study, params in asked
         ]
         with executor.checking(checks) as problems:
-            for study in self.studies:
+            for study in studies:
                 pairs = zip(asked, problems, strict=True)
                 _judge(study, [(params, why) for (owner, params), why in pairs if owner is study])
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel
@@ -32,6 +33,7 @@ class Trial(BaseModel):
     status: Status | None = None
     valid: float | None = None
     seconds: float = 0.0
+    fold_scores: dict[int, float] = {}  # so far; `valid` is their mean once all are in
 
     @property
     def is_open(self) -> bool:
@@ -49,6 +51,9 @@ class Study:
     def __init__(self, base: PlannedRun, space: Space, budget: TuningBudget, folder: Path) -> None:
         self.base, self.space, self._budget = base, space, budget
         self.name = f"{base.label} on {base.dataset}"
+        if base.fold is not None:
+            self.name += f", fold {base.fold}"
+        self._n_runs = len(base.in_each_fold())  # of one trial
         plain = {k: dict(v) if isinstance(v, Range) else v for k, v in space.items()}
         self.id = short_hash([base.id, plain])
         self._path = folder / f"{self.id}.json"
@@ -104,19 +109,30 @@ class Study:
         self._exhausted = True
         return None
 
-    def planned_run(self, trial: Trial) -> PlannedRun:
+    def planned_runs(self, trial: Trial) -> list[PlannedRun]:
+        """The trial's one run, or those of its folds that have no score yet."""
         limits = [self.base.limit_seconds] if self.base.limit_seconds else []
         if self._budget.seconds:
-            limits.append(self._budget.seconds - (self._spent - trial.seconds))
-        return self.base.changed(
+            left = self._budget.seconds - (self._spent - trial.seconds)
+            limits.append(left / self._n_runs)
+        run = self.base.changed(
             params={**self.base.params, **trial.params},
             limit_seconds=min(limits, default=None),
             trial=self._stored.trials.index(trial),
         )
+        return [one for one in run.in_each_fold() if one.fold not in trial.fold_scores]
 
     def settle(self, trial: Trial, record: Record, seconds: float) -> None:
-        trial.status, trial.valid = record.status, record.valid
+        """Take the record of one of `planned_runs`. One fold that fails, fails the trial."""
         trial.seconds = round(max(trial.seconds + seconds, record.train_seconds or 0.0), 3)
+        if trial.is_open:
+            trial.status, trial.valid = record.status, record.valid
+            if self._n_runs > 1 and record.valid is not None:
+                trial.fold_scores[record.fold or 0] = record.valid
+                if len(trial.fold_scores) < self._n_runs:
+                    trial.status = trial.valid = None
+                else:
+                    trial.valid = fmean(trial.fold_scores.values())
         self._save()
 
     def _loss(self, trial: Trial) -> float:

@@ -56,7 +56,7 @@ def test_our_reader_and_pandas_give_the_rows_back(tmp_path, small_chunks, width,
         np.testing.assert_array_equal(seen[list(table.schema.numeric)], expected)
         assert chunk.target.tolist() == (rows + 0.1).tolist()
         assert seen[dataset.manifest.target_column].tolist() == chunk.target.tolist()
-        assert table.groups(index).tolist() == (rows // 7).tolist()
+        assert chunk.group.tolist() == (rows // 7).tolist()
         assert seen["many"].tolist() == [str(2**64 - 1 - int(row)) for row in rows]
         assert chunk.keys[:, 1].tolist() == category_keys(seen["many"].tolist()).tolist()
         assert ((chunk.keys[:, 0] == 0) == (rows % 3 == 1)).all()
@@ -82,6 +82,27 @@ def test_the_fingerprint_follows_the_values_alone(tmp_path, monkeypatch, small_c
     assert make(tmp_path, block_rows=41, name="other").fingerprint == plain.fingerprint
     monkeypatch.setattr(shuffle, "_MOST_SORTED_BYTES", 2500)  # and large buckets are sorted again
     assert make(tmp_path, block_rows=13, name="third").fingerprint == plain.fingerprint
+
+
+def test_weights_change_the_fingerprint_and_times_change_neither_it_nor_the_chunks(tmp_path):
+    def written(**labels):
+        with dataset_writer(
+            tmp_path, "t", Schema("regression", tuple(map(str, range(99))))
+        ) as writer:
+            for split in SPLITS:
+                writer.write(split, Block.of(np.ones((len(rows), 99)), rows, **labels))
+            dataset = writer.commit("imported")
+        table = dataset.split("train")
+        for name in labels:
+            assert getattr(table.chunk(1), name).tolist() == (table.chunk(1).target / 2).tolist()
+        return dataset, table.chunk_sizes
+
+    rows = np.arange(21_000)
+    (plain, sizes), (timed, timed_sizes) = written(), written(time=rows / 2)
+    assert (timed.fingerprint, timed_sizes, timed.manifest.format) == (plain.fingerprint, sizes, 1)
+    assert plain.time_fingerprint is None and timed.time_fingerprint
+    weighted, _ = written(weight=rows / 2, time=rows / 2)
+    assert weighted.fingerprint != plain.fingerprint and weighted.manifest.format == 2
 
 
 def test_a_writer_that_fails_changes_nothing(tmp_path):
@@ -139,7 +160,7 @@ def test_damage_gives_one_message(tmp_path, damage, width):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    (make(tmp_path).folder / "manifest.json").write_text('{"format": 2}')
+    (make(tmp_path).folder / "manifest.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="Upgrade"):
         open_dataset(tmp_path, "t")
 
@@ -159,7 +180,7 @@ import pathlib, sys
 from qfbench.data.store import open_dataset
 for name in ("narrow", "wide"):
     table = open_dataset(pathlib.Path(sys.argv[1]), name).split("train")
-    table.chunk(0), table.groups(0)
+    table.chunk(0), table.labels(0)
 print(*{"pandas", "sklearn", "httpx", "numba", "torch", "isal"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).strip() == b""

@@ -53,6 +53,16 @@ def cluster(project):
     return Cluster(project)
 
 
+def test_folds_give_the_same_on_workers_and_tuning_sends_them_no_test_row(project, cluster):
+    project.configure({}, folds=2, metric="mae")
+    expected = unbroken(project)
+    cluster.add_workers(1)
+    project.finish(*cluster.option, "--trials", 1, command="tune")
+    assert cluster.received("valid") and not cluster.received("test")
+    project.finish(*cluster.option)
+    assert project.outcomes() == expected and len(expected) == 2
+
+
 def test_workers_get_the_data_once_and_results_come_back(project, cluster):
     dataset = make_dataset(project.folder / "datasets", "toy", "regression", rows=500_000)
     assert dataset.manifest.splits["train"].bytes > 8 << 20  # it travels in several pieces

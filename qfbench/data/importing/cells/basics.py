@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 Mask = NDArray[np.bool_]
 

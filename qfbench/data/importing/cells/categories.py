@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qfbench.data.importing.cells.basics import matches
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 BOOLEAN = r"(?i:true|false)"
 

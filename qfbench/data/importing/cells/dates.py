@@ -12,7 +12,7 @@ import pyarrow as pa
 from qfbench.data.importing.cells.basics import doubles, matches
 from qfbench.data.importing.options import DateOrder
 from qfbench.task.column_types import DAY
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 DATE_FEATURES = ("days", "year", "month", "day", "weekday")

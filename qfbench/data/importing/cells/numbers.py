@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qfbench.data.importing.cells.basics import Mask, doubles, matches
 from qfbench.data.importing.options import Decimal
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 CURRENCIES = "$€£¥₹₩₽"
 #: One mark before three digits: a thousand times more or less, depending on the writer.

@@ -18,8 +18,7 @@ from qfbench.data.importing.columns.notation import ColumnNotation
 from qfbench.data.importing.formats.raw import CellBatch
 from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.data.importing.source import TableSource
-from qfbench.task.metrics import Doubles
-from qfbench.task.table import Floats
+from qfbench.task.table import Doubles, Floats
 
 _ONE_CELL = {
     "numbers": "a number",

@@ -17,7 +17,7 @@ from qfbench.data.importing.cells.basics import DistinctTexts, Mask, matches
 from qfbench.data.importing.cells.categories import BOOLEAN
 from qfbench.data.importing.cells.numbers import AMBIGUOUS, CURRENCIES, NumberTexts, plain_numbers
 from qfbench.task.column_types import DAY
-from qfbench.task.metrics import Doubles
+from qfbench.task.table import Doubles
 
 _MOST_UNITS = 64
 _MOST_TEXTS = 16

@@ -13,8 +13,7 @@ from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.formats.raw import CellBatch, quoted_list
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.recipe import ColumnRecipe
-from qfbench.task.metrics import Doubles
-from qfbench.task.table import Task
+from qfbench.task.table import Doubles, Task
 
 
 class TargetReader:

@@ -53,6 +53,13 @@ class ColumnTyper:
             "Write its dates as 2024-01-31, or choose another column."
         )
 
+    def weight(self, name: str) -> ColumnRecipe:
+        if not (survey := self.surveys[name]).numbers:
+            raise InputError(
+                f"--weight needs a column of numbers, and {name!r} holds none. Choose another."
+            )
+        return ColumnRecipe(name=name, holds="numbers", unit=survey.unit)
+
     def target(self, name: str, task: Task | None) -> ColumnRecipe:
         """Categorical for classes. Numbers may yet turn out to be two classes."""
         survey = self.surveys[name]

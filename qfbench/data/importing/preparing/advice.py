@@ -1,4 +1,4 @@
-"""Warnings about a table that reads well but would mislead: ids, leaks, and rare classes.
+"""Warnings about a table that reads well but would mislead: ids, leaks, repeats and rare classes.
 
 Columns are judged on the first chunk of the training split, which is a random sample of it.
 """
@@ -6,6 +6,7 @@ Columns are judged on the first chunk of the training split, which is a random s
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from qfbench.core.progress import Progress
 from qfbench.core.wording import counted
 from qfbench.data.files.lines import quoted
+from qfbench.data.importing.preparing import census
 from qfbench.data.importing.preparing.spooling import SpooledFile
 from qfbench.data.importing.recipe import ImportRecipe
 from qfbench.data.store import SPLITS, Dataset, SplitName
@@ -25,6 +27,7 @@ _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a
 _ID_SHARE = 0.95
 #: A column gives the target away if it alone leaves this share of a constant's error.
 _LEAK_ERROR = 0.01
+_MANY_REPEATS, _FEWEST_REPEATS = 0.05, 5  # a share of the test rows, and their number
 _MOST_NAMED = 5
 _MOST_LIKELY_CLASSES = 20
 
@@ -32,13 +35,35 @@ _MOST_LIKELY_CLASSES = 20
 def warn_of_shared_groups(
     files: Mapping[SplitName, SpooledFile], recipe: ImportRecipe, progress: Progress
 ) -> None:
-    trained, _ = files["train"].groups()
+    trained, _ = files["train"].distinct("group")
     for split, file in files.items():
-        if split != "train" and (shared := len(np.intersect1d(trained, file.groups()[0]))):
+        if split != "train" and (shared := len(np.intersect1d(trained, file.distinct("group")[0]))):
             progress.warn(
                 f"{shared:,} of the groups in {recipe.files[split]} are also in "
                 f"{recipe.files['train']}, so scores may be too good. Keep a group whole."
             )
+
+
+def warn_of_overlapping_times(dataset: Dataset, progress: Progress) -> None:
+    """Only a split with a file of its own can overlap another."""
+    spans = census.time_spans(dataset)
+    for earlier, later in combinations(SPLITS, 2):
+        if spans[later][0] < spans[earlier][1]:
+            progress.warn(
+                f"some {earlier} rows are later than {later} rows, so scores may be too good. "
+                "Import one file, and let --time cut it."
+            )
+            return
+
+
+def warn_of_repeats(dataset: Dataset, progress: Progress) -> None:
+    repeated = census.repeated_test_rows(dataset)
+    if repeated.mean() >= _MANY_REPEATS and repeated.sum() >= _FEWEST_REPEATS:
+        progress.warn(
+            f"{repeated.mean():.0%} of the test rows repeat a training row, in all features and "
+            "the target, which flatters a model that memorises. If they are copies, delete them, "
+            "or keep them together with --group."
+        )
 
 
 def warn_if_classes(target_values: Collection[float], dataset: Dataset, progress: Progress) -> None:
@@ -125,17 +150,8 @@ def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: 
     return bool(enough and np.square(steps).mean() / 2 <= _LEAK_ERROR * ranks.var())
 
 
-def _class_counts(dataset: Dataset) -> NDArray[np.int64]:
-    """(splits, classes): the rows of each."""
-    counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
-    for row, split in zip(counts, map(dataset.split, SPLITS), strict=True):
-        for index in range(len(split.chunk_sizes)):
-            row += np.bincount(split.targets(index).astype(np.intp), minlength=len(row))
-    return counts
-
-
 def _warn_of_rare_classes(dataset: Dataset, progress: Progress) -> None:
-    counts = _class_counts(dataset)
+    counts = census.class_counts(dataset)
     rare = np.flatnonzero((counts == 0).any(axis=0))
     for number in rare[:_MOST_NAMED]:
         lacking = " or ".join(

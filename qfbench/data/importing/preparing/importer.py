@@ -18,6 +18,7 @@ from qfbench.data.importing.preparing import advice, splitting
 from qfbench.data.importing.preparing.planning import ImportPlan, make_plan
 from qfbench.data.importing.preparing.request import ImportRequest
 from qfbench.data.importing.preparing.spooling import SpooledFile, spool_file
+from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
@@ -30,6 +31,7 @@ from qfbench.task.table import Schema
 class Imported:
     dataset: Dataset
     encodings: dict[SplitName, str]  # of the files that are text
+    time: ColumnRecipe | None
 
 
 def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> Imported:
@@ -47,14 +49,17 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
         schema = Schema(task, plan.recipe.numeric, plan.recipe.categorical, tuple(target.classes))
         with dataset_writer(data_dir, request.name, schema) as writer:
             dataset = _store(writer, plan, target, files)
+    if plan.time:
+        advice.warn_of_overlapping_times(dataset, progress)
     if plan.group:
         advice.warn_of_shared_groups(files, plan.recipe, progress)
     if task == "regression" and request.task is None:
         advice.warn_if_classes(target_values, dataset, progress)
+    advice.warn_of_repeats(dataset, progress)
     advice.warn_of_columns(dataset, plan.recipe, progress)
     tables = {split: converter.source.table for split, converter in plan.converters.items()}
     encodings = {split: table.encoding for split, table in tables.items() if table.encoding}
-    return Imported(dataset, encodings)
+    return Imported(dataset, encodings, plan.time)
 
 
 def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
@@ -78,18 +83,17 @@ def _store(
     files: dict[SplitName, SpooledFile],
 ) -> Dataset:
     recipe = plan.recipe
-    main_rule, recipe.split = splitting.choose_rule(plan, target.classes.values(), files)
+    main_rule = splitting.choose_rule(plan, target.classes.values(), files)
+    recipe.split = main_rule.words
     if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
         spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
         recipe.labels = [spellings.get(label, label) for label in target.classes]
     for split, file in files.items():
         rule = main_rule if split == "train" else splitting.all_to(split)
         for spooled in map(Block, file.spool.drain()):
-            labels = target.encode(spooled.target)
-            block = Block.of(spooled.numeric, labels, spooled.categories, spooled.group)
-            parts = rule(block)
-            if plan.time:  # the time served as a group for the split, and is not stored as one
-                block = Block.of(block.numeric, labels, block.categories)
-            for part in np.unique(parts).tolist():
+            block = spooled.with_target(target.encode(spooled.target))
+            parts = rule.deal(block)
+            for part in np.unique(parts[parts != splitting.LEFT_OUT]).tolist():
                 writer.write(SPLITS[part], block.take(parts == part))
-    return writer.commit("imported", imported=recipe.model_dump(mode="json"))
+    imported = recipe.model_dump(mode="json")
+    return writer.commit("imported", imported=imported, groups_apart=main_rule.groups_apart)

@@ -23,6 +23,7 @@ class ImportPlan:
     target: ColumnRecipe
     group: ColumnRecipe | None
     time: ColumnRecipe | None
+    weight: ColumnRecipe | None
     converters: dict[SplitName, CellConverter]
     target_survey: ColumnSurvey
 
@@ -33,7 +34,7 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
     # A LIBSVM file names its own groups, which count unless a flag asks for another split.
     group_name = request.group if request.time or request.group else main.table.group
     dropped = _dropped_by_name(request, main, group_name)
-    needed = (request.target, group_name, request.time)
+    needed = (request.target, group_name, request.time, request.weight)
     names = [name for name in main.positions if name not in dropped or name in needed]
     by_file = {split: _survey(source, names, main) for split, source in sources.items()}
     surveys = {
@@ -53,22 +54,25 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
             features.append(typer.feature(name, categorical=categorical, numeric=numeric))
         elif name not in main.unnamed:
             dropped[name] = "empty"
-    group = time = None
+    group = time = weight = None
     if group_name is not None:
         group = typer.categories(group_name)
     if request.time is not None:
         time = typer.time(request.time, lenient=request.time in request.numeric)
+    if request.weight is not None:
+        weight = typer.weight(request.weight)
     recipe = ImportRecipe(
         columns=features,
         target=request.target,
         dropped=dropped,
+        weight=request.weight,
         gaps=list(request.options.missing_values),
         not_gaps=list(request.not_missing),
         files={split: path.name for split, path in request.files.items()},
     )
 
     # Each file has its own notation. The main file comes first, and is the others' precedent.
-    columns = [column for column in (*features, target, group, time) if column]
+    columns = [column for column in (*features, target, group, time, weight) if column]
     converters = {}
     for split, source in sources.items():
         finder = NotationFinder(source, by_file[split], columns, request.options, recipe.habits)
@@ -76,7 +80,7 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
         if split == "train":
             recipe.habits = finder.of_file
     _check_features(recipe, main)
-    return ImportPlan(recipe, target, group, time, converters, surveys[request.target])
+    return ImportPlan(recipe, target, group, time, weight, converters, surveys[request.target])
 
 
 def _open_sources(request: ImportRequest, progress: Progress) -> dict[SplitName, TableSource]:
@@ -96,10 +100,15 @@ def _dropped_by_name(
     request: ImportRequest, main: TableSource, group: str | None
 ) -> dict[str, str]:
     """The columns that are no features, whatever they hold, and why."""
-    asked_for = {request.target, *request.categorical, *request.numeric}
+    asked_for = {request.target, *request.categorical, *request.numeric, *request.keep}
     dropped = {name: "an unnamed index" for name in main.index if name not in asked_for}
     if group is not None and group not in asked_for:
         dropped[group] = "names the groups"
+    if request.weight is not None and request.weight not in asked_for:
+        dropped[request.weight] = "weighs the rows"
+    if request.keep:
+        others = [name for name in main.positions if name not in (request.target, *request.keep)]
+        return dict.fromkeys(others, "not kept") | dropped
     return dropped | dict.fromkeys(request.drop, "--drop")
 
 

@@ -20,22 +20,33 @@ class ImportRequest:
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     group: str | None = None
     time: str | None = None
+    weight: str | None = None
     not_missing: tuple[str, ...] = ()
     force: bool = False
     options: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def named_columns(self) -> list[str]:
-        special = [name for name in (self.target, self.group, self.time) if name is not None]
-        return list(dict.fromkeys([*special, *self.categorical, *self.numeric, *self.drop]))
+        special = (self.target, self.group, self.time, self.weight)
+        names = [*special, *self.categorical, *self.numeric, *self.drop, *self.keep]
+        return list(dict.fromkeys(name for name in names if name is not None))
 
     def __post_init__(self) -> None:
-        if self.group is not None and self.time is not None:
-            raise InputError("--group and --time ask for different splits. Choose one.")
-        if self.time is not None and len(self.files) == 3:
-            raise InputError("with --valid and --test there is nothing for --time to split.")
+        if self.group is not None and self.group == self.time:
+            raise InputError(
+                f"column {self.time!r} is given to --group and --time. Rows of one moment stay "
+                "together anyway, so leave out --group."
+            )
+        if self.keep and self.drop:
+            raise InputError("--keep leaves out every other column, so --drop is idle. Choose one.")
+        for name in (*self.categorical, *self.numeric) if self.keep else ():
+            if name not in (*self.keep, self.target, self.time):
+                raise InputError(
+                    f"column {name!r} is given a type, but not kept. Add it to --keep."
+                )
         if both := set(self.not_missing) & set(self.options.missing_values):
             raise InputError(
                 f"{both.pop()!r} is given to --missing and to --not-missing. Choose one."
@@ -46,8 +57,9 @@ class ImportRequest:
             "--numeric": self.numeric,
             "--drop": self.drop,
         }
-        # Any column but the target may also split the rows.
+        # Any column but the target may also split or weigh the rows.
         target_roles = roles | {"--group": [self.group], "--time": [self.time]}
+        target_roles |= {"--weight": [self.weight]}
         for name in self.named_columns:
             exclusive = target_roles if name == self.target else roles
             flags = [flag for flag, names in exclusive.items() if name in names]

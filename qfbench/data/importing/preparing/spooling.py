@@ -5,49 +5,51 @@ No row can be given its split, and no class its number, until all rows have been
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.core.wording import counted
+from qfbench.data.importing.columns.convert import CellConverter
 from qfbench.data.importing.columns.target import TargetReader
-from qfbench.data.importing.formats.raw import quoted_list
+from qfbench.data.importing.formats.raw import CellBatch, quoted_list
 from qfbench.data.importing.options import MOST_CLASSES
 from qfbench.data.importing.preparing.planning import ImportPlan
+from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.data.importing.source import TableSource
 from qfbench.data.spool import Spool
 from qfbench.data.store import SplitName
 from qfbench.data.store.block import Block
 from qfbench.task.keys import category_keys
-from qfbench.task.metrics import Doubles
-
-Integers = NDArray[np.int64]
+from qfbench.task.table import Doubles, Integers
 
 _FEWEST_ROWS_FOR_A_TOTAL = 10
 
 
 @dataclass
 class SpooledFile:
-    """A row's group in the spool is what keeps it with others: its --group, or its --time."""
+    """A file's rows on disk, and the counts that splitting them needs."""
 
     spool: Spool
     #: Rows by target value. Counting stops once there are too many values to be classes.
     target_counts: Counter[float] = field(default_factory=Counter)
-    _batch_groups: list[tuple[Integers, Integers]] = field(default_factory=list)
+    _counted: dict[str, list[tuple[NDArray[Any], Integers]]] = field(default_factory=dict)
 
     def add(self, block: Block) -> None:
         self.spool.add(block.batch)
         if len(self.target_counts) <= MOST_CLASSES:
             values, counts = np.unique(block.target, return_counts=True)
             self.target_counts.update(dict(zip(values[: MOST_CLASSES + 1], counts, strict=False)))
-        if block.group is not None:
-            self._batch_groups.append(np.unique(block.group, return_counts=True))
+        for role, values in block.extras.items():
+            if role != "weight":
+                self._counted.setdefault(role, []).append(np.unique(values, return_counts=True))
 
-    def groups(self) -> tuple[Integers, Integers]:
-        """The distinct groups in ascending order, and the rows of each."""
-        groups, counts = map(np.concatenate, zip(*self._batch_groups, strict=True))
-        distinct, positions = np.unique(groups, return_inverse=True)
+    def distinct(self, role: Literal["group", "time"]) -> tuple[NDArray[Any], Integers]:
+        """The distinct groups or times in ascending order, and the rows of each."""
+        values, counts = map(np.concatenate, zip(*self._counted[role], strict=True))
+        distinct, positions = np.unique(values, return_inverse=True)
         return distinct, np.bincount(positions, counts).astype(np.int64)
 
 
@@ -63,18 +65,20 @@ def spool_file(
         values = target.read(converter, batch)
         keep = ~np.isnan(values)
         n_unlabelled += int((~keep).sum())
-        groups = None
+        groups = times = None
+        if plan.time:
+            times = converter.values(batch, plan.time) + 0.0  # turns -0.0 into 0.0
+            if split == "train":  # the rows of another file have their split already
+                n_timeless += int((keep & np.isnan(times)).sum())
+                keep &= ~np.isnan(times)
+            times = times[keep]
         if plan.group:
             groups = category_keys(converter.texts(batch, plan.group)).view(np.int64)[keep]
-        elif plan.time and split == "train":
-            times = converter.values(batch, plan.time)
-            n_timeless += int((keep & np.isnan(times)).sum())
-            keep &= ~np.isnan(times)
-            groups = _in_order_of(times[keep])
         if keep.any():
             batch, values = batch.where(keep), values[keep]
             numeric, texts = converter.features(batch, plan.recipe.columns)
-            file.add(Block.of(numeric, values, texts, groups))
+            weights = _weights(converter, batch, plan.weight) if plan.weight else None
+            file.add(Block.of(numeric, values, texts, groups, weights, times))
             target_sum += float(values.sum())
             last_target, last_line = float(values[-1]), int(batch.lines[-1])
 
@@ -97,11 +101,18 @@ def spool_file(
     return file
 
 
-def _in_order_of(times: Doubles) -> Integers:
-    """An integer for each time, which sorts as the times do."""
-    bits = (times + 0.0).view(np.int64)  # adding 0.0 turns -0.0 into 0.0
-    # Read as integers, the bits of negative floats sort backwards: flip all but the sign.
-    return np.where(bits < 0, bits ^ np.int64(2**63 - 1), bits)
+def _weights(converter: CellConverter, batch: CellBatch, column: ColumnRecipe) -> Doubles:
+    weights = converter.values(batch, column) + 0.0
+    if len(unusable := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        weight, line = weights[unusable[0]], batch.lines[unusable[0]]
+        found = "missing" if np.isnan(weight) else f"{weight:g}"
+        if weight < 0:
+            found = f"negative ({found})"
+        raise InputError(
+            f"{converter.source.table.place(line)}: the weight in column {column.name!r} is "
+            f"{found}. Give every row a finite weight of 0 or more, or delete that row."
+        )
+    return weights
 
 
 def _class_hint(plan: ImportPlan, source: TableSource) -> str:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
-from qfbench.core.wording import listed
+import numpy as np
+
+from qfbench.core.wording import listed, percent
+from qfbench.data.importing.preparing import census
 from qfbench.data.importing.preparing.importer import Imported
-from qfbench.data.importing.recipe import recipe_of
+from qfbench.data.importing.recipe import ColumnRecipe, recipe_of
 
 _MOST = 30  # names in one line
 _HEADINGS = {
@@ -22,11 +25,24 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     recipe, schema = recipe_of(dataset.manifest), dataset.schema
     task = f"{schema.task}, target {recipe.target!r}"
     if schema.classes:
-        task += f", {schema.n_classes} classes: {listed(recipe.labels or schema.classes, _MOST)}"
+        task += f", {schema.n_classes} classes"
     yield "task", task
+    if schema.classes:
+        counts = census.class_counts(dataset).sum(axis=0)
+        shares = zip(recipe.labels or schema.classes, counts / counts.sum(), strict=True)
+        yield (
+            "classes",
+            listed((f"{label} ({percent(share, 1)})" for label, share in shares), _MOST),
+        )
     sizes = {split: file.rows for split, file in dataset.manifest.splits.items()}
     parts = ", ".join(f"{rows:,} {split}" for split, rows in sizes.items())
     yield "rows", f"{sum(sizes.values()):,}: {parts}; split {recipe.split}"
+    if time := imported.time:
+        spans = census.time_spans(dataset).items()
+        texts = (f"{split} {_moment(a, time)} to {_moment(b, time)}" for split, (a, b) in spans)
+        yield "time", ", ".join(texts)
+    if recipe.weight is not None:
+        yield "weight", recipe.weight
     kinds = {c.name: "categories" if c.categorical else c.holds for c in recipe.columns}
     for kind, heading in _HEADINGS.items():
         if names := [name for name in kinds if kinds[name] == kind]:
@@ -38,3 +54,9 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     elif encodings:
         yield "encoding", ", ".join(f"{name} ({recipe.files[s]})" for s, name in encodings.items())
     yield "fingerprint", dataset.fingerprint[:16]
+
+
+def _moment(value: float, column: ColumnRecipe) -> str:
+    if column.holds != "dates" or not np.isfinite(value):
+        return f"{value:.15g}"
+    return str(np.datetime_as_string(np.datetime64(int(value), "s"), "auto")).replace("T", " ")

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.made_up_runs import add_run
+from benchmarks.made_up_runs import add_predicted_run, add_run
 from qfbench.core.record import PREDICTIONS
-from qfbench.report.statistics import ties
+from qfbench.report.statistics import findings
 from qfbench.report.statistics.comparison import compare_runs
 
 
@@ -28,7 +28,7 @@ EXPECTED = {"best": True, "near": True, "far": False}
 
 def test_the_second_time_reads_no_predictions(runs, tmp_path, monkeypatch):
     assert tied(runs, tmp_path) == EXPECTED
-    monkeypatch.delattr(ties, "read_losses")
+    monkeypatch.delattr(findings, "Evidence")
     assert tied(runs, tmp_path) == EXPECTED
 
 
@@ -52,13 +52,13 @@ def test_a_folder_that_cannot_be_written_needs_no_cache(runs, tmp_path, monkeypa
     def refuse(path, text):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(ties, "write_text", refuse)
+    monkeypatch.setattr(findings, "write_text", refuse)
     assert tied(runs, tmp_path) == EXPECTED
     assert not list((tmp_path / CACHE).iterdir())
 
 
 def test_the_cache_does_not_grow_for_ever(runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(ties, "_MOST_CACHED", 4)
+    monkeypatch.setattr(findings, "_MOST_CACHED", 4)
     for number in range(20):
         tied([runs[0], add_run(tmp_path, "houses", f"rival-{number}")], tmp_path)
     assert 0 < len(list((tmp_path / CACHE).iterdir())) <= 4
@@ -107,6 +107,70 @@ def test_one_group_cannot_be_resampled(tmp_path):
 def test_every_seed_counts_in_the_test(tmp_path):
     noise = np.random.default_rng(0).normal(size=500)
     runs = [add_run(tmp_path, "d", "best", errors=noise)]
-    runs += [add_run(tmp_path, "d", "uneven", n, errors=noise * (1 + n)) for n in (0, 1)]
+    runs += [add_run(tmp_path, "d", "uneven", n, errors=noise * (2 if n else 1)) for n in range(8)]
     assert tied(runs[:2], tmp_path)["uneven"] is True
     assert tied(runs, tmp_path)["uneven"] is False
+
+
+def test_a_gap_within_the_spread_of_the_seeds_is_no_difference(tmp_path):
+    noise = np.random.default_rng(0).normal(size=20_000)
+    for dataset, step, expected in (("steady", 0.001, False), ("erratic", 0.1, True)):
+        runs = [
+            add_run(tmp_path, dataset, label, seed, errors=noise * (size + step * seed))
+            for label, size in (("best", 1.0), ("other", 1.05))
+            for seed in range(3)
+        ]
+        assert tied(runs, tmp_path)["other"] is expected
+
+
+def test_a_gap_within_the_spread_of_the_folds_is_no_difference(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(4, 20_000))
+    for dataset, spread, expected in (("steady", 0.001, False), ("erratic", 0.1, True)):
+        sizes = {"best": np.ones(4), "other": 1.05 + spread * np.array([1, -1, 1, -1])}
+        runs = [
+            add_run(tmp_path, dataset, label, errors=noise[fold] * own[fold], fold=fold, folds=4)
+            for label, own in sizes.items()
+            for fold in range(4)
+        ]
+        assert tied(runs, tmp_path)["other"] is expected
+
+
+@pytest.mark.parametrize("how", ["stored", "in the released manifest", "not at all"])
+def test_a_split_by_time_is_resampled_in_periods(tmp_path, how):
+    time = np.arange(2000.0)
+    errors = {"best": np.ones(2000), "other": np.where(time < 1100, 1.2, 0.8)}
+    labels = {"time": time} if how == "stored" else {}
+    runs = [
+        add_predicted_run(tmp_path, "d", one, target=0 * time, predictions=own, labels=labels)
+        for one, own in errors.items()
+    ]
+    if "manifest" in how:
+        (runs[0].folder / "model").mkdir()
+        manifest = {"imported": {"split": "in the order of 'day'"}}
+        (runs[0].folder / "model" / "manifest.json").write_text(json.dumps(manifest))
+    assert tied(runs, tmp_path)["other"] is (how != "not at all")
+
+
+def test_a_test_split_of_one_year_is_resampled_by_row(tmp_path):
+    year, noise = np.full(500, 2024.0), np.random.default_rng(0).normal(size=500)
+    runs = [
+        add_predicted_run(
+            tmp_path, "d", one, target=0 * year, predictions=size * noise, labels={"time": year}
+        )
+        for one, size in (("best", 1), ("other", 2))
+    ]
+    assert tied(runs, tmp_path)["other"] is False
+
+
+def test_rows_count_by_their_weight(tmp_path):
+    """The models differ in many light rows one way, and in a few heavy rows both ways."""
+    errors = {"best": np.ones(1000), "other": np.r_[np.tile([1.5, 0.5], 10), np.full(980, 1.1)]}
+    for dataset, heavy, expected in (("even", 1, False), ("uneven", 1000, True)):
+        labels = {"weight": np.r_[np.full(20, heavy), np.ones(970), np.zeros(10)]}
+        runs = [
+            add_predicted_run(
+                tmp_path, dataset, one, target=0 * own, predictions=own, labels=labels
+            )
+            for one, own in errors.items()
+        ]
+        assert tied(runs, tmp_path)["other"] is expected

@@ -1,0 +1,56 @@
+"""Finding the run that a user means."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from qfbench.core.errors import InputError, suggestion
+from qfbench.core.record import StoredRun, read_record, read_runs, run_folders
+from qfbench.core.wording import listed
+
+
+def find_run(results_dir: Path, name: str) -> StoredRun:
+    """The run whose id alone begins with `name`, or that `DATASET/LABEL` stands for."""
+    folders = run_folders(results_dir)
+    if not folders:
+        raise InputError(f"there is no run in {results_dir}. Make one with `qfbench train`.")
+    if "/" in name:
+        return _best_on_validation(results_dir, name)
+    matches = [folder for folder in folders if folder.name.startswith(name)]
+    if not matches:
+        hint = suggestion(name, [folder.name for folder in folders])
+        raise InputError(f"no run's id begins with {name!r}. {hint} See `qfbench list runs`.")
+    if len(matches) > 1:
+        some = listed((folder.name for folder in matches), most=4)
+        raise InputError(f"{len(matches)} runs begin with {name!r} ({some}). Give more of the id.")
+    return StoredRun(read_record(matches[0]), matches[0])
+
+
+def _best_on_validation(results_dir: Path, name: str) -> StoredRun:
+    by_name: dict[str, list[StoredRun]] = defaultdict(list)
+    for run in read_runs(results_dir)[0]:
+        by_name[f"{run.record.dataset}/{run.record.label}"].append(run)
+    if name not in by_name:
+        hint = suggestion(name, by_name)
+        raise InputError(f"no run is called {name!r}. {hint} See `qfbench list runs`.")
+    scored = [run for run in by_name[name] if run.record.status == "ok"]
+    # The best of each setup comes last, and so stays.
+    by_setup = {run.record.setup: run for run in sorted(scored, key=_loss, reverse=True)}
+    if len(by_setup) > 1:
+        runs = sorted(by_setup.values(), key=lambda run: run.record.finished, reverse=True)
+        raise InputError(
+            f"{name} was trained in {len(by_setup)} ways, which may differ in metric, folds, "
+            f"parameters or data. Give one's id; from the latest: {listed(map(_told, runs))}."
+        )
+    return next(iter(by_setup.values()), by_name[name][0])
+
+
+def _loss(run: StoredRun) -> tuple[int, float, int]:
+    """Folds have different validation rows, so the last is taken: in time, it knows the most."""
+    record = run.record
+    valid = record.valid or 0.0
+    return -(record.fold or 0), -valid if record.higher_is_better else valid, record.seed
+
+
+def _told(run: StoredRun) -> str:
+    folds = f" in {run.record.folds} folds" if run.record.folds else ""
+    return f"{run.record.id} ({run.record.metric}{folds})"
