@@ -4,7 +4,7 @@ A rule reads the rows' labels a chunk at a time, and follows from them alone, so
 every machine gets the same folds. A fifth of a fold's other rows validate, chosen by the same rule.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -80,7 +80,7 @@ class _ByGroup:
     """The groups form a seeded ring. A fold tests on one stretch, and validates just before it."""
 
     def __init__(self, labels: Labels, n_folds: int) -> None:
-        self._labels, self._units = labels, _Units(map(self._keys, labels()))
+        self._labels, self._units = labels, _Units(labels, self._keys)
         if len(self._units) < n_folds:
             raise InputError(
                 f"it has {counted(len(self._units), 'group')}, and each fold needs one to test "
@@ -103,7 +103,7 @@ class _Rolling:
     """Time is cut into one period more than there are folds, and the first is never tested on."""
 
     def __init__(self, labels: Labels, n_folds: int, groups_apart: bool) -> None:
-        self._labels, self._units = labels, _Units(map(self._times, labels()))
+        self._labels, self._units = labels, _Units(labels, self._times)
         if len(self._units) < n_folds + 2:
             raise InputError(
                 f"it has {counted(len(self._units), 'distinct time')}, and they need "
@@ -140,9 +140,9 @@ class _Rolling:
 class _Units:
     """The distinct keys in order, with their rows. To bound memory, neighbours may be one unit."""
 
-    def __init__(self, chunks: Iterable[NDArray[Any]]) -> None:
-        lowest, counts = None, np.empty(0, np.int64)
-        for keys in chunks:
+    def __init__(self, labels: Labels, keys_of: Callable[[Rows], NDArray[Any]]) -> None:
+        lowest, counts, has_merged = None, np.empty(0, np.int64), False
+        for keys in map(keys_of, labels()):
             every = keys if lowest is None else np.concatenate([lowest, keys])
             lowest, places = np.unique(every, return_inverse=True)
             counts = np.bincount(places, np.r_[counts, np.ones(len(keys))]).astype(np.int64)
@@ -150,7 +150,12 @@ class _Units:
                 merged = (np.cumsum(counts) - counts) * (_MOST_UNITS // 2) // counts.sum()
                 firsts = np.unique(merged, return_index=True)[1]
                 lowest, counts = lowest[firsts], np.add.reduceat(counts, firsts)
+                has_merged = True
         self._lowest, self.counts = np.asarray(lowest), counts
+        if has_merged:  # a later key may have cut a merged unit, whose rows all stayed on the left
+            counts[:] = 0
+            for keys in map(keys_of, labels()):
+                counts += np.bincount(self.of(keys), minlength=len(counts))
 
     def __len__(self) -> int:
         return len(self.counts)

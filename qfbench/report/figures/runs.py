@@ -221,14 +221,14 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: FigureSize) -> p9
         x_scale = p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
     else:
         x_scale = p9.scale_x_continuous(
-            breaks=breaks_extended(3), labels=plain_numbers, expand=(0.1, 0)
+            breaks=partial(_even_breaks, 3), labels=plain_numbers, expand=(0.1, 0)
         )
     panel_names = _panel_names(grid, size.panel_width(n_panels), with_metric="score" in axes.y)
     return (
         p9.ggplot(data, p9.aes("x", "y", color="model"))
         + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=panel_names)
         + x_scale
-        + p9.scale_y_continuous(breaks=breaks_extended(4), labels=plain_numbers)
+        + p9.scale_y_continuous(breaks=partial(_even_breaks, 4), labels=plain_numbers)
         + p9.scale_color_manual(
             {key: COLOURS[int(key)] for key in models}, labels=partial(_model_names, grid, size)
         )
@@ -236,6 +236,10 @@ def _panels(grid: Grid, data: pd.DataFrame, axes: _Axes, size: FigureSize) -> p9
         + p9.labs(x=axes.x, y=axes.y)
         + look(width, height)
     )
+
+
+def _even_breaks(count: int, limits: tuple[float, float]) -> list[float]:
+    return list(breaks_extended(count)(limits))
 
 
 def log_breaks(limits: tuple[float, float]) -> list[float]:

@@ -172,5 +172,5 @@ def test_rows_that_cannot_fill_the_folds_are_refused(store, target, more, words)
 
 
 def test_two_groups_cannot_fill_three_parts(store):
-    with pytest.raises(InputError, match="fold 0 would have no valid rows"):
+    with pytest.raises(InputError, match="fold 0 would have no (train|valid) rows"):
         row_numbers(store(np.arange(20), group=np.arange(20) % 2), 2)
