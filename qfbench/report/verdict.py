@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from qfbench.core.units import format_megabytes, format_seconds
 from qfbench.core.wording import percent
 from qfbench.report.cells import Cell
@@ -129,7 +131,9 @@ class _VerdictWriter:
     def _size(self, number: float) -> str:
         """As in the table, unless that would round it to nothing."""
         text = self._digits.value(number)
-        return f"{number:.1g}" if number and not float(text.replace(",", "")) else text
+        if number and not float(text.replace(",", "")):
+            return np.format_float_positional(number, precision=1, fractional=False)
+        return text
 
 
 def _costs(cell: Cell, findings: Findings) -> str:
