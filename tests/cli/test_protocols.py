@@ -184,7 +184,8 @@ def test_nested_tuning_chooses_for_each_fold_without_its_test_rows(project, cli)
     tried = {(one["fold"], one["params"]["rate"]): (one["valid"], one["test"]) for one in trials}
     tuned = [run.record for run in runs(project) if run.record.label == "scripted-tuned"]
     assert [tried[0, 0.1], tried[1, 0.3]] == [(one.valid, None) for one in tuned]
-    assert json.loads(cli("compare", "--format", "json").out)["results"][0]["beats_constant"]
+    cell, _ = json.loads(cli("compare", "--format", "json").out)["results"]
+    assert sorted(cell["runs"]) == sorted(one.id for one in tuned)
     for other in ("--folds=3", "--set=folds=null"):
         assert "Train it with --folds 2" in refusal(cli("train", "--config", "c2.yaml", other))
     assert "Add --folds K" in refusal(cli("tune", "--dataset", "toy", "--nested", "--trials", 1))

@@ -22,6 +22,10 @@ RESAMPLES = 2000
 SEED = 0
 
 _ROUNDING = 1e-12  # relative; a difference this small is rounding, however steady it is
+#: Rows of different folds train each other's models, which links their errors in a way that no
+#: spread shows. That adds from nothing, for a stable learner, up to the rows' variance again.
+#: This share keeps both kinds of `benchmarks.false_differences` near the level.
+_MUTUAL = 0.25
 
 
 class Difference(NamedTuple):
@@ -35,7 +39,7 @@ class _Variance(NamedTuple):
     """One source's share of a difference's variance, and how many degrees of freedom it has."""
 
     value: float
-    freedom: int
+    freedom: float
 
 
 class PairedTest:
@@ -72,8 +76,8 @@ class PairedTest:
             unbiased = of_rows * self._n_blocks / (self._n_blocks - 1)
             sources.append(_Variance(unbiased, self._n_blocks - 1))
             variance = sum(source.value for source in sources)
-            # Satterthwaite's degrees of freedom for a sum of variances.
-            freedom = 1 / sum((s.value / variance) ** 2 / s.freedom for s in sources)
+            # A harmonic mean. Satterthwaite's rule trusts the variance of a few seeds too much.
+            freedom = variance / sum(source.value / source.freedom for source in sources)
             student = np.sqrt(freedom / np.random.default_rng(SEED).chisquare(freedom, RESAMPLES))
         error = max(variance**0.5, self._noise[one] + self._noise[other])
         observed = max(abs(self._means[one] - self._means[other]) - self._noise[one], 0) / error
@@ -83,13 +87,14 @@ class PairedTest:
         return Difference(float(p_value), float(critical * error * self._unit))
 
     def _further_sources(self, one: int, other: int, of_rows: float) -> list[_Variance]:
-        sources = [self._of_seeds[one], self._of_seeds[other]]
+        sources = [_pooled(self._of_seeds[one], self._of_seeds[other])]
         if (n_folds := self._n_folds) > 1:
             between = float(np.var(self._by_fold[one] - self._by_fold[other], ddof=1))
             # What the test rows do not explain comes from the training rows. Folds share those, so
             # it averages out far less than 1 / K would say (Nadeau and Bengio, 2003).
             of_training = between - n_folds * of_rows
             sources.append(_Variance(of_training * (1 / n_folds + 1 / (n_folds - 1)), n_folds - 1))
+            sources.append(_Variance(_MUTUAL * of_rows, self._n_blocks - 1))
         return [source for source in sources if source.value > 0]
 
     def _largest_ratios(self) -> Doubles:
@@ -107,6 +112,14 @@ class PairedTest:
             errors = np.maximum(differences.std(axis=1), noise)
             np.maximum(largest, (np.abs(differences) / errors[:, None]).max(axis=0), out=largest)
         return largest
+
+
+def _pooled(one: _Variance, other: _Variance) -> _Variance:
+    """The sum, with the degrees of freedom of Welch's test."""
+    total = one.value + other.value
+    if not total:
+        return one
+    return _Variance(total, 1 / sum((s.value / total) ** 2 / s.freedom for s in (one, other)))
 
 
 def _seed_variance(sums: Doubles, sizes: Doubles) -> _Variance:

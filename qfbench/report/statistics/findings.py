@@ -26,7 +26,7 @@ from qfbench.task.metrics import Metric
 from qfbench.task.table import Doubles
 
 _METHOD = (bootstrap.RESAMPLES, bootstrap.SEED, blocks.MOST_BLOCKS, blocks.PERIODS)
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 _MOST_CACHED = 1000
 
 

@@ -72,7 +72,7 @@ def test_the_folds_are_the_same_on_every_machine_and_for_any_chunks(store):
     one, other = (row_numbers(store(np.arange(N_ROWS), chunk_rows=n), 5) for n in (100, 333))
     assert_each_row_is_tested_once(one)
     assert one[2]["test"].tolist() == other[2]["test"].tolist()
-    assert sorted(one[0]["test"])[:5] == []
+    assert sorted(one[0]["test"].tolist())[:5] == [19, 26, 29, 31, 33]
 
 
 @pytest.mark.parametrize("most_units", [1 << 16, 64])
@@ -172,5 +172,5 @@ def test_rows_that_cannot_fill_the_folds_are_refused(store, target, more, words)
 
 
 def test_two_groups_cannot_fill_three_parts(store):
-    with pytest.raises(InputError, match="fold 0 would have no (train|valid) rows"):
+    with pytest.raises(InputError, match=r"fold 0 would have no (train|valid) rows"):
         row_numbers(store(np.arange(20), group=np.arange(20) % 2), 2)
