@@ -166,7 +166,9 @@ def is_called_different(metric: Metric, tested: list[Tested], *, naive: bool = F
     fold_of_block = np.repeat(np.arange(len(tested)), [len(own) for own in sizes])
     if naive:
         joined, fold_of_block = joined.mean(axis=1, keepdims=True), 0 * fold_of_block
-    test = PairedTest(list(joined), np.concatenate(sizes), fold_of_block)
+    test = PairedTest(
+        list(joined), np.concatenate(sizes), fold_of_block, rolling=blocks.units == "time"
+    )
     best = int(metric.as_loss(joined.sum(axis=(1, 2))).argmin())
     return any(test.difference(one, best).p_value <= LEVEL for one in range(len(joined)))
 

@@ -47,10 +47,18 @@ class PairedTest:
 
     sums:  for each model, (seeds, blocks). There must be two blocks or more.
     sizes: (blocks,). Those of each fold add up to the same.
-    folds: (blocks,), the fold of each.
+    folds: (blocks,), the fold of each. If they are `rolling`, no fold trains an earlier one.
     """
 
-    def __init__(self, sums: Sequence[Doubles], sizes: Doubles, folds: NDArray[np.intp]) -> None:
+    def __init__(
+        self,
+        sums: Sequence[Doubles],
+        sizes: Doubles,
+        folds: NDArray[np.intp],
+        *,
+        rolling: bool = False,
+    ) -> None:
+        self._mutual = 0.0 if rolling else _MUTUAL
         counts, self._student = _resamples(len(sizes))
         self._n_blocks, self._n_folds = len(sizes), int(folds.max()) + 1
         self._unit = float(max(np.abs(own).max() for own in sums)) or 1.0  # no square overflows
@@ -94,7 +102,7 @@ class PairedTest:
             # it averages out far less than 1 / K would say (Nadeau and Bengio, 2003).
             of_training = between - n_folds * of_rows
             sources.append(_Variance(of_training * (1 / n_folds + 1 / (n_folds - 1)), n_folds - 1))
-            sources.append(_Variance(_MUTUAL * of_rows, self._n_blocks - 1))
+            sources.append(_Variance(self._mutual * of_rows, self._n_blocks - 1))
         return [source for source in sources if source.value > 0]
 
     def _largest_ratios(self) -> Doubles:

@@ -116,7 +116,9 @@ def _add_tests(
     if len(sums) < 2 or len(fold_of_block) < 2:
         return
     cells = list(sums)
-    test = PairedTest(list(sums.values()), np.concatenate(sizes), fold_of_block)
+    test = PairedTest(
+        list(sums.values()), np.concatenate(sizes), fold_of_block, rolling=folds[0].units == "time"
+    )
 
     def against(reference: Cell | None) -> dict[str, Difference]:
         if reference not in sums:
