@@ -234,7 +234,7 @@ def test_a_write_that_the_system_refuses_gives_one_message(cli, world, url, tmp_
     if stage == "storing":
         limit = (
             "from qfbench.data.store import writer\nreal = writer.write_split\n"
-            f"writer.write_split = lambda *a: ({limit}, real(*a))[1]"
+            f"writer.write_split = lambda *a, **k: ({limit}, real(*a, **k))[1]"
         )
     child = start("toy", *given, prelude=f"import resource\n{limit}")
     last = child.communicate()[1].splitlines()[-1]
