@@ -147,7 +147,7 @@ DESIGNS: dict[str, Design] = {
 def is_called_different(metric: Metric, tested: list[Tested], *, naive: bool = False) -> bool:
     sums, sizes = [], []
     for rows, predictions in tested:
-        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        weight = rows.weights()
         group, moments = (None, None) if naive else (rows.group, rows.time)
         blocks = cut_into_blocks(weight, group, moments, len(tested))
         sizes.append(blocks.sizes)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
-from qfbench.task.metrics import Metric, default_metric, metric_named
+from qfbench.task.metrics import Metric, chosen_metric
 from qfbench.task.table import Rows, Schema, Table
 
 
@@ -32,8 +32,7 @@ class Setup:
     @property
     def metric(self) -> Metric:
         """What the model stops on and is scored by."""
-        name = self.metric_name
-        return default_metric(self.schema.task) if name is None else metric_named(name)
+        return chosen_metric(self.metric_name, self.schema.task)
 
 
 @dataclass(frozen=True)

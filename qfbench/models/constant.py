@@ -32,7 +32,7 @@ class Constant(Model):
         if self.setup.metric is MAE:
             labels = all_labels(train)
             self._answer = np.quantile(
-                labels.labels(), [0.5], weights=_weights(labels), method="inverted_cdf"
+                labels.labels(), [0.5], weights=labels.weights(), method="inverted_cdf"
             )
         else:
             sums = np.sum([self._sums(rows) for _, rows in chunks(train)], axis=0)
@@ -41,7 +41,7 @@ class Constant(Model):
 
     def _sums(self, rows: Rows) -> Doubles:
         """The rows' weight, and then their weighted target or the weight of each class."""
-        target, weight = rows.labels(), _weights(rows)
+        target, weight = rows.labels(), rows.weights()
         if n_classes := self.setup.schema.n_classes:
             return np.append(weight.sum(), np.bincount(target.astype(np.intp), weight, n_classes))
         return np.array([weight.sum(), (weight * target).sum()])
@@ -58,7 +58,3 @@ class Constant(Model):
         model = cls(setup)
         model._answer = load_file(folder / _FILE)["answer"]
         return model
-
-
-def _weights(rows: Rows) -> Doubles:
-    return np.ones(len(rows)) if rows.weight is None else rows.weight

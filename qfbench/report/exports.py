@@ -106,11 +106,11 @@ def export_results(comparison: Comparison) -> Export:
 
 def _verdict_entry(verdict: Verdict) -> dict[str, object]:
     contest = verdict.column.contest
-    place = {"dataset": contest.dataset, "fingerprint": contest.fingerprint}
-    protocol = {"stopped_on": contest.stopped_on, "folds": contest.folds or None}
     return {
-        **place,
-        **protocol,
+        "dataset": contest.dataset,
+        "fingerprint": contest.fingerprint,
+        "stopped_on": contest.stopped_on,
+        "folds": contest.folds or None,
         "summary": verdict.summary,
         "costs": verdict.costs,
         "warnings": verdict.warnings,

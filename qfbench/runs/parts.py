@@ -73,8 +73,7 @@ def _check_defined(metric: Metric, table: StoredTable, which: str) -> None:
 
 def _extremes(rows: Rows) -> Rows:
     """A few rows that have a score only if all do: the lowest, and the ends of those that count."""
-    target = rows.labels()
-    counts = np.full(len(rows), True) if rows.weight is None else rows.weight > 0
+    target, counts = rows.labels(), rows.weights() > 0
     lowest, highest = np.where(counts, target, np.inf), np.where(counts, target, -np.inf)
     return rows.take(np.array([target.argmin(), lowest.argmin(), highest.argmax()]))
 

@@ -11,7 +11,7 @@ from qfbench.core.errors import QfbenchError
 from qfbench.core.record import Record
 from qfbench.core.wording import percent
 from qfbench.models.base import Model
-from qfbench.task.joint_scores import UndefinedScore, area_under_curve
+from qfbench.task.joint_scores import UndefinedScore, area_under_curve, scored_classes
 from qfbench.task.metrics import ERROR, LOG_LOSS, LOPSIDED, MAE, MSE, Metric
 from qfbench.task.predictions import StoredPredictions, reading_predictions, writing_predictions
 from qfbench.task.table import Doubles, Rows, Table, chunks
@@ -90,10 +90,8 @@ def _regression_metrics(test: StoredPredictions) -> dict[str, float]:
 def _class_metrics(test: StoredPredictions) -> dict[str, float]:
     """The AUC is `metrics.AUC`, but taken a column at a time, as there may be 1,000 classes."""
     target, _, weight, _ = test.outcomes(ERROR)
-    present = np.flatnonzero(np.bincount(target.astype(np.intp), weight)).tolist()
     areas = [
         area_under_curve(target == number, test.column(f"probability_{number}"), weight)[0]
-        for number in ([1] if test.n_classes == 2 else present)
-        if len(present) > 1
+        for number in scored_classes(target, weight, test.n_classes)
     ]
     return {"auc": float(np.mean(areas)) if areas else math.nan, "log_loss": test.score(LOG_LOSS)}

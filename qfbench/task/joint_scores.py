@@ -70,14 +70,19 @@ def average_precision(rows: Outcomes) -> Sloped:
     return _each_against_the_rest(_mean_precision, rows)
 
 
+def scored_classes(target: Reals, weight: Doubles, n_classes: int) -> list[int]:
+    """Of two classes, the second. Of more, those that occur. None, if only one occurs."""
+    present: list[int] = np.flatnonzero(np.bincount(target.astype(np.intp), weight)).tolist()
+    if len(present) < 2:
+        return []
+    return [1] if n_classes == 2 else present
+
+
 def _each_against_the_rest(
     of_one: Callable[[_Mask, Reals, Doubles], Sloped], rows: Outcomes
 ) -> Sloped:
-    """Of two classes, the second one's score. Of more, the mean over those that occur."""
-    present = np.flatnonzero(np.bincount(rows.target.astype(np.intp), rows.weight))
-    if len(present) < 2:
+    if not (scored := scored_classes(rows.target, rows.weight, rows.predictions.shape[1])):
         raise UndefinedScore("they hold only one class")
-    scored = [1] if rows.predictions.shape[1] == 2 else present.tolist()
     score, slopes = 0.0, np.zeros(len(rows.target))
     for number in scored:
         own, own_slopes = of_one(rows.target == number, rows.predictions[:, number], rows.weight)

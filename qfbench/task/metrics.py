@@ -197,6 +197,10 @@ def default_metric(task: Task) -> Metric:
     return MSE if task == "regression" else ERROR
 
 
+def chosen_metric(name: str | None, task: Task) -> Metric:
+    return default_metric(task) if name is None else metric_named(name)
+
+
 def metric_named(name: str) -> Metric:
     if found := re.fullmatch(r"ndcg@([1-9][0-9]{0,8})", name):
         return _ndcg(int(found[1]))

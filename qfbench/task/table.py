@@ -83,6 +83,10 @@ class Rows:
         arrays = vars(self).items()
         return Rows(**{name: change(name, array) for name, array in arrays if array is not None})
 
+    def weights(self) -> Doubles:
+        """The weight, or 1 for each row."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
     def labels(self) -> Doubles:
         """The target, for code that only ever sees labelled rows."""
         if self.target is None:

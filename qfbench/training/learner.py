@@ -119,9 +119,8 @@ class Learner(ABC, Generic[M]):
     def examples(self, rows: Rows, first_row: int, training: bool = False) -> Examples:
         first_train_row = first_row if training else None
         inputs = self.preprocessor.transform(rows, self.config.n_threads, first_train_row)
-        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         target = self.target.scale.apply(self._within_reach(rows.labels()))
-        return Examples(inputs, target, weight.astype(np.float32))
+        return Examples(inputs, target, rows.weights().astype(np.float32))
 
     def _held_out(self, rows: Rows, first_row: int) -> HeldOut:
         labels = replace(rows.without_features(), target=self._within_reach(rows.labels()))

@@ -10,7 +10,7 @@ from qfbench.models.registry import model_spec
 from qfbench.runs.parts import check_parts
 from qfbench.runs.planning.config import Config, ModelEntry
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.task.metrics import Metric, default_metric, metric_named
+from qfbench.task.metrics import Metric, chosen_metric, default_metric
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Experiment:
         return [of_fold for run in seeded for of_fold in run.in_each_fold()]
 
     def metric(self, name: str) -> Metric:
-        chosen = self.config.metric_for(name)
-        return metric_named(chosen) if chosen else default_metric(self.datasets[name].schema.task)
+        return chosen_metric(self.config.metric_for(name), self.datasets[name].schema.task)
 
     def check_data(self, *, inner: bool = False) -> list[str]:
         """Raise `InputError` for a metric or folds that a data set cannot have. Return warnings."""

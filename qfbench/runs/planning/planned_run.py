@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from qfbench.data.store import Origin
 from qfbench.models.base import Setup
-from qfbench.task.metrics import Metric, default_metric, metric_named
+from qfbench.task.metrics import Metric, chosen_metric
 from qfbench.task.table import Schema, Task
 
 Encoding = Literal["leak-free", "published"]
@@ -65,7 +65,7 @@ class PlannedRun(BaseModel, frozen=True):
 
     @property
     def metric(self) -> Metric:
-        return metric_named(self.metric_name) if self.metric_name else default_metric(self.task)
+        return chosen_metric(self.metric_name, self.task)
 
     @property
     def own_params(self) -> dict[str, Any]:

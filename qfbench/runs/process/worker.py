@@ -151,14 +151,11 @@ class _Worker:
         )
 
     def _predict(self, model: Model, parts: RunParts, dataset: Dataset) -> None:
-        workspace, is_trial = (
-            Workspace(self._instructions.root, self._run.id),
-            self._run.trial is not None,
-        )
+        workspace = Workspace(self._instructions.root, self._run.id)
         # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
         valid = parts.stored("test" if self._run.inner else "valid")
         scoring.store_predictions(model, valid, workspace.valid_predictions)
-        if is_trial:
+        if self._run.trial is not None:
             return
         output = workspace.output
         # The one time that the test rows are read.
