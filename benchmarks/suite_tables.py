@@ -34,12 +34,24 @@ _CLICK_IDS = [
     "description_id",
     "user_id",
 ]
+_CENSUS_CODES = ["industry_code", "occupation_code", "self_employed", "veterans_benefits"]
+_DIABETES_CODES = [
+    *("diag_1", "diag_2", "diag_3"),
+    *("admission_type_id", "discharge_disposition_id", "admission_source_id"),
+]
+_FLIGHT_COLUMNS = ["month", "day", "dep_time", "carrier", "origin", "dest"]
 _OPTIONS = {
     "year": ["--task=regression"],
     "microsoft": ["--task=regression"],
     "click": [f"--categorical={column}" for column in _CLICK_IDS],
     "letter": ["--task=multiclass"],
     "covertype": ["--task=multiclass"],
+    "beijing_pm25": ["--task=regression", "--drop=time"],
+    "census_kdd": ["--drop=weight", *(f"--categorical={column}" for column in _CENSUS_CODES)],
+    "diabetes130": [
+        "--group=patient_nbr",
+        *(f"--categorical={column}" for column in _DIABETES_CODES),
+    ],
 }
 
 
@@ -79,6 +91,13 @@ def _with_useless_columns(files: list[Path], folder: Path) -> list[Path]:
     return copies
 
 
+def _write_departures(file: Path) -> None:
+    """The delay at departure, which follows from the timetable that two ids and a time imply."""
+    rows = pd.read_csv(data_folder() / "raw" / "flights" / "flights.csv.zip")
+    rows = rows.dropna(subset="dep_delay")
+    rows[_FLIGHT_COLUMNS].assign(target=rows["dep_delay"].clip(-60, 180)).to_parquet(file)
+
+
 def prepare(dataset: str) -> None:
     """`suite-NAME` has its own fixed splits, and `noisy-NAME` is that with generated columns.
 
@@ -90,12 +109,16 @@ def prepare(dataset: str) -> None:
         table = TABLES[dataset]
         with TemporaryDirectory() as folder:
             table.write(_packages(), file := Path(folder, "rows.csv"))
-            qfbench(
-                "import", file, "--name", dataset, "--target", table.target, "--task", table.task
-            )
+            options = ["--name", dataset, "--target", table.target, "--task", table.task]
+            qfbench("import", file, *options, *(f"--categorical={c}" for c in table.categorical))
         return
     kind, _, name = dataset.partition("-")
     options = ["--name", dataset, "--target", "target", *_OPTIONS.get(name, [])]
+    if dataset == "large-flights":
+        with TemporaryDirectory() as folder:
+            _write_departures(file := Path(folder, "rows.parquet"))
+            qfbench("import", file, *options, "--task=regression")
+        return
     if kind == "large":
         qfbench("import", data_folder() / "large" / f"{name}.parquet", *options)
         return
