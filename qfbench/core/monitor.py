@@ -24,6 +24,10 @@ class Monitor:
         """True once training should end and keep its best state so far."""
         return False
 
+    def seconds_left(self) -> float | None:
+        """How long until `out_of_time`, at most, for a model that plans. None without a limit."""
+        return None
+
     def interrupted(self) -> bool:
         """True once training should save a checkpoint, if it can, and raise `Interrupted`."""
         return False

@@ -73,6 +73,10 @@ class _RunMonitor(Monitor):
         self.ran_out_of_time = now >= NEAR_THE_LIMIT * limit or now + self._longest_stretch > limit
         return self.ran_out_of_time
 
+    def seconds_left(self) -> float | None:
+        limit = self._instructions.run.limit_seconds
+        return None if limit is None else max(0.0, NEAR_THE_LIMIT * limit - self.seconds)
+
     def interrupted(self) -> bool:
         if time.monotonic() - self._looked > _LOOK_FOR_STOP_SECONDS:
             self._looked = time.monotonic()
