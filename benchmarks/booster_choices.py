@@ -57,7 +57,7 @@ def main() -> None:
             ratios = [ours[table][0] / held_out(name, table)[0] for table in CLASSIFIED]
         print(f"{name}: error under our rule / stopping on log loss: {geometric_mean(ratios):.3f}")
         for table, most_levels, words in (("adult", 0, "all encoded"), ("click", 10**6, "native")):
-            with patch.object(booster, "MOST_NATIVE_LEVELS", most_levels):
+            with patch.object(booster.Booster, "most_native_levels", most_levels):
                 other = held_out(name, table)
             print(f"  {table} (error, log loss): {ours[table].round(4)}, {words} {other.round(4)}")
 

@@ -40,7 +40,9 @@ def train(
     from qfbench.runs.resources import Resources
     from qfbench.runs.suite import Suite
 
-    chosen = chosen_config(config, datasets, labels, seeds, settings, metric, folds)
+    chosen = chosen_config(
+        config, datasets, labels, seeds, settings, metric, folds, with_strong=True
+    )
     experiment = plan_experiment(chosen, data_dir)
     suite = Suite(experiment, Resources(data_dir, results_dir, jobs, scheduler), force=force)
     for message in experiment.skipped:

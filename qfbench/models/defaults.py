@@ -51,3 +51,8 @@ SPACES: dict[str, dict[str, Any]] = {
         "rounds_per_epoch": [3, 5, 8],
     },
 }
+
+#: Each chooses its own settings, so it needs no defaults of its own.
+STRONG = {f"{name}-strong": name for name in ("lightgbm", "xgboost", "catboost")}
+PARAMETERS |= dict.fromkeys(STRONG, BOOSTER)
+SPACES |= {strong: SPACES[plain] for strong, plain in STRONG.items()}

@@ -13,6 +13,7 @@ from qfbench.models.own.loading import adapter_for
 
 ENTRY_POINT_GROUP = "qfbench.models"
 
+_STRONG = "sized to the table and chosen on validation"
 #: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
     "forest": ("forest:ForestAdapter", 1, "The paper's differentiable forest, with tree attention"),
@@ -26,6 +27,9 @@ _BUILT_IN = {
     "lightgbm": ("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
     "xgboost": ("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
     "catboost": ("boosters.catboost:CatBoost", 1, "CatBoost, stopped on validation"),
+    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 1, f"LightGBM, {_STRONG}"),
+    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 1, f"XGBoost, {_STRONG}"),
+    "catboost-strong": ("boosters.catboost:CatBoostStrong", 1, f"CatBoost, {_STRONG}"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
 

@@ -26,6 +26,9 @@ QUICK = {
     "lightgbm": {"n_estimators": 30, "feature_fraction": 0.7},
     "xgboost": {"n_estimators": 15, "subsample": 0.7},
     "catboost": {"n_estimators": 25, "learning_rate": 0.3, "depth": 3},
+    "lightgbm-strong": {"n_estimators": 30, "feature_fraction": 0.7, "learning_rate": 0.1},
+    "xgboost-strong": {"n_estimators": 15, "subsample": 0.7, "learning_rate": 0.3},
+    "catboost-strong": {"n_estimators": 25, "learning_rate": 0.3, "depth": 3},
     "mgbdt": {"max_epochs": 8, "depth": 3},
 }
 each_model = pytest.mark.parametrize("name", QUICK)

@@ -119,6 +119,7 @@ class Booster(TreeModel):
     """Checks a library's parameters, and stops all libraries by one rule."""
 
     rules: ClassVar[ParameterRules]
+    most_native_levels = MOST_NATIVE_LEVELS
     _device = "cpu"
 
     @abstractmethod
@@ -166,7 +167,7 @@ class Booster(TreeModel):
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
         # XGBoost's exact method cannot split categories.
-        most_levels = 0 if given.get("tree_method") == "exact" else MOST_NATIVE_LEVELS
+        most_levels = 0 if given.get("tree_method") == "exact" else self.most_native_levels
         resolved = self._boost(params, *self._encode(train, valid, most_levels), stopper)
         recorded = self._for_record(resolved | given | {PATIENCE: stopper.patience})
         return fitted_by(stopper, recorded, self._device)

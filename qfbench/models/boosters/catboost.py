@@ -17,6 +17,8 @@ from qfbench.models.boosters.base import Booster
 from qfbench.models.boosters.catboost_params import RULES
 from qfbench.models.boosters.catboost_scoring import NativeScorer, OwnScorer, RoundScorer
 from qfbench.models.boosters.parameters import Params
+from qfbench.models.boosters.strong import Strong
+from qfbench.models.boosters.strong_settings import catboost_tries
 from qfbench.models.features import Encoded, spans
 from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Reals, Rows
@@ -164,3 +166,7 @@ class CatBoost(Booster):
 
     def _load_trees(self, folder: Path) -> None:
         self._trees = catboost.CatBoost().load_model(str(folder / _FILE))
+
+
+class CatBoostStrong(Strong, CatBoost):
+    tries = staticmethod(catboost_tries)

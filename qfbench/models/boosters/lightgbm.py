@@ -12,6 +12,8 @@ from qfbench.core.errors import InputError
 from qfbench.models.boosters.base import Booster, mse_from_rmse
 from qfbench.models.boosters.lightgbm_params import RULES
 from qfbench.models.boosters.parameters import Params
+from qfbench.models.boosters.strong import Strong
+from qfbench.models.boosters.strong_settings import lightgbm_tries
 from qfbench.models.features import Encoded, spans
 from qfbench.task.stopping import Stopper
 from qfbench.task.table import Floats, Reals, Rows
@@ -101,6 +103,10 @@ class LightGbm(Booster):
         if "end of parameters" not in text:  # on a cut file LightGBM ends the process
             raise self.library_error(f"{_FILE} is cut short")
         self._trees = lightgbm.Booster(model_str=text)
+
+
+class LightGbmStrong(Strong, LightGbm):
+    tries = staticmethod(lightgbm_tries)
 
 
 class _RowSequence(lightgbm.Sequence):

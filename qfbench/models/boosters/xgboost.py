@@ -12,6 +12,8 @@ import xgboost
 from qfbench.core.errors import InputError
 from qfbench.models.boosters.base import Booster, mse_from_rmse
 from qfbench.models.boosters.parameters import Params
+from qfbench.models.boosters.strong import Strong
+from qfbench.models.boosters.strong_settings import xgboost_tries
 from qfbench.models.boosters.xgboost_input import binned, unbinned
 from qfbench.models.boosters.xgboost_params import RULES
 from qfbench.models.features import Encoded
@@ -97,6 +99,10 @@ class XgBoost(Booster):
 
     def _load_trees(self, folder: Path) -> None:
         self._trees = xgboost.Booster({"nthread": self.setup.threads}, model_file=folder / _FILE)
+
+
+class XgBoostStrong(Strong, XgBoost):
+    tries = staticmethod(xgboost_tries)
 
 
 def _spell_list(key: str, value: Any) -> Any:

@@ -109,6 +109,10 @@ class ModelEntry(_Section):
     def params_for(self, dataset: str) -> dict[str, Any]:
         return {**self.params, **self.per_dataset.get(dataset, {})}
 
+    def takes_part(self, n_rows: int) -> bool:
+        """Whether it runs on a data set of so many rows, in all splits together."""
+        return True
+
     def was_tuned_on(self, dataset: str) -> bool:
         """A config that `tune` wrote before it noted `tuned_on` is known by its label."""
         has_winner = self.label.endswith(TUNED) and dataset in self.per_dataset

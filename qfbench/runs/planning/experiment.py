@@ -23,9 +23,14 @@ class Experiment:
 
     def runs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
-        firsts = [self.run(entry, name) for name in self.datasets for entry in self.config.models]
+        firsts = [self.run(entry, name) for name in self.datasets for entry in self.entries(name)]
         seeded = [run.changed(seed=seed) for seed in self.config.seeds for run in firsts]
         return [of_fold for run in seeded for of_fold in run.in_each_fold()]
+
+    def entries(self, name: str) -> list[ModelEntry]:
+        """Those that take part on one data set."""
+        n_rows = sum(split.rows for split in self.datasets[name].manifest.splits.values())
+        return [entry for entry in self.config.models if entry.takes_part(n_rows)]
 
     def metric(self, name: str) -> Metric:
         return chosen_metric(self.config.metric_for(name), self.datasets[name].schema.task)

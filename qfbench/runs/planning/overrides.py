@@ -6,15 +6,23 @@ from typing import Any
 from qfbench.core.errors import InputError, suggestion, unknown
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import parse_yaml
+from qfbench.models.defaults import STRONG
 from qfbench.models.registry import model_spec, model_specs
 from qfbench.runs.planning.config import Config, Limits, ModelEntry, find_config, read_config
 
 #: What `train --dataset NAME` compares when there is no config.
 _DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
+#: On a longer table the libraries' defaults are weak, and would flatter the forests.
+_MOST_ROWS_WITHOUT_STRONG = 50_000
 
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
 #: A model's parameter may have one of these names too, and then `--set` means that.
 _SHARED_KEYS = ("metric", "folds")
+
+
+class _ForLongTables(ModelEntry):
+    def takes_part(self, n_rows: int) -> bool:
+        return n_rows > _MOST_ROWS_WITHOUT_STRONG
 
 
 def chosen_config(
@@ -25,11 +33,18 @@ def chosen_config(
     settings: Sequence[str] | None = None,
     metric: str | None = None,
     folds: int | None = None,
+    *,
+    with_strong: bool = False,
 ) -> Config:
-    """The config of that name, or the default comparison, with the user's changes."""
+    """The config of that name, or the default comparison, with the user's changes.
+
+    `with_strong` adds the strong boosters to the default comparison, for long tables.
+    """
     config = Config.model_validate(_DEFAULT) if name is None else read_config(find_config(name))
     if labels:
         config.models = _chosen_entries(config.models, labels)
+    elif name is None and with_strong:
+        config.models += [_ForLongTables(model=model) for model in STRONG]
     for entry in config.models:
         model_spec(entry.model)  # raises for an unknown model
     for setting in settings or ():
