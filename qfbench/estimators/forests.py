@@ -4,9 +4,12 @@ They are dataclasses because scikit-learn wants an `__init__` that only stores e
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from qfbench.estimators.base import Classification, Regression, SoftTreesEstimator
+
+#: The value follows the size of the table.
+Auto = Literal["auto"]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -44,9 +47,14 @@ class _ForestParameters(_SharedParameters):
 class _ForestPlusParameters(_SharedParameters):
     _model = "forest-plus"
 
-    n_trees: int = 256
-    depth: int = 6
+    n_layers: int | Auto = "auto"
+    n_trees: int | Auto = "auto"
+    depth: int | Auto = "auto"
     trees_per_member: int = 16
+    stream_width: int | Auto = "auto"
+    stream_trees: int = 16
+    stream_depth: int = 4
+    crosses: int | Auto = "auto"
     embedding_dim: int | None = None
     rank_by_value: bool = True
     feature_scaling: bool = True
@@ -55,10 +63,11 @@ class _ForestPlusParameters(_SharedParameters):
     start_steps: float = 3.0
     leaf_pace: float = 8.0
     average_decay: float = 0.997
-    learning_rate: float = 0.016
+    learning_rate: float | Auto = "auto"
+    cooldown: float | Auto = "auto"
     weight_decay: float = 0.3
-    batch_size: int = 256
-    patience: int | None = 1000
+    batch_size: int | Auto = "auto"
+    patience: int | Auto | None = "auto"
     validate_every: int | None = None
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.features.categories import CategoryEncoder, Mode
+from qfbench.features.cross_search import find_crosses
+from qfbench.features.crosses import Crosses
 from qfbench.kernels.quantiles import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.threads import in_parallel
 from qfbench.task.table import Floats, Rows, Schema, Table, chunks, count_rows
@@ -39,7 +41,10 @@ class _Statistics:
 
 
 class Preprocessor:
-    def __init__(self, schema: Schema, encoder: CategoryEncoder, fitted: _Statistics) -> None:
+    def __init__(
+        self, schema: Schema, encoder: CategoryEncoder, fitted: _Statistics, crosses: Crosses
+    ) -> None:
+        self.crosses = crosses
         self._schema, self._encoder, self._fitted = schema, encoder, fitted
         self._knots = np.where(np.abs(fitted.knots) < LEAST_NORMAL, 0, fitted.knots)
         #: How many of the first columns are continuous; the rest are 0 or 1.
@@ -49,20 +54,27 @@ class Preprocessor:
 
     @classmethod
     def fit(
-        cls, train: Table, sample: Rows, encoding: Mode, seed: int, by_value: bool = False
+        cls,
+        train: Table,
+        sample: Rows,
+        encoding: Mode,
+        seed: int,
+        by_value: bool = False,
+        most_crosses: int = 0,
     ) -> Self:
         """`sample` is `first_rows(train)`. Only the categories' statistics take all rows.
 
         With `by_value`, a column that is mostly one value leaves room for its others: a rank there
         is taken half among the rows and half among the distinct values.
         """
-        encoder = CategoryEncoder.fit(train, mode=encoding, seed=seed)
+        crosses = find_crosses(train.schema, sample, most_crosses)
+        encoder = CategoryEncoder.fit(crosses.table(train), mode=encoding, seed=seed)
         maps = [_normal_map(column, by_value) for column in sample.numeric.T]
         varying = [found for found in maps if found is not None]
         knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
         missing_shares = np.isnan(sample.numeric).mean(0)
 
-        codes = encoder.transform(sample.keys, 0)
+        codes = encoder.transform(crosses.keys(sample), 0)
         encoded = np.flatnonzero(codes.min(0) < codes.max(0))
         encoded = encoded[np.argsort(encoder.indicator[encoded], kind="stable")]
         one_hot, codes = encoder.indicator[encoded], codes[:, encoded]
@@ -75,7 +87,7 @@ class Preprocessor:
             np.where(one_hot, 0, codes.mean(0, np.float64)).astype(np.float32),
             np.where(one_hot, 1, codes.std(0, np.float64)).astype(np.float32),
         )
-        return cls(train.schema, encoder, fitted)
+        return cls(train.schema, encoder, fitted, crosses)
 
     @property
     def names(self) -> list[str]:
@@ -100,7 +112,7 @@ class Preprocessor:
         )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:
-            codes = self._encoder.transform(rows.keys, first_train_row)
+            codes = self._encoder.transform(self.crosses.keys(rows), first_train_row)
             with np.errstate(over="ignore"):  # the means of a huge target span all of float32
                 centred = codes[:, fitted.encoded] - fitted.centres
             out[:, start:end] = centred.clip(-_LARGEST, _LARGEST, out=centred) / fitted.scales
@@ -109,7 +121,7 @@ class Preprocessor:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         categories = {f"categories.{name}": a for name, a in self._encoder.arrays().items()}
-        return vars(self._fitted) | categories
+        return vars(self._fitted) | categories | self.crosses.arrays()
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -121,7 +133,9 @@ class Preprocessor:
         ):
             raise ValueError("the quantiles do not fit the columns")
         categories = {name.removeprefix("categories."): array for name, array in arrays.items()}
-        return cls(schema, CategoryEncoder.from_arrays(schema, categories), fitted)
+        crosses = Crosses.from_arrays(arrays)
+        encoder = CategoryEncoder.from_arrays(crosses.schema(schema), categories)
+        return cls(schema, encoder, fitted, crosses)
 
 
 def first_rows(train: Table) -> Rows:

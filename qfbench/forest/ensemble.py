@@ -13,6 +13,7 @@ from qfbench.forest.backends.base import Backend
 from qfbench.forest.embedding import PiecewiseLinearEmbedding
 from qfbench.forest.jumps import LabelledRows
 from qfbench.forest.pooling import Pooling
+from qfbench.forest.stream import TreeStream
 from qfbench.forest.trees import LayerShape, Rng, Trees
 from qfbench.kernels import LANES
 from qfbench.task.table import Schema
@@ -117,5 +118,5 @@ class TreeEnsemble(TrainableModule[S], ABC):
 
     def release_memory(self) -> None:
         for module in self.modules():
-            if isinstance(module, Trees | Pooling | PiecewiseLinearEmbedding):
+            if isinstance(module, Trees | Pooling | PiecewiseLinearEmbedding | TreeStream):
                 module.memory.release()

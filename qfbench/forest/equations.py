@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 _NEWTON_STEPS = 12
+#: Added to a mean square before its root is taken, so that a row of zeros can be normalised.
+LEAST_MEAN_SQUARE = 1e-5
 
 
 def entmax15(logits: Tensor, dim: int) -> Tensor:
@@ -67,3 +69,8 @@ def attention_weights(responses: Tensor, narrowing: Tensor, widening: Tensor, ki
 def pooled(responses: Tensor, weights: Tensor, n_members: int) -> Tensor:
     """The mean of the weighted responses (Eq. 6), for each member: (rows, members, values)."""
     return (responses * weights[..., None]).unflatten(1, (n_members, -1)).mean(2)
+
+
+def normalised(values: Tensor) -> Tensor:
+    """Each row over its root mean square (Zhang and Sennrich, 2019). The paper has no such step."""
+    return values * (values.square().mean(-1, keepdim=True) + LEAST_MEAN_SQUARE).rsqrt()

@@ -15,7 +15,8 @@ from qfbench.forest.jumps import LabelledRows, signals_of
 from qfbench.forest.node import Node
 from qfbench.forest.paper import Forest
 from qfbench.forest.plus import ForestPlus
-from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, TreeSettings
+from qfbench.forest.settings import SETTINGS
+from qfbench.forest.tree_settings import TRAINING_ONLY, TreeSettings
 from qfbench.task.table import Rows, Schema, Table, count_rows
 from qfbench.training.devices import has_bf16
 from qfbench.training.learner import Learner, LearnerConfig
@@ -25,6 +26,9 @@ MODULES: dict[str, type[TreeEnsemble[Any]]] = {
     "forest-plus": ForestPlus,
     "node": Node,
 }
+
+#: What a saved model that does not name a setting was trained with, where that is not the default.
+_UNSAVED: dict[str, dict[str, Any]] = {"node": {"binary_logits": 1}}
 
 _START_ROWS = 1024
 _PART_VALUES = 1 << 20
@@ -39,6 +43,7 @@ def check_settings(model: str, settings: TreeSettings, schema: Schema) -> None:
 
 def least_bytes(model: str, settings: TreeSettings, schema: Schema, n_rows: int) -> int:
     """The main memory that a fit is sure to need."""
+    settings = settings.sized_for(n_rows, schema)
     footprint, device = MODULES[model].footprint(settings, schema), choice.choose_device(settings)
     if device.type == "cuda":  # it holds all but the first copy of the weights
         return 4 * footprint.n_weights()
@@ -59,7 +64,8 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
         self.module.start_from_labels(self._labelled_parts(sample))
         inputs = self.examples(sample.take(slice(_START_ROWS)), 0, training=True).inputs
         self.module.start_from(torch.from_numpy(inputs), generator)
-        self.module.shift_outputs(torch.from_numpy(self.target.prior(sample)).float())
+        prior = self.target.prior(sample, self.module.pooling.n_outputs)
+        self.module.shift_outputs(torch.from_numpy(prior).float())
 
     def _labelled_parts(self, sample: Rows) -> Iterator[LabelledRows]:
         size = max(_START_ROWS, _PART_VALUES // self.preprocessor.width)
@@ -71,7 +77,7 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
     @staticmethod
     def read_settings(model: str, saved: dict[str, Any]) -> TreeSettings:
         """A model trained in bf16 predicts in float32 on a machine that has none."""
-        settings = SETTINGS[model](**saved)
+        settings = SETTINGS[model](**_UNSAVED.get(model, {}) | saved)
         in_float32 = settings.model_copy(update={"precision": "float32"})
         return settings if has_bf16(choice.choose_device(in_float32)) else in_float32
 
@@ -85,7 +91,7 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
     @classmethod
     def start(cls, config: LearnerConfig, train: Table) -> Self:
         """Raises `InputError`, before any work, for a fit that cannot succeed."""
-        settings, available = config.settings, usable_memory_bytes()
+        settings, available = config.sized_for(train).settings, usable_memory_bytes()
         check_settings(config.model, settings, train.schema)
         needed = least_bytes(config.model, settings, train.schema, count_rows(train))
         if needed > available:

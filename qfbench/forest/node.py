@@ -13,7 +13,6 @@ from qfbench.forest.settings import NodeSettings, checked_response_dim
 from qfbench.forest.trees import LayerShape, Rng, Trees
 from qfbench.task.table import Schema
 from qfbench.training.averaging import Averaging, Snapshots, Weights
-from qfbench.training.target import count_outputs
 
 
 class Node(TreeEnsemble[NodeSettings]):
@@ -39,7 +38,7 @@ class Node(TreeEnsemble[NodeSettings]):
 
     @staticmethod
     def footprint(settings: NodeSettings, schema: Schema) -> Footprint:
-        layers = _shapes(settings, count_outputs(schema))
+        layers = _shapes(settings, settings.n_outputs(schema))
         return Footprint(layers, least_width(schema), n_copies=4 + settings.snapshots)
 
     def members(self, inputs: Tensor) -> Tensor:

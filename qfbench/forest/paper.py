@@ -10,7 +10,6 @@ from qfbench.forest.pooling import Pooling, TreeAttention
 from qfbench.forest.settings import ForestSettings, checked_response_dim
 from qfbench.forest.trees import LayerShape, Rng, Trees, feature_subsets, subset_width
 from qfbench.task.table import Schema
-from qfbench.training.target import count_outputs
 
 _LEAF_DEVIATION = 1.0
 _LOGIT_DEVIATION = 1.0
@@ -41,7 +40,7 @@ class Forest(TreeEnsemble[ForestSettings]):
     def footprint(settings: ForestSettings, schema: Schema) -> Footprint:
         n_hidden = 0 if settings.attention == "none" else settings.n_trees // settings.reduction
         return Footprint(
-            [_shape(settings, count_outputs(schema))],
+            [_shape(settings, settings.n_outputs(schema))],
             subset_width(least_width(schema), settings.feature_fraction),
             other_weights=2 * settings.n_trees * n_hidden,
         )

@@ -12,13 +12,13 @@ from qfbench.forest.backends.choice import ComputeOptions
 from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding, view_width
 from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
 from qfbench.forest.jumps import LabelledRows, initial_jumps
+from qfbench.forest.plus_settings import ForestPlusSettings
 from qfbench.forest.pooling import Pooling
-from qfbench.forest.settings import ForestPlusSettings
+from qfbench.forest.stream import StreamShape, TreeStream
 from qfbench.forest.trees import LayerShape, Rng, Trees
 from qfbench.task.table import Schema
 from qfbench.training.averaging import Averaging, MovingAverage, Weights
 from qfbench.training.module import ParameterGroup
-from qfbench.training.target import count_outputs
 
 _LEAF_DEVIATION = 0.1
 # The changes of a gate's weights add up in its logit, so gates wider than this get a lower rate.
@@ -49,9 +49,10 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         self.embedding = PiecewiseLinearEmbedding(chosen.n_members, *sizes, generator)
         self.embedding.scales.requires_grad_(chosen.feature_scaling)
         shape = LayerShape(chosen.n_trees, chosen.depth, n_outputs, "dense")
-        self.trees = Trees(
-            view_width(*sizes), shape, ComputeOptions(chosen.kernel, chosen.precision)
-        )
+        width, between = view_width(*sizes), _stream_shape(chosen)
+        self.stream = None if between is None else TreeStream(width, between, generator)
+        width = width if between is None else between.width
+        self.trees = Trees(width, shape, ComputeOptions(chosen.kernel, chosen.precision))
         self.trees.randomise(_LEAF_DEVIATION, generator)
         self.pooling = Pooling(n_outputs, n_members=chosen.n_members)
         self._sharpness = chosen.sharpness(n_features)
@@ -65,19 +66,23 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         n_continuous = len(schema.numeric)
         n_curves = settings.n_curves(n_continuous)
         width = view_width(least_width(schema), n_continuous, n_curves)
-        return Footprint(
-            [LayerShape(settings.n_trees, settings.depth, count_outputs(schema))],
-            width,
-            other_weights=settings.n_members * n_curves * n_continuous * N_BINS,
-            other_activations=2 * settings.n_members * width,
-        )
+        weights = settings.n_members * n_curves * n_continuous * N_BINS
+        activations = 2 * settings.n_members * width
+        if between := _stream_shape(settings):
+            weights += between.n_weights(width)
+            activations += between.n_activations()
+            width = between.width
+        last = LayerShape(settings.n_trees, settings.depth, settings.n_outputs(schema))
+        return Footprint([last], width, weights, activations)
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
         views: Tensor = self.embedding(inputs, self.trees.options)
-        return views
+        return views if self.stream is None else self.stream(views, self.trees.options)
 
     def tree_input_names(self, names: list[str]) -> list[str]:
-        return self.embedding.names(names)
+        if self.stream is None:
+            return self.embedding.names(names)
+        return [f"stream value {i + 1}" for i in range(self.stream.shape.width)]
 
     def members(self, inputs: Tensor) -> Tensor:
         output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs))
@@ -92,19 +97,40 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
     @torch.no_grad()
     def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
         n_rows = max(_LEAST_START_ROWS, _MOST_START_VALUES // self.embedding.scales.numel())
-        views = self.tree_inputs(inputs[:n_rows])
-        self.trees.start_from(views, self._sharpness, generator)
+        if self.stream is not None:
+            self.stream.start_from(self.embedding(inputs[:n_rows], self.trees.options))
+        self.trees.start_from(self.tree_inputs(inputs[:n_rows]), self._sharpness, generator)
 
     def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:
         of_gates = min(1, math.sqrt(_MOST_WIDTH_AT_FULL_RATE / self.trees.n_features))
-        return {
+        orthogonal = settings.orthogonal_steps
+        groups = {
             "embedding.rises": ParameterGroup(0.2, weight_decay_multiplier=0),
             "embedding.scales": ParameterGroup(4, weight_decay_multiplier=0),
-            "trees.weights": ParameterGroup(of_gates, muon=settings.orthogonal_steps),
+            "trees.weights": ParameterGroup(of_gates, muon=orthogonal),
             "trees.thresholds": ParameterGroup(1, weight_decay_multiplier=0),
             "trees.leaves": ParameterGroup(settings.leaf_pace, weight_decay_multiplier=0),
+        }
+        if self.stream is None:
+            return groups
+        return groups | {
+            "embedding.rises": ParameterGroup(1),
+            "embedding.scales": ParameterGroup(1, weight_decay_multiplier=0),
+            "stream.inlet": ParameterGroup(0.5, muon=orthogonal),
+            "stream.offsets": ParameterGroup(0.5, weight_decay_multiplier=0),
+            "stream.weights": ParameterGroup(1, muon=orthogonal),
+            "stream.thresholds": ParameterGroup(1, weight_decay_multiplier=0),
+            "stream.leaves": ParameterGroup(0.6, muon=orthogonal),
         }
 
     def averaging(self, settings: ForestPlusSettings, weights: Weights) -> Averaging:
         decay = settings.average_decay
         return MovingAverage(weights, decay) if decay else Averaging(weights)
+
+
+def _stream_shape(settings: ForestPlusSettings) -> StreamShape | None:
+    """That of the layers before the last, if there are any."""
+    if settings.n_layers == 1:
+        return None
+    layer = LayerShape(settings.stream_trees, settings.stream_depth, settings.stream_width, "dense")
+    return StreamShape(settings.n_members, settings.n_layers - 1, layer)

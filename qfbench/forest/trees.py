@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from qfbench.core.errors import InputError
 from qfbench.forest import equations
 from qfbench.forest.backends.choice import ComputeOptions
-from qfbench.forest.settings import Selection
+from qfbench.forest.tree_settings import Selection
 from qfbench.kernels import LANES
 from qfbench.kernels.buffers import Buffers, aligned_zeros
 from qfbench.training.module import FusedUpdateLayer
@@ -74,10 +74,12 @@ class Trees(FusedUpdateLayer):
         self.n_features, self.shape, self.options = n_features, shape, options
         self.register_buffer("columns", columns)
         n_blocks, width = shape.n_blocks, n_features if columns is None else columns.shape[1]
-        self.weights = _parameter(n_blocks, width, shape.n_gates, LANES)
-        self.thresholds = _parameter(n_blocks, shape.n_gates, LANES)
-        self.log_temperatures = _parameter(n_blocks, shape.n_gates, LANES) if self.entmax else None
-        self.leaves = _parameter(n_blocks, shape.n_leaves, shape.response_dim, LANES)
+        self.weights = aligned_parameter(n_blocks, width, shape.n_gates, LANES)
+        self.thresholds = aligned_parameter(n_blocks, shape.n_gates, LANES)
+        self.log_temperatures = (
+            aligned_parameter(n_blocks, shape.n_gates, LANES) if self.entmax else None
+        )
+        self.leaves = aligned_parameter(n_blocks, shape.n_leaves, shape.response_dim, LANES)
         self.memory = Buffers()
 
     @property
@@ -165,5 +167,5 @@ def subset_width(n_features: int, fraction: float) -> int:
     return max(1, round(n_features * fraction))
 
 
-def _parameter(*shape: int) -> nn.Parameter:
+def aligned_parameter(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.from_numpy(aligned_zeros(*shape)))

@@ -13,7 +13,8 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
-from qfbench.forest.settings import SETTINGS, TreeSettings
+from qfbench.forest.settings import SETTINGS
+from qfbench.forest.tree_settings import TreeSettings
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.task.metrics import MAE
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
@@ -48,6 +49,8 @@ class _TreesAdapter(Model):
     def warm_up(self) -> None:
         """A tiny fit needs the same kernels as a large one."""
         chosen = self._settings().model_dump(include={"kernel", "precision", "device"})
+        if self.setup.params.get("n_layers", "auto") != 1 and self.name == "forest-plus":
+            chosen["n_layers"] = 2
         settings = SETTINGS[self.name](**chosen, n_trees=32, depth=2, max_steps=1)
         values = np.arange(8.0)
         rows = Rows(values.astype(np.float32)[:, None], np.empty((8, 0), np.uint64), values)
@@ -58,7 +61,7 @@ class _TreesAdapter(Model):
         setup, settings = self.setup, self._settings()
         config = LearnerConfig(self.name, settings, setup.seed, setup.threads, setup.encoding)
         learner = self._learner = ForestLearner.fit(config, train, valid, monitor, setup.metric)
-        device = learner.module.device
+        device, settings = learner.module.device, learner.config.settings
         loss = settings.loss_for(setup.schema.task)
         return Fitted(
             params=settings.model_dump(exclude={"device"}) | {"loss": loss},

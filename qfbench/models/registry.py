@@ -19,10 +19,10 @@ _BUILT_IN = {
     "forest": ("forest:ForestAdapter", 1, "The paper's differentiable forest, with tree attention"),
     "forest-plus": (
         "forest:ForestPlusAdapter",
-        4,
+        5,
         "The forest, reworked for accuracy without tuning",
     ),
-    "node": ("forest:NodeAdapter", 1, "Neural oblivious decision ensembles"),
+    "node": ("forest:NodeAdapter", 2, "Neural oblivious decision ensembles"),
     "mgbdt": ("mgbdt.adapter:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
     "lightgbm": ("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
     "xgboost": ("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),

@@ -25,7 +25,7 @@ from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.devices import find_device
 from qfbench.training.module import TrainableModule
 from qfbench.training.settings import TrainingSettings
-from qfbench.training.target import TargetTransform, count_outputs
+from qfbench.training.target import TargetTransform
 from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
 from qfbench.training.trainer import Trainer
 
@@ -41,6 +41,9 @@ class LearnerConfig:
     seed: int = 0
     n_threads: int = 1
     encoding: Mode = "leak-free"
+
+    def sized_for(self, train: Table) -> Self:
+        return replace(self, settings=self.settings.sized_for(count_rows(train), train.schema))
 
 
 @dataclass
@@ -84,6 +87,7 @@ class Learner(ABC, Generic[M]):
         monitor: Monitor,
         metric: Metric | None = None,
     ) -> Self:
+        config = config.sized_for(train)
         settings = config.settings.for_rows(count_rows(train))
         metric = metric or (MAE if settings.resists_outliers else default_metric(train.schema.task))
         with _torch_defaults(cls.torch_threads(config)):
@@ -104,12 +108,14 @@ class Learner(ABC, Generic[M]):
     @classmethod
     def start(cls, config: LearnerConfig, train: Table) -> Self:
         """Everything that is fitted on a sample, before the first step."""
+        config = config.sized_for(train)
         if config.settings.resists_outliers:
             train = without_outliers(train)
-        sample, by_value = first_rows(train), config.settings.ranks_values()
-        preprocessor = Preprocessor.fit(train, sample, config.encoding, config.seed, by_value)
+        sample = first_rows(train)
+        choices = config.settings.ranks_values(), config.settings.most_crosses()
+        preprocessor = Preprocessor.fit(train, sample, config.encoding, config.seed, *choices)
         generator = torch.Generator().manual_seed(config.seed)
-        module = cls.build(config, preprocessor, count_outputs(train.schema), generator)
+        module = cls.build(config, preprocessor, config.settings.n_outputs(train.schema), generator)
         target = TargetTransform.fit(train.schema, sample)
         self = cls(config, preprocessor, target, module, StoppingState())
         self.initialize(sample, generator)
@@ -171,7 +177,9 @@ class Learner(ABC, Generic[M]):
             arrays = {name: t.numpy().copy() for name, t in part("preprocessing.").items()}
             preprocessor = Preprocessor.from_arrays(schema, arrays)
             with _torch_defaults(cls.torch_threads(config)):
-                module = cls.build(config, preprocessor, count_outputs(schema), torch.Generator())
+                module = cls.build(
+                    config, preprocessor, settings.n_outputs(schema), torch.Generator()
+                )
             module.load_state_dict(part("network."))
             target = TargetTransform(schema, TargetScale(*header["target"]))
             progress = StoppingState(*header["steps"])

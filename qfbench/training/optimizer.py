@@ -8,6 +8,7 @@ import torch
 from qfbench.kernels.buffers import aligned_zeros
 from qfbench.training import muon, qhadam
 from qfbench.training.module import FusedUpdateLayer, ParameterGroup, S, TrainableModule
+from qfbench.training.schedule import STEADY, Pace
 
 
 class Optimizer:
@@ -18,6 +19,7 @@ class Optimizer:
         self._groups = dict.fromkeys(self._parameters, ParameterGroup())
         self._groups |= module.parameter_groups(settings)
         self._settings, self._backend = settings, module.backend()
+        self._pace = STEADY
         self._fused_layers = {
             name: layer
             for layer in module.modules()
@@ -33,7 +35,8 @@ class Optimizer:
             for name, parameter in self._parameters.items()
         }
 
-    def begin(self, step: int) -> None:
+    def begin(self, step: int, pace: Pace = STEADY) -> None:
+        self._pace = pace
         for name, layer in self._fused_layers.items():
             layer.pending_update = self._qhadam_update(name, step)
 
@@ -56,5 +59,5 @@ class Optimizer:
 
     def _rate_and_decay(self, name: str) -> tuple[float, float]:
         settings, group = self._settings, self._groups[name]
-        rate = settings.learning_rate * group.learning_rate_multiplier
-        return rate, settings.weight_decay * group.weight_decay_multiplier
+        rate = settings.learning_rate * group.learning_rate_multiplier * self._pace.learning_rate
+        return rate, settings.weight_decay * group.weight_decay_multiplier * self._pace.weight_decay

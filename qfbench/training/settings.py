@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from qfbench.core.errors import InputError
-from qfbench.task.table import Task
+from qfbench.task.table import Schema, Task
 
 
 def _refuse_booleans(value: object) -> object:
@@ -53,9 +53,32 @@ class TrainingSettings(BaseModel):
     def resists_outliers(self) -> bool:
         return self.loss in ("mae", "huber")
 
+    def n_outputs(self, schema: Schema) -> int:
+        """The module's: a logit for each of several classes, and otherwise one value."""
+        return schema.n_classes if schema.task == "multiclass" else 1
+
     def ranks_values(self) -> bool:
         """Whether a column that is mostly one value is ranked among its distinct values too."""
         return False
+
+    def most_crosses(self) -> int:
+        """How many crosses of columns the inputs may gain."""
+        return 0
+
+    def share_to_cool(self) -> float:
+        """The last part of the run, over which the learning rate falls to 0."""
+        return 0.0
+
+    def eases_decay(self) -> bool:
+        """Whether the weight decay falls with the training loss."""
+        return False
+
+    def validates_at(self, step: int) -> bool:
+        return step > 0 and step % self.validate_every == 0
+
+    def sized_for(self, n_rows: int, schema: Schema) -> Self:
+        """With a value for each setting that was left to the table, as saved and recorded."""
+        return self
 
     def for_rows(self, n_rows: int) -> Self:
         """The settings that the trainer gets, for a training table of this size."""

@@ -11,10 +11,6 @@ from qfbench.features.target_scale import TargetScale
 from qfbench.task.table import Rows, Schema
 
 
-def count_outputs(schema: Schema) -> int:
-    return schema.n_classes if schema.task == "multiclass" else 1
-
-
 @dataclass(frozen=True)
 class TargetTransform:
     """A regression target is standardised. Classes keep their numbers."""
@@ -28,20 +24,20 @@ class TargetTransform:
             return cls(schema)
         return cls(schema, TargetScale.of(sample))
 
-    def prior(self, sample: Rows) -> NDArray[np.float64]:
+    def prior(self, sample: Rows, n_outputs: int) -> NDArray[np.float64]:
         """The best constant output (outputs,)."""
         if self.schema.task == "regression":
             return np.zeros(1)
         counts = np.bincount(sample.labels().astype(np.intp), sample.weight, self.schema.n_classes)
         logs: NDArray[np.float64] = np.log(counts + 1.0)
-        return logs[1:] - logs[0] if self.schema.task == "binary" else logs - logs.mean()
+        return logs[1:] - logs[0] if n_outputs == 1 else logs - logs.mean()
 
     def decode(self, members: Tensor) -> NDArray[np.float64]:
         """The members' mean prediction: (rows,) values, or (rows, classes) probabilities."""
         members = members.cpu().double()
         if self.schema.task == "regression":
             return self.scale.undo(members.mean(1)[:, 0].numpy())
-        if self.schema.task == "multiclass":
+        if members.shape[2] > 1:
             return members.softmax(2).mean(1).numpy()
         positive = members.sigmoid().mean(1).numpy()
         return np.hstack([1 - positive, positive])

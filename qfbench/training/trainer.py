@@ -15,6 +15,7 @@ from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.checkpoints import Checkpoints
 from qfbench.training.module import S, TrainableModule
 from qfbench.training.optimizer import Optimizer
+from qfbench.training.schedule import STEADY, Pace, Schedule
 from qfbench.training.target import TargetTransform
 
 
@@ -30,17 +31,18 @@ class Trainer:
         self._best = {name: weight.clone() for name, weight in self._weights.items()}
         module.train()
 
-    def step(self, batch: Examples) -> None:
-        """One step of the optimizer."""
+    def step(self, batch: Examples, pace: Pace = STEADY) -> float:
+        """One step of the optimizer. Returns the batch's loss."""
         step = self.progress.step + 1
         inputs, target, weight = (torch.from_numpy(array).to(self._device) for array in batch)
-        self._optimizer.begin(step)
+        self._optimizer.begin(step, pace)
         loss = self._backend.backward(self._loss, self._module.members(inputs), target, weight)
         self._optimizer.finish(step)
         if not math.isfinite(loss):
             raise _diverged("loss", step)
         self._average.observe(step)
         self.progress.step = step
+        return loss
 
     def run(
         self,
@@ -50,17 +52,20 @@ class Trainer:
         monitor: Monitor,
     ) -> StoppingState:
         """Train, and leave the module at its best weights or, without `valid`, at its last."""
+        settings = self._settings
+        patience = None if valid is None else settings.patience
+        schedule = Schedule(settings, patience, monitor)
         checkpoints = Checkpoints(
             monitor.checkpoint_folder,
             weights=self._weights,
             moments=self._optimizer.moments,
             average=self._average.arrays,
             best=self._best,
+            schedule=schedule.arrays,
         )
         progress = self.progress = checkpoints.resume() or self.progress
-        patience = None if valid is None else self._settings.patience
         keep: Keep = "last" if valid is None else "best"
-        stopper = Stopper(metric, monitor, self._settings.max_steps, patience, keep, progress)
+        stopper = Stopper(metric, monitor, settings.max_steps, patience, keep, progress)
 
         def pause() -> None:
             if monitor.interrupted():
@@ -71,14 +76,15 @@ class Trainer:
 
         while True:
             # A checkpoint may fall inside a validation, so a resumed run does that one again.
-            ending = stopper.at_limit()
-            if progress.step and (ending or progress.step % self._settings.validate_every == 0):
+            ending = progress.step and (stopper.at_limit() or schedule.is_over(progress.step))
+            if ending or settings.validates_at(progress.step):
                 if valid is not None:
                     self._validate(valid, stopper, pause)
-                if ending or stopper.is_done():
+                if ending or (progress.step and stopper.is_done()):
                     break
             pause()
-            self.step(batches[progress.step])
+            loss = self.step(batches[progress.step], schedule.next_pace(progress))
+            schedule.observe(progress.step, loss)
 
         stopper.finish()
         _copy(self._average.value(progress.step) if valid is None else self._best, self._weights)

@@ -75,14 +75,16 @@ def test_settings_that_would_do_nothing_are_named():
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "decay", "every"), [(0, 0.3, 20), (5000, 0.15, 39), (7_500_000, 1e-4, 100)]
+    ("n_rows", "decay", "every"), [(0, 0.3, 20), (5000, 0.15, 39), (7_500_000, 1e-4, 250)]
 )
 def test_decay_and_validation_follow_the_rows(n_rows, decay, every):
     settings = ForestPlusSettings().for_rows(n_rows)
     assert (settings.weight_decay, settings.validate_every) == (pytest.approx(decay), every)
 
 
-@pytest.mark.parametrize(("every", "steps"), [(None, [25, 50, 60]), (40, [40, 60])])
+@pytest.mark.parametrize(
+    ("every", "steps"), [(None, [0, 4, 8, 16, 25, 32, 50, 60]), (40, [40, 60])]
+)
 def test_a_fit_validates_by_its_rows_unless_told(every, steps):
     x = np.random.default_rng(0).standard_normal((3200, 2))
     model = ForestPlusRegressor(**SMALL | {"max_steps": 60, "validate_every": every})

@@ -13,6 +13,7 @@ from qfbench.training.backends import TrainingBackend
 if TYPE_CHECKING:
     from qfbench.forest.embedding import PiecewiseLinearEmbedding
     from qfbench.forest.pooling import Pooling
+    from qfbench.forest.stream import TreeStream
     from qfbench.forest.trees import LayerShape, Trees
 
 
@@ -43,6 +44,10 @@ class Backend(TrainingBackend, ABC):
     @abstractmethod
     def embed(self, embedding: PiecewiseLinearEmbedding, inputs: Tensor, places: Tensor) -> Tensor:
         """Each member's view of the features: (members, rows, width)."""
+
+    def stream(self, stream: TreeStream, views: Tensor) -> Tensor:
+        """The layers before the last: (members, rows, width). By default, in plain PyTorch."""
+        return stream.in_torch(views)
 
     @staticmethod
     @abstractmethod

@@ -10,7 +10,7 @@ import torch
 from qfbench.core.errors import InputError
 from qfbench.forest.backends import BACKENDS
 from qfbench.forest.backends.base import Backend
-from qfbench.forest.settings import Kernel, Precision, TreeSettings
+from qfbench.forest.tree_settings import Kernel, Precision, TreeSettings
 from qfbench.training.devices import find_device, has_bf16
 
 

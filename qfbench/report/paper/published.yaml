@@ -20,12 +20,12 @@ models:
   catboost: {name: CatBoost, settings: {n_estimators: 2048}}
   xgboost: {name: XGBoost, settings: {n_estimators: 2048}}
   lightgbm: {name: LightGBM, settings: {n_estimators: 100000, early_stopping_rounds: 100}}
-  node: {name: NODE, free: [kernel]}
+  node: {name: NODE, free: [kernel, max_steps, validation_rows]}
   mgbdt: {name: mGBDT}
   forest:
     name: QuantumForest
     settings: {n_trees: 1024, batch_size: 512, learning_rate: 0.002}
-    free: [kernel]
+    free: [kernel, max_steps, validation_rows]
 
 tables:
   - number: 2

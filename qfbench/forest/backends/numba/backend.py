@@ -6,9 +6,11 @@ from torch import Tensor
 from qfbench.forest.backends.base import Backend
 from qfbench.forest.backends.numba.embedding import EmbeddingFunction
 from qfbench.forest.backends.numba.pooling_function import pool_blocks
+from qfbench.forest.backends.numba.stream_function import run_stream
 from qfbench.forest.backends.numba.trees_function import blocked_responses
 from qfbench.forest.embedding import PiecewiseLinearEmbedding
 from qfbench.forest.pooling import Pooling
+from qfbench.forest.stream import TreeStream
 from qfbench.forest.trees import LayerShape, Trees
 from qfbench.training.backends import NumbaTrainingBackend
 
@@ -32,6 +34,9 @@ class NumbaBackend(NumbaTrainingBackend, Backend):
         tensors = inputs, places, embedding.rises, embedding.scales
         views: Tensor = EmbeddingFunction.apply(embedding.memory, self.n_threads, *tensors)
         return views
+
+    def stream(self, stream: TreeStream, views: Tensor) -> Tensor:
+        return run_stream(stream, views, self.n_threads)
 
     @staticmethod
     def activations_per_tree(shape: LayerShape) -> int:

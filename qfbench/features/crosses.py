@@ -1,0 +1,93 @@
+"""Crosses: categories made of several columns, such as carrier, airport and quarter of an hour.
+
+A target mean of one column forgets which id a row had. The mean over a cross keeps what the ids
+and numbers in it do together. A cross becomes one more categorical column, so `CategoryEncoder`
+keeps each row's own label out of it. `cross_search` chooses them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.task.splits import salted_hash
+from qfbench.task.table import Floats, Rows, Schema, Table
+
+
+class Part(NamedTuple):
+    """A categorical column or, with the sorted `edges` of its bins, a numeric one."""
+
+    column: int
+    edges: Floats | None = None
+
+    def codes(self, rows: Rows) -> NDArray[np.uint64]:
+        if self.edges is None:
+            return rows.keys[:, self.column]
+        values = rows.numeric[:, self.column]
+        bins = self.edges.searchsorted(values, "right") + 1
+        return np.where(np.isnan(values), 0, bins).astype(np.uint64)
+
+    def name(self, schema: Schema) -> str:
+        if self.edges is None:
+            return schema.categorical[self.column]
+        return f"{schema.numeric[self.column]} in {len(self.edges) + 1} bins"
+
+
+Cross = tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Crosses:
+    each: tuple[Cross, ...] = ()
+
+    def schema(self, plain: Schema) -> Schema:
+        names = (" x ".join(part.name(plain) for part in cross) for cross in self.each)
+        return replace(plain, categorical=(*plain.categorical, *names))
+
+    def keys(self, rows: Rows) -> NDArray[np.uint64]:
+        """The rows' own keys, and then one for each cross."""
+        if not self.each:
+            return rows.keys
+        keys = np.zeros((len(self.each), len(rows)), np.uint64)
+        for own, cross in zip(keys, self.each, strict=True):
+            for part in cross:
+                own[:] = salted_hash(own + part.codes(rows), np.uint64(1))
+        return np.column_stack([rows.keys, keys.T])
+
+    def table(self, plain: Table) -> Table:
+        return _CrossedTable(plain, self)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """A row of `parts` holds the number of a cross, a column, and 1 if that is numeric."""
+        parts = [(number, part) for number, cross in enumerate(self.each) for part in cross]
+        listed = [(number, part.column, part.edges is not None) for number, part in parts]
+        edges = {f"crosses.{i}": p.edges for i, (_, p) in enumerate(parts) if p.edges is not None}
+        return edges | {"crosses.parts": np.array(listed, np.int64)} if parts else {}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        found: dict[int, list[Part]] = {}
+        for i, (number, column, is_numeric) in enumerate(arrays.get("crosses.parts", ())):
+            edges = arrays[f"crosses.{i}"] if is_numeric else None
+            found.setdefault(number, []).append(Part(int(column), edges))
+        return cls(tuple(map(tuple, found.values())))
+
+
+@dataclass(frozen=True)
+class _CrossedTable:
+    plain: Table
+    crosses: Crosses
+
+    @property
+    def schema(self) -> Schema:
+        return self.crosses.schema(self.plain.schema)
+
+    @property
+    def chunk_sizes(self) -> Sequence[int]:
+        return self.plain.chunk_sizes
+
+    def chunk(self, index: int) -> Rows:
+        rows = self.plain.chunk(index)
+        return replace(rows, keys=self.crosses.keys(rows))

@@ -1,0 +1,113 @@
+"""How the learning rate and the weight decay change in a run that does not know its own length."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from qfbench.core.monitor import Monitor
+from qfbench.task.stopping import StoppingState
+from qfbench.training.averaging import Weights
+from qfbench.training.settings import TrainingSettings
+
+_RISING_STEPS = 100
+_LEAST_TIMED_STEPS = 20  # the first are slow
+_FIRST_STEPS, _RECENT_STEPS = 8, 100
+
+
+class Pace(NamedTuple):
+    """One step's multipliers of the values in the settings."""
+
+    learning_rate: float = 1.0
+    weight_decay: float = 1.0
+
+
+STEADY = Pace()
+
+
+class Schedule:
+    """Steady, unless the settings ask for a cooldown or an easing decay."""
+
+    def __init__(self, settings: TrainingSettings, patience: int | None, monitor: Monitor) -> None:
+        share = settings.share_to_cool()
+        self._rate = _Cooldown(share, settings.max_steps, patience, monitor) if share else None
+        self._decay = _Easing() if settings.eases_decay() else None
+        parts = {"rate": self._rate, "decay": self._decay}
+        #: All that it remembers, for checkpoints.
+        self.arrays: Weights = {name: part.state for name, part in parts.items() if part}
+
+    def next_pace(self, progress: StoppingState) -> Pace:
+        """Call it once before each step."""
+        return Pace(
+            self._rate.next_share(progress) if self._rate else 1.0,
+            self._decay.share() if self._decay else 1.0,
+        )
+
+    def observe(self, step: int, loss: float) -> None:
+        """Note the loss of a step, the first of which is 1."""
+        if self._decay:
+            self._decay.observe(step, loss)
+
+    def is_over(self, step: int) -> bool:
+        return self._rate is not None and step >= self._rate.state[0].item()
+
+
+class _Cooldown:
+    """A short rise, a constant stretch, and a linear fall to 0 (Hägele et al., arXiv:2405.18392).
+
+    The fall takes the last `share` of `max_steps` or of the time. If validation stalls sooner, it
+    takes the second half of the patience.
+    """
+
+    def __init__(
+        self, share: float, max_steps: int, patience: int | None, monitor: Monitor
+    ) -> None:
+        self._share, self._max_steps, self._patience = share, max_steps, patience
+        self._monitor = monitor
+        self._first_timed: tuple[int, float] | None = None
+        #: The last step, which is infinite until the fall begins, and the share of the rate.
+        self.state = torch.tensor([math.inf, 1.0], dtype=torch.float64)
+
+    def next_share(self, progress: StoppingState) -> float:
+        step, in_time = progress.step, self._steps_in_time(progress.step)
+        end, share = self.state.tolist()
+        if min(self._max_steps - step, in_time) * (1 - self._share) <= step * self._share:
+            end = min(end, self._max_steps)
+        if self._patience is not None and 2 * (step - progress.last_gain) >= self._patience:
+            end = min(end, self._max_steps, progress.last_gain + self._patience)
+        if end < math.inf:
+            share -= share / (1 + min(end - step, in_time))
+            self.state[0], self.state[1] = end, share
+        rising = min(_RISING_STEPS, self._max_steps / 10)
+        return float(share * min(1, (step + 1) / rising))
+
+    def _steps_in_time(self, step: int) -> float:
+        """How many more steps the time allows, at the pace so far."""
+        left = self._monitor.seconds_left()
+        if left is None:
+            return math.inf
+        first_step, at_first = self._first_timed = self._first_timed or (step, left)
+        if step - first_step < _LEAST_TIMED_STEPS or left >= at_first:
+            return math.inf
+        return max(0, left) * (step - first_step) / (at_first - left)
+
+
+class _Easing:
+    """Decay in proportion to the square of the share of the first loss that is left.
+
+    A noisy target keeps most of its loss, and needs a strong decay. That would only blur a target
+    that can be fitted closely.
+    """
+
+    def __init__(self) -> None:
+        self.state = torch.zeros(2, dtype=torch.float64)  # the first loss, and the recent one
+
+    def observe(self, step: int, loss: float) -> None:
+        first, recent = self.state.tolist()
+        if step <= _FIRST_STEPS:
+            self.state[0] = first + (loss - first) / step
+        self.state[1] = recent + (loss - recent) / min(step, _RECENT_STEPS)
+
+    def share(self) -> float:
+        first, recent = self.state.tolist()
+        return float(recent / first) ** 2 if recent < first else 1.0
