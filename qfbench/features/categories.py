@@ -31,7 +31,7 @@ MOST_MEANS = 8  # outputs a column, however many classes there are
 #: Ids times outputs, over all columns. Past it, a column keeps its commonest ids only.
 MOST_CELLS = 1 << 22
 
-Mode = Literal["leak-free", "published"]
+Mode = Literal["leak-free", "crossed", "published"]
 
 
 @dataclass(frozen=True)

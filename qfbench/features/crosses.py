@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from qfbench.task.splits import salted_hash
 from qfbench.task.table import Floats, Rows, Schema, Table
 
+#: What `encoding: crossed` gives any model, and what forest-plus gives itself on a long table.
+MOST_CROSSES = 16
+
 
 class Part(NamedTuple):
     """A categorical column or, with the sorted `edges` of its bins, a numeric one."""
@@ -28,6 +31,9 @@ class Part(NamedTuple):
         values = rows.numeric[:, self.column]
         bins = self.edges.searchsorted(values, "right") + 1
         return np.where(np.isnan(values), 0, bins).astype(np.uint64)
+
+    def shares_column(self, other: "Part") -> bool:
+        return self.column == other.column and (self.edges is None) == (other.edges is None)
 
     def name(self, schema: Schema) -> str:
         if self.edges is None:
@@ -48,13 +54,15 @@ class Crosses:
 
     def keys(self, rows: Rows) -> NDArray[np.uint64]:
         """The rows' own keys, and then one for each cross."""
-        if not self.each:
-            return rows.keys
+        return np.column_stack([rows.keys, self.own_keys(rows).T]) if self.each else rows.keys
+
+    def own_keys(self, rows: Rows) -> NDArray[np.uint64]:
+        """(crosses, rows)."""
         keys = np.zeros((len(self.each), len(rows)), np.uint64)
         for own, cross in zip(keys, self.each, strict=True):
             for part in cross:
                 own[:] = salted_hash(own + part.codes(rows), np.uint64(1))
-        return np.column_stack([rows.keys, keys.T])
+        return keys
 
     def table(self, plain: Table) -> Table:
         return _CrossedTable(plain, self)

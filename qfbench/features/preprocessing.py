@@ -15,14 +15,12 @@ from numpy.typing import NDArray
 
 from qfbench.features.categories import CategoryEncoder, Mode
 from qfbench.features.cross_search import find_crosses
-from qfbench.features.crosses import Crosses
+from qfbench.features.crosses import MOST_CROSSES, Crosses
 from qfbench.kernels.quantiles import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.threads import in_parallel
-from qfbench.task.table import Floats, Rows, Schema, Table, chunks, count_rows
+from qfbench.task.table import Floats, Rows, Schema, Table
 
 _LARGEST = np.finfo(np.float32).max
-_SAMPLE_VALUES = 1 << 22
-_LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 8192, 100_000
 
 Indices = NDArray[np.int64]
 
@@ -67,7 +65,9 @@ class Preprocessor:
         With `by_value`, a column that is mostly one value leaves room for its others: a rank there
         is taken half among the rows and half among the distinct values.
         """
-        crosses = find_crosses(train.schema, sample, most_crosses)
+        if encoding != "leak-free":  # a cross would show the published one a row's own label
+            most_crosses = 0 if encoding == "published" else most_crosses or MOST_CROSSES
+        crosses = find_crosses(train, most_crosses)
         encoder = CategoryEncoder.fit(crosses.table(train), mode=encoding, seed=seed)
         maps = [_normal_map(column, by_value) for column in sample.numeric.T]
         varying = [found for found in maps if found is not None]
@@ -136,26 +136,6 @@ class Preprocessor:
         crosses = Crosses.from_arrays(arrays)
         encoder = CategoryEncoder.from_arrays(crosses.schema(schema), categories)
         return cls(schema, encoder, fitted, crosses)
-
-
-def first_rows(train: Table) -> Rows:
-    """A sample of bounded size. A training table is shuffled, so its first rows are a fair one."""
-    schema = train.schema
-    fitting = _SAMPLE_VALUES // max(1, len(schema.numeric) + 2 * len(schema.categorical))
-    size = min(count_rows(train), max(_LEAST_SAMPLE_ROWS, min(fitting, _MOST_SAMPLE_ROWS)))
-    sample = Rows(
-        np.empty((size, len(schema.numeric)), np.float32),
-        np.empty((size, len(schema.categorical)), np.uint64),
-        np.empty(size),
-        np.ones(size),
-    )
-    for start, rows in chunks(train):
-        for name, whole in vars(sample).items():
-            if whole is not None and (part := getattr(rows, name)) is not None:
-                whole[start : start + len(rows)] = part[: size - start]
-        if start + len(rows) >= size:
-            break
-    return sample
 
 
 def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:

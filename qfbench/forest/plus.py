@@ -120,7 +120,7 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             "stream.offsets": ParameterGroup(0.5, weight_decay_multiplier=0),
             "stream.weights": ParameterGroup(1, muon=orthogonal),
             "stream.thresholds": ParameterGroup(1, weight_decay_multiplier=0),
-            "stream.leaves": ParameterGroup(0.6, muon=orthogonal),
+            "stream.leaves": ParameterGroup(0.3, muon=orthogonal),
         }
 
     def averaging(self, settings: ForestPlusSettings, weights: Weights) -> Averaging:

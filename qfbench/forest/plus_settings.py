@@ -13,7 +13,6 @@ from qfbench.training.settings import Count, Integer, NonNegative, Positive
 _MOST_FEATURES_WITH_TWO_CURVES = 80
 _CURVES_OF_A_STREAM, _MOST_CURVES = 256, 8
 _OF_THE_STREAM = "stream_width", "stream_trees", "stream_depth"
-_MOST_SHRINK = 0.1  # of a weight, in one step
 #: Step 0 is the prior. A model can be overfitted before its first regular validation.
 _EARLY_STEPS = 0, 4, 8, 16, 32, 64
 
@@ -110,9 +109,7 @@ class ForestPlusSettings(TreeSettings):
         every = sizes.steps_between_validations(n_rows, self.batch_size, self.validation_rows)
         if self.patience is not None and n_rows >= sizes.LEAST_ROWS_FOR_LAYERS:
             every = min(every, math.ceil(self.patience / 4))
-        decay = self.weight_decay * sizes.share_of_decay(n_rows, self.n_layers)
-        if self.n_layers > 1:
-            decay = min(decay, _MOST_SHRINK / self.learning_rate)
+        decay = sizes.scaled_decay(self.weight_decay, n_rows, self.n_layers, self.learning_rate)
         changes = {"weight_decay": decay, "validate_every": self.validate_every or every}
         scaled = self.model_copy(update=changes)
         scaled._validates_early = self.validate_every is None

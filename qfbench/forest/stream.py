@@ -11,7 +11,7 @@ from qfbench.forest.trees import LayerShape, Rng, aligned_parameter
 from qfbench.kernels import LANES
 from qfbench.kernels.buffers import Buffers
 
-_GATE_DEVIATION = 4.0  # of the first logits
+_GATE_DEVIATION = 3.2  # of the first logits
 _THRESHOLD_DEVIATION = 0.25
 _LEAF_DEVIATION = 0.09
 

@@ -26,7 +26,7 @@ class Setup:
     seed: int = 0
     threads: int = 1
     device: str = "auto"
-    encoding: Literal["leak-free", "published"] = "leak-free"
+    encoding: Literal["leak-free", "crossed", "published"] = "leak-free"
     metric_name: str | None = None  # None: the task's default
 
     @property

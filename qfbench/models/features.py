@@ -1,7 +1,7 @@
 """A table as one float32 matrix, whole or a chunk at a time, for models that take nothing else.
 
 The matrix holds the numeric columns, then the integer codes of the categorical columns that the
-model handles itself, then the outputs of the shared encoder for the rest.
+model handles itself, then the outputs of the shared encoder for the rest and for any crosses.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from qfbench.features.categories import CategoryEncoder
 from qfbench.features.category_counts import Keys, count_keys, locate
+from qfbench.features.crosses import MOST_CROSSES, Crosses
 from qfbench.features.outliers import without_outliers
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Setup
@@ -30,23 +31,40 @@ _FILE = "features.safetensors"
 class Features:
     """`levels` maps the number of each natively handled column to its sorted keys."""
 
-    def __init__(self, schema: Schema, levels: dict[int, Keys], encoder: CategoryEncoder) -> None:
-        self._levels = levels
-        self._encoder = encoder
-        self._encoded = _other_columns(schema, levels)
+    def __init__(
+        self,
+        schema: Schema,
+        levels: dict[int, Keys],
+        encoder: CategoryEncoder,
+        crosses: Crosses,
+        encoded: list[int],
+    ) -> None:
+        self._levels, self._encoder = levels, encoder
+        self._crosses, self._encoded = crosses, encoded
         self.native = range(len(schema.numeric), len(schema.numeric) + len(levels))
         self.width = self.native.stop + encoder.width
 
     @classmethod
-    def fit(cls, train: Table, setup: Setup, *, most_levels: int = 0) -> Self:
-        """Columns with at most `most_levels` values become codes, unless as published."""
+    def fit(
+        cls, train: Table, setup: Setup, *, most_levels: int = 0, categories: bool = True
+    ) -> Self:
+        """Columns with at most `most_levels` values become codes, unless as published.
+
+        Without `categories` the table's own categorical columns are left to the model.
+        """
         levels = {}
-        if most_levels and setup.encoding != "published":
+        if categories and most_levels and setup.encoding != "published":
             summaries = enumerate(count_keys(train, capacity=most_levels))
             levels = {at: seen.keys for at, seen in summaries if seen.has_at_most(most_levels)}
-        rest = SomeCategories(for_statistics(train, setup), _other_columns(train.schema, levels))
+        table, crosses = for_statistics(train, setup), Crosses()
+        if setup.encoding == "crossed":
+            from qfbench.features.cross_search import find_crosses  # imports Numba
+
+            crosses = find_crosses(table, MOST_CROSSES)
+        encoded = _encoded_columns(train.schema, levels, crosses, categories)
+        rest = SomeCategories(crosses.table(table), encoded)
         encoder = CategoryEncoder.fit(rest, mode=setup.encoding, seed=setup.seed)
-        return cls(train.schema, levels, encoder)
+        return cls(train.schema, levels, encoder, crosses, encoded)
 
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """(rows, width). Training rows are encoded out of fold, so say where they start."""
@@ -55,21 +73,23 @@ class Features:
         for column, (index, levels) in zip(self.native, self._levels.items(), strict=True):
             codes, found = locate(levels, rows.keys[:, index])
             matrix[:, column] = np.where(found, codes, np.nan)
-        keys = rows.keys[:, self._encoded]
+        keys = self._crosses.keys(rows)[:, self._encoded]
         matrix[:, self.native.stop :] = self._encoder.transform(keys, first_train_row)
         return matrix
 
     def save(self, folder: Path) -> None:
         levels = {f"codes.{index}": keys for index, keys in self._levels.items()}
-        save_file(self._encoder.arrays() | levels, folder / _FILE)
+        save_file(self._encoder.arrays() | self._crosses.arrays() | levels, folder / _FILE)
 
     @classmethod
-    def load(cls, folder: Path, schema: Schema) -> Self:
+    def load(cls, folder: Path, schema: Schema, *, categories: bool = True) -> Self:
         arrays = load_file(folder / _FILE)
         columns = range(len(schema.categorical))
         levels = {at: arrays[f"codes.{at}"] for at in columns if f"codes.{at}" in arrays}
-        rest = _with_categories(schema, _other_columns(schema, levels))
-        return cls(schema, levels, CategoryEncoder.from_arrays(rest, arrays))
+        crosses = Crosses.from_arrays(arrays)
+        encoded = _encoded_columns(schema, levels, crosses, categories)
+        rest = _with_categories(crosses.schema(schema), encoded)
+        return cls(schema, levels, CategoryEncoder.from_arrays(rest, arrays), crosses, encoded)
 
 
 @dataclass(frozen=True)
@@ -142,8 +162,13 @@ class SomeCategories:
         return replace(rows, keys=rows.keys[:, self.columns])
 
 
-def _other_columns(schema: Schema, levels: dict[int, Keys]) -> list[int]:
-    return [index for index in range(len(schema.categorical)) if index not in levels]
+def _encoded_columns(
+    schema: Schema, levels: dict[int, Keys], crosses: Crosses, categories: bool
+) -> list[int]:
+    """Those of the crossed table that go through the encoder."""
+    n_own = len(schema.categorical)
+    columns = range(0 if categories else n_own, n_own + len(crosses.each))
+    return [index for index in columns if index not in levels]
 
 
 def _with_categories(schema: Schema, columns: list[int]) -> Schema:

@@ -93,6 +93,7 @@ class Batches:
         self._chunks, self._seed = chunks, seed
         self._n_rows = int(chunks.sizes.sum())
         self._size = min(batch_size, self._n_rows)
+        self.steps_per_pass = self._n_rows / self._size
         self._span = range(0)  # the places in the stream that the current chunk fills
         self._current: tuple[Examples, np.ndarray] | None = None
 

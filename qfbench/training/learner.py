@@ -16,7 +16,8 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.features.categories import Mode
 from qfbench.features.outliers import without_outliers
-from qfbench.features.preprocessing import Preprocessor, first_rows
+from qfbench.features.preprocessing import Preprocessor
+from qfbench.features.sample import first_rows
 from qfbench.features.target_scale import TargetScale
 from qfbench.task.metrics import MAE, Metric, default_metric
 from qfbench.task.stopping import StoppingState

@@ -13,6 +13,7 @@ from qfbench.training.settings import TrainingSettings
 _RISING_STEPS = 100
 _LEAST_TIMED_STEPS = 20  # the first are slow
 _FIRST_STEPS, _RECENT_STEPS = 8, 100
+_PASSES_AT_FULL_DECAY = 8
 
 
 class Pace(NamedTuple):
@@ -28,10 +29,16 @@ STEADY = Pace()
 class Schedule:
     """Steady, unless the settings ask for a cooldown or an easing decay."""
 
-    def __init__(self, settings: TrainingSettings, patience: int | None, monitor: Monitor) -> None:
+    def __init__(
+        self,
+        settings: TrainingSettings,
+        patience: int | None,
+        steps_per_pass: float,
+        monitor: Monitor,
+    ) -> None:
         share = settings.share_to_cool()
         self._rate = _Cooldown(share, settings.max_steps, patience, monitor) if share else None
-        self._decay = _Easing() if settings.eases_decay() else None
+        self._decay = _Easing(steps_per_pass) if settings.eases_decay() else None
         parts = {"rate": self._rate, "decay": self._decay}
         #: All that it remembers, for checkpoints.
         self.arrays: Weights = {name: part.state for name, part in parts.items() if part}
@@ -40,7 +47,7 @@ class Schedule:
         """Call it once before each step."""
         return Pace(
             self._rate.next_share(progress) if self._rate else 1.0,
-            self._decay.share() if self._decay else 1.0,
+            self._decay.share(progress.step) if self._decay else 1.0,
         )
 
     def observe(self, step: int, loss: float) -> None:
@@ -96,10 +103,12 @@ class _Easing:
     """Decay in proportion to the square of the share of the first loss that is left.
 
     A noisy target keeps most of its loss, and needs a strong decay. That would only blur a target
-    that can be fitted closely.
+    that can be fitted closely. After some passes the decay also falls as 1 / step, so that the run
+    goes through ever weaker decays, and validation keeps the best.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, steps_per_pass: float) -> None:
+        self._full_steps = _PASSES_AT_FULL_DECAY * steps_per_pass
         self.state = torch.zeros(2, dtype=torch.float64)  # the first loss, and the recent one
 
     def observe(self, step: int, loss: float) -> None:
@@ -108,6 +117,7 @@ class _Easing:
             self.state[0] = first + (loss - first) / step
         self.state[1] = recent + (loss - recent) / min(step, _RECENT_STEPS)
 
-    def share(self) -> float:
+    def share(self, step: int) -> float:
         first, recent = self.state.tolist()
-        return float(recent / first) ** 2 if recent < first else 1.0
+        left = float(recent / first) if recent < first else 1.0
+        return left**2 * min(1, self._full_steps / (step + 1))

@@ -17,7 +17,7 @@ from torch import Tensor
 from qfbench.core.errors import DamagedError, InputError, require_format
 from qfbench.core.files import replacing
 
-FORMAT = 1
+FORMAT = 2  # 2 may have crosses, layers before the last, and two logits for two classes
 
 
 def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:

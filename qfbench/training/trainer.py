@@ -54,7 +54,7 @@ class Trainer:
         """Train, and leave the module at its best weights or, without `valid`, at its last."""
         settings = self._settings
         patience = None if valid is None else settings.patience
-        schedule = Schedule(settings, patience, monitor)
+        schedule = Schedule(settings, patience, batches.steps_per_pass, monitor)
         checkpoints = Checkpoints(
             monitor.checkpoint_folder,
             weights=self._weights,

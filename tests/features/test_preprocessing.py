@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qfbench.features.preprocessing import Preprocessor, first_rows
+from qfbench.features.preprocessing import Preprocessor
+from qfbench.features.sample import first_rows
 from qfbench.task.table import MemoryTable, Rows, Schema
 
 

@@ -96,6 +96,7 @@ def test_node(depth, n_layers, n_outputs):
         {"embedding_dim": 0},
         {"embedding_dim": 1, "trees_per_member": 48},
         {"n_trees": 64, "trees_per_member": 32, "feature_scaling": False},
+        {"n_layers": 2},
     ],
 )
 @pytest.mark.parametrize("n_outputs", [1, 3])
@@ -106,12 +107,35 @@ def test_forest_plus(n_outputs, settings):
     assert_paths_agree(network, 19, 53, 2e-4)
 
 
+@pytest.mark.parametrize("n_rows", [1, 96, 97, 500])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"n_trees": 16, "n_layers": 4, "stream_depth": 1, "stream_width": 16},
+        {"n_trees": 48, "n_layers": 3, "stream_depth": 3, "stream_trees": 48, "stream_width": 80},
+        {"n_trees": 80, "n_layers": 2, "stream_depth": 5, "embedding_dim": 0},
+    ],
+)
+def test_the_layers_of_forest_plus(settings, n_rows):
+    assert_paths_agree(started(ForestPlus, 21, 2, depth=2, **settings), 21, n_rows, 1e-3)
+
+
+@pytest.mark.parametrize("n_trees", [16, 80])
+def test_layers_give_the_same_bits_on_any_threads_and_without_gradients(n_trees):
+    network, inputs = started(ForestPlus, 9, 2, n_trees=n_trees, n_layers=3), torch.randn(700, 9)
+    one, three = (results(network.compute_with(n_threads=n), inputs) for n in (1, 3))
+    assert all(torch.equal(one[name], three[name]) for name in one)
+    with torch.no_grad():
+        assert torch.equal(network.members(inputs).double(), one["output"])
+
+
 def test_forest_plus_in_bf16():
     assert_paths_agree(started(ForestPlus, 9, 1, n_trees=48, precision="bf16"), 9, 70, 0.05)
 
 
-def test_a_member_learns_from_its_own_loss_alone():
-    network = started(ForestPlus, 5, 1, n_trees=64, trees_per_member=32)
+@pytest.mark.parametrize("n_layers", [1, 3])
+def test_a_member_learns_from_its_own_loss_alone(n_layers):
+    network = started(ForestPlus, 5, 1, n_trees=64, trees_per_member=32, n_layers=n_layers)
     network.members(torch.randn(20, 5))[:, 1].sum().backward()
     for name, parameter in network.named_parameters():
         first, second = parameter.grad.chunk(2)

@@ -91,6 +91,9 @@ def test_both_attention_matrices_move(attention, kernel):
         ("forest-plus", {"optimizer": "adam"}),
         ("forest-plus", {"average_decay": 0}),
         ("forest-plus", {"weight_decay": 0.1}),
+        ("forest-plus", {"n_layers": 2}),
+        ("forest-plus", {"stream_depth": 2}),
+        ("forest-plus", {"cooldown": 0.5}),
         ("node", {"n_layers": 2}),
         ("node", {"snapshots": 1}),
     ],
@@ -190,6 +193,7 @@ def test_the_drawn_tree_names_what_matters(model):
         ("forest", {"feature_fraction": 0.5, "selection": "dense"}),
         ("forest", {"response_dim": 5, "n_trees": 70}),
         ("forest-plus", {}),
+        ("forest-plus", {"n_layers": 3, "stream_trees": 32}),
         ("node", {"n_layers": 3}),
     ],
 )

@@ -15,7 +15,7 @@ from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.boosters import class_weights
 from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
-from qfbench.models.features import Encoded, Features, SomeCategories, for_statistics
+from qfbench.models.features import Encoded, Features, for_statistics
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import Doubles, MemoryTable, Reals, Rows, Schema, Table
@@ -54,8 +54,9 @@ class TreeModel(Model):
 
     def _encode(self, train: Table, valid: Table, most_levels: int) -> tuple[Encoded, Encoded]:
         """Fit the features, and return both splits as the trees see them."""
-        covered = SomeCategories(train, []) if self._takes_keys else train
-        self._features = Features.fit(covered, self.setup, most_levels=most_levels)
+        self._features = Features.fit(
+            train, self.setup, most_levels=most_levels, categories=not self._takes_keys
+        )
         return (
             Encoded(train, self._features, self._scale, is_train=True),
             Encoded(valid, self._features, self._scale, is_train=False),
@@ -103,8 +104,7 @@ class TreeModel(Model):
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
         model = cls(setup)
-        schema = replace(setup.schema, categorical=()) if model._takes_keys else setup.schema
-        model._features = Features.load(folder, schema)
+        model._features = Features.load(folder, setup.schema, categories=not model._takes_keys)
         model._scale = TargetScale.load(folder)
         model._class_weights = class_weights.load(folder)
         try:

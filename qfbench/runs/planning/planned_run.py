@@ -12,7 +12,7 @@ from qfbench.models.base import Setup
 from qfbench.task.metrics import Metric, chosen_metric
 from qfbench.task.table import Schema, Task
 
-Encoding = Literal["leak-free", "published"]
+Encoding = Literal["leak-free", "crossed", "published"]
 
 #: Training is asked to end at this share of the time limit.
 NEAR_THE_LIMIT = 0.95

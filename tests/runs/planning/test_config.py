@@ -1,5 +1,7 @@
 """Configs, the command line over them, and the ids that follow."""
 
+from pathlib import Path
+
 import pytest
 
 from qfbench.core.errors import InputError
@@ -97,6 +99,22 @@ def test_without_a_config_the_forests_meet_the_boosters_and_a_constant():
         chosen_config()
 
 
+def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp_path):
+    for name, n_rows in ("short", 50_000), ("long", 50_001):
+        rows = "x,y\n" + "".join(f"{i},{i / 7}\n" for i in range(n_rows))
+        (tmp_path / f"{name}.csv").write_text(rows)
+        cli("import", tmp_path / f"{name}.csv", "--name", name, "--target", "y")
+
+    def strong(**choice):
+        config = chosen_config(datasets=["short", "long"], with_strong=True, **choice)
+        runs = plan_experiment(config, Path("datasets")).runs()
+        return [(run.dataset, run.model) for run in runs if run.model.endswith("-strong")]
+
+    assert strong() == [("long", f"{name}-strong") for name in ("lightgbm", "xgboost", "catboost")]
+    assert strong(labels=["xgboost-strong"]) == [(n, "xgboost-strong") for n in ("short", "long")]
+    assert strong(labels=["forest"]) == strong(name="quick") == []
+
+
 @pytest.mark.parametrize(
     ("choice", "words"),
     [
@@ -129,7 +147,7 @@ def test_a_bad_flag_is_named(choose, plan, choice, words):
         ("models: [{model: forest, param: {}}]", "Did you mean 'params'"),
         ("models: [{model: forest, depth: 4}]", "under `params`"),
         ("models: [{forest: {depth: 4}}]", "model: forest"),
-        ("models: [{model: forest, encoding: leaky}]", "'leak-free' or 'published'"),
+        ("models: [{model: forest, encoding: leaky}]", "'leak-free', 'crossed' or 'published'"),
         ("models: [{model: forest, per_dataset: {tyo: {}}}]", "Did you mean 'toy'"),
         ("models: [{model: forest, space: {depth: []}}]", "nothing to search"),
         ("models: [{model: forest, space: {depth: {low: 5, high: 4}}}]", "empty"),

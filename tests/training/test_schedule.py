@@ -1,0 +1,72 @@
+"""The learning rate's rise and fall, and the easing of the weight decay."""
+
+import numpy as np
+import pytest
+
+from qfbench.core.monitor import Monitor
+from qfbench.forest.plus_settings import ForestPlusSettings
+from qfbench.task.stopping import StoppingState
+from qfbench.training.schedule import STEADY, Schedule
+from qfbench.training.settings import TrainingSettings
+
+
+class Clock(Monitor):
+    def __init__(self, seconds):
+        self.left = seconds
+
+    def seconds_left(self):
+        return self.left
+
+
+def rates(*, seconds=None, last_gain=10**9, patience=None, cost=lambda step: 1, **settings):
+    """The share of the rate at each step. A step takes `cost` seconds."""
+    clock, shares = Clock(seconds), []
+    schedule = Schedule(ForestPlusSettings(**settings), patience, 10, clock)
+    while not schedule.is_over(step := len(shares)) and (seconds is None or clock.left > 0):
+        shares.append(schedule.next_pace(StoppingState(step, last_gain=min(step, last_gain)))[0])
+        clock.left = seconds and clock.left - cost(step)
+    return np.array(shares)
+
+
+def line(n_steps, first_falling):
+    steps = np.arange(n_steps)
+    return np.minimum((steps + 1) / 100, 1) * np.minimum(
+        1, (n_steps - steps) / (n_steps - first_falling + 1)
+    )
+
+
+@pytest.mark.parametrize(("cooldown", "first_falling"), [(0.25, 1500), (0.5, 1000), (1, 0)])
+def test_it_falls_over_the_last_of_max_steps(cooldown, first_falling):
+    assert rates(max_steps=2000, cooldown=cooldown) == pytest.approx(line(2000, first_falling))
+
+
+def test_it_falls_over_the_last_of_the_time():
+    assert rates(seconds=2000, cooldown=0.5) == pytest.approx(line(2000, 1000))
+
+
+def test_it_still_reaches_zero_when_steps_become_slower():
+    shares = rates(seconds=2000, cooldown=0.5, cost=lambda step: 1 + (step > 1200))
+    assert len(shares) == 1601 and (np.diff(shares[100:]) <= 0).all() and shares[-1] < 0.02
+
+
+def test_a_time_limit_that_is_not_neared_changes_no_bit():
+    limited = rates(seconds=5000, max_steps=2000, cooldown=0.5)
+    assert np.array_equal(limited, rates(max_steps=2000, cooldown=0.5))
+
+
+def test_after_a_stall_it_falls_over_the_second_half_of_the_patience():
+    assert rates(last_gain=700, patience=400, cooldown=0.5) == pytest.approx(line(1100, 900))
+
+
+def test_the_decay_follows_the_loss_that_is_left_and_then_the_steps():
+    schedule = Schedule(ForestPlusSettings(n_layers=2), None, 500, Monitor())
+    for step in range(1, 3000):
+        schedule.observe(step, 4.0 if step <= 8 else 2.0)
+    found = [schedule.next_pace(StoppingState(step)).weight_decay for step in (3999, 7999)]
+    assert found == pytest.approx([1 / 4, 1 / 8])
+
+
+def test_other_models_keep_a_steady_pace_and_store_nothing():
+    schedule = Schedule(TrainingSettings(max_steps=10), 2, 1, Clock(0))
+    schedule.observe(9, 1.0)
+    assert schedule.next_pace(StoppingState(9)) == STEADY and not schedule.arrays
