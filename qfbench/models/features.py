@@ -36,11 +36,11 @@ class Features:
         schema: Schema,
         levels: dict[int, Keys],
         encoder: CategoryEncoder,
-        crosses: Crosses,
-        encoded: list[int],
+        crosses: Crosses | None = None,
+        categories: bool = True,
     ) -> None:
-        self._levels, self._encoder = levels, encoder
-        self._crosses, self._encoded = crosses, encoded
+        self._levels, self._encoder, self._crosses = levels, encoder, crosses or Crosses()
+        self._encoded = _encoded_columns(schema, levels, self._crosses, categories)
         self.native = range(len(schema.numeric), len(schema.numeric) + len(levels))
         self.width = self.native.stop + encoder.width
 
@@ -64,7 +64,7 @@ class Features:
         encoded = _encoded_columns(train.schema, levels, crosses, categories)
         rest = SomeCategories(crosses.table(table), encoded)
         encoder = CategoryEncoder.fit(rest, mode=setup.encoding, seed=setup.seed)
-        return cls(train.schema, levels, encoder, crosses, encoded)
+        return cls(train.schema, levels, encoder, crosses, categories)
 
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """(rows, width). Training rows are encoded out of fold, so say where they start."""
@@ -89,7 +89,7 @@ class Features:
         crosses = Crosses.from_arrays(arrays)
         encoded = _encoded_columns(schema, levels, crosses, categories)
         rest = _with_categories(crosses.schema(schema), encoded)
-        return cls(schema, levels, CategoryEncoder.from_arrays(rest, arrays), crosses, encoded)
+        return cls(schema, levels, CategoryEncoder.from_arrays(rest, arrays), crosses, categories)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,114 @@
+"""Two experiments on the layers of forest-plus, in plain PyTorch. A config names their adapters.
+
+Everything else is the model's own: inputs, sizes, optimizers and schedule.
+"""
+
+from pathlib import Path
+from typing import Any, Self
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+from qfbench.core.monitor import Monitor
+from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.learner import MODULES
+from qfbench.forest.plus import ForestPlus
+from qfbench.forest.plus_settings import ForestPlusSettings
+from qfbench.forest.stream import TreeStream
+from qfbench.models.base import Fitted, Setup
+from qfbench.models.forest import ForestPlusAdapter
+from qfbench.task.table import Table
+from qfbench.training.module import ParameterGroup
+
+# Each is the best of three values on the validation rows of covertype.
+RELU_SCALE, READOUT_PACE = 0.1, 0.5
+_REDUCTION = 4  # the paper's 16 would leave a layer of 16 trees one hidden unit
+
+
+class _InTorch(TreeStream):
+    def forward(self, views: Tensor, options: ComputeOptions) -> Tensor:
+        return self.in_torch(views)
+
+
+class _ReluStream(_InTorch):
+    """Each gate becomes a ReLU unit, and takes a leaf's vector as its outgoing weights."""
+
+    def respond(self, logits: Tensor, own: slice) -> Tensor:
+        return RELU_SCALE * logits.relu() @ self.leaves[own][:, : logits.shape[2]].flatten(2)
+
+
+class _AttendingStream(_InTorch):
+    """The paper's Eq. 9 weighs the trees of each layer. The weights are 1 at the start."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        n_matrices, n_trees = len(self.weights), self.shape.layer.n_trees
+        n_hidden = n_trees // _REDUCTION
+        # The mean of a response's many values is small, so these start large.
+        narrowing = torch.randn(n_matrices, n_trees, n_hidden, generator=arguments[-1])
+        self.narrowing = nn.Parameter(narrowing * self.shape.width**0.5)
+        self.widening = nn.Parameter(torch.zeros(n_matrices, n_hidden, n_trees))
+
+    def respond(self, logits: Tensor, own: slice) -> Tensor:
+        reach, leaves = self.reach(logits), self.leaves[own].flatten(2)
+        means = (reach * leaves.mean(2).unflatten(1, reach.shape[2:])[:, None]).sum(3)
+        scores = (means.flatten(2) @ self.narrowing[own]).relu() @ self.widening[own]
+        weights = 2 * scores.sigmoid().view_as(means)
+        return (reach * weights[..., None, :]).flatten(2) @ leaves
+
+
+class _WithStream(ForestPlus):
+    kind: type[TreeStream]
+
+    def __init__(self, *sizes: int, generator: torch.Generator, **settings: Any) -> None:
+        with patch("qfbench.forest.plus.TreeStream", self.kind):
+            super().__init__(*sizes, generator=generator, **settings)
+
+
+class _AttendingPlus(_WithStream):
+    kind = _AttendingStream
+
+    def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:
+        groups = {"stream.narrowing": ParameterGroup(8, 0), "stream.widening": ParameterGroup(1, 0)}
+        return super().parameter_groups(settings) | groups
+
+
+class _ReluPlus(_WithStream):
+    """No tree is left: a linear map reads the output, and the last layer's leaves are its bias."""
+
+    kind = _ReluStream
+
+    def __init__(self, *sizes: int, **settings: Any) -> None:
+        super().__init__(*sizes, **settings)
+        shape = self.pooling.n_members, self.trees.n_features, self.pooling.n_outputs
+        self.readout = nn.Parameter(torch.zeros(shape))
+
+    def members(self, inputs: Tensor) -> Tensor:
+        biases = self.trees.leaves.mean((1, 3)).unflatten(0, (len(self.readout), -1)).mean(1)
+        return (self.tree_inputs(inputs) @ self.readout).transpose(0, 1) + biases
+
+    def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:
+        groups = {"readout": ParameterGroup(READOUT_PACE, 0), "trees.leaves": ParameterGroup(1, 0)}
+        return super().parameter_groups(settings) | groups
+
+
+class _Variant(ForestPlusAdapter):
+    module: type[ForestPlus]
+
+    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        with patch.dict(MODULES, {self.name: self.module}):
+            return super().fit(train, valid, monitor)
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        with patch.dict(MODULES, {cls.name: cls.module}):
+            return super().load(folder, setup)
+
+
+class ReluLayers(_Variant):
+    module = _ReluPlus
+
+
+class AttendingLayers(_Variant):
+    module = _AttendingPlus
