@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from benchmarks import summaries
 from benchmarks.suite_tables import RESULTS, WORK, qfbench, run_study
-from benchmarks.summaries import against, against_best_booster
+from benchmarks.summaries import against, against_best_booster, against_by_seed
 from qfbench.core.files import write_text
 from qfbench.core.record import StoredRun
 
@@ -29,23 +29,31 @@ class Study:
     figure: str | None = None  # the figure of `qfbench report` that its page shows
 
 
+_WHOLE = "whole real tables"
+
 STUDIES = {
     "large": Study(
         "The paper's six models, on two whole large tables",
         summaries.steps_taken,
-        tables="whole real tables",
+        tables=_WHOLE,
         timed=True,
         figure="learning-curves",
     ),
     "six-models": Study("The paper's six models, on samples", summaries.time_to_score, timed=True),
-    "attention": Study("Attention, on samples", against("forest-no-attention")),
+    "attention": Study(
+        "Attention in the paper's forest", against_by_seed("forest-no-attention"), _WHOLE
+    ),
+    "plus-attention": Study(
+        "Attention in the layers of forest-plus", against_by_seed("layers-no-attention"), _WHOLE
+    ),
+    "plus-large": Study("forest-plus on large tables", against_best_booster, _WHOLE, timed=True),
     "forest-small": Study("The paper's forest on nine small tables", summaries.geometric_means),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
     "plus-suite": Study("forest-plus against the boosters", against_best_booster),
     "plus-others": Study("forest-plus on twelve more tables", against_best_booster),
     "plus-held-out": Study("forest-plus on tables it was not made on", against_best_booster),
     "plus-ablation": Study(
-        "forest-plus without each ingredient", against("whole", "valid"), on_validation=True
+        "forest-plus without each ingredient", against("whole", "valid"), _WHOLE, on_validation=True
     ),
 }
 

@@ -21,8 +21,9 @@ from qfbench.models.forest import ForestPlusAdapter
 from qfbench.task.table import Table
 from qfbench.training.module import ParameterGroup
 
-# Each is the best of three values on the validation rows of covertype.
-RELU_SCALE, READOUT_PACE = 0.1, 0.5
+_READOUT_PACE = (
+    2  # this, and the size of the units' outputs, were tuned on covertype's validation rows
+)
 _REDUCTION = 4  # the paper's 16 would leave a layer of 16 trees one hidden unit
 
 
@@ -35,7 +36,7 @@ class _ReluStream(_InTorch):
     """Each gate becomes a ReLU unit, and takes a leaf's vector as its outgoing weights."""
 
     def respond(self, logits: Tensor, own: slice) -> Tensor:
-        return RELU_SCALE * logits.relu() @ self.leaves[own][:, : logits.shape[2]].flatten(2)
+        return logits.relu() @ self.leaves[own][:, : logits.shape[2]].flatten(2)
 
 
 class _AttendingStream(_InTorch):
@@ -89,7 +90,7 @@ class _ReluPlus(_WithStream):
         return (self.tree_inputs(inputs) @ self.readout).transpose(0, 1) + biases
 
     def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:
-        groups = {"readout": ParameterGroup(READOUT_PACE, 0), "trees.leaves": ParameterGroup(1, 0)}
+        groups = {"readout": ParameterGroup(_READOUT_PACE, 0), "trees.leaves": ParameterGroup(1, 0)}
         return super().parameter_groups(settings) | groups
 
 

@@ -1,8 +1,11 @@
 """The Markdown tables that head the accuracy studies."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean, geometric_mean
+
+from scipy.stats import ttest_ind
 
 from qfbench.core.record import StoredRun
 from qfbench.report.figures.traces import read_curve
@@ -57,15 +60,40 @@ def against(baseline: str, key: str = "test") -> Callable[[list[StoredRun]], str
     return summarise
 
 
+def against_by_seed(baseline: str) -> Callable[[list[StoredRun]], str]:
+    def summarise(runs: list[StoredRun]) -> str:
+        logs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for run in sorted(runs, key=lambda run: (run.record.label, run.record.dataset)):
+            logs[run.record.label][run.record.dataset].append(math.log(run.record.test))
+        reference = logs.pop(baseline)
+        rows = [["Model", *reference]]
+        for label, row in logs.items():
+            rows.append([label, *(_ratio(row[name], theirs) for name, theirs in reference.items())])
+        caption = (
+            f"Test error over that of `{baseline}`, as geometric means over the seeds. Below 1 is "
+            "better.\nIn brackets is Welch's 95% interval, which covers the seeds and not the "
+            "choice of test rows."
+        )
+        return table(f"Against {baseline}", caption, rows)
+
+    return summarise
+
+
+def _ratio(logs: list[float], others: list[float]) -> str:
+    low, high = ttest_ind(logs, others, equal_var=False).confidence_interval()
+    return f"{math.exp((low + high) / 2):.3f} ({math.exp(low):.3f} to {math.exp(high):.3f})"
+
+
 def against_best_booster(runs: list[StoredRun]) -> str:
     """The best booster is chosen for each table on the test rows, which favours the boosters."""
     scores = means(runs)
+    boosters = [label for label in scores if label.removesuffix("-strong") in BOOSTERS]
     alone = means([run for run in runs if not run.record.environment.shared], "train_seconds")
     timed = ["forest-plus", "the booster"] if alone else []
     head = ["Table", "Best booster", "Its error", "forest-plus", "Ratio"]
     rows, ratios = [head + [f"Seconds, {who}" for who in timed]], {}
     for name, own in scores["forest-plus"].items():
-        best = min(BOOSTERS, key=lambda booster: scores[booster][name])
+        best = min(boosters, key=lambda booster: scores[booster][name])
         ratios[name] = own / scores[best][name]
         times = [alone.get(label, {}).get(name) for label in ("forest-plus", best) if timed]
         seconds = ["-" if time is None else f"{time:.0f}" for time in times]

@@ -2,7 +2,9 @@
 
 from types import SimpleNamespace
 
-from benchmarks.summaries import against, against_best_booster, steps_taken
+import numpy as np
+
+from benchmarks.summaries import against, against_best_booster, against_by_seed, steps_taken
 
 
 def runs_of(errors):
@@ -48,3 +50,9 @@ def test_the_kept_step_stands_beside_the_last():
     assert "| node | 200 of 2,000 | 100 of 1,000 |" in steps_taken(
         runs_of({"node": {"b": [1], "a": [2]}})
     )
+
+
+def test_a_ratio_has_an_interval_over_the_seeds():
+    """The logarithms differ by 1 with a standard error of (2/3) ** 0.5, and t is 2.776."""
+    runs = runs_of({"plain": {"a": np.exp([0, 1, 2])}, "other": {"a": np.exp([1, 2, 3])}})
+    assert "| other | 2.718 (0.282 to 26.231) |" in against_by_seed("plain")(runs)

@@ -1,14 +1,11 @@
-# The attention ablation, on samples, with a quarter of the trees
-datasets: [suite-higgs, suite-click, suite-year, suite-microsoft]
-seeds: [0, 1, 2, 3, 4]
+# The paper's forest with each kind of attention, at equal steps, with a quarter of the trees
+datasets: [large-covertype, large-sgemm, large-fremtpl2]
+metric: {large-fremtpl2: log_loss}
+seeds: [0, 1, 2]
 device: cpu
 models:
   - model: forest
-    label: forest-sigmoid
-    params: {n_trees: 256, max_steps: 4000, patience: 600, attention: sigmoid}
-  - model: forest
-    label: forest-softmax
-    params: {n_trees: 256, max_steps: 4000, patience: 600, attention: softmax}
-  - model: forest
     label: forest-no-attention
-    params: {n_trees: 256, max_steps: 4000, patience: 600, attention: none}
+    params: &equal {n_trees: 256, max_steps: 4000, patience: null, validate_every: 500, attention: none}
+  - {model: forest, label: forest-sigmoid, params: {<<: *equal, attention: sigmoid}}
+  - {model: forest, label: forest-softmax, params: {<<: *equal, attention: softmax}}

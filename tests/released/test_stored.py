@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors import safe_open
 
 import qfbench
 from qfbench.core import record
@@ -14,6 +15,7 @@ from qfbench.data.store import SPLITS, manifest, open_dataset
 from qfbench.data.store.folds import Folds
 from qfbench.runs.finished import saved
 from qfbench.task.table import all_labels
+from qfbench.training import tensor_file
 from tests.released.specimens import (
     ALL,
     FIRST_RELEASE,
@@ -53,6 +55,12 @@ def constant(released):
 def test_every_version_of_a_format_has_a_specimen(name, newest):
     versions = {read_json(path)["format"] for specimen in ALL for path in specimen.rglob(name)}
     assert versions == set(range(1, newest + 1))
+
+
+def test_every_version_of_a_forests_file_has_a_specimen():
+    files = [path for specimen in ALL for path in specimen.rglob("forest.safetensors")]
+    versions = {int(safe_open(path, "np").metadata()["format"]) for path in files}
+    assert versions == set(range(1, tensor_file.FORMAT + 1))
 
 
 @pytest.mark.parametrize("specimen", ALL, ids=lambda specimen: specimen.name)
