@@ -52,8 +52,8 @@ class _ForestPlusParameters(_SharedParameters):
     depth: int | Auto = "auto"
     trees_per_member: int = 16
     stream_width: int | Auto = "auto"
-    stream_trees: int = 16
-    stream_depth: int = 4
+    stream_trees: int | Auto = "auto"
+    stream_depth: int | Auto = "auto"
     crosses: int | Auto = "auto"
     embedding_dim: int | None = None
     rank_by_value: bool = True

@@ -1,7 +1,7 @@
 """The parameters of forest-plus, with their defaults and ranges. Imports no torch."""
 
 import math
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, StrictBool, model_validator
 
@@ -24,7 +24,7 @@ class ForestPlusSettings(TreeSettings):
     """
 
     follows_table: ClassVar[tuple[str, ...]] = (
-        *("n_layers", "n_trees", "depth", "stream_width", "crosses"),
+        *("n_layers", "n_trees", "depth", *_OF_THE_STREAM, "crosses"),
         *("learning_rate", "cooldown", "batch_size", "patience"),
     )
 
@@ -55,9 +55,14 @@ class ForestPlusSettings(TreeSettings):
 
     @model_validator(mode="after")
     def _whole_members(self) -> Self:
-        if self.n_trees % self.trees_per_member:
+        if "n_trees" in self.model_fields_set and self.n_trees % self.trees_per_member:
             raise ValueError("n_trees must be a multiple of trees_per_member")
         return self
+
+    @classmethod
+    def of_module(cls, given: dict[str, Any]) -> Self:
+        """A module sees no table, so it has the defaults of one layer."""
+        return cls(**super().of_module(given).model_dump())
 
     @property
     def n_members(self) -> int:
@@ -94,10 +99,12 @@ class ForestPlusSettings(TreeSettings):
     def sized_for(self, n_rows: int, schema: Schema) -> Self:
         given = self.model_dump(include=self.model_fields_set)
         n_layers = sizes.layers_for(n_rows)
-        if any(given.get(name) not in (None, self.default(name)) for name in _OF_THE_STREAM):
+        if given.keys() & _OF_THE_STREAM:
             n_layers = max(n_layers, 2)
         n_layers = given.get("n_layers", n_layers)
-        chosen = self.model_dump() | {"n_layers": n_layers}
+        n_trees = math.ceil(self.n_trees / self.trees_per_member) * self.trees_per_member
+        chosen = self.model_dump()
+        chosen.update(n_layers=n_layers, n_trees=n_trees)
         if n_layers > 1:
             chosen |= sizes.deep_defaults(n_rows, schema, self.trees_per_member)
         chosen |= given

@@ -11,7 +11,6 @@ LEAST_ROWS_FOR_LAYERS = 40_000
 _LEAST_ROWS_FOR_FEW_MEMBERS = 100_000
 _PASSES_OF_PATIENCE, _LEAST_PATIENCE = 16, 1000
 _FULL_DECAY_ROWS, _FULL_SHRINK_ROWS = 2500, 5000
-_MOST_SHRINK = 0.1  # of a weight, in one step
 _LEAST_STEPS_UNVALIDATED, _MOST_STEPS_UNVALIDATED = 20, 100
 # Predicting a row costs a third of training on it, so validation takes a fifteenth of the time.
 _ROWS_PER_VALIDATED_ROW = 5
@@ -55,4 +54,4 @@ def scaled_decay(decay: float, n_rows: int, n_layers: int, learning_rate: float)
     if n_layers == 1:
         return decay * (_FULL_DECAY_ROWS / max(n_rows, _FULL_DECAY_ROWS))
     shrink = decay * _FULL_SHRINK_ROWS / max(n_rows, LEAST_ROWS_FOR_LAYERS)
-    return min(shrink, _MOST_SHRINK) / learning_rate
+    return min(shrink, 1) / learning_rate  # more would flip the weights' signs

@@ -49,16 +49,12 @@ class TreeSettings(TrainingSettings, _TreeSize):
             raise TypeError(f"{name} is a matter of training. Give it to an estimator instead.")
         return cls(**given)
 
-    @classmethod
-    def default(cls, name: str) -> Any:
-        return cls.model_fields[name].default
-
     def idle(self) -> dict[str, str]:
         """Each parameter that was changed although another makes it meaningless, and why."""
         return {
             name: why
             for name, why in self._unused().items()
-            if getattr(self, name) != self.default(name)
+            if getattr(self, name) != type(self).model_fields[name].default
         }
 
     def _unused(self) -> dict[str, str]:

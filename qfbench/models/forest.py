@@ -11,6 +11,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
+from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
 from qfbench.forest.settings import SETTINGS
@@ -97,6 +98,18 @@ class ForestAdapter(_TreesAdapter):
 
 class ForestPlusAdapter(_TreesAdapter):
     name = "forest-plus"
+
+    def _settings(self) -> TreeSettings:
+        """An encoding that decides on crosses does so in the record too."""
+        settings, encoding = super()._settings(), self.setup.encoding
+        given = settings.most_crosses() if "crosses" in settings.model_fields_set else None
+        if encoding == "leak-free":
+            return settings
+        if given is not None and bool(given) != (encoding == "crossed"):
+            raise InputError(f"crosses: {given} contradicts encoding: {encoding}. Remove one.")
+        return settings.model_copy(
+            update={"crosses": given or MOST_CROSSES * (encoding == "crossed")}
+        )
 
 
 class NodeAdapter(_TreesAdapter):

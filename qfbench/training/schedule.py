@@ -36,8 +36,7 @@ class Schedule:
         steps_per_pass: float,
         monitor: Monitor,
     ) -> None:
-        share = settings.share_to_cool()
-        self._rate = _Cooldown(share, settings.max_steps, patience, monitor) if share else None
+        self._rate = _Cooldown(settings, patience, monitor) if settings.share_to_cool() else None
         self._decay = _Easing(steps_per_pass) if settings.eases_decay() else None
         parts = {"rate": self._rate, "decay": self._decay}
         #: All that it remembers, for checkpoints.
@@ -62,15 +61,13 @@ class Schedule:
 class _Cooldown:
     """A short rise, a constant stretch, and a linear fall to 0 (Hägele et al., arXiv:2405.18392).
 
-    The fall takes the last `share` of `max_steps` or of the time. If validation stalls sooner, it
-    takes the second half of the patience.
+    The fall takes the last share of `max_steps` or of the time. If validation stalls sooner, it
+    takes the rest of the patience.
     """
 
-    def __init__(
-        self, share: float, max_steps: int, patience: int | None, monitor: Monitor
-    ) -> None:
-        self._share, self._max_steps, self._patience = share, max_steps, patience
-        self._monitor = monitor
+    def __init__(self, settings: TrainingSettings, patience: int | None, monitor: Monitor) -> None:
+        self._share, self._max_steps = settings.share_to_cool(), settings.max_steps
+        self._patience, self._validates_at, self._monitor = patience, settings.validates_at, monitor
         self._first_timed: tuple[int, float] | None = None
         #: The last step, which is infinite until the fall begins, and the share of the rate.
         self.state = torch.tensor([math.inf, 1.0], dtype=torch.float64)
@@ -80,7 +77,9 @@ class _Cooldown:
         end, share = self.state.tolist()
         if min(self._max_steps - step, in_time) * (1 - self._share) <= step * self._share:
             end = min(end, self._max_steps)
-        if self._patience is not None and 2 * (step - progress.last_gain) >= self._patience:
+        # Between validations, nobody knows whether the steps since the last one have gained.
+        idle = step - progress.last_gain if self._validates_at(step) else 0
+        if self._patience is not None and 2 * idle >= self._patience:
             end = min(end, self._max_steps, progress.last_gain + self._patience)
         if end < math.inf:
             share -= share / (1 + min(end - step, in_time))

@@ -90,7 +90,9 @@ def test_what_is_given_stays_even_if_it_equals_a_default():
     given = {"n_trees": 256, "depth": 6, "batch_size": 256, "patience": None, "crosses": 0}
     sized = ForestPlusSettings(**given).sized_for(10**6, NUMBERS)
     assert sized.model_dump(include=set(given)) == given and sized.n_layers == 6
-    assert ForestPlusSettings(trees_per_member=64).sized_for(10**6, NUMBERS).n_members == 4
+    assert ForestPlusSettings(trees_per_member=48).sized_for(10**6, NUMBERS).n_members == 4
+    assert ForestPlusSettings(trees_per_member=48).sized_for(100, NUMBERS).n_trees == 288
+    assert ForestPlusSettings(stream_width=64).sized_for(100, NUMBERS).n_layers == 2
 
 
 @pytest.mark.parametrize("n_layers", ["auto", 1])
@@ -106,6 +108,22 @@ def test_the_record_has_the_sizes_that_were_chosen():
     model = build("forest-plus", train.schema, {"max_steps": 2, "stream_depth": 2})
     params = model.fit(train, valid, Recorder()).params
     assert (params["n_layers"], params["n_trees"], params["cooldown"]) == (2, 128, 0.5)
+
+
+@pytest.mark.parametrize(("encoding", "own", "other"), [("crossed", 16, 0), ("published", 0, 8)])
+def test_an_encoding_that_decides_on_crosses_is_not_contradicted(encoding, own, other):
+    train, valid = splits("regression")
+    model = build("forest-plus", train.schema, DEEP | {"max_steps": 1}, encoding=encoding)
+    assert model.fit(train, valid, Recorder()).params["crosses"] == own
+    with pytest.raises(InputError, match=f"crosses: {other} contradicts encoding: {encoding}"):
+        build("forest-plus", train.schema, {"crosses": other}, encoding=encoding).check()
+
+
+def test_every_decay_that_tune_tries_has_its_own_effect():
+    found = [
+        ForestPlusSettings(n_layers=3, weight_decay=d).for_rows(100).weight_decay for d in (1, 3)
+    ]
+    assert found[1] == pytest.approx(3 * found[0])
 
 
 def test_a_stream_needs_layers():

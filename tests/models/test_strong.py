@@ -77,3 +77,21 @@ def test_it_does_not_diverge_where_the_plain_one_does():
         build(name, schema, params).fit(table, table, monitor)
         last[name] = monitor.curve[80]
     assert last["lightgbm-strong"] < 0.01 < 0.1 < last["lightgbm"]
+
+
+def test_no_try_begins_without_the_time_to_prepare_its_rows():
+    first_answer = iter([25])
+
+    class SlowStart(Recorder):
+        def seconds_left(self):
+            return next(first_answer, 15)
+
+    train, valid = splits("regression", noise=3)
+    outcome = build("lightgbm-strong", train.schema).fit(train, valid, SlowStart())
+    assert among([tries("lightgbm").first], outcome.params)
+    assert outcome.steps == outcome.best_step + 100
+
+
+def test_a_null_gives_the_librarys_default_and_no_try_rules_out_a_users_choice():
+    assert fitted("lightgbm", *splits("binary"), {"reg_lambda": None})[1].params["lambda_l2"] == 0
+    build("xgboost-strong", splits("binary")[0].schema, {"tree_method": "exact"}).check()

@@ -21,7 +21,7 @@ class Clock(Monitor):
 def rates(*, seconds=None, last_gain=10**9, patience=None, cost=lambda step: 1, **settings):
     """The share of the rate at each step. A step takes `cost` seconds."""
     clock, shares = Clock(seconds), []
-    schedule = Schedule(ForestPlusSettings(**settings), patience, 10, clock)
+    schedule = Schedule(ForestPlusSettings(**{"validate_every": 1} | settings), patience, 10, clock)
     while not schedule.is_over(step := len(shares)) and (seconds is None or clock.left > 0):
         shares.append(schedule.next_pace(StoppingState(step, last_gain=min(step, last_gain)))[0])
         clock.left = seconds and clock.left - cost(step)
@@ -56,6 +56,11 @@ def test_a_time_limit_that_is_not_neared_changes_no_bit():
 
 def test_after_a_stall_it_falls_over_the_second_half_of_the_patience():
     assert rates(last_gain=700, patience=400, cooldown=0.5) == pytest.approx(line(1100, 900))
+
+
+def test_steps_that_are_not_validated_yet_are_no_stall():
+    shares = rates(last_gain=0, patience=400, validate_every=300, cooldown=0.5)
+    assert shares == pytest.approx(line(400, 300))
 
 
 def test_the_decay_follows_the_loss_that_is_left_and_then_the_steps():

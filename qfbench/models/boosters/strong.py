@@ -40,6 +40,11 @@ class Strong(Booster):
         schema, watch = train.schema, _AcrossTries(monitor)
         tries = self.tries(Size(count_rows(train), len(schema.numeric), bool(schema.classes)))
 
+        unset = {self.rules.names[key] for key, value in self.setup.params.items() if value is None}
+
+        def under_given(setting: Params) -> Params:
+            return {key: value for key, value in setting.items() if key not in unset} | given
+
         def attempt(params: Params, has_large_trees: bool) -> _Try:
             booster = copy(self)
             if has_large_trees:
@@ -49,12 +54,12 @@ class Strong(Booster):
             watch.steps_before += fitted.steps
             return _Try(self.setup.metric.as_loss(watch.kept_score), params, fitted, booster)
 
-        best = attempt(tries.first | given, has_large_trees=True)
+        best = attempt(under_given(tries.first), has_large_trees=True)
         is_late = best.fitted.best_step >= _LATE_ROUND
         for setting in [tries.slower] if is_late else tries.smaller:
-            if setting | given == best.params or monitor.out_of_time():
+            if under_given(setting) == best.params or not watch.has_time_to_begin():
                 break
-            latest = attempt(setting | given, has_large_trees=is_late)
+            latest = attempt(under_given(setting), has_large_trees=is_late)
             if latest.loss >= best.loss:
                 break
             best = latest
@@ -68,8 +73,17 @@ class _AcrossTries(Monitor):
     def __init__(self, outer: Monitor) -> None:
         self._outer = outer
         self.steps_before, self.kept_score = 0, 0.0
+        self._left_at_start = outer.seconds_left() or 0.0
+        self._seconds_to_begin: float | None = None
+
+    def has_time_to_begin(self) -> bool:
+        """A try cannot stop while it prepares its rows, and an overrun would lose every try."""
+        left, needed = self._outer.seconds_left(), 2 * (self._seconds_to_begin or 0)
+        return not self.out_of_time() and (left is None or left > needed)
 
     def report(self, step: int, score: float, *, most_steps: int, best_step: int) -> None:
+        if self._seconds_to_begin is None:
+            self._seconds_to_begin = self._left_at_start - (self._outer.seconds_left() or 0)
         if step == best_step:
             self.kept_score = score
         before = self.steps_before

@@ -80,7 +80,7 @@ def xgboost_tries(size: Size) -> Tries:
         "learning_rate": 0.04,
         "max_depth": max(6, size.depth),
         "reg_lambda": 3.0,
-        "colsample_bynode": 0.7,
+        "colsample_bylevel": 0.7,
         "subsample": 0.8,
     }
     small = shared | {
