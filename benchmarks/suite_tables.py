@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.other_tables import PACKAGES, TABLES
@@ -23,7 +22,6 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"
 WORK = Path(os.environ.get("QFBENCH_BENCH_DIR", ROOT / "build" / "bench"))
 
-_USELESS_COLUMNS = 40
 _CLICK_IDS = [
     "url_hash",
     "ad_id",
@@ -81,16 +79,6 @@ def _packages() -> Path:
     return folder
 
 
-def _with_useless_columns(files: list[Path], folder: Path) -> list[Path]:
-    random, names = np.random.default_rng(0), [f"useless_{i}" for i in range(_USELESS_COLUMNS)]
-    copies = [folder / file.stem for file in files]
-    for file, copy in zip(files, copies, strict=True):
-        rows = pd.read_csv(file, dtype=str, keep_default_na=False)
-        rows[names] = random.standard_normal((len(rows), len(names)), np.float32)
-        rows.to_csv(copy, index=False)
-    return copies
-
-
 def _write_departures(file: Path) -> None:
     """The delay at departure, which follows from the timetable that two ids and a time imply."""
     rows = pd.read_csv(data_folder() / "raw" / "flights" / "flights.csv.zip")
@@ -99,10 +87,7 @@ def _write_departures(file: Path) -> None:
 
 
 def prepare(dataset: str) -> None:
-    """`suite-NAME` has its own fixed splits, and `noisy-NAME` is that with generated columns.
-
-    `import` splits any other table.
-    """
+    """`suite-NAME` has its own fixed splits. `import` splits any other table."""
     if dataset in prepared_names(WORK / "datasets"):
         return
     if dataset in TABLES:
@@ -122,12 +107,8 @@ def prepare(dataset: str) -> None:
     if kind == "large":
         qfbench("import", data_folder() / "large" / f"{name}.parquet", *options)
         return
-    files = [data_folder() / "suite" / name / f"{split}.csv.gz" for split in SPLITS]
-    with TemporaryDirectory() as folder:
-        train, valid, test = (
-            _with_useless_columns(files, Path(folder)) if kind == "noisy" else files
-        )
-        qfbench("import", train, "--valid", valid, "--test", test, *options)
+    train, valid, test = (data_folder() / "suite" / name / f"{split}.csv.gz" for split in SPLITS)
+    qfbench("import", train, "--valid", valid, "--test", test, *options)
 
 
 def run_study(study: str, jobs: int = 1) -> list[StoredRun]:
