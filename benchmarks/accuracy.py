@@ -47,6 +47,9 @@ STUDIES = {
         "Attention in the layers of forest-plus", against_by_seed("layers-no-attention"), _WHOLE
     ),
     "plus-large": Study("forest-plus on large tables", against_best_booster, _WHOLE, timed=True),
+    "plus-large-held-out": Study(
+        "forest-plus on large tables it was not made on", against_best_booster, _WHOLE, timed=True
+    ),
     "forest-small": Study("The paper's forest on nine small tables", summaries.geometric_means),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
     "plus-suite": Study("forest-plus against the boosters", against_best_booster),
