@@ -21,11 +21,16 @@ def table(title: str, caption: str, rows: Iterable[Iterable[str]]) -> str:
     return f"### {title}\n\n{caption}\n\n" + "".join(f"| {' | '.join(x)} |\n" for x in lines)
 
 
-def means(runs: list[StoredRun], key: str = "test") -> Means:
-    """By label, then by data set, the mean over seeds of one key of the records."""
+def by_seed(runs: list[StoredRun], key: str = "test") -> dict[str, dict[str, list[float]]]:
+    """By label, then by data set, each seed's value of one key of the records."""
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in sorted(runs, key=lambda run: (run.record.label, run.record.dataset)):
         values[run.record.label][run.record.dataset].append(getattr(run.record, key))
+    return values
+
+
+def means(runs: list[StoredRun], key: str = "test") -> Means:
+    values = by_seed(runs, key)
     return {label: {name: fmean(x) for name, x in row.items()} for label, row in values.items()}
 
 
@@ -62,12 +67,10 @@ def against(baseline: str, key: str = "test") -> Callable[[list[StoredRun]], str
 
 def against_by_seed(baseline: str) -> Callable[[list[StoredRun]], str]:
     def summarise(runs: list[StoredRun]) -> str:
-        logs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for run in sorted(runs, key=lambda run: (run.record.label, run.record.dataset)):
-            logs[run.record.label][run.record.dataset].append(math.log(run.record.test))
-        reference = logs.pop(baseline)
+        errors = by_seed(runs)
+        reference = errors.pop(baseline)
         rows = [["Model", *reference]]
-        for label, row in logs.items():
+        for label, row in errors.items():
             rows.append([label, *(_ratio(row[name], theirs) for name, theirs in reference.items())])
         caption = (
             f"Test error over that of `{baseline}`, as geometric means over the seeds. Below 1 is "
@@ -79,8 +82,9 @@ def against_by_seed(baseline: str) -> Callable[[list[StoredRun]], str]:
     return summarise
 
 
-def _ratio(logs: list[float], others: list[float]) -> str:
-    low, high = ttest_ind(logs, others, equal_var=False).confidence_interval()
+def _ratio(errors: list[float], others: list[float]) -> str:
+    logs = ([*map(math.log, own)] for own in (errors, others))
+    low, high = ttest_ind(*logs, equal_var=False).confidence_interval()
     return f"{math.exp((low + high) / 2):.3f} ({math.exp(low):.3f} to {math.exp(high):.3f})"
 
 

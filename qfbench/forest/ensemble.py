@@ -35,8 +35,7 @@ class Footprint:
     def n_weights(self) -> int:
         total, width = self.other_weights, self.input_width
         for shape in self.layers:
-            per_tree = shape.n_gates * (width + 1) + shape.n_leaves * shape.response_dim
-            total += shape.n_blocks * LANES * per_tree
+            total += shape.n_weights(width)
             width += shape.n_trees * shape.response_dim
         return total
 

@@ -29,10 +29,8 @@ class StreamShape:
         return self.layer.response_dim
 
     def n_weights(self, n_features: int) -> int:
-        layer = self.layer
-        per_tree = layer.n_gates * (self.width + 1) + layer.n_leaves * self.width
         inlet = (n_features + 1) * self.width
-        return self.n_members * (inlet + self.n_layers * layer.n_trees * per_tree)
+        return self.n_members * (inlet + self.n_layers * self.layer.n_weights(self.width))
 
     def n_activations(self) -> int:
         """The fewest values that a training step holds for one row."""

@@ -50,6 +50,11 @@ class LayerShape:
     def n_gates(self) -> int:
         return self.depth if self.oblivious else self.n_leaves - 1
 
+    def n_weights(self, width: int) -> int:
+        """The gates' weights and thresholds and the leaves' values, for `width` inputs."""
+        per_tree = self.n_gates * (width + 1) + self.n_leaves * self.response_dim
+        return self.n_blocks * LANES * per_tree
+
 
 class Trees(FusedUpdateLayer):
     """(rows, features) -> each tree's response (rows, trees, response_dim).
