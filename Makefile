@@ -5,8 +5,10 @@
 #   make test-all   those, and the slow ones
 #   make lint       ruff and mypy
 #   make bench      the speed and memory ratios
+#   make gpu        the tests and the benchmark that need a GPU
 #
 # TORCH_INDEX names a package index to take torch from, such as PyTorch's own for its CPU build.
+# `make gpu GPU_PYTHON=python3` installs nothing, for a machine that has its own torch.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -16,7 +18,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-all lint bench kernels
+.PHONY: install demo test test-slow test-all lint bench gpu kernels
 
 install: $(VENV)/installed
 
@@ -55,3 +57,7 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.booster_memory
 	$(BIN)/python -m benchmarks.download
+
+gpu: $(if $(GPU_PYTHON),,$(VENV)/installed-dev)
+	$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -m "gpu and not slow" tests/forest
+	$(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.gpu

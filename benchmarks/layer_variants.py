@@ -21,9 +21,8 @@ from qfbench.models.forest import ForestPlusAdapter
 from qfbench.task.table import Table
 from qfbench.training.module import ParameterGroup
 
-_READOUT_PACE = (
-    2  # this, and the size of the units' outputs, were tuned on covertype's validation rows
-)
+# This, and the size of the units' outputs, were tuned on covertype's validation rows.
+_MAP_PACE = 2
 _REDUCTION = 4  # the paper's 16 would leave a layer of 16 trees one hidden unit
 
 
@@ -83,14 +82,14 @@ class _ReluPlus(_WithStream):
     def __init__(self, *sizes: int, **settings: Any) -> None:
         super().__init__(*sizes, **settings)
         shape = self.pooling.n_members, self.trees.n_features, self.pooling.n_outputs
-        self.readout = nn.Parameter(torch.zeros(shape))
+        self.linear_map = nn.Parameter(torch.zeros(shape))
 
     def members(self, inputs: Tensor) -> Tensor:
-        biases = self.trees.leaves.mean((1, 3)).unflatten(0, (len(self.readout), -1)).mean(1)
-        return (self.tree_inputs(inputs) @ self.readout).transpose(0, 1) + biases
+        biases = self.trees.leaves.mean((1, 3)).unflatten(0, (len(self.linear_map), -1)).mean(1)
+        return (self.tree_inputs(inputs) @ self.linear_map).transpose(0, 1) + biases
 
     def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:
-        groups = {"readout": ParameterGroup(_READOUT_PACE, 0), "trees.leaves": ParameterGroup(1, 0)}
+        groups = {"linear_map": ParameterGroup(_MAP_PACE, 0), "trees.leaves": ParameterGroup(1, 0)}
         return super().parameter_groups(settings) | groups
 
 

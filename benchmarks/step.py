@@ -1,9 +1,10 @@
 """The speed of one training step, and of prediction, as ratios taken in one run.
 
-1,024 trees of depth 5, batch 512, with attention, loss, optimizer and batch assembly, on generated
-rows. The two sides of a ratio take turns, and each is given the median of its timings.
+The paper's forest has 1,024 trees of depth 5 and a batch of 512. A step includes attention, loss,
+optimizer and batch assembly, on generated rows. The two sides of a ratio take turns, and each is
+given the median of its timings.
 
-    python -m benchmarks.step [plain|wide|entmax|threads|predict|node|bf16 ...]
+    python -m benchmarks.step [plain|wide|entmax|threads|predict|node|deep|classes|bf16 ...]
 """
 
 import statistics
@@ -16,7 +17,6 @@ from typing import Any
 import numpy as np
 import scipy.linalg.blas
 import torch
-from threadpoolctl import ThreadpoolController
 
 from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
@@ -44,19 +44,23 @@ def on_threads(n_threads: int, work: Work) -> Work:
 
 
 def started(
-    width: int, model: str, n_threads: int, **settings: Any
+    width: int, model: str, n_threads: int, n_classes: int = 0, **settings: Any
 ) -> tuple[ForestLearner, MemoryTable]:
     values = np.random.default_rng(0).standard_normal((4032, width), np.float32)
-    rows = Rows(values, np.empty((len(values), 0), np.uint64), np.sin(values[:, 0], dtype=float))
-    table = MemoryTable(Schema("regression", tuple(map(str, range(width)))), rows)
-    config = LearnerConfig(model, SETTINGS[model](device="cpu", **settings), n_threads=n_threads)
+    target = np.arange(len(values)) % n_classes if n_classes else np.sin(values[:, 0])
+    rows = Rows(values, np.empty((len(values), 0), np.uint64), target.astype(float))
+    names, classes = (tuple(map(str, range(count))) for count in (width, n_classes))
+    table = MemoryTable(Schema("multiclass" if classes else "regression", names, (), classes), rows)
+    chosen = SETTINGS[model](**{"device": "cpu"} | settings)
+    config = LearnerConfig(model, chosen, n_threads=n_threads)
     return ForestLearner.start(config, table), table
 
 
 def our_step(width: int, model: str = "forest", n_threads: int = CORES, **settings: Any) -> Work:
     """The very step that `train` takes."""
     learner, table = started(width, model, n_threads, **settings)
-    batches = Batches(PreparedChunks(table, learner.examples, width), ROWS, seed=0)
+    size = learner.config.settings.batch_size
+    batches = Batches(PreparedChunks(table, learner.examples, width), size, seed=0)
     trainer = Trainer(learner.module, learner.config.settings, learner.target)
     torch_threads = learner.torch_threads(learner.config)
     return on_threads(torch_threads, lambda: trainer.step(batches[trainer.progress.step]))
@@ -95,6 +99,8 @@ def bare_products(width: int) -> dict[str, Work]:
 
 
 def square_product(n_threads: int, size: int = 2048) -> Work:
+    from threadpoolctl import ThreadpoolController  # `benchmarks.gpu` runs without it
+
     a, b, c = np.ones((3, size, size), np.float32)
     pools = ThreadpoolController()
 
@@ -129,11 +135,16 @@ def both(first: float, second: float) -> str:
 
 
 def plain(peak: float) -> None:
-    for width, target in (28, 25), (136, 12):
-        baseline = on_threads(CORES, plain_step(width, TREES, DEPTH, ROWS))
-        ours, theirs = seconds(our_step(width, selection="dense"), baseline, each=0.6)
-        detail = f"{both(ours, theirs)}; {share_of_peak(width, ours, peak)}"
-        show(f"dense, {width} features: speed over plain PyTorch", theirs / ours, target, detail)
+    for width, over_eager, over_compiled in (28, 25, 8), (136, 12, 4.5):
+        peers = (plain_step(width, TREES, DEPTH, ROWS, compiled=way) for way in (False, True))
+        works = our_step(width, selection="dense"), *(on_threads(CORES, peer) for peer in peers)
+        ours, eager, compiled = seconds(*works, each=0.6)
+        case, bare = f"dense, {width} features:", 4 * ROWS * width * GATES / peak
+        show(f"{case} speed over plain PyTorch", eager / ours, over_eager, both(ours, eager))
+        show(
+            f"{case} speed over torch.compile", compiled / ours, over_compiled, both(ours, compiled)
+        )
+        show(f"{case} time over products at peak", ours / bare, None, both(ours, bare))
 
 
 def wide(peak: float) -> None:
@@ -174,6 +185,30 @@ def node(peak: float) -> None:
     show("NODE, 28 features: speed over its plain path", theirs / ours, 10, both(ours, theirs))
 
 
+def deep(peak: float) -> None:
+    """As on a long table. Its operations are those of its matrices, in all three products."""
+    long = SETTINGS["forest-plus"]().sized_for(10**6, Schema("regression", ("x",)))
+    sizes = long.model_dump(include=set(long.follows_table)) | {"crosses": 0}
+    steps = (our_step(28, "forest-plus", **sizes, kernel=kernel) for kernel in ("numba", "torch"))
+    ours, theirs = seconds(*steps, turns=7)
+    show("deep forest-plus: speed over its plain path", theirs / ours, 2, both(ours, theirs))
+    module = started(28, "forest-plus", 1, **sizes)[0].module
+    matrices = (
+        module.stream.inlet,
+        module.stream.weights,
+        module.stream.leaves,
+        module.trees.weights,
+    )
+    flops = 6 * long.batch_size * sum(each.numel() for each in matrices)
+    share = flops / ours / peak
+    show("deep forest-plus: share of the product peak", share, 0.6, f"{flops / 1e9:.1f} GFLOP")
+
+
+def classes(peak: float) -> None:
+    few, many = seconds(*(our_step(28, "forest-plus", n_classes=count) for count in (20, 1000)))
+    show("forest-plus, 1,000 classes: time over 20", many / few, None, both(many, few))
+
+
 def bf16(peak: float) -> None:
     if not has_bf16(torch.device("cpu")):
         print("bf16: this processor has none")
@@ -184,7 +219,8 @@ def bf16(peak: float) -> None:
 
 
 def main(names: list[str]) -> None:
-    cases = {case.__name__: case for case in (plain, wide, entmax, threads, predict, node, bf16)}
+    every = plain, wide, entmax, threads, predict, node, deep, classes, bf16
+    cases = {case.__name__: case for case in every}
     if set(names) - set(cases):
         sys.exit(f"error: choose from {', '.join(cases)}")
     peak = peak_flops()

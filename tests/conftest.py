@@ -1,10 +1,14 @@
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from qfbench.cli.main import main
+
+if not shutil.which("nvidia-smi"):  # Triton reads this once, as it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @dataclass

@@ -82,6 +82,7 @@ def test_the_dependencies_are_what_the_source_imports():
     names = {"sklearn": "scikit_learn", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
     libraries = libraries_of("qfbench") - {"qfbench", *sys.stdlib_module_names}
     libraries.add("skops")  # imported by its name, in models/own/estimator.py
+    libraries.remove("triton")  # it comes with torch's CUDA build
     assert {names.get(library, library) for library in libraries} == declared
 
 

@@ -54,6 +54,7 @@ class _ForestPlusParameters(_SharedParameters):
     stream_width: int | Auto = "auto"
     stream_trees: int | Auto = "auto"
     stream_depth: int | Auto = "auto"
+    response_dim: int | Auto | None = "auto"
     crosses: int | Auto = "auto"
     embedding_dim: int | None = None
     rank_by_value: bool = True

@@ -92,6 +92,11 @@ class TreeEnsemble(TrainableModule[S], ABC):
         """The names of `tree_inputs`, given those of the features."""
         return names
 
+    def leaf_outputs(self, tree: int) -> Tensor:
+        """What each leaf of a tree in the first layer stands for: (leaves, values)."""
+        block, lane = divmod(tree, LANES)
+        return self.tree_layers()[0].leaves[block, :, :, lane]
+
     def backend(self) -> Backend:
         trees = self.tree_layers()[0]
         return trees.options.backend(trees.weights)

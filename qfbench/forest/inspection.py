@@ -34,9 +34,10 @@ def look_inside(learner: ForestLearner, rows: Rows, tree: int | None = None) -> 
     if tree is None:
         tree = int((squares - sums.square() / len(inputs)).sum(1).argmax())
     names = module.tree_input_names(learner.preprocessor.names)
+    gates = _gates(trees, tree, names, _spreads(learner, inputs, tree))
     return ForestView(
         attention=_summaries(torch.cat(weights).cpu().numpy()) if weights else [],
-        tree=_drawing(trees, tree, names, _spreads(learner, inputs, tree)),
+        tree=TreeDrawing(tree=tree, gates=gates, leaves=module.leaf_outputs(tree).tolist()),
     )
 
 
@@ -62,7 +63,7 @@ def _summaries(weights: np.ndarray) -> list[TreeWeight]:
     ]
 
 
-def _drawing(trees: Trees, tree: int, names: list[str], spreads: Tensor | None) -> TreeDrawing:
+def _gates(trees: Trees, tree: int, names: list[str], spreads: Tensor | None) -> list[Gate]:
     block, lane = divmod(tree, LANES)
     mixtures = trees.mixtures(slice(block, block + 1))[0, :, :, lane].T
     if spreads is not None:
@@ -73,7 +74,7 @@ def _drawing(trees: Trees, tree: int, names: list[str], spreads: Tensor | None) 
     gates = [_gate(mixture, at, names) for mixture, at in zip(mixtures, thresholds, strict=True)]
     if trees.shape.oblivious:
         gates = [gate for level, gate in enumerate(gates) for _ in range(2**level)]
-    return TreeDrawing(tree=tree, gates=gates, leaves=trees.leaves[block, :, :, lane].tolist())
+    return gates
 
 
 def _gate(mixture: Tensor, threshold: float, names: list[str]) -> Gate:

@@ -18,7 +18,7 @@ from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import SETTINGS
 from qfbench.forest.tree_settings import TRAINING_ONLY, TreeSettings
 from qfbench.task.table import Rows, Schema, Table, count_rows
-from qfbench.training.devices import has_bf16
+from qfbench.training.devices import find_device, has_bf16
 from qfbench.training.learner import Learner, LearnerConfig
 
 MODULES: dict[str, type[TreeEnsemble[Any]]] = {
@@ -64,7 +64,7 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
         self.module.start_from_labels(self._labelled_parts(sample))
         inputs = self.examples(sample.take(slice(_START_ROWS)), 0, training=True).inputs
         self.module.start_from(torch.from_numpy(inputs), generator)
-        prior = self.target.prior(sample, self.module.pooling.n_outputs)
+        prior = self.target.prior(sample, self.config.settings.n_outputs(self.target.schema))
         self.module.shift_outputs(torch.from_numpy(prior).float())
 
     def _labelled_parts(self, sample: Rows) -> Iterator[LabelledRows]:
@@ -76,10 +76,15 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
 
     @staticmethod
     def read_settings(model: str, saved: dict[str, Any]) -> TreeSettings:
-        """A model trained in bf16 predicts in float32 on a machine that has none."""
+        """A model predicts wherever its kernel or its precision is not to be had."""
         settings = SETTINGS[model](**_UNSAVED.get(model, {}) | saved)
+        try:
+            device = choice.choose_device(settings.model_copy(update={"precision": "float32"}))
+        except InputError:
+            settings = settings.model_copy(update={"kernel": "auto"})
+            device = find_device(settings.device)
         in_float32 = settings.model_copy(update={"precision": "float32"})
-        return settings if has_bf16(choice.choose_device(in_float32)) else in_float32
+        return settings if has_bf16(device) else in_float32
 
     choose_device = staticmethod(choice.choose_device)
 

@@ -14,6 +14,7 @@ from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
 from qfbench.forest.jumps import LabelledRows, initial_jumps
 from qfbench.forest.plus_settings import ForestPlusSettings
 from qfbench.forest.pooling import Pooling
+from qfbench.forest.readout import Readout
 from qfbench.forest.stream import StreamShape, TreeStream
 from qfbench.forest.trees import LayerShape, Rng, Trees
 from qfbench.task.table import Schema
@@ -25,6 +26,8 @@ _LEAF_DEVIATION = 0.1
 _MOST_WIDTH_AT_FULL_RATE = 64
 # Very wide tables start from fewer rows, so that the start needs no more memory than a step.
 _LEAST_START_ROWS, _MOST_START_VALUES = 256, 1 << 22
+_MOST_PREDICTED_VALUES = 1 << 20
+import os
 
 
 class ForestPlus(TreeEnsemble[ForestPlusSettings]):
@@ -48,13 +51,17 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         sizes = n_features, n_continuous, chosen.n_curves(n_continuous)
         self.embedding = PiecewiseLinearEmbedding(chosen.n_members, *sizes, generator)
         self.embedding.scales.requires_grad_(chosen.feature_scaling)
-        shape = LayerShape(chosen.n_trees, chosen.depth, n_outputs, "dense")
+        n_values = chosen.response_dim or n_outputs
+        shape = LayerShape(chosen.n_trees, chosen.depth, n_values, "dense")
         width, between = view_width(*sizes), _stream_shape(chosen)
         self.stream = None if between is None else TreeStream(width, between, generator)
         width = width if between is None else between.width
         self.trees = Trees(width, shape, ComputeOptions(chosen.kernel, chosen.precision))
         self.trees.randomise(_LEAF_DEVIATION, generator)
-        self.pooling = Pooling(n_outputs, n_members=chosen.n_members)
+        self.pooling = Pooling(n_values, n_members=chosen.n_members)
+        self.readout = None
+        if chosen.response_dim:
+            self.readout = Readout(chosen.n_members, n_values, n_outputs, generator)
         self._sharpness = chosen.sharpness(n_features)
 
     @classmethod
@@ -72,7 +79,11 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             weights += between.n_weights(width)
             activations += between.n_activations()
             width = between.width
-        last = LayerShape(settings.n_trees, settings.depth, settings.n_outputs(schema))
+        n_outputs = settings.n_outputs(schema)
+        if settings.response_dim:
+            weights += settings.n_members * (settings.response_dim + 1) * n_outputs
+            activations += 2 * settings.n_members * n_outputs
+        last = LayerShape(settings.n_trees, settings.depth, settings.response_dim or n_outputs)
         return Footprint([last], width, weights, activations)
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
@@ -86,7 +97,27 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
 
     def members(self, inputs: Tensor) -> Tensor:
         output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs))
-        return output
+        return output if self.readout is None else self.readout(output)
+
+    def leaf_outputs(self, tree: int) -> Tensor:
+        leaves = super().leaf_outputs(tree)
+        if self.readout is None:
+            return leaves
+        member = tree // self._settings.trees_per_member
+        return leaves @ self.readout.matrices[member] + self.readout.offsets[member]
+
+    def prediction_rows(self) -> int:
+        if self.readout is None:
+            return super().prediction_rows()
+        fitting = max(1, _MOST_PREDICTED_VALUES // self.readout.offsets.numel())
+        return min(super().prediction_rows(), fitting)
+
+    @torch.no_grad()
+    def shift_outputs(self, by: Tensor) -> None:
+        if self.readout is None:
+            super().shift_outputs(by)
+        else:
+            self.readout.offsets += by
 
     def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
         if self._settings.start_steps and self.embedding.rises.numel():
@@ -111,6 +142,11 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             "trees.thresholds": ParameterGroup(1, weight_decay_multiplier=0),
             "trees.leaves": ParameterGroup(settings.leaf_pace, weight_decay_multiplier=0),
         }
+        if self.readout is not None:
+            groups["readout.matrices"] = ParameterGroup(
+                float(os.environ.get("RR", 1)), weight_decay_multiplier=0
+            )
+            groups["readout.offsets"] = ParameterGroup(1, weight_decay_multiplier=0)
         if self.stream is None:
             return groups
         return groups | {

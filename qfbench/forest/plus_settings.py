@@ -24,7 +24,7 @@ class ForestPlusSettings(TreeSettings):
     """
 
     follows_table: ClassVar[tuple[str, ...]] = (
-        *("n_layers", "n_trees", "depth", *_OF_THE_STREAM, "crosses"),
+        *("n_layers", "n_trees", "depth", *_OF_THE_STREAM, "response_dim", "crosses"),
         *("learning_rate", "cooldown", "batch_size", "patience"),
     )
 
@@ -40,6 +40,7 @@ class ForestPlusSettings(TreeSettings):
     stream_width: Annotated[Count, Field(multiple_of=16)] = 64
     stream_trees: Annotated[Count, Field(multiple_of=16)] = 16
     stream_depth: Count = 4
+    response_dim: Count | None = None  # None: one for each output, and no `Readout`
     embedding_dim: Annotated[Integer, Field(ge=0)] | None = None
     crosses: Annotated[Integer, Field(ge=0)] = 0
     rank_by_value: StrictBool = True
@@ -104,7 +105,7 @@ class ForestPlusSettings(TreeSettings):
         n_layers = given.get("n_layers", n_layers)
         n_trees = math.ceil(self.n_trees / self.trees_per_member) * self.trees_per_member
         chosen = self.model_dump()
-        chosen.update(n_layers=n_layers, n_trees=n_trees)
+        chosen.update(n_layers=n_layers, n_trees=n_trees, response_dim=sizes.leaf_values(schema))
         if n_layers > 1:
             chosen |= sizes.deep_defaults(n_rows, schema, self.trees_per_member)
         chosen |= given

@@ -9,6 +9,7 @@ from qfbench.task.table import Schema
 
 LEAST_ROWS_FOR_LAYERS = 40_000
 _LEAST_ROWS_FOR_FEW_MEMBERS = 100_000
+_MOST_LEAF_VALUES = 32
 _PASSES_OF_PATIENCE, _LEAST_PATIENCE = 16, 1000
 _FULL_DECAY_ROWS, _FULL_SHRINK_ROWS = 2500, 5000
 _LEAST_STEPS_UNVALIDATED, _MOST_STEPS_UNVALIDATED = 20, 100
@@ -20,6 +21,10 @@ def layers_for(n_rows: int) -> int:
     if n_rows < LEAST_ROWS_FOR_LAYERS:
         return 1
     return 3 if n_rows < _LEAST_ROWS_FOR_FEW_MEMBERS else 6
+
+
+def leaf_values(schema: Schema) -> int | None:
+    return _MOST_LEAF_VALUES if schema.n_classes > _MOST_LEAF_VALUES else None
 
 
 def deep_defaults(n_rows: int, schema: Schema, trees_per_member: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Layers of small soft trees, each of which builds on the results of those before it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -77,14 +78,20 @@ class TreeStream(nn.Module):
     def forward(self, views: Tensor, options: ComputeOptions) -> Tensor:
         return options.backend(views).stream(self, views)
 
-    def in_torch(self, views: Tensor) -> Tensor:
+    def through(self, views: Tensor, added_by: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        """`added_by` takes the normalised stream, and which of the matrices are one layer's."""
         values = torch.baddbmm(self.offsets.flatten(1)[:, None], views, self.inlet.flatten(2))
         for layer in range(self.shape.n_layers):
             own = slice(layer, None, self.shape.n_layers)
-            weights, thresholds = self.weights[own].flatten(2), self.thresholds[own].flatten(1)
-            logits = torch.baddbmm(-thresholds[:, None], equations.normalised(values), weights)
-            values = values + self.respond(logits, own)
+            values = values + added_by(equations.normalised(values), own)
         return equations.normalised(values)
+
+    def in_torch(self, views: Tensor) -> Tensor:
+        return self.through(views, self._layer)
+
+    def _layer(self, seen: Tensor, own: slice) -> Tensor:
+        weights, thresholds = self.weights[own].flatten(2), self.thresholds[own].flatten(1)
+        return self.respond(torch.baddbmm(-thresholds[:, None], seen, weights), own)
 
     def respond(self, logits: Tensor, own: slice) -> Tensor:
         """The sum of the responses in one layer, whose matrices are `own`."""

@@ -6,21 +6,18 @@ multiply lane by lane, as the leaves need. Here the operands are laid out for th
 
 from typing import Any
 
-from numba import config, types
+import numpy as np
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 
+from qfbench.kernels import LANES, Array
 from qfbench.kernels.jit import intrinsic, routine
+from qfbench.kernels.registers import MOST_COLUMNS, own_tile
 from qfbench.kernels.simd import FLOATS, FUSE, broadcast
-from qfbench.kernels.vector_arrays import Vectors
+from qfbench.kernels.vector_arrays import Vectors, floats, vectors
 
-_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
-_AVX512 = "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
-
-# A tile of the result stays in registers: 32 of them hold a vector each with AVX-512, and there is
-# room for 8 vectors with AVX2 or NEON.
-TILE_ROWS = 6
-_TILE_COLUMNS = 4 if _AVX512 else 1
+# A tile of the result stays in registers.
+TILE_ROWS, _TILE_COLUMNS = own_tile()
 # Terms added per visit to a tile. The part of `b` that they read stays in the first-level cache.
 _TERMS = 128
 
@@ -71,7 +68,7 @@ def _tile_of(n_columns: int) -> Any:
     return tile
 
 
-_tile_1, _tile_2, _tile_3, _tile_4 = (_tile_of(n_columns) for n_columns in (1, 2, 3, 4))
+_tile_1, _tile_2, _tile_3, _tile_4 = map(_tile_of, range(1, MOST_COLUMNS + 1))
 
 
 @routine
@@ -94,3 +91,18 @@ def product(a: Any, b: Vectors, c: Vectors, add: bool) -> None:
                     _tile_2(a, b, c, row, column, first, end, adding)
                 else:
                     _tile_1(a, b, c, row, column, first, end, adding)
+
+
+@routine
+def transpose_padded(matrix: Array, out: Array) -> None:
+    """From (m, n / lanes, lanes) to (n, m / lanes, lanes), with zeros up to a whole vector."""
+    source, target = floats(vectors(matrix)), floats(vectors(out))
+    n_whole = len(source) // LANES * LANES
+    for first in range(0, n_whole, LANES):
+        for column in range(len(target)):
+            for lane in range(LANES):
+                row = np.uint64(first + lane)
+                target[column, row] = source[row, column]
+    for row in range(n_whole, target.shape[1]):
+        for column in range(len(target)):
+            target[column, row] = source[row, column] if row < len(source) else 0

@@ -46,6 +46,7 @@ class Fitted:
     kernel: str | None = None
     peak_gpu_memory_mb: float | None = None
     stopped_by_cap: bool = False  # it took its last allowed step while still improving
+    note: str = ""  # for the user: it becomes the record's message
 
 
 class Model(ABC):

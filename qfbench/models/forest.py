@@ -19,6 +19,7 @@ from qfbench.forest.tree_settings import TreeSettings
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.task.metrics import MAE
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
+from qfbench.training.devices import why_not_gpu
 from qfbench.training.learner import LearnerConfig
 
 _FILE = "forest.safetensors"
@@ -50,13 +51,14 @@ class _TreesAdapter(Model):
     def warm_up(self) -> None:
         """A tiny fit needs the same kernels as a large one."""
         chosen = self._settings().model_dump(include={"kernel", "precision", "device"})
-        if self.setup.params.get("n_layers", "auto") != 1 and self.name == "forest-plus":
-            chosen["n_layers"] = 2
-        settings = SETTINGS[self.name](**chosen, n_trees=32, depth=2, max_steps=1)
+        settings = SETTINGS[self.name](**chosen, **self._tiny_shape(), max_steps=1)
         values = np.arange(8.0)
         rows = Rows(values.astype(np.float32)[:, None], np.empty((8, 0), np.uint64), values)
         table = MemoryTable(Schema("regression", ("x",)), rows)
         ForestLearner.fit(LearnerConfig(self.name, settings), table, table, Monitor())
+
+    def _tiny_shape(self) -> dict[str, int]:
+        return {"n_trees": 32, "depth": 2}
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, settings = self.setup, self._settings()
@@ -74,6 +76,7 @@ class _TreesAdapter(Model):
             peak_gpu_memory_mb=(
                 torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
             ),
+            note=why_not_gpu() if settings.device == "auto" else "",
         )
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
@@ -98,6 +101,10 @@ class ForestAdapter(_TreesAdapter):
 
 class ForestPlusAdapter(_TreesAdapter):
     name = "forest-plus"
+
+    def _tiny_shape(self) -> dict[str, int]:
+        n_layers = 1 if self.setup.params.get("n_layers") == 1 else 2
+        return super()._tiny_shape() | {"n_layers": n_layers}
 
     def _settings(self) -> TreeSettings:
         """An encoding that decides on crosses does so in the record too."""

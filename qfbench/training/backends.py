@@ -16,6 +16,8 @@ from qfbench.kernels.tensors import as_array, launch
 from qfbench.training import losses, muon, qhadam
 from qfbench.training.settings import Loss
 
+_MOST_SCALAR_CLASSES = 32  # for more, torch's vectorised softmax is the faster
+
 
 @dataclass(frozen=True)
 class TrainingBackend:
@@ -23,11 +25,13 @@ class TrainingBackend:
 
     n_threads: int = 1
 
-    def backward(self, loss: Loss, output: Tensor, target: Tensor, weight: Tensor) -> float:
+    def backward(
+        self, loss: Loss, output: Tensor, target: Tensor, weight: Tensor
+    ) -> Tensor | float:
         """Run the backward pass from `losses.mean_loss`, and return that loss."""
         value = losses.mean_loss(loss, output, target, weight)
         value.backward()
-        return value.item()
+        return value.detach()
 
     def qhadam_step(self, weights: Tensor, gradient: Tensor, update: qhadam.Update) -> None:
         qhadam.apply(weights, gradient, update)
@@ -40,7 +44,11 @@ class TrainingBackend:
 class NumbaTrainingBackend(TrainingBackend):
     """Each of the three in one pass, for float32 on the CPU."""
 
-    def backward(self, loss: Loss, output: Tensor, target: Tensor, weight: Tensor) -> float:
+    def backward(
+        self, loss: Loss, output: Tensor, target: Tensor, weight: Tensor
+    ) -> Tensor | float:
+        if output.shape[2] > _MOST_SCALAR_CLASSES:
+            return super().backward(loss, output, target, weight)
         gradient = np.empty(output.shape, np.float32)
         arrays = map(as_array, (output, target, weight))
         value: float = loss_kernels.loss_and_gradient(loss_kernels.KINDS[loss], *arrays, gradient)

@@ -1,22 +1,60 @@
 """The device to train on, and what it can do."""
 
+import logging
+from functools import cache
+
 import torch
 from numba.core.codegen import get_host_cpu_features
 
 from qfbench.core.errors import InputError
+from qfbench.task.table import Floats
+
+_log = logging.getLogger(__name__)
 
 
 def find_device(name: str) -> torch.device:
-    """The device of this name, if it is there. "auto" is a GPU if there is one."""
+    """The device of this name, if it is there and works. "auto" is a GPU if one does."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return torch.device("cuda" if torch.cuda.is_available() and not why_not_gpu() else "cpu")
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"device {name!r} was asked for, but torch finds no such GPU. Choose device 'cpu' or "
-            "'auto', or install a CUDA build of torch."
-        )
-    return device
+    if device.type != "cuda":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        problem = "torch finds no such GPU"
+    elif fault := _fault_of(device):
+        problem = f"torch cannot compute on it ({fault})"
+    else:
+        return device
+    raise InputError(
+        f"device {name!r} was asked for, but {problem}. Choose device 'cpu' or 'auto', or install "
+        "a CUDA build of torch that suits the GPU."
+    )
+
+
+@cache
+def why_not_gpu() -> str:
+    """Empty, unless torch sees a GPU that "auto" must pass over. That is also logged, once."""
+    fault = _fault_of(torch.device("cuda")) if torch.cuda.is_available() else ""
+    if not fault:
+        return ""
+    _log.warning(why := f"the CPU is used, as torch cannot compute on the GPU ({fault})")
+    return why
+
+
+def _fault_of(gpu: torch.device) -> str:
+    """A build of torch may have no code for a GPU that it sees, or the GPU may be full."""
+    try:
+        ones = torch.ones(16, 16, device=gpu)
+        (ones @ ones).sum().item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return ""
+
+
+def sent_ahead(array: Floats, device: torch.device) -> torch.Tensor:
+    """From pinned memory, the copy queues behind the last step, and the host goes on."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def has_bf16(device: torch.device) -> bool:

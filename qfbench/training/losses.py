@@ -19,7 +19,9 @@ def mean_loss(kind: Loss, output: Tensor, target: Tensor, weight: Tensor) -> Ten
     """The mean over rows and members of weight * loss; `output` is (rows, members, outputs)."""
     targets, n_outputs = target[:, None].expand(output.shape[:2]), output.shape[2]
     if n_outputs > 1:
-        losses = functional.cross_entropy(output.transpose(1, 2), targets.long(), reduction="none")
+        # Members first, which is how a `Readout` leaves them.
+        logits, labels = output.transpose(0, 1).flatten(0, 1), targets.T.flatten().long()
+        losses = functional.cross_entropy(logits, labels, reduction="none").view(-1, len(target)).T
     else:
         losses = _OF_ONE_OUTPUT[kind](output[..., 0], targets, reduction="none")
     return (losses * weight[:, None]).mean()

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable
 
-import torch
-
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.task.joint_scores import UndefinedScore
@@ -13,6 +11,8 @@ from qfbench.task.stopping import Keep, Stopper, StoppingState
 from qfbench.training.averaging import Weights
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.checkpoints import Checkpoints
+from qfbench.training.devices import sent_ahead
+from qfbench.training.late_losses import LateLosses
 from qfbench.training.module import S, TrainableModule
 from qfbench.training.optimizer import Optimizer
 from qfbench.training.schedule import STEADY, Pace, Schedule
@@ -28,21 +28,24 @@ class Trainer:
         self._weights = {name: p.detach() for name, p in module.named_parameters()}
         self._optimizer = Optimizer(module, settings)
         self._average = module.averaging(settings, self._weights)
+        self._losses = LateLosses(self._device)
         self._best = {name: weight.clone() for name, weight in self._weights.items()}
         module.train()
 
-    def step(self, batch: Examples, pace: Pace = STEADY) -> float:
-        """One step of the optimizer. Returns the batch's loss."""
+    def step(self, batch: Examples, pace: Pace = STEADY) -> dict[int, float]:
+        """One step of the optimizer. Returns the losses that were read after it, by step."""
         step = self.progress.step + 1
-        inputs, target, weight = (torch.from_numpy(array).to(self._device) for array in batch)
+        inputs, target, weight = (sent_ahead(array, self._device) for array in batch)
         self._optimizer.begin(step, pace)
         loss = self._backend.backward(self._loss, self._module.members(inputs), target, weight)
         self._optimizer.finish(step)
-        if not math.isfinite(loss):
-            raise _diverged("loss", step)
+        losses = self._losses.add(step, loss)
+        for at, value in losses.items():
+            if not math.isfinite(value):
+                raise _diverged("loss", at)
         self._average.observe(step)
         self.progress.step = step
-        return loss
+        return losses
 
     def run(
         self,
@@ -62,6 +65,7 @@ class Trainer:
             average=self._average.arrays,
             best=self._best,
             schedule=schedule.arrays,
+            losses=self._losses.arrays,
         )
         progress = self.progress = checkpoints.resume() or self.progress
         keep: Keep = "last" if valid is None else "best"
@@ -83,8 +87,8 @@ class Trainer:
                 if ending or (progress.step and stopper.is_done()):
                     break
             pause()
-            loss = self.step(batches[progress.step], schedule.next_pace(progress))
-            schedule.observe(progress.step, loss)
+            for at, loss in self.step(batches[progress.step], schedule.next_pace(progress)).items():
+                schedule.observe(at, loss)
 
         stopper.finish()
         _copy(self._average.value(progress.step) if valid is None else self._best, self._weights)

@@ -38,11 +38,10 @@ def results(network, inputs):
     return {name: value.cpu().double() for name, value in found.items()}
 
 
-def assert_paths_agree(network, n_features, n_rows, tolerance=3e-5, device="cpu"):
+def assert_paths_agree(network, n_features, n_rows, tolerance=3e-5, device="cpu", kernel="numba"):
     inputs = torch.randn(n_rows, n_features, generator=torch.Generator().manual_seed(3))
     plain = copy.deepcopy(network).double().compute_with(kernel="torch", precision="float32")
     expected = results(plain, inputs)
-    kernel = "numba" if device == "cpu" else "torch"
     found = results(network.to(device).compute_with(kernel=kernel, n_threads=2), inputs)
     for name, value in expected.items():
         assert value.abs().max() > 0, name
@@ -97,6 +96,7 @@ def test_node(depth, n_layers, n_outputs):
         {"embedding_dim": 1, "trees_per_member": 48},
         {"n_trees": 64, "trees_per_member": 32, "feature_scaling": False},
         {"n_layers": 2},
+        {"response_dim": 2},
     ],
 )
 @pytest.mark.parametrize("n_outputs", [1, 3])
@@ -156,12 +156,6 @@ def test_bf16_is_near_float32_and_not_the_same(settings):
     assert_paths_agree(network, 40, 70, tolerance=0.05)
     with pytest.raises(AssertionError):
         assert_paths_agree(network, 40, 70)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("kind", [Forest, ForestPlus, Node])
-def test_cuda(kind):
-    assert_paths_agree(started(kind, 7, 3, n_trees=48), 7, 55, tolerance=1e-3, device="cuda")
 
 
 @pytest.mark.parametrize(("kind", "n_trees"), [(Forest, 200), (ForestPlus, 208)])

@@ -8,4 +8,6 @@ This module imports no torch, so that the settings can read the table.
 BACKENDS = {
     "numba": "qfbench.forest.backends.numba.backend:NumbaBackend",
     "torch": "qfbench.forest.backends.plain:PlainBackend",
+    # After "torch", so that "auto" never takes it: it has not yet passed its tests on a real GPU.
+    "triton": "qfbench.forest.backends.triton.backend:TritonBackend",
 }

@@ -16,7 +16,18 @@ from qfbench.training.devices import find_device, has_bf16
 
 def candidates(kernel: str) -> Iterator[type[Backend]]:
     """The back ends that `kernel` allows, the preferred one first."""
-    return (pkgutil.resolve_name(BACKENDS[name]) for name in BACKENDS if kernel in ("auto", name))
+    return (_imported(name) for name in BACKENDS if kernel in ("auto", name))
+
+
+def _imported(name: str) -> type[Backend]:
+    try:
+        backend: type[Backend] = pkgutil.resolve_name(BACKENDS[name])
+    except ImportError as error:
+        raise InputError(
+            f"kernel {name!r} cannot be imported ({error}). Install its library, or choose kernel "
+            "'torch'."
+        ) from error
+    return backend
 
 
 @cache
@@ -54,6 +65,7 @@ def choose_device(settings: TreeSettings) -> torch.device:
     elif not any(backend.accepts("cuda", torch.float32) for backend in candidates(settings.kernel)):
         name = "cpu"
     device = find_device(name)
+    choose_backend(settings.kernel, device.type)
     if settings.precision == "bf16" and not has_bf16(device):
         raise InputError(
             f"this {'GPU' if device.type == 'cuda' else 'processor'} has no bfloat16 arithmetic. "

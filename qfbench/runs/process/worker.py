@@ -152,6 +152,7 @@ class _Worker:
             train_seconds=monitor.seconds,
             stopped_by_time=monitor.ran_out_of_time,
             fitted=Fitted(**_plain(vars(fitted))),
+            message=fitted.note,
         )
 
     def _predict(self, model: Model, parts: RunParts, dataset: Dataset) -> None:
@@ -167,8 +168,8 @@ class _Worker:
             model, parts.stored("test"), output / record.PREDICTIONS
         )
         unsaved = save_model(output / record.MODEL, self._run.model, model, dataset.manifest)
-        message = f"the model was not saved: {unsaved}" if unsaved else ""
-        self._tell(predict_seconds=seconds, message=message)
+        notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
+        self._tell(predict_seconds=seconds, message="; ".join(filter(None, notes)))
 
 
 def _failure(error: BaseException) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from qfbench.forest.backends.numba.layout import Batch, Gating, Gradients, Layer, Scratch
 from qfbench.forest.backends.numba.routing import route, route_back
 from qfbench.forest.backends.numba.selection import prepare_block, through_entmax
-from qfbench.kernels import LANES, Array
+from qfbench.kernels import Array
 from qfbench.kernels.jit import inline, kernel, routine
-from qfbench.kernels.product import product
+from qfbench.kernels.product import product, transpose_padded
 from qfbench.kernels.qhadam import update_part
 from qfbench.kernels.threads import Ticket, claim
 from qfbench.kernels.vector_arrays import flat, floats, vectors
@@ -55,15 +55,6 @@ def forward(ticket: Ticket, layer: Layer, gating: Gating, batch: Batch, scratch:
 
 
 @routine
-def _transpose_mixture(mixture: Array, scratch: Scratch) -> None:
-    source, target = floats(vectors(mixture)), floats(vectors(scratch.transposed))
-    for first in range(0, len(source), LANES):
-        for gate in range(len(target)):
-            for feature in range(first, min(first + LANES, len(source))):
-                target[gate, feature] = source[feature, gate]
-
-
-@routine
 def _add_input_gradient(gating: Gating, scratch: Scratch, block: int, total: Array) -> None:
     """Add the block's part to a tile's `total` (rows, features / lanes, lanes)."""
     of_logits = floats(vectors(scratch.logits)[: len(total)])
@@ -110,9 +101,8 @@ def backward(
         for block in range(first, end_block, stride):
             prepare_block(layer, gating, batch, scratch, block, False)
             if len(of_inputs):
-                _transpose_mixture(
-                    scratch.mixture if gating.entmax else layer.weights[block], scratch
-                )
+                mixture = scratch.mixture if gating.entmax else layer.weights[block]
+                transpose_padded(mixture, scratch.transposed)
             for start in range(0, n_rows, tile):
                 end = min(start + tile, n_rows)
                 route_back(layer, out, gating, batch, scratch, block, start, end)

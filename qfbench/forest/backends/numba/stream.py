@@ -1,4 +1,4 @@
-"""The kernels of a `TreeStream`. `backends.plain` has the same in PyTorch.
+"""The kernels of a `TreeStream`. `TreeStream.in_torch` is the same in PyTorch.
 
 A tile of rows goes through all layers of one member while it is in cache.
 """
@@ -11,7 +11,7 @@ from qfbench.forest.backends.numba.activations import sigmoid
 from qfbench.forest.equations import LEAST_MEAN_SQUARE
 from qfbench.kernels import LANES, Array
 from qfbench.kernels.jit import kernel, routine
-from qfbench.kernels.product import product
+from qfbench.kernels.product import product, transpose_padded
 from qfbench.kernels.simd import lane_sum, splat
 from qfbench.kernels.threads import Ticket, claim
 from qfbench.kernels.vector_arrays import Vectors, cursor, floats, vectors
@@ -172,6 +172,17 @@ def forward(
         results = vectors(out[member][first : first + TILE])
         _normalise(stream, results, trace.factors[entry, n_layers])
         task = claim(ticket)
+
+
+@kernel
+def transpose(ticket: Ticket, own: StreamArrays, out: Transposed) -> None:
+    n_layers, member = len(own.weights) // len(own.inlet), claim(ticket)
+    while member < len(own.inlet):
+        transpose_padded(own.inlet[member], out.inlet[member])
+        for matrix in range(member * n_layers, (member + 1) * n_layers):
+            transpose_padded(own.weights[matrix], out.weights[matrix])
+            transpose_padded(own.leaves[matrix], out.leaves[matrix])
+        member = claim(ticket)
 
 
 @kernel

@@ -63,7 +63,8 @@ class _StreamFunction(torch.autograd.Function):
         own, trace = StreamArrays(*rest[:n_own]), StreamTrace(*rest[n_own:])
         n_members, n_rows, n_features = views.shape
         n_shares = min(math.ceil(_LEAST_TASKS / n_members), math.ceil(n_rows / TILE))
-        swapped = Transposed(*(_swap(buffers, n, getattr(own, n)) for n in Transposed._fields))
+        swapped = Transposed(*(_room(buffers, n, getattr(own, n)) for n in Transposed._fields))
+        launch(context.n_threads, lambda ticket: kernels.transpose(ticket, own, swapped))
         of = StreamArrays(
             *(
                 buffers.take(f"of {name}", n_shares * len(array), *array.shape[1:])
@@ -83,13 +84,11 @@ class _StreamFunction(torch.autograd.Function):
         return None, None, None, torch.from_numpy(of_views).flatten(2)[..., :n_features], *sums
 
 
-def _swap(buffers: Buffers, name: str, matrices: Array) -> Array:
-    source = torch.from_numpy(matrices).flatten(2)
-    n_matrices, n_rows, n_columns = source.shape
-    out = buffers.take(f"swapped {name}", n_matrices, n_columns, math.ceil(n_rows / LANES), LANES)
-    padded = torch.from_numpy(out).flatten(2)
-    padded[..., :n_rows], padded[..., n_rows:] = source.mT, 0
-    return out
+def _room(buffers: Buffers, name: str, matrices: Array) -> Array:
+    """For the transposes of `matrices`."""
+    n_matrices, n_rows, n_vectors, _ = matrices.shape
+    shape = n_matrices, n_vectors * LANES, math.ceil(n_rows / LANES), LANES
+    return buffers.take(f"swapped {name}", *shape)
 
 
 def _trace_shapes(own: StreamArrays, n_entries: int) -> dict[str, tuple[int, ...]]:

@@ -1,0 +1,35 @@
+import numba
+import numpy as np
+import pytest
+
+from qfbench.kernels.product import product, transpose_padded
+from qfbench.kernels.registers import registers_of, tile_for
+from qfbench.kernels.vector_arrays import vectors
+
+
+@pytest.mark.parametrize(
+    ("features", "tile"),
+    [
+        ("+avx,+avx2,+avx512f", (6, 4)),  # 24 sums, 4 of the right factor and 1 of the left, of 32
+        ("+avx,+avx2,-avx512f", (6, 1)),  # 12, 2 and 1, of 16
+        ("+neon,+fp-armv8", (6, 1)),  # 24, 4 and 1, of 32
+        ("+sse4.2,-avx", (2, 1)),  # 8, 4 and 1, of 16
+    ],
+)
+def test_the_tile_fits_the_registers(features, tile):
+    assert tile_for(registers_of(features)) == tile
+
+
+def test_products_and_transposes_equal_numpys():
+    @numba.njit(_nrt=False)
+    def both(a, b, c, swapped):
+        product(a, vectors(b), vectors(c), True)
+        transpose_padded(b, swapped)
+
+    random = np.random.default_rng(0)
+    shapes = (13, 131), (131, 5, 16), (13, 5, 16), (80, 9, 16)
+    a, b, c, swapped = (random.standard_normal(shape, np.float32) for shape in shapes)
+    expected = c + np.tensordot(a, b, 1)
+    both(a, b, c, swapped)
+    assert np.allclose(c, expected, atol=1e-4)
+    assert np.array_equal(swapped.reshape(80, -1), np.pad(b.reshape(131, -1).T, ((0, 0), (0, 13))))

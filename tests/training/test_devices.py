@@ -1,0 +1,75 @@
+"""What is particular to a GPU, with the CPU or a mock in its place."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.monitor import Interrupted
+from qfbench.forest.backends.choice import choose_backend
+from qfbench.forest.learner import ForestLearner
+from qfbench.training import devices, late_losses
+from tests.forest.test_training import fit, predictions
+from tests.models.tables import build, splits
+from tests.training.tables import Recorder
+
+FAULT = "CUDA error: no kernel image is available for execution on the device"
+
+
+@pytest.fixture
+def unusable_gpu(monkeypatch):
+    ones = torch.ones
+
+    def failing(*sizes, device="cpu", **options):
+        if torch.device(device).type == "cuda":
+            raise RuntimeError(f"{FAULT}\nCUDA kernel errors might be asynchronously reported")
+        return ones(*sizes, **options)
+
+    monkeypatch.setattr(torch, "ones", failing)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    devices.why_not_gpu.cache_clear()
+    yield
+    devices.why_not_gpu.cache_clear()
+
+
+def test_auto_passes_over_a_gpu_that_cannot_compute_and_says_why(unusable_gpu, caplog):
+    train, valid = splits("regression")
+    model = build("forest", train.schema, {"max_steps": 1, "n_trees": 16, "device": "auto"})
+    fitted = model.fit(train, valid, Recorder())
+    assert fitted.device == "cpu"
+    assert caplog.messages == [fitted.note] and fitted.note.endswith(f"the GPU ({FAULT})")
+
+
+def test_such_a_gpu_is_refused_by_name(unusable_gpu):
+    with pytest.raises(InputError, match=rf"cannot compute on it \({FAULT}\)\. Choose device"):
+        devices.find_device("cuda")
+
+
+def test_late_losses_come_once_each_under_their_steps(monkeypatch):
+    monkeypatch.setitem(late_losses.STEPS_BETWEEN_READS, "cpu", 3)
+    losses = late_losses.LateLosses(torch.device("cpu"))
+    found = [losses.add(step, torch.tensor(10.0 * step)) for step in range(1, 7)]
+    assert found == [{}, {}, {1: 10, 2: 20, 3: 30}, {}, {}, {4: 40, 5: 50, 6: 60}]
+
+
+def test_a_fit_resumes_with_unread_losses_and_still_sees_divergence(monkeypatch, tmp_path):
+    monkeypatch.setitem(late_losses.STEPS_BETWEEN_READS, "cpu", 16)
+    deep = {"n_layers": 2, "stream_width": 16, "max_steps": 60}
+    with pytest.raises(Interrupted):
+        fit("forest-plus", monitor=Recorder(tmp_path, interrupt_at=9), **deep)
+    resumed, unbroken = (fit("forest-plus", monitor=Recorder(f), **deep) for f in (tmp_path, None))
+    assert np.array_equal(predictions(resumed), predictions(unbroken))
+    with pytest.raises(QfbenchError, match="the loss turned NaN or infinite at step 2"):
+        fit(learning_rate=1e30)
+
+
+@pytest.mark.parametrize(("kernel", "expected"), [("triton", "auto"), ("torch", "torch")])
+def test_a_saved_kernel_that_the_device_lacks_is_replaced(kernel, expected, monkeypatch):
+    monkeypatch.setitem(sys.modules, "qfbench.forest.backends.triton.backend", None)
+    monkeypatch.delattr("qfbench.forest.backends.triton.backend", raising=False)
+    choose_backend.cache_clear()
+    saved = {"kernel": kernel, "device": "cpu"}
+    assert ForestLearner.read_settings("forest", saved).kernel == expected
