@@ -50,6 +50,12 @@ STUDIES = {
     "plus-large-held-out": Study(
         "forest-plus on large tables it was not made on", against_best_booster, _WHOLE, timed=True
     ),
+    "leaderboard": Study(
+        "Today's field, on tables that forest-plus was not made on",
+        lambda _: qfbench("compare", "--leaderboard", "--format=markdown", study="leaderboard"),
+        "real tables",
+        figure="critical-difference",
+    ),
     "forest-small": Study("The paper's forest on nine small tables", summaries.geometric_means),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
     "plus-suite": Study("forest-plus against the boosters", against_best_booster),

@@ -34,23 +34,34 @@ def compare(
     runs: Annotated[
         bool, typer.Option("--runs", help="List single runs, whatever their status.")
     ] = False,
+    leaderboard: Annotated[
+        bool, typer.Option("--leaderboard", help="Rank the models over all data sets, with Elo.")
+    ] = False,
+    table: Annotated[
+        Literal["accuracy", "memory", "time"] | None, typer.Option(help="Print only this table.")
+    ] = None,
     datasets: OnlyDatasets = None,
     models: OnlyModels = None,
     metric: Rescore = None,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Print tables of accuracy, peak memory and time, and a verdict in words."""
-    if paper and runs:
-        raise InputError("--paper and --runs show different things. Give one of them.")
+    flags = {"--paper": paper, "--runs": runs, "--leaderboard": leaderboard}
+    flags["--table"] = table is not None and not paper  # the paper has two tables to choose from
+    if len(given := [flag for flag, is_given in flags.items() if is_given]) > 1:
+        raise InputError(f"{given[0]} and {given[1]} show different things. Give one of them.")
     if paper and metric is not None:
         raise InputError("the paper's figures have their own metrics. Leave out --metric.")
 
-    from qfbench.report.compare import paper_view, results_view, runs_view
+    from qfbench.report.compare import leaderboard_view, paper_view, results_view, runs_view
     from qfbench.report.selection import Selection
     from qfbench.report.tables.terminal import print_tables, print_verdicts
 
-    make = paper_view if paper else runs_view if runs else results_view
-    view = make(results_dir, Selection(datasets or (), models or (), metric))
+    selection = Selection(datasets or (), models or (), metric)
+    if runs or leaderboard:
+        view = (runs_view if runs else leaderboard_view)(results_dir, selection)
+    else:
+        view = (paper_view if paper else results_view)(results_dir, selection, table)
     if output == "table":
         print_tables(view.tables(), terminal.stdout_console())
         print_verdicts(view.verdicts(), terminal.stdout_console())

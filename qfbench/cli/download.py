@@ -12,7 +12,10 @@ from qfbench.core.errors import InputError, QfbenchError
 def download(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME", help="Data sets; without any, all that are shipped."),
+        typer.Argument(
+            metavar="NAME",
+            help="Data sets, openml:TASK_ID or openml-suite:ID. Default: all that are shipped.",
+        ),
     ] = None,
     locations: Annotated[
         list[str] | None,
@@ -51,8 +54,13 @@ def download(
     from qfbench.data.download.network import Network
     from qfbench.data.download.prepare import Download
     from qfbench.data.download.probe import has_working_source, probe_cards
+    from qfbench.data.openml.names import is_reference
+    from qfbench.data.openml.prepare import TaskDownload, task_ids
 
     chosen = list(dict.fromkeys(names or card_paths()))
+    of_openml = [name for name in chosen if is_reference(name)]
+    if of_openml and (check or locations or rows):
+        raise InputError("--check, --from and --rows are for cards, not OpenML. Leave them out.")
     if check:
         with showing_progress() as progress, closing(Network(timeout, progress)) as network:
             probes = probe_cards(chosen, data_dir, network)
@@ -61,9 +69,13 @@ def download(
 
     outcomes: dict[str, Outcome] = {}
     with showing_progress() as progress, closing(Network(timeout, progress)) as network:
-        downloads = [
-            Download(name, data_dir, network, locations or (), rows, keep_raw) for name in chosen
+        downloads: list[Download | TaskDownload] = [
+            Download(name, data_dir, network, locations or (), rows, keep_raw)
+            for name in chosen
+            if name not in of_openml
         ]
+        for task_id in task_ids(of_openml, data_dir, network):
+            downloads.append(TaskDownload(task_id, data_dir, network, keep_raw))
         for one in downloads:
             try:
                 outcomes[one.name] = one.run()

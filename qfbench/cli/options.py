@@ -61,8 +61,10 @@ MetricName = Annotated[
     typer.Option("--metric", metavar="NAME", help=f"To stop on and score by: {METRIC_NAMES}."),
 ]
 FoldCount = Annotated[
-    int | None,
-    typer.Option("--folds", metavar="K", help="Cross-validate in K folds, each a run of its own."),
+    str | None,
+    typer.Option(
+        "--folds", metavar="K", help="Cross-validate in K folds, or in OpenML's: official."
+    ),
 ]
 Jobs = Annotated[
     int,

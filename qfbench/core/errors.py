@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
+_OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofmemory")
 _CURES = {
     errno.ENOSPC: "Free some space, and run the same command again.",
     errno.EDQUOT: "Free some space, and run the same command again.",
@@ -50,6 +51,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}. {suggestion(name, known)}")
 
 
+def missing_extra(who: str, extra: str) -> InputError:
+    return InputError(
+        f"{who} needs the extra `{extra}`, which is not installed. In qfbench's folder, run "
+        f"`pip install '.[{extra}]'`."
+    )
+
+
 def damaged(what: object, why: str, cure: str) -> DamagedError:
     return DamagedError(f"{what} is damaged ({why}). {cure}")
 
@@ -65,10 +73,19 @@ def require_format(what: str, found: object, newest: int, cure: str = "Make it a
     return found
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Libraries say so in their own types and words, for main memory and for a GPU's."""
+    text = f"{type(error).__name__} {error}".lower()
+    return isinstance(error, MemoryError) or any(words in text for words in _OUT_OF_MEMORY_WORDS)
+
+
 def describe(error: Exception) -> str:
     """Any error as one message."""
     if isinstance(error, QfbenchError):
         return str(error)
+    if is_out_of_memory(error):
+        why = str(error).strip().partition("\n")[0] or "the system refused more"
+        return f"out of memory ({why}). Free some, or use a machine or a device that has more."
     if isinstance(error, OSError) and error.errno:
         place = f"{error.filename}: " if error.filename else ""
         cure = _CURES.get(error.errno, "Check the path, and run the command again.")

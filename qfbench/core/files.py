@@ -1,5 +1,6 @@
 """Writing files so that a reader sees all of one or none of it."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -32,3 +33,8 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

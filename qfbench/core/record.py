@@ -62,6 +62,8 @@ class Record(BaseModel):
     fold: int | None = None  # from 0
     folds: int | None = None  # how many there are
     rolling: str | None = None  # for folds in time, a hash of the times that decide them
+    official: int | None = None  # for a data set's own folds, how many there are in each repeat
+    source: str | None = None  # for a model of the user's, a hash of its source
     weighted: bool = False
     encoding: str
     params: dict[str, Any]
@@ -89,6 +91,10 @@ class Record(BaseModel):
     attempts: int = 1
     finished: str  # ISO 8601, UTC
     environment: Environment
+
+    def is_outdated_by(self, source: str | None) -> bool:
+        """Whether the model has been edited since. Without both hashes, nobody can tell."""
+        return bool(self.source and source and self.source != source)
 
 
 @dataclass(frozen=True)

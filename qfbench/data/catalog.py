@@ -7,6 +7,7 @@ from typing import Literal
 
 from qfbench.core.errors import InputError
 from qfbench.data.download.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
+from qfbench.data.openml.names import task_id_of
 from qfbench.data.store import Dataset, is_prepared, open_dataset, prepared_names
 
 SUGGESTED_SAMPLE_ROWS = 20_000
@@ -36,6 +37,8 @@ def known_names(data_dir: Path) -> list[str]:
 def prepare_command(data_dir: Path, name: str) -> str:
     """The command that prepares `name`, without its --data-dir."""
     cards, full = card_paths(data_dir), name.removesuffix(SAMPLE_SUFFIX)
+    if task_id := task_id_of(name):
+        return f"qfbench download openml:{task_id}"
     if name in cards:
         return f"qfbench download {name}"
     if full in cards:

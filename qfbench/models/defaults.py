@@ -3,6 +3,8 @@
 from typing import Any
 
 from qfbench.models.mgbdt.settings import MgbdtSettings
+from qfbench.models.neural.settings import SEARCH_SPACE
+from qfbench.models.neural.settings import SETTINGS as NETWORKS
 
 #: All three libraries know these two names. Everything else is left to the library.
 BOOSTER = {"n_estimators": 10_000, "early_stopping_rounds": 100}
@@ -56,3 +58,19 @@ SPACES: dict[str, dict[str, Any]] = {
 STRONG = {f"{name}-strong": name for name in ("lightgbm", "xgboost", "catboost")}
 PARAMETERS |= dict.fromkeys(STRONG, BOOSTER)
 SPACES |= {strong: SPACES[plain] for strong, plain in STRONG.items()}
+
+PARAMETERS |= {name: kind().model_dump(exclude={"device"}) for name, kind in NETWORKS.items()}
+SPACES |= dict.fromkeys(NETWORKS, SEARCH_SPACE)
+
+#: The other defaults are pytabkit's, and differ by task. The space is that of the RealMLP paper.
+PARAMETERS["realmlp"] = {"n_epochs": 256}
+SPACES["realmlp"] = {
+    "num_emb_type": ["none", "pbld", "pl", "plr"],
+    "add_front_scale": [True, False],
+    "lr": _between(0.02, 0.3, log=True),
+    "p_drop": [0.0, 0.15, 0.3],
+    "wd": [0.0, 0.02],
+    "plr_sigma": _between(0.05, 0.5, log=True),
+    "act": ["relu", "selu", "mish"],
+    "hidden_sizes": [[256] * 3, [64] * 5, [512]],
+}

@@ -1,11 +1,8 @@
 """The differentiable forests in the table: the paper's, forest-plus, and NODE."""
 
-from pathlib import Path
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
@@ -16,34 +13,28 @@ from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
 from qfbench.forest.settings import SETTINGS
 from qfbench.forest.tree_settings import TreeSettings
-from qfbench.models.base import Fitted, Model, Setup
-from qfbench.task.metrics import MAE
+from qfbench.models.base import Fitted
+from qfbench.models.on_trainer import TrainerAdapter
 from qfbench.task.table import MemoryTable, Rows, Schema, Table
-from qfbench.training.devices import why_not_gpu
 from qfbench.training.learner import LearnerConfig
 
-_FILE = "forest.safetensors"
 
-
-class _TreesAdapter(Model):
+class _TreesAdapter(TrainerAdapter):
     libraries = ("torch", "numba")
-    name: str
-    _learner: ForestLearner
+    file_name = "forest.safetensors"
+    learner: ForestLearner
 
     def _settings(self) -> TreeSettings:
-        params = {"device": self.setup.device} | self.setup.params
-        if self.setup.metric is MAE and params.get("loss") is None:
-            params["loss"] = "mae"
-        return validated(SETTINGS[self.name], params, "params")
+        return validated(SETTINGS[self.name], self._with_setup(self.setup.params), "params")
+
+    def _learner_class(self) -> type[ForestLearner]:
+        return ForestLearner
 
     def check(self) -> None:
         settings = self._settings()
         check_settings(self.name, settings, self.setup.schema)
         for name, why in settings.idle().items():
             raise InputError(f"{name} has no effect {why}. Remove it.")
-
-    def takes_weights(self) -> bool:
-        return True
 
     def least_memory_mb(self, n_train_rows: int) -> float:
         return least_bytes(self.name, self._settings(), self.setup.schema, n_train_rows) / 2**20
@@ -61,38 +52,11 @@ class _TreesAdapter(Model):
         return {"n_trees": 32, "depth": 2}
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        setup, settings = self.setup, self._settings()
-        config = LearnerConfig(self.name, settings, setup.seed, setup.threads, setup.encoding)
-        learner = self._learner = ForestLearner.fit(config, train, valid, monitor, setup.metric)
-        device, settings = learner.module.device, learner.config.settings
-        loss = settings.loss_for(setup.schema.task)
-        return Fitted(
-            params=settings.model_dump(exclude={"device"}) | {"loss": loss},
-            steps=learner.progress.step,
-            best_step=learner.progress.best_step,
-            stopped_by_cap=learner.progress.was_cut_short(settings.max_steps, settings.patience),
-            device=str(device),
-            kernel=learner.module.backend().name,
-            peak_gpu_memory_mb=(
-                torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
-            ),
-            note=why_not_gpu() if settings.device == "auto" else "",
-        )
-
-    def predict(self, rows: Rows) -> NDArray[np.float64]:
-        return self._learner.predict(rows)
-
-    def save(self, folder: Path) -> None:
-        self._learner.save(folder / _FILE)
-
-    @classmethod
-    def load(cls, folder: Path, setup: Setup) -> Self:
-        model = cls(setup)
-        model._learner, _ = ForestLearner.load(folder / _FILE, setup.device, setup.threads)
-        return model
+        fitted = super().fit(train, valid, monitor)
+        return replace(fitted, kernel=self.learner.module.backend().name)
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
-        return look_inside(self._learner, rows, tree)
+        return look_inside(self.learner, rows, tree)
 
 
 class ForestAdapter(_TreesAdapter):

@@ -6,13 +6,15 @@ from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from qfbench.core.errors import InputError, unknown
+from qfbench.core.errors import InputError, missing_extra, unknown
 from qfbench.models import defaults
 from qfbench.models.base import Model
 from qfbench.models.own.loading import adapter_for
+from qfbench.models.own.source import source_hash
 
 ENTRY_POINT_GROUP = "qfbench.models"
 
+_RIVALS = ("tabm", "rtdl_num_embeddings", "pytabkit", "pytorch_lightning")
 _STRONG = "sized to the table and chosen on validation"
 #: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
@@ -30,6 +32,9 @@ _BUILT_IN = {
     "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 1, f"LightGBM, {_STRONG}"),
     "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 1, f"XGBoost, {_STRONG}"),
     "catboost-strong": ("boosters.catboost:CatBoostStrong", 1, f"CatBoost, {_STRONG}"),
+    "mlp": ("neural.mlp:MlpAdapter", 1, "An MLP over piecewise-linear embeddings"),
+    "tabm": ("neural.tabm:TabmAdapter", 1, "TabM: 32 MLPs that share most of their weights"),
+    "realmlp": ("neural.realmlp:RealMlp", 1, "RealMLP, with pytabkit's tuned defaults"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
 
@@ -63,6 +68,14 @@ class ModelSpec:
     def is_forest(self) -> bool:
         return self.adapter.startswith("qfbench.models.forest:")
 
+    @property
+    def is_ours(self) -> bool:
+        return self.adapter.startswith("qfbench.")
+
+    def source(self) -> str | None:
+        """A hash that changes when a user edits the model. Ours have their `revision` for that."""
+        return None if self.is_ours else source_hash(self.adapter.partition(":")[0])
+
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
         module, _, name = self.adapter.partition(":")
@@ -76,7 +89,7 @@ class ModelSpec:
 
 
 class _OwnClassSpec(ModelSpec):
-    """A scikit-learn estimator or an adapter, named in the config as "package.module:Class"."""
+    """An estimator, a torch module or an adapter, named in the config as "package.module:Class"."""
 
     @property
     def needs_trust(self) -> bool:
@@ -121,7 +134,8 @@ def _built_in_spec(name: str) -> ModelSpec:
         params, space = settings.defaults(name), settings.SEARCH_SPACES[name]
     else:
         params, space = deepcopy((defaults.PARAMETERS.get(name, {}), defaults.SPACES.get(name, {})))
-    return replace(spec, defaults=params, space=space, device_in_params=spec.is_forest)
+    on_trainer = spec.is_forest or name in defaults.NETWORKS
+    return replace(spec, defaults=params, space=space, device_in_params=on_trainer)
 
 
 def _own_class_spec(name: str) -> ModelSpec:
@@ -131,7 +145,7 @@ def _own_class_spec(name: str) -> ModelSpec:
             f"model {name!r} is not of the form package.module:Class. Name a module rather than "
             "a file, as in sklearn.ensemble:RandomForestRegressor or my_model:MyModel."
         )
-    return _OwnClassSpec(name, name, summary="A scikit-learn estimator")
+    return _OwnClassSpec(name, name, summary="A class of your own")
 
 
 def _entry_points() -> dict[str, EntryPoint]:
@@ -156,6 +170,8 @@ def _registered_spec(entry: EntryPoint) -> ModelSpec:
 
 
 def _cannot_load(name: str, error: Exception) -> InputError:
+    if name in _BUILT_IN and isinstance(error, ModuleNotFoundError) and error.name in _RIVALS:
+        return missing_extra(name, "rivals")
     if any(library in str(error) for library in ("libomp", "libgomp", "vcomp")):
         return InputError(
             f"{name} needs the OpenMP library, which is missing. Install it: `brew install libomp` "

@@ -37,17 +37,24 @@ class Contest(NamedTuple):
     stopped_on: str
     folds: int  # 0 for the data set's own splits
     rolling: str  # as in the record, or ""
+    official: int = 0  # as in the record, or 0
+
+    @property
+    def n_repeats(self) -> int:
+        return self.folds // self.official if self.official else 1
 
     @property
     def folds_text(self) -> str:
+        if self.official:
+            repeats = f", {self.n_repeats} times" if self.n_repeats > 1 else ""
+            return counted(self.official, "official fold") + repeats
         return f"{self.folds} rolling folds" if self.rolling else f"{self.folds} folds"
 
 
 def contest_of(run: StoredRun) -> Contest:
     record = run.record
-    return Contest(
-        record.dataset, record.fingerprint, run.stopped_on, record.folds or 0, record.rolling or ""
-    )
+    folds = record.folds or 0, record.rolling or "", record.official or 0
+    return Contest(record.dataset, record.fingerprint, run.stopped_on, *folds)
 
 
 class Hardware(NamedTuple):

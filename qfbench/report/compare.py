@@ -5,19 +5,29 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from qfbench.core.errors import InputError
 from qfbench.report.cells import contest_of
-from qfbench.report.exports import Export, export_paper, export_results, export_runs, to_csv
+from qfbench.report.exports import (
+    Export,
+    export_leaderboard,
+    export_paper,
+    export_results,
+    export_runs,
+    to_csv,
+)
 from qfbench.report.grid import build_grid
 from qfbench.report.paper.matching import set_beside_paper
 from qfbench.report.paper.published import read_published
 from qfbench.report.paper.tables import paper_tables
 from qfbench.report.selection import Selection, load_runs, select_runs
 from qfbench.report.statistics.comparison import compare_runs
+from qfbench.report.statistics.leaderboard import LEAST_DATASETS, leaderboard_of
 from qfbench.report.tables.latex import to_latex
 from qfbench.report.tables.layout import DisplayTable
+from qfbench.report.tables.leaderboard import leaderboard_table, left_out
 from qfbench.report.tables.listing import runs_table
 from qfbench.report.tables.markdown import to_markdown
-from qfbench.report.tables.results import result_tables
+from qfbench.report.tables.results import TABLES, result_tables
 from qfbench.report.verdict import Verdict, verdicts
 
 _ONLY_THE_PAPERS = "With --paper, only the paper's models and whole data sets can be shown."
@@ -47,15 +57,33 @@ class CompareView:
         return to_markdown(self.tables(), self.verdicts())
 
 
-def results_view(results_dir: Path, selection: Selection) -> CompareView:
+def leaderboard_view(results_dir: Path, selection: Selection) -> CompareView:
+    runs, warnings = select_runs(results_dir, selection)
+    grid = build_grid(runs)
+    if selection.metric is not None:
+        comparison = compare_runs(runs, results_dir, selection.metric)
+        grid, warnings = comparison.grid, warnings + comparison.problems
+    if (board := leaderboard_of(grid)) is None:
+        raise InputError(
+            f"a leaderboard needs two models that were both run on {LEAST_DATASETS} data sets or "
+            f"more. Train on more data sets, or leave out --leaderboard."
+        )
+    warnings += left_out(board, grid)
+    return CompareView(
+        lambda: [leaderboard_table(board, grid)], lambda: export_leaderboard(board), warnings
+    )
+
+
+def results_view(results_dir: Path, selection: Selection, only: str | None = None) -> CompareView:
+    """With `only`, one of the tables "accuracy", "memory" and "time", and no verdict."""
     runs, warnings = select_runs(results_dir, selection)
     comparison = compare_runs(runs, results_dir, selection.metric)
     warnings += comparison.problems
     return CompareView(
-        lambda: result_tables(comparison),
-        lambda: export_results(comparison),
+        lambda: result_tables(comparison, only),
+        lambda: export_results(comparison, only),
         warnings,
-        lambda: verdicts(comparison),
+        lambda: [] if only else verdicts(comparison),
     )
 
 
@@ -80,8 +108,13 @@ def runs_view(results_dir: Path, selection: Selection) -> CompareView:
     )
 
 
-def paper_view(results_dir: Path, selection: Selection) -> CompareView:
+def paper_view(results_dir: Path, selection: Selection, only: str | None = None) -> CompareView:
     published = read_published()
+    if only is not None:
+        tables = [table for table in published.tables if table.measure in TABLES[only]]
+        if not tables:
+            raise InputError(f"the paper has no table of {only}. Leave out --table or --paper.")
+        published = published.model_copy(update={"tables": tables})
     runs, warnings = load_runs(results_dir)
     labels = {run.record.label for run in runs if run.record.model in published.models}
     selection.check(published.splits, labels | set(published.models), _ONLY_THE_PAPERS)

@@ -12,6 +12,7 @@ from qfbench.report.grid import DatasetColumn, ModelRow
 from qfbench.report.paper.matching import BesidePaper, Pairing
 from qfbench.report.statistics import bootstrap
 from qfbench.report.statistics.comparison import Comparison, Standing
+from qfbench.report.statistics.leaderboard import Leaderboard
 from qfbench.report.verdict import Verdict, verdicts
 
 FORMAT = 1
@@ -89,19 +90,30 @@ _RESULT_KEYS: dict[str, Callable[[_Result], object]] = {
     "stopped_by_cap": lambda one: one.cell.stopped_by_cap,
     "model_size_mb": lambda one: one.cell.model_size_mb,
 }
+#: The keys that belong to one table alone. The others say what was run, and go with each.
+_KEYS_OF_TABLE = {
+    "accuracy": {
+        *("test", "test_std", "valid", "best", "tied_with_best", "p_value", "mean_rank"),
+        *("gap", "gap_low", "gap_high", "beats_constant"),
+    },
+    "memory": {"peak_memory_mb", "peak_memory_mb_std", "peak_gpu_memory_mb", "model_size_mb"},
+    "time": {"train_seconds", "train_seconds_std", "predict_seconds"},
+}
 
 
-def export_results(comparison: Comparison) -> Export:
+def export_results(comparison: Comparison, only: str | None = None) -> Export:
     standings, ranking = comparison.standings, comparison.ranking
+    others = [keys for name, keys in _KEYS_OF_TABLE.items() if only not in (None, name)]
+    columns = [key for key in _RESULT_KEYS if not any(key in keys for keys in others)]
     rows = []
     for row, column, cell in comparison.grid:
         result = _Result(row, column, cell, standings.get(cell), ranking.mean_ranks.get(row))
-        rows.append({key: value_of(result) for key, value_of in _RESULT_KEYS.items()})
+        rows.append({key: _RESULT_KEYS[key](result) for key in columns})
     test = {"level": bootstrap.LEVEL, "resamples": bootstrap.RESAMPLES, "seed": bootstrap.SEED}
     ranked = [column.name for column in ranking.columns]
     document = {"format": FORMAT, "bootstrap": test, "ranked_on": ranked, "results": rows}
     document["verdicts"] = list(map(_verdict_entry, verdicts(comparison)))
-    return Export(document, list(_RESULT_KEYS), rows)
+    return Export(document, columns, rows)
 
 
 def _verdict_entry(verdict: Verdict) -> dict[str, object]:
@@ -115,6 +127,15 @@ def _verdict_entry(verdict: Verdict) -> dict[str, object]:
         "costs": verdict.costs,
         "warnings": verdict.warnings,
     }
+
+
+def export_leaderboard(board: Leaderboard) -> Export:
+    rows = []
+    for entry in board.entries:
+        figures = {key: value for key, value in vars(entry).items() if key != "row"}
+        rows.append({"label": entry.row.label, "variant": dict(entry.row.variant), **figures})
+    ranked = [column.name for column in board.columns]
+    return Export({"format": FORMAT, "ranked_on": ranked, "results": rows}, list(rows[0]), rows)
 
 
 def export_runs(runs: list[StoredRun], *, rescored: bool) -> Export:

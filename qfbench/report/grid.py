@@ -84,7 +84,7 @@ def _columns(cells: Sequence[Cell]) -> dict[Contest, DatasetColumn]:
             name += "@" + contest.fingerprint[: unique_prefix_length(versions, _SHORT_FINGERPRINT)]
         if len({other.stopped_on for other in siblings}) > 1:
             details.append(contest.stopped_on)
-        if contest.folds and len({(other.folds, other.rolling) for other in siblings}) > 1:
+        if contest.folds and len({(other.folds_text, other.rolling) for other in siblings}) > 1:
             details.append(contest.folds_text)
         if contest.rolling and len({other.rolling for other in siblings} - {""}) > 1:
             details.append(f"times {contest.rolling[:_SHORT_FINGERPRINT]}")

@@ -13,6 +13,7 @@ from qfbench.core.files import replacing, write_text
 from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import FILE_TYPES, NARROW, WIDE, Figure, render
 from qfbench.report.figures.explanations import explanation_figures
+from qfbench.report.figures.leaderboard import leaderboard_figures
 from qfbench.report.figures.runs import run_figures
 from qfbench.report.grid import build_grid
 from qfbench.report.paper.matching import set_beside_paper
@@ -20,6 +21,8 @@ from qfbench.report.paper.published import read_published
 from qfbench.report.paper.tables import paper_tables
 from qfbench.report.selection import Selection, select_runs
 from qfbench.report.statistics.comparison import compare_runs
+from qfbench.report.statistics.leaderboard import leaderboard_of
+from qfbench.report.tables.leaderboard import leaderboard_table
 from qfbench.report.tables.listing import environment_table, runs_table
 from qfbench.report.tables.results import result_tables
 from qfbench.report.verdict import verdicts
@@ -57,6 +60,8 @@ def write_report(
     beside = set_beside_paper(read_published(), runs, selection)
     failed = [run for run in runs if run.record.status != "ok"]
     figures = [_picture(figure, figure_folder) for figure in run_figures(grid, warnings)]
+    board = leaderboard_of(grid)
+    of_board = [_picture(one, figure_folder) for one in leaderboard_figures(board)] if board else []
     explained = [
         (title, [_picture(figure, figure_folder) for figure in of_run])
         for title, of_run in explanation_figures(grid, warnings).items()
@@ -72,6 +77,8 @@ def write_report(
         warnings=[_without_folder(warning, results_dir) for warning in warnings],
         verdicts=verdicts(comparison),
         tables=result_tables(comparison),
+        leaderboard=board and leaderboard_table(board, grid),
+        leaderboard_figures=of_board,
         figures=figures,
         paper=paper_tables(beside) if beside.has_ours or not runs else [],
         explained=explained,

@@ -1,11 +1,13 @@
 """Which runs a comparison is about."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.record import Record, StoredRun, read_runs
+from qfbench.core.wording import counted
 from qfbench.task.metrics import metric_named
 
 
@@ -75,7 +77,17 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
             continue
         if (kept := by_id.setdefault(run.record.id, run)) is not run:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
-    return sorted(by_id.values(), key=lambda run: _order(run.record)), problems
+    runs = sorted(by_id.values(), key=lambda run: _order(run.record))
+    return runs, problems + _mixed_sources([run.record for run in runs])
+
+
+def _mixed_sources(records: list[Record]) -> list[str]:
+    latest = {one.model: one.source for one in sorted(records, key=lambda one: one.finished)}
+    older = Counter(one.model for one in records if one.is_outdated_by(latest[one.model]))
+    return [
+        f"{model} has been edited since {counted(count, 'run')} of it. Train those again."
+        for model, count in older.items()
+    ]
 
 
 def _preference(run: StoredRun) -> tuple[bool, str, bool]:

@@ -19,10 +19,18 @@ class RunParts:
     """`inner` folds are cut from the training and validation splits alone."""
 
     def __init__(
-        self, dataset: Dataset, n_folds: int | None, fold: int | None, *, inner: bool = False
+        self,
+        dataset: Dataset,
+        n_folds: int | None,
+        fold: int | None,
+        *,
+        inner: bool = False,
+        official: bool = False,
     ) -> None:
         self._dataset = dataset
-        self._views = _folds(dataset, n_folds, inner).views(fold or 0) if n_folds else None
+        self._views = None
+        if n_folds:
+            self._views = _folds(dataset, n_folds, inner, official).views(fold or 0)
 
     def stored(self, name: SplitName) -> StoredTable:
         """A split's file is not opened until it is asked for."""
@@ -40,7 +48,9 @@ class RunParts:
         )
 
 
-def check_parts(dataset: Dataset, metric: Metric, n_folds: int | None, *, inner: bool) -> list[str]:
+def check_parts(
+    dataset: Dataset, metric: Metric, n_folds: int | None, *, inner: bool, official: bool = False
+) -> list[str]:
     """Raise `InputError` if no model could be scored, and return any warnings.
 
     Without folds, no test row is read.
@@ -51,7 +61,7 @@ def check_parts(dataset: Dataset, metric: Metric, n_folds: int | None, *, inner:
         if could_be_undefined:
             _check_defined(metric, dataset.split("valid"), f"the valid rows of {dataset.name}")
         return []
-    folds = _folds(dataset, n_folds, inner)
+    folds = _folds(dataset, n_folds, inner, official)
     for fold in range(n_folds):
         for name, view in folds.views(fold).items():
             if could_be_undefined:
@@ -101,5 +111,10 @@ def require_weights(model: Model, *, weighted: bool) -> None:
         )
 
 
-def _folds(dataset: Dataset, n_folds: int, inner: bool) -> Folds:
-    return Folds(dataset, n_folds, SPLITS[:2] if inner else SPLITS)
+def _folds(dataset: Dataset, n_folds: int, inner: bool, official: bool) -> Folds:
+    if inner and official:
+        raise InputError(
+            "official folds test on every row, so one search for them all would see test rows. "
+            "Add --nested, or tune with a number of folds."
+        )
+    return Folds(dataset, n_folds, SPLITS[:2] if inner else SPLITS, official=official)

@@ -37,6 +37,8 @@ class SuiteRun:
             return "ok, stopped by its cap" if self.result.stopped_by_cap else self.result.status
         if self.record is None:
             return "to resume" if self.resumable else "to do"
+        if self.record.is_outdated_by(self.run.source):
+            return "to do again (edited)"
         if self.record.status == "ok":
             return "to do again"
         return f"to {'resume' if self.resumable else 'retry'} ({self.record.status})"
@@ -51,6 +53,12 @@ class Suite:
         self._experiment, self._resources, self._force = experiment, resources, force
         self.runs = {run.id: self._look_up(run) for run in experiment.runs()}
         self._discarded: set[str] = set()
+        edited = {
+            entry.run.model: None
+            for entry in self.runs.values()
+            if entry.record and entry.record.is_outdated_by(entry.run.source)
+        }
+        self.warnings += [f"the source of {name} has changed, so it runs again." for name in edited]
 
     @property
     def n_left(self) -> int:
@@ -89,7 +97,8 @@ class Suite:
 
     def _look_up(self, run: PlannedRun) -> SuiteRun:
         record = read_any_record(self.root / run.id)
-        to_do = self._force or record is None or record.test is None
+        is_done = record and record.test is not None and not record.is_outdated_by(run.source)
+        to_do = self._force or not is_done
         resumable = to_do and not self._force and Workspace(self.root, run.id).can_resume()
         return SuiteRun(run, record, to_do, resumable)
 

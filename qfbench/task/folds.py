@@ -42,6 +42,15 @@ def fold_rule(labels: Labels, schema: Schema, n_folds: int, *, groups_apart: boo
     return _Stratified(labels, schema, n_folds)
 
 
+def with_validation(roles: NDArray[np.uint8], classes: NDArray[Any]) -> NDArray[np.uint8]:
+    """A publisher's fold, in which a fifth of each class's training rows validate."""
+    own = np.flatnonzero(roles == TRAIN)
+    lined_up = own[np.lexsort([hash_numbers(own, _SEED), classes[own]])]
+    roles, step = roles.copy(), sum(_TRAIN_TO_VALID)
+    roles[lined_up[step - 1 :: step]] = VALID
+    return roles
+
+
 class _Stratified:
     """The rows line up class by class, each class in a seeded order, and are dealt out in turn."""
 

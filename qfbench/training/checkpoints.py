@@ -6,6 +6,7 @@ the data.
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,10 +23,15 @@ class Checkpoints:
 
     _LEAST_SECONDS, _DURATIONS = 8.0, 16
 
-    def __init__(self, folder: Path | None, **parts: Weights) -> None:
+    def __init__(self, folder: Path | None, parts: Callable[[], dict[str, Weights]]) -> None:
         self._path = None if folder is None else folder / "checkpoint.safetensors"
-        self._tensors = {f"{part}.{name}": t for part in parts for name, t in parts[part].items()}
+        self._parts = parts
         self._due = time.monotonic() + self._LEAST_SECONDS
+
+    @property
+    def _tensors(self) -> Weights:
+        parts = self._parts()
+        return {f"{part}.{name}": t for part in parts for name, t in parts[part].items()}
 
     def resume(self) -> StoppingState | None:
         """Fill the tensors from the checkpoint, if there is an intact one of this model."""

@@ -27,7 +27,7 @@ class TrainableModule(nn.Module, Generic[S]):
     """(rows, features) -> (rows, outputs): logits, or the standardised target.
 
     Every method has a default, so `class Layers(nn.Sequential, TrainableModule)` needs no body.
-    Checkpoints hold its parameters, but neither its buffers nor torch's random state.
+    Checkpoints hold its parameters and its `changing_buffers`, but not torch's random state.
     """
 
     @property
@@ -46,6 +46,13 @@ class TrainableModule(nn.Module, Generic[S]):
     def averaging(self, settings: S, weights: Weights) -> Averaging:
         """Which weights are validated and kept."""
         return Averaging(weights)
+
+    def changing_buffers(self) -> Weights:
+        """Those that training changes, such as running means. They are kept with the weights."""
+        return {}
+
+    def before_step(self, step: int) -> None:
+        """A module that draws at random seeds torch here, and so resumes bit for bit."""
 
     def backend(self) -> TrainingBackend:
         """What computes the loss and the optimizer's steps."""

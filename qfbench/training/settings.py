@@ -73,6 +73,10 @@ class TrainingSettings(BaseModel):
         """Whether the weight decay falls with the training loss."""
         return False
 
+    def longest_gradient(self) -> float | None:
+        """The norm that the gradient of all parameters is clipped to."""
+        return None
+
     def validates_at(self, step: int) -> bool:
         return step > 0 and step % self.validate_every == 0
 

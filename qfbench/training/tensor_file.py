@@ -21,7 +21,12 @@ FORMAT = 2  # 2 may have crosses, layers before the last, and two logits for two
 
 
 def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    on_cpu, storages = {}, set()
+    for name, tensor in tensors.items():
+        plain = tensor.detach().cpu().contiguous()
+        storage = plain.untyped_storage().data_ptr()
+        on_cpu[name] = plain.clone() if storage in storages else plain  # tied weights share one
+        storages.add(storage)
     text = json.dumps(header)
     checksum = zlib.crc32(text.encode())
     for name in sorted(on_cpu):

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+from torch.nn.utils import clip_grad_norm_
+
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.task.joint_scores import UndefinedScore
@@ -29,15 +31,18 @@ class Trainer:
         self._optimizer = Optimizer(module, settings)
         self._average = module.averaging(settings, self._weights)
         self._losses = LateLosses(self._device)
-        self._best = {name: weight.clone() for name, weight in self._weights.items()}
+        self._best = {name: x.clone() for name, x in self._with_buffers(self._weights).items()}
         module.train()
 
     def step(self, batch: Examples, pace: Pace = STEADY) -> dict[int, float]:
         """One step of the optimizer. Returns the losses that were read after it, by step."""
         step = self.progress.step + 1
         inputs, target, weight = (sent_ahead(array, self._device) for array in batch)
+        self._module.before_step(step)
         self._optimizer.begin(step, pace)
         loss = self._backend.backward(self._loss, self._module.members(inputs), target, weight)
+        if longest := self._settings.longest_gradient():
+            clip_grad_norm_(self._module.parameters(), longest)
         self._optimizer.finish(step)
         losses = self._losses.add(step, loss)
         for at, value in losses.items():
@@ -60,12 +65,14 @@ class Trainer:
         schedule = Schedule(settings, patience, batches.steps_per_pass, monitor)
         checkpoints = Checkpoints(
             monitor.checkpoint_folder,
-            weights=self._weights,
-            moments=self._optimizer.moments,
-            average=self._average.arrays,
-            best=self._best,
-            schedule=schedule.arrays,
-            losses=self._losses.arrays,
+            lambda: {
+                "weights": self._with_buffers(self._weights),
+                "moments": self._optimizer.moments,
+                "average": self._average.arrays,
+                "best": self._best,
+                "schedule": schedule.arrays,
+                "losses": self._losses.arrays,
+            },
         )
         progress = self.progress = checkpoints.resume() or self.progress
         keep: Keep = "last" if valid is None else "best"
@@ -91,7 +98,8 @@ class Trainer:
                 schedule.observe(at, loss)
 
         stopper.finish()
-        _copy(self._average.value(progress.step) if valid is None else self._best, self._weights)
+        kept = self._average.value(progress.step) if valid is None else self._best
+        _copy(kept, self._with_buffers(self._weights))
         if not all(math.isfinite(weight.sum()) for weight in self._weights.values()):
             raise _diverged("weights", progress.step)
         return progress
@@ -117,7 +125,11 @@ class Trainer:
                 "Raise validation_rows."
             ) from error
         if stopper.observe(*scores):
-            _copy(averaged, self._best)
+            _copy(self._with_buffers(averaged), self._best)
+
+    def _with_buffers(self, weights: Weights) -> Weights:
+        """Asked for each time, as a module may replace a buffer rather than change it."""
+        return weights | self._module.changing_buffers()
 
     def _lend(self, weights: Weights) -> None:
         """Point the module's parameters at these tensors. Nothing is copied or overwritten."""

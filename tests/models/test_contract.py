@@ -19,6 +19,8 @@ from tests.models.tables import Recorder, build, generated, score, splits, with_
 TASKS = ["regression", "binary", "multiclass"]
 # A step is validated each time, as a booster's round is.
 _FOREST = {"n_trees": 32, "depth": 3, "batch_size": 128, "max_steps": 60, "validate_every": 1}
+_NETWORK = {"d_block": 32, "n_bins": 4, "d_embedding": 4, "learning_rate": 0.03}
+_NETWORK |= {"batch_size": 128, "max_steps": 60, "validate_every": 1}
 QUICK = {
     "forest": _FOREST | {"learning_rate": 0.05},
     "forest-plus": _FOREST,
@@ -29,6 +31,9 @@ QUICK = {
     "lightgbm-strong": {"n_estimators": 30, "feature_fraction": 0.7, "learning_rate": 0.1},
     "xgboost-strong": {"n_estimators": 15, "subsample": 0.7, "learning_rate": 0.3},
     "catboost-strong": {"n_estimators": 25, "learning_rate": 0.3, "depth": 3},
+    "mlp": _NETWORK,
+    "tabm": _NETWORK | {"k": 4},
+    "realmlp": {"n_epochs": 12, "hidden_sizes": [32, 32], "batch_size": 128},
     "mgbdt": {"max_epochs": 8, "depth": 3},
 }
 each_model = pytest.mark.parametrize("name", QUICK)
@@ -116,7 +121,9 @@ def test_it_stops_on_the_chosen_metric_of_the_weighted_rows(name, task, metric_n
     assert kept == pytest.approx(found, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", [*QUICK, "constant", "sklearn.linear_model:Ridge"])
+@pytest.mark.parametrize(
+    "name", sorted({*QUICK, "constant", "sklearn.linear_model:Ridge"} - {"realmlp"})
+)
 def test_it_learns_from_the_heavy_rows(name):
     """Half of the rows have a target that is 4 higher, and almost no weight."""
 
@@ -161,7 +168,7 @@ def test_under_mae_one_huge_target_does_no_harm(name, huge):
 @each_model
 def test_it_says_whether_its_cap_cut_it_short(name):
     train, valid = splits("regression")
-    cap = next(key for key in ("max_steps", "n_estimators", "max_epochs") if key in QUICK[name])
+    (cap,) = {"max_steps", "n_estimators", "max_epochs", "n_epochs"} & QUICK[name].keys()
     model = build(name, train.schema, QUICK[name] | {cap: 2})
     assert model.fit(train, valid, Recorder()).stopped_by_cap
     assert not fitted(name, train, valid, Recorder(time_for=2))[1].stopped_by_cap

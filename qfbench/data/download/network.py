@@ -22,15 +22,16 @@ _BY_HAND = "Try again later, or get the file another way and pass it with --from
 
 _TOKEN_HOST = "https://huggingface.co"
 _MOST_REDIRECTS = 10
+_MOST_ERROR_BYTES = 1 << 14
 _TRANSIENT_STATUSES = {408, 425, 429}
 
 
 class TransferError(QfbenchError):
     """A file could not be fetched. Another source may still work."""
 
-    def __init__(self, url: str, cause: str, cure: str = _BY_HAND) -> None:
+    def __init__(self, url: str, cause: str, cure: str = _BY_HAND, body: bytes = b"") -> None:
         super().__init__(f"{without_secrets(url)}: {cause}. {cure}")
-        self.cause = cause
+        self.cause, self.body = cause, body  # an interface may give its reason in the body
 
 
 class AccessRefused(TransferError):
@@ -154,7 +155,7 @@ def _check_status(url: str, response: httpx.Response) -> None:
     if status in (401, 403):
         raise AccessRefused(url, cause)
     if status not in (200, 206, 416):
-        raise TransferError(url, cause)
+        raise TransferError(url, cause, body=next(response.iter_bytes(_MOST_ERROR_BYTES), b""))
 
 
 def _retry_after(value: str) -> float | None:

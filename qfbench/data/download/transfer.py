@@ -46,8 +46,14 @@ class Transfer:
     """
 
     def __init__(
-        self, network: Network, url: str, most_bytes: int, expected: File | None = None
+        self,
+        network: Network,
+        url: str,
+        most_bytes: int,
+        expected: File | None = None,
+        title: str | None = None,
     ) -> None:
+        self._title = title or f"fetching {name_in(url)}"
         self._network, self._url, self._most_bytes = network, url, most_bytes
         self._card_size = expected.bytes if expected else None
         self._has_checksum = expected is not None and expected.has_checksum
@@ -59,10 +65,9 @@ class Transfer:
     def chunks(self) -> Generator[bytes, None, None]:
         """Each chunk ends at `offset`, which falls back to 0 where there is no resuming."""
         failures, furthest = 0, self.offset
-        title = f"fetching {name_in(self._url)}"
         for tries in range(1, MOST_TRIES + 1):
             try:
-                with self._network.progress.start(title, "bytes") as activity:
+                with self._network.progress.start(self._title, "bytes") as activity:
                     yield from self._try(activity)
                 return
             except TransientError as failure:

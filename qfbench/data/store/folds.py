@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import DamagedError, InputError
+from qfbench.core.files import file_sha256
 from qfbench.core.record import SPLIT_BY_TIME
-from qfbench.data.store.manifest import SPLITS, SplitName
+from qfbench.data.store.manifest import OFFICIAL_FOLDS, SPLITS, SplitName, damaged_dataset
 from qfbench.data.store.reader import Dataset, Split
-from qfbench.task.folds import LEFT_OUT, fold_rule
-from qfbench.task.splits import hash_numbers
+from qfbench.task.folds import LEFT_OUT, FoldRule, fold_rule
+from qfbench.task.splits import Parts, hash_numbers
 from qfbench.task.table import Rows, Schema
 
 #: The number of a stored chunk, and some of the rows that a view has in it.
@@ -59,7 +60,9 @@ class FoldView:
 class Folds:
     """The folds of the rows of `splits`, pooled. Raises `InputError` if they cannot be made."""
 
-    def __init__(self, dataset: Dataset, n_folds: int, splits: Sequence[SplitName]) -> None:
+    def __init__(
+        self, dataset: Dataset, n_folds: int, splits: Sequence[SplitName], *, official: bool = False
+    ) -> None:
         self._cannot = f"{dataset.name} cannot have {n_folds} folds"
         #: For each fold that was viewed, the rows that it leaves out to keep groups apart.
         self.n_left_out: dict[int, int] = {}
@@ -74,6 +77,9 @@ class Folds:
         self._stored = [(split, at) for split in opened for at in range(len(split.chunk_sizes))]
         self._n_shuffled = len(opened[0].chunk_sizes)  # the training file's
         self._chunk_rows = max(size for split in opened for size in split.chunk_sizes)
+        if official:
+            self._rule: FoldRule = _AsPublished(dataset, self._stored)
+            return
         try:
             self._rule = fold_rule(
                 self._labels, dataset.schema, n_folds, groups_apart=manifest.groups_apart
@@ -130,6 +136,17 @@ class Folds:
         ]
         shares = zip(_shared_out(shuffled, n_chunks), _shared_out(scattered, n_chunks), strict=True)
         return [some + others for some, others in shares if some or others]
+
+
+class _AsPublished:
+    def __init__(self, dataset: Dataset, stored: Sequence[tuple[Split, int]]) -> None:
+        path, official = dataset.folder / OFFICIAL_FOLDS, dataset.manifest.official_folds
+        if not (official and path.is_file() and file_sha256(path) == official.sha256):
+            raise damaged_dataset(dataset.folder, f"{path.name} is missing or has changed")
+        self._roles, self._stored = np.load(path, mmap_mode="r"), stored
+
+    def roles(self, fold: int) -> Iterator[Parts]:
+        return (self._roles[fold][split.row_numbers(at)] for split, at in self._stored)
 
 
 def _shared_out(pieces: list[_Piece], n_shares: int) -> list[list[_Piece]]:

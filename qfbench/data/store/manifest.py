@@ -12,6 +12,7 @@ from qfbench.task.table import Schema
 #: 2 has weights. A data set without them is written as 1.
 FORMAT = 2
 MANIFEST = "manifest.json"
+OFFICIAL_FOLDS = "folds.npy"  # uint8 (repeats * folds, rows), as in `task.folds`
 
 SplitName = Literal["train", "valid", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")
@@ -55,6 +56,15 @@ class DownloadRecord(BaseModel):
     request: str | None = None  # a hash of the --from arguments
 
 
+class OfficialFolds(BaseModel):
+    """Folds that the publisher chose. `OFFICIAL_FOLDS` has each row's role in each of them."""
+
+    n_folds: int  # in each repeat
+    n_repeats: int
+    row_column: str  # the splits' last column: each row's number in the publisher's file
+    sha256: str
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -71,6 +81,7 @@ class Manifest(BaseModel):
     #: Whether a split by time keeps each group on one side. Not so if the same groups last.
     groups_apart: bool = True
     splits: dict[SplitName, SplitFile] = Field(min_length=len(SPLITS))
+    official_folds: OfficialFolds | None = None
     download: DownloadRecord | None = None
     #: What `import` needs to read another file as it read this one.
     imported: dict[str, Any] | None = None

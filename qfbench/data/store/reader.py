@@ -24,7 +24,7 @@ from qfbench.data.store.manifest import (
 from qfbench.data.store.segments import Segment
 from qfbench.task.arrays import to_numpy
 from qfbench.task.keys import category_keys
-from qfbench.task.table import Rows, Schema, Table
+from qfbench.task.table import Integers, Rows, Schema, Table
 
 # Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
 _SLAB_COLUMNS = 32
@@ -94,6 +94,10 @@ class Split:
             stored = np.int32 if role == "target" and self.schema.classes else dtype
             arrays[role] = to_numpy(self._column(index, position), stored).astype(dtype)
         return Rows(np.empty((n_rows, 0), np.float32), np.empty((n_rows, 0), np.uint64), **arrays)
+
+    def row_numbers(self, index: int) -> Integers:
+        """For a data set with official folds: where a chunk's rows stood in their source."""
+        return to_numpy(self._column(index, self._n_features + 1), np.int64)
 
     def _column(self, index: int, column: int) -> pa.ChunkedArray:
         return self._read(index, column, column + 1)[0]

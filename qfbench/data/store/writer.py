@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.files import write_json
+from qfbench.core.files import file_sha256, write_json
 from qfbench.core.progress import Activity, Progress
 from qfbench.core.wording import unused_name
 from qfbench.data.spool import Spool
@@ -27,9 +28,11 @@ from qfbench.data.store.block import Block
 from qfbench.data.store.folders import publish, staging
 from qfbench.data.store.manifest import (
     MANIFEST,
+    OFFICIAL_FOLDS,
     SPLITS,
     DownloadRecord,
     Manifest,
+    OfficialFolds,
     Origin,
     SplitFile,
     SplitName,
@@ -79,8 +82,12 @@ class DatasetWriter:
         imported: dict[str, Any] | None = None,
         progress: Progress | None = None,
         groups_apart: bool = True,
+        roles: NDArray[np.uint8] | None = None,
     ) -> Dataset:
-        """Write the files and put them in place of any data set of that name."""
+        """Write the files and put them in place of any data set of that name.
+
+        `roles` (repeats, folds, rows) are official folds. A row's group is then its number.
+        """
         for split, spool in self._spools.items():
             if spool.n_rows == 0:
                 raise InputError(f"{self._name} would have no {split} rows. Give it more rows.")
@@ -90,6 +97,10 @@ class DatasetWriter:
         schema = dataclasses.replace(self._schema, levels=levels)
         target = unused_name("target", features := {*schema.numeric, *schema.categorical})
         extras = {role: unused_name(_EXTRA_NAMES[role], features) for role in self._extras}
+        official = None
+        if roles is not None:
+            extras["group"] = unused_name("row_number", features)
+            official = self._write_roles(roles, extras["group"])
         fields = arrow_schema(schema, target, extras)
         files = {}
         with (progress or Progress()).start("storing", "rows") as activity:
@@ -99,10 +110,11 @@ class DatasetWriter:
         manifest = Manifest(
             format=2 if "weight" in extras else 1,
             origin=origin,
-            fingerprint=_fingerprint(schema, files.values()),
+            fingerprint=_fingerprint(schema, files.values(), official),
             columns=schema,
             target_column=target,
-            group_column=extras.get("group"),
+            group_column=None if official else extras.get("group"),
+            official_folds=official,
             weight_column=extras.get("weight"),
             time_column=extras.get("time"),
             groups_apart=groups_apart,
@@ -113,6 +125,14 @@ class DatasetWriter:
         write_json(self.folder / MANIFEST, manifest.model_dump(mode="json"))
         publish(self.folder, self._data_dir, self._name)
         return open_dataset(self._data_dir, self._name)
+
+    def _write_roles(self, roles: NDArray[np.uint8], row_column: str) -> OfficialFolds:
+        n_repeats, n_folds, n_rows = roles.shape
+        np.save(path := self.folder / OFFICIAL_FOLDS, roles.reshape(-1, n_rows))
+        digest = file_sha256(path)
+        return OfficialFolds(
+            n_folds=n_folds, n_repeats=n_repeats, row_column=row_column, sha256=digest
+        )
 
     def close(self) -> None:
         for spool in self._spools.values():
@@ -165,7 +185,9 @@ def dataset_writer(data_dir: Path, name: str, schema: Schema) -> Iterator[Datase
             raise
 
 
-def _fingerprint(schema: Schema, files: Iterable[SplitFile]) -> str:
+def _fingerprint(schema: Schema, files: Iterable[SplitFile], official: OfficialFolds | None) -> str:
     described = [schema.task, schema.numeric, schema.categorical, schema.classes]
+    if official:
+        described.append(official.sha256)
     text = json.dumps([described, [file.fingerprint for file in files]])
     return hashlib.sha256(text.encode()).hexdigest()

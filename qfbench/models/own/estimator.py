@@ -17,10 +17,18 @@ from sklearn.utils.validation import has_fit_parameter
 from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.features import LARGEST, Features
-from qfbench.task.table import Floats, Rows, Table, chunks, count_rows
+from qfbench.models.features import Features
+from qfbench.models.finite import find_stand_ins, made_finite, whole_matrix
+from qfbench.task.table import Floats, Rows, Table, all_labels
 
 _ESTIMATOR, _STAND_INS = "estimator.skops", "stand-ins.safetensors"
+_SCALED = "scaled_input"
+#: What `fit` may call the validation rows, their target (None: it takes pairs), and their weights.
+_VALIDATION_NAMES: tuple[tuple[Any, ...], ...] = (
+    ("X_val", "y_val", "sample_weight_val"),
+    ("eval_X", "eval_y", "eval_sample_weight"),
+    ("eval_set", None, "eval_sample_weight", "sample_weight_eval_set"),
+)
 
 
 class EstimatorAdapter(Model):
@@ -29,12 +37,13 @@ class EstimatorAdapter(Model):
     wrapped: ClassVar[type]
 
     _estimator: Any
-    _features: Features
+    _features: Any  # `Features` or `ScaledFeatures`
     #: (3, width): what replaces minus infinity, a missing value and infinity in each column.
     _stand_ins: Floats
 
     def check(self) -> None:
         estimator, name, task = self._build(), self.wrapped.__name__, self.setup.schema.task
+        self._wants_scaled_input()
         kind = getattr(_tags(estimator), "estimator_type", None)
         fitting = "regressor" if task == "regression" else "classifier"
         if kind not in (None, fitting):
@@ -47,11 +56,13 @@ class EstimatorAdapter(Model):
         return bool(has_fit_parameter(self._build(), "sample_weight"))
 
     def _build(self) -> Any:
-        params, name = self.setup.params, self.wrapped.__name__
+        params, name = dict(self.setup.params), self.wrapped.__name__
         accepted = inspect.signature(self.wrapped).parameters
+        if _SCALED not in accepted:
+            params.pop(_SCALED, None)
         if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
             for key in params.keys() - accepted.keys():
-                raise unknown(f"{name} parameter", key, accepted)
+                raise unknown(f"{name} parameter", key, [*accepted, _SCALED])
         ours = {"random_state": self.setup.seed, "n_jobs": self.setup.threads}
         try:
             estimator = self.wrapped(**params)
@@ -66,35 +77,66 @@ class EstimatorAdapter(Model):
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         self._estimator = self._build()
-        self._features = Features.fit(train, self.setup)
-        matrix = np.empty((count_rows(train), self._features.width), np.float32)
-        parts = []
-        for first_row, rows in chunks(train):
-            span = slice(first_row, first_row + len(rows))
-            matrix[span] = self._features.of(rows, first_row)
-            parts.append(rows.without_features())
-        target, weight = (joined := Rows.join(parts)).labels(), joined.weight
-        tags = _tags(self._estimator)
-        self._stand_ins = _stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
-        labels = target.astype(np.int64) if self.setup.schema.classes else target
-        weighing = {} if weight is None else {"sample_weight": weight}
-        self._estimator.fit(self._made_finite(matrix), labels, **weighing)
+        self._features = self._features_class().fit(train, self.setup)
+        matrix = whole_matrix(train, self._features.width, self._features.of)
+        tags, labels = _tags(self._estimator), all_labels(train)
+        self._stand_ins = find_stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
+        weighing = {} if labels.weight is None else {"sample_weight": labels.weight}
+        self._estimator.fit(
+            made_finite(matrix, self._stand_ins),
+            self._target(labels),
+            **weighing,
+            **self._validation_arguments(valid, labels),
+        )
         resolved = self.setup.params | _params_of(self._estimator, deep=False)
         iterations = getattr(self._estimator, "n_iter_", None)  # a number, or one for each class
         steps = 0 if iterations is None else int(np.max(iterations))
         return Fitted({key: _plain(value) for key, value in resolved.items()}, steps, steps)
 
-    def _made_finite(self, matrix: Floats) -> Floats:
-        for column, (lowest, missing, highest) in zip(matrix.T, self._stand_ins.T, strict=True):
-            column[column == -LARGEST], column[column == LARGEST] = lowest, highest
-            column[np.isnan(column)] = missing
-        return matrix
+    def _features_class(self) -> Any:
+        if not self._wants_scaled_input():
+            return Features
+        from qfbench.models.own.scaled import ScaledFeatures  # imports Numba
+
+        return ScaledFeatures
+
+    def _wants_scaled_input(self) -> bool:
+        """A constructor with a parameter of that name keeps it for itself."""
+        if _SCALED in inspect.signature(self.wrapped).parameters:
+            return False
+        asked = self.setup.params.get(_SCALED, getattr(self.wrapped, _SCALED, False))
+        if not isinstance(asked, bool):
+            raise InputError(f"{_SCALED} should be true or false, not {asked!r}.")
+        return asked
+
+    def _target(self, labels: Rows) -> NDArray[Any]:
+        return labels.labels().astype(np.int64) if self.setup.schema.classes else labels.labels()
+
+    def _validation_arguments(self, valid: Table, trained_on: Rows) -> dict[str, Any]:
+        """The validation rows, in the first spelling that `fit` has."""
+        takes = inspect.signature(self._estimator.fit).parameters
+        spelling = next((names for names in _VALIDATION_NAMES if names[0] in takes), None)
+        # scikit-learn's boosters refuse validation rows that they would not use.
+        if spelling is None or getattr(self._estimator, "early_stopping", None) is False:
+            return {}
+        matrix = whole_matrix(valid, self._features.width, lambda rows, _: self._features.of(rows))
+        labels = all_labels(valid)
+        if self.setup.schema.classes:  # libraries refuse a class that they were not trained on
+            known = np.isin(labels.labels(), trained_on.labels())
+            matrix, labels = matrix[known], labels.take(known)
+        of_rows, of_target, *of_weights = spelling
+        rows, target = made_finite(matrix, self._stand_ins), self._target(labels)
+        arguments = {of_rows: rows, of_target: target} if of_target else {of_rows: [(rows, target)]}
+        for name in of_weights if labels.weight is not None else ():
+            if name in takes:
+                arguments[name] = labels.weight if of_rows == "X_val" else [labels.weight]
+        return arguments
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         n_classes = self.setup.schema.n_classes
         if len(rows) == 0:
             return np.empty(self.setup.schema.prediction_shape(0))
-        matrix = self._made_finite(self._features.of(rows))
+        matrix = made_finite(self._features.of(rows), self._stand_ins)
         if not n_classes:
             return np.asarray(self._estimator.predict(matrix), np.float64).reshape(len(rows))
         if not hasattr(self._estimator, "predict_proba"):
@@ -128,7 +170,7 @@ class EstimatorAdapter(Model):
         skops = _import_skops()
         model, file = cls(setup), folder / _ESTIMATOR
         model._estimator = skops.load(file, trusted=skops.get_untrusted_types(file=file))
-        model._features = Features.load(folder, setup.schema)
+        model._features = model._features_class().load(folder, setup.schema)
         model._stand_ins = load_file(folder / _STAND_INS)["stand_ins"]
         return model
 
@@ -152,18 +194,6 @@ def _tags(estimator: Any) -> Any:
 
 def _params_of(estimator: Any, *, deep: bool) -> dict[str, Any]:
     return dict(estimator.get_params(deep=deep)) if hasattr(estimator, "get_params") else {}
-
-
-def _stand_ins(matrix: Floats, *, keep_nan: bool) -> Floats:
-    """Each column's least, median and greatest finite training value."""
-    stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
-    for index, column in enumerate(matrix.T):
-        finite = column[np.abs(column) < LARGEST]
-        if len(finite):
-            stand_ins[:, index] = finite.min(), np.median(finite), finite.max()
-    if keep_nan:
-        stand_ins[1] = np.nan
-    return stand_ins
 
 
 def _plain(value: Any) -> Any:

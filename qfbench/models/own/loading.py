@@ -15,13 +15,26 @@ def adapter_for(reference: str) -> type[Model]:
     found = _import_class(reference)
     if issubclass(found, Model):
         return found
-    if not (hasattr(found, "fit") and hasattr(found, "predict")):
-        raise InputError(f"{reference} is no estimator. Name a class with `fit` and `predict`.")
-    from qfbench.models.own.estimator import EstimatorAdapter  # imports scikit-learn
+    # A class can only be a torch module if its own module has imported torch.
+    is_module = "torch" in sys.modules and issubclass(found, sys.modules["torch"].nn.Module)
+    base: type[Model]
+    if hasattr(found, "fit") and hasattr(found, "predict"):
+        from qfbench.models.own.estimator import EstimatorAdapter  # imports scikit-learn
 
+        base, library = EstimatorAdapter, "scikit-learn"
+    elif is_module:
+        from qfbench.models.own.module import ModuleAdapter
+
+        base, library = ModuleAdapter, "torch"
+    else:
+        raise InputError(
+            f"{reference} is no estimator. Name a class with `fit` and `predict`, or a subclass "
+            "of torch.nn.Module."
+        )
     package = reference.partition(":")[0].partition(".")[0]
-    libraries = tuple({"scikit-learn", *packages_distributions().get(package, [])})
-    return type(found.__name__, (EstimatorAdapter,), {"wrapped": found, "libraries": libraries})
+    libraries = tuple({library, *packages_distributions().get(package, [])})
+    attributes = {"wrapped": found, "name": reference, "libraries": libraries}
+    return type(found.__name__, (base,), attributes)
 
 
 def _import_class(reference: str) -> type:

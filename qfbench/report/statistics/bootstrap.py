@@ -48,6 +48,7 @@ class PairedTest:
     sums:  for each model, (seeds, blocks). There must be two blocks or more.
     sizes: (blocks,). Those of each fold add up to the same.
     folds: (blocks,), the fold of each. If they are `rolling`, no fold trains an earlier one.
+    n_repeats: how often the folds go through the same rows, which is no new evidence on those.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class PairedTest:
         folds: NDArray[np.intp],
         *,
         rolling: bool = False,
+        n_repeats: int = 1,
     ) -> None:
         self._mutual = 0.0 if rolling else _MUTUAL
         counts, self._student = _resamples(len(sizes))
@@ -66,6 +68,8 @@ class PairedTest:
         averaged = np.stack([own.mean(axis=0) for own in sums])  # (models, blocks)
         self._means = averaged.sum(axis=1) / sizes.sum()  # (models,)
         self._shifts = (averaged @ counts.T) / (sizes @ counts.T) - self._means[:, None]
+        self._shifts *= n_repeats**0.5
+        self._folds_a_repeat = self._n_folds // n_repeats
         self._noise = np.maximum(_ROUNDING * np.abs(self._means), np.finfo(np.float64).tiny)
 
         in_fold = np.eye(self._n_folds)[folds]  # (blocks, folds)
@@ -100,8 +104,9 @@ class PairedTest:
             between = float(np.var(self._by_fold[one] - self._by_fold[other], ddof=1))
             # What the test rows do not explain comes from the training rows. Folds share those, so
             # it averages out far less than 1 / K would say (Nadeau and Bengio, 2003).
-            of_training = between - n_folds * of_rows
-            sources.append(_Variance(of_training * (1 / n_folds + 1 / (n_folds - 1)), n_folds - 1))
+            of_training = between - self._folds_a_repeat * of_rows
+            overlap = 1 / max(1, self._folds_a_repeat - 1)
+            sources.append(_Variance(of_training * (1 / n_folds + overlap), n_folds - 1))
             sources.append(_Variance(self._mutual * of_rows, self._n_blocks - 1))
         return [source for source in sources if source.value > 0]
 

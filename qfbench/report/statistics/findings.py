@@ -117,7 +117,11 @@ def _add_tests(
         return
     cells = list(sums)
     test = PairedTest(
-        list(sums.values()), np.concatenate(sizes), fold_of_block, rolling=folds[0].units == "time"
+        list(sums.values()),
+        np.concatenate(sizes),
+        fold_of_block,
+        rolling=folds[0].units == "time",
+        n_repeats=best.contest.n_repeats,
     )
 
     def against(reference: Cell | None) -> dict[str, Difference]:

@@ -109,7 +109,7 @@ def with_notes(table: DisplayTable, notes: Iterable[Note]) -> DisplayTable:
     on_runs = [
         Note("Stopped near its time limit, and scored at its best until then.", STOPPED),
         Note(
-            "Still improving at its last step: raise max_steps, n_estimators or max_epochs.", CAPPED
+            "Still improving at its last step: raise max_steps, n_estimators or the epochs.", CAPPED
         ),
         Note("Shared the machine with other runs.", SHARED),
     ]

@@ -25,17 +25,26 @@ _COSTS: dict[Measure, tuple[str, str]] = {  # title and caption
     "peak_gpu_memory_mb": ("Peak GPU memory", "MB, as PyTorch counts it."),
     "train_seconds": ("Training time", "Seconds."),
 }
+#: What each choice of `--table` shows.
+TABLES: dict[str, tuple[Measure, ...]] = {
+    "accuracy": ("test",),
+    "memory": ("peak_memory_mb", "peak_gpu_memory_mb"),
+    "time": ("train_seconds",),
+}
 
 
-def result_tables(comparison: Comparison) -> list[DisplayTable]:
+def result_tables(comparison: Comparison, only: str | None = None) -> list[DisplayTable]:
     grid = comparison.grid
     if not grid.cells:
         return []
     marks = RunMarks(grid.cells.values())
-    costs = list(_COSTS)
-    if not any(cell.summary("peak_gpu_memory_mb") for cell in grid.cells.values()):
-        costs.remove("peak_gpu_memory_mb")
-    return [_accuracy_table(comparison, marks), *(_cost_table(grid, marks, one) for one in costs)]
+    has_gpu = any(cell.summary("peak_gpu_memory_mb") for cell in grid.cells.values())
+    return [
+        _accuracy_table(comparison, marks) if one == "test" else _cost_table(grid, marks, one)
+        for name in ([only] if only else TABLES)
+        for one in TABLES[name]
+        if has_gpu or one != "peak_gpu_memory_mb"
+    ]
 
 
 def _accuracy_table(comparison: Comparison, run_marks: RunMarks) -> DisplayTable:

@@ -72,7 +72,9 @@ def validation_rows(record: Record, trained_on: Manifest, data_dir: Path) -> Tab
             f"the data set {name!r} has changed since run {record.id} was trained, so its "
             "validation rows may be ones that the model has seen. Train on it again."
         )
-    return RunParts(dataset, record.folds, record.fold).stored("valid")
+    return RunParts(dataset, record.folds, record.fold, official=bool(record.official)).stored(
+        "valid"
+    )
 
 
 def sample(table: Table, n_rows: int, *, whole_groups: bool = False) -> Rows:

@@ -52,7 +52,7 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
     try:
         model.save(folder / _STATE)
     except Exception as error:
-        if spec.adapter.startswith("qfbench.") or _is_shortage(error, folder):
+        if spec.is_ours or _is_shortage(error, folder):
             raise
         unsaved = str(error) if isinstance(error, QfbenchError) else repr(error)
         shutil.rmtree(folder / _STATE)

@@ -25,6 +25,7 @@ from qfbench.core.yaml_files import read_yaml
 from qfbench.runs.planning.planned_run import Encoding
 from qfbench.runs.planning.space import Space
 from qfbench.task.metrics import metric_named
+from qfbench.task.table import Task
 
 MOST_SEED = 2**31 - 1  # the boosters take no more
 MOST_THREADS = 4096
@@ -61,6 +62,12 @@ def _metrics(value: Any) -> str | dict[str, str]:
             raise ValueError("give a name, as in auc, or one for each data set: {churn: auc}.")
         metric_named(name)
     return dict(value) if isinstance(value, dict) else str(value)
+
+
+def _folds(value: Any) -> Any:
+    if value == "official" or (type(value) is int and 2 <= value <= MOST_FOLDS):
+        return value
+    raise ValueError(f"give a number from 2 to {MOST_FOLDS}, or official, not {value!r}.")
 
 
 Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
@@ -137,7 +144,7 @@ class Config(_Section):
     datasets: Annotated[list[Name], AfterValidator(_distinct)] = []
     seeds: Annotated[list[Seed], Field(min_length=1), AfterValidator(_distinct)] = [0]
     metric: Annotated[str | dict[str, str], PlainValidator(_metrics)] | None = None
-    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
+    folds: Annotated[int | Literal["official"], PlainValidator(_folds)] | None = None
     limits: Limits = Limits()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=MOST_THREADS)] | None = None
@@ -150,8 +157,10 @@ class Config(_Section):
                 raise ValueError(f"two models have the label {label!r}. Give each its own `label`.")
         return self
 
-    def metric_for(self, dataset: str) -> str | None:
-        return self.metric.get(dataset) if isinstance(self.metric, dict) else self.metric
+    def metric_for(self, dataset: str, task: Task | None = None) -> str | None:
+        if isinstance(self.metric, dict):
+            return self.metric.get(dataset) or self.metric.get(str(task))
+        return self.metric
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.data import catalog
+from qfbench.data.openml.names import dataset_names, task_id_of
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.parts import check_parts
 from qfbench.runs.planning.config import Config, ModelEntry
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.task.metrics import Metric, chosen_metric, default_metric
+from qfbench.task.table import Task
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,28 @@ class Experiment:
         return [entry for entry in self.config.models if entry.takes_part(n_rows)]
 
     def metric(self, name: str) -> Metric:
-        return chosen_metric(self.config.metric_for(name), self.datasets[name].schema.task)
+        task = self.datasets[name].schema.task
+        # A key such as `binary` stands for a task, unless a data set is called that.
+        name_of_metric = self.config.metric_for(name, None if task in self.datasets else task)
+        return chosen_metric(name_of_metric, task)
+
+    def folds(self, name: str) -> tuple[int | None, int | None]:
+        """How many there are in all and, if they are the official ones, in each repeat."""
+        if self.config.folds != "official":
+            return self.config.folds, None
+        if (official := self.datasets[name].manifest.official_folds) is None:
+            raise InputError(
+                f"{name} has no official folds, which come with OpenML's tasks. Give a number of "
+                "folds."
+            )
+        return official.n_folds * official.n_repeats, official.n_folds
 
     def check_data(self, *, inner: bool = False) -> list[str]:
         """Raise `InputError` for a metric or folds that a data set cannot have. Return warnings."""
-        folds, warnings = self.config.folds, []
+        warnings = []
         for name, dataset in self.datasets.items():
-            warnings += check_parts(dataset, self.metric(name), folds, inner=inner)
+            (folds, official), metric = self.folds(name), self.metric(name)
+            warnings += check_parts(dataset, metric, folds, inner=inner, official=bool(official))
             for entry in self.config.models:
                 _check_tuning_is_unseen(entry, name, None if inner else folds)
         return warnings
@@ -50,7 +68,7 @@ class Experiment:
         params, device = {**spec.defaults, **entry.params_for(name)}, config.device
         if spec.device_in_params and isinstance(params.get("device"), str):
             device = params.pop("device")  # where it runs, which is no part of an id
-        metric = self.metric(name)
+        metric, (folds, official) = self.metric(name), self.folds(name)
         return PlannedRun(
             dataset=name,
             fingerprint=dataset.fingerprint,
@@ -63,9 +81,11 @@ class Experiment:
             params=params,
             seed=config.seeds[0],
             metric_name=None if metric is default_metric(dataset.schema.task) else metric.name,
-            folds=config.folds,
+            folds=folds,
+            official=official,
             per_fold=entry.per_fold.get(name, []),
             times=dataset.time_fingerprint if config.folds else None,
+            source=spec.source(),
             weighted=dataset.manifest.weight_column is not None,
             device=device,
             threads=config.threads,
@@ -75,6 +95,7 @@ class Experiment:
 
 
 def plan_experiment(config: Config, data_dir: Path) -> Experiment:
+    config = config.model_copy(update={"datasets": dataset_names(config.datasets, data_dir)})
     _check_names(config, data_dir)
     datasets, skipped = {}, []
     for name in config.datasets:
@@ -106,8 +127,8 @@ def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None) 
 def _check_names(config: Config, data_dir: Path) -> None:
     named = [*config.datasets, *(name for entry in config.models for name in entry.per_dataset)]
     named += [name for entry in config.models for name in entry.per_fold]
-    named += config.metric if isinstance(config.metric, dict) else ()
-    absent = [name for name in named if not is_prepared(data_dir, name)]
+    named += set(config.metric) - set(get_args(Task)) if isinstance(config.metric, dict) else ()
+    absent = [name for name in named if not (is_prepared(data_dir, name) or task_id_of(name))]
     known = catalog.known_names(data_dir) if absent else []
     for name in absent:
         if name not in known:

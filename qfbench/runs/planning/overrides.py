@@ -32,7 +32,7 @@ def chosen_config(
     seeds: Sequence[int] | None = None,
     settings: Sequence[str] | None = None,
     metric: str | None = None,
-    folds: int | None = None,
+    folds: int | str | None = None,
     *,
     with_strong: bool = False,
 ) -> Config:
@@ -53,6 +53,8 @@ def chosen_config(
         _set_top(config, "datasets", list(dict.fromkeys(datasets)), "--dataset")
     if seeds:
         _set_top(config, "seeds", list(dict.fromkeys(seeds)), "--seed")
+    if isinstance(folds, str):
+        folds = parse_yaml(folds, "--folds")
     for key, value in ("metric", metric), ("folds", folds):
         if value is not None:
             _set_top(config, key, value, f"--{key}")
@@ -110,6 +112,8 @@ def _set_top(config: Config, key: str, value: Any, source: str) -> None:
 def _addressed(entries: list[ModelEntry], key: str, source: str) -> tuple[list[ModelEntry], str]:
     """The entries that `key` speaks of, and the name that it sets in them."""
     owner, _, name = key.removeprefix("models.").rpartition(".")
+    if owner.endswith(".training") and not _entries_called(owner, entries):
+        owner, name = owner.removesuffix(".training"), f"training.{name}"
     owner = owner.removesuffix(".params")
     if owner in ("", "params"):
         found = [entry for entry in entries if name in _known_keys(entry)]

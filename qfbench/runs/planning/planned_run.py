@@ -43,6 +43,8 @@ class PlannedRun(BaseModel, frozen=True):
     inner: bool = False  # the folds are cut from the training and validation splits alone
     per_fold: list[dict[str, Any]] = []  # laid over `params`
     times: str | None = None  # `Dataset.time_fingerprint`, if it decides the folds
+    official: int | None = None  # the folds in each repeat, if they are the data set's own
+    source: str | None = None  # `ModelSpec.source`. An edit repeats the run, under the same id
     weighted: bool = False
     device: str = "auto"
     threads: int | None = None
@@ -57,6 +59,8 @@ class PlannedRun(BaseModel, frozen=True):
         facts = [data, self.label, self.model, self.revision, self.encoding, self.params]
         if self.metric_name or self.folds:  # a run without either keeps the id that it always had
             facts += [self.metric_name, self.folds, self.inner, self.per_fold, self.times]
+        if self.official:
+            facts.append("official")
         return short_hash(facts)
 
     @cached_property

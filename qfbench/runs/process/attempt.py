@@ -27,7 +27,7 @@ def perform(
     run: PlannedRun, share: MachineShare, workspace: Workspace, control: AttemptControl
 ) -> None:
     """Make one attempt on this machine. However it ends, `workspace.output` is then whole."""
-    workspace.prepare()
+    workspace.prepare(run.source)
     workspace.journal.add_attempt(resumed=workspace.can_resume())
     earlier = workspace.journal.replay()
     with workspace.log.open("a", encoding="utf-8") as log:
@@ -74,7 +74,7 @@ def _record(
         setup=run.setup_id,
         **run.model_dump(include={"dataset", "fingerprint", "task", "origin"}),
         **run.model_dump(include={"model", "revision", "label", "seed", "encoding"}),
-        **run.model_dump(include={"fold", "folds", "weighted"}),
+        **run.model_dump(include={"fold", "folds", "official", "source", "weighted"}),
         rolling=run.times and short_hash(run.times),
         params=(fitted and fitted.params) or run.own_params,
         overrides=_overrides(run),

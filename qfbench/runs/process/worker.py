@@ -14,7 +14,7 @@ from importlib import metadata
 from typing import IO, Any
 
 from qfbench.core import record
-from qfbench.core.errors import QfbenchError
+from qfbench.core.errors import QfbenchError, is_out_of_memory
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.units import format_megabytes
@@ -31,7 +31,6 @@ from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
 
 _LOOK_FOR_STOP_SECONDS = 0.1
-_OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofmemory")
 
 
 class _RunMonitor(Monitor):
@@ -98,7 +97,9 @@ class _Worker:
             dataset = self._open_dataset()
             model = self._build(dataset)
             run = self._run
-            parts = RunParts(dataset, run.folds, run.fold, inner=run.inner)
+            parts = RunParts(
+                dataset, run.folds, run.fold, inner=run.inner, official=bool(run.official)
+            )
             self._train(model, parts)
             self._predict(model, parts, dataset)
         except Interrupted:
@@ -175,9 +176,7 @@ class _Worker:
 def _failure(error: BaseException) -> dict[str, Any]:
     text = " ".join(str(error).split())[:500].encode(errors="replace").decode()
     kind = type(error).__name__
-    if isinstance(error, MemoryError) or any(
-        words in f"{kind} {text}".lower() for words in _OUT_OF_MEMORY_WORDS
-    ):
+    if is_out_of_memory(error):
         return {"status": "out_of_memory", "message": text or "the system refused more memory"}
     return {
         "status": "failed",

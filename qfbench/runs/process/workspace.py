@@ -35,12 +35,19 @@ class Workspace:
         self.log = self.folder / LOG
         self.discarded = False
 
-    def prepare(self) -> None:
-        """Make room for a new attempt, keeping what earlier ones have left to continue from."""
+    def prepare(self, source: str | None = None) -> None:
+        """Make room for a new attempt, keeping what earlier ones with the same `source` left."""
+        marker = self.folder / f"source-{source}"
+        if source and not marker.exists():
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+            for path in (*self.folder.glob("source-*"), self.journal.path):
+                path.unlink(missing_ok=True)
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir(parents=True)
         self.checkpoints.mkdir(exist_ok=True)
         self.stop.unlink(missing_ok=True)
+        if source:
+            marker.touch()
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
@@ -62,13 +69,15 @@ class Workspace:
     def publish(self) -> Record | None:
         """Move a whole `output` into place, and return its record.
 
-        A failure never replaces an earlier score. If a kill cuts this short, the next
-        `recover` completes it.
+        A failure never replaces an earlier score of the same source. If a kill cuts this short,
+        the next `recover` completes it.
         """
         record = read_any_record(self.output)
         if record is None:
             return None
-        if record.status == "ok" or not has_score(self.destination):
+        former = read_any_record(self.destination)
+        stands = former and former.status == "ok" and not former.is_outdated_by(record.source)
+        if record.status == "ok" or not stands:
             if self.destination.exists():
                 shutil.rmtree(self.folder / "former", ignore_errors=True)
                 self.destination.rename(self.folder / "former")

@@ -55,7 +55,7 @@ class Study:
             self.name += f", fold {base.fold}"
         self._n_runs = len(base.in_each_fold())  # of one trial
         plain = {k: dict(v) if isinstance(v, Range) else v for k, v in space.items()}
-        self.id = short_hash([base.id, plain])
+        self.id = short_hash([base.id, plain, *filter(None, [base.source])])
         self._path = folder / f"{self.id}.json"
         self._stored = _StoredStudy(dataset=base.dataset, label=base.label)
         self._exhausted = False

@@ -54,9 +54,16 @@ class SpooledFile:
 
 
 def spool_file(
-    plan: ImportPlan, split: SplitName, target: TargetReader, spool: Spool
+    plan: ImportPlan,
+    split: SplitName,
+    target: TargetReader,
+    spool: Spool,
+    all_lines: Integers | None = None,
 ) -> SpooledFile:
-    """Convert the file that was given for `split`, without the rows that lack a target or time."""
+    """Convert the file that was given for `split`, without the rows that lack a target or time.
+
+    With `all_lines`, the line of each of the file's rows, a row's group is its number among them.
+    """
     converter, file = plan.converters[split], SpooledFile(spool)
     source = converter.source
     n_unlabelled = n_timeless = last_line = 0
@@ -74,6 +81,8 @@ def spool_file(
             times = times[keep]
         if plan.group:
             groups = category_keys(converter.texts(batch, plan.group)).view(np.int64)[keep]
+        if all_lines is not None:
+            groups = all_lines.searchsorted(batch.lines[keep])
         if keep.any():
             batch, values = batch.where(keep), values[keep]
             numeric, texts = converter.features(batch, plan.recipe.columns)

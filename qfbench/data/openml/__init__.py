@@ -1,0 +1,1 @@
+"""OpenML's tasks and suites: their names, the server's answers, and preparing a task."""

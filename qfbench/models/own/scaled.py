@@ -1,0 +1,36 @@
+"""The networks' inputs, for an estimator that asks for scaled ones."""
+
+from pathlib import Path
+from typing import Self
+
+from safetensors.numpy import load_file, save_file
+
+from qfbench.features.preprocessing import Preprocessor
+from qfbench.features.sample import first_rows
+from qfbench.models.base import Setup
+from qfbench.models.features import for_statistics
+from qfbench.task.table import Floats, Rows, Schema, Table
+
+_FILE = "scaled-features.safetensors"
+
+
+class ScaledFeatures:
+    """Stands in for `Features`."""
+
+    def __init__(self, preprocessor: Preprocessor) -> None:
+        self._preprocessor, self.width = preprocessor, preprocessor.width
+
+    @classmethod
+    def fit(cls, train: Table, setup: Setup) -> Self:
+        train = for_statistics(train, setup)
+        return cls(Preprocessor.fit(train, first_rows(train), setup.encoding, setup.seed))
+
+    def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
+        return self._preprocessor.transform(rows, 1, first_train_row)
+
+    def save(self, folder: Path) -> None:
+        save_file(self._preprocessor.arrays(), folder / _FILE)
+
+    @classmethod
+    def load(cls, folder: Path, schema: Schema) -> Self:
+        return cls(Preprocessor.from_arrays(schema, load_file(folder / _FILE)))

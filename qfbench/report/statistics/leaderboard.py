@@ -1,0 +1,121 @@
+"""Models over many data sets: who beats whom, and the Elo rating that follows from it."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from qfbench.report.cells import Cell
+from qfbench.report.grid import DatasetColumn, Grid, ModelRow
+from qfbench.report.statistics.bootstrap import LEVEL, SEED
+from qfbench.report.statistics.ranks import rank_rows
+from qfbench.task.table import Doubles
+
+LEAST_DATASETS = 3
+RESAMPLES = 1000
+MEAN_ELO = 1000.0
+#: Each pair gets this part of a drawn game. Or else a model that always wins has no finite rating.
+PRIOR_GAMES = 0.1
+
+_ELO_A_LOG_ODDS = 400 / np.log(10)
+_MOST_NEWTON_STEPS = 100
+
+
+@dataclass(frozen=True)
+class LeaderboardEntry:
+    row: ModelRow
+    mean_rank: float
+    win_rate: float
+    elo: float
+    elo_low: float
+    elo_high: float
+    n_failed: int  # data sets on which a seed had no score
+    n_stopped_by_time: int
+    median_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """`entries` are from the best down. `wins[i, j]` is the share of data sets where i beats j."""
+
+    entries: list[LeaderboardEntry]
+    columns: list[DatasetColumn]
+    wins: Doubles
+
+
+def leaderboard_of(grid: Grid) -> Leaderboard | None:
+    """None unless two models or more were all tried on enough data sets."""
+    ranking = rank_rows(grid)
+    rows, columns = list(ranking.mean_ranks), ranking.columns
+    if len(columns) < LEAST_DATASETS:
+        return None
+    games = np.array([_games([grid.cells[row, column] for row in rows]) for column in columns])
+    evenly = np.full(len(columns), 1 / len(columns))
+    draws = np.random.default_rng(SEED).multinomial(len(columns), evenly, RESAMPLES)
+    ratings, shares = elo_ratings(games.sum(0)), games.mean(0)
+    lows, highs = np.quantile(
+        elo_ratings(np.tensordot(draws, games, 1)), [LEVEL / 2, 1 - LEVEL / 2], 0
+    )
+    order, entries = np.argsort(-ratings.round(6), kind="stable"), []
+    for i in order.tolist():
+        cells = [grid.cells[rows[i], column] for column in columns]
+        seconds = [time.mean for cell in cells if (time := cell.summary("train_seconds"))]
+        entries.append(
+            LeaderboardEntry(
+                rows[i],
+                mean_rank=float(1 + shares[:, i].sum()),
+                win_rate=float(shares[i].sum() / (len(rows) - 1)),
+                elo=float(ratings[i]),
+                elo_low=float(lows[i]),
+                elo_high=float(highs[i]),
+                n_failed=sum(_share_scored(cell) < 1 for cell in cells),
+                n_stopped_by_time=sum(cell.stopped_by_time for cell in cells),
+                median_seconds=median(seconds) if seconds else None,
+            )
+        )
+    return Leaderboard(entries, columns, shares[np.ix_(order, order)])
+
+
+def _games(cells: list[Cell]) -> Doubles:
+    """(models, models): 1 for a win on this data set, and a half for a draw.
+
+    A seed without a score loses to any score, and draws with another such seed.
+    """
+    losses, scored = np.array([[cell.loss, _share_scored(cell)] for cell in cells]).T
+    by_score = (losses[:, None] < losses) + (losses[:, None] == losses) / 2
+    games = np.outer(scored, scored) * by_score + np.outer((1 + scored) / 2, 1 - scored)
+    np.fill_diagonal(games, 0)
+    return np.asarray(games)
+
+
+def _share_scored(cell: Cell) -> float:
+    """Of its seeds. One that was only interrupted says nothing about the model."""
+    failed = {
+        run.record.seed for run in cell.runs if run.record.status not in ("ok", "interrupted")
+    }
+    return len(cell.seeds) / max(1, len(cell.seeds) + len(failed))
+
+
+def elo_ratings(wins: Doubles) -> Doubles:
+    """The Bradley-Terry model, by Newton's method. `wins` is (..., winner, loser), in games."""
+    n_models = wins.shape[-1]
+    wins = wins + PRIOR_GAMES / 2 * (1 - np.eye(n_models))
+    games, skill = wins + wins.swapaxes(-1, -2), np.zeros(wins.shape[:-1])
+    for _ in range(_MOST_NEWTON_STEPS):
+        chance = 1 / (1 + np.exp(skill[..., None, :] - skill[..., None]))
+        surplus, curvature = (wins - games * chance).sum(-1), games * chance * (1 - chance)
+        # Only differences count. The 1 that is added keeps the mean at 0.
+        matrix = curvature.sum(-1)[..., None] * np.eye(n_models) - curvature + 1
+        step = np.linalg.solve(matrix, surplus[..., None])[..., 0]
+        skill += step / np.abs(step).max(-1, keepdims=True).clip(min=1)
+        if np.abs(step).max() < 1e-9:
+            break
+    return np.asarray(MEAN_ELO + _ELO_A_LOG_ODDS * skill)
+
+
+def critical_difference(n_models: int, n_datasets: int) -> float:
+    """Mean ranks that are closer cannot be told apart, by Nemenyi's test (Demšar, 2006)."""
+    from scipy.stats import studentized_range  # slow to import, and `compare` does not need it
+
+    quantile = studentized_range.ppf(1 - LEVEL, n_models, np.inf)
+    return float(quantile * np.sqrt(n_models * (n_models + 1) / (12 * n_datasets)))
