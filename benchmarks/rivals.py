@@ -21,7 +21,8 @@ from torch import nn
 from benchmarks.suite_tables import data_folder
 from benchmarks.summaries import table
 from qfbench.core.monitor import Monitor
-from qfbench.estimators.user_data import ColumnPlaces, UserTable
+from qfbench.estimators.columns import ColumnPlaces
+from qfbench.estimators.user_data import UserTable
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
 from qfbench.task.metrics import LOG_LOSS, MSE

@@ -1,6 +1,6 @@
 """A benchmark for tabular learning, and the differentiable forest at its centre.
 
-The estimators are imported on first use, so that a run of another model never loads torch.
+Each name is imported on first use, so that a run of another model never loads torch.
 """
 
 from importlib import import_module
@@ -8,12 +8,18 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-__all__ = ["ForestClassifier", "ForestPlusClassifier", "ForestPlusRegressor", "ForestRegressor"]
+_FORESTS = ("ForestClassifier", "ForestPlusClassifier", "ForestPlusRegressor", "ForestRegressor")
+_MODULES = dict.fromkeys(_FORESTS, "qfbench.estimators.forests") | {
+    "load_results": "qfbench.runs.finished.results",
+    "load_run": "qfbench.runs.finished.estimator",
+}
+
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module("qfbench.estimators.forests"), name)
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'qfbench' has no attribute {name!r}")
 
 

@@ -22,9 +22,10 @@ IMPORTS = {
     "features": ["task", "kernels"],
     "training": ["features"],
     "forest": ["training"],
-    "estimators": ["forest"],
+    "export": ["forest"],
+    "estimators": ["export"],
     "models": ["forest"],
-    "runs": ["models", "data"],
+    "runs": ["models", "data", "export"],
     "cli": ["runs", "report"],
 }
 RE_EXPORT = ROOT / "qfbench" / "core" / "table.py"  # for users' adapters alone
@@ -77,11 +78,13 @@ def test_benchmarks_import_nothing_from_the_tests():
 
 def test_the_dependencies_are_what_the_source_imports():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"]["cluster"]
+    extras = [project["optional-dependencies"][name] for name in ("cluster", "rivals", "onnx")]
+    requirements = project["dependencies"] + [line for extra in extras for line in extra]
     declared = {re.split("[<>=]", line)[0].replace("-", "_") for line in requirements}
     names = {"sklearn": "scikit_learn", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
     libraries = libraries_of("qfbench") - {"qfbench", *sys.stdlib_module_names}
     libraries.add("skops")  # imported by its name, in models/own/estimator.py
+    libraries.add("onnxscript")  # torch's exporter imports it
     libraries.remove("triton")  # it comes with torch's CUDA build
     assert {names.get(library, library) for library in libraries} == declared
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, terminal
+from qfbench.cli.finished_run import open_run
 
 
 def explain(
@@ -20,6 +21,7 @@ def explain(
         ),
     ] = None,
     trust: options.Trust = False,
+    device: options.Device = "auto",
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
@@ -30,11 +32,8 @@ def explain(
     from qfbench.core.files import write_json
     from qfbench.core.record import EXPLANATION
     from qfbench.runs.finished import explain as explaining
-    from qfbench.runs.finished.lookup import find_run
-    from qfbench.runs.finished.saved import load_run
 
-    stored = find_run(results_dir, run)
-    saved = load_run(stored, trust=trust)
+    stored, saved = open_run(results_dir, run, trust=trust, device=device)
     valid = explaining.validation_rows(stored.record, saved.manifest, data_dir)
     with showing_progress() as progress:
         found = explaining.explain(saved, valid, n_rows=rows, tree=tree, progress=progress)

@@ -4,6 +4,7 @@ A command's module imports what it calls inside its function, which keeps `--hel
 """
 
 import io
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -15,6 +16,7 @@ from qfbench.cli import (
     compare,
     download,
     explain,
+    export,
     import_,
     list_,
     predict,
@@ -35,6 +37,7 @@ _COMMANDS: dict[Callable[..., None], str] = {
     report.report: "report -o report.html --figures figures",
     predict.predict: "predict 3fa2c1 new_houses.csv -o prices.csv",
     explain.explain: "explain 3fa2c1 --rows 2000",
+    export.export: "export houses/forest-plus -o model.onnx",
     list_.list_: "list runs --results-dir results",
 }
 
@@ -85,4 +88,6 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
+    # As an exit, it unwinds the stack, which deletes any half-written file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(main(sys.argv[1:]))

@@ -20,10 +20,15 @@ ResultsDir = Annotated[
 # For the commands that use a finished run.
 Run = Annotated[
     str,
-    typer.Argument(help="A run's id, its beginning, or DATASET/LABEL: see `qfbench list runs`."),
+    typer.Argument(
+        help="A run's id, its beginning, its folder, or DATASET/LABEL: see `qfbench list runs`."
+    ),
 ]
 Trust = Annotated[
-    bool, typer.Option("--trust", help="Load a plugged-in estimator, which can run its own code.")
+    bool, typer.Option("--trust", help="Load a class of your own, which can run its own code.")
+]
+Device = Annotated[
+    str, typer.Option(metavar="NAME", help="For a forest or a network: auto, cpu, cuda or cuda:N.")
 ]
 
 # For `train` and `tune`.

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, reading, terminal
+from qfbench.cli.finished_run import open_run
 from qfbench.core.wording import counted
 from qfbench.data.importing.options import ReadOptions
 
@@ -19,16 +20,15 @@ def predict(
         Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file; - for stdout.")
     ],
     trust: options.Trust = False,
+    device: options.Device = "auto",
     read_options: ReadOptions,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
     data_dir: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Predict the rows of a file with a run's model."""
-    from qfbench.runs.finished.lookup import find_run
     from qfbench.runs.finished.predict import predict_file
-    from qfbench.runs.finished.saved import load_run
 
-    saved = load_run(find_run(results_dir, run), trust=trust)
+    _, saved = open_run(results_dir, run, trust=trust, device=device)
     messages = reading.HeldMessages()
     if data_dir is not None:  # accepted, because scripts pass the same folders to every command
         messages.note("predict needs only the run's folder, so --data-dir was not read")

@@ -6,7 +6,10 @@ import os
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
-_OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "allocate memory", "outofmemory")
+_OUT_OF_MEMORY_WORDS = (
+    *("out of memory", "outofmemory", "bad_alloc", "allocate memory"),
+    *("cublas_status_alloc_failed", "failed to map segment"),
+)
 _CURES = {
     errno.ENOSPC: "Free some space, and run the same command again.",
     errno.EDQUOT: "Free some space, and run the same command again.",

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from qfbench.core.errors import damaged, require_format
+from qfbench.core.errors import DamagedError, damaged, describe, require_format
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -33,7 +33,7 @@ def read_versioned(
     except (ValueError, RecursionError) as error:
         raise damaged(what, f"{name} is not valid JSON", cure) from error
     except OSError as error:
-        raise damaged(what, f"{name} cannot be read: {error.strerror}", cure) from error
+        raise DamagedError(f"{what} cannot be read. {describe(error)}") from error
 
     # The format comes first, because a newer document need not fit this release's model.
     require_format(what, value.get("format") if isinstance(value, dict) else None, newest, cure)

@@ -1,16 +1,18 @@
 """What the scikit-learn estimators share: fitting, predicting, saving and loading."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -23,12 +25,19 @@ from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
-from qfbench.estimators.user_data import ColumnPlaces, UserTable, as_matrix, hold_out_tenth
+from qfbench.estimators.columns import ColumnPlaces, as_matrix
+from qfbench.estimators.importances import feature_importances
+from qfbench.estimators.user_data import UserTable, hold_out_tenth
+from qfbench.export.inputs import ExportedInputs
+from qfbench.export.writing import lacks_texts, write_onnx
 from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
+from qfbench.task.keys import category_keys
+from qfbench.task.metrics import MAE, Metric, metric_named
 from qfbench.task.table import Doubles, Schema, Task
 from qfbench.training.learner import LearnerConfig
+from qfbench.training.torch_defaults import callers_threads
 
 
 class _Threads(BaseModel):
@@ -48,6 +57,9 @@ class SoftTreesEstimator(BaseEstimator):
 
     _model: str
     threads: int | None
+    eval_metric: str | None
+    #: The text of each categorical column's values, for `to_onnx`.
+    _categories: Sequence[Sequence[str]] = ()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -80,8 +92,15 @@ class SoftTreesEstimator(BaseEstimator):
             valid = replace(train, order=held if len(held) else kept)
             train = replace(train, order=kept)
         curve = _CurveRecorder()
-        self._columns, self._learner = train.columns, ForestLearner.fit(config, train, valid, curve)
+        learner = ForestLearner.fit(config, train, valid, curve, self._metric(train.schema))
         self.validation_curve_ = np.array(curve.points).reshape(-1, 2)
+        self.feature_importances_ = feature_importances(learner, train)
+        known = learner.preprocessor.encoder.known_keys
+        self._categories = [
+            list(compress(texts, np.isin(category_keys(texts), known(column))))
+            for column, (_, texts) in enumerate(train.columns.categories(train.matrix))
+        ]
+        self._columns, self._learner = train.columns, learner
         return self
 
     @property
@@ -106,26 +125,56 @@ class SoftTreesEstimator(BaseEstimator):
         params = {name: _plain(value) for name, value in self.get_params().items()}
         if not isinstance(params["random_state"], int):
             params["random_state"] = None
+        if isinstance(weights := params.get("class_weight"), dict):  # JSON's keys are all text
+            params["class_weight"] = [[*map(_plain, pair)] for pair in weights.items()]
         arrays = {
             name: {
                 "values": [*map(_plain, value.tolist())],
                 "dtype": value.dtype.str,
                 "shape": value.shape,
             }
-            for name in ("classes_", "feature_names_in_", "validation_curve_")
+            for name in (
+                "classes_",
+                "feature_names_in_",
+                "validation_curve_",
+                "feature_importances_",
+            )
             if (value := getattr(self, name, None)) is not None
         }
         extra = {"class": type(self).__name__, "params": params, "arrays": arrays}
-        self._learner.save(Path(path), extra | {"columns": asdict(self._columns)})
+        extra |= {"columns": asdict(self._columns), "categories": self._categories}
+        self._learner.save(Path(path), extra)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write one ONNX file, with the preprocessing. It needs the extra `onnx`."""
+        check_is_fitted(self)
+        schema, places = self._learner.target.schema, self._columns
+        categories = self._categories or [[]] * len(schema.categorical)
+        if lacks_texts(self._learner, categories):
+            raise InputError(
+                "this model is from a qfbench that did not keep the text of its categories, which "
+                "an export needs. Fit it again."
+            )
+        spellings = [{"": None} | {text: text for text in texts} for texts in categories]
+        offsets = places.offsets or [0.0] * len(places.numeric)
+        write_onnx(Path(path), self._learner, ExportedInputs(offsets, spellings, schema.classes))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str = "auto") -> Self:
         """Read what `save` wrote, onto `device`. No code from the file is run."""
+        if Path(path).is_dir():
+            raise InputError(
+                f"{path} is a folder. Name the file that `save` wrote or, for a run of "
+                "`qfbench train`, use qfbench.load_run."
+            )
         learner, extra = ForestLearner.load(Path(path), device, _thread_count(None))
         if extra.get("class") != cls.__name__:
-            cure = f"Use {extra['class']}.load." if "class" in extra else "Use `qfbench predict`."
-            raise InputError(f"{path} holds no {cls.__name__}. {cure}")
+            cure = f"{extra['class']}.load" if "class" in extra else "qfbench.load_run"
+            raise InputError(f"{path} holds no {cls.__name__}. Use {cure}.")
+        if isinstance(pairs := extra["params"].get("class_weight"), list):
+            extra["params"]["class_weight"] = dict(pairs)
         self = cls(**extra["params"] | {"device": device})
+        self._categories = extra.get("categories", ())
         self._learner, self._columns = learner, ColumnPlaces(**extra["columns"])
         self.n_features_in_ = len(self._columns.numeric) + len(self._columns.categorical)
         for name, array in extra["arrays"].items():
@@ -136,8 +185,20 @@ class SoftTreesEstimator(BaseEstimator):
         params = {name: _plain(value) for name, value in self.get_params().items()}
         seed = check_random_state(params.pop("random_state")).randint(2**31 - 1)
         n_threads = _thread_count(params.pop("threads"))
+        params.pop("class_weight", None)
+        if params.pop("eval_metric") == MAE.name and isinstance(self, Regression):
+            params["loss"] = params["loss"] or "mae"
         settings = validated(SETTINGS[self._model], params, type(self).__name__)
         return LearnerConfig(self._model, settings, int(seed), n_threads)
+
+    def _metric(self, schema: Schema) -> Metric | None:
+        if self.eval_metric is None:
+            return None
+        metric = metric_named(str(self.eval_metric))
+        metric.require_task(schema.task, "y")
+        if metric.needs_groups:
+            raise InputError(f"{metric.name} needs groups, which `fit` has not. Choose another.")
+        return metric
 
     def _training_table(self, matrix: Any, y: Any, sample_weight: Any, seed: int) -> UserTable:
         y = self._checked_target(matrix, y)
@@ -151,20 +212,28 @@ class SoftTreesEstimator(BaseEstimator):
             weight = _check_sample_weight(
                 sample_weight, y, dtype=np.float64, ensure_non_negative=True
             )
+        target = self._encode_target(y)
+        if (of_class := self._class_weights(target, weight)) is not None:
+            weight = of_class[target.astype(np.intp)] * (1 if weight is None else weight)
+        if weight is not None:
             order = order[weight[order] > 0]
             if len(order) == 0:
                 raise InputError("sample_weight is zero for all rows. Give some a weight.")
             weight = weight / weight[order].mean()
         schema = Schema(task, numeric, categorical, classes)
-        return UserTable(schema, matrix, columns, order, self._encode_target(y), weight)
+        return UserTable(schema, matrix, columns, order, target, weight, of_class)
 
     def _validation_table(self, eval_set: Any, train: UserTable) -> UserTable:
         pair = eval_set[0] if isinstance(eval_set, list) and len(eval_set) == 1 else eval_set
         if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[0], tuple):
             raise InputError("eval_set must be one pair: (X, y), or [(X, y)].")
-        matrix = self._checked_matrix(pair[0])
+        matrix = train.columns.in_order(self._checked_matrix(pair[0]))
         target = self._encode_target(self._checked_target(matrix, pair[1]))
-        return UserTable(train.schema, matrix, train.columns, np.arange(len(target)), target)
+        of_class = train.class_weights
+        weight = None if of_class is None else of_class[target.astype(np.intp)]
+        return UserTable(
+            train.schema, matrix, train.columns, np.arange(len(target)), target, weight
+        )
 
     def _checked_matrix(self, X: Any, *, reset: bool = False) -> Any:
         return validate_data(self, as_matrix(X, self), reset=reset, skip_check_array=True)
@@ -177,11 +246,14 @@ class SoftTreesEstimator(BaseEstimator):
 
     def _predict(self, X: Any) -> Doubles:
         check_is_fitted(self)
-        matrix = self._checked_matrix(X)
+        matrix = self._columns.in_order(self._checked_matrix(X))
         learner = self._learner.on_threads(_thread_count(self.threads))
         size = self._columns.chunk_rows
         parts = (slice(start, start + size) for start in range(0, matrix.shape[0], size))
         return np.concatenate([learner.predict(self._columns.read(matrix, rows)) for rows in parts])
+
+    def _class_weights(self, target: Doubles, weight: Doubles | None) -> Doubles | None:
+        return None
 
     def _learn_target(self, y: NDArray[Any]) -> tuple[Task, tuple[str, ...]]:
         raise NotImplementedError
@@ -203,6 +275,21 @@ class Regression(RegressorMixin, SoftTreesEstimator):
 
 
 class Classification(ClassifierMixin, SoftTreesEstimator):
+    class_weight: Any
+
+    def _class_weights(self, target: Doubles, weight: Doubles | None) -> Doubles | None:
+        if self.class_weight is None:
+            return None
+        if self.class_weight == "balanced":
+            totals = np.bincount(target.astype(np.intp), weight).astype(np.float64)
+            return np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
+        found: Doubles = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=self.classes_
+        )
+        if not (np.isfinite(found).all() and found.min() >= 0 and found.any()):
+            raise InputError("class_weight needs finite weights of 0 or more, and not all 0.")
+        return found
+
     def predict_proba(self, X: Any) -> Doubles:
         """(rows, classes), in the order of `classes_`."""
         return self._predict(X)
@@ -230,7 +317,7 @@ class Classification(ClassifierMixin, SoftTreesEstimator):
 def _thread_count(threads: object) -> int:
     """By default the usable cores, or fewer where torch is limited, as in joblib's workers."""
     chosen = validated(_Threads, {"threads": _plain(threads)}, "the estimator").threads
-    return chosen or min(usable_cores(), torch.get_num_threads())
+    return chosen or min(usable_cores(), callers_threads())
 
 
 def _plain(value: Any) -> Any:

@@ -15,6 +15,7 @@ Auto = Literal["auto"]
 @dataclass(kw_only=True, repr=False, eq=False)
 class _SharedParameters(SoftTreesEstimator):
     loss: str | None = None
+    eval_metric: str | None = None
     optimizer: str = "qhadam"
     max_steps: int = 100_000
     validation_rows: int = 30_000
@@ -76,13 +77,19 @@ class ForestRegressor(Regression, _ForestParameters):
     """The attention-augmented differentiable forest (arXiv:2010.02921), for regression."""
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ForestClassifier(Classification, _ForestParameters):
     """The attention-augmented differentiable forest (arXiv:2010.02921), for two or more classes."""
+
+    class_weight: Any = None
 
 
 class ForestPlusRegressor(Regression, _ForestPlusParameters):
     """An ensemble of differentiable forests over learned embeddings, for regression."""
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ForestPlusClassifier(Classification, _ForestPlusParameters):
     """An ensemble of differentiable forests over learned embeddings, for two or more classes."""
+
+    class_weight: Any = None

@@ -34,6 +34,16 @@ MOST_CELLS = 1 << 22
 Mode = Literal["leak-free", "crossed", "published"]
 
 
+def texts_of(keys: Keys, column: str, schema: Schema) -> list[str]:
+    """As far as the schema lists the column's values."""
+    from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
+
+    levels = schema.levels.get(column, ())
+    texts = dict(zip(category_keys(levels).tolist(), levels, strict=True))
+    texts[int(MISSING)] = "(missing)"
+    return [texts.get(key, f"#{key:016x}") for key in keys.tolist()]
+
+
 @dataclass(frozen=True)
 class _OneHot:
     keys: Keys
@@ -46,12 +56,7 @@ class _OneHot:
         return np.equal(keys[:, None], self.keys)
 
     def names(self, column: str, schema: Schema) -> list[str]:
-        from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
-
-        levels = schema.levels.get(column, ())
-        texts = dict(zip(category_keys(levels).tolist(), levels, strict=True))
-        texts[int(MISSING)] = "(missing)"
-        return [f"{column}={texts.get(key, f'#{key:016x}')}" for key in self.keys.tolist()]
+        return [f"{column}={text}" for text in texts_of(self.keys, column, schema)]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {"levels": self.keys}
@@ -63,6 +68,10 @@ class _TargetMean:
 
     new: Means
     train: Means | None
+
+    @property
+    def keys(self) -> Keys:
+        return self.new.keys
 
     @property
     def width(self) -> int:
@@ -145,6 +154,13 @@ class CategoryEncoder:
     def names(self) -> list[str]:
         columns = zip(self._schema.categorical, self._columns, strict=True)
         return [output for name, column in columns for output in column.names(name, self._schema)]
+
+    def known_keys(self, column: int) -> Keys:
+        return self._columns[column].keys
+
+    def encode_column(self, column: int, keys: Keys) -> Floats:
+        """One column's outputs for new rows."""
+        return self._columns[column].encode(keys, None).astype(np.float32)
 
     def transform(self, keys: Keys, first_train_row: int | None = None) -> Floats:
         """Encode new rows, or consecutive rows of the fitted table from `first_train_row` on."""

@@ -6,7 +6,7 @@ and a flag for each numeric column with missing values. Columns constant on the 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -90,6 +90,20 @@ class Preprocessor:
         return cls(train.schema, encoder, fitted, crosses)
 
     @property
+    def encoder(self) -> CategoryEncoder:
+        return self._encoder
+
+    @property
+    def statistics(self) -> _Statistics:
+        return replace(self._fitted, knots=self._knots)
+
+    def value_at(self, output: int, level: float) -> float | None:
+        """The number that an output maps to `level`. None if the output is no numeric column's."""
+        if output >= len(self._knots):
+            return None
+        return float(np.interp(level, self._fitted.levels[output], self._knots[output]))
+
+    @property
     def names(self) -> list[str]:
         numeric, encoded, fitted = self._schema.numeric, self._encoder.names, self._fitted
         return [
@@ -97,6 +111,12 @@ class Preprocessor:
             *(encoded[i] for i in fitted.encoded),
             *(f"{numeric[i]} (missing)" for i in fitted.gapped),
         ] or ["(constant)"]
+
+    @property
+    def levels(self) -> list[Floats | None]:
+        """For each continuous output, its values at the training rows' quantiles, if it has any."""
+        of_numbers = [np.unique(levels) for levels in self._fitted.levels]
+        return [*of_numbers, *[None] * (self.n_continuous - len(of_numbers))]
 
     def transform(self, rows: Rows, n_threads: int, first_train_row: int | None = None) -> Floats:
         """Give `first_train_row` for rows of the training table: they are encoded out of fold."""

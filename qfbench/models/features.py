@@ -14,7 +14,7 @@ from typing import Literal, Self
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from qfbench.features.categories import CategoryEncoder
+from qfbench.features.categories import CategoryEncoder, texts_of
 from qfbench.features.category_counts import Keys, count_keys, locate
 from qfbench.features.crosses import MOST_CROSSES, Crosses
 from qfbench.features.outliers import without_outliers
@@ -76,6 +76,16 @@ class Features:
         keys = self._crosses.keys(rows)[:, self._encoded]
         matrix[:, self.native.stop :] = self._encoder.transform(keys, first_train_row)
         return matrix
+
+    def descriptions(self, schema: Schema) -> list[str]:
+        """What each column of the matrix holds, for someone who uses a library's own file."""
+        coded = []
+        for index, keys in self._levels.items():
+            name = schema.categorical[index]
+            codes = (f"{code} for {text}" for code, text in enumerate(texts_of(keys, name, schema)))
+            coded.append(f"{name}: {', '.join(codes)}; NaN for any other")
+        encoded = (f"{name}, from {_FILE}" for name in self._encoder.names)
+        return [*schema.numeric, *coded, *encoded]
 
     def save(self, folder: Path) -> None:
         levels = {f"codes.{index}": keys for index, keys in self._levels.items()}

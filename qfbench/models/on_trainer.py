@@ -18,6 +18,7 @@ from qfbench.training.settings import TrainingSettings
 
 
 class TrainerAdapter(Model):
+    exports_to_onnx = True
     name: str
     file_name: str
     #: Set by `fit` and by `load`.

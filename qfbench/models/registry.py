@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from qfbench.core.errors import InputError, missing_extra, unknown
+from qfbench.core.errors import InputError, is_out_of_memory, missing_extra, unknown
 from qfbench.models import defaults
 from qfbench.models.base import Model
 from qfbench.models.own.loading import adapter_for
@@ -169,7 +169,9 @@ def _registered_spec(entry: EntryPoint) -> ModelSpec:
     return found
 
 
-def _cannot_load(name: str, error: Exception) -> InputError:
+def _cannot_load(name: str, error: Exception) -> Exception:
+    if is_out_of_memory(error):
+        return MemoryError(f"while importing {name}: {error}")
     if name in _BUILT_IN and isinstance(error, ModuleNotFoundError) and error.name in _RIVALS:
         return missing_extra(name, "rivals")
     if any(library in str(error) for library in ("libomp", "libgomp", "vcomp")):

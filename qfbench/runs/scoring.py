@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,9 @@ from qfbench.models.base import Model
 from qfbench.task.joint_scores import UndefinedScore, area_under_curve, scored_classes
 from qfbench.task.metrics import ERROR, LOG_LOSS, LOPSIDED, MAE, MSE, Metric
 from qfbench.task.predictions import StoredPredictions, reading_predictions, writing_predictions
-from qfbench.task.table import Doubles, Rows, Table, chunks
+from qfbench.task.table import Doubles, Rows, Schema, Table, chunks
+
+_MOST_PREDICTED_VALUES = 1 << 21
 
 
 def checked_predictions(model: Model, rows: Rows) -> Doubles:
@@ -31,11 +33,17 @@ def checked_predictions(model: Model, rows: Rows) -> Doubles:
     return predictions
 
 
+def in_parts(rows: Rows, schema: Schema) -> Iterator[Rows]:
+    """So few rows at a time that their probabilities stay small, however many classes there are."""
+    size = _MOST_PREDICTED_VALUES // max(1, schema.n_classes)
+    return (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
+
+
 def store_predictions(model: Model, table: Table, path: Path) -> float:
     """Returns the seconds that the model spent predicting. One chunk is held at a time."""
     seconds = 0.0
     with writing_predictions(path) as write:
-        for _, rows in chunks(table):
+        for rows in (part for _, chunk in chunks(table) for part in in_parts(chunk, table.schema)):
             started = time.perf_counter()
             predictions = checked_predictions(model, rows)
             seconds += time.perf_counter() - started

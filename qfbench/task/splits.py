@@ -19,6 +19,10 @@ _GROUP_SEED = 0x4752_5550  # apart from those that split groups
 _FEISTEL_ROUNDS = 6
 _DRAWN_AT_ONCE = 32_768  # a call costs about as much as this many rows
 
+SPLITMIX_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+#: Each has a shift and a factor.
+SPLITMIX_ROUNDS = np.array([[30, 0xBF58476D1CE4E5B9], [27, 0x94D049BB133111EB], [31, 1]], np.uint64)
+
 
 def hash_numbers(numbers: ArrayLike, seed: int) -> NDArray[np.uint64]:
     """A hash of each integer. For one seed, no two integers have the same."""
@@ -27,12 +31,10 @@ def hash_numbers(numbers: ArrayLike, seed: int) -> NDArray[np.uint64]:
 
 def salted_hash(numbers: ArrayLike, salt: np.uint64) -> NDArray[np.uint64]:
     """SplitMix64 (Steele, Lea and Flood, 2014): the outputs at these steps from state `salt`."""
-    values = np.asarray(numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt
-    values ^= values >> np.uint64(30)
-    values *= np.uint64(0xBF58476D1CE4E5B9)
-    values ^= values >> np.uint64(27)
-    values *= np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
+    values = np.asarray(numbers).astype(np.uint64) * SPLITMIX_GAMMA + salt
+    for shift, factor in SPLITMIX_ROUNDS:
+        values ^= values >> shift
+        values *= factor
     return values
 
 

@@ -1,8 +1,6 @@
 """A whole model around a torch module: preprocessing, training, predicting, saving and loading."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from qfbench.core.errors import InputError
+from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.features.categories import Mode
 from qfbench.features.outliers import without_outliers
@@ -28,6 +26,7 @@ from qfbench.training.module import TrainableModule
 from qfbench.training.settings import TrainingSettings
 from qfbench.training.target import TargetTransform
 from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
+from qfbench.training.torch_defaults import torch_defaults
 from qfbench.training.trainer import Trainer
 
 _MOST_DEVIATIONS = 1e9
@@ -91,7 +90,7 @@ class Learner(ABC, Generic[M]):
         config = config.sized_for(train)
         settings = config.settings.for_rows(count_rows(train))
         metric = metric or (MAE if settings.resists_outliers else default_metric(train.schema.task))
-        with _torch_defaults(cls.torch_threads(config)):
+        with torch_defaults(cls.torch_threads(config)):
             self = cls.start(config, train)
             width = self.preprocessor.width
             chunks = PreparedChunks(train, partial(self.examples, training=True), width)
@@ -143,7 +142,7 @@ class Learner(ABC, Generic[M]):
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """(rows,) values in the target's units, or (rows, classes) probabilities."""
         out = np.empty(self.target.schema.prediction_shape(len(rows)))
-        with _torch_defaults(self.torch_threads(self.config)):
+        with torch_defaults(self.torch_threads(self.config)):
             inputs = self.preprocessor.transform(rows, self.config.n_threads)
             for part, members in self.module.predict_in_parts(inputs):
                 out[part] = self.target.decode(members)
@@ -177,7 +176,7 @@ class Learner(ABC, Generic[M]):
             schema = Schema.from_json(header["schema"])
             arrays = {name: t.numpy().copy() for name, t in part("preprocessing.").items()}
             preprocessor = Preprocessor.from_arrays(schema, arrays)
-            with _torch_defaults(cls.torch_threads(config)):
+            with torch_defaults(cls.torch_threads(config)):
                 module = cls.build(
                     config, preprocessor, settings.n_outputs(schema), torch.Generator()
                 )
@@ -187,20 +186,8 @@ class Learner(ABC, Generic[M]):
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise damaged(path) from error
         module.to(cls.choose_device(settings))
         return cls(config, preprocessor, target, module, progress), header["extra"]
-
-
-@contextmanager
-def _torch_defaults(n_threads: int) -> Iterator[None]:
-    """Put aside the threads, dtype and gradient mode that the caller has set in torch."""
-    callers_threads, callers_dtype = torch.get_num_threads(), torch.get_default_dtype()
-    torch.set_num_threads(n_threads)
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(callers_threads)
-        torch.set_default_dtype(callers_dtype)

@@ -14,10 +14,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from qfbench.core.errors import DamagedError, InputError, require_format
+from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, require_format
 from qfbench.core.files import replacing
 
-FORMAT = 2  # 2 may have crosses, layers before the last, and two logits for two classes
+#: 2 may have crosses, layers before the last, two logits for two classes, and columns' offsets.
+FORMAT = 2
 
 
 def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -64,6 +65,8 @@ class TensorFile:
         except FileNotFoundError as error:
             raise InputError(f"{path} does not exist. Check the path.") from error
         except (SafetensorError, OSError, KeyError, ValueError) as error:
+            if is_out_of_memory(error) or isinstance(error, PermissionError):
+                raise
             raise damaged(path) from error
 
     def __getitem__(self, name: str) -> Tensor:

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.importing.cells import basics, categories
-from qfbench.data.importing.columns.convert import CellConverter
+from qfbench.data.importing.columns.convert import CellConverter, as_stored
 from qfbench.data.importing.columns.notation import NotationFinder
-from qfbench.data.importing.formats.raw import WantedNames, quoted_list
+from qfbench.data.importing.formats.raw import RawTable, WantedNames, quoted_list
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe, recipe_of
 from qfbench.data.importing.source import TableSource
@@ -26,33 +26,35 @@ _MOST_NOTED = 1000
 
 
 def read_rows(
-    path: Path, manifest: Manifest, options: ReadOptions, progress: Progress
+    origin: Path | RawTable, manifest: Manifest, options: ReadOptions, progress: Progress
 ) -> Iterator[Rows]:
     """The file's rows as a model takes them, in order, a batch at a time."""
     recipe = recipe_of(manifest)
     options = replace(options, missing_values=(*recipe.gaps, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    source = TableSource(path, options, WantedNames(names, names), progress, recipe.not_gaps)
+    source = TableSource(origin, options, WantedNames(names, names), progress, recipe.not_gaps)
     columns = _columns_in(source, recipe)
     source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])
     finder = NotationFinder(source, surveys, columns, options, recipe.habits)
     converter = CellConverter(source, finder.of_columns(), importing=False)
     categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
-    n_rows = 0
+    n_rows, path = 0, source.table.file
+    offsets = {} if source.table.is_stored else recipe.offsets
     for batch in source.batches():
-        numeric, texts = converter.features(batch, columns)
+        numeric, texts = converter.features(batch, columns, offsets)
         keys = np.empty((len(batch), len(texts)), np.uint64)
         for position, (known, column) in enumerate(zip(categorical, texts, strict=True)):
             keys[:, position] = category_keys(known.as_stored(column))
         n_rows += len(batch)
-        yield Rows(numeric, keys)
+        yield Rows(as_stored(numeric), keys)
     if not n_rows:
         raise InputError(f"{path} has a header and no rows. Give a table with rows.")
     converter.report_unreadable()
     for known in categorical:
         known.report(progress)
-    if empty := [name for name, s in surveys.items() if not (s.filled or s.missing_spellings)]:
+    empty = [name for name, s in surveys.items() if not (s.filled or s.missing_spellings)]
+    if empty and n_rows > 1:
         progress.warn(f"{path}: every value is missing in {quoted_list(empty)}")
     if source.n_empty:
         progress.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")

@@ -14,7 +14,8 @@ from qfbench.data.importing.cells.dates import DATE_FEATURES
 from qfbench.data.importing.options import DateOrder, Decimal
 from qfbench.data.store import Manifest
 
-FORMAT = 1
+#: 2 has offsets. A recipe without one is written as 1.
+FORMAT = 2
 
 Holds = Literal["numbers", "booleans", "dates", "times", "text"]
 
@@ -53,13 +54,15 @@ class FileNotation(BaseModel):
 
 
 class ImportRecipe(BaseModel):
-    format: int = FORMAT
+    format: int = 1
     columns: list[ColumnRecipe]
     target: str
     #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
     labels: list[str] = []
     dropped: dict[str, str] = {}  # and why
     weight: str | None = None
+    #: What is subtracted from a column before it becomes float32, where that keeps values apart.
+    offsets: dict[str, float] = {}
     gaps: list[str] = []  # --missing
     not_gaps: list[str] = []  # --not-missing
     habits: FileNotation = FileNotation()  # of the main file

@@ -19,7 +19,13 @@ from qfbench.data.files.lines import quoted
 from qfbench.data.importing.cells import basics
 from qfbench.data.importing.columns.survey import ColumnSurvey
 from qfbench.data.importing.formats.detect import read_table
-from qfbench.data.importing.formats.raw import CellBatch, WantedNames, loose_name, quoted_list
+from qfbench.data.importing.formats.raw import (
+    CellBatch,
+    RawTable,
+    WantedNames,
+    loose_name,
+    quoted_list,
+)
 from qfbench.data.importing.layout import DataRows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.task.column_types import to_cells
@@ -32,13 +38,16 @@ class TableSource:
 
     def __init__(
         self,
-        path: Path,
+        origin: Path | RawTable,
         options: ReadOptions,
         wanted: WantedNames,
         progress: Progress,
         not_missing: Collection[str],
     ) -> None:
-        self.table = table = read_table(path, options, wanted, progress)
+        table = (
+            read_table(origin, options, wanted, progress) if isinstance(origin, Path) else origin
+        )
+        self.table = table
         self.progress = progress
         usual = (basics.ALWAYS_MISSING | basics.MAYBE_MISSING).difference(not_missing)
         self.missing_values = usual.union(map(str.strip, options.missing_values))
@@ -118,9 +127,12 @@ class TableSource:
                 "quotes around whole lines."
             )
         if len(absent) > 1:
+            cure = "Add or rename them"
+            if self.table.has_layout:
+                cure += ", or pass --header-line if its names are on another line"
             return (
                 f"{len(absent)} columns are not in {file}: {quoted_list(absent)}. It has {has}. "
-                "Add or rename them, or pass --header-line if its names are on another line."
+                f"{cure}."
             )
         by_folded = {other.casefold(): other for other in spare}
         if near := difflib.get_close_matches(name.casefold(), by_folded, n=1):

@@ -1,7 +1,7 @@
 """One OpenML task as a prepared data set. Its own three splits are those of its first fold."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,10 @@ from qfbench.data.importing.formats.raw import WantedNames, clean_name
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.preparing.planning import make_plan
 from qfbench.data.importing.preparing.request import ImportRequest
-from qfbench.data.importing.preparing.spooling import spool_file
+from qfbench.data.importing.preparing.spooling import spooled_file
 from qfbench.data.openml.api import OpenMlServer, OpenMlTask
 from qfbench.data.openml.names import dataset_name, store_suite, suite_id_of, task_id_of
 from qfbench.data.openml.splits import read_roles
-from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, Dataset, is_prepared, open_dataset
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
@@ -121,17 +120,16 @@ class TaskDownload:
         plan.recipe.split = "as in the task's first fold"
         plan.recipe.dropped |= dict.fromkeys(request.drop, "ignored by OpenML")
         target = TargetReader(plan.target)
-        with closing(Spool(prepared_root(self.data_dir))) as spool:
-            file = spool_file(plan, "train", target, spool, all_lines=lines)
+        with spooled_file(plan, "train", target, prepared_root(self.data_dir), lines) as file:
             kind = target.settle(file.target_counts, None if task.has_classes else "regression")
             classes = np.zeros(len(lines))
-            for block in map(Block, spool) if task.has_classes else ():
+            for block in map(Block, file.spool) if task.has_classes else ():
                 classes[block.group] = block.target
             roles = np.apply_along_axis(with_validation, 2, roles, classes)
             recipe = plan.recipe
             schema = Schema(kind, recipe.numeric, recipe.categorical, tuple(target.classes))
             with dataset_writer(self.data_dir, self.name, schema) as writer:
-                for spooled in map(Block, spool.drain()):
+                for spooled in map(Block, file.spool.drain()):
                     block = spooled.with_target(target.encode(spooled.target))
                     for role, split in enumerate(SPLITS):
                         writer.write(split, block.take(roles[0, 0, block.group] == role))

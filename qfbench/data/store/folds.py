@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import DamagedError, InputError
@@ -13,6 +14,7 @@ from qfbench.core.files import file_sha256
 from qfbench.core.record import SPLIT_BY_TIME
 from qfbench.data.store.manifest import OFFICIAL_FOLDS, SPLITS, SplitName, damaged_dataset
 from qfbench.data.store.reader import Dataset, Split
+from qfbench.task.arrays import to_arrow
 from qfbench.task.folds import LEFT_OUT, FoldRule, fold_rule
 from qfbench.task.splits import Parts, hash_numbers
 from qfbench.task.table import Rows, Schema
@@ -47,11 +49,17 @@ class FoldView:
     def labels(self, index: int) -> Rows:
         return self._gather(index, Split.labels)
 
-    def _gather(self, index: int, read: Callable[[Split, int], Rows]) -> Rows:
-        parts = []
+    def texts(self, index: int, column: int) -> pa.Array:
+        pieces = self._pieces(index)
+        return pa.concat_arrays([s.texts(at, column).take(to_arrow(own)) for s, at, own in pieces])
+
+    def _pieces(self, index: int) -> Iterator[tuple[Split, int, NDArray[np.intp]]]:
         for chunk, piece in self.layout[index]:
             own = np.flatnonzero(np.unpackbits(self.masks[chunk]))
-            parts.append(read(*self.stored[chunk]).take(own[piece.start : piece.stop : piece.step]))
+            yield *self.stored[chunk], own[piece.start : piece.stop : piece.step]
+
+    def _gather(self, index: int, read: Callable[[Split, int], Rows]) -> Rows:
+        parts = [read(split, at).take(own) for split, at, own in self._pieces(index)]
         rows = Rows.join(parts)
         parts.clear()
         return rows.take(_seeded_order(len(rows))) if self.shuffled else rows

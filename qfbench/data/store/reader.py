@@ -22,7 +22,7 @@ from qfbench.data.store.manifest import (
     split_path,
 )
 from qfbench.data.store.segments import Segment
-from qfbench.task.arrays import to_numpy
+from qfbench.task.arrays import one_array, to_numpy
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Integers, Rows, Schema, Table
 
@@ -95,6 +95,10 @@ class Split:
             arrays[role] = to_numpy(self._column(index, position), stored).astype(dtype)
         return Rows(np.empty((n_rows, 0), np.float32), np.empty((n_rows, 0), np.uint64), **arrays)
 
+    def texts(self, index: int, column: int) -> pa.Array:
+        """A chunk of one categorical column, as it is spelt."""
+        return one_array(self._column(index, len(self.schema.numeric) + column))
+
     def row_numbers(self, index: int) -> Integers:
         """For a data set with official folds: where a chunk's rows stood in their source."""
         return to_numpy(self._column(index, self._n_features + 1), np.int64)
@@ -136,6 +140,9 @@ class StoredTable(Table, Protocol):
     """A split, or a part of a fold."""
 
     def labels(self, index: int) -> Rows: ...
+
+    def texts(self, index: int, column: int) -> pa.Array:
+        """Those of one chunk and categorical column, in any order."""
 
 
 def each_labels(table: StoredTable) -> Iterator[Rows]:

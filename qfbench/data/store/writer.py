@@ -107,10 +107,11 @@ class DatasetWriter:
             for split in SPLITS:
                 path, blocks = split_path(self.folder, split), self._drain(split, activity)
                 files[split] = write_split(path, fields, blocks, timed="time" in extras)
+        also = official and official.sha256, (imported or {}).get("offsets")
         manifest = Manifest(
             format=2 if "weight" in extras else 1,
             origin=origin,
-            fingerprint=_fingerprint(schema, files.values(), official),
+            fingerprint=_fingerprint(schema, files.values(), also),
             columns=schema,
             target_column=target,
             group_column=None if official else extras.get("group"),
@@ -185,9 +186,7 @@ def dataset_writer(data_dir: Path, name: str, schema: Schema) -> Iterator[Datase
             raise
 
 
-def _fingerprint(schema: Schema, files: Iterable[SplitFile], official: OfficialFolds | None) -> str:
+def _fingerprint(schema: Schema, files: Iterable[SplitFile], also: Iterable[object]) -> str:
     described = [schema.task, schema.numeric, schema.categorical, schema.classes]
-    if official:
-        described.append(official.sha256)
-    text = json.dumps([described, [file.fingerprint for file in files]])
+    text = json.dumps([described, [file.fingerprint for file in files], *filter(None, also)])
     return hashlib.sha256(text.encode()).hexdigest()

@@ -9,8 +9,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from qfbench.core.errors import InputError, QfbenchError, damaged
+from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory
 from qfbench.core.monitor import Monitor
+from qfbench.core.wording import listed
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.boosters import class_weights
@@ -110,6 +111,8 @@ class TreeModel(Model):
         try:
             model._load_trees(folder)
         except cls.library_error as error:
+            if is_out_of_memory(error):
+                raise MemoryError(_gist(error)) from error
             cure = "Train it again with --force."
             raise damaged(f"the model in {folder}", _gist(error), cure) from error
         return model
@@ -119,6 +122,7 @@ class Booster(TreeModel):
     """Checks a library's parameters, and stops all libraries by one rule."""
 
     rules: ClassVar[ParameterRules]
+    native_file: ClassVar[str]
     most_native_levels = MOST_NATIVE_LEVELS
     _device = "cpu"
 
@@ -150,7 +154,7 @@ class Booster(TreeModel):
         try:
             return self._fit(self._read_params(), train, valid, monitor)
         except self.library_error as error:
-            if "bad_alloc" in str(error) or "out of memory" in str(error):
+            if is_out_of_memory(error):
                 raise MemoryError(_gist(error)) from error
             raise QfbenchError(f"{self.rules.library} failed: {_gist(error)}.") from error
 
@@ -182,6 +186,30 @@ class Booster(TreeModel):
         }
         kept |= {key: kept.get(names[key]) for key in self.setup.params}
         return dict(sorted(kept.items()))
+
+    def instead_of_onnx(self, folder: Path) -> str:
+        schema, columns = self.setup.schema, self._features.descriptions(self.setup.schema)
+        if self._takes_keys:
+            hashed = "the 64-bit FNV-1a hash of its UTF-8 text as a signed integer; 0 if missing"
+            columns += [f"{name}: {hashed}" for name in schema.categorical]
+        lines = [
+            f"Load {folder / self.native_file} with {self.rules.library} itself, or use "
+            "`qfbench.load_run`. That file reads these columns, with NaN for a missing number:",
+            *(f"  {place}  {text}" for place, text in enumerate(columns)),
+            *self._output_notes(),
+        ]
+        return "\n".join(lines)
+
+    def _output_notes(self) -> list[str]:
+        notes, scale = [], self._scale
+        if classes := self.setup.schema.classes:
+            notes.append(f"Its classes, from 0, are {listed(map(repr, classes), 30)}.")
+        if scale != TargetScale():
+            notes.append(f"Multiply its output by {scale.unit!r}, and add {scale.centre!r}.")
+        if self._class_weights is not None:
+            weights = self._class_weights.tolist()
+            notes.append(f"Divide its probabilities by {weights}, and make them add up to 1.")
+        return notes
 
     def _no_cuda(self) -> InputError:
         library = self.rules.library

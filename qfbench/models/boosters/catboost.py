@@ -36,6 +36,7 @@ _BINNING = (
 class CatBoost(Booster):
     libraries = ("catboost",)
     rules = RULES
+    native_file = _FILE
     library_error = catboost.CatBoostError
 
     _trees: catboost.CatBoost
@@ -106,6 +107,10 @@ class CatBoost(Booster):
         self._trees.get_metadata()[_KEPT] = str(stopper.finish())
         resolved: Params = self._trees.get_all_params()
         return resolved | {"objective": params["loss_function"]}
+
+    def _output_notes(self) -> list[str]:
+        kept = self._trees.get_metadata()[_KEPT]
+        return [*super()._output_notes(), f"Predict with ntree_end={kept}."]
 
     def _outputs(self, raw: Reals, seen: Floats | None) -> Reals:
         """From raw values (outputs, rows). In training, a class that it has not seen has none."""

@@ -31,6 +31,7 @@ _NATIVE_METRICS = {
 class LightGbm(Booster):
     libraries = ("lightgbm",)
     rules = RULES
+    native_file = _FILE
     library_error = lightgbm.basic.LightGBMError
 
     _trees: lightgbm.Booster

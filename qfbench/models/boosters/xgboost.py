@@ -33,6 +33,7 @@ _NATIVE_METRICS = {
 class XgBoost(Booster):
     libraries = ("xgboost",)
     rules = RULES
+    native_file = _FILE
     library_error = xgboost.core.XGBoostError
 
     _trees: xgboost.Booster

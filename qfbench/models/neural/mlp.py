@@ -3,17 +3,22 @@
 import torch
 from torch import Tensor, nn
 
-from qfbench.models.neural.network import NetworkAdapter
+from qfbench.models.neural.network import Levels, NetworkAdapter
 from qfbench.models.neural.settings import MlpSettings
+from qfbench.task.table import Floats
 
 _OUTERMOST_SHARE = 0.001
 
 
-def bin_edges(n_bins: int) -> Tensor:
-    """(n_bins + 1,): the quantiles of every continuous input, as those are standard normal."""
+def bin_edges(levels: Floats | None, n_bins: int) -> Tensor:
+    """The quantiles of a standard normal input. Where it has ties, it gets fewer bins."""
     shares = torch.linspace(0, 1, n_bins + 1)
-    outermost = min(_OUTERMOST_SHARE, 0.5 / n_bins)
-    return torch.special.ndtri(shares.clamp(outermost, 1 - outermost))
+    if levels is None:
+        outermost = min(_OUTERMOST_SHARE, 0.5 / n_bins)
+        return torch.special.ndtri(shares.clamp(outermost, 1 - outermost))
+    values = torch.from_numpy(levels)
+    inner = values[(torch.special.ndtr(values) - shares[1:-1, None]).abs().argmin(1)]
+    return torch.cat([values[:1], inner, values[-1:]]).unique()
 
 
 class BinEmbeddings(nn.Module):
@@ -22,23 +27,24 @@ class BinEmbeddings(nn.Module):
     The rises start at 0, as in the TabM paper's version.
     """
 
-    starts: Tensor
-    widths: Tensor
-    bounds: Tensor
+    bins: Tensor  # (4, features, bins): the start, the width, and the least and greatest filling
 
-    def __init__(self, n_features: int, edges: Tensor, d_embedding: int) -> None:
+    def __init__(self, edges: list[Tensor], d_embedding: int) -> None:
         super().__init__()
-        line = torch.empty(2, n_features, d_embedding).uniform_(-1, 1) * d_embedding**-0.5
+        bins = torch.zeros(4, len(edges), max(map(len, edges)) - 1)
+        bins[1] = 1  # the bins that a feature lacks stay empty
+        for feature, own in enumerate(edges):
+            starts, widths, least, most = bins[:, feature, : len(own) - 1]
+            starts[:], widths[:], most[:] = own[:-1], own.diff(), 1
+            least[0], most[-1] = -torch.inf, torch.inf  # the outer bins have no outer edge
+        self.register_buffer("bins", bins, persistent=False)
+        line = torch.empty(2, len(edges), d_embedding).uniform_(-1, 1) * d_embedding**-0.5
         self.line = nn.Parameter(line)
-        self.rises = nn.Parameter(torch.zeros(n_features, len(edges) - 1, d_embedding))
-        bounds = torch.tensor([[0.0], [1.0]]).repeat(1, len(edges) - 1)
-        bounds[0, 0], bounds[1, -1] = -torch.inf, torch.inf  # the outer bins have no outer edge
-        for name, value in ("starts", edges[:-1]), ("widths", edges.diff()), ("bounds", bounds):
-            self.register_buffer(name, value, persistent=False)
+        self.rises = nn.Parameter(torch.zeros(*bins.shape[1:], d_embedding))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        values = inputs[..., None]
-        filled = ((values - self.starts) / self.widths).clamp(self.bounds[0], self.bounds[1])
+        values, (starts, widths, least, most) = inputs[..., None], self.bins
+        filled = ((values - starts) / widths).clamp(least, most)
         rises = torch.einsum("rfb,fbd->rfd", filled, self.rises)
         return rises + values * self.line[0] + self.line[1]
 
@@ -60,13 +66,13 @@ class MlpAdapter(NetworkAdapter):
     settings_class = MlpSettings
 
     def layers(
-        self, settings: MlpSettings, width: int, n_continuous: int, n_outputs: int
+        self, settings: MlpSettings, width: int, levels: Levels, n_outputs: int
     ) -> nn.Module:
         layers = nn.Sequential()
-        if settings.d_embedding and n_continuous:
-            bins = BinEmbeddings(n_continuous, bin_edges(settings.n_bins), settings.d_embedding)
-            layers.append(Embedded(bins, n_continuous))
-            width += n_continuous * (settings.d_embedding - 1)
+        if settings.d_embedding and levels:
+            edges = [bin_edges(own, settings.n_bins) for own in levels]
+            layers.append(Embedded(BinEmbeddings(edges, settings.d_embedding), len(levels)))
+            width += len(levels) * (settings.d_embedding - 1)
         for _ in range(settings.n_blocks):
             linear = nn.Linear(width, width := settings.d_block)
             layers.extend([linear, nn.ReLU(), nn.Dropout(settings.dropout)])

@@ -19,6 +19,9 @@ from qfbench.training.devices import find_device
 from qfbench.training.learner import Learner, LearnerConfig
 from qfbench.training.module import TrainableModule
 
+#: As `Preprocessor.levels`.
+Levels = list[Floats | None]
+
 _TRAINING = "training"
 
 
@@ -57,8 +60,8 @@ class NetworkAdapter(TrainerAdapter):
     settings_class: type[NetworkSettings] = NetworkSettings
 
     @abstractmethod
-    def layers(self, settings: Any, width: int, n_continuous: int, n_outputs: int) -> nn.Module:
-        """The first `n_continuous` of `width` inputs are standard normal, and the rest 0 or 1."""
+    def layers(self, settings: Any, width: int, levels: Levels, n_outputs: int) -> nn.Module:
+        """The first inputs, one for each of `levels`, are continuous. The rest are 0 or 1."""
 
     def _split_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The module's own, and those under `training` or named like `training.max_steps`."""
@@ -87,7 +90,7 @@ class NetworkAdapter(TrainerAdapter):
             def build(
                 config: LearnerConfig, features: Preprocessor, n_outputs: int, _: torch.Generator
             ) -> Network:
-                sizes = features.width, features.n_continuous, n_outputs
+                sizes = features.width, features.levels, n_outputs
                 with _seeded(config.seed):
                     return Network(adapter.layers(config.settings, *sizes), config.seed)
 

@@ -1,11 +1,13 @@
 """TabM (Gorishniy, Kotelnikov and Babenko, arXiv:2410.24210), from its authors' package."""
 
+import warnings
+
 import tabm
 from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import nn
 
 from qfbench.models.neural.mlp import Embedded, bin_edges
-from qfbench.models.neural.network import NetworkAdapter
+from qfbench.models.neural.network import Levels, NetworkAdapter
 from qfbench.models.neural.settings import TabmSettings
 
 
@@ -17,14 +19,15 @@ class TabmAdapter(NetworkAdapter):
     settings_class = TabmSettings
 
     def layers(
-        self, settings: TabmSettings, width: int, n_continuous: int, n_outputs: int
+        self, settings: TabmSettings, width: int, levels: Levels, n_outputs: int
     ) -> nn.Module:
         layers, widths, scaling = nn.Sequential(), [1] * width, "random-signs"
-        if settings.d_embedding and n_continuous:
-            edges = [bin_edges(settings.n_bins)] * n_continuous
-            bins = PiecewiseLinearEmbeddings(
-                edges, settings.d_embedding, activation=False, version="B"
-            )
+        if settings.d_embedding and (n_continuous := len(levels)):
+            edges = [bin_edges(own, settings.n_bins) for own in levels]
+            with warnings.catch_warnings(action="ignore"):  # a column of two values has one bin
+                bins = PiecewiseLinearEmbeddings(
+                    edges, settings.d_embedding, activation=False, version="B"
+                )
             layers.append(Embedded(bins, n_continuous))
             widths[:n_continuous], scaling = [settings.d_embedding] * n_continuous, "normal"
         is_packed = settings.arch_type == "tabm-packed"

@@ -33,7 +33,12 @@ def adapter_for(reference: str) -> type[Model]:
         )
     package = reference.partition(":")[0].partition(".")[0]
     libraries = tuple({library, *packages_distributions().get(package, [])})
-    attributes = {"wrapped": found, "name": reference, "libraries": libraries}
+    attributes = {
+        "__module__": base.__module__,
+        "wrapped": found,
+        "name": reference,
+        "libraries": libraries,
+    }
     return type(found.__name__, (base,), attributes)
 
 

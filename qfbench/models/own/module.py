@@ -12,7 +12,7 @@ from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, sugg
 from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.models.base import Fitted, Setup
-from qfbench.models.neural.network import NetworkAdapter
+from qfbench.models.neural.network import Levels, NetworkAdapter
 from qfbench.models.neural.settings import NetworkSettings
 from qfbench.task.table import Table
 
@@ -30,9 +30,9 @@ class ModuleAdapter(NetworkAdapter):
         super().check()
         settings, schema = self._settings(), self.setup.schema
         width = max(1, len(schema.numeric) + len(schema.categorical))  # encoding may add some
-        self.layers(settings, width, width, settings.n_outputs(schema))
+        self.layers(settings, width, [], settings.n_outputs(schema))
 
-    def layers(self, settings: Any, width: int, n_continuous: int, n_outputs: int) -> nn.Module:
+    def layers(self, settings: Any, width: int, levels: Levels, n_outputs: int) -> nn.Module:
         """The module, once it has given the right shape for a few rows."""
         params = self._split_params()[0]
         self._refuse_unknown(params)

@@ -1,1 +1,1 @@
-"""Using a finished run: its saved model, `predict` and `explain`."""
+"""Using a finished run: its saved model, `predict`, `explain`, `export` and `load_run`."""

@@ -1,16 +1,27 @@
 """Finding the run that a user means."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
 from qfbench.core.errors import InputError, suggestion
-from qfbench.core.record import StoredRun, read_record, read_runs, run_folders
+from qfbench.core.record import RECORD, StoredRun, read_record, read_runs, run_folders
 from qfbench.core.wording import listed
 
 
+def results_folder(given: str | os.PathLike[str] | None) -> Path:
+    """By default, the one that the commands use."""
+    return Path(given or os.environ.get("QFBENCH_RESULTS_DIR") or "results")
+
+
 def find_run(results_dir: Path, name: str) -> StoredRun:
-    """The run whose id alone begins with `name`, or that `DATASET/LABEL` stands for."""
+    """The run with that id or beginning of one, in that folder, or called `DATASET/LABEL`."""
     folders = run_folders(results_dir)
+    exact = [folder for folder in folders if folder.name == name]
+    if not exact and os.path.isfile(Path(name, RECORD)):  # noqa: PTH113  # which takes any name
+        exact = [Path(name)]
+    if exact:
+        return StoredRun(read_record(exact[0]), exact[0])
     if not folders:
         raise InputError(f"there is no run in {results_dir}. Make one with `qfbench train`.")
     if "/" in name:

@@ -1,12 +1,12 @@
 """`predict`: a saved model applied to a user's file. The output is written whole or not at all."""
 
+import codecs
 import csv
-import io
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -17,11 +17,12 @@ import pyarrow.parquet as pq
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing
 from qfbench.core.progress import Progress
+from qfbench.data.importing.formats.raw import RawTable
 from qfbench.data.importing.new_rows import read_rows
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import recipe_of
 from qfbench.runs.finished.saved import SavedModel
-from qfbench.runs.scoring import checked_predictions
+from qfbench.runs.scoring import checked_predictions, in_parts
 from qfbench.task.table import Doubles
 
 STANDARD_OUTPUT = Path("-")
@@ -39,13 +40,25 @@ def predict_file(
 ) -> int:
     """Write a row of `output` for each row of `path`, and return their number."""
     _check_output(output, path)
-    labels = recipe_of(saved.manifest).labels or saved.manifest.columns.classes
     n_rows = 0
-    with _writing_predictions(output, labels, progress) as write:
-        for rows in read_rows(path, saved.manifest, options, progress):
-            write(checked_predictions(saved.model, rows))
-            n_rows += len(rows)
+    with _writing_predictions(output, labels_of(saved), progress) as write:
+        for values in predictions(saved, path, options, progress):
+            write(values)
+            n_rows += len(values)
     return n_rows
+
+
+def predictions(
+    saved: SavedModel, origin: Path | RawTable, options: ReadOptions, progress: Progress
+) -> Iterator[Doubles]:
+    for batch in read_rows(origin, saved.manifest, options, progress):
+        for rows in in_parts(batch, saved.manifest.columns):
+            yield checked_predictions(saved.model, rows)
+
+
+def labels_of(saved: SavedModel) -> Sequence[str]:
+    """The classes as the user's file spelt them."""
+    return recipe_of(saved.manifest).labels or saved.manifest.columns.classes
 
 
 def _check_output(output: Path, source: Path) -> None:
@@ -71,9 +84,9 @@ def _writing_predictions(
     names = ["prediction", *(f"probability_{label}" for label in labels)]
     with _whole_or_nothing(output) as file:
         if output.suffix.lower() in _PARQUET:
-            typed = _typed(labels) if labels else pa.array([], pa.float64())
+            typed = typed_labels(labels) if labels else pa.array([], pa.float64())
             schema = pa.schema(zip(names, [typed.type, *[pa.float64()] * len(labels)], strict=True))
-            with pq.ParquetWriter(file, schema) as writer:
+            with pq.ParquetWriter(file, schema, use_dictionary=["prediction"]) as writer:
                 yield lambda values: writer.write_batch(_batch(values, typed, schema))
             return
         harmless = [f"'{label}" if _FORMULA.match(label) else label for label in labels]
@@ -83,8 +96,11 @@ def _writing_predictions(
                 "a .parquet output has them unchanged"
             )
         separator = _SEPARATORS[output.suffix.lower()]
-        file.write(_lines([names], separator))
-        yield lambda values: file.write(_lines(_rows(values, harmless), separator))
+        lines = csv.writer(
+            codecs.getwriter("utf-8")(file), delimiter=separator, lineterminator="\n"
+        )
+        lines.writerow(names)
+        yield lambda values: lines.writerows(_rows(values, harmless))
 
 
 @contextmanager
@@ -104,7 +120,7 @@ def _whole_or_nothing(output: Path) -> Iterator[IO[bytes]]:
                 shutil.copyfileobj(file, device)
 
 
-def _typed(labels: Sequence[str]) -> pa.Array:
+def typed_labels(labels: Sequence[str]) -> pa.Array:
     if all(map(_INTEGER.fullmatch, labels)):
         return pa.array(map(int, labels), pa.int64())
     if {label.lower() for label in labels} == {"false", "true"}:
@@ -122,9 +138,3 @@ def _rows(values: Doubles, labels: Sequence[str]) -> Iterator[Sequence[object]]:
         return zip(values.tolist())
     chosen = values.argmax(1).tolist()
     return ([labels[best], *row.tolist()] for best, row in zip(chosen, values, strict=True))
-
-
-def _lines(rows: Iterable[Sequence[object]], separator: str) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()

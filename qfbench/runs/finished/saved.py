@@ -1,25 +1,31 @@
 """A run's saved model: a folder that is enough for `predict` on its own.
 
-saved.json      the format, the model's name and revision, and its `Setup`
-manifest.json   the data set's, which says how its columns were read
-state/          what the model itself wrote
+saved.json          the format, the model's name and revision, and its `Setup`
+manifest.json       the data set's, which says how its columns were read
+state/              what the model itself wrote
+categories.parquet  for `export`, the text of the training rows' categories
+checksums.json      of all the other files
 """
 
 import dataclasses
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from qfbench.core.errors import InputError, QfbenchError, damaged
+from qfbench.core.checksums import CHECKSUMS, verify_checksums, write_checksums
+from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory, unknown
 from qfbench.core.files import write_json
 from qfbench.core.machine import usable_cores
 from qfbench.core.record import MODEL, StoredRun
 from qfbench.core.versioned import read_versioned
 from qfbench.data.store import manifest as stored
+from qfbench.data.store.reader import StoredTable
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
+from qfbench.runs.finished.categories import write_categories
 
 #: 2 has the choice of metric. A model with its task's default is written as 1.
 FORMAT = 2
@@ -35,6 +41,7 @@ class _ModelDescription(BaseModel):
     revision: int
     setup: Setup
     unsaved: str | None = None  # why the model could not write its state
+    has_checksums: bool = False  # the first releases wrote none
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,20 @@ class SavedModel:
     name: str
     model: Model
     manifest: stored.Manifest
+    folder: Path
+
+    @property
+    def state(self) -> Path:
+        return self.folder / _STATE
 
 
-def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest) -> str | None:
+def save_model(
+    folder: Path,
+    name: str,
+    model: Model,
+    manifest: stored.Manifest,
+    train: StoredTable | None = None,
+) -> str | None:
     """Fill `folder`. If a plug-in cannot be saved, keep the reason there, and return it."""
     spec = model_spec(name)
     (folder / _STATE).mkdir(parents=True)
@@ -62,23 +80,38 @@ def save_model(folder: Path, name: str, model: Model, manifest: stored.Manifest)
         revision=spec.revision,
         setup=model.setup,
         unsaved=unsaved,
+        has_checksums=True,
     )
+    if train is not None and model.exports_to_onnx and train.schema.categorical:
+        write_categories(folder, train)
     write_json(folder / stored.MANIFEST, manifest.model_dump(mode="json"))
     write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))
+    write_checksums(folder)
     return unsaved
 
 
-def load_run(run: StoredRun, *, trust: bool) -> SavedModel:
+def load_run(
+    run: StoredRun, *, trust: bool, device: str = "auto", threads: int | None = None
+) -> SavedModel:
     record = run.record
     if record.status != "ok":
         raise InputError(
             f"run {record.id} has no model, as its status is {record.status}. "
             "Train it again, or choose another from `qfbench list runs`."
         )
-    return load_model(run.folder / MODEL, trust=trust)
+    return load_model(run.folder / MODEL, trust=trust, threads=threads, device=device)
 
 
-def load_model(folder: Path, *, trust: bool = False, threads: int | None = None) -> SavedModel:
+def edit_warning(run: StoredRun) -> str | None:
+    record = run.record
+    if record.source and record.is_outdated_by(model_spec(record.model).source()):
+        return f"{record.model} has been edited since this run, and may predict otherwise now."
+    return None
+
+
+def load_model(
+    folder: Path, *, trust: bool = False, threads: int | None = None, device: str = "auto"
+) -> SavedModel:
     """The model in a run's `model` folder, set up for this machine."""
     what = f"the saved model in {folder}"
     description = read_versioned(
@@ -87,23 +120,41 @@ def load_model(folder: Path, *, trust: bool = False, threads: int | None = None)
     manifest = read_versioned(
         folder / stored.MANIFEST, stored.Manifest, stored.FORMAT, cure=_CURE, what=what
     )
+    if description.has_checksums or (folder / CHECKSUMS).exists():
+        verify_checksums(folder, what, _CURE)
     if description.unsaved is not None:
         raise InputError(f"this run was scored, but its model was not saved: {description.unsaved}")
     spec = model_spec(description.model)
     if spec.needs_trust and not trust:
         raise InputError(
             f"loading {description.model} can run code that its files name. If you made this run, "
-            "or trust whoever did, add --trust."
+            "or trust whoever did, add --trust, or in Python trust=True."
         )
-    setup = dataclasses.replace(description.setup, threads=threads or usable_cores(), device="auto")
+    setup = dataclasses.replace(description.setup, threads=threads or usable_cores(), device=device)
     adapter = spec.load_class()
+    _check_device(device, adapter, description.model)
     try:
-        return SavedModel(description.model, adapter.load(folder / _STATE, setup), manifest)
-    except (QfbenchError, MemoryError):
+        return SavedModel(description.model, adapter.load(folder / _STATE, setup), manifest, folder)
+    except (QfbenchError, PermissionError):
         raise
     except Exception as error:  # each library has its own types
+        if is_out_of_memory(error):
+            raise
+        if description.has_checksums:
+            raise QfbenchError(
+                f"{what} is intact, but cannot be loaded here ({type(error).__name__}: {error}). "
+                f"Install the versions that its record names, or train it again."
+            ) from error
         why = str(error).partition("\n")[0] or type(error).__name__
         raise damaged(what, why, _CURE) from error
+
+
+def _check_device(device: str, adapter: type[Model], name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise unknown("device", device, ["auto", "cpu", "cuda"])
+    is_on_cpu = adapter.__module__.startswith("qfbench.") and "torch" not in adapter.libraries
+    if device.startswith("cuda") and is_on_cpu:
+        raise InputError(f"{name} predicts on the CPU only. Choose the device cpu or auto.")
 
 
 def _is_shortage(error: Exception, folder: Path) -> bool:

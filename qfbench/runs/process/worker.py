@@ -168,7 +168,8 @@ class _Worker:
         seconds = scoring.store_predictions(
             model, parts.stored("test"), output / record.PREDICTIONS
         )
-        unsaved = save_model(output / record.MODEL, self._run.model, model, dataset.manifest)
+        folder, train = output / record.MODEL, parts.stored("train")
+        unsaved = save_model(folder, self._run.model, model, dataset.manifest, train)
         notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
         self._tell(predict_seconds=seconds, message="; ".join(filter(None, notes)))
 

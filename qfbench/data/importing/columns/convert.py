@@ -1,7 +1,7 @@
 """Cells to values, by the recipe. A cell that does not fit its column stops the reading."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -30,6 +30,14 @@ _ROUNDED_ID = r"-?\d[.,]\d+[eE]\+?1[6-9]"
 _BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
+def as_stored(numeric: Doubles) -> Floats:
+    """(features, rows) -> (rows, features)."""
+    with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
+        matrix = numeric.T.astype(np.float32, order="C")
+    matrix += 0  # turns -0.0 into 0.0, as saving it from a spreadsheet does
+    return matrix
+
+
 @dataclass
 class CellConverter:
     """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
@@ -42,9 +50,9 @@ class CellConverter:
     _warned_of_ids: set[str] = field(default_factory=set)
 
     def features(
-        self, batch: CellBatch, columns: Sequence[ColumnRecipe]
-    ) -> tuple[Floats, list[pa.Array]]:
-        """The numeric features as (rows, features), and the text of each categorical one."""
+        self, batch: CellBatch, columns: Sequence[ColumnRecipe], offsets: Mapping[str, float]
+    ) -> tuple[Doubles, list[pa.Array]]:
+        """The numeric features as (features, rows), and the text of each categorical one."""
         numeric: list[Doubles] = []
         texts: list[pa.Array] = []
         for column in columns:
@@ -54,11 +62,8 @@ class CellConverter:
                 seconds = self.values(batch, column)
                 numeric += [dates.date_feature(seconds, part) for part in column.date_features]
             else:
-                numeric.append(self.values(batch, column))
-        with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
-            matrix = np.array(numeric, np.float32).reshape(len(numeric), len(batch))
-        matrix += 0  # turns -0.0 into 0.0, as saving it from a spreadsheet does
-        return np.ascontiguousarray(matrix.T), texts
+                numeric.append(self.values(batch, column) - offsets.get(column.name, 0.0))
+        return np.array(numeric, np.float64).reshape(len(numeric), len(batch)), texts
 
     def values(self, batch: CellBatch, column: ColumnRecipe) -> Doubles:
         """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a missing value."""
@@ -107,6 +112,7 @@ class CellConverter:
                     f"{self.source.table.file}: read {count:,} cells of {name!r} as missing "
                     "values (--numeric)"
                 )
+        self._n_unreadable.clear()
 
     @cached_property
     def _missing_numbers(self) -> Doubles:

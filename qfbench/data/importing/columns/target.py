@@ -62,6 +62,10 @@ class TargetReader:
         self.classes = {label: values[label] for label in classes}
         return task
 
+    def labels_of(self, seen: Collection[float]) -> list[str]:
+        """The classes among some values of `read`, or none if the target may be an amount."""
+        return sorted(self._values_by_label(seen)) if self._column.categorical else []
+
     def encode(self, values: Doubles) -> Doubles:
         """From what `read` gave to what is stored: an amount, or the number of a class."""
         if not self.classes:

@@ -11,6 +11,7 @@ from qfbench.core.errors import InputError
 from qfbench.data.importing.formats.input_file import InputFile
 from qfbench.data.importing.formats.raw import BATCH_CELLS, CellBatch, RawTable, clean_name
 from qfbench.data.importing.formats.unpacking import Content
+from qfbench.data.store.manifest import FINGERPRINT_KEY
 
 _PARQUET, _FEATHER, _ARROW_STREAM = b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff"
 
@@ -38,6 +39,7 @@ def read(file: InputFile) -> RawTable:
         schema.names,
         batches,
         line_word="row",
+        is_stored=_is_stored(file.content),
         nominal={clean_name(name) for name in _categories(schema)},
         index={name for name in schema.names if name.startswith("__index_level_")},
     )
@@ -57,10 +59,19 @@ def _opened(content: Content) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBat
             else:
                 reader = pa.ipc.open_stream(stream)
                 yield reader.schema, iter(reader)
+        except MemoryError:
+            raise
         except pa.ArrowException as error:
             raise InputError(
                 f"{content.path} is cut short or damaged ({error}). Copy or save it again."
             ) from error
+
+
+def _is_stored(content: Content) -> bool:
+    if not content.head.startswith(_PARQUET):
+        return False
+    with content.seekable() as stream:
+        return FINGERPRINT_KEY in (pq.read_metadata(stream).metadata or {})
 
 
 def _batch_rows(schema: pa.Schema) -> int:

@@ -65,6 +65,8 @@ class RawTable:
     line_word: str = "line"
     #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
     has_layout: bool = False
+    #: One of a data set's own files, whose numbers have had their offsets subtracted.
+    is_stored: bool = False
     group: str | None = None  # LIBSVM's qid
     #: Columns that the file itself declares as categories, or as a data frame's index.
     nominal: set[str] = field(default_factory=set)

@@ -4,7 +4,7 @@ The files are read twice: `planning` decides what each column is, and `spooling`
 They are then dealt out by `splitting` and stored, and `advice` looks the result over.
 """
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +14,12 @@ from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.download.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing.columns.target import TargetReader
+from qfbench.data.importing.formats.raw import quoted_list
 from qfbench.data.importing.preparing import advice, splitting
 from qfbench.data.importing.preparing.planning import ImportPlan, make_plan
 from qfbench.data.importing.preparing.request import ImportRequest
-from qfbench.data.importing.preparing.spooling import SpooledFile, spool_file
+from qfbench.data.importing.preparing.spooling import SpooledFile, spooled_file
 from qfbench.data.importing.recipe import ColumnRecipe
-from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
 from qfbench.data.store.folders import dataset_lock, prepared_root
@@ -42,9 +42,10 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
         _check_name_is_free(request, data_dir)  # another import may have taken it meanwhile
         files = {}
         for split in request.files:
-            spool = spools.enter_context(closing(Spool(prepared_root(data_dir))))
-            files[split] = spool_file(plan, split, target, spool)
+            spooled = spooled_file(plan, split, target, prepared_root(data_dir))
+            files[split] = spools.enter_context(spooled)
         target_values = {value for file in files.values() for value in file.target_counts}
+        _require_shared_classes(request, target, files)
         task = target.settle(target_values, request.task)
         schema = Schema(task, plan.recipe.numeric, plan.recipe.categorical, tuple(target.classes))
         with dataset_writer(data_dir, request.name, schema) as writer:
@@ -74,6 +75,20 @@ def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
             f"a data set named {name!r} exists already. Choose another --name, or pass --force "
             "to replace it."
         )
+
+
+def _require_shared_classes(
+    request: ImportRequest, target: TargetReader, files: dict[SplitName, SpooledFile]
+) -> None:
+    """Two files that spell every label differently would give each model an error of 1."""
+    trained = target.labels_of(files["train"].target_counts)
+    for split, file in files.items():
+        own = target.labels_of(file.target_counts)
+        if trained and set(trained).isdisjoint(own):
+            raise InputError(
+                f"{request.files[split]} shares no class with {request.files['train']}: it has "
+                f"{quoted_list(own)}, and that has {quoted_list(trained)}. Spell the labels alike."
+            )
 
 
 def _store(

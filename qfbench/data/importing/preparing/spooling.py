@@ -4,7 +4,10 @@ No row can be given its split, and no class its number, until all rows have been
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,10 +15,11 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.core.wording import counted
-from qfbench.data.importing.columns.convert import CellConverter
+from qfbench.data.importing.columns.convert import CellConverter, as_stored
 from qfbench.data.importing.columns.target import TargetReader
 from qfbench.data.importing.formats.raw import CellBatch, quoted_list
 from qfbench.data.importing.options import MOST_CLASSES
+from qfbench.data.importing.preparing.number_sample import NumberSample
 from qfbench.data.importing.preparing.planning import ImportPlan
 from qfbench.data.importing.recipe import ColumnRecipe
 from qfbench.data.importing.source import TableSource
@@ -53,18 +57,41 @@ class SpooledFile:
         return distinct, np.bincount(positions, counts).astype(np.int64)
 
 
-def spool_file(
+@contextmanager
+def spooled_file(
     plan: ImportPlan,
     split: SplitName,
     target: TargetReader,
-    spool: Spool,
+    folder: Path,
     all_lines: Integers | None = None,
-) -> SpooledFile:
+) -> Iterator[SpooledFile]:
     """Convert the file that was given for `split`, without the rows that lack a target or time.
 
     With `all_lines`, the line of each of the file's rows, a row's group is its number among them.
+    The main file comes first, and settles the recipe's offsets. If it needs any, it is read again.
     """
-    converter, file = plan.converters[split], SpooledFile(spool)
+    recipe, converter = plan.recipe, plan.converters[split]
+    sample = NumberSample(len(recipe.numeric))
+    with ExitStack() as stack:
+        file = SpooledFile(stack.enter_context(closing(Spool(folder))))
+        _fill(file, plan, split, target, sample, all_lines)
+        if split == "train" and (offsets := sample.offsets(recipe, converter.source.progress)):
+            recipe.format, recipe.offsets = 2, offsets
+            stack.close()
+            file = SpooledFile(stack.enter_context(closing(Spool(folder))))
+            _fill(file, plan, split, target, sample, all_lines)
+        yield file
+
+
+def _fill(
+    file: SpooledFile,
+    plan: ImportPlan,
+    split: SplitName,
+    target: TargetReader,
+    sample: NumberSample,
+    all_lines: Integers | None,
+) -> None:
+    converter, spool = plan.converters[split], file.spool
     source = converter.source
     n_unlabelled = n_timeless = last_line = 0
     target_sum = last_target = 0.0
@@ -85,9 +112,10 @@ def spool_file(
             groups = all_lines.searchsorted(batch.lines[keep])
         if keep.any():
             batch, values = batch.where(keep), values[keep]
-            numeric, texts = converter.features(batch, plan.recipe.columns)
+            numeric, texts = converter.features(batch, plan.recipe.columns, plan.recipe.offsets)
+            sample.add(numeric)
             weights = _weights(converter, batch, plan.weight) if plan.weight else None
-            file.add(Block.of(numeric, values, texts, groups, weights, times))
+            file.add(Block.of(as_stored(numeric), values, texts, groups, weights, times))
             target_sum += float(values.sum())
             last_target, last_line = float(values[-1]), int(batch.lines[-1])
 
@@ -107,7 +135,6 @@ def spool_file(
             f"{source.table.place(last_line)}: the target is the sum of those above it. "
             "If this is a row of totals, delete it, and import again with --force."
         )
-    return file
 
 
 def _weights(converter: CellConverter, batch: CellBatch, column: ColumnRecipe) -> Doubles:

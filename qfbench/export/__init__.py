@@ -1,0 +1,1 @@
+"""A fitted forest or network as one ONNX file. Only `writing` may be imported without the extra."""

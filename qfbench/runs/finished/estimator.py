@@ -1,0 +1,123 @@
+"""`load_run`: any finished run as a fitted scikit-learn estimator."""
+
+import os
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+
+from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
+from qfbench.core.record import StoredRun
+from qfbench.data.importing.formats.frame import read_frame
+from qfbench.data.importing.options import ReadOptions
+from qfbench.data.importing.recipe import recipe_of
+from qfbench.runs.finished import saved as saving
+from qfbench.runs.finished.export import export_model
+from qfbench.runs.finished.lookup import find_run, results_folder
+from qfbench.runs.finished.predict import labels_of, predictions, typed_labels
+from qfbench.task.table import Doubles
+
+
+def load_run(
+    run: str | os.PathLike[str],
+    results_dir: str | os.PathLike[str] | None = None,
+    *,
+    trust: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+) -> "RunClassifier | RunRegressor":
+    """`run` is an id, its beginning, `DATASET/LABEL`, or a run's folder.
+
+    `trust` allows a class of your own to be loaded, which can run its own code.
+    """
+    stored = find_run(results_folder(results_dir), os.fspath(run))
+    kind = RunRegressor if stored.record.task == "regression" else RunClassifier
+    return kind(stored, trust=trust, device=device, threads=threads)
+
+
+class _AsWarnings(Progress):
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+
+class FinishedRun(BaseEstimator):
+    """It takes a data frame with the user's columns, or an array of `feature_names_in_`."""
+
+    def __init__(self, stored: StoredRun, **loading: Any) -> None:
+        self.record, self.folder = stored.record, stored.folder.absolute()
+        self._loading, self._saved = loading, saving.load_run(stored, **loading)
+        if warning := saving.edit_warning(stored):
+            warnings.warn(warning, stacklevel=3)
+        names = [column.name for column in recipe_of(self._saved.manifest).columns]
+        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+
+    def fit(self, X: Any, y: Any = None, **_: Any) -> NoReturn:
+        raise InputError(
+            "a run is trained already, and cannot be fitted again. For a tool that calls `fit`, "
+            "wrap it in sklearn.frozen.FrozenEstimator."
+        )
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """As `qfbench export`."""
+        export_model(self._saved, Path(path))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """None can be set. Those of the training are in `record.params`."""
+        return {}
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        record = self.record
+        return f"<{type(self).__name__} {record.id}: {record.label} on {record.dataset}>"
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process, such as one of joblib's, loads the run from its folder."""
+        return partial(load_run, **self._loading), (self.folder,)
+
+    def _predictions(self, X: Any) -> Doubles:
+        frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+        if not isinstance(frame, pd.DataFrame):
+            values = X if isinstance(X, np.ndarray) else np.array(X, object)
+            if values.shape[1:] != (self.n_features_in_,):
+                raise InputError(
+                    f"the array has the shape {values.shape}, and the run has "
+                    f"{self.n_features_in_} columns. Give a data frame, or those of "
+                    "`feature_names_in_` in order."
+                )
+            frame = pd.DataFrame(values, columns=self.feature_names_in_)
+        parts = predictions(self._saved, read_frame(frame), ReadOptions(), _AsWarnings())
+        return np.concatenate(list(parts))
+
+
+class RunRegressor(RegressorMixin, FinishedRun):
+    def predict(self, X: Any) -> Doubles:
+        return self._predictions(X)
+
+
+class RunClassifier(ClassifierMixin, FinishedRun):
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """Integers or booleans if all labels are, and otherwise their text."""
+        return np.array(typed_labels(labels_of(self._saved)).to_numpy(zero_copy_only=False))
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """(rows, classes), in the order of `classes_`."""
+        return self._predictions(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        labels: NDArray[Any] = self.classes_[self._predictions(X).argmax(1)]
+        return labels
