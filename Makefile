@@ -3,6 +3,7 @@
 #   make demo       train five models on three real tables, and print the tables
 #   make test       the tests that take a few minutes
 #   make test-all   those, and the slow ones
+#   make test-lowest, make test-newest   `make test` with the oldest and newest libraries allowed
 #   make lint       ruff and mypy
 #   make bench      the speed and memory ratios
 #   make gpu        the tests and the benchmark that need a GPU
@@ -18,7 +19,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-all lint bench gpu kernels
+.PHONY: install demo test test-slow test-all test-lowest test-newest lint bench gpu kernels
 
 install: $(VENV)/installed
 
@@ -29,7 +30,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(PIP) --editable ".[dev,bench,cluster]"
+	$(PIP) --editable ".[dev,bench,cluster,rivals,onnx]"
 	touch $@
 
 demo: $(VENV)/installed
@@ -46,6 +47,15 @@ test-slow: kernels
 	$(PYTEST) -m slow
 
 test-all: test test-slow
+
+# Only the project's own dependencies are at their lowest. The tools of the tests are the newest.
+# `TORCH=torch==2.13.0` puts that torch in place of the oldest or newest, which is a long download.
+test-lowest test-newest: test-%:
+	$(PYTHON) -m venv --clear build/$*
+	build/$*/bin/python -m benchmarks.requirements $* $(TORCH) > build/$*/requirements.txt
+	build/$*/bin/python -m pip install --requirement build/$*/requirements.txt --editable ".[dev,bench,cluster,rivals,onnx]"
+	touch build/$*/installed build/$*/installed-dev
+	$(MAKE) test VENV=build/$*
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

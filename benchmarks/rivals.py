@@ -6,7 +6,9 @@ Both sides get the same sample of two real tables, and the same cap on epochs. I
 `rivals`, and takes about ten minutes on one core.
 """
 
+import sys
 from copy import deepcopy
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -30,6 +32,7 @@ from qfbench.task.table import Schema
 
 METRICS = {"california": MSE, "adult": LOG_LOSS}
 ROWS = {"train": 2048, "valid": 1000, "test": 5000}
+SEEDS = {"mlp": 3, "realmlp": 1, "tabm": 1}
 BATCH, EPOCHS, PATIENCE = 128, 30, 16
 
 
@@ -46,7 +49,7 @@ def sample(name):
     return splits
 
 
-def ours(model, metric, splits):
+def ours(model, metric, splits, seed):
     frame = splits[0][0]
     places, classes = ColumnPlaces.of(frame), ("0", "1") if metric is LOG_LOSS else ()
     names = (tuple(frame.columns[own]) for own in (places.numeric, places.categorical))
@@ -55,14 +58,14 @@ def ours(model, metric, splits):
     steps = EPOCHS * ROWS["train"] // BATCH
     params = {} if model == "realmlp" else {"batch_size": BATCH, "max_steps": steps}
     spec = model_spec(model)
-    fitted = spec.load_class()(Setup(schema, spec.defaults | params, metric_name=metric.name))
+    fitted = spec.load_class()(Setup(schema, spec.defaults | params, seed, metric_name=metric.name))
     fitted.fit(train, valid, Monitor())
     return fitted.predict(test.chunk(0))
 
 
-def their_realmlp(metric, splits):
+def their_realmlp(_, metric, splits, seed):
     (x, y), (valid_x, valid_y), (test_x, _) = splits
-    options = {"random_state": 0, "n_threads": 1, "device": "cpu"}
+    options = {"random_state": seed, "n_threads": 1, "device": "cpu"}
     if metric is MSE:
         return RealMLP_TD_Regressor(**options).fit(x, y, valid_x, valid_y).predict(test_x)
     model = RealMLP_TD_Classifier(**options, val_metric_name="cross_entropy", use_ls=False)
@@ -83,9 +86,9 @@ class TheirMlp(nn.Module):
         return self.layers(torch.cat([self.embedded(numbers).flatten(1), *hot], 1))[:, None]
 
 
-def their_network(model, metric, splits):
+def their_network(model, metric, splits, seed):
     """The packages have modules and no trainer. This loop follows the advice in their README."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     (frame, y), (_, valid_y), _ = splits
     encoder = make_column_transformer(
         (
@@ -141,26 +144,19 @@ def their_network(model, metric, splits):
 def main():
     torch.set_num_threads(1)
     rows = [["Model", "Table", "Ours", "Its package", "Ratio"]]
-    for model in "mlp", "tabm", "realmlp":
+    for model, n_seeds in SEEDS.items():
         for name, metric in METRICS.items():
-            splits = sample(name)
-            if model == "realmlp":
-                theirs = their_realmlp(metric, splits)
-            else:
-                theirs = their_network(model, metric, splits)
+            splits, theirs = sample(name), their_realmlp if model == "realmlp" else their_network
             own, other = (
-                metric.score(splits[2][1], x) for x in (ours(model, metric, splits), theirs)
+                fmean(
+                    metric.score(splits[2][1], fit(model, metric, splits, seed))
+                    for seed in range(n_seeds)
+                )
+                for fit in (ours, theirs)
             )
-            rows.append(
-                [
-                    model,
-                    f"{name}, {metric.label}",
-                    f"{own:.4f}",
-                    f"{other:.4f}",
-                    f"{own / other:.3f}",
-                ]
-            )
-            print(*rows[-1], flush=True)
+            figures = f"{own:.4f}", f"{other:.4f}", f"{own / other:.3f}"
+            rows.append([model, f"{name}, {metric.label}", *figures])
+            print(*rows[-1], file=sys.stderr)
     print(table("Against their own packages", "Test scores. Below 1, ours is better.", rows))
 
 

@@ -25,6 +25,7 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("QFBENCH_DATA_DIR", str(tmp_path / "datasets"))
     monkeypatch.setenv("QFBENCH_RESULTS_DIR", str(tmp_path / "results"))
     monkeypatch.delenv("HF_TOKEN", raising=False)
+    monkeypatch.setenv("HF_TOKEN_PATH", os.devnull)
 
     def invoke(*arguments):
         capsys.readouterr()

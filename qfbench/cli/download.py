@@ -14,7 +14,7 @@ def download(
         list[str] | None,
         typer.Argument(
             metavar="NAME",
-            help="Data sets, openml:TASK_ID or openml-suite:ID. Default: all that are shipped.",
+            help="Data sets, openml:TASK_ID or openml-suite:ID. Default: the paper's.",
         ),
     ] = None,
     locations: Annotated[
@@ -50,14 +50,14 @@ def download(
 
     from qfbench.cli.download_output import Outcome, print_probes, print_summary
     from qfbench.cli.progress import showing_progress
-    from qfbench.data.download.cards import card_paths
+    from qfbench.data.download.cards import fetchable_cards
     from qfbench.data.download.network import Network
     from qfbench.data.download.prepare import Download
     from qfbench.data.download.probe import has_working_source, probe_cards
     from qfbench.data.openml.names import is_reference
     from qfbench.data.openml.prepare import TaskDownload, task_ids
 
-    chosen = list(dict.fromkeys(names or card_paths()))
+    chosen = list(dict.fromkeys(names or fetchable_cards()))
     of_openml = [name for name in chosen if is_reference(name)]
     if of_openml and (check or locations or rows):
         raise InputError("--check, --from and --rows are for cards, not OpenML. Leave them out.")

@@ -68,8 +68,8 @@ def _print_attention(weights: list[TreeWeight]) -> None:
 
 def _print_tree(drawing: TreeDrawing, classes: Sequence[str]) -> None:
     _say(
-        f"\nTree {drawing.tree}. Gates are soft, and act on rescaled features; in brackets is "
-        "the share of a gate's weight that is shown."
+        f"\nTree {drawing.tree}. Gates are soft. One that reads a single column is in its units. "
+        "Any other acts on rescaled features, and has the share of its weight shown in brackets."
     )
     terminal.stdout_console().print(_branch(drawing, 0, "", classes))
 
@@ -90,6 +90,8 @@ def _branch(drawing: TreeDrawing, node: int, answer: str, classes: Sequence[str]
 
 
 def _gate_text(gate: Gate) -> str:
+    if gate.rule:
+        return f"{gate.rule.column} {gate.rule.condition}"
     terms = " ".join(f"{'-' if w < 0 else '+'} {abs(w):.2f} {name}" for name, w in gate.features)
     terms = terms[2:] if terms.startswith("+") else terms.replace("- ", "-", 1)
     return f"{terms or 0} > {gate.threshold:.2f}  [{gate.share:.0%}]"

@@ -23,6 +23,24 @@ class TreeWeight(BaseModel):
     high: float
 
 
+class ColumnRule(BaseModel):
+    """A gate that reads one column: a row goes left if that is `above` the value, or below it.
+
+    The value is in the column's own units. It is None for a column that is 0 or 1.
+    """
+
+    column: str
+    above: bool
+    value: float | None
+
+    @property
+    def condition(self) -> str:
+        if self.value is None:
+            return "holds" if self.above else "does not hold"
+        digits = ",.0f" if 1e4 <= abs(self.value) < 1e15 else ".4g"
+        return f"{'>' if self.above else '<'} {self.value:{digits}}"
+
+
 class Gate(BaseModel):
     """A row goes left where the weighted sum of its prepared features exceeds `threshold`.
 
@@ -32,6 +50,7 @@ class Gate(BaseModel):
     features: list[tuple[str, float]]
     threshold: float
     share: float
+    rule: ColumnRule | None = None
 
 
 class TreeDrawing(BaseModel):

@@ -3,20 +3,26 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`; once it is written, flush it and rename it."""
+    path = path.resolve() if path.is_symlink() else path  # a link stays, and its target changes
     partial = path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
     try:
+        if path.exists():  # a private file's successor is private from its first byte
+            partial.touch(path.stat().st_mode & 0o777 | 0o600)
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, partial)
         partial.replace(path)
     except OSError as error:
         if error.filename in (None, str(partial)):

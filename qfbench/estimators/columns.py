@@ -4,6 +4,7 @@ import datetime
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -135,9 +136,9 @@ class ColumnPlaces:
     def _doubles(self, part: Any) -> Iterator[Doubles]:
         if self._is_plain(part):
             return (column.astype(np.float64) for column in part.T)
-        frame, kinds = pd.DataFrame(part), self.kinds or [None] * len(self.numeric)
+        frame = pd.DataFrame(part)
         return (
-            _numbers(frame.iloc[:, at], kind) for at, kind in zip(self.numeric, kinds, strict=True)
+            _numbers(frame.iloc[:, at], kind) for at, kind in zip_longest(self.numeric, self.kinds)
         )
 
 

@@ -22,7 +22,7 @@ def feature_importances(learner: Learner[Any], table: UserTable) -> Doubles:
     for matrix, own in (rows.numeric, places.numeric), (rows.keys, places.categorical):
         for column, place in zip(matrix.T, own, strict=True):
             column[:] = np.roll(column, len(rows) // 2)
-            moved = (learner.predict(rows) - unshuffled) / learner.target.scale.unit
+            moved = (learner.predict(rows) - unshuffled) / (learner.target.scale.unit or 1)
             changes[place] = np.square(moved).mean()
             column[:] = np.roll(column, -(len(rows) // 2))
     return changes / (changes.sum() or 1)

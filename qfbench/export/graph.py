@@ -30,7 +30,7 @@ class GraphBuilder:
     def cast(self, value: str, dtype: type) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def look_up(self, value: str, default: int, **table: list[Any]) -> str:
+    def look_up(self, value: str, default: int, **table: Any) -> str:
         """`table` has `keys_strings` or `keys_int64s`, and `values_int64s`."""
         return self.op("LabelEncoder", value, domain=ML_DOMAIN, default_int64=default, **table)
 

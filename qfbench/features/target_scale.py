@@ -15,7 +15,10 @@ _FILE = "target.safetensors"
 
 @dataclass(frozen=True)
 class TargetScale:
-    """A model learns (target - centre) / unit. The default changes nothing."""
+    """A model learns (target - centre) / unit. The default changes nothing.
+
+    With a unit of 0, it predicts the centre.
+    """
 
     centre: float = 0.0
     unit: float = 1.0
@@ -43,7 +46,7 @@ class TargetScale:
         return not 1e-2 <= self.unit <= 1e12 or abs(self.centre) > 1e4 * self.unit
 
     def apply(self, target: NDArray[np.float64]) -> NDArray[np.float32]:
-        return ((target - self.centre) / self.unit).astype(np.float32)
+        return ((target - self.centre) / (self.unit or 1)).astype(np.float32)
 
     def undo(self, predicted: NDArray[np.floating]) -> NDArray[np.float64]:
         return predicted.astype(np.float64) * self.unit + self.centre

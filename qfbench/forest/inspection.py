@@ -1,17 +1,20 @@
 """Looking inside a fitted forest: its attention over rows, and one tree in the features' names."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from qfbench.core.errors import InputError
-from qfbench.core.explanation import ForestView, Gate, TreeDrawing, TreeWeight
+from qfbench.core.explanation import ColumnRule, ForestView, Gate, TreeDrawing, TreeWeight
+from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.learner import ForestLearner
-from qfbench.forest.trees import Trees
 from qfbench.kernels import LANES
 from qfbench.task.table import Rows
 
 _MAIN_FEATURES = 3
+_ONE_COLUMN = 0.9
 _PART_ROWS, _SPREAD_ROWS = 256, 2048
 
 
@@ -34,7 +37,7 @@ def look_inside(learner: ForestLearner, rows: Rows, tree: int | None = None) -> 
     if tree is None:
         tree = int((squares - sums.square() / len(inputs)).sum(1).argmax())
     names = module.tree_input_names(learner.preprocessor.names)
-    gates = _gates(trees, tree, names, _spreads(learner, inputs, tree))
+    gates = _gates(learner, tree, names, _spreads(learner, inputs, tree), inputs[:_SPREAD_ROWS])
     return ForestView(
         attention=_summaries(torch.cat(weights).cpu().numpy()) if weights else [],
         tree=TreeDrawing(tree=tree, gates=gates, leaves=module.leaf_outputs(tree).tolist()),
@@ -63,17 +66,20 @@ def _summaries(weights: np.ndarray) -> list[TreeWeight]:
     ]
 
 
-def _gates(trees: Trees, tree: int, names: list[str], spreads: Tensor | None) -> list[Gate]:
-    block, lane = divmod(tree, LANES)
+def _gates(
+    learner: ForestLearner, tree: int, names: list[str], spreads: Tensor | None, inputs: Tensor
+) -> list[Gate]:
+    trees, (block, lane) = learner.module.tree_layers()[0], divmod(tree, LANES)
     mixtures = trees.mixtures(slice(block, block + 1))[0, :, :, lane].T
     if spreads is not None:
         mixtures = mixtures * spreads
-    if trees.columns is not None:
-        names = [names[column] for column in trees.columns[block].tolist()]
-    thresholds = trees.thresholds[block, :, lane].tolist()
+    places = range(len(names)) if trees.columns is None else trees.columns[block].tolist()
+    names, thresholds = [names[at] for at in places], trees.thresholds[block, :, lane].tolist()
     gates = [_gate(mixture, at, names) for mixture, at in zip(mixtures, thresholds, strict=True)]
+    for gate, mixture in zip(gates, mixtures.cpu(), strict=True) if spreads is None else ():
+        gate.rule = _rule(learner.preprocessor, mixture, gate.threshold, places, inputs)
     if trees.shape.oblivious:
-        gates = [gate for level, gate in enumerate(gates) for _ in range(2**level)]
+        gates = [gate.model_copy() for level, gate in enumerate(gates) for _ in range(2**level)]
     return gates
 
 
@@ -84,3 +90,22 @@ def _gate(mixture: Tensor, threshold: float, names: list[str]) -> Gate:
         threshold=threshold,
         share=float(sizes.sum() / mixture.abs().sum().clamp_min(1e-30)),
     )
+
+
+def _rule(
+    preprocessor: Preprocessor,
+    mixture: Tensor,
+    threshold: float,
+    places: Sequence[int],
+    inputs: Tensor,
+) -> ColumnRule | None:
+    """For a gate with nearly all its weight on one column. The others are taken at their means."""
+    main = int(mixture.abs().argmax())
+    place, weight, means = places[main], float(mixture[main]), inputs.mean(0)[list(places)]
+    if abs(weight) <= _ONE_COLUMN * float(mixture.abs().sum()):
+        return None
+    level = float(means[main] + (threshold - mixture @ means) / weight)
+    value = preprocessor.value_at(place, level)
+    if value is None and not (place >= preprocessor.n_continuous and 0 < level < 1):
+        return None  # a target mean has no units of the user's
+    return ColumnRule(column=preprocessor.names[place], above=weight > 0, value=value)

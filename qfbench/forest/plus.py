@@ -117,7 +117,7 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         if self.readout is None:
             super().shift_outputs(by)
         else:
-            self.readout.offsets += by
+            self.readout.offsets.add_(by)
 
     def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
         if self._settings.start_steps and self.embedding.rises.numel():

@@ -103,6 +103,6 @@ def transpose_padded(matrix: Array, out: Array) -> None:
             for lane in range(LANES):
                 row = np.uint64(first + lane)
                 target[column, row] = source[row, column]
-    for row in range(n_whole, target.shape[1]):
+    for last in range(n_whole, target.shape[1]):
         for column in range(len(target)):
-            target[column, row] = source[row, column] if row < len(source) else 0
+            target[column, last] = source[last, column] if last < len(source) else 0

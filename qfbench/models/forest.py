@@ -1,6 +1,7 @@
 """The differentiable forests in the table: the paper's, forest-plus, and NODE."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class _TreesAdapter(TrainerAdapter):
         table = MemoryTable(Schema("regression", ("x",)), rows)
         ForestLearner.fit(LearnerConfig(self.name, settings), table, table, Monitor())
 
-    def _tiny_shape(self) -> dict[str, int]:
+    def _tiny_shape(self) -> dict[str, Any]:
         return {"n_trees": 32, "depth": 2}
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
@@ -66,7 +67,7 @@ class ForestAdapter(_TreesAdapter):
 class ForestPlusAdapter(_TreesAdapter):
     name = "forest-plus"
 
-    def _tiny_shape(self) -> dict[str, int]:
+    def _tiny_shape(self) -> dict[str, Any]:
         n_layers = 1 if self.setup.params.get("n_layers") == 1 else 2
         return super()._tiny_shape() | {"n_layers": n_layers}
 

@@ -14,6 +14,7 @@ from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import FILE_TYPES, NARROW, WIDE, Figure, render
 from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.leaderboard import leaderboard_figures
+from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import run_figures
 from qfbench.report.grid import build_grid
 from qfbench.report.paper.matching import set_beside_paper
@@ -60,6 +61,7 @@ def write_report(
     beside = set_beside_paper(read_published(), runs, selection)
     failed = [run for run in runs if run.record.status != "ok"]
     figures = [_picture(figure, figure_folder) for figure in run_figures(grid, warnings)]
+    predictions = [_picture(figure, figure_folder) for figure in prediction_figures(grid)]
     board = leaderboard_of(grid)
     of_board = [_picture(one, figure_folder) for one in leaderboard_figures(board)] if board else []
     explained = [
@@ -80,6 +82,7 @@ def write_report(
         leaderboard=board and leaderboard_table(board, grid),
         leaderboard_figures=of_board,
         figures=figures,
+        predictions=predictions,
         paper=paper_tables(beside) if beside.has_ours or not runs else [],
         explained=explained,
         failures=runs_table(build_grid(failed)) if failed else None,

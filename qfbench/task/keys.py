@@ -14,6 +14,7 @@ from qfbench.task.table import MISSING
 
 _FNV_OFFSET = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
+_FEW_TEXTS = 16
 
 
 def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> NDArray[np.uint64]:
@@ -45,10 +46,16 @@ def _fnv1a(
     order = np.argsort(narrow, kind="stable")
     starts, minus_lengths = starts[order], minus_lengths[order]
     hashes = np.full(len(order), _FNV_OFFSET)
-    for position in range(-int(minus_lengths[0])):
+    n_together = -int(minus_lengths[_FEW_TEXTS]) if len(order) > _FEW_TEXTS else 0
+    for position in range(n_together):
         unfinished = hashes[: np.searchsorted(minus_lengths, -position)]
         unfinished ^= data[starts[: len(unfinished)] + position]
         unfinished *= _FNV_PRIME
+    for text in range(min(len(order), _FEW_TEXTS)):  # for the few longest, NumPy's calls cost more
+        value, prime = int(hashes[text]), int(_FNV_PRIME)
+        for byte in data[starts[text] + n_together : starts[text] - minus_lengths[text]].tobytes():
+            value = (value ^ byte) * prime & 0xFFFF_FFFF_FFFF_FFFF
+        hashes[text] = value
     keys = np.empty_like(hashes)
     keys[order] = hashes
     return keys

@@ -157,6 +157,21 @@ def chunks(table: Table) -> Iterator[tuple[int, Rows]]:
         first_row += size
 
 
+def nothing_to_learn(table: Table) -> str | None:
+    """Why, if the target or every feature is constant. Any other table costs one chunk."""
+    first, features_vary, target_varies = None, False, False
+    for _, rows in chunks(table):
+        first = first or rows.take(np.array([0]))
+        is_same = (rows.numeric == first.numeric) | (
+            np.isnan(rows.numeric) & np.isnan(first.numeric)
+        )
+        features_vary |= not (is_same.all() and (rows.keys == first.keys).all())
+        target_varies |= bool((rows.labels() != first.labels()).any())
+        if features_vary and target_varies:
+            return None
+    return "no feature varies" if target_varies else "the target never varies"
+
+
 def all_labels(table: Table) -> Rows:
     """All rows without their features: the target, and any weight, group and time."""
     return Rows.join([rows.without_features() for _, rows in chunks(table)])

@@ -19,7 +19,7 @@ from qfbench.features.sample import first_rows
 from qfbench.features.target_scale import TargetScale
 from qfbench.task.metrics import MAE, Metric, default_metric
 from qfbench.task.stopping import StoppingState
-from qfbench.task.table import Doubles, Rows, Schema, Table, count_rows
+from qfbench.task.table import Doubles, Rows, Schema, Table, count_rows, nothing_to_learn
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.devices import find_device
 from qfbench.training.module import TrainableModule
@@ -117,6 +117,12 @@ class Learner(ABC, Generic[M]):
         generator = torch.Generator().manual_seed(config.seed)
         module = cls.build(config, preprocessor, config.settings.n_outputs(train.schema), generator)
         target = TargetTransform.fit(train.schema, sample)
+        if not train.schema.classes and nothing_to_learn(train):
+            values, is_robust = sample.labels(), config.settings.resists_outliers
+            centre = float(
+                np.median(values) if is_robust else np.average(values, weights=sample.weight)
+            )
+            target = TargetTransform(train.schema, TargetScale(centre, 0.0))
         self = cls(config, preprocessor, target, module, StoppingState())
         self.initialize(sample, generator)
         module.to(cls.choose_device(config.settings))
@@ -134,7 +140,7 @@ class Learner(ABC, Generic[M]):
 
     def _within_reach(self, target: Doubles) -> Doubles:
         """Under an absolute loss, a target that no prediction nears need not swamp the sums."""
-        if not self.config.settings.resists_outliers:
+        if not (self.config.settings.resists_outliers and self.target.scale.unit):
             return target
         centre, reach = self.target.scale.centre, _MOST_DEVIATIONS * self.target.scale.unit
         return target.clip(centre - reach, centre + reach)

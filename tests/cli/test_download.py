@@ -39,7 +39,7 @@ def test_a_bare_download_without_a_token_prepares_the_rest(cli, world):
     publish_all(world.server, world.data_dir)
     outcome = cli("download")
     assert outcome.code == 1
-    assert prepared_names(world.data_dir) == sorted(set(card_paths()) - {"yahoo"})
+    assert prepared_names(world.data_dir) == sorted(set(card_paths()) - {"yahoo", "click-kdd"})
     assert ["yahoo", "failed"] in [line.split() for line in outcome.out.splitlines()]
     last = outcome.err.splitlines()[-1]
     assert last.startswith("error: yahoo needs your consent") and "HF_TOKEN" in last

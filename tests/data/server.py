@@ -78,6 +78,7 @@ def loopback(tls=None):
     server = Server(tls)
     try:
         with mock.patch.dict(os.environ, kept, clear=True):
+            os.environ["HF_TOKEN_PATH"] = os.devnull
             yield server
     finally:
         server.close()

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.utils.validation import has_fit_parameter
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.models.registry import model_spec
+from qfbench.task.metrics import LOG_LOSS
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
 
@@ -95,3 +97,57 @@ def test_what_could_not_be_read_back_is_not_saved(held, tmp_path):
     model._estimator.held_ = held
     with pytest.raises(QfbenchError, match="Keep only arrays"):
         model.save(tmp_path)
+
+
+class Listener:
+    def fit(self, X, y, eval_set=None, eval_sample_weight=None):
+        self.rows, self.validation, self.weights = X, eval_set, eval_sample_weight
+
+    def predict(self, X):
+        return X[:, 0]
+
+
+def test_an_estimator_gets_the_validation_rows_where_its_fit_takes_them():
+    train, valid = splits("regression")
+    model = build(f"{__name__}:Listener", train.schema)
+    model.fit(train, with_rows(valid, weight=np.arange(300.0)), Recorder())
+    [(rows, target)] = model._estimator.validation
+    assert np.array_equal(rows[:, :3], valid.rows.numeric)
+    assert np.array_equal(target, valid.rows.target)
+    assert np.array_equal(model._estimator.weights, [np.arange(300)])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "lightgbm:LGBMClassifier",
+        "xgboost:XGBClassifier",
+        "sklearn.ensemble:HistGradientBoostingClassifier",
+    ],
+)
+def test_libraries_take_the_validation_rows_as_we_spell_them(name):
+    train, valid = splits("binary", 200)
+    params = {"early_stopping": True, "max_iter": 5} if "Hist" in name else {"n_estimators": 5}
+    model = build(name, train.schema, params)
+    model.fit(train, valid, Recorder())
+    estimator = model._estimator
+    if "Hist" not in name:
+        assert len(estimator.evals_result_) == 1
+    elif has_fit_parameter(estimator, "X_val"):  # from scikit-learn 1.7
+        loss = LOG_LOSS.score(valid.rows.target, model.predict(valid.rows))
+        assert -estimator.validation_score_[-1] == pytest.approx(loss, rel=0.02)
+
+
+def test_an_estimator_can_ask_for_scaled_input(tmp_path):
+    train, valid = (
+        with_rows(t, numeric=t.rows.numeric * np.float32([1, 1e4, 1])) for t in splits("regression")
+    )
+    raw, scaled = (
+        build("sklearn.svm:SVR", train.schema, {"scaled_input": x}) for x in (False, True)
+    )
+    for model in raw, scaled:
+        model.check()
+        model.fit(train, valid, Recorder())
+    assert score(scaled, valid) < 0.3 * score(raw, valid)
+    scaled.save(tmp_path)
+    assert score(type(scaled).load(tmp_path, scaled.setup), valid) == score(scaled, valid)

@@ -54,7 +54,8 @@ def fit(name, params):
         ("lightgbm", {"num_leaves": 1}, "num_leaves"),
         ("lightgbm", {"max_bin": [3, 4]}, "max_bin"),
         ("xgboost", {"booster": "dart"}, "early_stopping_rounds: null"),
-        ("xgboost", {"rate_drop": 0.5, "verbosity": 0}, "rate_drop.* has no effect"),
+        ("xgboost", {"rate_drop": 0.5}, "early_stopping_rounds: null"),
+        ("xgboost", {"huber_slope": 0.5, "verbosity": 0}, "huber_slope.* has no effect"),
         ("xgboost", {"huber_slope": 2}, "huber_slope.* has no effect"),
         ("xgboost", {"max_depth": [3, 4]}, "single value"),
         ("xgboost", {"objective": "rank:ndcg"}, "does not suit"),
@@ -149,3 +150,13 @@ def test_both_ends_of_the_default_search_space_are_accepted(name, task):
     for index, end in ((0, "low"), (-1, "high")):
         point = {key: x[index] if isinstance(x, list) else x[end] for key, x in space.items()}
         check(name, point, task)
+
+
+def test_catboosts_rules_follow_the_device():
+    schema = splits("binary", 20)[0].schema
+    on_gpu = build(
+        "catboost", schema, {"gpu_ram_part": 0.5, "bagging_temperature": 2}, device="cuda"
+    )
+    assert on_gpu._read_params()["task_type"] == "GPU"
+    with pytest.raises(InputError, match="bootstrap_type: MVS"):
+        build("catboost", schema, {"mvs_reg": 1}, device="cuda")._read_params()

@@ -17,3 +17,10 @@ def test_every_arrow_layout_gives_the_same_keys():
     assert category_keys(pa.array(texts, pa.large_string())[1:5]).tolist() == expected[1:5]
     assert category_keys([]).tolist() == []
     assert category_keys([None]).tolist() == [0]
+
+
+def test_a_long_text_has_one_key_in_any_company():
+    texts = ["é" * 3000, "", *map(str, range(40))]
+    alone = [category_keys([text])[0] for text in texts]
+    assert category_keys(texts).tolist() == alone
+    assert set(category_keys(texts[:1] * 40)) == {alone[0]}

@@ -119,6 +119,10 @@ class Card(_Strict):
     classes: list[str] = []
     class_aliases: dict[str, str] = {}
     split: CardSplit
+    #: The source has this many rows. Of them, equally many of each class are drawn at random.
+    drawn_from: PositiveInt | None = None
+    target_is_count: bool = False  # any number above 0 is the second class
+    if_unavailable: str = ""  # advice for when every source fails
     max_bytes: PositiveInt | None = None
     terms: str = ""
     citation: str = ""
@@ -148,6 +152,10 @@ class Card(_Strict):
             raise ValueError("each of `class_aliases` must stand for one of `classes`.")
         if method == "stratified" and not classes:
             raise ValueError("a stratified split needs classes.")
+        if self.drawn_from and (not classes or any(set(s.parts) != {"all"} for s in self.sources)):
+            raise ValueError("`drawn_from` needs classes, and sources with the one part `all`.")
+        if self.target_is_count and classes != ["0", "1"]:
+            raise ValueError("`target_is_count` needs the classes 0 and 1.")
         if method == "groups" and (self.group is None or self.split.test_is_last):
             raise ValueError("a split by groups needs `group`, and no `test_is_last`.")
         if _has_repeats([source.name for source in self.sources]):
@@ -170,13 +178,14 @@ class Card(_Strict):
     @property
     def byte_limit(self) -> int:
         """A length that no true file of this data set comes near, packed or unpacked."""
-        values = self.split.total * (len(self.feature_names) + 2)
+        values = (self.drawn_from or self.split.total) * (len(self.feature_names) + 2)
         return self.max_bytes or values * _MOST_BYTES_A_VALUE + _SPARE_BYTES
 
     @property
     def recipe(self) -> str:
         """A hash of what decides the stored rows. New mirrors or new words do not change it."""
         ignored = {"format", "title", "terms", "citation", "sources", "max_bytes", "member_sha256"}
+        ignored.add("if_unavailable")
         text = json.dumps(self.model_dump(exclude=ignored, exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -193,7 +202,7 @@ class Card(_Strict):
 
     def part_rows(self, source: Source, part: Part) -> int:
         if part == "all":
-            return self.split.total
+            return self.drawn_from or self.split.total
         if part == "train" and "valid" not in source.parts:
             return self.split.train + self.split.valid
         return int(getattr(self.split, part))
@@ -220,6 +229,12 @@ def card_paths(data_dir: Path | None = None) -> dict[str, Path]:
     for folder, pattern in product(folders, ("*.yml", "*.yaml")):
         paths |= {path.stem: path for path in folder.glob(pattern) if is_name(path.stem)}
     return dict(sorted(paths.items()))
+
+
+def fetchable_cards() -> list[str]:
+    """The shipped cards, less those whose files a person must get."""
+    cards = {name: read_card(path) for name, path in card_paths().items()}
+    return [name for name, card in cards.items() if any(s.can_be_fetched for s in card.sources)]
 
 
 def find_card(data_dir: Path, name: str) -> Path:

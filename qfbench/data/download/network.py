@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cached_property
+from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
 import httpx
@@ -55,7 +56,17 @@ def without_secrets(location: str) -> str:
 
 
 def token() -> str:
-    return os.environ.get(TOKEN_VARIABLE, "").strip()
+    """From the environment, or else from the file that `hf auth login` writes."""
+    if given := os.environ.get(TOKEN_VARIABLE, "").strip():
+        return given
+    home = os.environ.get("HF_HOME") or Path(
+        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface"
+    )
+    try:
+        path = Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token")).expanduser()
+        return path.read_text("utf-8", "replace").strip()
+    except (OSError, RuntimeError):  # the latter without a home folder
+        return ""
 
 
 class Network:
@@ -112,11 +123,12 @@ class Network:
         raise TransferError(url, f"it redirects in a loop (more than {_MOST_REDIRECTS} times)")
 
     def _failure(self, url: str, error: Exception) -> Exception:
-        if _is_certificate_error(error):
+        if refusal := _certificate_error(error):
             return TransferError(
                 url,
-                "its certificate cannot be verified",
-                f"If a proxy of yours signs certificates, set SSL_CERT_FILE. {_BY_HAND}",
+                f"its certificate cannot be verified ({refusal.verify_message})",
+                "If a proxy of your company signs certificates, set SSL_CERT_FILE to a PEM file "
+                f"with its root certificate. {_BY_HAND}",
             )
         if isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)):
             party = "the proxy refused" if isinstance(error, httpx.ProxyError) else "no connection"
@@ -124,7 +136,9 @@ class Network:
         if isinstance(error, httpx.TimeoutException):
             return TransientError(f"nothing arrived for {self.timeout:g} s")
         if isinstance(error, (httpx.NetworkError, httpx.RemoteProtocolError)):
-            return TransientError("the connection was cut")
+            return TransientError(
+                f"the connection was cut{f' ({error})' if 'SSL' in str(error) else ''}"
+            )
         return TransferError(url, "it is not a valid address", "Correct it.")
 
 
@@ -133,7 +147,10 @@ def _authorization(address: httpx.URL) -> dict[str, str]:
     if not token() or _origin(address) not in map(_origin, hosts):
         return {}
     if not re.fullmatch(r"[!-~]+", token()):
-        raise InputError(f"{TOKEN_VARIABLE} holds characters that no token has. Set it again.")
+        raise InputError(
+            f"{TOKEN_VARIABLE}, or the token of `hf auth login`, holds characters that no token "
+            "has. Set it again."
+        )
     return {"Authorization": f"Bearer {token()}"}
 
 
@@ -141,10 +158,10 @@ def _origin(address: httpx.URL) -> tuple[str, str, int | None]:
     return address.scheme, address.host, address.port
 
 
-def _is_certificate_error(error: BaseException | None) -> bool:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
+def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
-    return error is not None
+    return error
 
 
 def _check_status(url: str, response: httpx.Response) -> None:

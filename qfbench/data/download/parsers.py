@@ -87,7 +87,7 @@ class TargetEncoder:
     """Turns a file's targets into the store's. Classes that are numbers compare as numbers."""
 
     def __init__(self, card: Card) -> None:
-        self._classes = card.classes
+        self._classes, self._is_count = card.classes, card.target_is_count
         numbers = {label: number for number, label in enumerate(card.classes)}
         numbers |= {alias: numbers[label] for alias, label in card.class_aliases.items()}
         self.are_text = not all(map(_is_number, numbers))
@@ -101,6 +101,8 @@ class TargetEncoder:
             raise Malformed("the target is missing or not finite")
         if not self._classes:
             return values
+        if self._is_count:
+            values = values.clip(max=1)
         distinct, positions = np.unique(values, return_inverse=True)
         return np.array([self._number(label) for label in distinct.tolist()], float)[positions]
 

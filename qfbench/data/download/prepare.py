@@ -119,19 +119,24 @@ class Download:
     def _why_all_failed(self, tried: list[Source], last_error: Exception) -> str:
         if isinstance(last_error, AccessRefused) and tried[-1].gated:
             url = without_secrets(tried[-1].files[0].url)
-            return f"{url}: {last_error.cause}. {self._how_to_consent(tried[-1])}"
+            return (
+                f"{url}: {last_error.cause}. {self._how_to_consent(tried[-1])} If you have "
+                "accepted them, check that the token may read gated repositories."
+            )
         message = str(last_error)
         if len(tried) > 1:
             message = f"none of the {len(tried)} sources of {self.name} worked. The last: {message}"
         if pages := [source.page for source in self._card.sources if source.page]:
             message += f" The publisher's page is {pages[0]}"
+        if self._card.if_unavailable:
+            message += f" {self._card.if_unavailable}"
         return message
 
     def _how_to_consent(self, source: Source) -> str:
         return (
             f"{self._card_name} needs your consent to its terms. Accept them at "
-            f"{source.page or 'its publisher'}, then set {TOKEN_VARIABLE} to a token of that "
-            "account, or pass the archive with --from."
+            f"{source.page or 'its publisher'}, then run `hf auth login` or set {TOKEN_VARIABLE} "
+            "to a token of that account, or pass the archive with --from."
         )
 
     def _from_files(self, files: list[File], sources: list[Source]) -> Dataset:

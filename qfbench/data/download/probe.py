@@ -55,7 +55,7 @@ def _probe(
     if not file.url:
         return "by hand", file.bytes, ""
     if source.gated and not token():
-        return "needs token", file.bytes, f"set {TOKEN_VARIABLE}"
+        return "needs token", file.bytes, f"set {TOKEN_VARIABLE}, or run `hf auth login`"
     try:
         if is_url(file.url):
             size = _remote_size(file.url, network)

@@ -9,6 +9,7 @@ import numpy as np
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.download.cards import Card, Part, Source
+from qfbench.data.download.draw import BalancedDraw
 from qfbench.data.read_ahead import read_ahead
 from qfbench.data.spool import Spool
 from qfbench.data.store import SPLITS, SplitName
@@ -30,12 +31,18 @@ class Splitter:
         self._pool_holds_test = False
         self._waiting: list[Block] = []  # each block has a fixed cost, so small ones are joined
         self._counts: Counter[int] = Counter()  # the pool's rows by class, or by group
+        self._draw = None
+        if card.drawn_from:
+            self._draw = BalancedDraw(card.split.total, len(card.classes), card.split.seed)
 
     def add(self, source: Source, part: Part, block: Block) -> None:
         if part != "all" and (part != "train" or "valid" in source.parts):
             self._writer.write(part, block)
             return
         self._pool_holds_test = part == "all"
+        if self._draw:
+            self._draw.add(block)
+            return
         self._waiting.append(block)
         if sum(waiting.batch.nbytes for waiting in self._waiting) >= _POOL_BLOCK_BYTES:
             self._pool_waiting()
@@ -47,6 +54,8 @@ class Splitter:
             self._counts.update(self._count(block))
 
     def finish(self, progress: Progress) -> None:
+        if self._draw:
+            self._waiting = self._draw.blocks()
         self._pool_waiting()
         total, rule = self._pool.n_rows, self._card.split
         if total == 0:

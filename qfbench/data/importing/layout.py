@@ -26,7 +26,7 @@ class DataRows:
 
     def __init__(self, table: RawTable, progress: Progress) -> None:
         self._table, self._progress = table, progress
-        #: Empty rows after the last filled one are not counted, because they shift no other.
+        #: Empty lines after the last filled row are not counted, because they shift no other.
         self.n_empty = 0
 
     def __iter__(self) -> Iterator[CellBatch]:

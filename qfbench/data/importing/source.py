@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
@@ -25,9 +26,10 @@ from qfbench.data.importing.formats.raw import (
     WantedNames,
     loose_name,
     quoted_list,
+    too_long_cell,
 )
 from qfbench.data.importing.layout import DataRows
-from qfbench.data.importing.options import ReadOptions
+from qfbench.data.importing.options import LONGEST_LINE, ReadOptions
 from qfbench.task.column_types import to_cells
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?")
@@ -87,6 +89,10 @@ class TableSource:
                 f"column {name!r} of {self.table.file} holds {raw.type}, not numbers, dates or "
                 f"text. Make plain columns of it, or import with --drop {name!r}."
             )
+        if basics.is_text(cells) and cells.nbytes > LONGEST_LINE:
+            lengths = pc.utf8_length(cells).fill_null(0).to_numpy()
+            if lengths.max() > LONGEST_LINE:
+                raise too_long_cell(self.table.place(batch.lines[lengths.argmax()]))
         return cells
 
     def batches(self) -> Iterator[CellBatch]:
@@ -99,7 +105,7 @@ class TableSource:
                 batch = batch.where(labelled)
             if len(batch):
                 yield batch
-        self.n_empty = data_rows.n_empty
+        self.n_empty = data_rows.n_empty + self.table.n_hidden_empty_rows
 
     def survey(self, names: Sequence[str]) -> dict[str, ColumnSurvey]:
         surveys = {name: ColumnSurvey() for name in names}

@@ -45,7 +45,7 @@ def store_suite(data_dir: Path, suite_id: int, tasks: list[int]) -> None:
 
 def dataset_names(names: Iterable[str], data_dir: Path) -> list[str]:
     """A config's names, with the data sets of each task and suite in its place."""
-    found = []
+    found: list[str] = []
     for name in names:
         if (suite_id := suite_id_of(name)) is not None:
             path, cure = _suite_path(data_dir, suite_id), f"Run `qfbench download {name}`."

@@ -45,6 +45,11 @@ class CatBoost(Booster):
     def _takes_keys(self) -> bool:
         return self.setup.encoding != "published"
 
+    def _read_params(self) -> Params:
+        """Its rules depend on where it runs, which `device` may say in place of `task_type`."""
+        on_gpu = {"task_type": "GPU"} if self.setup.device.startswith("cuda") else {}
+        return self.rules.read(on_gpu | self.setup.params, self.setup.schema.task)
+
     def _complete(self, params: Params) -> Params:
         setup, task = self.setup, self.setup.schema.task
         params = dict(params)
@@ -53,7 +58,7 @@ class CatBoost(Booster):
             "loss_function": objective,
             "random_seed": setup.seed,
             "thread_count": setup.threads,
-            "task_type": "GPU" if setup.device.startswith("cuda") else "CPU",
+            "task_type": "CPU",
             "allow_writing_files": False,  # or it leaves catboost_info/ in the user's folder
             "allow_const_label": True,
         }

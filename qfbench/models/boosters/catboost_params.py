@@ -29,7 +29,8 @@ _SYNONYMS = (
 
 def _bootstrap(kind: str) -> Need:
     def holds(params: p.Params, task: Task) -> bool:
-        chosen: str = params.get("bootstrap_type", "Bayesian" if task == "multiclass" else "MVS")
+        is_bayesian = task == "multiclass" or params.get("task_type") == "GPU"
+        chosen: str = params.get("bootstrap_type", "Bayesian" if is_bayesian else "MVS")
         return chosen == kind
 
     return Need(f"`bootstrap_type: {kind}`", holds)

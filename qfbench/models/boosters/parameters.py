@@ -84,7 +84,9 @@ class ParameterRules:
                         f"{self.library}: {spelt[main]} has no effect without {need.wording}. "
                         "Change one or the other."
                     )
-        if "dart" in (params.get("boosting"), params.get("booster")) and PATIENCE in params:
+        is_dart = "dart" in (params.get("boosting"), params.get("booster"))
+        # Newer XGBoost drops trees at a `rate_drop` or `one_drop`, whatever its `booster`.
+        if (is_dart or params.get("rate_drop") or params.get("one_drop")) and PATIENCE in params:
             raise InputError(
                 f"{self.library}: dart reweighs earlier trees, so it cannot go back to its best "
                 f"round. Set `{PATIENCE}: null`, and choose `{ROUNDS}` yourself."

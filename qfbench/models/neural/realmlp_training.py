@@ -1,5 +1,6 @@
 """pytabkit's own training of RealMLP, validated by our metric and fitted into our time."""
 
+import logging
 import time
 import warnings
 from collections.abc import Callable
@@ -48,8 +49,8 @@ class RealMlpModule(TabNNModule):
         self._seconds, self._started = stopper.monitor.seconds_left(), time.monotonic()
         self._best: dict[str, torch.Tensor] = {}
         gpu = torch.device(self._device_name)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Lightning's advice on its own set-up
+        logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+        with warnings.catch_warnings(action="ignore"):  # Lightning's advice on its own set-up
             trainer = lightning.Trainer(
                 accelerator=gpu.type,
                 devices=1 if gpu.type == "cpu" else [gpu.index or 0],

@@ -18,13 +18,13 @@ _MOST_ROWS_UNVALIDATED = 200_000
 
 
 class NetworkSettings(TrainingSettings):
-    """For any module. The defaults are those that TabM's authors recommend."""
+    """For any module. The defaults are TabM's authors', with the forests' average of weights."""
 
     optimizer: Literal["qhadam", "adam"] = "adam"
     weight_decay: NonNegative = 3e-4
     gradient_norm: Positive | None = 1.0
     cooldown: Annotated[NonNegative, Field(le=1)] = 0.0
-    average_decay: Share = 0.0
+    average_decay: Share = 0.99
     batch_size: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
     patience: Count | Literal["auto"] | None = "auto"  # type: ignore[assignment]
     validate_every: Count | Literal["auto"] = "auto"  # type: ignore[assignment]

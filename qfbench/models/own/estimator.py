@@ -126,7 +126,9 @@ class EstimatorAdapter(Model):
             matrix, labels = matrix[known], labels.take(known)
         of_rows, of_target, *of_weights = spelling
         rows, target = made_finite(matrix, self._stand_ins), self._target(labels)
-        arguments = {of_rows: rows, of_target: target} if of_target else {of_rows: [(rows, target)]}
+        arguments: dict[str, Any] = (
+            {of_rows: rows, of_target: target} if of_target else {of_rows: [(rows, target)]}
+        )
         for name in of_weights if labels.weight is not None else ():
             if name in takes:
                 arguments[name] = labels.weight if of_rows == "X_val" else [labels.weight]

@@ -15,8 +15,8 @@ def source_hash(module: str) -> str | None:
     Unless it is installed, the hash also covers what it imports from the folder that it lies in.
     """
     top = find_spec(module.partition(".")[0])
-    places = top and (top.submodule_search_locations or [top.origin])
-    root = Path(str(next(iter(places)))).parent if places else Path.cwd()
+    places = top and (top.submodule_search_locations or [str(top.origin)])
+    root = Path(next(iter(places))).parent if places else Path.cwd()
     waiting, texts = _files_of(module, root), {}
     while waiting:
         if (path := waiting.pop()) not in texts:

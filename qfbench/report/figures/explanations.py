@@ -25,7 +25,8 @@ from qfbench.task.metrics import Metric, metric_named
 
 _MOST_RUNS = 12
 _MOST_FEATURES = 15
-_MOST_LEVELS = 5
+_MOST_LEVELS = 4
+_LONGEST_NAME = 22
 _TERMS_A_GATE = 3
 _VALUES_A_LEAF = 2
 
@@ -73,8 +74,9 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
         figures.append(Figure(f"attention-{run}", "Attention over trees", caption, plot))
     if forest and forest.tree.gates:
         caption = (
-            "A row leans to the upper branch where the sum exceeds the threshold. Sums are over "
-            "prepared features, and show their largest terms with those terms' share of the weight."
+            "A row leans to the upper branch where the condition holds. A gate that reads one "
+            "column is in that column's units. Any other is a sum of rescaled features, and shows "
+            "its largest terms, with their share of its weight."
         )
         if _depth(forest.tree) > _MOST_LEVELS:
             caption += f" The first {_MOST_LEVELS} of {_depth(forest.tree)} levels."
@@ -134,13 +136,13 @@ def _tree(tree: TreeDrawing, size: FigureSize) -> p9.ggplot:
         p9.ggplot(nodes, p9.aes("x", "y", label="text"))
         + p9.geom_segment(p9.aes(x="from_x", xend="from_x", y="from_y", yend="y"), edges, **line)
         + p9.geom_segment(p9.aes(x="from_x", xend="x", yend="y"), edges, **line)
-        + p9.geom_label(data=nodes.iloc[:n_gates], size=7, fill="#eef4f9", label_size=0.3)
-        + p9.geom_text(data=nodes.iloc[n_gates:], size=7, ha="left", nudge_x=0.02)
+        + p9.geom_label(data=nodes.iloc[:n_gates], size=8, fill="#eef4f9", label_size=0.3)
+        + p9.geom_text(data=nodes.iloc[n_gates:], size=8, ha="left", nudge_x=0.02)
         + p9.scale_x_continuous(limits=(-0.55, levels + 0.4), expand=(0, 0))
         + p9.scale_y_continuous(limits=(-1, 0), expand=(0, 0))
         + p9.theme_void(base_family="DejaVu Sans")
         + p9.theme(
-            figure_size=(1.62 * (levels + 0.95), 0.3 + 0.72 * 2 ** (levels - 1)),
+            figure_size=(1.9 * (levels + 0.95), 0.3 + 0.8 * 2 ** (levels - 1)),
             plot_background=p9.element_rect(fill="white", color="white"),
         )
     )
@@ -157,10 +159,12 @@ def _place(node: int) -> tuple[float, float]:
 
 
 def _gate_text(gate: Gate) -> str:
+    if gate.rule:
+        return f"{shortened(gate.rule.column, _LONGEST_NAME)}\n{gate.rule.condition}"
     shown = sorted(gate.features, key=lambda term: -abs(term[1]))[:_TERMS_A_GATE]
     listed = sum(abs(weight) for _, weight in gate.features)
     share = gate.share * sum(abs(weight) for _, weight in shown) / listed if listed else 0.0
-    terms = [f"{weight:+.2g} {shortened(name, 18)}" for name, weight in shown]
+    terms = [f"{weight:+.2f} {shortened(name, _LONGEST_NAME)}" for name, weight in shown]
     return "\n".join([*terms, f"> {gate.threshold:.2g}  ({share:.0%})"])
 
 

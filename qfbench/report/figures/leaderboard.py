@@ -2,19 +2,20 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import plotnine as p9
 
 from qfbench.report.figures.canvas import (
     COLOURS,
-    INK,
     Figure,
     FigureSize,
     look,
     plain_numbers,
     shortened,
 )
-from qfbench.report.figures.runs import log_breaks
+from qfbench.report.figures.matrix import share_matrix
+from qfbench.report.figures.panels import log_breaks
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.leaderboard import Leaderboard, critical_difference
 
@@ -73,22 +74,11 @@ def _ranks(board: Leaderboard, least: float, size: FigureSize) -> p9.ggplot:
 
 
 def _wins(board: Leaderboard, size: FigureSize) -> p9.ggplot:
-    places = list(range(len(board.entries)))
-    rows = [(j, -i, board.wins[i, j]) for i in places for j in places if i != j]
-    data = pd.DataFrame(rows, columns=["loser", "winner", "share"])
     names = [shortened(entry.row.name, size.longest_name) for entry in board.entries]
     return (
-        p9.ggplot(data.assign(text=data.share.map(lambda share: f"{100 * share:.0f}")))
-        + p9.geom_tile(p9.aes("loser", "winner", fill="share"), color="white", show_legend=False)
-        + p9.geom_text(p9.aes("loser", "winner", label="text"), size=8, color=INK)
+        share_matrix(np.where(np.eye(len(names)), np.nan, board.wins), names, size)
         + p9.scale_fill_gradient2("#f0a070", "#f6f6f6", "#70b4dc", midpoint=0.5, limits=(0, 1))
-        + p9.scale_x_continuous(breaks=places, labels=names, expand=(0, 0))
-        + p9.scale_y_continuous(breaks=[-place for place in places], labels=names, expand=(0, 0))
         + p9.labs(x="", y="")
-        + look(size.width_for(1), 1.3 + 0.28 * len(places))
-        + p9.theme(
-            panel_grid_major=p9.element_blank(), axis_text_x=p9.element_text(angle=40, ha="right")
-        )
     )
 
 

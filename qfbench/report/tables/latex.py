@@ -55,12 +55,19 @@ def _floats(table: DisplayTable) -> Iterator[str]:
         lines = [
             r"\begin{table}[htbp]",
             rf"\caption{{{_escape(caption.strip())}}}",
+            rf"\label{{{_label(table.title, number)}}}",
             r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             *map(_tabular, page),
         ]
         if table.notes and page is pages[-1]:
             lines += [r"\raggedright\scriptsize", *map(_note, table.notes)]
         yield "\n".join([*lines, "\\end{table}\n"])
+
+
+def _label(title: str, page: int) -> str:
+    """As in tab:qfbench-peak-memory. A title is ours, and never a user's text."""
+    words = re.findall(r"[a-z0-9]+", title.lower())
+    return "tab:" + "-".join(["qfbench", *words, *([str(page + 1)] if page else [])])
 
 
 def _tabular(table: DisplayTable) -> str:

@@ -37,13 +37,18 @@ def explain(
     progress: Progress | None = None,
 ) -> Explanation:
     """By default, the wider the table the fewer rows are used, which bounds the time."""
-    columns = recipe_of(saved.manifest).columns
+    recipe = recipe_of(saved.manifest)
+    columns = recipe.columns
     if n_rows is None:
         n_rows = min(max(_ROWS_TIMES_COLUMNS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
     rows = sample(valid, n_rows, whole_groups=saved.model.setup.metric.needs_groups)
     forest = saved.model.look_inside(Rows(rows.numeric, rows.keys), tree)
     if tree is not None and forest is None:
         raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
+    for gate in forest.tree.gates if forest else ():
+        if (rule := gate.rule) and rule.value is not None:
+            value = rule.value + recipe.offsets.get(rule.column, 0.0)
+            gate.rule = rule.model_copy(update={"value": value})
     importances = []
     with (progress or Progress()).start("shuffling", "columns") as activity:
         for importance in _importances(saved.model, rows, columns):

@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from typing import IO, Any
 
@@ -29,6 +30,7 @@ from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.memory import MB, own_peak_mb
 from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
+from qfbench.task.table import nothing_to_learn
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 
@@ -90,7 +92,7 @@ class _Worker:
     def __init__(self, request: bytes, channel: IO[str]) -> None:
         self._instructions = Instructions.model_validate_json(request)
         self._run, self._channel = self._instructions.run, channel
-        self._state = WorkerState()
+        self._state, self._model_name = WorkerState(), self._run.model
 
     def perform(self) -> None:
         try:
@@ -100,6 +102,8 @@ class _Worker:
             parts = RunParts(
                 dataset, run.folds, run.fold, inner=run.inner, official=bool(run.official)
             )
+            if model_spec(run.model).is_ours and (why := nothing_to_learn(parts.stored("train"))):
+                model = self._constant_in_place_of(model, why)
             self._train(model, parts)
             self._predict(model, parts, dataset)
         except Interrupted:
@@ -143,6 +147,12 @@ class _Worker:
             )
         return model
 
+    def _constant_in_place_of(self, model: Model, why: str) -> Model:
+        """Some libraries fail on such rows, and others give noise."""
+        self._model_name = "constant"
+        self._send(message=f"{why} in the training rows, so it predicts as `constant` does")
+        return model_spec(self._model_name).load_class()(replace(model.setup, params={}))
+
     def _train(self, model: Model, parts: RunParts) -> None:
         self._tell(phase="training", libraries=_versions(("numpy", "pyarrow", *model.libraries)))
         train, valid = parts.for_model("train"), parts.for_model("valid")
@@ -153,7 +163,7 @@ class _Worker:
             train_seconds=monitor.seconds,
             stopped_by_time=monitor.ran_out_of_time,
             fitted=Fitted(**_plain(vars(fitted))),
-            message=fitted.note,
+            message=fitted.note or self._state.message,
         )
 
     def _predict(self, model: Model, parts: RunParts, dataset: Dataset) -> None:
@@ -169,7 +179,7 @@ class _Worker:
             model, parts.stored("test"), output / record.PREDICTIONS
         )
         folder, train = output / record.MODEL, parts.stored("train")
-        unsaved = save_model(folder, self._run.model, model, dataset.manifest, train)
+        unsaved = save_model(folder, self._model_name, model, dataset.manifest, train)
         notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
         self._tell(predict_seconds=seconds, message="; ".join(filter(None, notes)))
 

@@ -236,7 +236,7 @@ def test_certificates_are_checked(cli, world, tmp_path, monkeypatch):
     with loopback(tls) as secure, monkeypatch.context() as patch:
         plain = Reply(status=302, headers={"Location": world.server.serve("toy.csv", TEXT)})
         world.toy_card(secure.serve("toy.csv", TEXT, plain))
-        world.assert_failed(cli("download", "toy"), "certificate cannot be verified")
+        world.assert_failed(cli("download", "toy"), "certificate cannot be verified (self")
         patch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
         world.assert_failed(cli("download", "toy"), "from https to http")
         assert cli("download", "toy").code == 0

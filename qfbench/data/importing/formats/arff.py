@@ -3,7 +3,9 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from qfbench.core.errors import InputError
 from qfbench.data.files.lines import LineReader, quoted
@@ -20,7 +22,15 @@ from qfbench.data.importing.formats.raw import (
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"\s*+({_QUOTED}|[^,'\"][^,]*+|)\s*+(,|$)")
+_BETWEEN_COMMAS = re.compile(rf"(?<![^,])(\s*+(?:{_QUOTED}|[^,'\"][^,]*+|)\s*+),")
+_WORD = re.compile(rf"{_QUOTED}|['\"]|[^\s,]++")
+_WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")
+#: A % begins a comment, unless it is quoted or ends a word, as in 5%.
+_BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%]|(?<=[^\s,}}'\"])%)*+")
 _SPARSE_VALUE = re.compile(rf"\s*+(\d+)\s++({_QUOTED}|[^,]*+)\s*+(,|$)")
+_DATE_LETTERS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
+_DATE_LETTERS |= {"dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "a": "%p"}
+_DATE_LETTERS |= {"mm": "%M", "ss": "%S", "SSS": "%f", "EEE": "%a", "Z": "%z"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -29,6 +39,7 @@ class _Attribute:
     name: str
     nominal: bool
     zero: str | None  # what a sparse row means by leaving it out
+    date_format: str | None = None  # for `strptime`, where the file declares one
 
 
 def recognizes(file: InputFile) -> bool:
@@ -39,13 +50,16 @@ def recognizes(file: InputFile) -> bool:
 def read(file: InputFile) -> RawTable:
     attributes = _header(file.name, file.lines())
 
+    formats = {at: one.date_format for at, one in enumerate(attributes) if one.date_format}
+
     def batches() -> Iterator[CellBatch]:
         lines = file.lines()
         _header(file.name, lines)
-        rows = (
-            (_row(f"{file.name}, line {lines.count}", line, attributes), lines.count)
+        cells = (
+            _row(f"{file.name}, line {lines.count}", line, attributes)
             for line in _statements(lines)
         )
+        rows = ((_with_iso_dates(row, formats), lines.count) for row in cells)
         while part := list(itertools.islice(rows, max(1, BATCH_CELLS // len(attributes)))):
             yield text_batch(*zip(*part, strict=True))
 
@@ -55,7 +69,11 @@ def read(file: InputFile) -> RawTable:
 
 
 def _statements(lines: Iterable[str]) -> Iterator[str]:
-    return (line for line in map(str.strip, lines) if line and line[0] != "%")
+    for line in lines:
+        if "%" in line and (code := _BEFORE_COMMENT.match(line)):
+            line = code[0]
+        if line := line.strip():
+            yield line
 
 
 def _header(file: str, lines: LineReader) -> list[_Attribute]:
@@ -78,28 +96,59 @@ def _attribute(place: str, line: str) -> _Attribute:
         )
     name, kind = _unquoted(parts[1]) or "?", parts[2]
     if kind.startswith("{"):
-        first = _VALUE.match(kind[1 : kind.rfind("}")])
+        declared = kind[1 : kind.rfind("}")]
+        first = (
+            _VALUE.match(declared) if "," in declared else re.search(f"({_WORD.pattern})", declared)
+        )
         return _Attribute(name, True, _unquoted(first[1]) if first else None)
-    return _Attribute(name, False, None if kind.lower().startswith(("string", "date")) else "0")
+    if kind.lower().startswith("date"):
+        return _Attribute(name, False, None, _date_format(_unquoted(kind[4:]) or ""))
+    return _Attribute(name, False, None if kind.lower().startswith("string") else "0")
+
+
+def _date_format(java: str) -> str | None:
+    """None where it has letters that Python lacks. Those dates are read like a CSV file's."""
+    parts = [found[0] for found in re.finditer(r"'[^']*'|([A-Za-z])\1*|.", java)]
+    if "y" not in java or any(part.isalpha() and part not in _DATE_LETTERS for part in parts):
+        return None
+    return "".join(_DATE_LETTERS.get(part, part.strip("'").replace("%", "%%")) for part in parts)
+
+
+def _with_iso_dates(cells: list[str | None], formats: dict[int, str]) -> list[str | None]:
+    for index, date_format in formats.items():
+        with suppress(ValueError):  # a missing value, or a cell that is reported with its line
+            cells[index] = datetime.strptime((cells[index] or "").strip(), date_format).isoformat()
+    return cells
 
 
 def _row(place: str, line: str, attributes: list[_Attribute]) -> list[str | None]:
     cells: list[str | None]
+    if line[-1] == "}" and _WEIGHT.search(line[-64:]):
+        raise InputError(
+            f"{place} ends with a weight in braces. Make the weights an attribute, and pass it "
+            "to --weight."
+        )
     if line[0] == "{" and line[-1] == "}":
-        cells = [attribute.zero for attribute in attributes]
-        for parts in _tokens(place, line[1:-1], _SPARSE_VALUE) if line[1:-1].strip() else ():
+        cells, pairs = [attribute.zero for attribute in attributes], line[1:-1].strip(", \t")
+        for parts in _tokens(place, pairs, _SPARSE_VALUE) if pairs else ():
             if int(parts[1]) >= len(cells):
                 raise InputError(f"{place}: there is no attribute {parts[1]}. Repair the line.")
             cells[int(parts[1])] = _unquoted(parts[2])
-    elif "'" in line or '"' in line:
-        cells = [_unquoted(parts[1]) for parts in _tokens(place, line, _VALUE)]
-    else:
-        cells = [*line.split("," if "," in line else None)]
-    if len(cells) != len(attributes):
+        return cells
+    # To Weka, commas, tabs and spaces all part values. Other writers leave a text with spaces
+    # unquoted, or a missing value empty, so the commas alone are tried first.
+    has_quotes = "'" in line or '"' in line
+    by_commas = _BETWEEN_COMMAS.findall(line + ",") if has_quotes else line.split(",")
+    is_whole = sum(map(len, by_commas)) + len(by_commas) > len(line)
+    values = by_commas if is_whole and len(by_commas) == len(attributes) else _WORD.findall(line)
+    if len(values) != len(attributes) or any(value in ("'", '"') for value in values):
+        if not is_whole:
+            raise InputError(f"{place}: {quoted(line)} has a stray quote. Repair the line.")
         raise InputError(
-            f"{place} has {len(cells)} values for {len(attributes)} attributes. Repair the line."
+            f"{place} has {len(by_commas)} values for {len(attributes)} attributes. "
+            "Repair the line."
         )
-    return cells
+    return [*map(_unquoted, values)] if has_quotes else [*values]
 
 
 def _tokens(place: str, text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:

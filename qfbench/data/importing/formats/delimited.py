@@ -34,6 +34,7 @@ from qfbench.data.importing.options import LONGEST_LINE
 
 BATCH_BYTES = 2**21
 
+_OTHER_QUOTING = re.compile(r"""^'[^']*$|\\$|\\\"""")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
@@ -55,9 +56,12 @@ def read(file: InputFile) -> RawTable:
         header = Header(header.names, 1)
 
     def batches() -> Iterator[CellBatch]:
-        return _BodyReader(file, separator, header).batches()
+        reader = _BodyReader(file, separator, header)
+        yield from reader.batches()
+        table.n_hidden_empty_rows = reader.n_closing_empty_rows
 
-    return RawTable(file.name, header.names, batches, separator, file.encoding, has_layout=True)
+    table = RawTable(file.name, header.names, batches, separator, file.encoding, has_layout=True)
+    return table
 
 
 def _first_lines(file: InputFile) -> list[str]:
@@ -82,11 +86,17 @@ class _BodyReader:
         self._lines = file.lines(BATCH_BYTES * min(16, 1 + self._width // 100))
         self._prose: TextRow | None = None  # the first line of text below the table
         self._has_warned_of_quotes = False
+        self.n_closing_empty_rows = 0  # at the file's end, such as `,,`; a blank line is none
 
     def batches(self) -> Iterator[CellBatch]:
         for _ in itertools.islice(self._lines, self._header.last_line):
             pass
         while block := self._lines.next_block():
+            self._count_closing_empty_rows(block.text)
+            if self._prose and not re.search(
+                rb"[\d%b]" % re.escape(self._separator.encode()), block.text
+            ):
+                continue  # more prose, as none of these lines could be a row
             if batch := self._plain_batch(block) or self._careful_batch(block):
                 yield batch
         if self._prose:
@@ -94,6 +104,12 @@ class _BodyReader:
                 f"{self._file.name}: skipped the text below the table, from line "
                 f"{self._prose.line} on: {quoted(self._prose.cells[0])}"
             )
+
+    def _count_closing_empty_rows(self, text: bytes) -> None:
+        filled = len(text.rstrip(b'\n "' + self._separator.encode()))
+        lines = text[filled:].split(b"\n")[1 if filled else 0 :]
+        count = sum(bool(line.strip(b" ")) for line in lines)
+        self.n_closing_empty_rows = count + (0 if filled else self.n_closing_empty_rows)
 
     def _plain_batch(self, block: LineBlock) -> CellBatch | None:
         """None unless each line is a row of the right width, without quotes."""
@@ -141,12 +157,14 @@ class _BodyReader:
                 cells = next(reader)
             except csv.Error as error:
                 # Text after a closing quote is harmless as long as the row ends on its line.
-                if reader.line_num != start + 1 or lines[start].count('"') % 2:
+                line = lines[start]
+                if reader.line_num != start + 1 or line.count('"') % 2:
                     raise InputError(
                         f"{self._file.name}, line {number}: a quote opens and is not closed "
-                        'properly. Close it, and write a quote inside a cell as "".'
+                        f'properly. Close it, and write a quote inside a cell as ""{_not_as(line)}.'
                     ) from error
-                cells = next(csv_reader([lines[start]], self._separator))
+                # R and Spark write \" for a quote. In a line that is no CSV, it means just that.
+                cells = next(csv_reader([line.replace('\\"', '""')], self._separator))
             yield TextRow(cells, number, block.first_number + reader.line_num - 1)
 
     def _irregular_cells(self, row: TextRow) -> list[str] | None:
@@ -163,10 +181,15 @@ class _BodyReader:
         count, width = len(row.cells), self._width
         if any(text.strip() for text in (*row.cells[width:], *self._header.names[count:])):
             cells = counted(count, "cell")
+            cure = f"Repair the line, or pass --separator if it is not {self._separator!r}."
+            if count > width and any(map(_OTHER_QUOTING.search, row.cells)):
+                cure = (
+                    "It seems to use backslashes or single quotes. Save it with double quotes "
+                    'around a cell that has the separator, and "" for a quote.'
+                )
             raise InputError(
                 f"{self._file.name}, line {row.line} has {cells}, and the header has {width}: "
-                f"{quoted(self._separator.join(row.cells))}. Repair the line, or pass --separator "
-                f"if it is not {self._separator!r}."
+                f"{quoted(self._separator.join(row.cells))}. {cure}"
             )
         return (row.cells + [""] * width)[:width]
 
@@ -180,3 +203,7 @@ class _BodyReader:
                 f"{self._file.name}, lines {row.line} to {row.last_line} are one row, as a quoted "
                 "cell spans them. If they are rows of their own, remove the stray quotes."
             )
+
+
+def _not_as(line: str) -> str:
+    return ', and not with a backslash as \\"' if '\\"' in line else ""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from qfbench.core.errors import InputError
 from qfbench.data.files.lines import quoted
+from qfbench.data.importing.cells.basics import ALWAYS_MISSING, MAYBE_MISSING
 from qfbench.data.importing.formats.input_file import InputFile
 from qfbench.data.importing.formats.raw import clean_name, loose_name
 
@@ -108,7 +109,10 @@ def _refuse_data_as_header(file: InputFile, header: TextRow, below: Sequence[Tex
     if filled == [str(number) for number in range(len(filled))]:  # a data frame's default names
         return
     columns = zip(cells, *(row.cells for row in below[:20]), strict=False)
-    tops = [top for top, *rest in columns if top and any(map(looks_like_value, rest))]
+    missing = {"", *ALWAYS_MISSING, *MAYBE_MISSING, *file.options.missing_values}
+    tops = [
+        top for top, *rest in columns if top not in missing and any(map(looks_like_value, rest))
+    ]
     if tops and all(map(looks_like_value, tops)):
         raise InputError(
             f"{file.name} seems to have no header: line {header.line} holds values such as "

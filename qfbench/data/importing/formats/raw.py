@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.wording import listed
 from qfbench.data.files.lines import quoted
-from qfbench.data.importing.options import MOST_COLUMNS
+from qfbench.data.importing.options import LONGEST_LINE, MOST_COLUMNS
 
 #: Cells in a batch that is built from Python objects.
 BATCH_CELLS = 500_000
@@ -65,6 +65,8 @@ class RawTable:
     line_word: str = "line"
     #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
     has_layout: bool = False
+    #: Empty rows that the reader has seen, and that no batch shows between two filled ones.
+    n_hidden_empty_rows: int = 0
     #: One of a data set's own files, whose numbers have had their offsets subtracted.
     is_stored: bool = False
     group: str | None = None  # LIBSVM's qid
@@ -100,6 +102,12 @@ def refuse_too_wide(file: str, n_columns: int) -> None:
             f"{file} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
             "Keep the columns that matter."
         )
+
+
+def too_long_cell(place: str) -> InputError:
+    return InputError(
+        f"{place} has a cell past the limit of {LONGEST_LINE:,} characters. Shorten or delete it."
+    )
 
 
 def quoted_list(texts: Sequence[str]) -> str:

@@ -16,6 +16,8 @@ CODE_FENCE = "```"  # around a table that was copied from a Markdown page
 
 # In order of preference: a comma may be a decimal mark, so it loses a tie to the first two.
 _SEPARATORS = ("\t", ";", ",", "|")
+_TAB = re.compile(r'("[^"]*")|\t')  # outside quotes
+_RUN_OF_SPACES = re.compile(r"\S {2,}\S")
 _DECIMAL_COMMA = re.compile(r"(-?[\d.]+(,\d+)?)?\s*")
 
 
@@ -25,8 +27,8 @@ class _SeparatorFit(NamedTuple):
 
 
 def csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> "Reader":
-    if separator == " ":  # aligned columns: runs of spaces, also at a line's ends
-        lines = (line.strip() + "\n" for line in lines)
+    if separator == " ":  # aligned columns: runs of spaces and tabs, also at a line's ends
+        lines = (_TAB.sub(lambda found: found[1] or " ", line.strip()) + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
@@ -48,9 +50,20 @@ def find_separator(lines: list[str], wanted: set[str]) -> str:
     best = max(fits, key=fits.__getitem__)
     if fits[best].even_share == 0:
         return " " if _is_spaced(lines, wanted) else ","
+    if best == "\t" and _holds_aligned_numbers(lines) and _is_spaced(lines, wanted):
+        return " "
     if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
         return ";"  # a single column of numbers with decimal commas
     return best
+
+
+def _holds_aligned_numbers(lines: list[str]) -> bool:
+    """Whether, before the first tab, lines have numbers with runs of spaces between them."""
+    starts = [line.partition("\t")[0] for line in lines[1:] if line.strip()]
+    return 2 * sum(
+        bool(_RUN_OF_SPACES.search(start)) and all(map(looks_like_value, start.split()))
+        for start in starts
+    ) > len(starts)
 
 
 def _is_spaced(lines: list[str], wanted: set[str]) -> bool:

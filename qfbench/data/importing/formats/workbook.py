@@ -19,7 +19,9 @@ from qfbench.data.importing.formats.raw import (
     loose_name,
     quoted_list,
     refuse_too_wide,
+    too_long_cell,
 )
+from qfbench.data.importing.options import LONGEST_LINE
 from qfbench.data.spool import Spool
 
 _NumberedRow = tuple[int, list[Any]]
@@ -76,6 +78,8 @@ def _filled_rows(sheet: Any) -> Iterator[_NumberedRow]:
     sheet.reset_dimensions()  # some programs state a size that is too small
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         cells = list(values)
+        if any(isinstance(cell, str) and len(cell) > LONGEST_LINE for cell in cells):
+            raise too_long_cell(f"the sheet {sheet.title!r}, row {number}")
         while cells and (cells[-1] is None or not str(cells[-1]).strip()):
             cells.pop()
         if cells:
@@ -92,14 +96,17 @@ def _table(file: InputFile, rows: Iterator[_NumberedRow]) -> RawTable:
     ]
     header = find_header(file, texts)
     body = (row for row in itertools.chain(first, rows) if row[0] > header.last_line)
-    spool = Spool()
+    spool, first_row, last_row = Spool(), 0, -1
     while part := list(itertools.islice(body, max(1, BATCH_CELLS // width))):
         spool.add(_numbered_batch(file, part, width))
+        first_row, last_row = first_row or part[0][0], part[-1][0]
 
     def batches() -> Iterator[CellBatch]:
         return (CellBatch(batch.columns[1:], batch.column(0).to_numpy()) for batch in spool)
 
-    return RawTable(file.name, header.names, batches, line_word="row", has_layout=True)
+    table = RawTable(file.name, header.names, batches, line_word="row", has_layout=True)
+    table.n_hidden_empty_rows = last_row - first_row + 1 - spool.n_rows
+    return table
 
 
 def _numbered_batch(file: InputFile, rows: list[_NumberedRow], width: int) -> pa.RecordBatch:

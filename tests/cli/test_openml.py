@@ -1,0 +1,148 @@
+"""`download openml:ID`, against a loopback server that the official client can read too."""
+
+import json
+
+import numpy as np
+import openml
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes, load_wine
+
+from qfbench.data.store import SPLITS, open_dataset
+from qfbench.runs.parts import RunParts
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Rows, chunks
+from tests.data.openml_server import API, serve_error, serve_suite, serve_task
+from tests.data.server import Reply, loopback
+
+
+def wine():
+    """Real rows. `number` says which each is, and the last three columns are made up."""
+    frame = load_wine(as_frame=True).frame[["alcohol", "hue", "target"]]
+    frame.insert(0, "number", np.arange(len(frame)))
+    frame.loc[3, "hue"] = np.nan
+    frame["cask"] = np.resize(["None", "old, oak", "7", None], len(frame))
+    return frame.assign(row=frame.number, leak=frame.target).astype(
+        {"cask": "category", "target": "category"}
+    )
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with loopback() as running:
+        monkeypatch.setenv("OPENML_SERVER", running.origin)
+        serve_task(running, 7, wine(), "target", row_id_attribute="row", ignore_attribute="leak")
+        yield running
+
+
+def whole(table):
+    return Rows.join([rows for _, rows in chunks(table)])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_we_read_what_the_official_client_reads(cli, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(openml.config, "server", f"{server.origin}/{API}")
+    monkeypatch.setattr(openml.config, "_root_cache_directory", tmp_path / "cache")
+    serve_suite(server, 5, [7])
+    assert openml.study.get_suite(5).tasks == [7]
+    task = openml.tasks.get_task(7)
+    features, target, is_nominal, names = task.get_dataset().get_data(task.target_name)
+
+    assert cli("download", "openml-suite:5").code == 0
+    dataset = open_dataset(tmp_path / "datasets", "openml-7")
+    assert [*dataset.schema.numeric, *dataset.schema.categorical] == names
+    assert len(dataset.schema.categorical) == sum(is_nominal) == 1
+    assert list(dataset.schema.classes) == task.class_labels
+    for repeat, fold in np.ndindex(*task.get_split_dimensions()[:2]):
+        parts = RunParts(dataset, 6, 3 * repeat + fold, official=True)
+        train, valid, test = (whole(parts.stored(name)) for name in SPLITS)
+        theirs = task.get_train_test_split_indices(fold, repeat)
+        for rows, expected in zip((Rows.join([train, valid]), test), theirs, strict=True):
+            numbers = rows.numeric[:, 0].astype(int)
+            assert sorted(numbers) == sorted(expected)
+            own = features.iloc[numbers]
+            np.testing.assert_array_equal(rows.numeric, own[names[:3]].to_numpy(np.float32))
+            casks = own.cask.astype(object).where(own.cask.notna(), None).tolist()
+            assert np.array_equal(rows.keys[:, 0], category_keys(casks))
+            assert np.array_equal(rows.target, target.iloc[numbers].astype(int))
+        assert len(valid) == len(theirs[0]) // 5
+        if repeat == fold == 0:
+            for name, rows in zip(SPLITS, (train, valid, test), strict=True):
+                assert set(whole(dataset.split(name)).numeric[:, 0]) == set(rows.numeric[:, 0])
+    assert not list((tmp_path / "datasets" / "raw").glob("[!.]*"))
+
+
+def test_a_row_without_a_target_shifts_no_other(cli, server, tmp_path):
+    frame = wine()[["number", "alcohol"]]
+    serve_task(server, 8, frame, "alcohol", kind=2)
+    serve_task(
+        server, 9, frame.assign(alcohol=frame.alcohol.where(frame.number > 4)), "alcohol", kind=2
+    )
+    assert cli("download", "openml:8", "openml:9").code == 0
+    full, holed = (
+        whole(open_dataset(tmp_path / "datasets", f"openml-{n}").split("test")) for n in (8, 9)
+    )
+    assert set(holed.numeric[:, 0]) == set(full.numeric[:, 0]) - set(range(5))
+
+
+def test_each_failure_has_its_own_message_and_a_suite_goes_on(cli, server):
+    serve_error(server, "task/1", 151, "Unknown task")
+    serve_task(server, 2, wine(), "target", kind=5)
+    server.serve(f"{API}/task/3", b"<!DOCTYPE html><html>Down for maintenance</html>")
+    serve_error(server, "task/4", 107, "Database connection error")
+    serve_task(server, 5, wine(), "target")
+    server.serve(
+        "data/v1/download/5/table.arff", server.content("data/v1/download/5/table.arff") + b"\n"
+    )
+    serve_task(server, 6, wine(), "target")
+    splits = "api_splits/get/6/Task_6_splits.arff"
+    server.serve(splits, b"\n".join(server.content(splits).splitlines()[:-20]))
+    serve_suite(server, 5, [1, 2, 3, 4, 5, 6, 7])
+    outcome = cli("download", "openml-suite:5")
+    assert outcome.code == 1
+    errors = [line for line in outcome.err.splitlines() if line.startswith("error")]
+    causes = "no task 1", "'Clustering'", "web page", "Database", "wrong checksum", "place in every"
+    assert [cause in error for cause, error in zip(causes, errors, strict=True)] == [True] * 6
+    assert "already prepared" in cli("download", "openml:7").out
+    assert [
+        cli("download", name).code for name in ("openml:1", "openml:2", "openml:x", "openml:3")
+    ] == [2, 2, 2, 1]
+    assert "--rows" in cli("download", "openml:7", "--rows", 5).err
+
+
+def test_a_cut_transfer_resumes(cli, server, monkeypatch):
+    monkeypatch.setattr("qfbench.data.download.transfer.sleep", lambda seconds: None)
+    server.fail("data/v1/download/7/table.arff", Reply(cut_after=2000))
+    assert cli("download", "openml:7").code == 0
+    assert [seen.headers["Range"] for seen in server.requests if "Range" in seen.headers] == [
+        "bytes=2000-"
+    ]
+
+
+def test_tabarena_lite_takes_the_suite_with_a_metric_for_each_task(cli, server):
+    train = "train", "--config", "tabarena-lite", "--model", "constant"
+    assert "qfbench download openml-suite:457" in cli(*train).err
+    serve_task(server, 8, load_diabetes(as_frame=True).frame, "target", kind=2)
+    serve_task(
+        server, 9, wine().assign(target=pd.Categorical(np.resize(["a", "b"], 178))), "target"
+    )
+    serve_suite(server, 457, [7, 8, 9])
+    cli("download", "openml-suite:457")
+    assert cli(*train).code == 0
+    records = json.loads(cli("compare", "--runs", "--format", "json").out)
+    assert [record["metric"] for record in records] == ["log_loss", "rmse", "auc"]
+
+
+@pytest.mark.slow
+def test_official_folds_are_a_contest_of_their_own(cli, server, tmp_path):
+    cli("download", "openml:7")
+    models = "--dataset", "openml-7", "--model", "constant", "--model", "lightgbm"
+    assert cli("train", *models, "--folds", "official").code == 0
+    assert cli("train", *models[:4], "--folds", 6).code == 0
+    table = cli("compare").out
+    assert "3 official folds, 2 times" in table
+    assert "6 folds" in table
+    assert cli("explain", "openml-7/lightgbm").code == 0
+    assert "--nested" in cli("tune", *models, "--folds", "official", "--trials", 2).err
+    (tmp_path / "datasets/prepared/openml-7/folds.npy").write_bytes(b"x")
+    assert "damaged" in cli("train", *models, "--folds", "official", "--force").err

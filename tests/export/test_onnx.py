@@ -1,0 +1,181 @@
+"""An exported model gives the predictions of the one that it was made from."""
+
+import json
+import shutil
+import subprocess
+import sys
+import venv
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from onnx import TensorProto, helper
+
+import qfbench
+from qfbench.export.graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder
+from qfbench.export.inputs import ExportedInputs
+from qfbench.export.preprocessing import add_preprocessing
+from qfbench.features.crosses import Crosses, Part
+from qfbench.features.preprocessing import Preprocessor
+from qfbench.features.sample import first_rows
+from qfbench.task.keys import category_keys
+from qfbench.task.table import Rows
+from tests.models.tables import generated
+from tests.released.specimens import FIRST_RELEASE
+from tests.runs.trained import train, trained_on_houses  # noqa: F401
+
+# ruff: noqa: F811
+
+SERVE = """
+import importlib.util, numpy, onnxruntime
+assert not any(map(importlib.util.find_spec, ["torch", "pandas", "qfbench"]))
+feed = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in numpy.load("feed.npz").items()}
+numpy.save("served.npy", onnxruntime.InferenceSession("model.onnx").run(None, feed)[0])
+"""
+
+
+def feed_of(path, frame):
+    inputs = onnx.load(path).graph.input
+    is_text = {one.name: one.type.tensor_type.elem_type == TensorProto.STRING for one in inputs}
+    return {
+        name: frame[[name]].fillna("").to_numpy(str) if text else frame[[name]].to_numpy(float)
+        for name, text in is_text.items()
+    }
+
+
+def test_the_preprocessing_is_the_preprocessors(monkeypatch):
+    table = generated("multiclass")
+    table.rows.numeric[::7, 1], table.rows.numeric[:, 2] = np.nan, table.rows.numeric[:, 2].round()
+    crosses = Crosses(((Part(1), Part(1, np.float32([-1, 0.5]))), (Part(0), Part(1))))
+    monkeypatch.setattr("qfbench.features.preprocessing.find_crosses", lambda *_: crosses)
+    preprocessor, schema = Preprocessor.fit(table, first_rows(table), "crossed", 0), table.schema
+    spellings = {"": None} | {str(n): str(n) for n in range(80)}
+    graph = GraphBuilder("g/")
+    inputs = ExportedInputs([1e9, 0, 0], [spellings] * 2, (), [-999])
+    output = helper.make_empty_tensor_value_info(
+        add_preprocessing(graph, preprocessor, schema, inputs)
+    )
+    columns = [helper.make_tensor_value_info(n, TensorProto.DOUBLE, None) for n in schema.numeric]
+    columns += [
+        helper.make_tensor_value_info(n, TensorProto.STRING, None) for n in schema.categorical
+    ]
+    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)]
+    model = helper.make_model(
+        graph.graph("g", columns, [output]), opset_imports=opsets, ir_version=9
+    )
+
+    random = np.random.default_rng(1)
+    numbers = random.choice(
+        [-np.inf, -999, np.nan, -1, 0.5, 1e30, *random.normal(size=20)], (500, 3)
+    )
+    texts = random.choice(["", "new", *map(str, range(12))], (500, 2)).astype(object)
+    numbers[:, 0] += 1e9
+    feed = dict(
+        zip(
+            schema.numeric + schema.categorical,
+            [*numbers.T[..., None], *texts.T[..., None]],
+            strict=True,
+        )
+    )
+    [found] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    numeric = (np.where(numbers == -999, np.nan, numbers) - [1e9, 0, 0]).astype(np.float32)
+    keys = category_keys([text or None for text in texts.flat]).reshape(-1, 2)
+    np.testing.assert_allclose(found, preprocessor.transform(Rows(numeric, keys), 1), atol=1e-6)
+
+
+def test_for_a_booster_it_names_the_native_file_and_its_columns(cli, trained_on_houses):
+    outcome = cli("export", trained_on_houses.folder, "-o", "model.onnx")
+    assert outcome.code == 2
+    for words in "lightgbm.txt", "0  sold (days)", "for Zürich", "'cheap'":
+        assert words in outcome.err
+    assert not list(Path().iterdir())
+
+
+def test_without_the_extra_it_gives_the_command(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    model = qfbench.ForestRegressor(n_trees=16, max_steps=1).fit([[0], [1]], [0, 1])
+    with pytest.raises(ValueError, match=r"pip install '\.\[onnx\]'"):
+        model.to_onnx("model.onnx")
+    assert not list(Path().iterdir())
+
+
+def test_a_released_run_without_its_categories_says_to_train_again(cli):
+    shutil.copytree(FIRST_RELEASE / "results", "results")
+    manifest = (
+        next(Path("results/runs").glob("*/model/state/forest.safetensors")).parents[1]
+        / "manifest.json"
+    )
+    described = json.loads(manifest.read_bytes())
+    described["columns"]["levels"] = {}  # as for columns of more than 64 values
+    manifest.write_text(json.dumps(described))
+    assert "Train it again" in cli("export", manifest.parents[1], "-o", "model.onnx").err
+    assert not Path("model.onnx").exists()
+
+
+@pytest.mark.slow
+def test_a_saved_estimator_with_layers_and_many_classes(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "day": 20240301 + random.integers(0, 40, 600),
+            "id": random.integers(0, 99, 600).astype(str),
+        }
+    )
+    model = qfbench.ForestPlusClassifier(n_layers=2, n_trees=32, max_steps=20).fit(
+        frame, frame.day % 40
+    )
+    model.save(tmp_path / "saved")
+    type(model).load(tmp_path / "saved").to_onnx(path := tmp_path / "model.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    assert str(Path(qfbench.__file__).parent).encode() not in path.read_bytes()
+    session = onnxruntime.InferenceSession(path)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"])[:2] == ["0", "1"]
+    for rows in frame, frame[:1]:
+        [found] = session.run(["probabilities"], feed_of(path, rows))
+        np.testing.assert_allclose(found, model.predict_proba(rows), atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    """A new environment with onnxruntime and NumPy alone, linked from this one."""
+    folder = tmp_path_factory.mktemp("bare")
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib/*/site-packages"))
+    for package in map(distribution, ["onnxruntime", "numpy"]):
+        for name in {file.parts[0] for file in package.files} - {".."}:
+            (packages / name).symlink_to(package.locate_file(name))
+    return folder / "bin" / "python"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("table", "model", "flags"),
+    [
+        ("adult", "forest-plus", []),
+        ("california", "forest", []),
+        ("covertype", "node", ["--set=n_layers=2"]),
+        ("adult", "mlp", ["--folds=2"]),
+        ("california", "tabm", ["--set=d_block=16"]),
+    ],
+)
+def test_a_run_on_real_rows_is_served_without_qfbench(
+    table, model, flags, cli, real_data, bare_python
+):
+    files = real_data / "suite" / table
+    task = ["--task=multiclass"] if table == "covertype" else []
+    cli("import", files / "valid.csv.gz", "--name", table, "--target", "target", *task)
+    run = train(Path.cwd(), table, model, *flags)
+    assert cli("export", run.record.id, "-o", "model.onnx").code == 0
+    rows = pd.read_csv(files / "test.csv.gz", nrows=1000)
+    rows.loc[0, rows.columns[0]] = np.nan
+    if table == "adult":
+        rows.loc[1, ["workclass", "native-country"]] = "Mars"
+    np.savez("feed.npz", **feed_of("model.onnx", rows))
+    subprocess.run([bare_python, "-I", "-c", SERVE], check=True)
+    loaded = qfbench.load_run(run.folder)
+    expected = getattr(loaded, "predict_proba", loaded.predict)(rows)
+    np.testing.assert_allclose(np.load("served.npy"), expected, rtol=0, atol=1e-4)
