@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from benchmarks import summaries
 from benchmarks.suite_tables import RESULTS, WORK, qfbench, run_study
-from benchmarks.summaries import against, against_best_booster, against_by_seed
+from benchmarks.summaries import accuracy_and_time, against, against_best_booster, against_by_seed
 from qfbench.core.files import write_text
 from qfbench.core.record import StoredRun
 
@@ -46,9 +46,19 @@ STUDIES = {
     "plus-attention": Study(
         "Attention in the layers of forest-plus", against_by_seed("layers-no-attention"), _WHOLE
     ),
-    "plus-large": Study("forest-plus on large tables", against_best_booster, _WHOLE, timed=True),
+    "plus-large": Study(
+        "forest-plus on large tables",
+        accuracy_and_time,
+        _WHOLE,
+        timed=True,
+        figure="learning-curves",
+    ),
     "plus-large-held-out": Study(
-        "forest-plus on large tables it was not made on", against_best_booster, _WHOLE, timed=True
+        "forest-plus on large tables it was not made on",
+        accuracy_and_time,
+        _WHOLE,
+        timed=True,
+        figure="learning-curves",
     ),
     "leaderboard": Study(
         "Today's field, on tables that forest-plus was not made on",

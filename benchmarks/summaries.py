@@ -8,7 +8,9 @@ from statistics import fmean, geometric_mean
 from scipy.stats import ttest_ind
 
 from qfbench.core.record import StoredRun
+from qfbench.report.figures.runs import NEAR_THE_BEST, goal_of
 from qfbench.report.figures.traces import read_curve
+from qfbench.report.grid import build_grid
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
 
@@ -131,3 +133,31 @@ def time_to_score(runs: list[StoredRun]) -> str:
         "Seconds of training until the validation score in brackets: the worst booster's best."
     )
     return table("Time to a given score", caption, rows)
+
+
+def time_to_strong_score(runs: list[StoredRun]) -> str:
+    grid = build_grid(runs)
+    rows = [["Table", "Goal", *(row.name for row in grid.rows), "forest-plus over the first"]]
+    for column in grid.columns:
+        cells = grid.down(column)
+        goal = goal_of(cells.values())
+        times = {row.name: _seconds_to(goal, cell.first) for row, cell in cells.items()}
+        figures = [*times.values(), times["forest-plus"] / min(times.values())]
+        texts = (f"{figure:.1f}" if figure < math.inf else "never" for figure in figures)
+        rows.append([column.name, f"{goal:.4g}", *texts])
+    caption = (
+        f"Seconds of training until the validation score is within {NEAR_THE_BEST:.0%} of the best "
+        "strong booster's.\nA forest's curve is of a sample of the validation rows, and is scaled "
+        "so that it ends at its score on all of them."
+    )
+    return table("Time to a booster's score", caption, rows)
+
+
+def _seconds_to(goal: float, run: StoredRun) -> float:
+    curve = read_curve(run)
+    scale = run.record.valid / min(score for _, score in curve)
+    return next((at for at, score in curve if score * scale <= goal), math.inf)
+
+
+def accuracy_and_time(runs: list[StoredRun]) -> str:
+    return f"{against_best_booster(runs)}\n{time_to_strong_score(runs)}"

@@ -14,7 +14,7 @@ _MODULES = dict.fromkeys(_FORESTS, "qfbench.estimators.forests") | {
     "load_run": "qfbench.runs.finished.estimator",
 }
 
-__all__ = list(_MODULES)
+__all__ = list(_FORESTS)  # released programs loop over it as the list of estimators
 
 
 def __getattr__(name: str) -> Any:
@@ -24,4 +24,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *__all__]
+    return [*globals(), *_MODULES]

@@ -4,7 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks.summaries import against, against_best_booster, against_by_seed, steps_taken
+from benchmarks.made_up_runs import add_run
+from benchmarks.summaries import (
+    against,
+    against_best_booster,
+    against_by_seed,
+    steps_taken,
+    time_to_strong_score,
+)
 
 
 def runs_of(errors):
@@ -56,3 +63,19 @@ def test_a_ratio_has_an_interval_over_the_seeds():
     """The logarithms differ by 1 with a standard error of (2/3) ** 0.5, and t is 2.776."""
     runs = runs_of({"plain": {"a": np.exp([0, 1, 2])}, "other": {"a": np.exp([1, 2, 3])}})
     assert "| other | 2.718 (0.282 to 26.231) |" in against_by_seed("plain")(runs)
+
+
+def test_the_time_to_a_strong_boosters_score_counts_a_miss(tmp_path):
+    curves = {
+        "forest-plus": [9, 2.0, 1.8],
+        "lightgbm-strong": [3, 1.5, 1],
+        "xgboost-strong": [3, 2, 1.5],
+    }
+    runs = [
+        add_run(tmp_path, "t", label, test=0.9 if "forest" in label else curve[-1])
+        for label, curve in curves.items()
+    ]
+    for run, curve in zip(runs, curves.values(), strict=True):
+        lines = (f"{step},{10 * step},{score}\n" for step, score in enumerate(curve, 1))
+        (run.folder / "curve.csv").write_text("step,seconds,valid\n" + "".join(lines))
+    assert "| t | 1.02 | 20.0 | 30.0 | never | 1.0 |" in time_to_strong_score(runs)

@@ -28,6 +28,9 @@ def test_the_tutorial(tmp_path):
 
     for shown in blocks("text"):
         assert shown in done.stdout
+    python = [sys.executable, "-c", "".join(blocks("python"))]
+    ran = subprocess.run(python, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (ran.returncode, "forest-plus" in ran.stdout) == (0, True), ran.stderr
     small, large, middling = pd.read_csv(tmp_path / "prices.csv").prediction
     assert 0 < small < 1500 < middling < 6000 < large < 16_000
     assert "'Old mine'" in done.stderr and "Attention" in done.stdout

@@ -33,7 +33,8 @@ from tests.runs.trained import train, trained_on_houses  # noqa: F401
 SERVE = """
 import importlib.util, numpy, onnxruntime
 assert not any(map(importlib.util.find_spec, ["torch", "pandas", "qfbench"]))
-feed = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in numpy.load("feed.npz").items()}
+columns = numpy.load("feed.npz").items()
+feed = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in columns}
 numpy.save("served.npy", onnxruntime.InferenceSession("model.onnx").run(None, feed)[0])
 """
 

@@ -70,7 +70,7 @@ def test_a_module_learns_and_is_saved_at_its_best_with_its_buffers(task, tmp_pat
     loaded, state = type(model).load(tmp_path, model.setup), torch.get_rng_state()
     assert np.array_equal(loaded.predict(valid.rows), model.predict(valid.rows))
     assert torch.equal(state, torch.get_rng_state())
-    with pytest.raises(InputError, match="do not fit .*Normalised as it is now"):
+    with pytest.raises(InputError, match=r"do not fit .*Normalised as it is now"):
         type(model).load(tmp_path, Setup(train.schema, {"width": 9}))
 
 

@@ -51,7 +51,7 @@ def assert_predicts_prices(folder):
 
 
 def test_estimators_are_trained_and_load_only_with_trust(qfbench, tmp_path):
-    train, predict = re.findall(r"^\$ qfbench (.*)", GUIDE, re.MULTILINE)
+    _, train, predict = re.findall(r"^\$ qfbench (.*)", GUIDE, re.MULTILINE)
     qfbench(train)
     found = records(qfbench)
     assert sorted(found) == ["neighbours", "random-forest"]
@@ -83,3 +83,16 @@ def test_a_registered_adapter_works_like_a_model_of_ours(qfbench, tmp_path, monk
     assert record["params"] == {"penalty": 1.0}
     qfbench(f"predict {record['id']} houses.csv -o predictions.csv")
     assert_predicts_prices(tmp_path)
+
+
+def test_a_torch_module_is_trained_tuned_explained_and_loaded_with_trust(qfbench, tmp_path):
+    qfbench("train --config network.yaml --set network.training.max_steps=300")
+    record = records(qfbench)["network"]
+    assert record["test"] < 1
+    assert record["params"]["training"]["max_steps"] == 300
+    assert "--trust" in qfbench("explain houses/network", code=2).stderr
+    assert "size" in qfbench("explain houses/network --trust").stdout
+    qfbench("predict houses/network houses.csv -o predictions.csv --trust")
+    assert_predicts_prices(tmp_path)
+    qfbench("tune --config network.yaml --trials 2 --set network.training.max_steps=50 -o t.yaml")
+    qfbench("train --config t.yaml --dry-run")

@@ -1,0 +1,75 @@
+"""The size of a model, and its time to predict, in onnxruntime and from `load_run`, on one core.
+
+    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.serving
+
+The models have their default sizes. A forest takes few steps, which changes neither figure.
+"""
+
+import timeit
+from functools import partial
+
+import lightgbm
+import onnxruntime
+import pandas as pd
+
+import qfbench
+from benchmarks import suite_tables
+from benchmarks.summaries import table
+
+STUDY, MANY = "serving", 10_000
+TABLES = {"suite-adult": "suite/adult/test.csv.gz", "large-covertype": "large/covertype.parquet"}
+
+
+def milliseconds(predictor_of, rows):
+    """For one row and for all, each the best of several calls."""
+    calls = (predictor_of(rows[:1]), 50), (predictor_of(rows), 2)
+    return [f"{1000 * min(timeit.repeat(call, number=1, repeat=n)):,.2f}" for call, n in calls]
+
+
+def in_onnxruntime(path, rows):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    feed = {
+        one.name: rows[[one.name]].fillna("").to_numpy(object)
+        if "string" in one.type
+        else rows[[one.name]].to_numpy(float)
+        for one in session.get_inputs()
+    }
+    return partial(session.run, None, feed)
+
+
+def in_lightgbm(path, rows):
+    """With columns that are numbers already."""
+    columns = rows.drop(columns="target")
+    codes = columns.select_dtypes(exclude="number").apply(
+        lambda text: pd.factorize(text, sort=True)[0]
+    )
+    matrix = pd.concat([columns.select_dtypes("number"), codes], axis=1).to_numpy(float)
+    return partial(lightgbm.Booster(model_file=path).predict, matrix, num_threads=1)
+
+
+def main():
+    lines = [["Table", "Model", "Through", "MB", "1 row, ms", f"{MANY:,} rows, ms"]]
+    for dataset, file in TABLES.items():
+        suite_tables.prepare(dataset)
+        models = "--model=forest-plus", "--model=lightgbm", "--set=max_steps=20"
+        suite_tables.qfbench("train", "--dataset", dataset, *models, study=STUDY)
+        read = pd.read_parquet if file.endswith("parquet") else pd.read_csv
+        rows, folder = read(suite_tables.data_folder() / file)[:MANY], suite_tables.WORK / STUDY
+        for model in "forest-plus", "lightgbm":
+            run = qfbench.load_run(f"{dataset}/{model}", folder, threads=1)
+            if model == "lightgbm":
+                path, name, alone = run.folder / "model/state/lightgbm.txt", "LightGBM", in_lightgbm
+            else:
+                path, name, alone = folder / "model.onnx", "onnxruntime", in_onnxruntime
+                run.to_onnx(path)
+            times = milliseconds(partial(alone, path), rows)
+            lines.append([dataset, model, name, f"{path.stat().st_size / 2**20:.1f}", *times])
+            times = milliseconds(partial(partial, run.predict_proba), rows)
+            lines.append([dataset, model, "load_run", f"{run.record.model_size_mb:.1f}", *times])
+    print(table("Serving", "On one thread.", lines))
+
+
+if __name__ == "__main__":
+    main()
