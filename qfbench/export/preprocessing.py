@@ -1,10 +1,12 @@
 """`Preprocessor.transform` as ONNX nodes. torch's exporter has no strings, so these are by hand."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from qfbench.export.graph import GraphBuilder, integers
 from qfbench.export.inputs import ExportedInputs
-from qfbench.features.crosses import Cross
+from qfbench.features.crosses import Cross, Part
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.kernels.quantiles import N_KNOTS
 from qfbench.task.keys import category_keys
@@ -31,7 +33,7 @@ def add_preprocessing(
         varying = graph.columns(numbers, fitted.numeric)
         parts.append(_interpolated(graph, varying, fitted.knots, fitted.levels))
     if len(fitted.encoded):
-        crossed = [_cross_key(graph, cross, numbers, keys) for cross in preprocessor.crosses.each]
+        crossed = _cross_keys(graph, preprocessor.crosses.each, numbers, keys)
         codes = [_encoded(graph, preprocessor, *pair) for pair in enumerate([*keys, *crossed])]
         chosen = graph.columns(graph.op("Concat", *codes, axis=1), fitted.encoded)
         parts.append(graph.op("Div", graph.op("Sub", chosen, fitted.centres), fitted.scales))
@@ -77,18 +79,27 @@ def _encoded(graph: GraphBuilder, preprocessor: Preprocessor, column: int, key: 
     return graph.op("Gather", preprocessor.encoder.encode_column(column, keys), places)
 
 
-def _cross_key(graph: GraphBuilder, cross: Cross, numbers: str, keys: list[str]) -> str:
-    """As `Crosses.own_keys`."""
-    key = None
-    for part in cross:
-        if part.edges is None:
-            code = keys[part.column]
-        else:  # NaN passes no edge, not even the one that is added, and so gets 0
-            edges = np.append(np.float32("-inf"), part.edges)
-            passed = graph.op("GreaterOrEqual", graph.columns(numbers, [part.column]), edges)
-            code = graph.op("ReduceSum", graph.cast(passed, np.int64), integers([1]))
-        key = _hashed(graph, code if key is None else graph.op("Add", key, code))
-    return str(key)
+def _cross_keys(
+    graph: GraphBuilder, crosses: Sequence[Cross], numbers: str, keys: list[str]
+) -> list[str]:
+    """As `Crosses.own_keys`. All are hashed at once, as each node costs a row some microseconds."""
+    if not crosses:
+        return []
+    codes = [[_code(graph, part, numbers, keys) for part in cross] for cross in crosses]
+    key = _hashed(graph, graph.op("Concat", *(own[0] for own in codes), axis=1))
+    for place in range(1, max(map(len, codes))):
+        added = graph.op("Concat", *(own[min(place, len(own) - 1)] for own in codes), axis=1)
+        has_part = np.array([place < len(own) for own in codes])
+        key = graph.op("Where", has_part, _hashed(graph, graph.op("Add", key, added)), key)
+    return [graph.columns(key, [number]) for number in range(len(crosses))]
+
+
+def _code(graph: GraphBuilder, part: Part, numbers: str, keys: list[str]) -> str:
+    if part.edges is None:
+        return keys[part.column]
+    edges = np.append(np.float32("-inf"), part.edges)  # NaN does not even pass this, and gets 0
+    passed = graph.op("GreaterOrEqual", graph.columns(numbers, [part.column]), edges)
+    return graph.op("ReduceSum", graph.cast(passed, np.int64), integers([1]))
 
 
 def _hashed(graph: GraphBuilder, value: str) -> str:

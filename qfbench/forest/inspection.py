@@ -76,8 +76,9 @@ def _gates(
     places = range(len(names)) if trees.columns is None else trees.columns[block].tolist()
     names, thresholds = [names[at] for at in places], trees.thresholds[block, :, lane].tolist()
     gates = [_gate(mixture, at, names) for mixture, at in zip(mixtures, thresholds, strict=True)]
-    for gate, mixture in zip(gates, mixtures.cpu(), strict=True) if spreads is None else ():
-        gate.rule = _rule(learner.preprocessor, mixture, gate.threshold, places, inputs)
+    if learner.module.tree_inputs(inputs[:1].to(learner.module.device)).ndim == 2:  # not a view
+        for gate, mixture in zip(gates, mixtures.cpu(), strict=True):
+            gate.rule = _rule(learner.preprocessor, mixture, gate.threshold, places, inputs)
     if trees.shape.oblivious:
         gates = [gate.model_copy() for level, gate in enumerate(gates) for _ in range(2**level)]
     return gates

@@ -27,7 +27,6 @@ _MOST_WIDTH_AT_FULL_RATE = 64
 # Very wide tables start from fewer rows, so that the start needs no more memory than a step.
 _LEAST_START_ROWS, _MOST_START_VALUES = 256, 1 << 22
 _MOST_PREDICTED_VALUES = 1 << 20
-import os
 
 
 class ForestPlus(TreeEnsemble[ForestPlusSettings]):
@@ -143,9 +142,7 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             "trees.leaves": ParameterGroup(settings.leaf_pace, weight_decay_multiplier=0),
         }
         if self.readout is not None:
-            groups["readout.matrices"] = ParameterGroup(
-                float(os.environ.get("RR", 1)), weight_decay_multiplier=0
-            )
+            groups["readout.matrices"] = ParameterGroup(4, weight_decay_multiplier=0)
             groups["readout.offsets"] = ParameterGroup(1, weight_decay_multiplier=0)
         if self.stream is None:
             return groups

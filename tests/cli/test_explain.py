@@ -71,7 +71,7 @@ def test_it_agrees_with_scikit_learn(cli, tmp_path):
     model.predict = lambda rows: linear.predict(rows.numeric)
 
     found = explain(
-        SavedModel("linear", model, dataset.manifest), dataset.split("valid")
+        SavedModel("linear", model, dataset.manifest, dataset.folder), dataset.split("valid")
     ).importances
     theirs = permutation_importance(
         linear, valid.numeric, valid.target, scoring="neg_mean_squared_error", random_state=0

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from qfbench.core.checksums import write_checksums
 from qfbench.core.record import MODEL, PREDICTIONS, RECORD
 from qfbench.data.importing.formats import delimited
 from qfbench.models.registry import model_specs
@@ -122,12 +123,12 @@ def test_unseen_categories_and_new_missing_values(cli, run):
     assert "every value is missing in 'sold'" in outcome.err
 
 
-@pytest.mark.parametrize("empty", ["\n", ",,,,,,,,\n"])
-def test_empty_rows_that_shift_the_output_are_counted(cli, run, empty):
+@pytest.mark.parametrize(("empty", "count"), [("\n", 1), (",,,,,,,,\n", 4)])
+def test_empty_rows_are_counted_but_for_blank_lines_at_the_end(cli, run, empty, count):
     header, rows = houses(3).text().split("\n", 1)
     path = save(run / "new", f"{header}\n{empty}{rows}{empty * 3}")
     outcome = cli("predict", run.name, path, "-o", "-")
-    assert len(outcome.out.splitlines()) == 4 and "(1 skipped)" in outcome.err
+    assert len(outcome.out.splitlines()) == 4 and f"({count} skipped)" in outcome.err
 
 
 def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):
@@ -135,6 +136,7 @@ def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):
     manifest = json.loads(path.read_text())
     manifest["imported"]["labels"] = ["=1+1", "-1"]
     path.write_text(json.dumps(manifest))
+    write_checksums(run / MODEL)
     found = predicted(cli, run, houses().text())
     assert list(found) == ["prediction", "probability_=1+1", "probability_-1"]
     assert set(found.prediction) == {"'=1+1", "-1"}

@@ -231,7 +231,7 @@ def test_data_from_before_times_were_stored_works_but_for_folds(project, cli, im
         ("toy", ["--set", "metric=[mae]"], "give a name"),
         ("classes", ["--metric", "ndcg@10"], "Import it with --group COL"),
         ("toy", ["--metric", "ndcg@10"], "a relevance cannot be negative"),
-        ("toy", ["--folds", 1], "greater than or equal to 2"),
+        ("toy", ["--folds", 1], "from 2 to 100"),
         ("toy", ["--folds", 61], "it has 60 groups"),
         ("classes", ["--folds", 40], "rows, and each fold needs one"),
     ],

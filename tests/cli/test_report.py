@@ -10,6 +10,8 @@ from tests.report.factory import add_explanation, add_traces
 
 LABEL = "<b>|a_b&% $x^$"
 RUN_FIGURES = [
+    "predicted-against-true",
+    "residuals",
     "peak-memory",
     "learning-curves",
     "memory-over-time",
@@ -75,7 +77,9 @@ def test_a_label_stays_text_in_tables_and_figures(made):
     for svg in page.pictures().values():
         assert "<b>" not in svg
     drawn = [name for name, svg in page.pictures().items() if "&lt;b&gt;|a_b&amp;% $x^$" in svg]
-    assert len(drawn) == len(page.pictures()) - 1  # attention has no names
+    assert (
+        len(drawn) == len(page.pictures()) - 3
+    )  # attention has none; two show the best model alone
 
 
 def test_figure_3_shows_the_measured_peaks(made):

@@ -53,7 +53,9 @@ def test_scikit_learns_checks(estimator, check):
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_parameters_are_those_of_the_configs(kind):
-    others = {"device": "auto", "threads": None, "random_state": None}
+    others = {"device": "auto", "threads": None, "random_state": None, "eval_metric": None}
+    if "Classifier" in kind.__name__:
+        others["class_weight"] = None
     assert kind().get_params() == defaults(kind._model) | others
 
 

@@ -51,7 +51,9 @@ def feed_of(path, frame):
 def test_the_preprocessing_is_the_preprocessors(monkeypatch):
     table = generated("multiclass")
     table.rows.numeric[::7, 1], table.rows.numeric[:, 2] = np.nan, table.rows.numeric[:, 2].round()
-    crosses = Crosses(((Part(1), Part(1, np.float32([-1, 0.5]))), (Part(0), Part(1))))
+    crosses = Crosses(
+        ((Part(1), Part(1, np.float32([-1, 0.5]))), (Part(0), Part(1), Part(2, np.float32([0]))))
+    )
     monkeypatch.setattr("qfbench.features.preprocessing.find_crosses", lambda *_: crosses)
     preprocessor, schema = Preprocessor.fit(table, first_rows(table), "crossed", 0), table.schema
     spellings = {"": None} | {str(n): str(n) for n in range(80)}

@@ -108,6 +108,7 @@ def test_the_shipped_cards_have_the_published_counts():
     assert {name: (r.train, r.valid, r.test, r.method) for name, r in rules.items()} == {
         "higgs": (8_400_000, 2_100_000, 500_000, "stratified"),
         "click": (800_000, 100_000, 100_000, "random"),
+        "click-kdd": (800_000, 100_000, 100_000, "stratified"),
         "year": (309_207, 103_069, 103_069, "random"),
         "year-official": (370_972, 92_743, 51_630, "random"),
         "microsoft": (580_539, 142_873, 241_521, "groups"),

@@ -25,7 +25,7 @@ Levels = list[Floats | None]
 _TRAINING = "training"
 
 
-class Network(TrainableModule[NetworkSettings]):
+class NetworkModule(TrainableModule[NetworkSettings]):
     """`layers` give (rows, outputs) or, for an ensemble, (rows, members, outputs)."""
 
     def __init__(self, layers: nn.Module, seed: int) -> None:
@@ -81,18 +81,18 @@ class NetworkAdapter(TrainerAdapter):
         find_device(settings.device)
         settings.loss_for(schema.task)
 
-    def _learner_class(self) -> type[Learner[Network]]:
+    def _learner_class(self) -> type[Learner[NetworkModule]]:
         """Bound to this adapter, so that no saved file decides which code is run."""
         adapter = self
 
-        class NetworkLearner(Learner[Network]):
+        class NetworkLearner(Learner[NetworkModule]):
             @staticmethod
             def build(
                 config: LearnerConfig, features: Preprocessor, n_outputs: int, _: torch.Generator
-            ) -> Network:
+            ) -> NetworkModule:
                 sizes = features.width, features.levels, n_outputs
                 with _seeded(config.seed):
-                    return Network(adapter.layers(config.settings, *sizes), config.seed)
+                    return NetworkModule(adapter.layers(config.settings, *sizes), config.seed)
 
             @staticmethod
             def read_settings(model: str, saved: dict[str, Any]) -> NetworkSettings:

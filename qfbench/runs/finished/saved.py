@@ -120,6 +120,9 @@ def load_model(
     manifest = read_versioned(
         folder / stored.MANIFEST, stored.Manifest, stored.FORMAT, cure=_CURE, what=what
     )
+    from qfbench.data.importing.recipe import recipe_of  # a run's process does without Arrow's text
+
+    recipe_of(manifest)  # a newer format is named as that, before a checksum calls it damage
     if description.has_checksums or (folder / CHECKSUMS).exists():
         verify_checksums(folder, what, _CURE)
     if description.unsaved is not None:

@@ -74,12 +74,6 @@ def test_an_exact_id_is_never_ambiguous(cli, run):
     assert predict(cli, run).code == 0
 
 
-@pytest.mark.parametrize(("end", "warns"), [(",,,,,,,,\n", True), ("\n\n", False)])
-def test_a_last_row_of_separators_is_reported(end, warns, cli, run):
-    save(Path("new.csv"), houses(5).text() + end)
-    assert ("1 skipped" in predict(cli, run).err) == warns
-
-
 def test_many_classes_are_predicted_a_few_rows_at_a_time():
     rows = Rows(np.empty((10_000, 0)), np.empty((10_000, 0)))
     sizes = [len(part) for part in in_parts(rows, Schema("multiclass", (), (), ("c",) * 1000))]

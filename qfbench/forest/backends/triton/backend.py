@@ -52,11 +52,11 @@ class TritonBackend(PlainBackend):
             return stream.through(views, layer)
 
     def qhadam_step(self, weights: Tensor, gradient: Tensor, update: Update) -> None:
-        size = weights.numel()
+        size, (beta1, beta2, *others) = weights.numel(), map(float, update.coefficients)
         arrays = weights, gradient.contiguous(), *update.moments
         with torch.cuda.device_of(weights):
             launch = kernels.qhadam[(triton.cdiv(size, _UPDATE_TILE),)]
-            launch(*arrays, size, *map(float, update.coefficients), _UPDATE_TILE)
+            launch(*arrays, size, 1 - beta1, 1 - beta2, *others, _UPDATE_TILE)
 
     @staticmethod
     def activations_per_tree(shape: LayerShape) -> int:

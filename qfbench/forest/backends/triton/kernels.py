@@ -127,8 +127,8 @@ def qhadam(
     firsts: tl.tensor,
     seconds: tl.tensor,
     size: int,
-    beta1: float,
-    beta2: float,
+    into_first: float,
+    into_second: float,
     shrink: float,
     epsilon: float,
     of_gradient: float,
@@ -137,13 +137,14 @@ def qhadam(
     of_second: float,
     tile: tl.constexpr,
 ) -> None:
-    """`training.qhadam.apply` in one pass."""
+    """`training.qhadam.apply` in one pass. It takes 1 - beta, which float32 rounds less."""
     at = tl.program_id(0).to(tl.int64) * tile + tl.arange(0, tile)
     inside = at < size
     now = tl.load(gradient + at, inside, 0.0)
     square = now * now
-    first = now + beta1 * (tl.load(firsts + at, inside, 0.0) - now)
-    second = square + beta2 * (tl.load(seconds + at, inside, 0.0) - square)
+    first, second = tl.load(firsts + at, inside, 0.0), tl.load(seconds + at, inside, 0.0)
+    first += into_first * (now - first)
+    second += into_second * (square - second)
     tl.store(firsts + at, first, inside)
     tl.store(seconds + at, second, inside)
     scale = tl.sqrt(of_square * square + of_second * second) + epsilon
