@@ -11,6 +11,7 @@ from safetensors import safe_open
 
 import qfbench
 from qfbench.core import record
+from qfbench.data.importing import recipe
 from qfbench.data.store import SPLITS, manifest, open_dataset
 from qfbench.data.store.folds import Folds
 from qfbench.runs.finished import saved
@@ -174,3 +175,9 @@ def test_stored_folds_are_still_those_of_their_data_set(cli):
 def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, released):
     outcome = cli("train", "--config", "tuned.yaml", "--folds", 2)
     assert outcome.code == 2 and "was tuned on rows of" in outcome.err
+
+
+def test_every_version_of_an_imports_recipe_has_a_specimen():
+    manifests = [read_json(path) for specimen in ALL for path in specimen.rglob("manifest.json")]
+    versions = {one["imported"]["format"] for one in manifests if one["imported"]}
+    assert versions == set(range(1, recipe.FORMAT + 1))

@@ -47,7 +47,7 @@ class NetworkModule(TrainableModule[NetworkSettings]):
         return MovingAverage(weights, decay) if decay else Averaging(weights)
 
     def prediction_rows(self) -> int:
-        return 512
+        return 128  # an ensemble multiplies them, and blocks past the cache are slow
 
     def predict_in_parts(self, inputs: Floats) -> Iterator[tuple[slice, Tensor]]:
         with _seeded(self._seed):  # some modules draw at random in eval mode too
