@@ -199,6 +199,9 @@ def _numbers(column: pd.Series, in_fit: Kind | None) -> Doubles:
 def _days(column: pd.Series, kind: Kind) -> Doubles:
     if kind == "durations":
         column = pd.to_timedelta(column)
-    elif column.dtype.kind != "M":
-        column = pd.to_datetime(column, utc=True, format="ISO8601")
+    elif column.dtype.kind != "M":  # one by one, as pandas 2 would make nanoseconds of them all
+        codes, values = pd.factorize(column)
+        moments = (datetime.datetime.fromisoformat(str(value).strip()) for value in values)
+        seconds = [at.replace(tzinfo=at.tzinfo or datetime.UTC).timestamp() for at in moments]
+        return np.array([*seconds, np.nan])[codes] / DAY
     return np.asarray(count_time(pa.array(column), DAY), np.float64)

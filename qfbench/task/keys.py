@@ -22,7 +22,7 @@ def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> N
     if isinstance(texts, pa.ChunkedArray):
         texts = texts.combine_chunks()
     elif not isinstance(texts, pa.Array):
-        texts = pa.array(texts, pa.large_string())
+        texts = pa.array(list(texts), pa.large_string())
     array = texts.cast(pa.large_string())
     if len(array) == 0:
         return np.empty(0, np.uint64)

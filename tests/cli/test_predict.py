@@ -62,6 +62,7 @@ def test_every_model_reproduces_its_score(cli, tmp_path, model, task):
     assert_reproduces(cli, train(tmp_path, task, model), test)
 
 
+@pytest.mark.slow
 def test_a_plugged_in_estimator_needs_trust(cli, tmp_path):
     test = import_houses(cli, "multiclass")
     stored = train(tmp_path, "multiclass", TREE_ESTIMATOR)

@@ -114,6 +114,7 @@ def test_a_models_own_parameter_called_metric_is_still_set_by_that_name(project)
     assert (config.metric, config.models[0].params) == (None, {"metric": "cosine"})
 
 
+@pytest.mark.slow
 def test_each_fold_is_a_run_and_all_models_get_the_same_folds(project, cli):
     project.configure("constant", {}, folds=3)
     before = sorted(Path("datasets").rglob("*"))
@@ -143,6 +144,7 @@ def test_each_fold_is_a_run_and_all_models_get_the_same_folds(project, cli):
     assert "5 already done" in train(cli).err and len(project.diary("began")) == 4
 
 
+@pytest.mark.slow
 def test_tune_averages_over_folds_that_leave_out_the_test_split(project, cli):
     test = Path("datasets/prepared/toy/test.parquet")
     intact = test.read_bytes()
@@ -167,6 +169,7 @@ def test_tune_averages_over_folds_that_leave_out_the_test_split(project, cli):
     assert cli("train", "--config", "c2.yaml").code == 0
 
 
+@pytest.mark.slow
 def test_nested_tuning_chooses_for_each_fold_without_its_test_rows(project, cli):
     project.configure({"model": "scripted", "space": {"rate": [0.3]}}, "constant", folds=2)
     outcome = cli("tune", "--config", "c.yaml", "--nested", "--trials", 2, "-o", "c2.yaml")

@@ -73,6 +73,7 @@ def test_the_parent_imports_no_model_library_and_the_users_folder_shadows_none(p
     assert "lightgbm" in only_run(project).record.environment.libraries
 
 
+@pytest.mark.slow
 def test_finished_runs_are_kept_merged_by_copying_and_repeated_only_by_force(
     project, train, monkeypatch
 ):
@@ -129,6 +130,7 @@ def test_a_process_that_dies_as_it_starts_is_recorded_with_the_cause(project, tr
         assert only_run(project).record.message == f"its process exited with {ending}"
 
 
+@pytest.mark.slow
 def test_a_failed_or_damaged_run_is_retried_and_a_newer_one_left_alone(project, train, monkeypatch):
     project.configure({})
     monkeypatch.setenv("SCRIPTED_FAULT", "raise")

@@ -47,6 +47,7 @@ def test_it_learns_and_predicts_the_same_after_loading(task, tmp_path):
     assert look_inside(loaded, test).tree.gates[0].features[0][0].startswith("stream value")
 
 
+@pytest.mark.slow
 def test_layers_learn_a_slanted_chequerboard_that_one_layer_cannot():
     x = np.random.default_rng(0).uniform(-1, 1, (12_000, 4))
     y = np.sign(np.sin(5 * x.sum(1)) * np.sin(5 * (x[:, 0] - x[:, 1])))

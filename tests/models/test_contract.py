@@ -36,7 +36,10 @@ QUICK = {
     "realmlp": {"n_epochs": 12, "hidden_sizes": [32, 32], "batch_size": 128},
     "mgbdt": {"max_epochs": 8, "depth": 3},
 }
-each_model = pytest.mark.parametrize("name", QUICK)
+each_model = pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.slow if name == "realmlp" else ()) for name in QUICK],
+)
 
 
 def fitted(name, train, valid, monitor=None, **setup):

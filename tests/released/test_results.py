@@ -70,6 +70,7 @@ def test_a_released_checkpoint_ends_as_the_unbroken_run_did(run, tmp_path):
     assert monitor.steps == [15, 20, 25, 30]
 
 
+@pytest.mark.slow
 def test_the_same_files_and_config_give_the_same_run_ids(cli):
     """An id hashes the fingerprint, so this also holds `import` to the released values."""
     shutil.copytree(FIRST_RELEASE / "files", ".", dirs_exist_ok=True)

@@ -109,6 +109,7 @@ def test_a_saved_estimator_predicts_what_it_did(name):
     assert estimator.n_steps_ == 30 and estimator.get_params()["n_trees"] == 16
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_from_its_checkpoint(cli, released):
     [folder] = Path("interrupted/runs").glob("[!.]*")
     curve = (folder / record.CURVE).read_text().splitlines()[:-1]  # the last may be done again

@@ -124,3 +124,22 @@ def test_constant_features_and_a_label_that_the_terminal_lacks(cli, monkeypatch)
     assert cli("predict", run.record.id, "t.csv", "-o", "out.csv").code == 0
     mean = pd.read_parquet("datasets/prepared/t/train.parquet").target.mean()
     assert pd.read_csv("out.csv").prediction.to_numpy() == pytest.approx(mean)
+
+
+@pytest.mark.slow
+def test_no_command_loads_torch_beside_lightgbm(run, trained_on_houses):
+    """Each brings its own OpenMP library, and on macOS the two are reported to crash."""
+    data = ["--data-dir", str(trained_on_houses.folder.parents[2] / "datasets")]
+    commands = [["predict", run.name, "new.csv", "-o", "out.csv"], ["explain", run.name, *data]]
+    commands += [
+        ["export", run.name, "-o", "m.onnx"],
+        ["report", "-o", "r.html"],
+        ["list", "models"],
+    ]
+    script = f"""
+import sys
+from qfbench.cli.main import main
+assert [main(command) for command in {commands}] == [0, 0, 2, 0, 0]
+assert "lightgbm" in sys.modules and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -25,6 +25,7 @@ def test_the_peak_shows_a_freed_block_and_not_a_large_parent(project, cli):
     assert spiked.memory_method == "VmHWM"
 
 
+@pytest.mark.slow
 def test_runs_past_their_memory_are_recorded_and_the_suite_goes_on(project, cli):
     faults = ["hog", "spike", "child", "estimate", "cuda"]
     models = [{"fault": fault, "megabytes": 250} for fault in faults]

@@ -4,6 +4,7 @@ A saved model knows a category by a hash of this spelling, so the rules here are
 """
 
 import decimal
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,9 @@ _MOST_DIGITS = 40
 def tidy_texts(texts: pa.Array) -> pa.Array:
     """Accents composed, no-break spaces made plain, and one kind of line end."""
     if pc.string_is_ascii(texts).false_count:
-        texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\u00a0", " ")
+        # Not Arrow's `utf8_normalize`, whose older versions take accents apart for NFC.
+        composed = (text and unicodedata.normalize("NFC", text) for text in texts.to_pylist())
+        texts = pc.replace_substring(pa.array(composed, texts.type), "\u00a0", " ")
     return pc.replace_substring_regex(texts, "\r\n?", "\n")
 
 
