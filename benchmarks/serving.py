@@ -9,6 +9,7 @@ import timeit
 from functools import partial
 
 import lightgbm
+import numpy as np
 import onnxruntime
 import pandas as pd
 
@@ -42,10 +43,9 @@ def in_onnxruntime(path, rows):
 def in_lightgbm(path, rows):
     """With columns that are numbers already."""
     columns = rows.drop(columns="target")
-    codes = columns.select_dtypes(exclude="number").apply(
-        lambda text: pd.factorize(text, sort=True)[0]
-    )
-    matrix = pd.concat([columns.select_dtypes("number"), codes], axis=1).to_numpy(float)
+    texts = columns.select_dtypes(exclude="number")
+    codes = [pd.factorize(column, sort=True)[0] for _, column in texts.items()]
+    matrix = np.column_stack([columns.select_dtypes("number"), *codes]).astype(float)
     return partial(lightgbm.Booster(model_file=path).predict, matrix, num_threads=1)
 
 

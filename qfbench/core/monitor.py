@@ -24,6 +24,9 @@ class Monitor:
         """True once training should end and keep its best state so far."""
         return False
 
+    def reserve(self, seconds: float) -> None:
+        """Say that work of this length, such as a last validation, follows `out_of_time`."""
+
     def seconds_left(self) -> float | None:
         """How long until `out_of_time`, at most, for a model that plans. None without a limit."""
         return None

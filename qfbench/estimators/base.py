@@ -142,8 +142,8 @@ class SoftTreesEstimator(BaseEstimator):
             if (value := getattr(self, name, None)) is not None
         }
         extra = {"class": type(self).__name__, "params": params, "arrays": arrays}
-        extra |= {"columns": asdict(self._columns), "categories": self._categories}
-        self._learner.save(Path(path), extra)
+        extra["columns"] = asdict(self._columns)
+        self._learner.save(Path(path), extra, categories=self._categories)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write one ONNX file, with the preprocessing. It needs the extra `onnx`."""

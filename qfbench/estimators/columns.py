@@ -25,6 +25,7 @@ from qfbench.task.table import Doubles, Rows
 
 _CHUNK_VALUES = 1 << 21
 _MOSTLY = 0.9
+_FROM_ARRAY = "qfbench.from_array"  # marks a frame whose columns' names are only their places
 _TIMES = ("dates", "durations")
 _BOOLEANS = {"true": 1, "false": 0}
 _NOT_NUMBERS = (str, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64, type(pd.NA))
@@ -39,6 +40,7 @@ def as_matrix(data: Any, estimator: Any) -> Any:
         data = rows if _needs_a_frame(rows) else data
     if isinstance(data, np.ndarray) and _needs_a_frame(data):
         data = pd.DataFrame(data)
+        data.attrs[_FROM_ARRAY] = True
     if not isinstance(data, pd.DataFrame):
         return check_array(
             data, "csr", ensure_all_finite=False, estimator=estimator, input_name="X"
@@ -72,7 +74,7 @@ class ColumnPlaces:
         places, names = range(matrix.shape[1]), []
         kinds: dict[int, Kind] = dict.fromkeys(places, "numbers")
         if isinstance(matrix, pd.DataFrame):
-            names = list(map(str, matrix.columns))
+            names = _names(matrix)
             kinds = {place: _kind(matrix.iloc[:, place]) for place in places}
         numeric = [place for place in places if kinds[place] != "text"]
         categorical = [place for place in places if kinds[place] == "text"]
@@ -92,10 +94,8 @@ class ColumnPlaces:
 
     def in_order(self, matrix: Any) -> Any:
         """scikit-learn checks the names of columns only if they are text. This matches the rest."""
-        if not (self.names and isinstance(matrix, pd.DataFrame)):
-            return matrix
-        names = list(map(str, matrix.columns))
-        if names == list(self.names):
+        names = _names(matrix)
+        if not (names and self.names) or names == list(self.names):
             return matrix
         if sorted(names) == sorted(set(self.names)):
             return matrix.iloc[:, [names.index(name) for name in self.names]]
@@ -142,6 +142,11 @@ class ColumnPlaces:
         )
 
 
+def _names(matrix: Any) -> list[str]:
+    has_names = isinstance(matrix, pd.DataFrame) and _FROM_ARRAY not in matrix.attrs
+    return list(map(str, matrix.columns)) if has_names else []
+
+
 def _part(matrix: Any, rows: slice | NDArray[np.intp]) -> Any:
     part = matrix.iloc[rows] if isinstance(matrix, pd.DataFrame) else matrix[rows]
     return part.toarray() if scipy.sparse.issparse(part) else part
@@ -178,9 +183,9 @@ def _numbers(column: pd.Series, in_fit: Kind | None) -> Doubles:
     try:
         if column.isna().all():
             return np.full(len(column), np.nan)
-        if found in _TIMES and found != kind:
+        if (found in _TIMES or kind in _TIMES) and found not in (kind, "text"):
             raise TypeError(found)
-        if kind in _TIMES and found in (kind, "text"):
+        if kind in _TIMES:
             return _days(column, kind)
         if kind == "booleans" and found == "text":
             column = column.map(lambda value: _BOOLEANS.get(str(value).lower(), value))

@@ -11,4 +11,5 @@ class ExportedInputs:
     #: None stands for a missing value.
     spellings: Sequence[dict[str, str | None]]
     classes: Sequence[str]
-    missing_numbers: Sequence[float] = ()
+    #: Each has, for each numeric column, a number that stands for a missing value there, or NaN.
+    missing_numbers: Sequence[Sequence[float]] = ()

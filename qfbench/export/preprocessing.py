@@ -23,8 +23,8 @@ def add_preprocessing(
     fitted, parts, numbers = preprocessor.statistics, [], ""
     if schema.numeric:
         numbers = graph.op("Concat", *schema.numeric, axis=1)
-        for value in inputs.missing_numbers:
-            is_missing = graph.op("Equal", numbers, np.float64(value))
+        for values in inputs.missing_numbers:
+            is_missing = graph.op("Equal", numbers, np.array(values, np.float64))
             numbers = graph.op("Where", is_missing, np.float64("nan"), numbers)
         numbers = graph.op("Sub", numbers, np.array(inputs.offsets, np.float64))
         numbers = graph.cast(numbers, np.float32)

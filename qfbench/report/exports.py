@@ -112,7 +112,7 @@ def export_results(comparison: Comparison, only: str | None = None) -> Export:
     test = {"level": bootstrap.LEVEL, "resamples": bootstrap.RESAMPLES, "seed": bootstrap.SEED}
     ranked = [column.name for column in ranking.columns]
     document = {"format": FORMAT, "bootstrap": test, "ranked_on": ranked, "results": rows}
-    document["verdicts"] = list(map(_verdict_entry, verdicts(comparison)))
+    document["verdicts"] = [] if only else list(map(_verdict_entry, verdicts(comparison)))
     return Export(document, columns, rows)
 
 

@@ -83,9 +83,10 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
 
 def _mixed_sources(records: list[Record]) -> list[str]:
     latest = {one.model: one.source for one in sorted(records, key=lambda one: one.finished)}
-    older = Counter(one.model for one in records if one.is_outdated_by(latest[one.model]))
+    older = Counter(one.model for one in records if one.source != latest[one.model])
     return [
-        f"{model} has been edited since {counted(count, 'run')} of it. Train those again."
+        f"{model} has been edited since {counted(count, 'run')} of it, or its source was not "
+        "noted then. Train those again with --force."
         for model, count in older.items()
     ]
 

@@ -23,7 +23,8 @@ def sample_rows(n_columns: int) -> int:
 
 def offset_for(sample: Doubles) -> Offset:
     values = np.unique(sample[np.abs(sample) < np.finfo(np.float32).max / 2])
-    values = values[np.diff(values, prepend=-np.inf) > _ROUNDING * np.abs(values)]
+    gaps = np.diff(values, prepend=-np.inf)
+    values = values[(gaps >= 1) | (gaps > _ROUNDING * np.abs(values))]
     if len(values) < 2 or (merged := _merged_share(values)) <= _MOST_MERGED:
         return Offset(0.0, False)
     middle = float(values[len(values) // 2])

@@ -1,5 +1,6 @@
 """A whole model around a torch module: preprocessing, training, predicting, saving and loading."""
 
+import json
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -154,8 +155,11 @@ class Learner(ABC, Generic[M]):
                 out[part] = self.target.decode(members)
         return out
 
-    def save(self, path: Path, extra: dict[str, Any] | None = None) -> None:
-        """Write one file. `extra` is JSON of the caller's, which `load` gives back."""
+    def save(self, path: Path, extra: dict[str, Any] | None = None, **bulky: Any) -> None:
+        """Write one file. `load` gives back the caller's JSON: `extra` with `bulky` in it.
+
+        The file's header holds at most 100 MB, so what may be long goes into a tensor.
+        """
         header = {
             "recipe": asdict(self.config) | {"settings": self.config.settings.model_dump()},
             "schema": asdict(self.target.schema),
@@ -166,6 +170,9 @@ class Learner(ABC, Generic[M]):
         tensors = {f"network.{name}": tensor for name, tensor in self.module.state_dict().items()}
         for name, array in self.preprocessor.arrays().items():
             tensors[f"preprocessing.{name}"] = torch.from_numpy(array.copy())
+        for name, value in bulky.items():
+            content = bytearray(json.dumps(value).encode())
+            tensors[f"extra.{name}"] = torch.frombuffer(content, dtype=torch.uint8)
         write_tensors(path, header, tensors)
 
     @classmethod
@@ -189,6 +196,7 @@ class Learner(ABC, Generic[M]):
             module.load_state_dict(part("network."))
             target = TargetTransform(schema, TargetScale(*header["target"]))
             progress = StoppingState(*header["steps"])
+            bulky = {name: json.loads(t.numpy().tobytes()) for name, t in part("extra.").items()}
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
@@ -196,4 +204,4 @@ class Learner(ABC, Generic[M]):
                 raise
             raise damaged(path) from error
         module.to(cls.choose_device(settings))
-        return cls(config, preprocessor, target, module, progress), header["extra"]
+        return cls(config, preprocessor, target, module, progress), header["extra"] | bulky

@@ -1,6 +1,7 @@
 """The training loop (the paper's Algorithm 1), with validation, early stopping and checkpoints."""
 
 import math
+import time
 from collections.abc import Callable
 
 from torch.nn.utils import clip_grad_norm_
@@ -19,6 +20,9 @@ from qfbench.training.module import S, TrainableModule
 from qfbench.training.optimizer import Optimizer
 from qfbench.training.schedule import STEADY, Pace, Schedule
 from qfbench.training.target import TargetTransform
+
+_TIMED_STEPS = 4
+_COST_OF_PREDICTING = 0.4  # a row, as a share of training on it
 
 
 class Trainer:
@@ -85,6 +89,7 @@ class Trainer:
             if checkpoints.is_due():
                 checkpoints.save(progress)
 
+        durations: list[float] = []  # of the first steps
         while True:
             # A checkpoint may fall inside a validation, so a resumed run does that one again.
             ending = progress.step and (stopper.at_limit() or schedule.is_over(progress.step))
@@ -94,8 +99,13 @@ class Trainer:
                 if ending or (progress.step and stopper.is_done()):
                     break
             pause()
-            for at, loss in self.step(batches[progress.step], schedule.next_pace(progress)).items():
+            batch, started = batches[progress.step], time.monotonic()
+            for at, loss in self.step(batch, schedule.next_pace(progress)).items():
                 schedule.observe(at, loss)
+            if valid is not None and len(durations) < _TIMED_STEPS:
+                durations.append((time.monotonic() - started) / len(batch.target))
+                if len(durations) == _TIMED_STEPS:  # the time may end before the first validation
+                    monitor.reserve(min(durations) * _COST_OF_PREDICTING * int(valid.sizes.sum()))
 
         stopper.finish()
         kept = self._average.value(progress.step) if valid is None else self._best

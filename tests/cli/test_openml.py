@@ -146,3 +146,19 @@ def test_official_folds_are_a_contest_of_their_own(cli, server, tmp_path):
     assert "--nested" in cli("tune", *models, "--folds", "official", "--trials", 2).err
     (tmp_path / "datasets/prepared/openml-7/folds.npy").write_bytes(b"x")
     assert "damaged" in cli("train", *models, "--folds", "official", "--force").err
+
+
+def test_declared_categories_and_strings_stay_as_they_are(cli, server, tmp_path):
+    frame = pd.DataFrame({"code": ["1", "01", "1.10"] * 20, "target": ["1.1", "1.10", "2"] * 20})
+    frame = frame.astype("category").assign(
+        day=pd.array(["01/10/2012", "02/03/2012"] * 30, "string")
+    )
+    serve_task(server, 8, frame, "target")
+    assert cli("download", "openml:8").code == 0
+    schema = open_dataset(tmp_path / "datasets", "openml-8").schema
+    assert schema.classes == ("1.1", "1.10", "2")
+    assert schema.levels == {"code": ("01", "1", "1.10"), "day": ("01/10/2012", "02/03/2012")}
+    (tmp_path / "c.yaml").write_text(
+        '{datasets: ["openml:8"], metric: {"openml:8": auc}, models: [constant]}'
+    )
+    assert "must be written 'openml-8'" in cli("train", "--config", "c.yaml").err

@@ -24,6 +24,8 @@ def _tags(**values):
 
 def _arff(frame):
     def kind(column):
+        if column.dtype == "string":
+            return "STRING"
         is_nominal = isinstance(column.dtype, pd.CategoricalDtype)
         return list(map(str, column.cat.categories)) if is_nominal else "NUMERIC"
 

@@ -22,6 +22,9 @@ def test_columns_that_are_named_by_numbers_are_matched_by_name():
     assert np.array_equal(model.predict(frame[[1, 0]]), model.predict(X))
     with pytest.raises(ValueError, match="in fit they were"):
         model.predict(frame.set_axis([5, 6], axis=1))
+    mixed = pd.DataFrame({2: X[:, 0], 1: "text", 0: X[:, 1]})
+    for fitted_on, given in (mixed, mixed.to_numpy()), (mixed.to_numpy(), mixed):
+        assert model.fit(fitted_on, X[:, 0]).score(given, X[:, 0]) > 0.8
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -36,7 +39,11 @@ def test_any_dtype_of_the_same_values_gives_the_same_predictions():
     others = frame.to_numpy(), frame.to_numpy().tolist(), frame.astype("category"), texts
     for other in (*others, frame.assign(day=frame.day.dt.date)):
         assert np.array_equal(model.predict(other), model.predict(frame))
-    for spoilt in frame.assign(count=frame.day), frame.assign(day="soon"):
+    for spoilt in (
+        frame.assign(count=frame.day),
+        frame.assign(day="soon"),
+        frame.assign(day=20240131),
+    ):
         with pytest.raises(ValueError, match="in fit, and now"):
             model.predict(spoilt)
 

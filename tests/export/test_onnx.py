@@ -58,7 +58,7 @@ def test_the_preprocessing_is_the_preprocessors(monkeypatch):
     preprocessor, schema = Preprocessor.fit(table, first_rows(table), "crossed", 0), table.schema
     spellings = {"": None} | {str(n): str(n) for n in range(80)}
     graph = GraphBuilder("g/")
-    inputs = ExportedInputs([1e9, 0, 0], [spellings] * 2, (), [-999])
+    inputs = ExportedInputs([1e9, 0, 0], [spellings] * 2, (), [[np.nan, -999, -999]])
     output = helper.make_empty_tensor_value_info(
         add_preprocessing(graph, preprocessor, schema, inputs)
     )
@@ -85,7 +85,9 @@ def test_the_preprocessing_is_the_preprocessors(monkeypatch):
         )
     )
     [found] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-    numeric = (np.where(numbers == -999, np.nan, numbers) - [1e9, 0, 0]).astype(np.float32)
+    numeric = (np.where(numbers == [np.nan, -999, -999], np.nan, numbers) - [1e9, 0, 0]).astype(
+        np.float32
+    )
     keys = category_keys([text or None for text in texts.flat]).reshape(-1, 2)
     np.testing.assert_allclose(found, preprocessor.transform(Rows(numeric, keys), 1), atol=1e-6)
 

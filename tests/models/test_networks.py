@@ -1,6 +1,8 @@
 """A user's torch module, and the networks that qfbench ships."""
 
+import itertools
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -189,3 +191,12 @@ def test_without_the_extra_a_rival_names_the_command(name, library, monkeypatch)
     monkeypatch.delitem(sys.modules, f"qfbench.models.neural.{name}", raising=False)
     with pytest.raises(InputError, match=r"pip install '\.\[rivals\]'"):
         model_spec(name).load_class()
+
+
+def test_time_is_reserved_for_a_validation_that_has_not_happened_yet(monkeypatch):
+    clock, reserved, recorder = itertools.count(), [], Recorder()
+    monkeypatch.setattr("qfbench.training.trainer.time", SimpleNamespace(monotonic=clock.__next__))
+    recorder.reserve = reserved.append
+    train, valid = splits("regression")
+    own("Normalised", train.schema).fit(train, valid, recorder)
+    assert reserved == [pytest.approx(0.4 * 300 / 64)]  # a step of 64 rows took a second

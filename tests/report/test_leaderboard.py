@@ -71,3 +71,11 @@ def test_repeats_of_the_same_rows_are_no_new_evidence():
     repeated = [np.tile(own, 4) for own in sums], np.ones(1200), np.arange(1200) // 300
     margin = PairedTest(*repeated, rolling=True, n_repeats=4).difference(0, 1).margin
     assert margin == pytest.approx(once, rel=0.1)
+
+
+def test_models_on_too_few_data_sets_are_named_and_do_not_hide_the_others(cli, tmp_path):
+    for label, datasets in {"a": "xyz", "b": "xyz", "c": "xy", "d": "xy"}.items():
+        for dataset in datasets:
+            add_run(tmp_path / "results", dataset, label)
+    assert sorted(board(cli)) == ["a", "b"]
+    assert "Not ranked" in cli("compare", "--leaderboard").err

@@ -1,7 +1,7 @@
 """Reading a further file the way that a data set's own was read, for `predict`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from qfbench.data.importing.recipe import ColumnRecipe, ImportRecipe, recipe_of
 from qfbench.data.importing.source import TableSource
 from qfbench.data.store import Manifest
 from qfbench.task.keys import category_keys
-from qfbench.task.table import Rows
+from qfbench.task.table import Doubles, Rows
 
 _MOST_NOTED = 1000
 
@@ -40,9 +40,14 @@ def read_rows(
     converter = CellConverter(source, finder.of_columns(), importing=False)
     categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
     n_rows, path = 0, source.table.file
-    offsets = {} if source.table.is_stored else recipe.offsets
+    is_own_file = source.table.fingerprint in [
+        file.fingerprint for file in manifest.splits.values()
+    ]
+    offsets = {} if is_own_file else recipe.offsets  # there they have been subtracted already
     for batch in source.batches():
         numeric, texts = converter.features(batch, columns, offsets)
+        if not n_rows:
+            _warn_if_shifted(numeric, recipe.numeric, offsets, progress)
         keys = np.empty((len(batch), len(texts)), np.uint64)
         for position, (known, column) in enumerate(zip(categorical, texts, strict=True)):
             keys[:, position] = category_keys(known.as_stored(column))
@@ -58,6 +63,18 @@ def read_rows(
         progress.warn(f"{path}: every value is missing in {quoted_list(empty)}")
     if source.n_empty:
         progress.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
+
+
+def _warn_if_shifted(
+    numeric: Doubles, names: Sequence[str], offsets: dict[str, float], progress: Progress
+) -> None:
+    for name, offset in offsets.items():
+        values = numeric[names.index(name)]
+        if np.mean(np.abs(values + offset) < np.abs(values)) > 0.9 and len(values) > 1:
+            progress.warn(
+                f"column {name!r} lies nearer 0 than {offset:.15g}, where it lay in training. If "
+                "the rows are from a prepared data set's own file, add that number back."
+            )
 
 
 def _columns_in(source: TableSource, recipe: ImportRecipe) -> list[ColumnRecipe]:

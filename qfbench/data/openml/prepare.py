@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from qfbench.core.errors import DamagedError, InputError
 from qfbench.data.download.network import Network
 from qfbench.data.download.raw import RawFile
 from qfbench.data.importing.cells.basics import ALWAYS_MISSING, MAYBE_MISSING
+from qfbench.data.importing.cells.categories import spell_numbers
 from qfbench.data.importing.columns.target import TargetReader
 from qfbench.data.importing.formats.detect import read_table
-from qfbench.data.importing.formats.raw import WantedNames, clean_name
+from qfbench.data.importing.formats.raw import RawTable, WantedNames, clean_name
 from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.preparing.planning import make_plan
 from qfbench.data.importing.preparing.request import ImportRequest
@@ -27,7 +29,7 @@ from qfbench.data.store.folders import dataset_lock, prepared_root
 from qfbench.data.store.manifest import DownloadRecord
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task.folds import with_validation
-from qfbench.task.table import Schema
+from qfbench.task.table import Integers, Schema
 
 _MOST_BYTES = 64 << 30
 # In ARFF only `?` is missing, and a category may be called None or NA.
@@ -103,7 +105,7 @@ class TaskDownload:
     ) -> Dataset:
         progress = self.network.progress
         arff = read_table(table, ReadOptions(), WantedNames(), progress)
-        lines = np.concatenate([np.empty(0, np.int64), *(batch.lines for batch in arff.batches())])
+        lines, verbatim = _look_over(arff)
         roles = read_roles(splits, len(lines), progress)
         target_name = clean_name(task.target)
         ignored = set(map(clean_name, task.ignored)).intersection(arff.names) - {target_name}
@@ -115,6 +117,7 @@ class TaskDownload:
             categorical=tuple(sorted(arff.nominal - ignored - {target_name})),
             drop=tuple(sorted(ignored)),
             not_missing=_NOT_MISSING,
+            verbatim=tuple(verbatim if task.has_classes else verbatim - {target_name}),
         )
         plan = make_plan(request, progress)
         plan.recipe.split = "as in the task's first fold"
@@ -134,3 +137,20 @@ class TaskDownload:
                     for role, split in enumerate(SPLITS):
                         writer.write(split, block.take(roles[0, 0, block.group] == role))
                 return writer.commit("full", record, recipe.model_dump(mode="json"), roles=roles)
+
+
+def _look_over(arff: RawTable) -> tuple[Integers, set[str]]:
+    """The line of each row, and the columns to take as text: 1.1 and 1.10 may be two categories."""
+    lines = [np.empty(0, np.int64)]
+    values: dict[str, set[str]] = {name: set() for name in arff.nominal}
+    for batch in arff.batches():
+        lines.append(batch.lines)
+        for name, cells in zip(arff.names, batch.columns, strict=True):
+            if name in values:
+                values[name].update(map(str.strip, cells.drop_null().unique().to_pylist()))
+    verbatim = set(arff.strings)
+    for name, texts in values.items():
+        numbers = spell_numbers(pa.array(texts, pa.string()))
+        if len(numbers.unique()) < len(texts):
+            verbatim.add(name)
+    return np.concatenate(lines), verbatim

@@ -45,9 +45,9 @@ class Leaderboard:
 
 def leaderboard_of(grid: Grid) -> Leaderboard | None:
     """None unless two models or more were all tried on enough data sets."""
-    ranking = rank_rows(grid)
+    ranking = rank_rows(grid, LEAST_DATASETS)
     rows, columns = list(ranking.mean_ranks), ranking.columns
-    if len(columns) < LEAST_DATASETS:
+    if not columns:
         return None
     games = np.array([_games([grid.cells[row, column] for row in rows]) for column in columns])
     evenly = np.full(len(columns), 1 / len(columns))

@@ -16,7 +16,7 @@ class Ranking:
     mean_ranks: dict[ModelRow, float]
 
 
-def rank_rows(grid: Grid) -> Ranking:
+def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
     """Rank within the largest block of the grid that has no hole.
 
     Averaging each row over the columns that it happens to have would reward a model for skipping
@@ -33,19 +33,20 @@ def rank_rows(grid: Grid) -> Ranking:
     fullest: dict[tuple[str, str], DatasetColumn] = {}
     for column in sorted(grid.columns, key=lambda column: -n_tried[column]):
         fullest.setdefault((column.dataset, column.contest.fingerprint), column)
-    rows, columns = _largest_block({row: set(fullest.values()) & own for row, own in tried.items()})
+    counted = {row: set(fullest.values()) & own for row, own in tried.items()}
+    rows, columns = _largest_block(counted, least_columns)
     ranks = [_ranks([grid.cells[row, column].loss for row in rows]) for column in columns]
     means = [sum(of_row) / len(columns) for of_row in zip(*ranks, strict=True)]
     return Ranking(columns, dict(zip(rows, means, strict=True)))
 
 
-def _largest_block(tried: dict[ModelRow, set[DatasetColumn]]) -> _Block:
+def _largest_block(tried: dict[ModelRow, set[DatasetColumn]], least_columns: int) -> _Block:
     """Tries the columns of each row, and those that each two rows have in common."""
     spans = {frozenset(columns) for columns in tried.values()}
     blocks = []
     for columns in {one & other for one in spans for other in spans}:
         rows = [row for row, span in tried.items() if span >= columns]
-        if len(rows) > 1 and len(columns) > 1:
+        if len(rows) > 1 and len(columns) >= least_columns:
             blocks.append((rows, sorted(columns, key=lambda column: column.name)))
     return max(blocks, key=_size, default=([], []))
 

@@ -1,5 +1,6 @@
 """`export`: a run's model as one ONNX file, which reads its columns as `predict` does."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,10 @@ def export_model(saved: SavedModel, path: Path) -> None:
     if not saved.model.exports_to_onnx:
         offsets = [f"Subtract {x!r} from {name} first." for name, x in recipe.offsets.items()]
         advice = "\n".join([saved.model.instead_of_onnx(saved.state), *offsets])
-        raise InputError(f"only the forests and the networks on our trainer become ONNX. {advice}")
+        raise InputError(
+            f"this run's model is {saved.name}, and only forests and networks on our trainer "
+            f"become ONNX. {advice}"
+        )
     from qfbench.export.writing import lacks_texts, write_onnx  # imports torch
 
     adapter: Any = saved.model
@@ -30,11 +34,13 @@ def export_model(saved: SavedModel, path: Path) -> None:
             "export needs. Train it again with --force."
         )
     columns = [column for column in recipe.columns if column.categorical]
+    plain = {column.name for column in recipe.columns if column.holds == "numbers"}
+    missing = _numbers_among(recipe.gaps)
     inputs = ExportedInputs(
         [recipe.offsets.get(name, 0.0) for name in schema.numeric],
         [_spellings(recipe, *pair) for pair in zip(columns, categories, strict=True)],
         recipe.labels or schema.classes,
-        _numbers_among(recipe.gaps),
+        [[x if name in plain else math.nan for name in schema.numeric] for x in missing],
     )
     write_onnx(path, adapter.learner, inputs)
 

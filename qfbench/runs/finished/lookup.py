@@ -22,6 +22,8 @@ def find_run(results_dir: Path, name: str) -> StoredRun:
         exact = [Path(name)]
     if exact:
         return StoredRun(read_record(exact[0]), exact[0])
+    if Path(name).is_absolute():
+        raise InputError(f"{name} is not the folder of a run. Check whether it has been moved.")
     if not folders:
         raise InputError(f"there is no run in {results_dir}. Make one with `qfbench train`.")
     if "/" in name:

@@ -6,7 +6,7 @@ from typing import get_args
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.data import catalog
-from qfbench.data.openml.names import dataset_names, task_id_of
+from qfbench.data.openml.names import dataset_name, dataset_names, task_id_of
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.parts import check_parts
@@ -128,6 +128,9 @@ def _check_names(config: Config, data_dir: Path) -> None:
     named = [*config.datasets, *(name for entry in config.models for name in entry.per_dataset)]
     named += [name for entry in config.models for name in entry.per_fold]
     named += set(config.metric) - set(get_args(Task)) if isinstance(config.metric, dict) else ()
+    for name in named:
+        if (task_id := task_id_of(name)) and name != dataset_name(task_id):
+            raise InputError(f"as a key, {name!r} must be written {dataset_name(task_id)!r}.")
     absent = [name for name in named if not (is_prepared(data_dir, name) or task_id_of(name))]
     known = catalog.known_names(data_dir) if absent else []
     for name in absent:

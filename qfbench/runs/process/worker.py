@@ -74,6 +74,9 @@ class _RunMonitor(Monitor):
         self.ran_out_of_time = now >= NEAR_THE_LIMIT * limit or now + self._longest_stretch > limit
         return self.ran_out_of_time
 
+    def reserve(self, seconds: float) -> None:
+        self._longest_stretch = max(self._longest_stretch, seconds)
+
     def seconds_left(self) -> float | None:
         limit = self._instructions.run.limit_seconds
         return None if limit is None else max(0.0, NEAR_THE_LIMIT * limit - self.seconds)

@@ -8,6 +8,10 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
+from qfbench.cli.reading import HeldMessages
+from qfbench.data.importing.formats.frame import read_frame
+from qfbench.data.importing.new_rows import read_rows
+from qfbench.data.importing.options import ReadOptions
 from qfbench.data.importing.recipe import recipe_of
 from qfbench.data.store import open_dataset
 from tests.data.importing.tables import as_predicted, column_file, refusal, save, stored
@@ -81,6 +85,8 @@ def test_numbers_that_float32_would_merge_stay_apart_in_predict_too(run_import, 
     assert np.array_equal(as_predicted(path, dataset)[0][:, 0], rows.x)
     own = as_predicted(dataset.folder / "test.parquet", dataset)[0]
     assert np.array_equal(own, dataset.split("test").chunk(0).numeric)
+    list(read_rows(read_frame(rows), dataset.manifest, ReadOptions(), messages := HeldMessages()))
+    assert "add that number back" in "".join(messages._warnings)
     run_import(
         column_file(path, [100 if n == 5 else 20240401 + n % 8 for n in range(40)]), "--force"
     )
@@ -91,6 +97,10 @@ def test_numbers_that_float32_would_merge_stay_apart_in_predict_too(run_import, 
 def test_where_no_offset_can_keep_them_apart_there_is_a_warning(run_import, tmp_path):
     cells = [10**10 * (n % 5) + n // 5 for n in range(40)]
     assert "float32 merges" in run_import(column_file(tmp_path / "t.csv", cells)).err
+    long = [202403011200001 + n % 8 for n in range(40)]
+    assert (
+        "keeps its values apart" in run_import(column_file(tmp_path / "t.csv", long), "--force").err
+    )
     noise = [[0.3, 0.1 + 0.2, 7.5][n % 3] for n in range(40)]
     assert "float32" not in run_import(column_file(tmp_path / "t.csv", noise), "--force").err
 
@@ -138,10 +148,12 @@ def test_aligned_numbers_with_a_tab_before_a_last_text(flags, cli, tmp_path):
     assert stored(tmp_path).iloc[2].tolist()[:3] == [2, 18.5, "ford torino 2"]
 
 
-def test_quotes_that_are_escaped_by_a_backslash(run_import, tmp_path):
-    rows = "".join(f'"say \\"hi\\", {n % 2}",{n}\n' for n in range(20))
+@pytest.mark.parametrize("text", ['say "hi", twice', 'a 5" disk'])
+def test_quotes_that_are_escaped_by_a_backslash(text, run_import, tmp_path):
+    cell = text.replace('"', '\\"')
+    rows = "".join(f'"{cell}",{n}\n' for n in range(20))
     assert run_import(save(tmp_path / "t.csv", "x,target\n" + rows)).code == 0
-    assert set(stored(tmp_path).x) == {'say "hi", 0', 'say "hi", 1'}
+    assert set(stored(tmp_path).x) == {text}
 
 
 @pytest.mark.parametrize("cell", ["'a,b'", "a\\,b"])

@@ -39,6 +39,7 @@ class _Attribute:
     name: str
     nominal: bool
     zero: str | None  # what a sparse row means by leaving it out
+    is_string: bool = False
     date_format: str | None = None  # for `strptime`, where the file declares one
 
 
@@ -65,7 +66,10 @@ def read(file: InputFile) -> RawTable:
 
     names = [attribute.name for attribute in attributes]
     nominal = {clean_name(attribute.name) for attribute in attributes if attribute.nominal}
-    return RawTable(file.name, names, batches, encoding=file.encoding, nominal=nominal)
+    strings = {clean_name(attribute.name) for attribute in attributes if attribute.is_string}
+    return RawTable(
+        file.name, names, batches, encoding=file.encoding, nominal=nominal, strings=strings
+    )
 
 
 def _statements(lines: Iterable[str]) -> Iterator[str]:
@@ -102,8 +106,9 @@ def _attribute(place: str, line: str) -> _Attribute:
         )
         return _Attribute(name, True, _unquoted(first[1]) if first else None)
     if kind.lower().startswith("date"):
-        return _Attribute(name, False, None, _date_format(_unquoted(kind[4:]) or ""))
-    return _Attribute(name, False, None if kind.lower().startswith("string") else "0")
+        return _Attribute(name, False, None, date_format=_date_format(_unquoted(kind[4:]) or ""))
+    is_string = kind.lower().startswith("string")
+    return _Attribute(name, False, None if is_string else "0", is_string)
 
 
 def _date_format(java: str) -> str | None:

@@ -39,7 +39,7 @@ def read(file: InputFile) -> RawTable:
         schema.names,
         batches,
         line_word="row",
-        is_stored=_is_stored(file.content),
+        fingerprint=_fingerprint(file.content),
         nominal={clean_name(name) for name in _categories(schema)},
         index={name for name in schema.names if name.startswith("__index_level_")},
     )
@@ -67,11 +67,12 @@ def _opened(content: Content) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBat
             ) from error
 
 
-def _is_stored(content: Content) -> bool:
+def _fingerprint(content: Content) -> str | None:
     if not content.head.startswith(_PARQUET):
-        return False
+        return None
     with content.seekable() as stream:
-        return FINGERPRINT_KEY in (pq.read_metadata(stream).metadata or {})
+        found = (pq.read_metadata(stream).metadata or {}).get(FINGERPRINT_KEY)
+    return found and found.decode(errors="replace")
 
 
 def _batch_rows(schema: pa.Schema) -> int:

@@ -157,14 +157,14 @@ class _BodyReader:
                 cells = next(reader)
             except csv.Error as error:
                 # Text after a closing quote is harmless as long as the row ends on its line.
-                line = lines[start]
+                # R and Spark write \" for a quote. In a line that is no CSV, it means just that.
+                line = lines[start].replace('\\"', '""')
                 if reader.line_num != start + 1 or line.count('"') % 2:
                     raise InputError(
                         f"{self._file.name}, line {number}: a quote opens and is not closed "
-                        f'properly. Close it, and write a quote inside a cell as ""{_not_as(line)}.'
+                        'properly. Close it, and write a quote inside a cell as "", not as \\".'
                     ) from error
-                # R and Spark write \" for a quote. In a line that is no CSV, it means just that.
-                cells = next(csv_reader([line.replace('\\"', '""')], self._separator))
+                cells = next(csv_reader([line], self._separator))
             yield TextRow(cells, number, block.first_number + reader.line_num - 1)
 
     def _irregular_cells(self, row: TextRow) -> list[str] | None:
@@ -203,7 +203,3 @@ class _BodyReader:
                 f"{self._file.name}, lines {row.line} to {row.last_line} are one row, as a quoted "
                 "cell spans them. If they are rows of their own, remove the stray quotes."
             )
-
-
-def _not_as(line: str) -> str:
-    return ', and not with a backslash as \\"' if '\\"' in line else ""

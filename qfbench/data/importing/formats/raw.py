@@ -67,10 +67,10 @@ class RawTable:
     has_layout: bool = False
     #: Empty rows that the reader has seen, and that no batch shows between two filled ones.
     n_hidden_empty_rows: int = 0
-    #: One of a data set's own files, whose numbers have had their offsets subtracted.
-    is_stored: bool = False
+    fingerprint: str | None = None  # if it is a file of a prepared data set
     group: str | None = None  # LIBSVM's qid
-    #: Columns that the file itself declares as categories, or as a data frame's index.
+    #: Columns that the file itself declares as categories, as text, or as a data frame's index.
+    strings: set[str] = field(default_factory=set)
     nominal: set[str] = field(default_factory=set)
     index: set[str] = field(default_factory=set)
 

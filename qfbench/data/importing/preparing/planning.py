@@ -44,14 +44,19 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
 
     # A column has one type in all files.
     typer = ColumnTyper(surveys, main.table.nominal, request.options.missing_values, progress)
-    target = typer.target(request.target, request.task)
+    as_text = {
+        name: ColumnRecipe(name=name, holds="text", categorical=True) for name in request.verbatim
+    }
+    target = as_text.get(request.target) or typer.target(request.target, request.task)
     features = []
     for name in names:
         if name == request.target or name in dropped:
             continue
         if surveys[name].filled:
             categorical, numeric = name in request.categorical, name in request.numeric
-            features.append(typer.feature(name, categorical=categorical, numeric=numeric))
+            features.append(
+                as_text.get(name) or typer.feature(name, categorical=categorical, numeric=numeric)
+            )
         elif name not in main.unnamed:
             dropped[name] = "empty"
     group = time = weight = None

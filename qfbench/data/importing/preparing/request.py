@@ -25,6 +25,7 @@ class ImportRequest:
     time: str | None = None
     weight: str | None = None
     not_missing: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()  # categories that are never read as numbers or dates
     force: bool = False
     options: ReadOptions = field(default_factory=ReadOptions)
 
