@@ -25,7 +25,7 @@ from qfbench.task.metrics import Metric, metric_named
 
 _MOST_RUNS = 12
 _MOST_FEATURES = 15
-_MOST_LEVELS = 4
+_MOST_LEVELS = 5
 _LONGEST_NAME = 22
 _TERMS_A_GATE = 3
 _VALUES_A_LEAF = 2
