@@ -36,3 +36,8 @@ def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(array, pa.ChunkedArray):
         return array
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """The values themselves, if they are codes into a dictionary."""
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

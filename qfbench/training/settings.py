@@ -21,6 +21,7 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 
 Loss = Literal["cross-entropy", "mse", "mae", "huber"]
+DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
 class TrainingSettings(BaseModel):
@@ -37,7 +38,7 @@ class TrainingSettings(BaseModel):
     patience: Count | None = 2000
     validate_every: Count = 100
     validation_rows: Count = 30_000
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=DEVICE_PATTERN)] = "auto"
 
     def loss_for(self, task: Task) -> Loss:
         """The loss to train with. Raises `InputError` if the chosen one does not suit the task."""

@@ -144,14 +144,14 @@ class Network:
 
 def _authorization(address: httpx.URL) -> dict[str, str]:
     hosts = [httpx.URL(host) for host in (_TOKEN_HOST, os.environ.get("HF_ENDPOINT")) if host]
-    if not token() or _origin(address) not in map(_origin, hosts):
+    if _origin(address) not in map(_origin, hosts) or not (secret := token()):
         return {}
-    if not re.fullmatch(r"[!-~]+", token()):
+    if not re.fullmatch(r"[!-~]+", secret):
         raise InputError(
             f"{TOKEN_VARIABLE}, or the token of `hf auth login`, holds characters that no token "
             "has. Set it again."
         )
-    return {"Authorization": f"Bearer {token()}"}
+    return {"Authorization": f"Bearer {secret}"}
 
 
 def _origin(address: httpx.URL) -> tuple[str, str, int | None]:

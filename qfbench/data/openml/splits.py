@@ -29,7 +29,9 @@ def read_roles(path: Path, n_rows: int, progress: Progress) -> NDArray[np.uint8]
             roles = np.array([TRAIN, TEST])[kinds]
             for key in set(zip(repeat.tolist(), fold.tolist(), strict=True)):
                 own = (repeat == key[0]) & (fold == key[1])
-                folds.setdefault(key, np.full(n_rows, UNUSED, np.uint8))[rows[own]] = roles[own]
+                if key not in folds:
+                    folds[key] = np.full(n_rows, UNUSED, np.uint8)
+                folds[key][rows[own]] = roles[own]
         n_repeats, n_folds = (number + 1 for number in max(folds))
         found = np.array([[folds[r, f] for f in range(n_folds)] for r in range(n_repeats)])
     except (LookupError, ValueError) as error:

@@ -55,6 +55,8 @@ def prediction_figures(grid: Grid) -> list[Figure]:
         rivals = [(row, cell) for row, cell in shown.down(column).items() if not cell.is_constant]
         best = min(rivals, key=lambda pair: pair[1].loss, default=None)
         for row, cell in rivals:
+            if cell.record.task == "regression" and (row, cell) != best:
+                continue
             if (predicted := diagnostics.read_predicted(cell)) is None:
                 continue
             if predicted.values.ndim == 2:
@@ -63,7 +65,7 @@ def prediction_figures(grid: Grid) -> list[Figure]:
                     points[name] += [(row, column, *point) for point in zip(*curve, strict=True)]
                 if (row, cell) == best:
                     matrices.append(_confusion(f"{row.name} on {column.name}", cell, predicted))
-            elif (row, cell) == best:
+            else:
                 dots = zip(predicted.values[:_MOST_DOTS], predicted.target, strict=False)
                 points["dots"] += [(row, column, *dot) for dot in dots]
 

@@ -26,6 +26,7 @@ from qfbench.data.store.reader import StoredTable
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.runs.finished.categories import write_categories
+from qfbench.training.settings import DEVICE_PATTERN
 
 #: 2 has the choice of metric. A model with its task's default is written as 1.
 FORMAT = 2
@@ -153,7 +154,7 @@ def load_model(
 
 
 def _check_device(device: str, adapter: type[Model], name: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+    if not re.fullmatch(DEVICE_PATTERN, device):
         raise unknown("device", device, ["auto", "cpu", "cuda"])
     is_on_cpu = adapter.__module__.startswith("qfbench.") and "torch" not in adapter.libraries
     if device.startswith("cuda") and is_on_cpu:

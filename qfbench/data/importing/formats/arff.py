@@ -135,7 +135,7 @@ def _row(place: str, line: str, attributes: list[_Attribute]) -> list[str | None
         )
     if line[0] == "{" and line[-1] == "}":
         cells, pairs = [attribute.zero for attribute in attributes], line[1:-1].strip(", \t")
-        for parts in _tokens(place, pairs, _SPARSE_VALUE) if pairs else ():
+        for parts in _sparse_values(place, pairs) if pairs else ():
             if int(parts[1]) >= len(cells):
                 raise InputError(f"{place}: there is no attribute {parts[1]}. Repair the line.")
             cells[int(parts[1])] = _unquoted(parts[2])
@@ -156,9 +156,9 @@ def _row(place: str, line: str, attributes: list[_Attribute]) -> list[str | None
     return [*map(_unquoted, values)] if has_quotes else [*values]
 
 
-def _tokens(place: str, text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+def _sparse_values(place: str, text: str) -> Iterator[re.Match[str]]:
     position = 0
-    while parts := pattern.match(text, position):
+    while parts := _SPARSE_VALUE.match(text, position):
         yield parts
         if not parts.groups()[-1]:
             return

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
 from qfbench.data.importing.formats.input_file import InputFile
-from qfbench.data.importing.formats.raw import BATCH_CELLS, CellBatch, RawTable, clean_name
+from qfbench.data.importing.formats.raw import CellBatch, RawTable, clean_name, typed_batch_rows
 from qfbench.data.importing.formats.unpacking import Content
 from qfbench.data.store.manifest import FINGERPRINT_KEY
+from qfbench.task.arrays import decoded
 
 _PARQUET, _FEATHER, _ARROW_STREAM = b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff"
 
@@ -25,12 +26,12 @@ def read(file: InputFile) -> RawTable:
         pass
 
     def batches() -> Iterator[CellBatch]:
-        done, step = 0, _batch_rows(schema)
+        done, step = 0, typed_batch_rows(len(schema))
         with _opened(file.content) as (_, stored):
             for whole in stored:
                 for start in range(0, len(whole), step):
                     part = whole.slice(start, step)
-                    columns = [_plain(column) for column in part.columns]
+                    columns = [decoded(column) for column in part.columns]
                     yield CellBatch(columns, np.arange(done + 1, done + len(part) + 1))
                     done += len(part)
 
@@ -51,7 +52,7 @@ def _opened(content: Content) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBat
         try:
             if content.head.startswith(_PARQUET):
                 file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-                rows = _batch_rows(file.schema_arrow)
+                rows = typed_batch_rows(len(file.schema_arrow))
                 yield file.schema_arrow, file.iter_batches(rows, use_threads=False)
             elif content.head.startswith(_FEATHER):
                 reader = pa.ipc.open_file(stream)
@@ -73,14 +74,6 @@ def _fingerprint(content: Content) -> str | None:
     with content.seekable() as stream:
         found = (pq.read_metadata(stream).metadata or {}).get(FINGERPRINT_KEY)
     return found and found.decode(errors="replace")
-
-
-def _batch_rows(schema: pa.Schema) -> int:
-    return max(256, 2 * BATCH_CELLS // max(1, len(schema)))
-
-
-def _plain(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _categories(schema: pa.Schema) -> list[str]:

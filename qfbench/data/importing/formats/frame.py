@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qfbench.data.importing.formats.raw import BATCH_CELLS, CellBatch, RawTable
+from qfbench.data.importing.formats.raw import CellBatch, RawTable, typed_batch_rows
+from qfbench.task.arrays import decoded, one_array
 
 
 def read_frame(frame: pd.DataFrame) -> RawTable:
-    step = max(256, 2 * BATCH_CELLS // max(1, frame.shape[1]))
+    step = typed_batch_rows(frame.shape[1])
 
     def batches() -> Iterator[CellBatch]:
         for start in range(0, len(frame), step):
@@ -29,5 +30,4 @@ def _to_arrow(column: pd.Series) -> pa.Array:
         values = pa.array(
             column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True
         )
-    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    return decoded(one_array(values))

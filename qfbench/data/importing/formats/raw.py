@@ -20,6 +20,11 @@ from qfbench.data.importing.options import LONGEST_LINE, MOST_COLUMNS
 BATCH_CELLS = 500_000
 
 
+def typed_batch_rows(n_columns: int) -> int:
+    """Rows in a batch of a table that types its columns itself."""
+    return max(256, 2 * BATCH_CELLS // max(1, n_columns))
+
+
 @dataclass(frozen=True)
 class CellBatch:
     """One array per column, and each row's line in the file.

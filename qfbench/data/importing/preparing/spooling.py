@@ -71,15 +71,15 @@ def spooled_file(
     The main file comes first, and settles the recipe's offsets. If it needs any, it is read again.
     """
     recipe, converter = plan.recipe, plan.converters[split]
-    sample = NumberSample(len(recipe.numeric))
+    sample = NumberSample(len(recipe.numeric)) if split == "train" else None
     with ExitStack() as stack:
         file = SpooledFile(stack.enter_context(closing(Spool(folder))))
         _fill(file, plan, split, target, sample, all_lines)
-        if split == "train" and (offsets := sample.offsets(recipe, converter.source.progress)):
+        if sample and (offsets := sample.offsets(recipe, converter.source.progress)):
             recipe.format, recipe.offsets = 2, offsets
             stack.close()
             file = SpooledFile(stack.enter_context(closing(Spool(folder))))
-            _fill(file, plan, split, target, sample, all_lines)
+            _fill(file, plan, split, target, None, all_lines)
         yield file
 
 
@@ -88,7 +88,7 @@ def _fill(
     plan: ImportPlan,
     split: SplitName,
     target: TargetReader,
-    sample: NumberSample,
+    sample: NumberSample | None,
     all_lines: Integers | None,
 ) -> None:
     converter, spool = plan.converters[split], file.spool
@@ -113,7 +113,8 @@ def _fill(
         if keep.any():
             batch, values = batch.where(keep), values[keep]
             numeric, texts = converter.features(batch, plan.recipe.columns, plan.recipe.offsets)
-            sample.add(numeric)
+            if sample:
+                sample.add(numeric)
             weights = _weights(converter, batch, plan.weight) if plan.weight else None
             file.add(Block.of(as_stored(numeric), values, texts, groups, weights, times))
             target_sum += float(values.sum())
