@@ -39,7 +39,9 @@ def in_parts(rows: Rows, schema: Schema) -> Iterator[Rows]:
     return (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
 
 
-def store_predictions(model: Model, table: Table, path: Path) -> float:
+def store_predictions(
+    model: Model, table: Table, path: Path, after_each_part: Callable[[], None]
+) -> float:
     """Returns the seconds that the model spent predicting. One chunk is held at a time."""
     seconds = 0.0
     with writing_predictions(path) as write:
@@ -48,6 +50,7 @@ def store_predictions(model: Model, table: Table, path: Path) -> float:
             predictions = checked_predictions(model, rows)
             seconds += time.perf_counter() - started
             write(rows, predictions)
+            after_each_part()
     return seconds
 
 

@@ -80,6 +80,7 @@ class Scripted(Model):
 
     def predict(self, rows):
         assert rows.target is None, "the harness showed the model the answers"
+        time.sleep({"slow_to_predict": 4.5, "never_predicts": 600}.get(self._fault, 0))
         values = rows.numeric @ self._weights * (np.nan if self._fault == "nan" else 1)
         if self.setup.schema.task == "regression":
             return values

@@ -27,6 +27,7 @@ class WorkerState(BaseModel):
     step: int | None = None  # of the latest validation
     score: float | None = None
     expected_seconds: float | None = None  # of all training, if the score does not improve again
+    predicted_parts: int = 0  # a sign of life while scoring
     resumable: bool = True  # False if a fault may lie in the checkpoint
     libraries: dict[str, str] = {}
     fitted: Fitted | None = None

@@ -84,7 +84,8 @@ class Supervisor:
     def _listen(self, seconds: float) -> None:
         if line := self._child.latest_line(seconds):
             state = WorkerState.model_validate_json(line)
-            if state.phase != self._state.phase:
+            has_got_on = state.predicted_parts > self._state.predicted_parts
+            if has_got_on or state.phase != self._state.phase:
                 self._phase_began = time.monotonic()
             self._state = state
 
@@ -132,7 +133,10 @@ class Supervisor:
         return "out_of_memory", f"it held {held}, and the limit is {allowed}"
 
     def _over_time(self) -> _Ending | None:
-        """The limit is on training. Each other phase gets as long again, in case it hangs."""
+        """The limit is on training. Each other phase gets as long again, in case it hangs.
+
+        Scoring gets that for each part of the rows, as it can take longer than training did.
+        """
         limit, phase = self._run.limit_seconds, self._state.phase
         if limit is None:
             return None

@@ -173,18 +173,21 @@ class _Worker:
         workspace = Workspace(self._instructions.root, self._run.id)
         # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
         valid = parts.stored("test" if self._run.inner else "valid")
-        scoring.store_predictions(model, valid, workspace.valid_predictions)
+        scoring.store_predictions(model, valid, workspace.valid_predictions, self._count_part)
         if self._run.trial is not None:
             return
         output = workspace.output
         # The one time that the test rows are read.
         seconds = scoring.store_predictions(
-            model, parts.stored("test"), output / record.PREDICTIONS
+            model, parts.stored("test"), output / record.PREDICTIONS, self._count_part
         )
         folder, train = output / record.MODEL, parts.stored("train")
         unsaved = save_model(folder, self._model_name, model, dataset.manifest, train)
         notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
         self._tell(predict_seconds=seconds, message="; ".join(filter(None, notes)))
+
+    def _count_part(self) -> None:
+        self._send(predicted_parts=self._state.predicted_parts + 1)
 
 
 def _failure(error: BaseException) -> dict[str, Any]:

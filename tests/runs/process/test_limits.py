@@ -99,6 +99,20 @@ def test_a_run_that_will_not_stop_is_a_timeout(project, cli):
     assert (record.status, record.test) == ("timeout", None)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "status"), [("slow_to_predict", "ok"), ("never_predicts", "timeout")]
+)
+def test_scoring_may_outlast_the_limit_while_it_gets_on(project, cli, monkeypatch, fault, status):
+    # More than one split takes, and less than both.
+    monkeypatch.setattr(supervisor, "_LEAST_OTHER_PHASE_SECONDS", 8.0)
+    project.configure({"fault": fault}, limits={"time": "2s"})
+    cli("train", "--config", "c.yaml")
+    (record,) = project.records()
+    assert record.status == status
+    assert ("still scoring" in record.message) == (status == "timeout")
+
+
 def test_jobs_divide_the_cores_and_deal_out_the_gpus(monkeypatch):
     monkeypatch.setattr(hardware, "usable_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
