@@ -9,7 +9,7 @@ from scipy.stats import ttest_ind
 
 from qfbench.core.record import StoredRun
 from qfbench.report.figures.runs import NEAR_THE_BEST, goal_of
-from qfbench.report.figures.traces import read_curve
+from qfbench.report.figures.traces import comparable_curve
 from qfbench.report.grid import build_grid
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
@@ -121,11 +121,11 @@ def time_to_score(runs: list[StoredRun]) -> str:
     """The goal is one that every booster reaches, so it is not the forest's to choose."""
     valid = means(runs, "valid")
     goals = {name: max(valid[label][name] for label in BOOSTERS) for name in valid[BOOSTERS[0]]}
-    curves = {(run.record.label, run.record.dataset): read_curve(run) for run in runs}
+    by_cell = {(run.record.label, run.record.dataset): run for run in runs}
 
     def seconds(label: str, name: str) -> str:
-        reached = (at for at, score in curves[label, name] if score <= goals[name] * (1 + 1e-5))
-        return next((f"{at:.2f}" for at in reached), "never")
+        at = _seconds_to(goals[name] * (1 + 1e-5), by_cell[label, name])
+        return f"{at:.2f}" if at < math.inf else "never"
 
     rows = [["Model", *(f"{name} ({goal:.4g})" for name, goal in goals.items())]]
     rows += [[label, *(seconds(label, name) for name in goals)] for label in valid]
@@ -154,9 +154,7 @@ def time_to_strong_score(runs: list[StoredRun]) -> str:
 
 
 def _seconds_to(goal: float, run: StoredRun) -> float:
-    curve = read_curve(run)
-    scale = run.record.valid / min(score for _, score in curve)
-    return next((at for at, score in curve if score * scale <= goal), math.inf)
+    return next((at for at, score in comparable_curve(run) if score <= goal), math.inf)
 
 
 def accuracy_and_time(runs: list[StoredRun]) -> str:

@@ -71,8 +71,9 @@ def test_the_time_to_a_strong_boosters_score_counts_a_miss(tmp_path):
         "lightgbm-strong": [3, 1.5, 1],
         "xgboost-strong": [3, 2, 1.5],
     }
+    sampled = {"test": 0.9, "params": {"validation_rows": 100}, "best_step": 3}
     runs = [
-        add_run(tmp_path, "t", label, test=0.9 if "forest" in label else curve[-1])
+        add_run(tmp_path, "t", label, **(sampled if "forest" in label else {"test": curve[-1]}))
         for label, curve in curves.items()
     ]
     for run, curve in zip(runs, curves.values(), strict=True):

@@ -27,7 +27,7 @@ from qfbench.report.figures.panels import (
     reservations,
     shown_part,
 )
-from qfbench.report.figures.traces import Points, read_curve, read_memory
+from qfbench.report.figures.traces import Points, comparable_curve, read_memory
 from qfbench.report.grid import Grid
 from qfbench.report.paper.published import read_published
 from qfbench.report.wording import STATUS_WORDS
@@ -67,6 +67,7 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
     best, poor = ("best", "poor") if curves_rise else ("lowest", "high")
     caption = f"Each model's first run, with a dot at its {best}. "
     caption += f"Early, {poor} scores are cut off."
+    caption += " A curve of a sample of the validation rows is scaled to the score on all of them."
     if any(goal_of(shown.down(column).values()) for column in shown.columns):
         caption += f" The dashed line is within {NEAR_THE_BEST:.0%} of the best strong booster."
     losses = _zoomed(_lines(shown, _loss_curve, min, problems))
@@ -109,8 +110,8 @@ def _loss_curve(run: StoredRun) -> Points:
     """The validation scores, signed so that lower is better. A log axis has no place for 0 s."""
     if run.record.status != "ok" or run.record.model == "constant":
         return []
-    metric = metric_named(run.stopped_on)
-    return [(seconds, metric.as_loss(score)) for seconds, score in read_curve(run) if seconds > 0]
+    metric, curve = metric_named(run.stopped_on), comparable_curve(run)
+    return [(seconds, metric.as_loss(score)) for seconds, score in curve if seconds > 0]
 
 
 def _lines(
