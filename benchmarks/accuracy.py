@@ -60,6 +60,7 @@ STUDIES = {
         timed=True,
         figure="learning-curves",
     ),
+    "crossed": Study("Boosters with the crosses of forest-plus", against("forest-plus"), _WHOLE),
     "leaderboard": Study(
         "Today's field, on tables that forest-plus was not made on",
         lambda _: qfbench("compare", "--leaderboard", "--format=markdown", study="leaderboard"),
