@@ -9,7 +9,7 @@ from scipy.stats import ttest_ind
 
 from qfbench.core.record import StoredRun
 from qfbench.report.figures.runs import NEAR_THE_BEST, goal_of
-from qfbench.report.figures.traces import comparable_curve
+from qfbench.report.figures.traces import read_curve
 from qfbench.report.grid import build_grid
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
@@ -154,7 +154,7 @@ def time_to_strong_score(runs: list[StoredRun]) -> str:
 
 
 def _seconds_to(goal: float, run: StoredRun) -> float:
-    return next((at for at, score in comparable_curve(run) if score <= goal), math.inf)
+    return next((at for at, score in read_curve(run) if score <= goal), math.inf)
 
 
 def accuracy_and_time(runs: list[StoredRun]) -> str:

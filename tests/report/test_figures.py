@@ -8,7 +8,7 @@ from qfbench.report.figures.canvas import NARROW, WIDE, render
 from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.panels import log_breaks
 from qfbench.report.figures.runs import run_figures, thinned
-from qfbench.report.figures.traces import comparable_curve, read_curve
+from qfbench.report.figures.traces import read_curve
 from qfbench.report.grid import build_grid
 from tests.report.factory import add_explanation, add_traces
 
@@ -36,7 +36,7 @@ def test_a_step_reported_twice_counts_once_and_nan_not_at_all(tmp_path):
 def test_a_curve_of_a_sample_is_scaled_to_the_score_on_all_rows(tmp_path, params, scores):
     run = add_run(tmp_path, test=3.0, params=params, best_step=2)
     (run.folder / "curve.csv").write_text("step,seconds,valid\n1,1,8\n2,2,2\n3,3,4\n")
-    assert [score for _, score in comparable_curve(run)] == scores
+    assert [score for _, score in read_curve(run)] == scores
 
 
 def test_a_log_axis_always_has_two_to_four_labels():

@@ -27,7 +27,7 @@ from qfbench.report.figures.panels import (
     reservations,
     shown_part,
 )
-from qfbench.report.figures.traces import Points, comparable_curve, read_memory
+from qfbench.report.figures.traces import Points, read_curve, read_memory
 from qfbench.report.grid import Grid
 from qfbench.report.paper.published import read_published
 from qfbench.report.wording import STATUS_WORDS
@@ -110,8 +110,8 @@ def _loss_curve(run: StoredRun) -> Points:
     """The validation scores, signed so that lower is better. A log axis has no place for 0 s."""
     if run.record.status != "ok" or run.record.model == "constant":
         return []
-    metric, curve = metric_named(run.stopped_on), comparable_curve(run)
-    return [(seconds, metric.as_loss(score)) for seconds, score in curve if seconds > 0]
+    metric = metric_named(run.stopped_on)
+    return [(seconds, metric.as_loss(score)) for seconds, score in read_curve(run) if seconds > 0]
 
 
 def _lines(

@@ -10,26 +10,18 @@ Points = list[tuple[float, float]]
 
 
 def read_curve(run: StoredRun) -> Points:
-    """(seconds, validation score). A step that a resumed run reported twice counts once."""
-    return sorted(_by_step(run).values())
-
-
-def comparable_curve(run: StoredRun) -> Points:
-    """As `read_curve`, on the scale of all validation rows.
+    """(seconds, validation score). A step that a resumed run reported twice counts once.
 
     Forests and networks watch a sample of a long split, which may be easier or harder than the
     whole. Their scores are scaled so that the kept step has the one measured on the whole.
     """
-    record, by_step, scale = run.record, _by_step(run), 1.0
+    by_step = {row[0]: (row[1], row[2]) for row in _read(run, CURVE, ("step", "seconds", "valid"))}
+    record, scale = run.record, 1.0
     if "validation_rows" in record.params and not run.rescored_from and record.best_step in by_step:
         on_sample, on_all = by_step[record.best_step][1], record.valid or 0.0
         if on_sample > 0 and on_all > 0:
             scale = on_all / on_sample
     return sorted((seconds, score * scale) for seconds, score in by_step.values())
-
-
-def _by_step(run: StoredRun) -> dict[float | None, tuple[float, float]]:
-    return {row[0]: (row[1], row[2]) for row in _read(run, CURVE, ("step", "seconds", "valid"))}
 
 
 def read_memory(run: StoredRun) -> Points:
