@@ -10,6 +10,7 @@ import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.lightgbm_blocks import predict_in_blocks
 from qfbench.models.boosters.lightgbm_params import RULES
 from qfbench.models.boosters.parameters import Params
 from qfbench.models.boosters.strong import Strong
@@ -92,8 +93,7 @@ class LightGbm(Booster):
         return [by_name[name] for name in native]
 
     def _predict(self, rows: Rows) -> Reals:
-        matrix = self._features.of(rows)
-        return np.asarray(self._trees.predict(matrix, num_threads=self.setup.threads))
+        return predict_in_blocks(self._trees, self._features.of(rows), self.setup.threads)
 
     def _save_trees(self, folder: Path) -> None:
         # Through Python, which reports a full disk and takes any path on Windows.
