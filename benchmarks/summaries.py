@@ -93,7 +93,7 @@ def _ratio(errors: list[float], others: list[float]) -> str:
 def against_best_booster(runs: list[StoredRun]) -> str:
     """The best booster is chosen for each table on the test rows, which favours the boosters."""
     scores = means(runs)
-    boosters = [label for label in scores if label.removesuffix("-strong") in BOOSTERS]
+    boosters = [label for label in scores if label.partition("-")[0] in BOOSTERS]
     alone = means([run for run in runs if not run.record.environment.shared], "train_seconds")
     timed = ["forest-plus", "the booster"] if alone else []
     head = ["Table", "Best booster", "Its error", "forest-plus", "Ratio"]
@@ -107,11 +107,18 @@ def against_best_booster(runs: list[StoredRun]) -> str:
         rows.append([name, best, *errors, *seconds])
     worst = max(ratios, key=ratios.__getitem__)
     caption = (
-        f"Test error of `forest-plus` over the least of the three boosters', each a mean over "
+        f"Test error of `forest-plus` over the least of the boosters', each a mean over "
         f"seeds.\n**Geometric mean {geometric_mean(ratios.values()):.3f}; ahead on "
         f"{sum(ratio < 1 for ratio in ratios.values())} of {len(ratios)}; worst {worst}, at "
         f"{ratios[worst]:.3f}.**"
     )
+    plain = [label for label in boosters if not label.endswith("-crossed")]
+    if plain != boosters:
+        over_plain = (
+            own / min(scores[label][name] for label in plain)
+            for name, own in scores["forest-plus"].items()
+        )
+        caption += f"\nAgainst the boosters without crosses it is {geometric_mean(over_plain):.3f}."
     if timed:
         caption += "\nSeconds are of training, in the runs that had the machine alone."
     return table("Against the best booster", caption, rows)

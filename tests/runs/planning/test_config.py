@@ -108,10 +108,14 @@ def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp
     def strong(**choice):
         config = chosen_config(datasets=["short", "long"], with_strong=True, **choice)
         runs = plan_experiment(config, Path("datasets")).runs()
-        return [(run.dataset, run.model) for run in runs if run.model.endswith("-strong")]
+        return [(r.dataset, r.label, r.encoding) for r in runs if r.model.endswith("-strong")]
 
-    assert strong() == [("long", f"{name}-strong") for name in ("lightgbm", "xgboost", "catboost")]
-    assert strong(labels=["xgboost-strong"]) == [(n, "xgboost-strong") for n in ("short", "long")]
+    three = [f"{name}-strong" for name in ("lightgbm", "xgboost", "catboost")]
+    crossed = ("long", "lightgbm-crossed", "crossed")
+    assert strong() == [*(("long", label, "leak-free") for label in three), crossed]
+    assert strong(settings=["encoding=published"]) == [("long", x, "published") for x in three]
+    for label, encoding in ("lightgbm-strong", "leak-free"), ("lightgbm-crossed", "crossed"):
+        assert strong(labels=[label]) == [(name, label, encoding) for name in ("short", "long")]
     assert strong(labels=["forest"]) == strong(name="quick") == []
 
 
