@@ -9,32 +9,40 @@ from functools import partial
 
 import lightgbm
 import numpy as np
+from scipy.special import expit, softmax
 
 from qfbench.task.table import Floats, Reals
 
-_TREES_IN_A_BLOCK = 64
+_LEAVES_IN_A_BLOCK = 16_384  # about half a megabyte
 #: With fewer, the calls cost more than the cache saves.
-_LEAST_TREES, _LEAST_ROWS = 256, 16
+_LEAST_BLOCKS, _LEAST_ROWS = 4, 16
+
+Link = Callable[[Reals], Reals]
+
+#: By objective, from the sum of the trees to a prediction. Any other is left to LightGBM.
+_LINKS: dict[str, Link] = {
+    "regression": np.asarray,
+    "regression_l1": np.asarray,
+    "binary": expit,
+    "multiclass": partial(softmax, axis=1),
+}
 
 
 def predict_in_blocks(trees: lightgbm.Booster, matrix: Floats, threads: int) -> Reals:
     """What `trees.predict` gives, but for the order of a sum of doubles."""
     predict = partial(trees.predict, matrix, num_threads=threads)
-    link = _link(trees) if trees.num_trees() >= _LEAST_TREES else None
-    if link is None or len(matrix) < _LEAST_ROWS:
+    # Each call copies every row, so a block has at least a tree for each column.
+    n_trees = max(_LEAVES_IN_A_BLOCK // trees.params["num_leaves"], matrix.shape[1])
+    rounds = max(1, n_trees // trees.num_model_per_iteration())
+    starts, link = range(0, trees.current_iteration(), rounds), _link(trees)
+    if link is None or len(starts) < _LEAST_BLOCKS or len(matrix) < _LEAST_ROWS:
         return np.asarray(predict())
-    rounds = max(1, _TREES_IN_A_BLOCK // trees.num_model_per_iteration())
-    starts = range(0, trees.current_iteration(), rounds)
     blocks = (predict(start_iteration=at, num_iteration=rounds, raw_score=True) for at in starts)
     return link(np.asarray(sum(blocks)))
 
 
-def _link(trees: lightgbm.Booster) -> Callable[[Reals], Reals] | None:
-    """From the sum of the trees to a prediction. Any but the usual three is left to LightGBM."""
-    from scipy.special import expit, softmax  # some megabytes, which a small model does without
-
+def _link(trees: lightgbm.Booster) -> Link | None:
     params = trees.params
     if params["boosting"] == "rf" or params["reg_sqrt"] or params["sigmoid"] != 1:
         return None
-    links = {"regression": np.asarray, "binary": expit, "multiclass": partial(softmax, axis=1)}
-    return links.get(params["objective"])
+    return _LINKS.get(params["objective"])

@@ -14,7 +14,7 @@ from qfbench.runs.planning.config import Config, Limits, ModelEntry, find_config
 _DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
 #: On a longer table the libraries' defaults are weak, and would flatter the forests.
 _MOST_ROWS_WITHOUT_STRONG = 50_000
-#: There forest-plus crosses columns, so a rival is given the same crosses.
+#: On long tables forest-plus crosses columns, so a rival is given the same crosses.
 _CROSSED = {"model": "lightgbm-strong", "label": "lightgbm-crossed", "encoding": "crossed"}
 
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")

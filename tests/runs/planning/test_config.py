@@ -181,6 +181,8 @@ def test_the_shipped_configs():
     configs = {name: read_config(path) for name, path in shipped_configs().items()}
     paper, quick, ablation = configs["paper"], configs["quick"], configs["ablation"]
     assert set(paper.datasets) == CARDS
+    forests = [entry.params for entry in paper.models if entry.model in ("forest", "node")]
+    assert min(one[cap] for one in forests for cap in ("max_steps", "validation_rows")) >= 10**9
     assert quick.datasets == [f"{name}-sample" for name in paper.datasets]
     assert {entry.model for entry in paper.models} == {e.model for e in quick.models} == SIX
     assert len(quick.datasets) * len(quick.models) * len(quick.seeds) * quick.limits.time < 3000
