@@ -1,5 +1,6 @@
-# forest-plus at its defaults against the strong boosters, on five large tables that it was developed on
-datasets: [large-covertype, large-flights, large-census_kdd, large-diabetes130, large-fremtpl2]
+# forest-plus at its defaults against the strong boosters, on the seven large tables that it was developed on
+datasets: [large-covertype, large-flights, large-census_kdd, large-diabetes130, large-fremtpl2,
+           large-beijing_pm25, large-sgemm]
 metric: {large-census_kdd: log_loss, large-diabetes130: log_loss, large-fremtpl2: log_loss}
 device: cpu
 threads: 2
