@@ -4,10 +4,11 @@ datasets: [held-large-births, held-large-lectures, held-large-children, held-lar
 metric: {held-large-children: log_loss, held-large-searches: log_loss}
 device: cpu
 threads: 2
-limits: {time: 10m}
+limits: {time: 5m}
 models:
   - forest-plus
   # The time ends a booster, and not its cap on rounds.
   - {model: lightgbm-strong, params: {n_estimators: 100000}}
   - {model: xgboost-strong, params: {n_estimators: 100000}}
   - {model: catboost-strong, params: {n_estimators: 100000}}
+  - {model: lightgbm-strong, label: lightgbm-crossed, encoding: crossed, params: {n_estimators: 100000}}
