@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from qfbench import ForestPlusRegressor
+from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.forest.backends.choice import ComputeOptions
@@ -45,6 +45,18 @@ def test_it_learns_and_predicts_the_same_after_loading(task, tmp_path):
     loaded, _ = ForestLearner.load(tmp_path / "model", "cpu", 2)
     assert np.array_equal(loaded.predict(test), learner.predict(test))
     assert look_inside(loaded, test).tree.gates[0].features[0][0].startswith("stream value")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_layers", [1, 3])
+def test_more_classes_than_a_leaf_has_values_are_learnt(n_layers):
+    rng = np.random.default_rng(0)
+    centres, y = rng.standard_normal((40, 6)), np.arange(2400) % 40
+    x = centres[y] + 0.1 * rng.standard_normal((len(y), 6))
+    model = ForestPlusClassifier(n_layers=n_layers, max_steps=150, random_state=0)
+    assert model.fit(x[400:], y[400:]).score(x[:400], y[:400]) > 0.9
+    schema = Schema("multiclass", ("x",), classes=tuple(map(str, range(40))))
+    assert ForestPlusSettings(n_layers=n_layers).sized_for(2000, schema).response_dim == 32
 
 
 @pytest.mark.slow

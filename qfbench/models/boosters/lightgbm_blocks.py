@@ -5,7 +5,7 @@ nearly all of that time is spent waiting for memory. A block stays in the cache 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import lightgbm
 import numpy as np
@@ -38,7 +38,7 @@ def predict_in_blocks(trees: lightgbm.Booster, matrix: Floats, threads: int) -> 
     if link is None or len(starts) < _LEAST_BLOCKS or len(matrix) < _LEAST_ROWS:
         return np.asarray(predict())
     blocks = (predict(start_iteration=at, num_iteration=rounds, raw_score=True) for at in starts)
-    return link(np.asarray(sum(blocks)))
+    return link(reduce(np.add, map(np.asarray, blocks)))
 
 
 def _link(trees: lightgbm.Booster) -> Link | None:
