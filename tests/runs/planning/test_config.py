@@ -114,7 +114,7 @@ def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp
     crossed = ("long", "lightgbm-crossed", "crossed")
     assert strong() == [*(("long", label, "leak-free") for label in three), crossed]
     assert strong(settings=["encoding=published"]) == [("long", x, "published") for x in three]
-    for label, encoding in ("lightgbm-strong", "leak-free"), ("lightgbm-crossed", "crossed"):
+    for label, encoding in [*((one, "leak-free") for one in three), crossed[1:]]:
         assert strong(labels=[label]) == [(name, label, encoding) for name in ("short", "long")]
     assert strong(labels=["forest"]) == strong(name="quick") == []
 
