@@ -60,6 +60,9 @@ STUDIES = {
         timed=True,
         figure="learning-curves",
     ),
+    "units": Study(
+        "forest-plus on tables in groups or in time order", against_best_booster, _WHOLE, timed=True
+    ),
     "crossed": Study("Boosters with the crosses of forest-plus", against("forest-plus"), _WHOLE),
     "leaderboard": Study(
         "Today's field, on tables that forest-plus was not made on",

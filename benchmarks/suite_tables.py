@@ -46,6 +46,9 @@ _OPTIONS = {
     "covertype": ["--task=multiclass"],
     "beijing_pm25": ["--task=regression", "--drop=time"],
     "census_kdd": ["--drop=weight", *(f"--categorical={column}" for column in _CENSUS_CODES)],
+    "tennis": ["--time=date"],
+    "groceries": ["--time=day", "--categorical=household_size", "--categorical=kids_count"],
+    "sepsis": ["--group=patient"],
     "diabetes130": [
         "--group=patient_nbr",
         *(f"--categorical={column}" for column in _DIABETES_CODES),

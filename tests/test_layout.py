@@ -30,7 +30,7 @@ IMPORTS = {
 }
 RE_EXPORT = ROOT / "qfbench" / "core" / "table.py"  # for users' adapters alone
 SOURCE = [path for path in (ROOT / "qfbench").rglob("*.py") if path != RE_EXPORT]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
 
 @cache

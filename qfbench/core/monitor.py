@@ -31,6 +31,32 @@ class Monitor:
         """How long until `out_of_time`, at most, for a model that plans. None without a limit."""
         return None
 
+    def cut_by_time(self) -> None:
+        """Say that some work was left undone for want of time, though training goes on."""
+
+    def prepares_again(self) -> None:
+        """Say that a second start-up follows, in which the model cannot stop until it reports."""
+
     def interrupted(self) -> bool:
         """True once training should save a checkpoint, if it can, and raise `Interrupted`."""
         return False
+
+
+class TimeShare:
+    """A share of the time that is left now, for work that a model need not finish.
+
+    Calling it says whether that share is used up, so call it only while work remains. It raises
+    `Interrupted` if the run is to stop.
+    """
+
+    def __init__(self, monitor: Monitor, share: float) -> None:
+        self._monitor, left = monitor, monitor.seconds_left()
+        self._left_at_end = None if left is None else left * (1 - share)
+
+    def __call__(self) -> bool:
+        if self._monitor.interrupted():
+            raise Interrupted
+        if self._left_at_end is None or (self._monitor.seconds_left() or 0) > self._left_at_end:
+            return False
+        self._monitor.cut_by_time()
+        return True

@@ -27,7 +27,7 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.estimators.columns import ColumnPlaces, as_matrix
 from qfbench.estimators.importances import feature_importances
-from qfbench.estimators.user_data import UserTable, hold_out_tenth
+from qfbench.estimators.user_data import UserTable, group_numbers, hold_out_groups, hold_out_tenth
 from qfbench.export.inputs import ExportedInputs
 from qfbench.export.writing import lacks_texts, write_onnx
 from qfbench.forest.ensemble import TreeEnsemble
@@ -69,11 +69,14 @@ class SoftTreesEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learner")
 
-    def fit(self, X: Any, y: Any, eval_set: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, eval_set: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Learn from an array, memory map, sparse matrix or data frame, which is not copied.
 
         `eval_set` is a pair (X, y) to stop on. Without it a tenth of the rows is held out, or none
-        when `patience` is None.
+        when `patience` is None. `groups` has an id for each row, such as its patient's. Whole
+        groups are then held out, and no row is encoded with the labels of its own group.
         """
         config = self._config()
         if y is None:
@@ -84,11 +87,17 @@ class SoftTreesEstimator(BaseEstimator):
         train = self._training_table(
             self._checked_matrix(X, reset=True), y, sample_weight, config.seed
         )
+        if groups is not None:
+            train = replace(train, group=group_numbers(groups, len(train.target)))
         valid = None
         if eval_set is not None:
             valid = self._validation_table(eval_set, train)
         elif config.settings.patience is not None:
-            kept, held = hold_out_tenth(train.order, train.target if train.schema.classes else None)
+            classes = train.target if train.schema.classes else None
+            if train.group is None:
+                kept, held = hold_out_tenth(train.order, classes)
+            else:
+                kept, held = hold_out_groups(train.order, train.group, config.seed)
             valid = replace(train, order=held if len(held) else kept)
             train = replace(train, order=kept)
         curve = _CurveRecorder()
@@ -197,7 +206,7 @@ class SoftTreesEstimator(BaseEstimator):
         metric = metric_named(str(self.eval_metric))
         metric.require_task(schema.task, "y")
         if metric.needs_groups:
-            raise InputError(f"{metric.name} needs groups, which `fit` has not. Choose another.")
+            raise InputError(f"{metric.name} is for `qfbench train` alone. Choose another.")
         return metric
 
     def _training_table(self, matrix: Any, y: Any, sample_weight: Any, seed: int) -> UserTable:

@@ -33,7 +33,7 @@ def add_preprocessing(
         varying = graph.columns(numbers, fitted.numeric)
         parts.append(_interpolated(graph, varying, fitted.knots, fitted.levels))
     if len(fitted.encoded):
-        crossed = _cross_keys(graph, preprocessor.crosses.each, numbers, keys)
+        crossed = _cross_keys(graph, preprocessor.plan.crosses.each, numbers, keys)
         codes = [_encoded(graph, preprocessor, *pair) for pair in enumerate([*keys, *crossed])]
         chosen = graph.columns(graph.op("Concat", *codes, axis=1), fitted.encoded)
         parts.append(graph.op("Div", graph.op("Sub", chosen, fitted.centres), fitted.scales))

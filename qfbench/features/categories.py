@@ -1,12 +1,13 @@
-"""Categories as numbers, without letting a training row see its own label.
+"""Categories as numbers, without letting a training row see the labels of its own unit.
 
 A column with few values becomes one-hot. Any other becomes the smoothed mean of the target over
-the category's rows, and the logarithm of their count. For a training row, the mean and its prior
-come from the other folds, and the count leaves the row itself out. Missing is a category.
+the category's rows, and the logarithm of their count. `Units` says which rows those are for a
+training row. Missing is a category.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,24 +15,26 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import require_format
 from qfbench.features.category_counts import Keys, count_keys
-from qfbench.features.category_means import (
-    N_FOLDS,
-    SMOOTHING,
-    Folds,
-    Means,
-    TargetSums,
-    folds_of,
-    priors,
-)
-from qfbench.task.table import MISSING, Doubles, Floats, Schema, Table, chunks
+from qfbench.features.category_means import SMOOTHING, Means, Smoother, TargetSums
+from qfbench.features.units import N_FOLDS, Folds, Units
+from qfbench.task.table import MISSING, Doubles, Floats, Rows, Schema, Table, chunks
 
-FORMAT = 1
+#: 2 has units, coarsened columns, and each id's means and counts in one array.
+FORMAT = 2
 MOST_ONE_HOT = 16
+#: A mean changes from period to period, so in time it no longer tells a model which value it has.
+_MOST_ONE_HOT_IN_TIME = 64
 MOST_MEANS = 8  # outputs a column, however many classes there are
-#: Ids times outputs, over all columns. Past it, a column keeps its commonest ids only.
+#: Ids times outputs, over all columns and for five folds. Past it, the rarest ids count as unseen.
 MOST_CELLS = 1 << 22
+_MOST_IDS = 1 << 20  # in one column
+_EACH_ROW = Units()
 
 Mode = Literal["leak-free", "crossed", "published"]
+
+
+def most_one_hot(units: Units) -> int:
+    return _MOST_ONE_HOT_IN_TIME if units.by_time else MOST_ONE_HOT
 
 
 def texts_of(keys: Keys, column: str, schema: Schema) -> list[str]:
@@ -55,7 +58,7 @@ class _OneHot:
     def encode(self, keys: Keys, folds: Folds | None) -> NDArray[Any]:
         return np.equal(keys[:, None], self.keys)
 
-    def names(self, column: str, schema: Schema) -> list[str]:
+    def names(self, column: str, schema: Schema, units: Units) -> list[str]:
         return [f"{column}={text}" for text in texts_of(self.keys, column, schema)]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -75,17 +78,14 @@ class _TargetMean:
 
     @property
     def width(self) -> int:
-        n_means = self.new.prior.shape[1]
-        return n_means if self.train is None else n_means + 1
+        return self.new.unseen.shape[1]
 
     def encode(self, keys: Keys, folds: Folds | None) -> NDArray[Any]:
         if folds is None or self.train is None:
-            means, counts = self.new.look_up(keys, np.zeros(len(keys), np.intp))
-        else:
-            means, counts = self.train.look_up(keys, folds)
-        return means if self.train is None else np.column_stack([means, np.log1p(counts)])
+            return self.new.look_up(keys, np.zeros(len(keys), np.intp))
+        return self.train.look_up(keys, folds)
 
-    def names(self, column: str, schema: Schema) -> list[str]:
+    def names(self, column: str, schema: Schema, units: Units) -> list[str]:
         if schema.task != "multiclass":
             outputs = ["target mean"]
         elif schema.n_classes <= MOST_MEANS:
@@ -94,6 +94,8 @@ class _TargetMean:
             outputs = [f"share of class group {number + 1}" for number in range(MOST_MEANS)]
         if self.train is not None:
             outputs.append("count")
+        if units.by_time:
+            outputs += [f"recent {output}" for output in outputs]
         return [f"{column} ({output})" for output in outputs]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -107,17 +109,26 @@ class CategoryEncoder:
     `names` has a readable name for each output, and `indicator` says which are one-hot.
     """
 
-    def __init__(self, schema: Schema, columns: list[_OneHot | _TargetMean], salt: int) -> None:
-        self._schema = schema
-        self._columns = columns
+    def __init__(
+        self, schema: Schema, columns: list[_OneHot | _TargetMean], units: Units, salt: int
+    ) -> None:
+        self._schema, self._columns, self._units = schema, columns, units
         self._salt = np.uint64(salt)
         one_hot = [isinstance(column, _OneHot) for column in columns for _ in range(column.width)]
         self.indicator = np.array(one_hot, bool)
         self.width = len(one_hot)
 
     @classmethod
-    def fit(cls, table: Table, *, mode: Mode = "leak-free", seed: int = 0) -> Self:
-        """Read `table` at most twice.
+    def fit(
+        cls,
+        table: Table,
+        units: Units = _EACH_ROW,
+        *,
+        mode: Mode = "leak-free",
+        seed: int = 0,
+        is_late: Callable[[], bool] = bool,
+    ) -> Self:
+        """Read `table` at most twice. If the first pass grows late, the rest of it goes unused.
 
         `published` is the leaky encoding behind the published Click scores: for every column the
         plain mean per id, a row's own label included, and the overall mean for an id seen once.
@@ -125,35 +136,42 @@ class CategoryEncoder:
         random = np.random.default_rng(seed)
         salt = int(random.integers(1 << 63))
         codes = _class_codes(table.schema, random)
-        n_outputs = 1 if codes is None else codes.shape[1]
-        n_columns = len(table.schema.categorical)
-        cells = MOST_CELLS // (max(n_columns, 1) * n_outputs)
-        summaries = count_keys(table, capacity=min(max(cells, 1024), 1 << 20))
+        n_outputs, n_folds = 1 if codes is None else codes.shape[1], units.others().shape[1]
+        n_ids = MOST_CELLS * N_FOLDS // (n_outputs * max(n_folds, N_FOLDS))
+        summaries, n_chunks = count_keys(table, _MOST_IDS, n_ids, is_late)
         sums = {
-            index: TargetSums(summary, n_outputs)
+            index: TargetSums(summary, 2 + n_outputs, n_folds)
             for index, summary in enumerate(summaries)
-            if mode == "published" or not summary.has_at_most(MOST_ONE_HOT)
+            if mode == "published" or not summary.has_at_most(most_one_hot(units))
         }
         one_hot = {at: _OneHot(seen.keys) for at, seen in enumerate(summaries) if at not in sums}
         del summaries  # their counts are as long as the ids
-        totals, n_rows = _fill(sums, table, codes, np.uint64(salt))
-        for_new, for_train = priors(totals)
-        pull = SMOOTHING * totals[:, 0].sum() / max(n_rows, 1)  # the prior's weight
+        totals = np.zeros((2 + n_outputs, n_folds))
+        for first_row, rows in islice(chunks(table), n_chunks if sums else 0):
+            _add(rows, units.folds(rows, first_row, np.uint64(salt)), codes, totals, sums)
+        smoothing = 0.0 if mode == "published" else SMOOTHING
+        for_new, for_train = (Smoother(totals, units, smoothing, for_new=x) for x in (True, False))
 
         def means(of: TargetSums) -> _TargetMean:
-            if mode == "published":
-                return _TargetMean(of.for_new_rows(for_new, 0.0, least_count=2), None)
-            new = of.for_new_rows(for_new, pull, least_count=1)
-            return _TargetMean(new, of.for_training_rows(for_train, pull))
+            if mode != "published":
+                new = of.for_new_rows(for_new, least_count=1)
+                if not units.by_row and of.lie_in_one_fold():
+                    # The model never meets a known id, and would misread one in a new row.
+                    new = Means(new.keys[:0], new.values[:0], new.unseen)
+                return _TargetMean(new, of.for_training_rows(for_train))
+            new = of.for_new_rows(for_new, least_count=2)
+            without_counts = Means(new.keys, new.values[..., :-1].copy(), new.unseen[:, :-1])
+            return _TargetMean(without_counts, None)
 
         # Each column's sums are popped, so that they are freed as soon as its means are known.
-        columns = [one_hot.get(at) or means(sums.pop(at)) for at in range(n_columns)]
-        return cls(table.schema, columns, salt)
+        places = range(len(table.schema.categorical))
+        columns = [one_hot.get(at) or means(sums.pop(at)) for at in places]
+        return cls(table.schema, columns, units, salt)
 
     @property
     def names(self) -> list[str]:
-        columns = zip(self._schema.categorical, self._columns, strict=True)
-        return [output for name, column in columns for output in column.names(name, self._schema)]
+        schema, columns = self._schema, zip(self._schema.categorical, self._columns, strict=True)
+        return [out for name, column in columns for out in column.names(name, schema, self._units)]
 
     def known_keys(self, column: int) -> Keys:
         return self._columns[column].keys
@@ -162,20 +180,20 @@ class CategoryEncoder:
         """One column's outputs for new rows."""
         return self._columns[column].encode(keys, None).astype(np.float32)
 
-    def transform(self, keys: Keys, first_train_row: int | None = None) -> Floats:
+    def transform(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """Encode new rows, or consecutive rows of the fitted table from `first_train_row` on."""
         folds = None
         if first_train_row is not None:
-            folds = folds_of(first_train_row, len(keys), self._salt)
-        encoded = np.empty((len(keys), self.width), np.float32)
+            folds = self._units.readers(rows, first_train_row, self._salt)
+        encoded = np.empty((len(rows), self.width), np.float32)
         start = 0
         for index, column in enumerate(self._columns):
-            encoded[:, start : start + column.width] = column.encode(keys[:, index], folds)
+            encoded[:, start : start + column.width] = column.encode(rows.keys[:, index], folds)
             start += column.width
         return encoded
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """The whole state, for safetensors."""
+        """The whole state but the units, for safetensors."""
         arrays: dict[str, NDArray[Any]] = {
             "format": np.array([FORMAT], np.int64),
             "salt": np.array([self._salt], np.int64),
@@ -185,20 +203,35 @@ class CategoryEncoder:
         return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
     @classmethod
-    def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        require_format("the category encoder", int(arrays["format"][0]), FORMAT)
+    def from_arrays(
+        cls, schema: Schema, arrays: Mapping[str, NDArray[Any]], units: Units = _EACH_ROW
+    ) -> Self:
+        require_format("the category encoder", version := int(arrays["format"][0]), FORMAT)
 
-        def means(prefix: str) -> Means:
+        def means(prefix: str, *, has_count: bool) -> Means:
+            if version == 1:
+                return _from_format_1(arrays, prefix, has_count)
             return Means(*(arrays[f"{prefix}.{field.name}"] for field in fields(Means)))
 
         def column(index: int) -> _OneHot | _TargetMean:
             if f"{index}.levels" in arrays:
                 return _OneHot(arrays[f"{index}.levels"])
-            train = means(f"{index}.train") if f"{index}.train.keys" in arrays else None
-            return _TargetMean(means(f"{index}.new"), train)
+            has_train = f"{index}.train.keys" in arrays
+            train = means(f"{index}.train", has_count=True) if has_train else None
+            return _TargetMean(means(f"{index}.new", has_count=has_train), train)
 
         columns = [column(index) for index in range(len(schema.categorical))]
-        return cls(schema, columns, int(arrays["salt"][0]))
+        return cls(schema, columns, units, int(arrays["salt"][0]))
+
+
+def _from_format_1(arrays: Mapping[str, NDArray[Any]], prefix: str, has_count: bool) -> Means:
+    """It has the counts apart, as whole numbers and one for all folds."""
+    names = "keys", "counts", "means", "prior"
+    keys, counts, means, prior = (arrays[f"{prefix}.{name}"] for name in names)
+    if not has_count:
+        return Means(keys, means, prior)
+    logs = np.log1p(counts.astype(np.float32))[:, None, None].repeat(len(prior), axis=1)
+    return Means(keys, np.concatenate([means, logs], axis=2), np.pad(prior, [(0, 0), (0, 1)]))
 
 
 def _class_codes(schema: Schema, random: np.random.Generator) -> Doubles | None:
@@ -214,21 +247,15 @@ def _class_codes(schema: Schema, random: np.random.Generator) -> Doubles | None:
     return ((numbers[:, None] >> np.arange(MOST_MEANS)) & 1).astype(np.float64)
 
 
-def _fill(
-    sums: dict[int, TargetSums], table: Table, codes: Doubles | None, salt: np.uint64
-) -> tuple[Doubles, int]:
-    """Add every row to each column's sums. Returns the totals (folds, 1 + outputs) and the rows."""
-    totals, n_rows = np.zeros((N_FOLDS, 2 if codes is None else 1 + codes.shape[1])), 0
-    for first_row, rows in chunks(table) if sums else ():
-        labels = rows.labels()
-        targets = labels if codes is None else codes[labels.astype(np.intp)]
-        terms = np.column_stack([np.ones(len(rows)), targets])
-        keys, folds = rows.keys, folds_of(first_row, len(rows), salt)
-        if rows.weight is not None:
-            live = rows.weight > 0
-            keys, folds, terms = keys[live], folds[live], (terms * rows.weight[:, None])[live]
-        np.add.at(totals, folds, terms)
-        n_rows += len(terms)
-        for index, column in sums.items():
-            column.add(keys[:, index], folds, terms)
-    return totals, n_rows
+def _add(
+    rows: Rows, folds: Folds, codes: Doubles | None, totals: Doubles, sums: dict[int, TargetSums]
+) -> None:
+    """Add a chunk to each column's sums, and to the totals (terms, folds)."""
+    labels, weights, keys = rows.labels(), rows.weights(), rows.keys
+    targets = labels if codes is None else codes[labels.astype(np.intp)].T
+    terms = np.vstack([np.ones(len(rows)), weights, weights * targets])
+    if not (live := weights > 0).all():
+        keys, folds, terms = keys[live], folds[live], terms[:, live]
+    totals += [np.bincount(folds, term, totals.shape[1]) for term in terms]
+    for index, column in sums.items():
+        column.add(keys[:, index], folds, terms)

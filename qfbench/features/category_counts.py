@@ -1,5 +1,6 @@
 """Counting the keys of categorical columns, a chunk at a time and in bounded memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ Keys = NDArray[np.uint64]
 
 _BUCKET_BITS = 12
 _BUCKETS = 2**_BUCKET_BITS
+_LEAST_CAPACITY = 1024
 
 
 def locate(known: Keys, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
@@ -37,7 +39,7 @@ class KeyCounts:
     """The commonest keys of a column, sorted (a Misra-Gries summary).
 
     Every key that occurs more than `floor` times is here, with a count that is at most `floor`
-    too low. The floor stays 0 until the column has more than `capacity` keys.
+    too low. The floor stays 0 until the summary is cut, as it is past `capacity` keys.
     """
 
     capacity: int
@@ -51,7 +53,10 @@ class KeyCounts:
         self.counts[places[found]] += counts[found]
         self.keys = np.insert(self.keys, places[~found], keys[~found])
         self.counts = np.insert(self.counts, places[~found], counts[~found])
-        excess = len(self.keys) - self.capacity
+        self.cut_to(self.capacity)
+
+    def cut_to(self, n_keys: int) -> None:
+        excess = len(self.keys) - n_keys
         if excess > 0:
             cut = int(np.partition(self.counts, excess - 1)[excess - 1])
             kept = self.counts > cut
@@ -62,12 +67,30 @@ class KeyCounts:
         return self.floor == 0 and len(self.keys) <= n_keys
 
 
-def count_keys(table: Table, capacity: int) -> list[KeyCounts]:
-    """One summary per categorical column. Rows of no weight do not count."""
+def count_keys(
+    table: Table, capacity: int, in_all: int | None = None, is_late: Callable[[], bool] = bool
+) -> tuple[list[KeyCounts], int]:
+    """One summary per categorical column, and the chunks that were read before it grew late.
+
+    The columns share the capacity `in_all`, so one with few keys leaves more to the others.
+    Rows of no weight do not count.
+    """
     columns = [KeyCounts(capacity) for _ in table.schema.categorical]
-    if columns:
-        for _, rows in chunks(table):
-            keys = rows.keys if rows.weight is None else rows.keys[rows.weight > 0]
-            for index, column in enumerate(columns):
-                column.add(keys[:, index])
-    return columns
+    n_chunks = 0
+    for _, rows in chunks(table) if columns else ():
+        keys = rows.keys if rows.weight is None else rows.keys[rows.weight > 0]
+        for index, column in enumerate(columns):
+            column.add(keys[:, index])
+        if in_all is not None:
+            _share(columns, in_all)
+        n_chunks += 1
+        if n_chunks < len(table.chunk_sizes) and is_late():
+            break
+    return columns, n_chunks
+
+
+def _share(columns: list[KeyCounts], in_all: int) -> None:
+    """Cut the largest summaries to one size, at which all of them fit."""
+    for n_before, column in enumerate(sorted(columns, key=lambda one: len(one.keys))):
+        column.cut_to(max(_LEAST_CAPACITY, in_all // (len(columns) - n_before)))
+        in_all -= len(column.keys)

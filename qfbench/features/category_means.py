@@ -1,116 +1,149 @@
-"""Target means per category: over all training rows, and with each fold left out in turn."""
+"""Target means and counts per category: for new rows, and for the training rows of each fold."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qfbench.features.category_counts import KeyCounts, Keys, locate
-from qfbench.task.splits import salted_hash
+from qfbench.features.units import Folds, Units
 from qfbench.task.table import Doubles, Floats
 
-N_FOLDS = 5
 #: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value
 #: estimated from the labels would carry each row's label into its own encoding.
 SMOOTHING = 10.0
 
-Folds = NDArray[np.intp]
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-def folds_of(first_row: int, n_rows: int, salt: np.uint64) -> Folds:
-    """The fold of each row: a hash of its number, so that chunks can be read in any order."""
-    return (salted_hash(np.arange(first_row, first_row + n_rows), salt) % N_FOLDS).astype(np.intp)
+_BLOCK_IDS = 16_384  # worked on at a time, to bound the temporary arrays
 
 
 @dataclass(frozen=True)
 class Means:
-    """keys: sorted (ids,). counts: (ids,). means: (ids, folds, outputs). prior: (folds, outputs).
+    """keys: sorted (ids,). values: (ids, folds, width). unseen: (folds, width).
 
     The table for new rows has a single fold, from which nothing is left out.
     """
 
     keys: Keys
-    counts: NDArray[np.uint32]
-    means: Floats
-    prior: Floats
+    values: Floats
+    unseen: Floats
 
-    def look_up(self, keys: Keys, folds: Folds) -> tuple[Floats, Floats]:
-        """Means (rows, outputs) and counts (rows,); the prior and 0 for an unknown key."""
+    def look_up(self, keys: Keys, folds: Folds) -> Floats:
+        """(rows, width)."""
         places, found = locate(self.keys, keys)
-        means, counts = self.prior.take(folds, axis=0), np.zeros(len(keys), np.float32)
+        out, (n_folds, width) = self.unseen.take(folds, axis=0), self.unseen.shape
         rows = np.flatnonzero(found)  # numbers select several times as fast as a mask
-        places = places.take(rows)
-        means[rows], counts[rows] = self.means[places, folds.take(rows)], self.counts.take(places)
-        return means, counts
+        cells = places.take(rows) * n_folds + folds.take(rows)
+        out[rows] = self.values.reshape(-1, width).take(cells, axis=0)
+        return out
 
 
-def priors(sums: Doubles) -> tuple[Doubles, Doubles]:
-    """From sums (folds, 1 + outputs), each output's mean: over all folds, and without each."""
+class Smoother:
+    """Turns sums into the means and counts that some readers get: each fold's rows, or new rows.
 
-    def mean(totals: Doubles) -> Doubles:
-        mass = totals[:, :1]
-        return np.divide(totals[:, 1:], mass, out=np.zeros_like(totals[:, 1:]), where=mass > 0)
+    Sums are (terms, ids, folds). The terms are the rows, their weight, and their weighted targets.
+    A fold that a reader must not see gets the factor 0, so that not even rounding leaks.
+    """
 
-    others = np.stack([_other_folds(sums[None], fold)[0] for fold in range(N_FOLDS)])
-    return mean(sums.sum(axis=0, keepdims=True)), mean(others)
+    def __init__(self, totals: Doubles, units: Units, smoothing: float, *, for_new: bool) -> None:
+        """`totals` (terms, folds) are the sums over all rows."""
+        readers = slice(-1, None) if for_new else slice(-1)
+        self._sight, self._units, self._for_new = units.sight()[:, readers], units, for_new
+        self._pull = smoothing * totals[1].sum() / max(totals[0].sum(), 1)  # the prior's weight
+        # Sums over some folds are scaled to all, so that a mean is smoothed as a new row's is.
+        n_folds = units.sight().sum(axis=2)
+        shares = np.ones_like(n_folds) if units.by_row else n_folds / n_folds[:, -1:]
+        self._scales = _ratio(np.ones_like(shares), shares)[:, readers]  # (kinds of mean, readers)
+        # The first period has no earlier one, and takes its prior from those that follow.
+        seen, others = totals @ self._sight[0].T, totals @ units.others()[readers].T
+        seen = np.where(seen[1] > 0, seen, others)
+        self._prior = _ratio(seen[2:], seen[1])[:, None]  # (outputs, 1, readers)
+
+    def table(self, keys: Keys, sums: Doubles, least_count: int) -> Means:
+        """An id is unseen for each reader that sees fewer than `least_count` of its rows."""
+        unseen = self._values(np.zeros((len(sums), 1, sums.shape[2])), 1)[0]
+        values = np.empty((len(keys), *unseen.shape), np.float32)
+        for start in range(0, len(keys), _BLOCK_IDS):
+            block = slice(start, start + _BLOCK_IDS)
+            values[block] = self._values(sums[:, block], least_count)
+        return Means(keys, values, unseen)
+
+    def _values(self, sums: Doubles, least_count: int) -> Floats:
+        """(ids, readers, width): for each kind of mean, its outputs and then a log count."""
+        each, parts = [sums @ sight.T for sight in self._sight], []
+        if self._units.by_row and not self._for_new:  # a count has no label, so only the row goes
+            each[0][0] = sums[0].sum(axis=1, keepdims=True) - 1
+        is_known = each[0][0] >= least_count
+        for seen, scale in zip(each, self._scales, strict=True):
+            seen *= is_known * scale
+            counts, mass, targets = seen[0], seen[1], seen[2:]
+            means = _ratio(targets + self._pull * self._prior, mass + self._pull)
+            means = np.where(is_known, means, self._prior).clip(-_LARGEST, _LARGEST)
+            parts += [*means, np.log1p(counts.astype(np.float32))]
+        return np.stack(parts, axis=2, dtype=np.float32)
 
 
 class TargetSums:
-    """Sums of weight and of weighted targets for one column's keys.
+    """The sums by fold for one column's keys.
 
-    Most ids occur once. Those need no sums per fold, as no other training row can learn from them.
+    Most ids occur once. Those keep just their one row, as no other training row can learn from it.
     """
 
-    def __init__(self, summary: KeyCounts, n_outputs: int) -> None:
-        self._floor = summary.floor
-        self._keys = summary.keys
+    def __init__(self, summary: KeyCounts, n_terms: int, n_folds: int) -> None:
+        self._floor, self._keys = summary.floor, summary.keys
         self._repeated = (summary.counts > 1) | (summary.floor > 0)
-        # An id's place in `_fold_sums` if it is repeated, and in `_single_sums` if not.
+        # An id's place in `_fold_sums` if it is repeated, and in `_single_terms` if not.
         self._slots = np.empty(len(self._keys), np.int32)
         for group in (self._repeated, ~self._repeated):
             self._slots[group] = np.arange(group.sum())
         n_repeated = int(self._repeated.sum())
-        self._counts = np.zeros(len(self._keys), np.uint32)
-        self._fold_sums = np.zeros((n_repeated, N_FOLDS, 1 + n_outputs))
-        self._single_sums = np.zeros((len(self._keys) - n_repeated, 1 + n_outputs), np.float32)
+        self._fold_sums = np.zeros((n_terms, n_repeated, n_folds))
+        self._single_terms = np.zeros((n_terms - 1, len(self._keys) - n_repeated), np.float32)
+        self._single_folds = np.zeros(len(self._keys) - n_repeated, np.uint8)
 
     def add(self, keys: Keys, folds: Folds, terms: Doubles) -> None:
-        """`terms` is (rows, 1 + outputs): each row's weight, then its weighted targets."""
+        """`terms` is (terms, rows)."""
         places, found = locate(self._keys, keys)
-        places, folds, terms = places[found], folds[found], terms[found]
-        np.add.at(self._counts, places, np.uint32(1))
-        repeated, slots = self._repeated[places], self._slots[places]
-        np.add.at(self._fold_sums, (slots[repeated], folds[repeated]), terms[repeated])
-        self._single_sums[slots[~repeated]] = _to_float32(terms[~repeated])
+        rows = np.flatnonzero(found)
+        repeated, slots = self._repeated[places[rows]], self._slots[places[rows]]
+        many, single = rows[repeated], rows[~repeated]
+        cells = slots[repeated].astype(np.intp) * self._fold_sums.shape[2] + folds[many]
+        for sums, term in zip(self._fold_sums, terms, strict=True):
+            np.add.at(sums.reshape(-1), cells, term[many])
+        self._single_terms[:, slots[~repeated]] = terms[1:, single].clip(-_LARGEST, _LARGEST)
+        self._single_folds[slots[~repeated]] = folds[single]
 
-    def for_new_rows(self, prior: Doubles, pull: float, least_count: int) -> Means:
-        sums = np.empty((len(self._keys), self._single_sums.shape[1]))
-        sums[self._repeated] = self._fold_sums.sum(axis=1)
-        sums[~self._repeated] = self._single_sums
-        kept = self._counts >= max(least_count, self._floor + 1)
-        means = _smooth(sums[kept], prior[0], pull)[:, None]
-        return Means(self._keys[kept], self._counts[kept], means, _to_float32(prior))
+    def for_new_rows(self, smoother: Smoother, least_count: int) -> Means:
+        least_count = max(least_count, self._floor + 1)
+        many = smoother.table(self._keys[self._repeated], self._fold_sums, least_count)
+        values = np.empty((len(self._keys), *many.unseen.shape), np.float32)
+        values[self._repeated], singles = many.values, np.flatnonzero(~self._repeated)
+        for start in range(0, len(singles), _BLOCK_IDS):
+            block = slice(start, start + _BLOCK_IDS)
+            keys, sums = self._keys[singles[block]], self._single_sums(block)
+            values[singles[block]] = smoother.table(keys, sums, least_count).values
+        kept = np.full(len(self._keys), least_count == 1)
+        kept[self._repeated] = self._fold_sums[0].sum(axis=1) >= least_count
+        return Means(self._keys[kept], values[kept], many.unseen)
 
-    def for_training_rows(self, prior: Doubles, pull: float) -> Means:
-        """A training row sees an id as a new row would, had that training row not been there."""
-        others = self._counts[self._repeated].astype(np.int64) - 1
-        kept = others > self._floor
-        sums = self._fold_sums[kept]
-        means = [_smooth(_other_folds(sums, fold), prior[fold], pull) for fold in range(N_FOLDS)]
-        keys, counts = self._keys[self._repeated][kept], others[kept].astype(np.uint32)
-        return Means(keys, counts, np.stack(means, axis=1), _to_float32(prior))
+    def for_training_rows(self, smoother: Smoother) -> Means:
+        """A training row sees an id as a new row would, had its unit not been there.
+
+        Past the floor every id is kept, so whether one is known says nothing of the row's own unit.
+        """
+        keys = self._keys[self._repeated]
+        return smoother.table(keys, self._fold_sums, self._floor + 1)
+
+    def lie_in_one_fold(self) -> bool:
+        """Whether each id does, as the ids of the units themselves do."""
+        return bool((np.count_nonzero(self._fold_sums[0], axis=1) <= 1).all())
+
+    def _single_sums(self, block: slice) -> Doubles:
+        folds = self._single_folds[block]
+        terms = np.vstack([np.ones(len(folds)), self._single_terms[:, block]])
+        return np.asarray(
+            terms[..., None] * (folds[:, None] == np.arange(self._fold_sums.shape[2]))
+        )
 
 
-def _other_folds(sums: Doubles, fold: int) -> Doubles:
-    """Added up rather than subtracted from a total, so that not even rounding leaks."""
-    return sums[:, :fold].sum(axis=1) + sums[:, fold + 1 :].sum(axis=1)
-
-
-def _smooth(sums: Doubles, prior: Doubles, pull: float) -> Floats:
-    """The means of `sums`, with `prior` added at the weight `pull`."""
-    return _to_float32((sums[:, 1:] + pull * prior) / (sums[:, :1] + pull))
-
-
-def _to_float32(values: Doubles) -> Floats:
-    return np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
+def _ratio(sums: Doubles, mass: Doubles) -> Doubles:
+    return np.divide(sums, mass, out=np.zeros_like(sums), where=mass > 0)

@@ -1,126 +1,219 @@
-"""Choosing crosses on a sample of the training rows.
+"""Choosing crosses on a sample of the training rows, and checking them on validation rows.
 
 A cross grows one part at a time while its gain does, from an id or from part of an earlier cross.
 What it explains is then taken out of the residuals, so that the next must tell something new.
 """
 
+import math
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from itertools import product
 from operator import itemgetter
 
 import numpy as np
 
-from qfbench.features.cross_gains import Partition, Residuals
-from qfbench.features.crosses import Cross, Crosses, Part
-from qfbench.features.sample import first_rows
-from qfbench.task.table import Floats, Rows, Schema, Table
+from qfbench.features.crosses import Cross, Crosses, Part, binnings
+from qfbench.features.residuals import (
+    CONFIRMED_SHARE,
+    LEAST_SIGNIFICANCE,
+    SMOOTHING_ROWS,
+    Partition,
+    Residuals,
+    significance,
+)
+from qfbench.kernels.cells import MOST_CELL_BITS, leave_unit_out, pair_cells
+from qfbench.task.table import Doubles, Schema
 
-_MOST_ROWS = 250_000  # the more rows, the finer the crosses that can be seen to pay
-_BINS = 4, 16, 64, 256, 1024  # nested, so that finer bins of a column refine a cross
 _SMOOTH_BINS = 16  # what a model learns of a single column without help
 _JAGGED = 1.5  # how much more single values must explain than pairs of them
 _MOST_COLUMNS, _MOST_IDS, _MOST_STARTS = 16, 4, 12
 _MOST_STEPS, _LEAST_GROWTH = 6, 1.02
 _MOST_MISSES = 2
+_RUNNER_UP = 1 / 3  # of the best first step's gain
+_LEAST_SHARE = 0.0005  # of the residuals' sum of squares
 # Layers learn few cells, and a smooth function of many numbers, better than such means do.
 _LEAST_CELLS, _MOST_NUMERIC = 32, 3
 
 
-def find_crosses(train: Table, most: int) -> Crosses:
-    """A table without a useful category gets only the single values of its jagged numbers."""
-    if not most:
-        return Crosses()
-    schema, sample = train.schema, first_rows(train, _MOST_ROWS)
-    sample = sample.take(sample.weights() > 0)
-    residuals = Residuals(schema, sample)
-    columns = _best_columns(schema, sample, residuals)
-    for choices in columns:
-        smooth = [cells for cells in choices if cells.n_cells <= _SMOOTH_BINS + 1] or choices[:1]
-        residuals.take_out(smooth[-1])
-    found = [choices[-1].cross for choices in columns if _is_jagged(choices[-1], residuals)]
-    singles = [cells for choices in columns for cells in choices]
-    ids = [cells for cells in singles if _count_ids(cells.cross)][:_MOST_IDS]
-    starts: list[Partition] = []
-    n_misses = 0
-    while ids and len(found) < most and n_misses <= _MOST_MISSES:
-        cells = _grown(ids + starts[:_MOST_STARTS], singles, sample, residuals)
-        is_real, cross = residuals.take_out(cells), cells.cross
-        suits = 1 < len(cross) <= _count_ids(cross) + _MOST_NUMERIC and cells.n_cells > _LEAST_CELLS
-        is_new = _names(cross, schema) not in [_names(earlier, schema) for earlier in found]
-        if is_real and suits and is_new:
-            found.append(cross)
-            starts += _shortened(cross, sample)
-        else:
-            n_misses += 1
-    return Crosses(tuple(found[:most]))
+class _Late(Exception):
+    """The search has used its share of the time."""
 
 
-def _best_columns(schema: Schema, sample: Rows, residuals: Residuals) -> list[list[Partition]]:
-    """The columns that say most on their own, best first, each from coarse to fine."""
-    parts = [[Part(column)] for column in range(len(schema.categorical))]
-    parts += [_binnings(column, values) for column, values in enumerate(sample.numeric.T)]
-    best: list[tuple[float, list[Partition]]] = []
-    for own in filter(None, parts):
-        choices = [Partition.of((part,), sample) for part in own]
-        best.append((max(map(residuals.gain, choices)), choices))
-        best = sorted(best, key=itemgetter(0), reverse=True)[:_MOST_COLUMNS]
-    return [choices for _, choices in best]
+def find_crosses(
+    schema: Schema,
+    residuals: Residuals,
+    most: int,
+    is_late: Callable[[], bool] = bool,
+    barred: Collection[int] = (),
+) -> Crosses:
+    """Those found before it grew late. `barred` are numeric columns that may be in none.
+
+    A table without a useful category gets only the single values of its jagged numbers.
+    """
+    search = _Search(schema, residuals, is_late)
+    with suppress(_Late):
+        search.run(most, barred)
+    return Crosses(tuple(search.found[:most]))
 
 
-def _binnings(column: int, values: Floats) -> list[Part]:
-    """Bins of equally many rows. The finest have one value each, if there are few enough values."""
-    values = np.sort(values[~np.isnan(values)])
-    distinct = np.unique(values)
-    parts: list[Part] = []
-    for n_bins in _BINS if len(distinct) > 1 else ():
-        if len(distinct) <= 2 * n_bins:
-            return [*parts, Part(column, distinct[1:])]
-        parts.append(Part(column, np.unique(values[np.arange(1, n_bins) * len(values) // n_bins])))
-    return parts
+class _Search:
+    def __init__(self, schema: Schema, residuals: Residuals, is_late: Callable[[], bool]) -> None:
+        self.found: list[Cross] = []
+        self._schema, self._residuals, self._is_late = schema, residuals, is_late
+        self._rows = residuals.rows
+        self._whole = Partition((), np.zeros(residuals.n_train, np.int32), 1)
+        self._cells = np.empty(residuals.n_train, np.uint32)
+        self._sums = np.zeros((1 << MOST_CELL_BITS, residuals.terms.shape[1]))
+        self._singles: list[Partition] = []
+        #: The last known gain of each single column within a start, by the start's name.
+        self._known: dict[frozenset[str], list[float]] = {}
 
+    def run(self, most: int, barred: Collection[int]) -> None:
+        columns = self._best_columns(barred)
+        for choices in columns:
+            smooth = [cells for cells in choices if cells.n_cells <= _SMOOTH_BINS + 2]
+            self._take_out((smooth or choices[:1])[-1])
+        for choices in columns:
+            if self._is_jagged(choices[-1]):
+                self.found.append(choices[-1].cross)
+        self._singles = [cells for choices in columns for cells in choices]
+        ids = [cells for cells in self._singles if _count_ids(cells.cross)][:_MOST_IDS]
+        pairs = self._pairs_of_ids(ids)
+        try:
+            self._grow_all(ids, most)
+        finally:
+            self.found += filter(self._is_new, pairs)
 
-def _is_jagged(finest: Partition, residuals: Residuals) -> bool:
-    """Whether a number's single values say more than pairs of neighbours, as a code's would."""
-    if _count_ids(finest.cross) or finest.n_cells <= _LEAST_CELLS:
-        return False
-    in_pairs = Partition((), finest.codes // 2, finest.n_cells)
-    is_better = residuals.gain(finest) > _JAGGED * residuals.gain(in_pairs)
-    return is_better and residuals.take_out(finest)
+    def _grow_all(self, ids: list[Partition], most: int) -> None:
+        starts: list[Partition] = []
+        n_misses = 0
+        while ids and len(self.found) < most and n_misses <= _MOST_MISSES:
+            cells = self._grown(ids + starts)
+            is_real, cross = self._take_out(cells), cells.cross
+            suits = 1 < len(cross) <= _count_ids(cross) + _MOST_NUMERIC
+            if is_real and suits and cells.n_cells > _LEAST_CELLS and self._is_new(cross):
+                self.found.append(cross)
+                starts = [*starts, *self._shortened(cross)][:_MOST_STARTS]
+            else:
+                n_misses += 1
 
+    def _pairs_of_ids(self, ids: list[Partition]) -> list[Cross]:
+        """Those that gain nearly as much as any step does, before a cross is taken out.
 
-def _grown(
-    starts: list[Partition], singles: list[Partition], sample: Rows, residuals: Residuals
-) -> Partition:
-    """The best single column, or what the best step from it or from one of `starts` leads to."""
-    gain, cells = _best(singles, residuals)
-    starts = [cells, *starts]
-    for _ in range(_MOST_STEPS):
-        gains = ((residuals.gain(b, a), a, b) for a, b in product(starts, singles))
-        best, start, step = max(gains, key=itemgetter(0))
-        if best <= gain * _LEAST_GROWTH:
-            break
-        (new,) = step.cross
-        cross = (*(part for part in start.cross if not part.shares_column(new)), new)
-        # An earlier part may have been chosen by chance, or have become a burden.
-        gain, cells = _best(
-            [*_shortened(cross, sample)[:-1], Partition.of(cross, sample)], residuals
+        Customer x product leaves little of customer x kind of product in the residuals. Yet a
+        model needs that pair too, for the many rows whose finer cell is new.
+        """
+        if not ids:
+            return []
+        least, gains = _RUNNER_UP * self._best_step(ids)[0], {}
+        for start in ids:
+            for other, gain in zip(
+                self._singles, self._known[self._name(start.cross)], strict=True
+            ):
+                if _count_ids(other.cross) and other is not start and gain > least:
+                    gains[tuple(sorted(start.cross + other.cross))] = gain
+        best = sorted(gains, key=gains.__getitem__, reverse=True)[:_MOST_IDS]
+        each = (Partition.of(pair, self._rows) for pair in best)
+        return [one.cross for one in each if one.n_cells > _LEAST_CELLS and self._judged(one)[0]]
+
+    def _gain(self, cells: Partition, within: Partition | None = None) -> float:
+        """By how much the cells, or their pairs with `within`, can lower the sum of squares."""
+        if self._is_late():
+            raise _Late
+        residuals, within = self._residuals, within or self._whole
+        sums = self._sums[: 1 << (cells.n_cells * within.n_cells).bit_length()]
+        pair_cells(within.codes, cells.codes, cells.n_cells, len(sums), self._cells)
+        agreement, squares = leave_unit_out(
+            self._cells, residuals.unit_ends, residuals.terms, SMOOTHING_ROWS, sums
         )
-        starts = [cells]
-    return cells
+        return float(max(0.0, agreement) ** 2 / (squares or 1))
 
+    def _take_out(self, cells: Partition) -> bool:
+        """Remove what the cells explain. True if that is real."""
+        is_real, guesses = self._judged(cells)
+        self._residuals.take_out(guesses)
+        return is_real
 
-def _best(choices: list[Partition], residuals: Residuals) -> tuple[float, Partition]:
-    return max(((residuals.gain(cells), cells) for cells in choices), key=itemgetter(0))
+    def _judged(self, cells: Partition) -> tuple[bool, Doubles]:
+        """Whether the cells' gain is no chance, no trifle and confirmed; and their guesses."""
+        residuals, train = self._residuals, slice(self._residuals.n_train)
+        guesses = residuals.fitted(residuals.guesses(cells))
+        in_train, in_valid = residuals.gains(guesses)
+        # Each pair of rows in a cell counts twice, which doubles the variance.
+        found = significance(residuals.agreement(guesses)[train], residuals.clusters[train])
+        is_real = found > LEAST_SIGNIFICANCE * math.sqrt(2)
+        is_confirmed = not len(in_valid) or in_valid.mean() > CONFIRMED_SHARE * in_train.mean()
+        return bool(is_real and in_train.mean() > _LEAST_SHARE and is_confirmed), guesses
 
+    def _best_columns(self, barred: Collection[int]) -> list[list[Partition]]:
+        """The columns that say most on their own, best first, each from coarse to fine."""
+        train = self._rows.take(slice(self._residuals.n_train))
+        varying = np.flatnonzero((train.keys != train.keys[0]).any(axis=0)).tolist()
+        numeric = (at for at in range(len(self._schema.numeric)) if at not in barred)
+        parts = [[Part(column)] for column in varying]
+        parts += [binnings(column, train.numeric[:, column]) for column in numeric]
+        best: list[tuple[float, list[Partition]]] = []
+        for own in filter(None, parts):
+            choices = [Partition.of((part,), self._rows) for part in own]
+            best.append((max(map(self._gain, choices)), choices))
+            best = sorted(best, key=itemgetter(0), reverse=True)[:_MOST_COLUMNS]
+        return [choices for _, choices in best]
 
-def _shortened(cross: Cross, sample: Rows) -> list[Partition]:
-    """The cross without each of its parts in turn."""
-    others = (cross[:i] + cross[i + 1 :] for i in range(len(cross)))
-    return [Partition.of(other, sample) for other in others if other]
+    def _is_jagged(self, finest: Partition) -> bool:
+        """Whether a number's single values say more than pairs of neighbours, as a code's would."""
+        if _count_ids(finest.cross) or finest.n_cells <= _LEAST_CELLS + 1:
+            return False
+        in_pairs = Partition((), (finest.codes + 1) // 2, finest.n_cells)
+        return self._gain(finest) > _JAGGED * self._gain(in_pairs) and self._take_out(finest)
+
+    def _grown(self, starts: list[Partition]) -> Partition:
+        """The best single column, or where the best step from it or from one of `starts` leads."""
+        gain, cells = self._best(self._singles)
+        starts = [cells, *starts]
+        for _ in range(_MOST_STEPS):
+            best, start, step = self._best_step(starts)
+            if best <= gain * _LEAST_GROWTH:
+                break
+            (new,) = step.cross
+            cross = (*(part for part in start.cross if not part.shares_column(new)), new)
+            # An earlier part may have been chosen by chance, or have become a burden.
+            gain, cells = self._best(
+                [*self._shortened(cross)[:-1], Partition.of(cross, self._rows)]
+            )
+            starts = [cells]
+        return cells
+
+    def _best_step(self, starts: list[Partition]) -> tuple[float, Partition, Partition]:
+        """Gains seldom rise as more is taken out, so a step far behind is not measured again."""
+        singles = self._singles
+        known = [
+            self._known.setdefault(self._name(start.cross), [math.inf] * len(singles))
+            for start in starts
+        ]
+        steps = product(range(len(starts)), range(len(singles)))
+        best = -1.0, starts[0], singles[0]
+        for i, j in sorted(steps, key=lambda step: -known[step[0]][step[1]]):
+            if known[i][j] <= best[0]:
+                break
+            known[i][j] = self._gain(singles[j], starts[i])
+            if known[i][j] > best[0]:
+                best = known[i][j], starts[i], singles[j]
+        return best
+
+    def _best(self, choices: list[Partition]) -> tuple[float, Partition]:
+        return max(((self._gain(cells), cells) for cells in choices), key=itemgetter(0))
+
+    def _shortened(self, cross: Cross) -> list[Partition]:
+        """The cross without each of its parts in turn."""
+        others = (cross[:i] + cross[i + 1 :] for i in range(len(cross)))
+        return [Partition.of(other, self._rows) for other in others if other]
+
+    def _is_new(self, cross: Cross) -> bool:
+        return self._name(cross) not in map(self._name, self.found)
+
+    def _name(self, cross: Cross) -> frozenset[str]:
+        return frozenset(part.name(self._schema) for part in cross)
 
 
 def _count_ids(cross: Cross) -> int:
     return sum(part.edges is None for part in cross)
-
-
-def _names(cross: Cross, schema: Schema) -> set[str]:
-    return {part.name(schema) for part in cross}

@@ -2,10 +2,10 @@
 
 A target mean of one column forgets which id a row had. The mean over a cross keeps what the ids
 and numbers in it do together. A cross becomes one more categorical column, so `CategoryEncoder`
-keeps each row's own label out of it. `cross_search` chooses them.
+keeps the labels of each row's unit out of it. `cross_search` chooses them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.task.splits import salted_hash
-from qfbench.task.table import Floats, Rows, Schema, Table
+from qfbench.task.table import Floats, Rows, Schema
 
 #: What `encoding: crossed` gives any model, and what forest-plus gives itself on a long table.
 MOST_CROSSES = 16
+_BINS = 4, 16, 64, 256, 1024  # nested, so that finer bins of a column refine a cross
 
 
 class Part(NamedTuple):
@@ -44,6 +45,18 @@ class Part(NamedTuple):
 Cross = tuple[Part, ...]
 
 
+def binnings(column: int, values: Floats) -> list[Part]:
+    """Bins of equally many rows. The finest have one value each, if there are few enough values."""
+    values = np.sort(values[~np.isnan(values)])
+    distinct = np.unique(values)
+    parts: list[Part] = []
+    for n_bins in _BINS if len(distinct) > 1 else ():
+        if len(distinct) <= 2 * n_bins:
+            return [*parts, Part(column, distinct[1:])]
+        parts.append(Part(column, np.unique(values[np.arange(1, n_bins) * len(values) // n_bins])))
+    return parts
+
+
 @dataclass(frozen=True)
 class Crosses:
     each: tuple[Cross, ...] = ()
@@ -64,9 +77,6 @@ class Crosses:
                 own[:] = salted_hash(own + part.codes(rows), np.uint64(1))
         return keys
 
-    def table(self, plain: Table) -> Table:
-        return _CrossedTable(plain, self)
-
     def arrays(self) -> dict[str, NDArray[Any]]:
         """A row of `parts` holds the number of a cross, a column, and 1 if that is numeric."""
         parts = [(number, part) for number, cross in enumerate(self.each) for part in cross]
@@ -81,21 +91,3 @@ class Crosses:
             edges = arrays[f"crosses.{i}"] if is_numeric else None
             found.setdefault(number, []).append(Part(int(column), edges))
         return cls(tuple(map(tuple, found.values())))
-
-
-@dataclass(frozen=True)
-class _CrossedTable:
-    plain: Table
-    crosses: Crosses
-
-    @property
-    def schema(self) -> Schema:
-        return self.crosses.schema(self.plain.schema)
-
-    @property
-    def chunk_sizes(self) -> Sequence[int]:
-        return self.plain.chunk_sizes
-
-    def chunk(self, index: int) -> Rows:
-        rows = self.plain.chunk(index)
-        return replace(rows, keys=self.crosses.keys(rows))

@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from qfbench.core.monitor import Monitor, TimeShare
 from qfbench.features.categories import CategoryEncoder, Mode
-from qfbench.features.cross_search import find_crosses
-from qfbench.features.crosses import MOST_CROSSES, Crosses
+from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
 from qfbench.kernels.quantiles import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.threads import in_parallel
 from qfbench.task.table import Floats, Rows, Schema, Table
@@ -40,9 +40,9 @@ class _Statistics:
 
 class Preprocessor:
     def __init__(
-        self, schema: Schema, encoder: CategoryEncoder, fitted: _Statistics, crosses: Crosses
+        self, schema: Schema, encoder: CategoryEncoder, fitted: _Statistics, plan: FeaturePlan
     ) -> None:
-        self.crosses = crosses
+        self.plan = plan
         self._schema, self._encoder, self._fitted = schema, encoder, fitted
         self._knots = np.where(np.abs(fitted.knots) < LEAST_NORMAL, 0, fitted.knots)
         #: How many of the first columns are continuous; the rest are 0 or 1.
@@ -55,26 +55,28 @@ class Preprocessor:
         cls,
         train: Table,
         sample: Rows,
+        plan: FeaturePlan,
         encoding: Mode,
         seed: int,
         by_value: bool = False,
-        most_crosses: int = 0,
+        monitor: Monitor | None = None,
     ) -> Self:
         """`sample` is `first_rows(train)`. Only the categories' statistics take all rows.
 
         With `by_value`, a column that is mostly one value leaves room for its others: a rank there
         is taken half among the rows and half among the distinct values.
         """
-        if encoding != "leak-free":  # a cross would show the published one a row's own label
-            most_crosses = 0 if encoding == "published" else most_crosses or MOST_CROSSES
-        crosses = find_crosses(train, most_crosses)
-        encoder = CategoryEncoder.fit(crosses.table(train), mode=encoding, seed=seed)
-        maps = [_normal_map(column, by_value) for column in sample.numeric.T]
+        is_late = TimeShare(monitor or Monitor(), SHARE_TO_COUNT)
+        encoder = CategoryEncoder.fit(
+            plan.table(train), plan.units, mode=encoding, seed=seed, is_late=is_late
+        )
+        sample, steps = plan.apply(sample), plan.coarsening.steps
+        maps = [_normal_map(x, by_value, steps.get(at)) for at, x in enumerate(sample.numeric.T)]
         varying = [found for found in maps if found is not None]
         knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
         missing_shares = np.isnan(sample.numeric).mean(0)
 
-        codes = encoder.transform(crosses.keys(sample), 0)
+        codes = encoder.transform(sample, 0)
         encoded = np.flatnonzero(codes.min(0) < codes.max(0))
         encoded = encoded[np.argsort(encoder.indicator[encoded], kind="stable")]
         one_hot, codes = encoder.indicator[encoded], codes[:, encoded]
@@ -87,7 +89,7 @@ class Preprocessor:
             np.where(one_hot, 0, codes.mean(0, np.float64)).astype(np.float32),
             np.where(one_hot, 1, codes.std(0, np.float64)).astype(np.float32),
         )
-        return cls(train.schema, encoder, fitted, crosses)
+        return cls(train.schema, encoder, fitted, plan)
 
     @property
     def encoder(self) -> CategoryEncoder:
@@ -119,7 +121,7 @@ class Preprocessor:
         return [*of_numbers, *[None] * (self.n_continuous - len(of_numbers))]
 
     def transform(self, rows: Rows, n_threads: int, first_train_row: int | None = None) -> Floats:
-        """Give `first_train_row` for rows of the training table: they are encoded out of fold."""
+        """Give `first_train_row` for training rows, which must see no label of their unit."""
         fitted, out = self._fitted, np.zeros((len(rows), self.width), np.float32)
         values = np.ascontiguousarray(rows.numeric, np.float32).view()
         if values.shape[1] != len(self._schema.numeric):
@@ -132,7 +134,7 @@ class Preprocessor:
         )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:
-            codes = self._encoder.transform(self.crosses.keys(rows), first_train_row)
+            codes = self._encoder.transform(self.plan.apply(rows), first_train_row)
             with np.errstate(over="ignore"):  # the means of a huge target span all of float32
                 centred = codes[:, fitted.encoded] - fitted.centres
             out[:, start:end] = centred.clip(-_LARGEST, _LARGEST, out=centred) / fitted.scales
@@ -141,7 +143,7 @@ class Preprocessor:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         categories = {f"categories.{name}": a for name, a in self._encoder.arrays().items()}
-        return vars(self._fitted) | categories | self.crosses.arrays()
+        return vars(self._fitted) | categories | self.plan.arrays()
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -153,13 +155,20 @@ class Preprocessor:
         ):
             raise ValueError("the quantiles do not fit the columns")
         categories = {name.removeprefix("categories."): array for name, array in arrays.items()}
-        crosses = Crosses.from_arrays(arrays)
-        encoder = CategoryEncoder.from_arrays(crosses.schema(schema), categories)
-        return cls(schema, encoder, fitted, crosses)
+        plan = FeaturePlan.from_arrays(arrays)
+        encoder = CategoryEncoder.from_arrays(plan.crosses.schema(schema), categories, plan.units)
+        return cls(schema, encoder, fitted, plan)
 
 
-def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:
-    """Knots at a column's quantiles, and the normal scores of their ranks. None for a constant."""
+def _normal_map(
+    column: Floats, by_value: bool, steps: Floats | None
+) -> tuple[Floats, Floats] | None:
+    """Knots at a column's quantiles, and the normal scores of their ranks. None for a constant.
+
+    For a column that was cut into `steps`, the map is flat within each, so it makes that cut too.
+    """
+    if steps is not None:
+        column = column.clip(max=steps[1, -1])
     values = np.sort(column[~np.isnan(column)].clip(-_LARGEST, _LARGEST))
     if len(values) == 0 or values[0] == values[-1]:
         return None
@@ -172,5 +181,10 @@ def _normal_map(column: Floats, by_value: bool) -> tuple[Floats, Floats] | None:
     if by_value and 2 * (ends - firsts).max() > len(values):
         shares = (shares + (np.arange(len(knots)) + 0.5) / len(knots)) / 2
     levels = np.array([*map(NormalDist().inv_cdf, shares.tolist())], np.float32)
+    if steps is not None:
+        ends = steps[0].take(steps[0].searchsorted(knots[:-1]), mode="clip")
+        past = np.maximum(np.nextafter(ends, _LARGEST), ends + np.float32(LEAST_NORMAL))
+        knots = np.column_stack([ends, past]).ravel()
+        levels = levels.repeat(2)[1:-1]
     padding = (0, N_KNOTS - len(knots))
     return np.pad(knots, padding, "edge"), np.pad(levels, padding, "edge")

@@ -6,6 +6,7 @@ features initial jumps do more harm than good.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +18,12 @@ _LEAST_SIGNIFICANCE = 3.0  # in standard errors
 _LEAST_ROWS, _HIGHEST = 8, 5.0
 _MOST_SIGNALS = 16
 
-#: Some rows' features (rows, features), signals (rows, signals) and weights (rows,).
-LabelledRows = tuple[Tensor, Tensor, Tensor]
+
+class LabelledRows(NamedTuple):
+    features: Tensor  # (rows, features)
+    signals: Tensor  # (rows, signals)
+    weights: Tensor  # (rows,)
+    clusters: Tensor | None = None  # (rows,), as in `Units.clusters`
 
 
 def signals_of(target: Tensor, schema: Schema) -> Tensor:
@@ -45,7 +50,7 @@ def initial_jumps(parts: Iterable[LabelledRows], n_bins: int) -> Tensor:
     overall = _deviation(*(x.sum(-1, keepdim=True) for x in (counts, firsts, seconds)))
     # With the edge's own deviation, an outlier or a few rows of a rare class make no jump.
     errors = overall.maximum(_deviation(counts, firsts, seconds)) * squares.sqrt() / counts
-    # Unequal weights count as fewer rows.
+    # Unequal weights count as fewer rows, and so do the rows of one group or slice of time.
     significant = (counts.square() > _LEAST_ROWS * squares) & (
         departures.abs() > _LEAST_SIGNIFICANCE * errors
     )
@@ -55,12 +60,18 @@ def initial_jumps(parts: Iterable[LabelledRows], n_bins: int) -> Tensor:
 
 
 def _sums_by_edge(part: LabelledRows, n_bins: int) -> Tensor:
-    """Of the squared weight, then of the weight times 1, each signal and each signal's square."""
-    places, signals, weights = (tensor.double() for tensor in part)
+    """Of the squared weight, then of the weight times 1, each signal and each signal's square.
+
+    A cluster's rows at an edge count as one row with all their weight, so it cannot make a jump.
+    """
+    places, signals, weights = (tensor.double() for tensor in part[:3])
     terms = torch.column_stack([weights, torch.ones_like(weights), signals, signals.square()])
     terms *= weights[:, None]
     sums = terms.new_zeros(places.shape[1], n_bins + 1, terms.shape[1])
     for own, edges in zip(sums, places.round().long().T, strict=True):
+        if part.clusters is not None:
+            _, pairs = torch.unique(part.clusters * (n_bins + 1) + edges, return_inverse=True)
+            terms[:, 0] = weights * torch.bincount(pairs, weights)[pairs]
         own.index_add_(0, edges, terms)
     return sums.movedim(2, 0)
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
+from qfbench.core.monitor import Monitor
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.backends import choice
 from qfbench.forest.ensemble import TreeEnsemble
@@ -69,10 +71,15 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
 
     def _labelled_parts(self, sample: Rows) -> Iterator[LabelledRows]:
         size = max(_START_ROWS, _PART_VALUES // self.preprocessor.width)
+        units = self.preprocessor.plan.units
+        clusters = units.clusters(units.declared(sample))
+        order = np.arange(len(sample)) if clusters is None else np.argsort(clusters, kind="stable")
         for first in range(0, len(sample), size):
-            examples = self.examples(sample.take(slice(first, first + size)), first, training=True)
+            rows = order[first : first + size]
+            examples = self.examples(sample.take(rows), first, training=True)
             inputs, target, weight = map(torch.from_numpy, examples)
-            yield inputs, signals_of(target, self.target.schema), weight
+            own = None if clusters is None else torch.from_numpy(clusters[rows])
+            yield LabelledRows(inputs, signals_of(target, self.target.schema), weight, own)
 
     @staticmethod
     def read_settings(model: str, saved: dict[str, Any]) -> TreeSettings:
@@ -94,7 +101,13 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
         return 1 if preferred.has_own_threads else config.n_threads
 
     @classmethod
-    def start(cls, config: LearnerConfig, train: Table) -> Self:
+    def start(
+        cls,
+        config: LearnerConfig,
+        train: Table,
+        valid: Table | None = None,
+        monitor: Monitor | None = None,
+    ) -> Self:
         """Raises `InputError`, before any work, for a fit that cannot succeed."""
         settings, available = config.sized_for(train).settings, usable_memory_bytes()
         check_settings(config.model, settings, train.schema)
@@ -105,7 +118,7 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
                 f"{needed / 2**30:,.1f} GB of memory, and this machine has "
                 f"{available / 2**30:,.1f} GB. Lower n_trees, depth or batch_size."
             )
-        return super().start(config, train)
+        return super().start(config, train, valid, monitor)
 
     def on_threads(self, n_threads: int) -> Self:
         self.module.compute_with(n_threads=n_threads)

@@ -120,7 +120,7 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
 
     def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
         if self._settings.start_steps and self.embedding.rises.numel():
-            placed = ((self.embedding.places(x), signals, weights) for x, signals, weights in parts)
+            placed = (one._replace(features=self.embedding.places(one.features)) for one in parts)
             jumps = initial_jumps(placed, N_BINS)
             self.embedding.add_to_last_curves(jumps * self._settings.start_steps)
 

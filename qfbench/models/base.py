@@ -60,6 +60,9 @@ class Model(ABC):
     libraries: tuple[str, ...] = ()
     #: Whether it runs on our trainer, and so can be written as an ONNX file.
     exports_to_onnx: bool = False
+    #: Whether `fit` reports each score and then asks for the time. If so, a run whose start-up
+    #: outlasts the limit is left to reach its first score.
+    heeds_the_clock: bool = False
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -14,14 +14,25 @@ from typing import Literal, Self
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from qfbench.core.monitor import Monitor, TimeShare
 from qfbench.features.categories import CategoryEncoder, texts_of
 from qfbench.features.category_counts import Keys, count_keys, locate
-from qfbench.features.crosses import MOST_CROSSES, Crosses
+from qfbench.features.crosses import Crosses
 from qfbench.features.outliers import without_outliers
+from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Setup
 from qfbench.task.metrics import MAE
-from qfbench.task.table import Floats, Rows, Schema, Table, all_labels, chunks, count_rows
+from qfbench.task.table import (
+    ChangedTable,
+    Floats,
+    Rows,
+    Schema,
+    Table,
+    all_labels,
+    chunks,
+    count_rows,
+)
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
 LARGEST = np.float32(1e37)
@@ -36,45 +47,61 @@ class Features:
         schema: Schema,
         levels: dict[int, Keys],
         encoder: CategoryEncoder,
-        crosses: Crosses | None = None,
+        plan: FeaturePlan,
         categories: bool = True,
     ) -> None:
-        self._levels, self._encoder, self._crosses = levels, encoder, crosses or Crosses()
-        self._encoded = _encoded_columns(schema, levels, self._crosses, categories)
+        self._levels, self._encoder = levels, encoder
+        self.plan, self.has_categories = plan, categories
+        self._encoded = _encoded_columns(schema, levels, plan.crosses, categories)
         self.native = range(len(schema.numeric), len(schema.numeric) + len(levels))
         self.width = self.native.stop + encoder.width
 
     @classmethod
     def fit(
-        cls, train: Table, setup: Setup, *, most_levels: int = 0, categories: bool = True
+        cls,
+        train: Table,
+        setup: Setup,
+        valid: Table | None = None,
+        monitor: Monitor | None = None,
+        *,
+        most_levels: int = 0,
+        categories: bool = True,
+        plan: FeaturePlan | None = None,
     ) -> Self:
         """Columns with at most `most_levels` values become codes, unless as published.
 
-        Without `categories` the table's own categorical columns are left to the model.
+        `valid` judges the columns, and `monitor` bounds the time. Without `categories` the table's
+        own categorical columns are left to the model. Several fits may share one `plan`.
         """
-        levels = {}
+        monitor, levels = monitor or Monitor(), {}
+        plan = plan or plan_features(train, setup, valid, monitor)
         if categories and most_levels and setup.encoding != "published":
-            summaries = enumerate(count_keys(train, capacity=most_levels))
-            levels = {at: seen.keys for at, seen in summaries if seen.has_at_most(most_levels)}
-        table, crosses = for_statistics(train, setup), Crosses()
-        if setup.encoding == "crossed":
-            from qfbench.features.cross_search import find_crosses  # imports Numba
-
-            crosses = find_crosses(table, MOST_CROSSES)
-        encoded = _encoded_columns(train.schema, levels, crosses, categories)
-        rest = SomeCategories(crosses.table(table), encoded)
-        encoder = CategoryEncoder.fit(rest, mode=setup.encoding, seed=setup.seed)
-        return cls(train.schema, levels, encoder, crosses, categories)
+            coarse = ChangedTable(train, plan.coarsening.apply)
+            summaries, _ = count_keys(
+                coarse, most_levels, is_late=TimeShare(monitor, SHARE_TO_COUNT)
+            )
+            levels = {
+                at: one.keys for at, one in enumerate(summaries) if one.has_at_most(most_levels)
+            }
+        encoded = _encoded_columns(train.schema, levels, plan.crosses, categories)
+        encoder = CategoryEncoder.fit(
+            SomeCategories(plan.table(for_statistics(train, setup)), encoded),
+            plan.units,
+            mode=setup.encoding,
+            seed=setup.seed,
+            is_late=TimeShare(monitor, SHARE_TO_COUNT),
+        )
+        return cls(train.schema, levels, encoder, plan, categories)
 
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
-        """(rows, width). Training rows are encoded out of fold, so say where they start."""
-        matrix = np.empty((len(rows), self.width), np.float32)
+        """(rows, width). A training row sees no label of its own unit, so say where those start."""
+        rows, matrix = self.plan.apply(rows), np.empty((len(rows), self.width), np.float32)
         np.clip(rows.numeric, -LARGEST, LARGEST, out=matrix[:, : self.native.start])
         for column, (index, levels) in zip(self.native, self._levels.items(), strict=True):
             codes, found = locate(levels, rows.keys[:, index])
             matrix[:, column] = np.where(found, codes, np.nan)
-        keys = self._crosses.keys(rows)[:, self._encoded]
-        matrix[:, self.native.stop :] = self._encoder.transform(keys, first_train_row)
+        encoded = replace(rows, keys=rows.keys[:, self._encoded])
+        matrix[:, self.native.stop :] = self._encoder.transform(encoded, first_train_row)
         return matrix
 
     def descriptions(self, schema: Schema) -> list[str]:
@@ -85,21 +112,29 @@ class Features:
             codes = (f"{code} for {text}" for code, text in enumerate(texts_of(keys, name, schema)))
             coded.append(f"{name}: {', '.join(codes)}; NaN for any other")
         encoded = (f"{name}, from {_FILE}" for name in self._encoder.names)
-        return [*schema.numeric, *coded, *encoded]
+        numeric = list(schema.numeric)
+        for column, (ends, values) in self.plan.coarsening.steps.items():
+            steps = (f"{value} up to {end}" for end, value in zip(ends, values, strict=True))
+            numeric[column] += f": {', '.join(steps)}; itself after that"
+        return [*numeric, *coded, *encoded]
 
     def save(self, folder: Path) -> None:
-        levels = {f"codes.{index}": keys for index, keys in self._levels.items()}
-        save_file(self._encoder.arrays() | self._crosses.arrays() | levels, folder / _FILE)
+        arrays = {f"codes.{index}": keys for index, keys in self._levels.items()}
+        arrays["has_categories"] = np.array([self.has_categories], np.uint64)
+        save_file(self._encoder.arrays() | self.plan.arrays() | arrays, folder / _FILE)
 
     @classmethod
     def load(cls, folder: Path, schema: Schema, *, categories: bool = True) -> Self:
+        """`categories` is needed for format 1 alone, which does not record it."""
         arrays = load_file(folder / _FILE)
+        categories = bool(arrays.get("has_categories", [categories])[0])
         columns = range(len(schema.categorical))
         levels = {at: arrays[f"codes.{at}"] for at in columns if f"codes.{at}" in arrays}
-        crosses = Crosses.from_arrays(arrays)
-        encoded = _encoded_columns(schema, levels, crosses, categories)
-        rest = _with_categories(crosses.schema(schema), encoded)
-        return cls(schema, levels, CategoryEncoder.from_arrays(rest, arrays), crosses, categories)
+        plan = FeaturePlan.from_arrays(arrays)
+        encoded = _encoded_columns(schema, levels, plan.crosses, categories)
+        rest = _with_categories(plan.crosses.schema(schema), encoded)
+        encoder = CategoryEncoder.from_arrays(rest, arrays, plan.units)
+        return cls(schema, levels, encoder, plan, categories)
 
 
 @dataclass(frozen=True)
@@ -140,6 +175,13 @@ class Encoded:
         for index, span in enumerate(spans(self.table)):
             matrix[span], target[span] = self.chunk(index)
         return matrix, target
+
+
+def plan_features(
+    train: Table, setup: Setup, valid: Table | None, monitor: Monitor | None, most_crosses: int = 0
+) -> FeaturePlan:
+    train, valid = for_statistics(train, setup), valid and for_statistics(valid, setup)
+    return FeaturePlan.make(train, valid, setup.encoding, most_crosses, monitor)
 
 
 def for_statistics(train: Table, setup: Setup) -> Table:

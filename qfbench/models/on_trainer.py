@@ -18,7 +18,7 @@ from qfbench.training.settings import TrainingSettings
 
 
 class TrainerAdapter(Model):
-    exports_to_onnx = True
+    exports_to_onnx = heeds_the_clock = True
     name: str
     file_name: str
     #: Set by `fit` and by `load`.
@@ -47,6 +47,10 @@ class TrainerAdapter(Model):
         device, progress = self.learner.module.device, self.learner.progress
         settings = self.learner.config.settings
         loss = settings.loss_for(setup.schema.task)
+        notes = (
+            self.learner.preprocessor.plan.note(setup.schema),
+            why_not_gpu() if settings.device == "auto" else "",
+        )
         return Fitted(
             params=settings.model_dump(exclude={"device"}) | {"loss": loss},
             steps=progress.step,
@@ -56,7 +60,7 @@ class TrainerAdapter(Model):
             peak_gpu_memory_mb=(
                 torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
             ),
-            note=why_not_gpu() if settings.device == "auto" else "",
+            note="; ".join(filter(None, notes)),
         )
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:

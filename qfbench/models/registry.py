@@ -18,23 +18,23 @@ _RIVALS = ("tabm", "rtdl_num_embeddings", "pytabkit", "pytorch_lightning")
 _STRONG = "sized to the table and chosen on validation"
 #: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
-    "forest": ("forest:ForestAdapter", 1, "The paper's differentiable forest, with tree attention"),
+    "forest": ("forest:ForestAdapter", 2, "The paper's differentiable forest, with tree attention"),
     "forest-plus": (
         "forest:ForestPlusAdapter",
-        5,
+        6,
         "The forest, reworked for accuracy without tuning",
     ),
-    "node": ("forest:NodeAdapter", 2, "Neural oblivious decision ensembles"),
-    "mgbdt": ("mgbdt.adapter:Mgbdt", 1, "Layers of boosted trees, trained by target propagation"),
-    "lightgbm": ("boosters.lightgbm:LightGbm", 1, "LightGBM, stopped on validation"),
-    "xgboost": ("boosters.xgboost:XgBoost", 1, "XGBoost, stopped on validation"),
-    "catboost": ("boosters.catboost:CatBoost", 1, "CatBoost, stopped on validation"),
-    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 1, f"LightGBM, {_STRONG}"),
-    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 1, f"XGBoost, {_STRONG}"),
-    "catboost-strong": ("boosters.catboost:CatBoostStrong", 1, f"CatBoost, {_STRONG}"),
-    "mlp": ("neural.mlp:MlpAdapter", 1, "An MLP over piecewise-linear embeddings"),
-    "tabm": ("neural.tabm:TabmAdapter", 1, "TabM: 32 MLPs that share most of their weights"),
-    "realmlp": ("neural.realmlp:RealMlp", 1, "RealMLP, with pytabkit's tuned defaults"),
+    "node": ("forest:NodeAdapter", 3, "Neural oblivious decision ensembles"),
+    "mgbdt": ("mgbdt.adapter:Mgbdt", 2, "Layers of boosted trees, trained by target propagation"),
+    "lightgbm": ("boosters.lightgbm:LightGbm", 2, "LightGBM, stopped on validation"),
+    "xgboost": ("boosters.xgboost:XgBoost", 2, "XGBoost, stopped on validation"),
+    "catboost": ("boosters.catboost:CatBoost", 2, "CatBoost, stopped on validation"),
+    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 2, f"LightGBM, {_STRONG}"),
+    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 2, f"XGBoost, {_STRONG}"),
+    "catboost-strong": ("boosters.catboost:CatBoostStrong", 2, f"CatBoost, {_STRONG}"),
+    "mlp": ("neural.mlp:MlpAdapter", 2, "An MLP over piecewise-linear embeddings"),
+    "tabm": ("neural.tabm:TabmAdapter", 2, "TabM: 32 MLPs that share most of their weights"),
+    "realmlp": ("neural.realmlp:RealMlp", 2, "RealMLP, with pytabkit's tuned defaults"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
 
@@ -145,7 +145,7 @@ def _own_class_spec(name: str) -> ModelSpec:
             f"model {name!r} is not of the form package.module:Class. Name a module rather than "
             "a file, as in sklearn.ensemble:RandomForestRegressor or my_model:MyModel."
         )
-    return _OwnClassSpec(name, name, summary="A class of your own")
+    return _OwnClassSpec(name, name, 2, summary="A class of your own")
 
 
 def _entry_points() -> dict[str, EntryPoint]:

@@ -1,11 +1,11 @@
 """Prepared rows for the trainer, a chunk at a time, in memory that does not grow with the table."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from qfbench.features.sample import evenly, spread_sample
 from qfbench.task.splits import group_hashes, last_group_of_sample
 from qfbench.task.table import Floats, Rows, Table, chunks
 
@@ -52,7 +52,7 @@ class PreparedChunks(Generic[Prepared]):
                 last = self._last_group = last_group_of_sample(table, most_rows)
                 self.sizes = np.array([(group_hashes(r) <= last).sum() for _, r in chunks(table)])
             else:
-                self._chosen, self.sizes = _spread_sample(sizes, most_rows)
+                self._chosen, self.sizes = spread_sample(sizes, most_rows)
         self._keeps = self.sizes.sum() * (width + 2) * 4 <= _KEPT_BYTES
         self._kept: dict[int, Prepared] = {}
 
@@ -64,7 +64,7 @@ class PreparedChunks(Generic[Prepared]):
         if self._last_group is not None:
             rows = rows.take(group_hashes(rows) <= self._last_group)
         elif self.sizes[index] < len(rows):
-            rows = rows.take(np.linspace(0, len(rows) - 1, self.sizes[index]).astype(np.intp))
+            rows = evenly(rows, self.sizes[index])
         examples = self._prepare(rows, int(self._starts[chunk]))
         if self._keeps:
             self._kept[index] = examples
@@ -72,14 +72,6 @@ class PreparedChunks(Generic[Prepared]):
 
     def __iter__(self) -> Iterator[Prepared]:
         return (self[index] for index in np.flatnonzero(self.sizes).tolist())
-
-
-def _spread_sample(sizes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spaced chunks, and how many rows to take of each: fair even for a sorted table."""
-    n_chunks = min(len(sizes), max(16, math.ceil(n_rows / sizes.max())))
-    chosen = np.linspace(0, len(sizes) - 1, n_chunks).astype(np.intp)
-    share = min(1.0, n_rows / sizes[chosen].sum())
-    return chosen, np.ceil(sizes[chosen] * share).astype(np.intp)
 
 
 class Batches:

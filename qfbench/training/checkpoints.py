@@ -9,6 +9,10 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.task.stopping import StoppingState
@@ -17,6 +21,31 @@ from qfbench.training.tensor_file import TensorFile, write_tensors
 
 _log = logging.getLogger(__name__)
 
+_CHECKPOINT = "checkpoint.safetensors"
+_FEATURES = ".features.safetensors"  # hidden, as it alone makes no run resumable
+_UNUSABLE = "The checkpoint cannot be used. Training starts again from step 0."
+
+
+def save_features(folder: Path | None, arrays: dict[str, NDArray[Any]]) -> None:
+    """They never change, so they are written once and not with each checkpoint."""
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        write_tensors(folder / _FEATURES, {}, tensors)
+
+
+def resumed_features(folder: Path | None) -> dict[str, NDArray[Any]] | None:
+    """Those that the checkpoint was trained on. If they are damaged, it is of no use and goes."""
+    if folder is None or not all((folder / name).exists() for name in (_CHECKPOINT, _FEATURES)):
+        return None
+    try:
+        file = TensorFile(folder / _FEATURES)
+    except InputError:
+        _log.warning(_UNUSABLE)
+        (folder / _CHECKPOINT).unlink()
+        return None
+    return {name: file[name].numpy().copy() for name in file.names}
+
 
 class Checkpoints:
     """Saves so often that a kill loses at most 10 seconds, or 20 times a save's own duration."""
@@ -24,7 +53,7 @@ class Checkpoints:
     _LEAST_SECONDS, _DURATIONS = 8.0, 16
 
     def __init__(self, folder: Path | None, parts: Callable[[], dict[str, Weights]]) -> None:
-        self._path = None if folder is None else folder / "checkpoint.safetensors"
+        self._path = None if folder is None else folder / _CHECKPOINT
         self._parts = parts
         self._due = time.monotonic() + self._LEAST_SECONDS
 
@@ -43,7 +72,7 @@ class Checkpoints:
             if {name: file[name].shape for name in file.names} != shapes:
                 raise InputError(f"{self._path} belongs to another model.")
         except InputError:
-            _log.warning("The checkpoint cannot be used. Training starts again from step 0.")
+            _log.warning(_UNUSABLE)
             return None
         for name, tensor in self._tensors.items():
             tensor.copy_(file[name])

@@ -15,6 +15,7 @@ from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.features.categories import Mode
 from qfbench.features.outliers import without_outliers
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.sample import first_rows
 from qfbench.features.target_scale import TargetScale
@@ -22,6 +23,7 @@ from qfbench.task.metrics import MAE, Metric, default_metric
 from qfbench.task.stopping import StoppingState
 from qfbench.task.table import Doubles, Rows, Schema, Table, count_rows, nothing_to_learn
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
+from qfbench.training.checkpoints import resumed_features, save_features
 from qfbench.training.devices import find_device
 from qfbench.training.module import TrainableModule
 from qfbench.training.settings import TrainingSettings
@@ -92,7 +94,7 @@ class Learner(ABC, Generic[M]):
         settings = config.settings.for_rows(count_rows(train))
         metric = metric or (MAE if settings.resists_outliers else default_metric(train.schema.task))
         with torch_defaults(cls.torch_threads(config)):
-            self = cls.start(config, train)
+            self = cls.start(config, train, valid, monitor)
             width = self.preprocessor.width
             chunks = PreparedChunks(train, partial(self.examples, training=True), width)
             held_out = None
@@ -107,14 +109,19 @@ class Learner(ABC, Generic[M]):
         return self
 
     @classmethod
-    def start(cls, config: LearnerConfig, train: Table) -> Self:
+    def start(
+        cls,
+        config: LearnerConfig,
+        train: Table,
+        valid: Table | None = None,
+        monitor: Monitor | None = None,
+    ) -> Self:
         """Everything that is fitted on a sample, before the first step."""
         config = config.sized_for(train)
         if config.settings.resists_outliers:
-            train = without_outliers(train)
+            train, valid = without_outliers(train), valid and without_outliers(valid)
         sample = first_rows(train)
-        choices = config.settings.ranks_values(), config.settings.most_crosses()
-        preprocessor = Preprocessor.fit(train, sample, config.encoding, config.seed, *choices)
+        preprocessor = _preprocessor(config, train, valid, sample, monitor or Monitor())
         generator = torch.Generator().manual_seed(config.seed)
         module = cls.build(config, preprocessor, config.settings.n_outputs(train.schema), generator)
         target = TargetTransform.fit(train.schema, sample)
@@ -205,3 +212,18 @@ class Learner(ABC, Generic[M]):
             raise damaged(path) from error
         module.to(cls.choose_device(settings))
         return cls(config, preprocessor, target, module, progress), header["extra"] | bulky
+
+
+def _preprocessor(
+    config: LearnerConfig, train: Table, valid: Table | None, sample: Rows, monitor: Monitor
+) -> Preprocessor:
+    """What it holds may depend on the clock, so a resumed run takes that of its checkpoint."""
+    if arrays := resumed_features(monitor.checkpoint_folder):
+        return Preprocessor.from_arrays(train.schema, arrays)
+    settings, encoding = config.settings, config.encoding
+    plan = FeaturePlan.make(train, valid, encoding, settings.most_crosses(), monitor)
+    fitted = Preprocessor.fit(
+        train, sample, plan, encoding, config.seed, settings.ranks_values(), monitor
+    )
+    save_features(monitor.checkpoint_folder, fitted.arrays())
+    return fitted

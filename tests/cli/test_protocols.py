@@ -220,7 +220,7 @@ def test_data_from_before_times_were_stored_works_but_for_folds(project, cli, im
     assert predictions(runs(project)[0]).time.min() == 160
     path = Path("datasets/prepared/t/manifest.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"time_column": None}))
-    assert "1 already done" in train(cli).err
+    assert "1 of 1 runs ok" in train(cli).err and len(runs(project)) == 2
     assert "Import it again" in refusal(cli("train", "--config", "c.yaml", "--folds", 2))
 
 

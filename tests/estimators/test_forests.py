@@ -18,6 +18,7 @@ import qfbench
 from qfbench import ForestClassifier, ForestPlusRegressor, ForestRegressor
 from qfbench.core.errors import InputError
 from qfbench.estimators.user_data import hold_out_tenth
+from qfbench.forest.learner import ForestLearner
 from qfbench.forest.paper import Forest
 from qfbench.forest.settings import defaults
 
@@ -140,6 +141,38 @@ def test_the_held_out_tenth_leaves_every_class_in_training():
     kept, held = hold_out_tenth(np.random.default_rng(0).permutation(1000), classes)
     assert sorted([*kept, *held]) == list(range(1000))
     assert np.bincount(classes[held].astype(int), minlength=3).tolist() == [90, 10, 0]
+
+
+def test_whole_groups_are_held_out_and_none_learns_from_its_own_labels(monkeypatch):
+    random, fits, fit = np.random.default_rng(0), [], ForestLearner.fit
+    monkeypatch.setattr(ForestLearner, "fit", lambda *given: fits.append(given) or fit(*given))
+    numbers = random.integers(0, 100, 2000)
+    patients = pd.Series(numbers).map("p{}".format).where(numbers > 0).set_axis(range(2000, 0, -1))
+    data = pd.DataFrame({"x": random.normal(size=2000), "ward": (numbers % 50).astype(str)})
+    data, target = data.astype({"ward": "category"}), random.normal(size=50)[numbers % 50]
+
+    def inputs_of(y):
+        model = ForestRegressor(**QUICK, random_state=0).fit(data, y, groups=patients)
+        learner, train = model._learner, fits[-1][1]
+        return learner.preprocessor.encoder.transform(train.chunk(0), 0)
+
+    before, (_, train, valid, *_) = inputs_of(target), fits[0]
+    assert set(numbers[train.order]).isdisjoint(numbers[valid.order])
+    assert (
+        len(valid.order) == pytest.approx(200, abs=25)
+        and len(train.order) + len(valid.order) == 2000
+    )
+    own = numbers == numbers[train.order[0]]
+    after, rows = inputs_of(target + own), own[train.order]
+    assert np.array_equal(after[rows], before[rows]) and not np.array_equal(after, before)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"), [([200, 200], "not the groups' sizes"), (["a"] * 400, "only one value")]
+)
+def test_groups_that_cannot_be_used_are_refused(groups, message):
+    with pytest.raises(InputError, match=message):
+        ForestRegressor(**QUICK).fit(*frame(), groups=groups)
 
 
 def test_in_a_pipeline_under_a_grid_search():

@@ -19,9 +19,12 @@ import qfbench
 from qfbench.export.graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder
 from qfbench.export.inputs import ExportedInputs
 from qfbench.export.preprocessing import add_preprocessing
+from qfbench.features.coarsening import Coarsening
 from qfbench.features.crosses import Crosses, Part
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.sample import first_rows
+from qfbench.features.units import Units
 from qfbench.task.keys import category_keys
 from qfbench.task.table import Rows
 from tests.models.tables import generated
@@ -48,14 +51,20 @@ def feed_of(path, frame):
     }
 
 
-def test_the_preprocessing_is_the_preprocessors(monkeypatch):
+@pytest.mark.parametrize("in_time", [False, True])
+def test_the_preprocessing_is_the_preprocessors(in_time):
     table = generated("multiclass")
     table.rows.numeric[::7, 1], table.rows.numeric[:, 2] = np.nan, table.rows.numeric[:, 2].round()
     crosses = Crosses(
         ((Part(1), Part(1, np.float32([-1, 0.5]))), (Part(0), Part(1), Part(2, np.float32([0]))))
     )
-    monkeypatch.setattr("qfbench.features.preprocessing.find_crosses", lambda *_: crosses)
-    preprocessor, schema = Preprocessor.fit(table, first_rows(table), "crossed", 0), table.schema
+    plan, schema = FeaturePlan(crosses=crosses), table.schema
+    if in_time:  # with a clock, a blank number and a blank category
+        steps = {0: np.float32([[-1, 0, 0.5, 9], [-2, -0.5, 0.2, 1]])}
+        units = Units(period_starts=np.array([-1.0, 0]), time_column=0)
+        crosses = Crosses(((Part(1), Part(2, np.float32([0]))),))
+        plan = FeaturePlan(units, Coarsening((1, 3), steps), crosses)
+    preprocessor = Preprocessor.fit(table, first_rows(table), plan, "crossed", 0)
     spellings = {"": None} | {str(n): str(n) for n in range(80)}
     graph = GraphBuilder("g/")
     inputs = ExportedInputs([1e9, 0, 0], [spellings] * 2, (), [[np.nan, -999, -999]])

@@ -5,32 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qfbench.core.monitor import Monitor
+from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.features.categories import CategoryEncoder
-from qfbench.features.cross_gains import Partition, Residuals
-from qfbench.features.cross_search import find_crosses
 from qfbench.features.crosses import Crosses, Part
-from qfbench.features.preprocessing import Preprocessor
-from qfbench.task.keys import category_keys
+from qfbench.features.plan import FeaturePlan
+from qfbench.features.residuals import Partition, Residuals
+from qfbench.features.units import Units
+from qfbench.kernels.cells import leave_unit_out
 from qfbench.task.table import MemoryTable, Rows, Schema
-from tests.models.tables import build, score, with_rows
-
-SCHEMA = Schema("regression", ("noise", "hour"), ("from", "idle", "to"))
-
-
-def timetable(n_rows=20_000, seed=0):
-    """Each route has its own effect in each of four parts of the day. Its ids have a little too."""
-    effects = np.random.default_rng(99).standard_normal((20, 20, 4))
-    random = np.random.default_rng(seed)
-    ids, numeric = random.integers(0, 20, (n_rows, 3)), random.random((n_rows, 2), np.float32)
-    target = effects[ids[:, 0], ids[:, 2], (numeric[:, 1] * 4).astype(int)]
-    keys = np.column_stack([category_keys(column.astype(str)) for column in ids.T])
-    rows = Rows(numeric, keys, target + 0.1 * random.standard_normal(n_rows))
-    return MemoryTable(SCHEMA, rows, 7000)
+from tests.features.tables import SCHEMA, keys_of, timetable
+from tests.models.tables import Recorder, build, score, with_rows
 
 
-def names(table, most=16):
-    found = find_crosses(table, most).each
+def names(table, most=16, valid=None, monitor=None):
+    found = FeaturePlan.make(table, valid, "leak-free", most, monitor).crosses.each
     return [{part.name(table.schema) for part in cross} for cross in found]
 
 
@@ -65,16 +53,77 @@ def test_a_number_that_is_a_code_is_found_and_a_smooth_one_is_not():
     ]
 
 
-def test_a_gain_against_leaving_each_row_out_by_hand():
+@pytest.mark.parametrize("n_groups", [None, 40, 2000])
+def test_guesses_and_their_gain_against_leaving_each_unit_out_by_hand(n_groups):
     random = np.random.default_rng(0)
-    rows = replace(timetable(3000).rows, weight=random.exponential(size=3000))
+    group = np.sort(random.integers(0, n_groups, 3000)) if n_groups else np.arange(3000)
+    rows = replace(timetable(3000).rows, weight=random.exponential(size=3000), group=group)
     weights, signal = rows.weight / rows.weight.mean(), rows.target / np.abs(rows.target).max()
     signal = signal - np.average(signal, weights=weights)
-    others = (rows.keys[:, None, ::2] == rows.keys[:, ::2]).all(2) & ~np.eye(3000, dtype=bool)
+    others = (rows.keys[:, None, ::2] == rows.keys[:, ::2]).all(2) & (group[:, None] != group)
     guesses = others @ (weights * signal) / (others @ weights + 5)
-    expected = (weights * guesses @ signal) ** 2 / (weights * guesses @ guesses)
-    first, second = (Partition.of((Part(column),), rows) for column in (0, 2))
-    assert Residuals(SCHEMA, rows).gain(first, second) == pytest.approx(expected)
+
+    residuals = Residuals(SCHEMA, rows, None, Units(by_group=bool(n_groups)))
+    cells = Partition.of((Part(0), Part(2)), residuals.rows)
+    assert residuals.guesses(cells)[:, 0] == pytest.approx(guesses)
+    arrays = cells.codes.astype(np.uint32), residuals.unit_ends, residuals.terms
+    found = leave_unit_out(*arrays, 5.0, np.zeros((512, 2)))
+    assert found == pytest.approx((weights * guesses @ signal, weights * guesses @ guesses))
+
+
+def test_a_cross_is_kept_only_if_it_predicts_the_validation_rows_too():
+    train, valid = timetable(), timetable(4000, seed=1)
+    assert names(train, 1, valid) == [{"from", "to", "hour in 4 bins"}]
+    assert not names(train, 1, with_rows(valid, target=valid.rows.target[::-1]))
+
+
+def test_a_code_that_only_names_the_groups_is_not_taken_for_one():
+    group = np.random.default_rng(0).integers(0, 300, 20_000)
+    target = np.random.default_rng(1).standard_normal(300)[group]
+    rows = Rows(group.astype(np.float32)[:, None], np.empty((20_000, 0), np.uint64), target)
+    table = MemoryTable(Schema("regression", ("code",)), rows)
+    assert names(table) and not names(with_rows(table, group=group))
+
+
+def test_a_coarser_pair_of_ids_is_kept_beside_a_finer_one():
+    random = np.random.default_rng(0)
+    buyer, item = random.integers(0, 40, (2, 20_000))
+    target = (
+        random.normal(size=(40, 40))[buyer, item] + random.normal(size=(40, 8))[buyer, item // 5]
+    )
+    rows = Rows(np.empty((20_000, 0), np.float32), keys_of(buyer, item, item // 5), target)
+    table = MemoryTable(Schema("regression", (), ("buyer", "item", "kind")), rows)
+    assert names(table) == [{"buyer", "item"}, {"buyer", "kind"}]
+
+
+class Ticking(Monitor):
+    """A second passes each time that it is asked."""
+
+    def __init__(self, seconds):
+        self.left, self.was_cut = seconds, False
+
+    def cut_by_time(self):
+        self.was_cut = True
+
+    def seconds_left(self):
+        self.left -= 1
+        return max(0, self.left)
+
+
+def test_the_search_ends_with_its_share_of_the_time_and_keeps_what_it_has():
+    table, unhurried = timetable(), Ticking(10**6)
+    whole, counts = names(table, monitor=unhurried), []
+    needed = 10**6 - unhurried.left
+    for limit in needed, 4 * needed:
+        found = names(table, monitor=(monitor := Ticking(limit)))
+        assert found == whole[: len(found)] and monitor.left >= 0.8 * limit - 4
+        counts.append(len(found))
+    assert counts[0] < counts[1] and monitor.was_cut and not unhurried.was_cut
+
+
+def test_the_search_can_be_interrupted():
+    with pytest.raises(Interrupted):
+        names(timetable(), monitor=Recorder(interrupt_after=0))
 
 
 def test_missing_and_infinite_numbers_have_their_bins_and_survive_saving():
@@ -89,12 +138,12 @@ def test_missing_and_infinite_numbers_have_their_bins_and_survive_saving():
 def test_a_training_row_does_not_see_its_own_label_through_a_cross():
     table = timetable()
     changed = with_rows(table, target=table.rows.target + 0.5 * (np.arange(20_000) == 0))
-    crosses = find_crosses(table, 1)
-    encoders = (CategoryEncoder.fit(crosses.table(one)) for one in (table, changed))
-    before, after = (encoder.transform(crosses.keys(table.rows), 0) for encoder in encoders)
+    plan = FeaturePlan.make(table, None, "leak-free", 1)
+    encoders = (CategoryEncoder.fit(plan.table(one)) for one in (table, changed))
+    before, after = (encoder.transform(plan.apply(table.rows), 0) for encoder in encoders)
     assert np.array_equal(before[0], after[0])
     assert np.abs(before - after)[:, -2].max() > 0.01  # the others of its cell do
-    assert not Preprocessor.fit(table, table.rows, "published", 0, most_crosses=1).crosses.each
+    assert not FeaturePlan.make(table, None, "published", 1).crosses.each
 
 
 @pytest.mark.parametrize(

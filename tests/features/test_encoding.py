@@ -8,7 +8,8 @@ from safetensors.numpy import load, save
 from qfbench.features import categories as encoding
 from qfbench.features.categories import CategoryEncoder
 from qfbench.features.category_counts import KeyCounts, locate
-from qfbench.features.category_means import SMOOTHING, folds_of
+from qfbench.features.category_means import SMOOTHING
+from qfbench.features.units import Units
 from qfbench.task.keys import category_keys
 from qfbench.task.table import MemoryTable, Rows, Schema
 
@@ -22,6 +23,10 @@ def table_of(keys, target, *, n_classes=0, weight=None, chunk_rows=97):
     return MemoryTable(schema, rows, chunk_rows)
 
 
+def rows_of(keys):
+    return Rows(np.empty((len(keys), 0), np.float32), np.array(keys, np.uint64))
+
+
 def id_table(n_classes=0, n_rows=600, **options):
     random = np.random.default_rng(0)
     keys = np.column_stack([random.zipf(1.3, n_rows), random.integers(0, 3, n_rows)])
@@ -30,7 +35,7 @@ def id_table(n_classes=0, n_rows=600, **options):
 
 
 def encode_train(table, **options):
-    return CategoryEncoder.fit(table, **options).transform(table.rows.keys, 0)
+    return CategoryEncoder.fit(table, **options).transform(table.rows, 0)
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3, 30])
@@ -58,11 +63,11 @@ def test_means_and_counts_equal_those_of_pandas():
         return ((sums.wy + pull * seen.wy.sum() / seen.w.sum()) / (sums.w + pull)).to_numpy()
 
     counts = frame.groupby("id").w.transform("size")
-    new, train = encoder.transform(table.rows.keys), encoder.transform(table.rows.keys, 0)
+    new, train = encoder.transform(table.rows), encoder.transform(table.rows, 0)
     np.testing.assert_allclose(new[:, 0], expected(frame), atol=1e-6)
     np.testing.assert_allclose(new[:, 1], np.log1p(counts), rtol=1e-6)
     np.testing.assert_allclose(train[:, 1], np.log1p(counts - 1), rtol=1e-6)
-    folds = folds_of(0, 600, np.uint64(encoder.arrays()["salt"][0]))
+    folds = Units().folds(table.rows, 0, np.uint64(encoder.arrays()["salt"][0]))
     assert np.bincount(folds).min() > 90
     for fold in range(5):
         own = folds == fold
@@ -73,16 +78,16 @@ def test_published_is_the_plain_mean_with_the_rows_own_label():
     table = table_of([5, 5, 5, 6, 6, 7], [1, 1, 0, 0, 0, 1], n_classes=2)
     encoder = CategoryEncoder.fit(table, mode="published")
     assert encoder.names == ["c0 (target mean)"]
-    train = encoder.transform(table.rows.keys, 0)[:, 0]
+    train = encoder.transform(table.rows, 0)[:, 0]
     np.testing.assert_allclose(train, [2 / 3, 2 / 3, 2 / 3, 0, 0, 0.5], rtol=1e-6)
-    assert encoder.transform(np.array([[6], [7], [8]], np.uint64)).ravel().tolist() == [0, 0.5, 0.5]
+    assert encoder.transform(rows_of([[6], [7], [8]])).ravel().tolist() == [0, 0.5, 0.5]
 
 
 def test_few_values_are_one_hot_with_readable_names_and_a_gap_among_them():
     table = table_of(category_keys(["Ideal", None, "Fair", "Ideal"]), [1, 2, 3, 4])
     schema = replace(table.schema, categorical=("cut",), levels={"cut": ("Fair", "Ideal")})
     encoder = CategoryEncoder.fit(replace(table, schema=schema))
-    encoded = encoder.transform(category_keys(["Fair", None, "never seen"])[:, None])
+    encoded = encoder.transform(rows_of(category_keys(["Fair", None, "never seen"])[:, None]))
     lit = [[encoder.names[at] for at in np.flatnonzero(row)] for row in encoded]
     assert lit == [["cut=Fair"], ["cut=(missing)"], []]
     assert encoder.indicator.tolist() == [True] * 3
@@ -90,7 +95,7 @@ def test_few_values_are_one_hot_with_readable_names_and_a_gap_among_them():
 
 def test_an_unseen_id_gets_the_prior_and_no_count():
     table = id_table()
-    encoded = CategoryEncoder.fit(table).transform(np.array([[2**64 - 1, 0]], np.uint64))
+    encoded = CategoryEncoder.fit(table).transform(rows_of([[2**64 - 1, 0]]))
     np.testing.assert_allclose(encoded[0, :2], [table.rows.target.mean(), 0], atol=1e-7)
 
 
@@ -104,7 +109,7 @@ def test_width_is_bounded_with_many_classes(n_classes, n_means):
 def test_chunks_can_be_encoded_in_any_order_and_size():
     table = id_table(3)
     whole = encode_train(replace(table, chunk_rows=600))
-    part = CategoryEncoder.fit(table).transform(table.rows.keys[250:300], 250)
+    part = CategoryEncoder.fit(table).transform(table.rows.take(slice(250, 300)), 250)
     assert np.array_equal(part, whole[250:300])
     assert not np.array_equal(whole, encode_train(table, seed=1))
 
@@ -112,7 +117,7 @@ def test_chunks_can_be_encoded_in_any_order_and_size():
 def test_rows_of_no_weight_are_as_good_as_absent():
     table = id_table(weight=np.repeat([1.0, 0.0], 300))
     half = replace(table, rows=table.rows.take(slice(300)))
-    encoded = [CategoryEncoder.fit(each).transform(table.rows.keys) for each in (table, half)]
+    encoded = [CategoryEncoder.fit(each).transform(table.rows) for each in (table, half)]
     assert np.array_equal(*encoded)
 
 
@@ -121,8 +126,8 @@ def test_it_survives_safetensors(mode):
     table = id_table(3)
     encoder, keys = CategoryEncoder.fit(table, mode=mode), table.rows.keys
     loaded = CategoryEncoder.from_arrays(table.schema, load(save(encoder.arrays())))
-    assert np.array_equal(loaded.transform(keys), encoder.transform(keys))
-    assert np.array_equal(loaded.transform(keys, 0), encoder.transform(keys, 0))
+    assert np.array_equal(loaded.transform(rows_of(keys)), encoder.transform(rows_of(keys)))
+    assert np.array_equal(loaded.transform(rows_of(keys), 0), encoder.transform(rows_of(keys), 0))
 
 
 @pytest.mark.parametrize("mode", ["leak-free", "published"])
@@ -130,10 +135,10 @@ def test_it_survives_safetensors(mode):
 def test_tiny_tables_and_those_without_categories(keys, mode):
     table = table_of(keys, np.arange(len(keys)))
     encoder = CategoryEncoder.fit(table, mode=mode)
-    encoded = encoder.transform(table.rows.keys, 0)
+    encoded = encoder.transform(table.rows, 0)
     assert encoded.shape == (len(keys), encoder.width)
     assert np.isfinite(encoded).all()
-    assert encoder.transform(table.rows.keys[:0]).shape == (0, encoder.width)
+    assert encoder.transform(table.rows.take(slice(0))).shape == (0, encoder.width)
 
 
 def test_the_summary_keeps_every_key_above_its_floor():
@@ -147,13 +152,23 @@ def test_the_summary_keeps_every_key_above_its_floor():
     assert np.isin(distinct[counts > summary.floor], summary.keys).all()
 
 
+def test_a_column_with_few_ids_leaves_its_share_of_the_bound_to_the_others(monkeypatch):
+    monkeypatch.setattr(encoding, "MOST_CELLS", 3000)
+    keys = np.column_stack([np.arange(5000) % 2900, np.arange(5000) % 20])
+    encoder = CategoryEncoder.fit(table_of(keys, np.zeros(5000)))
+    assert [len(encoder.known_keys(column)) for column in range(2)] == [2900, 20]
+
+
 def test_past_the_bound_training_and_new_rows_still_look_alike(monkeypatch):
     monkeypatch.setattr(encoding, "MOST_CELLS", 1024)
     random = np.random.default_rng(0)
     keys, new_keys = random.zipf(1.15, (2, 40_000, 1)).astype(np.uint64)
     encoder = CategoryEncoder.fit(table_of(keys, random.random(40_000), chunk_rows=5_000))
     assert len(encoder.arrays()["0.new.keys"]) <= 1024 < len(np.unique(keys))
-    train, new = encoder.transform(keys, 0)[:, 1], encoder.transform(new_keys)[:, 1]
+    train, new = (
+        encoder.transform(rows_of(keys), 0)[:, 1],
+        encoder.transform(rows_of(new_keys))[:, 1],
+    )
     assert train[train > 0].min() == new[new > 0].min()
     assert np.mean(train == 0) == pytest.approx(np.mean(new == 0), abs=0.01)
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.sample import first_rows
 from qfbench.task.table import MemoryTable, Rows, Schema
@@ -17,7 +18,7 @@ def numeric_table(chunk_rows=1000, **columns):
 
 
 def fitted(table):
-    return Preprocessor.fit(table, first_rows(table), "leak-free", 0)
+    return Preprocessor.fit(table, first_rows(table), FeaturePlan(), "leak-free", 0)
 
 
 def test_a_skewed_column_gets_the_normal_scores_of_its_ranks():
@@ -48,7 +49,9 @@ def test_ties_missing_values_constants_and_infinities():
 
 def test_ranks_by_value_leave_room_beside_a_common_value():
     table = numeric_table(x=[0] * 97 + [1, 5, 9], even=[0] * 50 + [1] * 47 + [2, 3, 4])
-    preprocessor = Preprocessor.fit(table, first_rows(table), "leak-free", 0, by_value=True)
+    preprocessor = Preprocessor.fit(
+        table, first_rows(table), FeaturePlan(), "leak-free", 0, by_value=True
+    )
     shares = (np.array([0.485, 0.975, 0.985, 0.995]) + np.array([1, 3, 5, 7]) / 8) / 2
     found = preprocessor.transform(table.rows, 1)[-4:]
     assert found[:, 0] == pytest.approx(stats.norm.ppf(shares), abs=1e-6)

@@ -13,7 +13,7 @@ from qfbench.core.monitor import Monitor
 from qfbench.forest.backends.choice import ComputeOptions
 from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.jumps import initial_jumps
+from qfbench.forest.jumps import LabelledRows, initial_jumps
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
@@ -38,14 +38,17 @@ def test_a_view_worked_by_hand(kernel):
     assert embedding.names(["a", "b"]) == ["a", "b", "a (curve 2)"]
 
 
-def jumps_of(signal, weights=None, n_parts=1, n_copies=2):
+def jumps_of(signal, weights=None, n_parts=1, n_copies=2, clusters=None):
     """Row i lies at edge i % 21. Copies of all rows share one value, far from those."""
     rows = torch.arange(len(signal) * (1 + n_copies))
     places = torch.where(rows < len(signal), rows % 21, 60).float()[:, None]
     weights = torch.ones(len(signal)) if weights is None else weights
     signal, weights = signal.repeat(1 + n_copies), weights.repeat(1 + n_copies)
-    parts = (tensor.chunk(n_parts) for tensor in (places, signal[:, None], weights))
-    return initial_jumps(zip(*parts, strict=True), 60)[0, 0, :21]
+    tensors = [places, signal[:, None], weights]
+    tensors += [] if clusters is None else [clusters.repeat(1 + n_copies)]
+    return initial_jumps(map(LabelledRows, *(tensor.chunk(n_parts) for tensor in tensors)), 60)[
+        0, 0, :21
+    ]
 
 
 def test_a_spike_is_found_at_its_height():
@@ -56,6 +59,14 @@ def test_a_spike_is_found_at_its_height():
     assert jumps_of(signal) == pytest.approx(expected, abs=1e-5)
     assert jumps_of(signal, torch.full((420,), 1e-3), 3) == pytest.approx(expected, abs=1e-5)
     assert not jumps_of(signal, n_copies=1).any()  # no value is in most rows
+
+
+def test_a_spike_in_few_groups_makes_no_jump():
+    rows = torch.arange(420)
+    signal = (rows % 21 == 10).float()
+    assert torch.equal(jumps_of(signal, clusters=rows), jumps_of(signal))
+    assert jumps_of(signal, clusters=rows // 21).any()  # each group has one row of it
+    assert not jumps_of(signal, clusters=rows % 42).any()  # two groups have them all
 
 
 def test_noise_an_outlier_and_weightless_rows_make_no_jump():

@@ -12,6 +12,7 @@ from qfbench.training import batches
 from qfbench.training.devices import has_bf16
 from qfbench.training.learner import LearnerConfig
 from qfbench.training.trainer import Trainer
+from tests.features.tables import timetable
 from tests.training.tables import Recorder, score, table
 
 MODELS = ["forest", "forest-plus", "node"]
@@ -148,11 +149,31 @@ def test_a_resumed_fit_equals_an_unbroken_one(model, question, tmp_path):
     assert rest.questions <= whole.questions - question + 3
 
 
+def test_a_resumed_fit_keeps_its_features_though_it_has_no_time_to_find_them_again(tmp_path):
+    class Hurried(Recorder):
+        def seconds_left(self):
+            return 0.0
+
+    def crossed(monitor):
+        config = LearnerConfig(
+            "forest", SETTINGS["forest"](**SMALL, max_steps=20), encoding="crossed"
+        )
+        learner = ForestLearner.fit(config, timetable(), timetable(2000, seed=1), monitor)
+        return learner.predict(timetable(100, seed=2).rows)
+
+    with pytest.raises(Interrupted):
+        crossed(Recorder(tmp_path, interrupt_at=10))
+    unbroken = crossed(Recorder())
+    assert np.array_equal(crossed(Hurried(tmp_path)), unbroken)
+    assert not np.array_equal(crossed(Hurried()), unbroken)
+
+
+@pytest.mark.parametrize("file", ["checkpoint", ".features"])
 @pytest.mark.parametrize("damage", ["cut", "flipped"])
-def test_a_damaged_checkpoint_means_starting_again(damage, tmp_path, caplog):
+def test_a_damaged_checkpoint_means_starting_again(damage, file, tmp_path, caplog):
     with pytest.raises(Interrupted):
         fit(monitor=Recorder(tmp_path, interrupt_at=30))
-    (path,) = tmp_path.iterdir()
+    path = tmp_path / f"{file}.safetensors"
     content = path.read_bytes()
     path.write_bytes(
         content[:-9] + (b"" if damage == "cut" else bytes([content[-9] ^ 1]) + content[-8:])

@@ -1,6 +1,7 @@
 """The same files, configs and seeds give what they gave in the release.
 
-A model whose revision has been raised since is meant to give something else, and is left out.
+A model that has since been revised for all tables is meant to give something else, and is left out.
+So is the table with groups.
 """
 
 import json
@@ -27,7 +28,7 @@ from tests.released.specimens import (
 RUNS = [
     run
     for run in runs_of(FIRST_RELEASE)
-    if ":" not in run.record.model and run.record.revision == model_spec(run.record.model).revision
+    if ":" not in run.record.model and run.record.model not in ("forest-plus", "node")
 ]
 CHECKPOINTS = FIRST_RELEASE / "checkpoints"  # of the runs on `grade`, at step 15 of 30
 
@@ -50,7 +51,7 @@ def assert_trains_as_released(run, monitor):
     assert_close(predictions, predictions_in(run.folder / record.PREDICTIONS))
 
 
-@pytest.mark.parametrize("run", RUNS, ids=name_of)
+@pytest.mark.parametrize("run", [run for run in RUNS if run.record.dataset != "price"], ids=name_of)
 def test_the_same_seed_gives_the_same_predictions(run):
     assert_trains_as_released(run, Listener())
 
@@ -71,7 +72,7 @@ def test_a_released_checkpoint_ends_as_the_unbroken_run_did(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_same_files_and_config_give_the_same_run_ids(cli):
+def test_the_same_files_and_config_give_the_same_run_ids(cli, released_revisions):
     """An id hashes the fingerprint, so this also holds `import` to the released values."""
     shutil.copytree(FIRST_RELEASE / "files", ".", dirs_exist_ok=True)
     for name, more in {"sold": "", "grade": "", "price": "--group street"}.items():

@@ -14,6 +14,7 @@ from qfbench.core import record
 from qfbench.data.importing import recipe
 from qfbench.data.store import SPLITS, manifest, open_dataset
 from qfbench.data.store.folds import Folds
+from qfbench.features import categories
 from qfbench.runs.finished import saved
 from qfbench.task.table import all_labels
 from qfbench.training import tensor_file
@@ -33,7 +34,7 @@ ESTIMATORS = read_json(FIRST_RELEASE / "estimators" / "predictions.json")
 
 
 @pytest.fixture
-def released(cli):
+def released(cli, released_revisions):
     """A copy of the first release's specimens in the test's folder."""
     shutil.copytree(FIRST_RELEASE, ".", dirs_exist_ok=True)
 
@@ -56,6 +57,12 @@ def constant(released):
 def test_every_version_of_a_format_has_a_specimen(name, newest):
     versions = {read_json(path)["format"] for specimen in ALL for path in specimen.rglob(name)}
     assert versions == set(range(1, newest + 1))
+
+
+def test_every_version_of_the_encoder_has_a_specimen():
+    files = [path for specimen in ALL for path in specimen.rglob("features.safetensors")]
+    versions = {safe_open(path, "np").get_tensor("format")[0] for path in files}
+    assert versions == set(range(1, categories.FORMAT + 1))
 
 
 def test_every_version_of_a_forests_file_has_a_specimen():
@@ -159,7 +166,7 @@ def test_released_predictions_are_scored_again(cli, released, metric):
     assert {one["id"]: one["test"] for one in found} == pytest.approx(scores)
 
 
-def test_stored_folds_are_still_those_of_their_data_set(cli):
+def test_stored_folds_are_still_those_of_their_data_set(cli, released_revisions):
     shutil.copytree(FOLDER / "data2-record2-model2", ".", dirs_exist_ok=True)
     plan = cli("train", "--config", "folds.yaml", "--results-dir", "folded", "--dry-run")
     assert "3 done, 0 left" in plan.err

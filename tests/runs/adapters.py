@@ -44,6 +44,10 @@ class Scripted(Model):
     """Least squares by gradient descent on seeded batches."""
 
     @property
+    def heeds_the_clock(self):
+        return self._fault == "slow_to_begin"
+
+    @property
     def _fault(self):
         return self.setup.params["fault"] or os.environ.get("SCRIPTED_FAULT")
 
@@ -64,7 +68,8 @@ class Scripted(Model):
         checkpoint = monitor.checkpoint_folder / "state.json"
         step = self._restore(checkpoint, rows.numeric.shape[1])
         self._note("began", step=step)
-        while step < params["steps"] and not monitor.out_of_time():
+        time.sleep(3 * (self._fault in ("slow_to_begin", "slow_and_silent")))
+        while step < params["steps"] and not (step and monitor.out_of_time()):
             if monitor.interrupted():
                 raise Interrupted
             self._descend(rows, step)

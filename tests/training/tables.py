@@ -1,5 +1,7 @@
 """Small generated tables with something to learn, and a monitor that can interrupt a fit."""
 
+import inspect
+
 import numpy as np
 
 from qfbench.core.monitor import Monitor
@@ -21,7 +23,7 @@ def table(task="regression", n_rows=600, seed=0, chunk_rows=250):
 
 
 class Recorder(Monitor):
-    """Interrupts at its `interrupt_at`-th question, and runs out of time after some reports."""
+    """Interrupts at the trainer's `interrupt_at`-th question. Its time ends after some reports."""
 
     def __init__(self, folder=None, interrupt_at=None, most_reports=None):
         self.checkpoint_folder, self.scores = folder, {}
@@ -31,7 +33,7 @@ class Recorder(Monitor):
         self.scores[step] = score
 
     def interrupted(self):
-        self.questions += 1
+        self.questions += inspect.currentframe().f_back.f_code.co_name == "pause"
         return self.questions == self.interrupt_at
 
     def out_of_time(self):

@@ -79,7 +79,7 @@ class Folds:
         if how.startswith(SPLIT_BY_TIME) and manifest.time_column is None:
             raise InputError(
                 f"{dataset.name} was imported by an earlier qfbench, which did not keep the times "
-                "that folds need. Import it again with --force; its runs stay valid."
+                "that folds need. Import it again with --force."
             )
         opened = [dataset.split(name) for name in splits]
         self._stored = [(split, at) for split in opened for at in range(len(split.chunk_sizes))]

@@ -31,7 +31,7 @@ class SplitFile(BaseModel):
     #: For a wide table: the rows of each chunk, and the offset at which its segment ends. The
     #: fingerprint follows the last.
     segments: list[tuple[int, int]] = []
-    #: Times decide only the folds. They are hashed apart, so that other runs keep their ids.
+    #: Times are hashed apart, and are no part of `Manifest.fingerprint`.
     time_fingerprint: str | None = None
 
 

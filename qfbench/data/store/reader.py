@@ -165,7 +165,7 @@ class Dataset:
 
     @property
     def time_fingerprint(self) -> str | None:
-        """Stands for all that decides rolling folds, and is not in `fingerprint`."""
+        """Stands for all that decides periods and rolling folds, and is not in `fingerprint`."""
         if self.manifest.time_column is None:
             return None
         digests = [str(file.time_fingerprint) for file in self.manifest.splits.values()]

@@ -49,7 +49,7 @@ def write_split(
     values, segments = _ValueDigest(), []
     # Making and hashing the blocks takes about as long as writing them, so a thread does that.
     with closing(read_ahead(values.hashing(blocks), depth=1)) as ready, path.open("w+b") as file:
-        # Chunks decide a forest's batches, so times, which are no part of an id, must not count.
+        # Chunks decide a forest's batches, so times, which the fingerprint lacks, must not count.
         chunks = _chunks(ready, fields, _chunk_rows(len(fields) - int(timed)))
         if len(fields) <= _MOST_COLUMNS_UNDER_ONE_FOOTER:
             with _parquet_writer(file, fields) as parquet:

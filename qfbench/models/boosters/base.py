@@ -5,18 +5,19 @@ import re
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.core.wording import listed
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.boosters import class_weights
 from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
-from qfbench.models.features import Encoded, Features, for_statistics
+from qfbench.models.features import Encoded, Features, for_statistics, plan_features
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
 from qfbench.task.table import Doubles, MemoryTable, Reals, Rows, Schema, Table
@@ -26,9 +27,18 @@ from qfbench.task.table import Doubles, MemoryTable, Reals, Rows, Schema, Table
 MOST_NATIVE_LEVELS = 64
 
 
+class Coding(NamedTuple):
+    """Which features a booster gets."""
+
+    plan: FeaturePlan
+    most_levels: int  # of a column that LightGBM and XGBoost get as a category
+    may_have_keys: bool = True  # whether CatBoost gets the categories, or what is made of them
+
+
 class TreeModel(Model):
     """Trees grown round by round, with the features and the target's scale that they see."""
 
+    heeds_the_clock = True
     library_error: ClassVar[type[Exception]]
 
     _features: Features
@@ -45,23 +55,29 @@ class TreeModel(Model):
     @abstractmethod
     def _load_trees(self, folder: Path) -> None: ...
 
-    @property
-    def _takes_keys(self) -> bool:
-        """Whether the library reads the categories' keys, which the features then leave out."""
-        return False
-
     def takes_weights(self) -> bool:
         return True
 
-    def _encode(self, train: Table, valid: Table, most_levels: int) -> tuple[Encoded, Encoded]:
-        """Fit the features, and return both splits as the trees see them."""
-        self._features = Features.fit(
-            train, self.setup, most_levels=most_levels, categories=not self._takes_keys
-        )
+    def _encode(self, train: Table, valid: Table) -> tuple[Encoded, Encoded]:
+        """Both splits as the trees see them."""
         return (
             Encoded(train, self._features, self._scale, is_train=True),
             Encoded(valid, self._features, self._scale, is_train=False),
         )
+
+    def _fitted(self, stopper: Stopper, params: Params, device: str = "cpu") -> Fitted:
+        steps, note = (stopper.state.step, stopper.kept_step), self._features.plan.note
+        return Fitted(
+            params,
+            *steps,
+            device,
+            stopped_by_cap=stopper.stopped_by_cap,
+            note=note(self.setup.schema),
+        )
+
+    def _leaves_keys(self) -> bool:
+        """Whether the library reads the categories' keys by default, so that features lack them."""
+        return False
 
     def _stopper(self, monitor: Monitor, rounds: int, patience: int | None) -> Stopper:
         """Without patience, boosting keeps every round, as the libraries do and as dart must."""
@@ -105,7 +121,7 @@ class TreeModel(Model):
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
         model = cls(setup)
-        model._features = Features.load(folder, setup.schema, categories=not model._takes_keys)
+        model._features = Features.load(folder, setup.schema, categories=not model._leaves_keys())
         model._scale = TargetScale.load(folder)
         model._class_weights = class_weights.load(folder)
         try:
@@ -123,7 +139,6 @@ class Booster(TreeModel):
 
     rules: ClassVar[ParameterRules]
     native_file: ClassVar[str]
-    most_native_levels = MOST_NATIVE_LEVELS
     _device = "cpu"
 
     @abstractmethod
@@ -138,7 +153,7 @@ class Booster(TreeModel):
         """Only the library knows every rule for its values, so train it on a few made-up rows."""
         untried = self.rules.untried.split()
         params = {key: value for key, value in self._read_params().items() if key not in untried}
-        table = _trial_table(self.setup.schema)
+        table = trial_table(self.setup.schema)
         trial = type(self)(replace(self.setup, schema=table.schema, threads=1))
         try:
             trial._fit(params | {ROUNDS: 1}, table, table, Monitor())
@@ -162,6 +177,25 @@ class Booster(TreeModel):
         return self.rules.read(self.setup.params, self.setup.schema.task)
 
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        plan = plan_features(train, self.setup, valid, monitor)
+        self._features = self._fit_features(given, train, Coding(plan, MOST_NATIVE_LEVELS), monitor)
+        return self._fit_trees(given, train, valid, monitor)
+
+    def _fit_features(
+        self, given: Params, train: Table, coding: Coding, monitor: Monitor
+    ) -> Features:
+        # XGBoost's exact method cannot split categories.
+        takes_codes = not self._leaves_keys() and given.get("tree_method") != "exact"
+        return Features.fit(
+            train,
+            self.setup,
+            monitor=monitor,
+            most_levels=coding.most_levels if takes_codes else 0,
+            categories=not (self._leaves_keys() and coding.may_have_keys),
+            plan=coding.plan,
+        )
+
+    def _fit_trees(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         objective = self.rules.objective(given, self.setup.schema.task, self.setup.metric)
         params = self._complete(given | {"objective": objective})
         stopper = self._stopper(monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
@@ -170,11 +204,9 @@ class Booster(TreeModel):
         scale = TargetScale.standardising(for_statistics(train, self.setup))
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
-        # XGBoost's exact method cannot split categories.
-        most_levels = 0 if given.get("tree_method") == "exact" else self.most_native_levels
-        resolved = self._boost(params, *self._encode(train, valid, most_levels), stopper)
+        resolved = self._boost(params, *self._encode(train, valid), stopper)
         recorded = self._for_record(resolved | given | {PATIENCE: stopper.patience})
-        return fitted_by(stopper, recorded, self._device)
+        return self._fitted(stopper, recorded, self._device)
 
     def _for_record(self, resolved: Params) -> Params:
         """Under main names and the user's own spellings, without what belongs to the harness."""
@@ -189,7 +221,7 @@ class Booster(TreeModel):
 
     def instead_of_onnx(self, folder: Path) -> str:
         schema, columns = self.setup.schema, self._features.descriptions(self.setup.schema)
-        if self._takes_keys:
+        if not self._features.has_categories:
             hashed = "the 64-bit FNV-1a hash of its UTF-8 text as a signed integer; 0 if missing"
             columns += [f"{name}: {hashed}" for name in schema.categorical]
         lines = [
@@ -216,18 +248,13 @@ class Booster(TreeModel):
         return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
 
 
-def fitted_by(stopper: Stopper, params: Params, device: str = "cpu") -> Fitted:
-    steps, kept = stopper.state.step, stopper.kept_step
-    return Fitted(params, steps, kept, device, stopped_by_cap=stopper.stopped_by_cap)
-
-
 def mse_from_rmse(rmse: float, scale: TargetScale) -> float:
     """In the target's own units."""
     error = rmse * scale.unit
     return error * error  # `** 2` would raise on an overflow
 
 
-def _trial_table(like: Schema) -> MemoryTable:
+def trial_table(like: Schema) -> MemoryTable:
     n_rows, random = 120, np.random.default_rng(0)
     schema = Schema(like.task, ("a", "b", "c"), ("d",), like.classes[:3])
     numeric = random.random((n_rows, 3), np.float32)

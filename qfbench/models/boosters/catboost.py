@@ -1,7 +1,8 @@
 """CatBoost behind the model contract.
 
 It takes every categorical column itself, ids included: its ordered target statistics are its
-strength. The shared encoder stands in only where the published encoding is asked for.
+strength. On a table in time order they follow that order, as its manual advises. The shared encoder
+stands in for the published encoding, and where it serves `catboost-strong` better.
 """
 
 from pathlib import Path
@@ -11,6 +12,7 @@ import catboost
 import numpy as np
 import pandas as pd
 from catboost.utils import get_gpu_device_count
+from numpy.typing import NDArray
 
 from qfbench.features.category_counts import Keys
 from qfbench.models.boosters.base import Booster
@@ -21,7 +23,7 @@ from qfbench.models.boosters.strong import Strong
 from qfbench.models.boosters.strong_settings import catboost_tries
 from qfbench.models.features import Encoded, spans
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Floats, Reals, Rows
+from qfbench.task.table import Floats, Reals, Rows, chunks
 
 _FILE = "catboost.cbm"
 _KEPT = "qfbench_rounds"
@@ -41,8 +43,7 @@ class CatBoost(Booster):
 
     _trees: catboost.CatBoost
 
-    @property
-    def _takes_keys(self) -> bool:
+    def _leaves_keys(self) -> bool:
         return self.setup.encoding != "published"
 
     def _read_params(self) -> Params:
@@ -77,6 +78,8 @@ class CatBoost(Booster):
         return params
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
+        if train.features.plan.units.by_time and not train.features.has_categories:
+            params = {"has_time": True} | params
         train_pool, seen = self._quantized(train, params)
         scorer: RoundScorer
         if self._library_can_score(valid):
@@ -133,7 +136,7 @@ class CatBoost(Booster):
             pool.set_weight(train.weights)
         pool.quantize(**{key: params[key] for key in _BINNING.split() if key in params})
         # A pool keeps its input alive even once it is quantized. A slice of all its rows does not.
-        pool = pool.slice(np.arange(len(target)))
+        pool = pool.slice(_time_order(train) if params.get("has_time") else np.arange(len(target)))
         return pool, np.unique(target) if self.setup.schema.task == "multiclass" else None
 
     def _known_rows(self, valid: Encoded, seen: Floats | None) -> tuple[catboost.Pool, float]:
@@ -149,15 +152,15 @@ class CatBoost(Booster):
 
     def _read(self, split: Encoded) -> tuple[Floats, Keys, Floats]:
         matrix, target = split.whole("F")  # CatBoost copies a matrix in any other order
-        n_keys = len(split.table.schema.categorical) if self._takes_keys else 0
+        n_keys = 0 if split.features.has_categories else len(split.table.schema.categorical)
         keys = np.empty((len(matrix), n_keys), np.uint64, "F")
         for index, span in enumerate(spans(split.table) if n_keys else ()):
-            keys[span] = split.table.chunk(index).keys
+            keys[span] = split.features.plan.coarsening.apply(split.table.chunk(index)).keys
         return matrix, keys, target
 
     def _as_pool(self, matrix: Floats, keys: Keys, target: Floats | None = None) -> catboost.Pool:
         threads = self.setup.threads
-        if not (self._takes_keys and keys.shape[1]):
+        if self._features.has_categories or not keys.shape[1]:
             return catboost.Pool(matrix, target, thread_count=threads)
         # A frame is the one input that holds floats beside integers without boxing each value.
         columns = dict(enumerate([*matrix.T, *keys.view(np.int64).T]))
@@ -176,6 +179,15 @@ class CatBoost(Booster):
 
     def _load_trees(self, folder: Path) -> None:
         self._trees = catboost.CatBoost().load_model(str(folder / _FILE))
+
+
+def _time_order(train: Encoded) -> NDArray[np.intp]:
+    """With `has_time`, a row's target statistics come from the rows before it in the pool."""
+    units = train.features.plan.units
+    if not units.by_time:
+        return np.arange(len(train))
+    times = [np.asarray(units.declared(rows).time) for _, rows in chunks(train.table)]
+    return np.argsort(np.concatenate(times), kind="stable")
 
 
 class CatBoostStrong(Strong, CatBoost):

@@ -11,9 +11,9 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.validation import validated
 from qfbench.features.target_scale import TargetScale
 from qfbench.models.base import Fitted
-from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel, fitted_by
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel
 from qfbench.models.boosters.xgboost_input import binned
-from qfbench.models.features import for_statistics
+from qfbench.models.features import Features, for_statistics
 from qfbench.models.mgbdt.layers import (
     Stack,
     TreeMap,
@@ -50,7 +50,8 @@ class Mgbdt(TreeModel):
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, settings, widths = self.setup, self._settings(), self._widths()
         self._scale = TargetScale.standardising(for_statistics(train, setup))
-        train_split, valid_split = self._encode(train, valid, MOST_NATIVE_LEVELS)
+        self._features = Features.fit(train, setup, valid, monitor, most_levels=MOST_NATIVE_LEVELS)
+        train_split, valid_split = self._encode(train, valid)
         train_set = binned(train_split, setup.threads)
         valid_set = binned(valid_split, setup.threads, reference=train_set)
         target = train_set.get_label()
@@ -75,7 +76,7 @@ class Mgbdt(TreeModel):
         resolved = settings.model_dump(exclude={"loss"}) | {"widths": widths[:-1], "alpha": alpha}
         if not setup.schema.classes:
             resolved["loss"] = "mae" if absolute else "mse"
-        return fitted_by(stopper, resolved)
+        return self._fitted(stopper, resolved)
 
     def _native_scores(self, outputs: Floats, target: Floats) -> list[float]:
         metric = self.setup.metric

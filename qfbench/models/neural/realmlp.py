@@ -42,6 +42,7 @@ class RealMlp(Model):
     """It embeds categories itself. A missing number becomes the median, with a flag beside it."""
 
     libraries = ("torch", "pytabkit")
+    heeds_the_clock = True
 
     _module: RealMlpModule
     _features: Features
@@ -78,7 +79,8 @@ class RealMlp(Model):
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, config = self.setup, self._config()
         torch.set_num_threads(setup.threads)
-        features = self._features = Features.fit(train, setup, most_levels=_MOST_EMBEDDED_LEVELS)
+        features = Features.fit(train, setup, valid, monitor, most_levels=_MOST_EMBEDDED_LEVELS)
+        self._features, note = features, features.plan.note(setup.schema)
         train = for_statistics(train, setup)  # pytabkit takes its own scale from these targets
         scale = TargetScale.standardising(train)
         self._target = TargetTransform(setup.schema, scale)
@@ -106,7 +108,7 @@ class RealMlp(Model):
         stopper = Stopper(setup.metric, monitor, config["n_epochs"], None, "best")
         self._module.learn(stopper, scores)
         steps = stopper.state.step, stopper.kept_step
-        return Fitted(config, *steps, device, stopped_by_cap=stopper.stopped_by_cap)
+        return Fitted(config, *steps, device, stopped_by_cap=stopper.stopped_by_cap, note=note)
 
     def _inputs(self, matrix: Floats) -> DictDataset:
         flags, native = np.isnan(matrix[:, self._flagged]), self._features.native

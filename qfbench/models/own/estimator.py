@@ -77,7 +77,7 @@ class EstimatorAdapter(Model):
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         self._estimator = self._build()
-        self._features = self._features_class().fit(train, self.setup)
+        self._features = self._features_class().fit(train, self.setup, valid, monitor)
         matrix = whole_matrix(train, self._features.width, self._features.of)
         tags, labels = _tags(self._estimator), all_labels(train)
         self._stand_ins = find_stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
@@ -91,7 +91,8 @@ class EstimatorAdapter(Model):
         resolved = self.setup.params | _params_of(self._estimator, deep=False)
         iterations = getattr(self._estimator, "n_iter_", None)  # a number, or one for each class
         steps = 0 if iterations is None else int(np.max(iterations))
-        return Fitted({key: _plain(value) for key, value in resolved.items()}, steps, steps)
+        params = {key: _plain(value) for key, value in resolved.items()}
+        return Fitted(params, steps, steps, note=self._features.plan.note(train.schema))
 
     def _features_class(self) -> Any:
         if not self._wants_scaled_input():

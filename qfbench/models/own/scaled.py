@@ -5,10 +5,11 @@ from typing import Self
 
 from safetensors.numpy import load_file, save_file
 
+from qfbench.core.monitor import Monitor
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.sample import first_rows
 from qfbench.models.base import Setup
-from qfbench.models.features import for_statistics
+from qfbench.models.features import for_statistics, plan_features
 from qfbench.task.table import Floats, Rows, Schema, Table
 
 _FILE = "scaled-features.safetensors"
@@ -19,11 +20,15 @@ class ScaledFeatures:
 
     def __init__(self, preprocessor: Preprocessor) -> None:
         self._preprocessor, self.width = preprocessor, preprocessor.width
+        self.plan = preprocessor.plan
 
     @classmethod
-    def fit(cls, train: Table, setup: Setup) -> Self:
-        train = for_statistics(train, setup)
-        return cls(Preprocessor.fit(train, first_rows(train), setup.encoding, setup.seed))
+    def fit(cls, train: Table, setup: Setup, valid: Table, monitor: Monitor) -> Self:
+        plan, train = plan_features(train, setup, valid, monitor), for_statistics(train, setup)
+        sample = first_rows(train)
+        return cls(
+            Preprocessor.fit(train, sample, plan, setup.encoding, setup.seed, monitor=monitor)
+        )
 
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         return self._preprocessor.transform(rows, 1, first_train_row)

@@ -84,7 +84,7 @@ class Experiment:
             folds=folds,
             official=official,
             per_fold=entry.per_fold.get(name, []),
-            times=dataset.time_fingerprint if config.folds else None,
+            times=dataset.time_fingerprint,
             source=spec.source(),
             weighted=dataset.manifest.weight_column is not None,
             device=device,

@@ -14,8 +14,6 @@ from qfbench.runs.planning.config import Config, Limits, ModelEntry, find_config
 _DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
 #: On a longer table the libraries' defaults are weak, and would flatter the forests.
 _MOST_ROWS_WITHOUT_STRONG = 50_000
-#: On long tables forest-plus crosses columns, so a rival is given the same crosses.
-_CROSSED = {"model": "lightgbm-strong", "label": "lightgbm-crossed", "encoding": "crossed"}
 
 _TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
 #: A model's parameter may have one of these names too, and then `--set` means that.
@@ -25,12 +23,6 @@ _SHARED_KEYS = ("metric", "folds")
 class _ForLongTables(ModelEntry):
     def takes_part(self, n_rows: int) -> bool:
         return n_rows > _MOST_ROWS_WITHOUT_STRONG
-
-
-class _WhileCrossed(_ForLongTables):
-    def takes_part(self, n_rows: int) -> bool:
-        """Under `--set encoding=...` it would repeat lightgbm-strong, under a false label."""
-        return self.encoding == "crossed" and super().takes_part(n_rows)
 
 
 def chosen_config(
@@ -53,7 +45,6 @@ def chosen_config(
         config.models = _chosen_entries(config.models, labels)
     elif name is None and with_strong:
         config.models += [_ForLongTables(model=model) for model in STRONG]
-        config.models.append(_WhileCrossed.model_validate(_CROSSED))
     for entry in config.models:
         model_spec(entry.model)  # raises for an unknown model
     for setting in settings or ():
@@ -78,8 +69,6 @@ def _chosen_entries(entries: list[ModelEntry], names: Sequence[str]) -> list[Mod
     chosen: dict[str, ModelEntry] = {}
     for name in names:
         found = _entries_called(name, entries)
-        if not found and name == _CROSSED["label"]:
-            found = [ModelEntry.model_validate(_CROSSED)]
         if not found and ":" not in name and "." not in name:
             known = [spec.name for spec in model_specs()]
             if name not in known:

@@ -42,7 +42,7 @@ class PlannedRun(BaseModel, frozen=True):
     fold: int | None = None
     inner: bool = False  # the folds are cut from the training and validation splits alone
     per_fold: list[dict[str, Any]] = []  # laid over `params`
-    times: str | None = None  # `Dataset.time_fingerprint`, if it decides the folds
+    times: str | None = None  # `Dataset.time_fingerprint`, which decides periods and folds
     official: int | None = None  # the folds in each repeat, if they are the data set's own
     source: str | None = None  # `ModelSpec.source`. An edit repeats the run, under the same id
     weighted: bool = False
@@ -57,7 +57,7 @@ class PlannedRun(BaseModel, frozen=True):
         """The same for runs that differ only in their seed and fold."""
         data = [self.dataset, self.fingerprint]
         facts = [data, self.label, self.model, self.revision, self.encoding, self.params]
-        if self.metric_name or self.folds:  # a run without either keeps the id that it always had
+        if self.metric_name or self.folds or self.times:
             facts += [self.metric_name, self.folds, self.inner, self.per_fold, self.times]
         if self.official:
             facts.append("official")

@@ -75,7 +75,7 @@ def _record(
         **run.model_dump(include={"dataset", "fingerprint", "task", "origin"}),
         **run.model_dump(include={"model", "revision", "label", "seed", "encoding"}),
         **run.model_dump(include={"fold", "folds", "official", "source", "weighted"}),
-        rolling=run.times and short_hash(run.times),
+        rolling=short_hash(run.times) if run.folds and run.times else None,
         params=(fitted and fitted.params) or run.own_params,
         overrides=_overrides(run),
         limits={name: limit for name, limit in limits.items() if limit is not None},

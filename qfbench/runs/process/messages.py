@@ -24,6 +24,7 @@ class WorkerState(BaseModel):
     """All that the worker has found out so far. It sends this as one line after each change."""
 
     phase: Literal["starting", "training", "scoring"] = "starting"
+    is_preparing: bool = False  # it will heed the clock once it has its next score
     step: int | None = None  # of the latest validation
     score: float | None = None
     expected_seconds: float | None = None  # of all training, if the score does not improve again

@@ -60,7 +60,7 @@ class Supervisor:
         self._trace_began = self._phase_began - (earlier.trace[-1][0] if earlier.trace else 0.0)
         self._journaled_at = self._looked_for_neighbours_at = -math.inf
         self._stop_asked_at = math.inf
-        self._highest_unjournaled = 0.0
+        self._highest_unjournaled = self._seconds_to_prepare = 0.0
 
     def watch(self, control: AttemptControl) -> WorkerState:
         """Wait until the process has ended or must be killed. The state returned has a status."""
@@ -87,6 +87,8 @@ class Supervisor:
             has_got_on = state.predicted_parts > self._state.predicted_parts
             if has_got_on or state.phase != self._state.phase:
                 self._phase_began = time.monotonic()
+            if self._state.is_preparing:
+                self._seconds_to_prepare = time.monotonic() - self._phase_began
             self._state = state
 
     @property
@@ -136,6 +138,7 @@ class Supervisor:
         """The limit is on training. Each other phase gets as long again, in case it hangs.
 
         Scoring gets that for each part of the rows, as it can take longer than training did.
+        A start-up that cannot be cut short is waited for, or the run would end without a score.
         """
         limit, phase = self._run.limit_seconds, self._state.phase
         if limit is None:
@@ -143,7 +146,9 @@ class Supervisor:
         allowed = max(limit, _LEAST_OTHER_PHASE_SECONDS)
         if phase == "training":
             overrun = max(_OVERRUN_SHARE * limit, _LEAST_OVERRUN_SECONDS)
-            allowed = max(0.0, limit - self._earlier.train_seconds) + overrun
+            if self._state.is_preparing:
+                overrun = max(overrun, _LEAST_OTHER_PHASE_SECONDS)
+            allowed = max(self._seconds_to_prepare, limit - self._earlier.train_seconds) + overrun
         if time.monotonic() - self._phase_began <= allowed:
             return None
         return "timeout", f"it was still {phase} past its limit of {format_seconds(limit)}"

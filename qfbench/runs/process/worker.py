@@ -39,7 +39,7 @@ class _RunMonitor(Monitor):
     def __init__(self, instructions: Instructions, send: Callable[..., None]) -> None:
         self._workspace = Workspace(instructions.root, instructions.run.id)
         self.checkpoint_folder = self._workspace.checkpoints
-        self.ran_out_of_time = False
+        self.ran_out_of_time = self.was_cut = False
         self._instructions, self._send = instructions, send
         self._first_report: tuple[int, float] | None = None  # its step and seconds
         self._asked_at = math.inf  # in `seconds`, when `out_of_time` was last called
@@ -63,7 +63,7 @@ class _RunMonitor(Monitor):
         if step > first_step:
             seconds_per_step = (seconds - first_seconds) / (step - first_step)
             expected = seconds + seconds_per_step * int(most_steps - step)
-        self._send(step=step, score=score, expected_seconds=expected)
+        self._send(step=step, score=score, expected_seconds=expected, is_preparing=False)
 
     def out_of_time(self) -> bool:
         """Near the limit, or if the longest stretch between two calls would not fit again."""
@@ -73,6 +73,12 @@ class _RunMonitor(Monitor):
         # Neither the time nor the longest stretch ever falls, so once true this stays true.
         self.ran_out_of_time = now >= NEAR_THE_LIMIT * limit or now + self._longest_stretch > limit
         return self.ran_out_of_time
+
+    def cut_by_time(self) -> None:
+        self.was_cut = True
+
+    def prepares_again(self) -> None:
+        self._send(is_preparing=True)
 
     def reserve(self, seconds: float) -> None:
         self._longest_stretch = max(self._longest_stretch, seconds)
@@ -128,8 +134,8 @@ class _Worker:
 
     def _open_dataset(self) -> Dataset:
         dataset = open_dataset(self._instructions.share.data_dir, self._run.dataset)
-        times = dataset.time_fingerprint if self._run.folds else None
-        if (dataset.fingerprint, times) != (self._run.fingerprint, self._run.times):
+        run = self._run
+        if (dataset.fingerprint, dataset.time_fingerprint) != (run.fingerprint, run.times):
             raise QfbenchError(f"{dataset.name} has been replaced. Run the same command again.")
         return dataset
 
@@ -157,14 +163,15 @@ class _Worker:
         return model_spec(self._model_name).load_class()(replace(model.setup, params={}))
 
     def _train(self, model: Model, parts: RunParts) -> None:
-        self._tell(phase="training", libraries=_versions(("numpy", "pyarrow", *model.libraries)))
+        libraries = _versions(("numpy", "pyarrow", *model.libraries))
+        self._tell(phase="training", libraries=libraries, is_preparing=model.heeds_the_clock)
         train, valid = parts.for_model("train"), parts.for_model("valid")
         monitor = _RunMonitor(self._instructions, self._send)
         fitted = model.fit(train, valid, monitor)
         self._tell(
             phase="scoring",
             train_seconds=monitor.seconds,
-            stopped_by_time=monitor.ran_out_of_time,
+            stopped_by_time=monitor.ran_out_of_time or monitor.was_cut,
             fitted=Fitted(**_plain(vars(fitted))),
             message=fitted.note or self._state.message,
         )

@@ -99,6 +99,19 @@ def test_without_a_config_the_forests_meet_the_boosters_and_a_constant():
         chosen_config()
 
 
+def test_the_times_are_part_of_a_runs_id(cli, tmp_path):
+    def planned(step):
+        rows = "x,t,y\n" + "".join(f"{i % 7},{i // step},{i / 7}\n" for i in range(100))
+        (tmp_path / "rows.csv").write_text(rows)
+        options = "--name", "rows", "--target", "y", "--time", "t", "--drop", "t", "--force"
+        assert cli("import", tmp_path / "rows.csv", *options).code == 0
+        config = chosen_config(datasets=["rows"], labels=["lightgbm"])
+        return plan_experiment(config, Path("datasets")).runs()[0]
+
+    daily, in_fours = planned(1), planned(4)
+    assert daily.fingerprint == in_fours.fingerprint and daily.id != in_fours.id
+
+
 def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp_path):
     for name, n_rows in ("short", 50_000), ("long", 50_001):
         rows = "x,y\n" + "".join(f"{i},{i / 7}\n" for i in range(n_rows))
@@ -111,11 +124,10 @@ def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp
         return [(r.dataset, r.label, r.encoding) for r in runs if r.model.endswith("-strong")]
 
     three = [f"{name}-strong" for name in ("lightgbm", "xgboost", "catboost")]
-    crossed = ("long", "lightgbm-crossed", "crossed")
-    assert strong() == [*(("long", label, "leak-free") for label in three), crossed]
+    assert strong() == [("long", label, "leak-free") for label in three]
     assert strong(settings=["encoding=published"]) == [("long", x, "published") for x in three]
-    for label, encoding in [*((one, "leak-free") for one in three), crossed[1:]]:
-        assert strong(labels=[label]) == [(name, label, encoding) for name in ("short", "long")]
+    for label in three:
+        assert strong(labels=[label]) == [(name, label, "leak-free") for name in ("short", "long")]
     assert strong(labels=["forest"]) == strong(name="quick") == []
 
 

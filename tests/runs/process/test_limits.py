@@ -100,6 +100,18 @@ def test_a_run_that_will_not_stop_is_a_timeout(project, cli):
 
 
 @pytest.mark.slow
+def test_a_start_up_that_outlasts_the_limit_costs_no_score(project, cli, monkeypatch):
+    monkeypatch.setattr(supervisor, "_LEAST_OVERRUN_SECONDS", 1.5)
+    project.configure(
+        {"fault": "slow_to_begin"}, {"fault": "slow_and_silent"}, limits={"time": "1s"}
+    )
+    cli("train", "--config", "c.yaml")
+    waited_for, ended = (by_label(project)[name] for name in ("slow_to_begin", "slow_and_silent"))
+    assert (waited_for.status, waited_for.steps, waited_for.stopped_by_time) == ("ok", 1, True)
+    assert ended.status == "timeout"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "status"), [("slow_to_predict", "ok"), ("never_predicts", "timeout")]
 )

@@ -1,0 +1,211 @@
+"""Keeping a model from recognising a training row's group or moment by one of its columns.
+
+A column that is constant within a unit lets any flexible model learn each unit's level by heart,
+which is noise to every new row. So a column is blanked if its values predict the training rows,
+fail on the validation rows, show no real effect, and make a small model worse.
+
+A clock, such as a date, is cut into a few steps: enough for a drift, and too few to know a day.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.features.categories import MOST_ONE_HOT
+from qfbench.features.crosses import binnings
+from qfbench.features.residuals import (
+    CONFIRMED_SHARE,
+    LEAST_SIGNIFICANCE,
+    Partition,
+    Residuals,
+    significance,
+)
+from qfbench.features.small_model import N_BINS, SmallModel
+from qfbench.features.units import N_PERIODS, Folds, hash_of, quantile_cuts
+from qfbench.task.table import MISSING, Doubles, Floats, Rows
+
+_LEAST_SHARE = 0.002  # of the target's variance, that a column must seem to explain
+#: In standard errors. Pure noise passes each of the first two about once in fifty times.
+_HAS_EFFECT, _MISSED_TOGETHER, _FALLS_SHORT = 2.5, 1.0, 3.0
+_JAGGED = 4.0
+_CLOCKS_HARM = 0.05  # less is borne, as a drift shows more in the test rows than in validation
+_MOST_TRIED_ALONE = 6
+_LAST_STEPS = 8, 16, 32, 64, 128  # a clock's last step holds one in so many rows
+
+
+@dataclass(frozen=True)
+class Coarsening:
+    """`blank` counts the numeric columns first. `steps` has each clock's ends and values (2, n)."""
+
+    blank: tuple[int, ...] = ()
+    steps: dict[int, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def find(cls, residuals: Residuals, clocks: Sequence[int], is_late: Callable[[], bool]) -> Self:
+        rows = residuals.rows
+        n_columns = rows.numeric.shape[1] + rows.keys.shape[1]
+        steps = {column: _steps(residuals, column) for column in clocks}
+        others = (column for column in range(n_columns) if column not in clocks and not is_late())
+        suspects = [column for column in others if _is_suspect(residuals, column)]
+        if not _any_varies(rows, besides=suspects):
+            return cls((), steps)
+        # The small model knows an id by its mean alone, and that has been seen to fail.
+        ids = (column for column in suspects if column >= rows.numeric.shape[1])
+        blank = [column for column in ids if _n_values(rows, column) > N_BINS]
+        if (rest := [column for column in suspects if column not in blank]) and not is_late():
+            blank += _harmful(cls(tuple(blank), steps).apply(rows), residuals, rest, is_late)
+        found = cls(tuple(sorted(blank)), steps)
+        can_go = clocks and _any_varies(rows, besides=[*blank, *clocks]) and not is_late()
+        if can_go and _clocks_mislead(found.apply(rows), residuals, clocks):
+            return cls(tuple(sorted([*blank, *clocks])))
+        return found
+
+    def apply(self, rows: Rows) -> Rows:
+        """A value past a clock's last step stays as it is, for a model that can follow a trend."""
+        if not (self.blank or self.steps):
+            return rows
+        numeric, keys = rows.numeric.copy(), rows.keys.copy()
+        for column in self.blank:
+            if column < numeric.shape[1]:
+                numeric[:, column] = 0
+            else:
+                keys[:, column - numeric.shape[1]] = MISSING
+        for column, (ends, values) in self.steps.items():
+            own = numeric[:, column]
+            own[:] = np.where(
+                own <= ends[-1], values.take(ends.searchsorted(own), mode="clip"), own
+            )
+        return replace(rows, numeric=numeric, keys=keys)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        steps = {f"steps.{column}": array for column, array in self.steps.items()}
+        return steps | {"blank": np.array(self.blank, np.int64)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        steps = {int(name[6:]): x for name, x in arrays.items() if name.startswith("steps.")}
+        return cls(tuple(map(int, arrays.get("blank", ()))), steps)
+
+
+def _is_suspect(residuals: Residuals, column: int) -> bool:
+    rows, values = residuals.rows, Partition.by(hash_of(residuals.rows, [column]))
+    if not _fails_on_validation(residuals, values):
+        return False
+    coarse = []
+    if column < rows.numeric.shape[1]:
+        parts = binnings(column, rows.numeric[: residuals.n_train, column])[:2]
+        coarse = [Partition.of((part,), rows) for part in parts]
+    if coarse and not _names_units(residuals, values, coarse[-1]):
+        return False
+    clusters = _clusters(residuals, [column])
+    return not any(_has_effect(residuals, cells, clusters) for cells in [values, *coarse])
+
+
+def _names_units(residuals: Residuals, values: Partition, bins: Partition) -> bool:
+    """Whether a number is constant within a unit, or says far more by its value than by its size.
+
+    Any other is a measurement, such as a temperature, that only happens to differ between units.
+    """
+    first, second = values.codes[residuals.neighbours]
+    if 2 * (first == second).sum() >= len(first):  # or nothing is known of the units
+        return True
+    by_value, by_size = (_row_gains(residuals, cells)[0].mean() for cells in (values, bins))
+    return bool(by_value > _JAGGED * by_size)
+
+
+def _row_gains(residuals: Residuals, cells: Partition) -> tuple[Doubles, Doubles]:
+    return residuals.gains(residuals.fitted(residuals.guesses(cells, by_row=True)))
+
+
+def _fails_on_validation(residuals: Residuals, values: Partition) -> bool:
+    """By the standard errors of independent rows, so that it is not true of a table of those."""
+    in_train, in_valid = _row_gains(residuals, values)
+    if in_train.mean() < _LEAST_SHARE or in_valid.mean() > CONFIRMED_SHARE * in_train.mean():
+        return False
+    found = significance(
+        residuals.agreement(residuals.guesses(values, by_row=True))[: len(in_train)]
+    )
+    variance = max(in_train.var(), in_valid.var()) * (2 / len(in_train) + 1 / len(in_valid))
+    falls_short = in_train.mean() - in_valid.mean() > _FALLS_SHORT * math.sqrt(variance)
+    return bool(found > LEAST_SIGNIFICANCE * math.sqrt(2) and falls_short)
+
+
+def _has_effect(residuals: Residuals, cells: Partition, clusters: Folds) -> bool:
+    """Whether the cells predict the rows of other units beyond chance."""
+    agreement = residuals.agreement(residuals.guesses(cells))
+    if residuals.clusters[0] < 0:  # without units, only validation rows are sure to lie in others
+        valid = slice(residuals.n_train, None)
+        return significance(agreement[valid], clusters[valid]) > _HAS_EFFECT
+    return significance(agreement, clusters) > _HAS_EFFECT * math.sqrt(2)
+
+
+def _harmful(
+    rows: Rows, residuals: Residuals, suspects: list[int], is_late: Callable[[], bool]
+) -> list[int]:
+    """A column without an effect of its own may still have one together with others."""
+    model, clusters = (
+        SmallModel(rows, residuals),
+        _clusters(residuals, suspects)[residuals.n_train :],
+    )
+    with_all = model.losses(without=())
+
+    def are_missed(columns: list[int], by: float) -> bool:
+        return significance(model.losses(without=columns) - with_all, clusters) > by
+
+    # A column of few values can do little harm, so it gets the benefit of the doubt.
+    has_many = any(_n_values(rows, column) > MOST_ONE_HOT for column in suspects)
+    if not are_missed(suspects, _MISSED_TOGETHER if has_many else 0.0):
+        return suspects
+    harmful: list[int] = []
+    for column in suspects if 1 < len(suspects) <= _MOST_TRIED_ALONE else ():
+        if not is_late() and not are_missed([*harmful, column], 0.0):
+            harmful.append(column)
+    return harmful
+
+
+def _clocks_mislead(rows: Rows, residuals: Residuals, clocks: Sequence[int]) -> bool:
+    """As when training ends in a low season, whose level every later row would get."""
+    model, clusters = SmallModel(rows, residuals), residuals.clusters[residuals.n_train :]
+    with_them, without = model.losses(without=()), model.losses(without=clocks)
+    is_clear = significance(with_them - without, clusters) > _FALLS_SHORT
+    return bool(is_clear and without.sum() < (1 - _CLOCKS_HARM) * with_them.sum())
+
+
+def _any_varies(rows: Rows, besides: Sequence[int]) -> bool:
+    """The libraries need one column to split."""
+    columns = range(rows.numeric.shape[1] + rows.keys.shape[1])
+    return any(_n_values(rows, column) > 1 for column in columns if column not in besides)
+
+
+def _clusters(residuals: Residuals, columns: list[int]) -> Folds:
+    """Where a row's unit is unknown, the rows with its values in `columns` stand in for it."""
+    known, values = residuals.clusters, Partition.by(hash_of(residuals.rows, columns))
+    return np.where(known < 0, len(known) + values.codes, known)
+
+
+def _n_values(rows: Rows, column: int) -> int:
+    return len(np.unique(hash_of(rows, [column])))
+
+
+def _steps(residuals: Residuals, column: int) -> Floats:
+    """Every later row gets the last step's level, so validation chooses how long that step is."""
+    times = residuals.rows.numeric[: residuals.n_train, column]
+    train, valid = np.split(residuals.terms, [residuals.n_train])
+
+    def distance(start: np.float32) -> float:
+        last, later = train[times >= start].sum(axis=0), valid.sum(axis=0)
+        return float(np.square(last[1:] / last[0] - later[1:] / later[0]).sum())
+
+    lasts = [cut for n_parts in _LAST_STEPS for cut in quantile_cuts(times, n_parts)[-1:]]
+    starts = np.union1d(quantile_cuts(times, N_PERIODS), sorted(lasts, key=distance)[:1])
+    parts = np.split(ranked := np.sort(times), ranked.searchsorted(starts))
+    steps = np.array([[part[-1] for part in parts], [part[len(part) // 2] for part in parts]])
+    # A training row outside the sample may lie anywhere before the first validation row.
+    later = residuals.rows.numeric[residuals.n_train :, column]
+    first_later = later[later > ranked[-1]].min(initial=np.inf)
+    steps[0, -1] = np.nextafter(first_later, ranked[-1])
+    return steps
