@@ -61,7 +61,7 @@ STUDIES = {
         figure="learning-curves",
     ),
     "units": Study(
-        "forest-plus on tables in groups or in time order", against_best_booster, _WHOLE, timed=True
+        "forest-plus on tables in groups or in time order", against_best_booster, _WHOLE
     ),
     "crossed": Study("Boosters with the crosses of forest-plus", against("forest-plus"), _WHOLE),
     "leaderboard": Study(

@@ -2,7 +2,7 @@
 
 A column that is constant within a unit lets any flexible model learn each unit's level by heart,
 which is noise to every new row. So a column is blanked if its values predict the training rows,
-fail on the validation rows, show no real effect, and make a small model worse.
+fail on the validation rows, show no real effect, and are not missed by a small model.
 
 A clock, such as a date, is cut into a few steps: enough for a drift, and too few to know a day.
 """
@@ -31,7 +31,7 @@ from qfbench.task.table import MISSING, Doubles, Floats, Rows
 _LEAST_SHARE = 0.002  # of the target's variance, that a column must seem to explain
 #: In standard errors. Pure noise passes each of the first two about once in fifty times.
 _HAS_EFFECT, _MISSED_TOGETHER, _FALLS_SHORT = 2.5, 1.0, 3.0
-_JAGGED = 4.0
+_JAGGED = 4.0  # how much more a number's single values explain than its bins, if it is a name
 _CLOCKS_HARM = 0.05  # less is borne, as a drift shows more in the test rows than in validation
 _MOST_TRIED_ALONE = 6
 _LAST_STEPS = 8, 16, 32, 64, 128  # a clock's last step holds one in so many rows
@@ -76,9 +76,8 @@ class Coarsening:
                 keys[:, column - numeric.shape[1]] = MISSING
         for column, (ends, values) in self.steps.items():
             own = numeric[:, column]
-            own[:] = np.where(
-                own <= ends[-1], values.take(ends.searchsorted(own), mode="clip"), own
-            )
+            inside = own <= ends[-1]
+            own[inside] = values[ends.searchsorted(own[inside])]
         return replace(rows, numeric=numeric, keys=keys)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -126,9 +125,8 @@ def _fails_on_validation(residuals: Residuals, values: Partition) -> bool:
     in_train, in_valid = _row_gains(residuals, values)
     if in_train.mean() < _LEAST_SHARE or in_valid.mean() > CONFIRMED_SHARE * in_train.mean():
         return False
-    found = significance(
-        residuals.agreement(residuals.guesses(values, by_row=True))[: len(in_train)]
-    )
+    agreement = residuals.agreement(residuals.guesses(values, by_row=True))
+    found = significance(agreement[: residuals.n_train])
     variance = max(in_train.var(), in_valid.var()) * (2 / len(in_train) + 1 / len(in_valid))
     falls_short = in_train.mean() - in_valid.mean() > _FALLS_SHORT * math.sqrt(variance)
     return bool(found > LEAST_SIGNIFICANCE * math.sqrt(2) and falls_short)
@@ -147,10 +145,8 @@ def _harmful(
     rows: Rows, residuals: Residuals, suspects: list[int], is_late: Callable[[], bool]
 ) -> list[int]:
     """A column without an effect of its own may still have one together with others."""
-    model, clusters = (
-        SmallModel(rows, residuals),
-        _clusters(residuals, suspects)[residuals.n_train :],
-    )
+    model = SmallModel(rows, residuals)
+    clusters = _clusters(residuals, suspects)[residuals.n_train :]
     with_all = model.losses(without=())
 
     def are_missed(columns: list[int], by: float) -> bool:
