@@ -47,10 +47,11 @@ class Smoother:
     def __init__(self, totals: Doubles, units: Units, smoothing: float, *, for_new: bool) -> None:
         """`totals` (terms, folds) are the sums over all rows."""
         readers = slice(-1, None) if for_new else slice(-1)
-        self._sight, self._units, self._for_new = units.sight()[:, readers], units, for_new
+        sight = units.sight()
+        self._sight, self._units, self._for_new = sight[:, readers], units, for_new
         self._pull = smoothing * totals[1].sum() / max(totals[0].sum(), 1)  # the prior's weight
         # Sums over some folds are scaled to all, so that a mean is smoothed as a new row's is.
-        n_folds = units.sight().sum(axis=2)
+        n_folds = sight.sum(axis=2)
         shares = np.ones_like(n_folds) if units.by_row else n_folds / n_folds[:, -1:]
         self._scales = _ratio(np.ones_like(shares), shares)[:, readers]  # (kinds of mean, readers)
         # The first period has no earlier one, and takes its prior from those that follow.

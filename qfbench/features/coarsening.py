@@ -26,7 +26,7 @@ from qfbench.features.residuals import (
 )
 from qfbench.features.small_model import N_BINS, SmallModel
 from qfbench.features.units import N_PERIODS, Folds, hash_of, quantile_cuts
-from qfbench.task.table import MISSING, Doubles, Floats, Rows
+from qfbench.task.table import MISSING, Floats, Rows
 
 _LEAST_SHARE = 0.002  # of the target's variance, that a column must seem to explain
 #: In standard errors. Pure noise passes each of the first two about once in fifty times.
@@ -112,21 +112,18 @@ def _names_units(residuals: Residuals, values: Partition, bins: Partition) -> bo
     first, second = values.codes[residuals.neighbours]
     if 2 * (first == second).sum() >= len(first):  # or nothing is known of the units
         return True
-    by_value, by_size = (_row_gains(residuals, cells)[0].mean() for cells in (values, bins))
+    guesses = (residuals.guesses(cells, by_row=True) for cells in (values, bins))
+    by_value, by_size = (residuals.gains(residuals.fitted(one))[0].mean() for one in guesses)
     return bool(by_value > _JAGGED * by_size)
-
-
-def _row_gains(residuals: Residuals, cells: Partition) -> tuple[Doubles, Doubles]:
-    return residuals.gains(residuals.fitted(residuals.guesses(cells, by_row=True)))
 
 
 def _fails_on_validation(residuals: Residuals, values: Partition) -> bool:
     """By the standard errors of independent rows, so that it is not true of a table of those."""
-    in_train, in_valid = _row_gains(residuals, values)
+    guesses = residuals.guesses(values, by_row=True)
+    in_train, in_valid = residuals.gains(residuals.fitted(guesses))
     if in_train.mean() < _LEAST_SHARE or in_valid.mean() > CONFIRMED_SHARE * in_train.mean():
         return False
-    agreement = residuals.agreement(residuals.guesses(values, by_row=True))
-    found = significance(agreement[: residuals.n_train])
+    found = significance(residuals.agreement(guesses)[: residuals.n_train])
     variance = max(in_train.var(), in_valid.var()) * (2 / len(in_train) + 1 / len(in_valid))
     falls_short = in_train.mean() - in_valid.mean() > _FALLS_SHORT * math.sqrt(variance)
     return bool(found > LEAST_SIGNIFICANCE * math.sqrt(2) and falls_short)

@@ -43,8 +43,8 @@ def find_crosses(
     schema: Schema,
     residuals: Residuals,
     most: int,
-    is_late: Callable[[], bool] = bool,
-    barred: Collection[int] = (),
+    is_late: Callable[[], bool],
+    barred: Collection[int],
 ) -> Crosses:
     """Those found before it grew late. `barred` are numeric columns that may be in none.
 

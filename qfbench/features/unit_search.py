@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from qfbench.features.category_counts import locate
 from qfbench.features.units import N_PERIODS, Units, hash_of, quantile_cuts
 from qfbench.task.table import Rows, Table, chunks
 
@@ -90,9 +91,8 @@ def _group_columns(train: Rows, valid: Rows, is_late: Callable[[], bool]) -> tup
 def _twins(train: Rows, valid: Rows, columns: list[int]) -> tuple[_Counts, _Counts]:
     """For each training and each validation row, in any order: the other training rows like it."""
     distinct, counts = np.unique(hash_of(train, columns), return_counts=True)
-    of_valid = np.sort(hash_of(valid, columns))
-    places = distinct.searchsorted(of_valid).clip(max=len(distinct) - 1)
-    return (counts - 1).repeat(counts), np.where(distinct[places] == of_valid, counts[places], 0)
+    places, found = locate(distinct, np.sort(hash_of(valid, columns)))
+    return (counts - 1).repeat(counts), np.where(found, counts.take(places, mode="clip"), 0)
 
 
 def _excess(in_train: _Counts, in_valid: _Counts) -> float:

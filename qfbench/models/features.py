@@ -76,13 +76,7 @@ class Features:
         monitor, levels = monitor or Monitor(), {}
         plan = plan or plan_features(train, setup, valid, monitor)
         if categories and most_levels and setup.encoding != "published":
-            coarse = ChangedTable(train, plan.coarsening.apply)
-            summaries, _ = count_keys(
-                coarse, most_levels, is_late=TimeShare(monitor, SHARE_TO_COUNT)
-            )
-            levels = {
-                at: one.keys for at, one in enumerate(summaries) if one.has_at_most(most_levels)
-            }
+            levels = levels_of(train, plan, most_levels, monitor)
         encoded = _encoded_columns(train.schema, levels, plan.crosses, categories)
         encoder = CategoryEncoder.fit(
             SomeCategories(plan.table(for_statistics(train, setup)), encoded),
@@ -175,6 +169,13 @@ class Encoded:
         for index, span in enumerate(spans(self.table)):
             matrix[span], target[span] = self.chunk(index)
         return matrix, target
+
+
+def levels_of(train: Table, plan: FeaturePlan, most: int, monitor: Monitor) -> dict[int, Keys]:
+    """The sorted keys of each categorical column that has at most `most`, by its number."""
+    coarse = ChangedTable(train, plan.coarsening.apply)
+    summaries, _ = count_keys(coarse, most, is_late=TimeShare(monitor, SHARE_TO_COUNT))
+    return {at: seen.keys for at, seen in enumerate(summaries) if seen.has_at_most(most)}
 
 
 def plan_features(

@@ -16,16 +16,15 @@ from typing import NamedTuple
 
 from qfbench.core.monitor import Monitor, TimeShare
 from qfbench.features.categories import most_one_hot
-from qfbench.features.category_counts import count_keys
 from qfbench.features.crosses import MOST_CROSSES, Crosses
-from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
+from qfbench.features.plan import FeaturePlan
 from qfbench.models.base import Fitted
 from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, Booster, Coding, trial_table
 from qfbench.models.boosters.parameters import Params
 from qfbench.models.boosters.strong_settings import Size, Tries
-from qfbench.models.features import plan_features
+from qfbench.models.features import levels_of, plan_features
 from qfbench.task.metrics import Metric
-from qfbench.task.table import ChangedTable, Table, count_rows
+from qfbench.task.table import Table, count_rows
 
 _LATE_ROUND = 300
 #: Large trees split ids of up to this many values themselves.
@@ -118,16 +117,11 @@ class Strong(Booster):
         native = Coding(plain, _MOST_NATIVE_LEVELS)
         if encoding == "published":
             return [native]
-        coarse = ChangedTable(train, plan.coarsening.apply)
-        few, is_late = most_one_hot(plan.units), TimeShare(monitor, SHARE_TO_COUNT)
-        counts, _ = count_keys(coarse, _MOST_NATIVE_LEVELS, is_late=is_late)
-        native_ids = [
-            column
-            for column in counts
-            if not column.has_at_most(few)
-            and (self._leaves_keys() or column.has_at_most(_MOST_NATIVE_LEVELS))
-        ]
-        if not native_ids and len(plan.crosses.each) == len(plain.crosses.each):
+        few = most_one_hot(plan.units)
+        levels = levels_of(train, plan, _MOST_NATIVE_LEVELS, monitor)
+        n_native = len(train.schema.categorical) if self._leaves_keys() else len(levels)
+        has_native_ids = n_native > sum(len(keys) <= few for keys in levels.values())
+        if not has_native_ids and len(plan.crosses.each) == len(plain.crosses.each):
             return [native]
         ours = Coding(plan, few, may_have_keys=False)
         return [ours, native] if plan.units.by_row and not plan.crosses.each else [native, ours]
