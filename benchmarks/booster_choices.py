@@ -14,13 +14,13 @@ import numpy as np
 from benchmarks.shapes import BOOSTERS
 from benchmarks.suite_tables import WORK, prepare
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import MemoryTable, Rows, Table, chunks
 from qfbench.data.store import open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.boosters import base as booster
 from qfbench.models.registry import model_spec
 from qfbench.task.metrics import ERROR, LOG_LOSS
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import MemoryTable, Rows, Table, chunks
 
 CLASSIFIED = ("higgs", "click", "magic", "electricity", "adult", "covertype")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.shapes import BOOSTERS, SHAPES, prepare, train
 from qfbench.core.record import Record
-from qfbench.data.store.folders import dataset_folder
+from qfbench.data.store.manifest import dataset_folder
 
 ROUNDS = 10
 _SCRIPT = Path(__file__).with_name("booster_alone.py")

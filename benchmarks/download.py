@@ -24,10 +24,10 @@ from pathlib import Path
 import numpy as np
 
 from qfbench.core.yaml_files import dump_yaml
-from qfbench.data.download.cards import card_paths, read_card
-from qfbench.data.files.libsvm import parse_libsvm
-from qfbench.data.files.lines import line_blocks
-from qfbench.data.files.streams import file_chunks
+from qfbench.data.fetch.cards import card_paths, read_card
+from qfbench.data.read.libsvm import parse_libsvm
+from qfbench.data.read.lines import line_blocks
+from qfbench.data.read.unpack import file_chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.task.splits import share_out
 

@@ -15,12 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.made_up_runs import probabilities
-from qfbench.report.statistics.blocks import cut_into_blocks
-from qfbench.report.statistics.bootstrap import LEVEL, PairedTest
-from qfbench.task.folds import TEST, TRAIN, fold_rule
-from qfbench.task.joint_scores import Outcomes
-from qfbench.task.metrics import MSE, Metric, metric_named
-from qfbench.task.table import Rows, Schema
+from qfbench.core.table import Rows, Schema
+from qfbench.report.statistics.bootstrap import LEVEL, PairedTest, cut_into_blocks
+from qfbench.task.metrics import MSE, Metric, Outcomes, metric_named
+from qfbench.task.splits import TEST, TRAIN, fold_rule
 
 MODELS, ROWS, FOLDS = 3, 400, 5
 

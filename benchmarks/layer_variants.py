@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.core.monitor import Monitor
-from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.core.table import Table
+from qfbench.forest.backends.base import ComputeOptions
+from qfbench.forest.layers import TreeStream
 from qfbench.forest.learner import MODULES
 from qfbench.forest.plus import ForestPlus
-from qfbench.forest.plus_settings import ForestPlusSettings
-from qfbench.forest.stream import TreeStream
+from qfbench.forest.settings import ForestPlusSettings
 from qfbench.models.base import Fitted, Setup
 from qfbench.models.forest import ForestPlusAdapter
-from qfbench.task.table import Table
 from qfbench.training.module import ParameterGroup
 
 # This, and the size of the units' outputs, were tuned on covertype's validation rows.

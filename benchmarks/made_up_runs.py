@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from qfbench.core import record as files
 from qfbench.core.record import Environment, Record, StoredRun
+from qfbench.core.table import Rows
 from qfbench.task.metrics import metric_named
 from qfbench.task.predictions import writing_predictions
-from qfbench.task.table import Rows
 
 ENVIRONMENT = {
     "qfbench": "0.1.0",

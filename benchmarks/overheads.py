@@ -14,10 +14,10 @@ import torch
 
 from benchmarks.shapes import SHAPES, prepare
 from benchmarks.step import CORES, seconds
+from qfbench.core.table import count_rows
 from qfbench.data.store import open_dataset
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import ForestSettings
-from qfbench.task.table import count_rows
 from qfbench.training.batches import Batches, PreparedChunks
 from qfbench.training.learner import LearnerConfig
 from qfbench.training.trainer import Trainer

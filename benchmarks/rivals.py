@@ -23,12 +23,11 @@ from torch import nn
 from benchmarks.suite_tables import data_folder
 from benchmarks.summaries import table
 from qfbench.core.monitor import Monitor
-from qfbench.estimators.columns import ColumnPlaces
-from qfbench.estimators.user_data import UserTable
+from qfbench.core.table import Schema
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
+from qfbench.serving.frames import ColumnPlaces, UserTable
 from qfbench.task.metrics import LOG_LOSS, MSE
-from qfbench.task.table import Schema
 
 METRICS = {"california": MSE, "adult": LOG_LOSS}
 ROWS = {"train": 2048, "valid": 1000, "test": 5000}

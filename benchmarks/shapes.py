@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from qfbench.core.record import Record, read_runs
+from qfbench.core.table import Schema
 from qfbench.data.store import SPLITS, is_prepared
 from qfbench.data.store.block import Block
 from qfbench.data.store.writer import dataset_writer
-from qfbench.task.table import Schema
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
 _BLOCK_VALUES = 4_000_000

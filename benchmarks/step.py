@@ -20,9 +20,9 @@ import torch
 
 from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
-from qfbench.task.table import MemoryTable, Rows, Schema
 from qfbench.training.batches import Batches, PreparedChunks
 from qfbench.training.devices import has_bf16
 from qfbench.training.learner import LearnerConfig

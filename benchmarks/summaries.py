@@ -8,8 +8,7 @@ from statistics import fmean, geometric_mean
 from scipy.stats import ttest_ind
 
 from qfbench.core.record import StoredRun
-from qfbench.report.figures.runs import NEAR_THE_BEST, goal_of
-from qfbench.report.figures.traces import read_curve
+from qfbench.report.figures.runs import NEAR_THE_BEST, goal_of, read_curve
 from qfbench.report.grid import build_grid
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")

@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.shapes import BOOSTERS, SHAPES, Shape, latest_record, prepare, train
 from qfbench.core.files import write_text
 from qfbench.core.record import Record
-from qfbench.data.store.folders import dataset_folder
+from qfbench.data.store.manifest import dataset_folder
 
 STEPS, ROUNDS = 100, 10
 FORESTS = ("forest", "forest-plus", "node")

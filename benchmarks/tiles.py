@@ -14,10 +14,11 @@ from unittest.mock import patch
 import numba
 import torch
 
-from qfbench.kernels import LANES, Array, product, registers
-from qfbench.kernels.buffers import aligned_zeros
-from qfbench.kernels.registers import TileShape
-from qfbench.kernels.vector_arrays import vectors
+from qfbench.kernels import LANES, Array, product
+from qfbench.kernels import product as registers
+from qfbench.kernels.jit import aligned_zeros
+from qfbench.kernels.product import TileShape
+from qfbench.kernels.simd import vectors
 
 #: Rows, terms, and vectors of columns.
 SHAPES = {

@@ -9,9 +9,9 @@ from typing import Any
 __version__ = "0.1.0"
 
 _FORESTS = ("ForestClassifier", "ForestPlusClassifier", "ForestPlusRegressor", "ForestRegressor")
-_MODULES = dict.fromkeys(_FORESTS, "qfbench.estimators.forests") | {
-    "load_results": "qfbench.runs.finished.results",
-    "load_run": "qfbench.runs.finished.estimator",
+_MODULES = dict.fromkeys(_FORESTS, "qfbench.serving.estimators") | {
+    "load_results": "qfbench.serving.loading",
+    "load_run": "qfbench.serving.loading",
 }
 
 __all__ = list(_FORESTS)  # released programs loop over it as the list of estimators

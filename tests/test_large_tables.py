@@ -11,9 +11,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 from qfbench.core import record
+from qfbench.core.table import all_labels
 from qfbench.data.store import SPLITS, open_dataset
 from qfbench.data.store.folds import Folds
-from qfbench.task.table import all_labels
 
 pytestmark = pytest.mark.slow
 

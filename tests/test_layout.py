@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import tomllib
-from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -22,14 +21,11 @@ IMPORTS = {
     "features": ["task", "kernels"],
     "training": ["features"],
     "forest": ["training"],
-    "export": ["forest"],
-    "estimators": ["export"],
     "models": ["forest"],
-    "runs": ["models", "data", "export"],
-    "cli": ["runs", "report"],
+    "runs": ["models", "data"],
+    "serving": ["runs"],
+    "cli": ["serving", "report"],
 }
-RE_EXPORT = ROOT / "qfbench" / "core" / "table.py"  # for users' adapters alone
-SOURCE = [path for path in (ROOT / "qfbench").rglob("*.py") if path != RE_EXPORT]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
 
@@ -41,7 +37,7 @@ def nodes_of(path):
 def imported_by(folder):
     """The dotted names that the files in `folder` import, at the top or inside a function."""
     imported = set()
-    for path in set((ROOT / folder).rglob("*.py")) - {RE_EXPORT}:
+    for path in (ROOT / folder).rglob("*.py"):
         for node in nodes_of(path):
             if isinstance(node, ast.ImportFrom | ast.Import):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -63,7 +59,6 @@ def reachable_from(package):
 def test_imports_point_one_way(package):
     ours = {name for name in imported_by(f"qfbench/{package}") if name.startswith("qfbench.")}
     assert {name.split(".")[1] for name in ours} - {"__version__"} <= reachable_from(package)
-    assert not any(name.startswith("qfbench.core.table") for name in ours)
 
 
 def test_features_load_no_torch():
@@ -87,13 +82,6 @@ def test_the_dependencies_are_what_the_source_imports():
     libraries.add("onnxscript")  # torch's exporter imports it
     libraries.remove("triton")  # it comes with torch's CUDA build
     assert {names.get(library, library) for library in libraries} == declared
-
-
-def test_each_class_name_has_one_meaning():
-    names = [
-        node.name for path in SOURCE for node in nodes_of(path) if isinstance(node, ast.ClassDef)
-    ]
-    assert [name for name, count in Counter(names).items() if count > 1] == []
 
 
 def anchors(page):

@@ -2,12 +2,16 @@
 
 import io
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError
+
+# MERGED compare:
+# (its docstring heads the file)
 
 OutputFormat = Literal["table", "markdown", "csv", "json", "latex"]
 OnlyDatasets = Annotated[
@@ -71,3 +75,37 @@ def compare(
         print(view.text(output), end="", flush=True)
     for warning in view.warnings:
         terminal.warn(warning)
+
+
+# MERGED report:
+# `qfbench report`: one web page with the tables and figures.
+
+
+def report(
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE.html", dir_okay=False, help="Page to write."),
+    ],
+    figures: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", file_okay=False, help="Also save each figure as SVG, PDF and PNG."
+        ),
+    ] = None,
+    datasets: OnlyDatasets = None,
+    models: OnlyModels = None,
+    metric: Rescore = None,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Write one web page with tables and figures, which needs no network."""
+    from qfbench.cli.progress import showing_progress
+    from qfbench.report.page import write_report
+    from qfbench.report.selection import Selection
+
+    selection = Selection(datasets or (), models or (), metric)
+    with showing_progress() as progress, progress.start(str(output)) as activity:
+        activity.describe("drawing the figures")
+        warnings = write_report(results_dir, selection, output, figures)
+    for warning in warnings:
+        terminal.warn(warning)
+    terminal.note(f"wrote {output}" + (f", and the figures in {figures}" if figures else ""))

@@ -50,12 +50,11 @@ def download(
 
     from qfbench.cli.download_output import Outcome, print_probes, print_summary
     from qfbench.cli.progress import showing_progress
-    from qfbench.data.download.cards import fetchable_cards
-    from qfbench.data.download.network import Network
-    from qfbench.data.download.prepare import Download
-    from qfbench.data.download.probe import has_working_source, probe_cards
-    from qfbench.data.openml.names import is_reference
-    from qfbench.data.openml.prepare import TaskDownload, task_ids
+    from qfbench.data.catalog import is_reference
+    from qfbench.data.fetch.cards import fetchable_cards
+    from qfbench.data.fetch.download import Download, has_working_source, probe_cards
+    from qfbench.data.fetch.http import Network
+    from qfbench.data.fetch.openml import TaskDownload, task_ids
 
     chosen = list(dict.fromkeys(names or fetchable_cards()))
     of_openml = [name for name in chosen if is_reference(name)]

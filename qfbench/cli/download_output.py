@@ -3,10 +3,10 @@
 from rich.filesize import decimal
 
 from qfbench.cli import terminal
-from qfbench.cli.listing import print_table
+from qfbench.cli.terminal import print_table
 from qfbench.core.errors import QfbenchError, describe
-from qfbench.data.download.network import without_secrets
-from qfbench.data.download.probe import Probe
+from qfbench.data.fetch.download import Probe
+from qfbench.data.fetch.http import without_secrets
 from qfbench.data.store import SPLITS, Dataset
 
 #: The data set and whether it is new, or what went wrong.

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli.finished_run import open_run
+from qfbench.cli.predict import open_run
 
 
 def explain(
@@ -31,7 +31,7 @@ def explain(
     from qfbench.core.errors import describe
     from qfbench.core.files import write_json
     from qfbench.core.record import EXPLANATION
-    from qfbench.runs.finished import explain as explaining
+    from qfbench.serving import explain as explaining
 
     stored, saved = open_run(results_dir, run, trust=trust, device=device)
     valid = explaining.validation_rows(stored.record, saved.manifest, data_dir)

@@ -6,10 +6,10 @@ import numpy as np
 from rich.tree import Tree
 
 from qfbench.cli import terminal
-from qfbench.cli.listing import print_table
+from qfbench.cli.terminal import print_table
 from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
 from qfbench.core.record import Record
-from qfbench.core.units import format_score
+from qfbench.core.wording import format_score
 from qfbench.task.metrics import metric_named
 
 _MOST_COLUMNS = 30

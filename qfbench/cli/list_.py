@@ -7,7 +7,7 @@ import typer
 from rich.filesize import decimal
 
 from qfbench.cli import options, terminal
-from qfbench.cli.listing import print_runs, print_table, score_text
+from qfbench.cli.terminal import print_runs, print_table, score_text
 
 
 def list_(
@@ -68,7 +68,7 @@ def _print_models() -> None:
 
 
 def _print_configs() -> None:
-    from qfbench.core.shipped import shipped_folder
+    from qfbench.core.files import shipped_folder
     from qfbench.runs.planning.config import read_config, shipped_configs
 
     rows = []

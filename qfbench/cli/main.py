@@ -12,19 +12,10 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import (
-    compare,
-    download,
-    explain,
-    export,
-    import_,
-    list_,
-    predict,
-    report,
-    terminal,
-    train,
-    tune,
-)
+from qfbench.cli import compare, download, explain, import_, list_, predict, terminal, train
+from qfbench.cli import compare as report
+from qfbench.cli import predict as export
+from qfbench.cli import train as tune
 from qfbench.core.errors import QfbenchError, describe
 
 #: Each command, with the example that ends its help. The first word is its name.

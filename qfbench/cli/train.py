@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli.listing import print_runs, score_text
-from qfbench.core.wording import counted
+from qfbench.cli.terminal import print_runs, print_table, score_text
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.wording import counted, format_score, parse_seconds
 
 if TYPE_CHECKING:
     from qfbench.runs.suite import SuiteRun
+    from qfbench.runs.tuning.study import Study
+
+# MERGED train:
+# (its docstring heads the file)
 
 
 def train(
@@ -35,9 +40,9 @@ def train(
 ) -> None:
     """Run every data set x model x seed x fold that is not done yet."""
     from qfbench.cli.progress import showing_progress
+    from qfbench.runs.dispatch import Resources
     from qfbench.runs.planning.experiment import plan_experiment
     from qfbench.runs.planning.overrides import chosen_config
-    from qfbench.runs.resources import Resources
     from qfbench.runs.suite import Suite
 
     chosen = chosen_config(
@@ -108,3 +113,109 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
     if n_scored:
         text += " See the tables with `qfbench compare`."
     return text
+
+
+# MERGED tune:
+# `qfbench tune`.
+
+
+def tune(
+    config: options.ConfigName = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Trials for each model and data set.")
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Time for each model and data set, such as 30m."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            help="The config to write. Default: CONFIG-tuned.yaml in the results folder.",
+        ),
+    ] = None,
+    datasets: options.Datasets = None,
+    labels: options.Labels = None,
+    seeds: options.Seeds = None,
+    settings: options.Settings = None,
+    metric: options.MetricName = None,
+    folds: options.FoldCount = None,
+    nested: Annotated[
+        bool,
+        typer.Option("--nested", help="Search each fold apart, to score the winners on folds."),
+    ] = False,
+    jobs: options.Jobs = 1,
+    scheduler: options.Scheduler = None,
+    data_dir: options.DataDir = options.DATA_DIR,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Search each model's space on validation, and write the winners as a config."""
+    from qfbench.cli.progress import showing_progress
+    from qfbench.runs.dispatch import Resources
+    from qfbench.runs.planning.experiment import plan_experiment
+    from qfbench.runs.planning.overrides import chosen_config
+    from qfbench.runs.tuning.search import Search, output_path, write_winners
+    from qfbench.runs.tuning.study import TuningBudget
+
+    if trials is None and time is None:
+        raise InputError("tune needs a budget. Give --trials N, --time DURATION, or both.")
+    try:
+        budget = TuningBudget(trials, None if time is None else parse_seconds(time))
+    except ValueError as error:
+        raise InputError(f"--time: {error}") from error
+    chosen = chosen_config(config, datasets, labels, seeds, settings, metric, folds)
+    experiment = plan_experiment(chosen, data_dir)
+    path = output_path(output, config, results_dir)
+    search = Search(
+        experiment, Resources(data_dir, results_dir, jobs, scheduler), budget, nested=nested
+    )
+    for message in search.warnings:
+        terminal.warn(message)
+    for message in experiment.skipped:
+        terminal.warn(f"skipped: {message}")
+    for entry in experiment.config.models:
+        if not any(study.base.label == entry.label for study in search.studies):
+            terminal.note(f"{entry.label} has nothing to search, and stays as it is")
+    with showing_progress() as progress:
+        signal = search.run(progress)
+    _print_studies(search.studies)
+    if signal is not None:
+        terminal.note("Stopped. The same command resumes the search.")
+        raise typer.Exit(128 + signal)
+    unscored = [study for study in search.studies if study.best is None]
+    if len(unscored) == len(search.studies):
+        raise QfbenchError("no trial gave a score, so no config was written. See their logs.")
+    for study in unscored:
+        terminal.warn(f"no trial of {study.name} gave a score: it is not tuned.")
+    write_winners(path, experiment, search.studies)
+    if chosen.folds and not nested:
+        terminal.note(
+            "The folds left out the test split. To score the winners on folds, use --nested."
+        )
+    terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
+    raise typer.Exit(1 if unscored or experiment.skipped else 0)
+
+
+def _print_studies(studies: "list[Study]") -> None:
+    rows = []
+    for study in studies:
+        ended, best = [trial for trial in study.trials if not trial.is_open], study.best
+        untuned = ended[0].valid if ended and not ended[0].params else None
+        scores = (untuned, best.valid if best else None)
+        chosen = ", ".join(f"{key}={value}" for key, value in best.params.items()) if best else ""
+        rows.append(
+            (
+                study.base.dataset
+                + ("" if study.base.fold is None else f", fold {study.base.fold}"),
+                study.base.label,
+                str(len(ended)),
+                str(sum(trial.status != "ok" for trial in ended)),
+                *("" if score is None else format_score(score) for score in scores),
+                chosen or ("unchanged" if best else ""),
+            )
+        )
+    figures = ("Trials", "Failed", "Valid, untuned", "Valid, best")
+    print_table(("Data set", "Model", *figures, "Best parameters"), rows, right=figures)

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from qfbench.core.errors import damaged
 from qfbench.core.files import file_sha256, write_json
-from qfbench.core.versioned import read_versioned
+from qfbench.core.migrations import read_versioned
 
 FORMAT = 1
 CHECKSUMS = "checksums.json"

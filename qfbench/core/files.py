@@ -8,6 +8,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
+
+# MERGED files:
+# (its docstring heads the file)
 
 
 @contextmanager
@@ -44,3 +48,15 @@ def write_json(path: Path, value: object) -> None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# MERGED shipped:
+# Where the configs and cards that come with qfbench lie.
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def shipped_folder(kind: Literal["configs", "datasets"]) -> Path:
+    """The copy inside an installed wheel, or else the checkout's own folder."""
+    installed = _PACKAGE / "shipped" / kind
+    return installed if installed.is_dir() else _PACKAGE.parent / kind

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from qfbench.core.errors import InputError, damaged
-from qfbench.core.versioned import read_versioned
+from qfbench.core.migrations import read_versioned
 
 #: 2 has folds, weights and the choice of metric. A run that uses none is written as 1.
 FORMAT = 2

@@ -14,10 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import require_format
-from qfbench.features.category_counts import Keys, count_keys
-from qfbench.features.category_means import SMOOTHING, Means, Smoother, TargetSums
+from qfbench.core.table import MISSING, Doubles, Floats, Rows, Schema, Table, chunks
+from qfbench.features.target_encoding import (
+    SMOOTHING,
+    Keys,
+    Means,
+    Smoother,
+    TargetSums,
+    count_keys,
+)
 from qfbench.features.units import N_FOLDS, Folds, Units
-from qfbench.task.table import MISSING, Doubles, Floats, Rows, Schema, Table, chunks
 
 #: 2 has units, coarsened columns, and each id's means and counts in one array.
 FORMAT = 2
@@ -39,7 +45,7 @@ def most_one_hot(units: Units) -> int:
 
 def texts_of(keys: Keys, column: str, schema: Schema) -> list[str]:
     """As far as the schema lists the column's values."""
-    from qfbench.task.keys import category_keys  # imports Arrow, which encoding does not need
+    from qfbench.task.columns import category_keys  # imports Arrow, which encoding does not need
 
     levels = schema.levels.get(column, ())
     texts = dict(zip(category_keys(levels).tolist(), levels, strict=True))

@@ -12,6 +12,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from qfbench.core.table import Doubles, Schema
 from qfbench.features.crosses import Cross, Crosses, Part, binnings
 from qfbench.features.residuals import (
     CONFIRMED_SHARE,
@@ -21,8 +22,7 @@ from qfbench.features.residuals import (
     Residuals,
     significance,
 )
-from qfbench.kernels.cells import MOST_CELL_BITS, leave_unit_out, pair_cells
-from qfbench.task.table import Doubles, Schema
+from qfbench.kernels.features import MOST_CELL_BITS, leave_unit_out, pair_cells
 
 _SMOOTH_BINS = 16  # what a model learns of a single column without help
 _JAGGED = 1.5  # how much more single values must explain than pairs of them

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from qfbench.core.table import Floats, Rows, Schema
 from qfbench.task.splits import salted_hash
-from qfbench.task.table import Floats, Rows, Schema
 
 #: What `encoding: crossed` gives any model, and what forest-plus gives itself on a long table.
 MOST_CROSSES = 16

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.monitor import Monitor, TimeShare
+from qfbench.core.table import Floats, Rows, Schema, Table
 from qfbench.features.categories import CategoryEncoder, Mode
 from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
-from qfbench.kernels.quantiles import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
-from qfbench.kernels.threads import in_parallel
-from qfbench.task.table import Floats, Rows, Schema, Table
+from qfbench.kernels.features import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
+from qfbench.kernels.jit import in_parallel
 
 _LARGEST = np.finfo(np.float32).max
 

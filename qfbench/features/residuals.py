@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from qfbench.core.table import Doubles, Rows, Schema
 from qfbench.features.crosses import Cross, Crosses
 from qfbench.features.units import Folds, Units
-from qfbench.task.table import Doubles, Rows, Schema
 
 SMOOTHING_ROWS = 5.0
 LEAST_SIGNIFICANCE = 5.0  # in standard errors

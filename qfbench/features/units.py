@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from qfbench.core.table import Doubles, Rows
 from qfbench.task.splits import salted_hash
-from qfbench.task.table import Doubles, Rows
 
 N_FOLDS = 5
 N_PERIODS = 8

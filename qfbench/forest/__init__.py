@@ -6,7 +6,7 @@ The torch modules are imported on first use, so that `settings` can be read with
 from importlib import import_module
 from typing import Any
 
-_HOMES = {"Forest": "paper", "ForestPlus": "plus", "Node": "node", "TreeAttention": "pooling"}
+_HOMES = {"Forest": "ensemble", "ForestPlus": "plus", "Node": "ensemble", "TreeAttention": "trees"}
 
 __all__ = ["Forest", "ForestPlus", "Node", "TreeAttention"]
 

@@ -6,18 +6,29 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from qfbench.core.errors import InputError
+from qfbench.core.table import Schema
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.backends.base import Backend
-from qfbench.forest.embedding import PiecewiseLinearEmbedding
-from qfbench.forest.jumps import LabelledRows
-from qfbench.forest.pooling import Pooling
-from qfbench.forest.stream import TreeStream
-from qfbench.forest.trees import LayerShape, Rng, Trees
+from qfbench.forest.backends.base import Backend, ComputeOptions
+from qfbench.forest.layers import LabelledRows, PiecewiseLinearEmbedding, TreeStream
+from qfbench.forest.settings import ForestSettings, NodeSettings, checked_response_dim
+from qfbench.forest.trees import (
+    LayerShape,
+    Pooling,
+    Rng,
+    TreeAttention,
+    Trees,
+    feature_subsets,
+    subset_width,
+)
 from qfbench.kernels import LANES
-from qfbench.task.table import Schema
 from qfbench.training.module import S, TrainableModule
+from qfbench.training.schedule import Averaging, Snapshots, Weights
+
+# MERGED ensemble:
+# (its docstring heads the file)
 
 _LEAST_PREDICTED_ROWS, _MOST_PREDICTED_ROWS = 96, 2016  # whole tiles of the kernels
 
@@ -124,3 +135,117 @@ class TreeEnsemble(TrainableModule[S], ABC):
         for module in self.modules():
             if isinstance(module, Trees | Pooling | PiecewiseLinearEmbedding | TreeStream):
                 module.memory.release()
+
+
+# MERGED paper:
+# The attention-augmented differentiable forest of arXiv:2010.02921.
+
+_LEAF_DEVIATION = 1.0
+_LOGIT_DEVIATION = 1.0
+
+
+class Forest(TreeEnsemble[ForestSettings]):
+    """The forest as a torch module: (rows, n_features) -> (rows, n_outputs).
+
+    It passes gradients to its inputs, so it can sit inside another network. `settings` are those of
+    `ForestSettings` that shape the model: `Forest(28, 1, n_trees=256, attention="softmax")`.
+    """
+
+    def __init__(
+        self, n_features: int, n_outputs: int = 1, *, generator: Rng = None, **settings: Any
+    ) -> None:
+        super().__init__()
+        chosen = ForestSettings.of_module(settings)
+        shape, options = _shape(chosen, n_outputs), ComputeOptions(chosen.kernel, chosen.precision)
+        columns = feature_subsets(n_features, chosen.feature_fraction, shape.n_blocks, generator)
+        self.trees = Trees(n_features, shape, options, columns)
+        self.trees.randomise(_LEAF_DEVIATION, generator)
+        attention = None
+        if chosen.attention != "none":
+            attention = TreeAttention(chosen.n_trees, chosen.reduction, chosen.attention, generator)
+        self.pooling = Pooling(n_outputs, attention)
+
+    @staticmethod
+    def footprint(settings: ForestSettings, schema: Schema) -> Footprint:
+        n_hidden = 0 if settings.attention == "none" else settings.n_trees // settings.reduction
+        return Footprint(
+            [_shape(settings, settings.n_outputs(schema))],
+            subset_width(least_width(schema), settings.feature_fraction),
+            other_weights=2 * settings.n_trees * n_hidden,
+        )
+
+    def members(self, inputs: Tensor) -> Tensor:
+        output: Tensor = self.pooling(self.trees, inputs)
+        return output
+
+    def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
+        self.trees.start_from(inputs, _LOGIT_DEVIATION, generator)
+
+
+def _shape(settings: ForestSettings, n_outputs: int) -> LayerShape:
+    response_dim = checked_response_dim(settings.response_dim or n_outputs, n_outputs)
+    return LayerShape(settings.n_trees, settings.depth, response_dim, settings.selection)
+
+
+# MERGED node:
+# Neural oblivious decision ensembles (Popov, Morozov and Babenko, arXiv:1909.06312).
+
+
+class Node(TreeEnsemble[NodeSettings]):
+    """Layers of oblivious trees. Each sees the features and all earlier layers' responses.
+
+    The output is the mean over all trees of a response's first values. The others serve later
+    layers only, so the last layer does without them.
+    """
+
+    def __init__(
+        self, n_features: int, n_outputs: int = 1, *, generator: Rng = None, **settings: Any
+    ) -> None:
+        super().__init__()
+        chosen = NodeSettings.of_module(settings)
+        self._layers = []
+        for shape in _shapes(chosen, n_outputs):
+            layer = Trees(n_features, shape, ComputeOptions(chosen.kernel, chosen.precision))
+            layer.randomise(1.0, generator)
+            self._layers.append(layer)
+            n_features += shape.n_trees * shape.response_dim
+        self.layers = nn.ModuleList(self._layers)
+        self.pooling = Pooling(n_outputs)
+
+    @staticmethod
+    def footprint(settings: NodeSettings, schema: Schema) -> Footprint:
+        layers = _shapes(settings, settings.n_outputs(schema))
+        return Footprint(layers, least_width(schema), n_copies=4 + settings.snapshots)
+
+    def members(self, inputs: Tensor) -> Tensor:
+        *earlier, last = self._layers
+        total: Tensor = inputs.new_zeros(())
+        for layer in earlier:
+            responses = layer(inputs)
+            total = total + self.pooling.of_responses(responses) * layer.shape.n_trees
+            inputs = torch.cat([inputs, responses.flatten(1)], dim=1)
+        total = total + self.pooling(last, inputs) * last.shape.n_trees
+        return total / sum(layer.shape.n_trees for layer in self._layers)
+
+    @torch.no_grad()
+    def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
+        for layer in self._layers:
+            layer.start_from(inputs, "range", generator)
+            if layer is not self._layers[-1]:
+                inputs = torch.cat([inputs, layer(inputs).flatten(1)], dim=1)
+
+    def averaging(self, settings: NodeSettings, weights: Weights) -> Averaging:
+        return Snapshots(weights, settings.snapshots, settings.validate_every)
+
+
+def _shapes(settings: NodeSettings, n_outputs: int) -> list[LayerShape]:
+    """The trees are shared out evenly; the first layers take any that are left over."""
+    response_dim = checked_response_dim(settings.response_dim or max(3, n_outputs + 1), n_outputs)
+    if settings.n_layers > settings.n_trees:
+        raise InputError("n_trees is the total over all layers: make it at least n_layers.")
+    each, left_over = divmod(settings.n_trees, settings.n_layers)
+    dims = [response_dim] * (settings.n_layers - 1) + [n_outputs]
+    return [
+        LayerShape(each + 1 if layer < left_over else each, settings.depth, dim, oblivious=True)
+        for layer, dim in enumerate(dims)
+    ]

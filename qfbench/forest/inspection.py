@@ -8,10 +8,10 @@ from torch import Tensor
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ColumnRule, ForestView, Gate, TreeDrawing, TreeWeight
+from qfbench.core.table import Rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.learner import ForestLearner
 from qfbench.kernels import LANES
-from qfbench.task.table import Rows
 
 _MAIN_FEATURES = 3
 _ONE_COLUMN = 0.9

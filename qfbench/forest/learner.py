@@ -10,16 +10,13 @@ import torch
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Rows, Schema, Table, count_rows
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.backends import choice
-from qfbench.forest.ensemble import TreeEnsemble
-from qfbench.forest.jumps import LabelledRows, signals_of
-from qfbench.forest.node import Node
-from qfbench.forest.paper import Forest
+from qfbench.forest.backends import base
+from qfbench.forest.ensemble import Forest, Node, TreeEnsemble
+from qfbench.forest.layers import LabelledRows, signals_of
 from qfbench.forest.plus import ForestPlus
-from qfbench.forest.settings import SETTINGS
-from qfbench.forest.tree_settings import TRAINING_ONLY, TreeSettings
-from qfbench.task.table import Rows, Schema, Table, count_rows
+from qfbench.forest.settings import SETTINGS, TRAINING_ONLY, TreeSettings
 from qfbench.training.devices import find_device, has_bf16
 from qfbench.training.learner import Learner, LearnerConfig
 
@@ -38,7 +35,7 @@ _PART_VALUES = 1 << 20
 
 def check_settings(model: str, settings: TreeSettings, schema: Schema) -> None:
     """Raise `InputError` if the device, the loss or the shape of the trees is impossible."""
-    choice.choose_device(settings)
+    base.choose_device(settings)
     settings.loss_for(schema.task)
     MODULES[model].footprint(settings, schema)
 
@@ -46,11 +43,11 @@ def check_settings(model: str, settings: TreeSettings, schema: Schema) -> None:
 def least_bytes(model: str, settings: TreeSettings, schema: Schema, n_rows: int) -> int:
     """The main memory that a fit is sure to need."""
     settings = settings.sized_for(n_rows, schema)
-    footprint, device = MODULES[model].footprint(settings, schema), choice.choose_device(settings)
+    footprint, device = MODULES[model].footprint(settings, schema), base.choose_device(settings)
     if device.type == "cuda":  # it holds all but the first copy of the weights
         return 4 * footprint.n_weights()
     batch_size = min(settings.batch_size, n_rows or settings.batch_size)
-    return 4 * footprint.n_values(batch_size, choice.choose_backend(settings.kernel, device.type))
+    return 4 * footprint.n_values(batch_size, base.choose_backend(settings.kernel, device.type))
 
 
 class ForestLearner(Learner[TreeEnsemble[Any]]):
@@ -86,18 +83,18 @@ class ForestLearner(Learner[TreeEnsemble[Any]]):
         """A model predicts wherever its kernel or its precision is not to be had."""
         settings = SETTINGS[model](**_UNSAVED.get(model, {}) | saved)
         try:
-            device = choice.choose_device(settings.model_copy(update={"precision": "float32"}))
+            device = base.choose_device(settings.model_copy(update={"precision": "float32"}))
         except InputError:
             settings = settings.model_copy(update={"kernel": "auto"})
             device = find_device(settings.device)
         in_float32 = settings.model_copy(update={"precision": "float32"})
         return settings if has_bf16(device) else in_float32
 
-    choose_device = staticmethod(choice.choose_device)
+    choose_device = staticmethod(base.choose_device)
 
     @staticmethod
     def torch_threads(config: LearnerConfig) -> int:
-        preferred = next(choice.candidates(config.settings.kernel))
+        preferred = next(base.candidates(config.settings.kernel))
         return 1 if preferred.has_own_threads else config.n_threads
 
     @classmethod

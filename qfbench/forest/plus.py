@@ -7,19 +7,23 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from qfbench.core.table import Schema
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.backends.choice import ComputeOptions
-from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding, view_width
+from qfbench.forest.backends.base import ComputeOptions
 from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
-from qfbench.forest.jumps import LabelledRows, initial_jumps
-from qfbench.forest.plus_settings import ForestPlusSettings
-from qfbench.forest.pooling import Pooling
-from qfbench.forest.readout import Readout
-from qfbench.forest.stream import StreamShape, TreeStream
-from qfbench.forest.trees import LayerShape, Rng, Trees
-from qfbench.task.table import Schema
-from qfbench.training.averaging import Averaging, MovingAverage, Weights
+from qfbench.forest.layers import (
+    N_BINS,
+    LabelledRows,
+    PiecewiseLinearEmbedding,
+    StreamShape,
+    TreeStream,
+    initial_jumps,
+    view_width,
+)
+from qfbench.forest.settings import ForestPlusSettings
+from qfbench.forest.trees import LayerShape, Pooling, Readout, Rng, Trees
 from qfbench.training.module import ParameterGroup
+from qfbench.training.schedule import Averaging, MovingAverage, Weights
 
 _LEAF_DEVIATION = 0.1
 # The changes of a gate's weights add up in its logit, so gates wider than this get a lower rate.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from qfbench.kernels import Array
-from qfbench.kernels.threads import Ticket, in_parallel
+from qfbench.kernels.jit import Ticket, in_parallel
 
 
 def as_array(tensor: torch.Tensor) -> Array:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Rows, Schema, Table
 from qfbench.task.metrics import Metric, chosen_metric
-from qfbench.task.table import Rows, Schema, Table
 
 
 @dataclass(frozen=True)

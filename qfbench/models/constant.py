@@ -9,9 +9,9 @@ from safetensors.numpy import load_file, save_file
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Doubles, Rows, Table, all_labels, chunks
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.task.metrics import MAE
-from qfbench.task.table import Doubles, Rows, Table, all_labels, chunks
 
 _FILE = "constant.safetensors"
 

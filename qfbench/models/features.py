@@ -4,7 +4,7 @@ The matrix holds the numeric columns, then the integer codes of the categorical 
 model handles itself, then the outputs of the shared encoder for the rest and for any crosses.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
@@ -15,15 +15,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from qfbench.core.monitor import Monitor, TimeShare
-from qfbench.features.categories import CategoryEncoder, texts_of
-from qfbench.features.category_counts import Keys, count_keys, locate
-from qfbench.features.crosses import Crosses
-from qfbench.features.outliers import without_outliers
-from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
-from qfbench.features.target_scale import TargetScale
-from qfbench.models.base import Setup
-from qfbench.task.metrics import MAE
-from qfbench.task.table import (
+from qfbench.core.table import (
     ChangedTable,
     Floats,
     Rows,
@@ -33,6 +25,16 @@ from qfbench.task.table import (
     chunks,
     count_rows,
 )
+from qfbench.features.categories import CategoryEncoder, texts_of
+from qfbench.features.crosses import Crosses
+from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
+from qfbench.features.target import TargetScale, without_outliers
+from qfbench.features.target_encoding import Keys, count_keys, locate
+from qfbench.models.base import Setup
+from qfbench.task.metrics import MAE
+
+# MERGED features:
+# (its docstring heads the file)
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
 LARGEST = np.float32(1e37)
@@ -226,3 +228,35 @@ def _encoded_columns(
 
 def _with_categories(schema: Schema, columns: list[int]) -> Schema:
     return replace(schema, categorical=tuple(schema.categorical[index] for index in columns))
+
+
+# MERGED finite:
+# A whole table as one matrix of finite numbers, for models that neither stream nor take NaN.
+
+
+def whole_matrix(table: Table, width: int, encode: Callable[[Rows, int], Floats]) -> Floats:
+    """`encode` takes a chunk and the number of its first row."""
+    matrix = np.empty((count_rows(table), width), np.float32)
+    for first_row, rows in chunks(table):
+        matrix[first_row : first_row + len(rows)] = encode(rows, first_row)
+    return matrix
+
+
+def find_stand_ins(matrix: Floats, *, keep_nan: bool = False) -> Floats:
+    """(3, width): each column's least, median and greatest finite value."""
+    stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
+    for index, column in enumerate(matrix.T):
+        finite = column[np.abs(column) < LARGEST]
+        if len(finite):
+            stand_ins[:, index] = finite.min(), np.median(finite), finite.max()
+    if keep_nan:
+        stand_ins[1] = np.nan
+    return stand_ins
+
+
+def made_finite(matrix: Floats, stand_ins: Floats) -> Floats:
+    """In place, replace minus infinity, a missing value and infinity by their stand-ins."""
+    for column, (lowest, missing, highest) in zip(matrix.T, stand_ins.T, strict=True):
+        column[column == -LARGEST], column[column == LARGEST] = lowest, highest
+        column[np.isnan(column)] = missing
+    return matrix

@@ -8,15 +8,14 @@ import numpy as np
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import MemoryTable, Rows, Schema, Table
 from qfbench.core.validation import validated
 from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
-from qfbench.forest.settings import SETTINGS
-from qfbench.forest.tree_settings import TreeSettings
+from qfbench.forest.settings import SETTINGS, TreeSettings
 from qfbench.models.base import Fitted
 from qfbench.models.on_trainer import TrainerAdapter
-from qfbench.task.table import MemoryTable, Rows, Schema, Table
 from qfbench.training.learner import LearnerConfig
 
 

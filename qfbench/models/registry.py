@@ -9,8 +9,7 @@ from typing import Any
 from qfbench.core.errors import InputError, is_out_of_memory, missing_extra, unknown
 from qfbench.models import defaults
 from qfbench.models.base import Model
-from qfbench.models.own.loading import adapter_for
-from qfbench.models.own.source import source_hash
+from qfbench.models.own.loading import adapter_for, source_hash
 
 ENTRY_POINT_GROUP = "qfbench.models"
 
@@ -25,7 +24,7 @@ _BUILT_IN = {
         "The forest, reworked for accuracy without tuning",
     ),
     "node": ("forest:NodeAdapter", 3, "Neural oblivious decision ensembles"),
-    "mgbdt": ("mgbdt.adapter:Mgbdt", 2, "Layers of boosted trees, trained by target propagation"),
+    "mgbdt": ("boosters.mgbdt:Mgbdt", 2, "Layers of boosted trees, trained by target propagation"),
     "lightgbm": ("boosters.lightgbm:LightGbm", 2, "LightGBM, stopped on validation"),
     "xgboost": ("boosters.xgboost:XgBoost", 2, "XGBoost, stopped on validation"),
     "catboost": ("boosters.catboost:CatBoost", 2, "CatBoost, stopped on validation"),

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qfbench.core.errors import InputError
-from qfbench.report.cells import contest_of
 from qfbench.report.exports import (
     Export,
     export_leaderboard,
@@ -15,19 +14,21 @@ from qfbench.report.exports import (
     export_runs,
     to_csv,
 )
-from qfbench.report.grid import build_grid
-from qfbench.report.paper.matching import set_beside_paper
-from qfbench.report.paper.published import read_published
-from qfbench.report.paper.tables import paper_tables
+from qfbench.report.grid import build_grid, contest_of
+from qfbench.report.paper import paper_tables, read_published, set_beside_paper
 from qfbench.report.selection import Selection, load_runs, select_runs
 from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.statistics.leaderboard import LEAST_DATASETS, leaderboard_of
 from qfbench.report.tables.latex import to_latex
 from qfbench.report.tables.layout import DisplayTable
-from qfbench.report.tables.leaderboard import leaderboard_table, left_out
-from qfbench.report.tables.listing import runs_table
 from qfbench.report.tables.markdown import to_markdown
-from qfbench.report.tables.results import TABLES, result_tables
+from qfbench.report.tables.results import (
+    TABLES,
+    leaderboard_table,
+    left_out,
+    result_tables,
+    runs_table,
+)
 from qfbench.report.verdict import Verdict, verdicts
 
 _ONLY_THE_PAPERS = "With --paper, only the paper's models and whole data sets can be shown."

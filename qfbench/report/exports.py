@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qfbench.core.record import Record, StoredRun
-from qfbench.report.cells import Cell, Measure
-from qfbench.report.grid import DatasetColumn, ModelRow
-from qfbench.report.paper.matching import BesidePaper, Pairing
+from qfbench.report.grid import Cell, DatasetColumn, Measure, ModelRow
+from qfbench.report.paper import BesidePaper, Pairing
 from qfbench.report.statistics import bootstrap
 from qfbench.report.statistics.comparison import Comparison, Standing
 from qfbench.report.statistics.leaderboard import Leaderboard

@@ -16,18 +16,18 @@ from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.leaderboard import leaderboard_figures
 from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import run_figures
-from qfbench.report.grid import build_grid
-from qfbench.report.paper.matching import set_beside_paper
-from qfbench.report.paper.published import read_published
-from qfbench.report.paper.tables import paper_tables
+from qfbench.report.grid import build_grid, visible
+from qfbench.report.paper import paper_tables, read_published, set_beside_paper
 from qfbench.report.selection import Selection, select_runs
 from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.statistics.leaderboard import leaderboard_of
-from qfbench.report.tables.leaderboard import leaderboard_table
-from qfbench.report.tables.listing import environment_table, runs_table
-from qfbench.report.tables.results import result_tables
+from qfbench.report.tables.results import (
+    environment_table,
+    leaderboard_table,
+    result_tables,
+    runs_table,
+)
 from qfbench.report.verdict import verdicts
-from qfbench.report.wording import visible
 
 _PIXELS_A_POINT = 1.6
 _CHARACTERS_A_LINE = 135  # of a table, in a window as wide as the page

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qfbench.core.units import format_megabytes, format_seconds
-from qfbench.core.wording import percent
-from qfbench.report.cells import Cell
-from qfbench.report.grid import DatasetColumn
+from qfbench.core.wording import format_megabytes, format_seconds, percent
+from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.comparison import Comparison
 from qfbench.report.statistics.findings import Findings
-from qfbench.report.tables.numbers import score_format
-from qfbench.report.wording import STATUS_WORDS
+from qfbench.report.tables.layout import score_format
 from qfbench.task.metrics import ERROR, LOPSIDED
 
 

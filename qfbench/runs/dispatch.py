@@ -4,22 +4,103 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
-from qfbench.core.errors import QfbenchError
+from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.machine import usable_cores
 from qfbench.core.progress import Activity, Progress
 from qfbench.core.record import LOG, Record
-from qfbench.core.units import format_megabytes, format_score, format_seconds
-from qfbench.runs.executor import Executor, SlotLost
+from qfbench.core.wording import format_megabytes, format_score, format_seconds
 from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.process.attempt import perform
+from qfbench.runs.process.hardware import MachineShare, divide_machine
 from qfbench.runs.process.locks import try_lock
+from qfbench.runs.process.preflight import SetupCheck, checking
 from qfbench.runs.process.supervisor import AttemptControl
 from qfbench.runs.process.workspace import Workspace
+
+# MERGED executor:
+# Where attempts take place: what the dispatcher needs of such a place, and this machine as one.
+
+
+class SlotLost(Exception):
+    """The machine went away, through no fault of the run. Another may take it."""
+
+
+class Executor(Protocol):
+    def slots(self) -> Sequence[str]:
+        """Names for the places that exist now, each good for one run at a time."""
+
+    def checking(self, checks: Sequence[SetupCheck]) -> AbstractContextManager[list[str | None]]:
+        """As `preflight.checking`, on a machine where the runs would take place."""
+
+    def perform(
+        self, run: PlannedRun, slot: str, workspace: Workspace, control: AttemptControl
+    ) -> None:
+        """As `attempt.perform`. Called in a thread of its own."""
+
+
+class LocalExecutor:
+    def __init__(self, shares: Sequence[MachineShare]) -> None:
+        self._shares = shares
+
+    def slots(self) -> list[str]:
+        return [str(number) for number in range(len(self._shares))]
+
+    def checking(self, checks: Sequence[SetupCheck]) -> AbstractContextManager[list[str | None]]:
+        return checking(checks, self._shares[0])
+
+    def perform(
+        self, run: PlannedRun, slot: str, workspace: Workspace, control: AttemptControl
+    ) -> None:
+        perform(run, self._shares[int(slot)], workspace, control)
+
+
+# MERGED resources:
+# The folders and machines that a command works with.
+
+
+@dataclass(frozen=True)
+class Resources:
+    data_dir: Path
+    results_dir: Path
+    n_jobs: int = 1
+    scheduler: str | None = None
+
+    def executor(self, threads: int | None, progress: Progress) -> AbstractContextManager[Executor]:
+        """The scheduler's workers if there is one, or else this machine."""
+        if self.scheduler is None:
+            if (wanted := self.n_jobs * (threads or 1)) > usable_cores():
+                progress.warn(
+                    f"{wanted} threads will share {usable_cores()} cores, which slows every run. "
+                    "Lower `threads` or --jobs."
+                )
+            return nullcontext(LocalExecutor(divide_machine(self.data_dir, self.n_jobs, threads)))
+        if self.n_jobs != 1:
+            raise InputError(
+                "with --scheduler each Dask worker takes one run at a time. Leave out --jobs, and "
+                "start as many workers as you want runs."
+            )
+        if not self.scheduler.strip():  # as from a variable that is not set
+            raise InputError("--scheduler is empty. Give an address, such as tcp://HOST:8786.")
+        if find_spec("distributed") is None:
+            raise InputError(
+                "--scheduler needs Dask. Install the `cluster` extra: pip install '.[cluster]' in "
+                "qfbench's folder."
+            )
+        from qfbench.runs.cluster.client import connected  # imports Dask, which is optional
+
+        return connected(self.scheduler, self.data_dir, progress)
+
+
+# MERGED dispatch:
+# (its docstring heads the file)
 
 _TICK_SECONDS = 0.2
 _MOST_SLOTS = 1024

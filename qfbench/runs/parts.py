@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from qfbench.core.errors import InputError
+from qfbench.core.table import ChangedTable, Rows, Table, count_rows
 from qfbench.core.wording import counted
 from qfbench.data.store import SPLITS, Dataset, SplitName
 from qfbench.data.store.folds import Folds
 from qfbench.data.store.reader import StoredTable, each_labels
 from qfbench.models.base import Model
-from qfbench.task.joint_scores import UndefinedScore
-from qfbench.task.metrics import JointMetric, Metric
-from qfbench.task.table import ChangedTable, Rows, Table, count_rows
+from qfbench.task.metrics import JointMetric, Metric, UndefinedScore
 
 
 class RunParts:

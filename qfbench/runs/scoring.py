@@ -9,12 +9,21 @@ import numpy as np
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.record import Record
+from qfbench.core.table import Doubles, Rows, Schema, Table, chunks
 from qfbench.core.wording import percent
 from qfbench.models.base import Model
-from qfbench.task.joint_scores import UndefinedScore, area_under_curve, scored_classes
-from qfbench.task.metrics import ERROR, LOG_LOSS, LOPSIDED, MAE, MSE, Metric
+from qfbench.task.metrics import (
+    ERROR,
+    LOG_LOSS,
+    LOPSIDED,
+    MAE,
+    MSE,
+    Metric,
+    UndefinedScore,
+    area_under_curve,
+    scored_classes,
+)
 from qfbench.task.predictions import StoredPredictions, reading_predictions, writing_predictions
-from qfbench.task.table import Doubles, Rows, Schema, Table, chunks
 
 _MOST_PREDICTED_VALUES = 1 << 21
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.core.record import Record, runs_folder
-from qfbench.runs.dispatch import Dispatcher
-from qfbench.runs.executor import Executor
+from qfbench.runs.dispatch import Dispatcher, Executor, Resources
 from qfbench.runs.planning.experiment import Experiment
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.locks import require_writable
 from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.workspace import Workspace, read_any_record
-from qfbench.runs.resources import Resources
 
 
 @dataclass

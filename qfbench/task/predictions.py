@@ -15,10 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from qfbench.task.arrays import one_array, to_arrow
-from qfbench.task.joint_scores import Outcomes, decisions
-from qfbench.task.metrics import Metric
-from qfbench.task.table import Doubles, Rows
+from qfbench.core.table import Doubles, Rows
+from qfbench.task.columns import one_array, to_arrow
+from qfbench.task.metrics import Metric, Outcomes, decisions
 
 WriteChunk = Callable[[Rows, Doubles], None]
 

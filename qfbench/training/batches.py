@@ -5,9 +5,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from qfbench.features.sample import evenly, spread_sample
+from qfbench.core.table import Floats, Rows, Table, chunks
+from qfbench.features.plan import evenly, spread_sample
 from qfbench.task.splits import group_hashes, last_group_of_sample
-from qfbench.task.table import Floats, Rows, Table, chunks
 
 #: A table that is at most this large once prepared is prepared only once.
 _KEPT_BYTES = 32 << 20

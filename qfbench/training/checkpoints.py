@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.task.stopping import StoppingState
-from qfbench.training.averaging import Weights
+from qfbench.training.schedule import Weights
 from qfbench.training.tensor_file import TensorFile, write_tensors
 
 _log = logging.getLogger(__name__)

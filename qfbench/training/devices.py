@@ -1,13 +1,19 @@
 """The device to train on, and what it can do."""
 
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
 from numba.core.codegen import get_host_cpu_features
 
 from qfbench.core.errors import InputError
-from qfbench.task.table import Floats
+from qfbench.core.table import Floats
+
+# MERGED devices:
+# (its docstring heads the file)
 
 _log = logging.getLogger(__name__)
 
@@ -62,3 +68,35 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = get_host_cpu_features().split(",")
     return any(name in features for name in ("+avx512bf16", "+amx-bf16", "+bf16"))
+
+
+# MERGED torch_defaults:
+# Putting aside the threads, dtype and gradient mode that the caller has set in torch.
+
+_LOCK = threading.Lock()
+#: The caller's threads and dtype, once for each block that is open. Both belong to the process, so
+#: a second thread must not take the first one's values for the caller's.
+_CALLERS: list[tuple[int, torch.dtype]] = []
+
+
+@contextmanager
+def torch_defaults(n_threads: int) -> Iterator[None]:
+    with _LOCK:
+        own = torch.get_num_threads(), torch.get_default_dtype()
+        _CALLERS.append(_CALLERS[0] if _CALLERS else own)
+        torch.set_num_threads(n_threads)
+        torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        with _LOCK:
+            threads, dtype = _CALLERS.pop()
+            torch.set_num_threads(threads)
+            if not _CALLERS:
+                torch.set_default_dtype(dtype)
+
+
+def callers_threads() -> int:
+    with _LOCK:
+        return _CALLERS[0][0] if _CALLERS else torch.get_num_threads()

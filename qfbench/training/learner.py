@@ -13,24 +13,20 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Doubles, Rows, Schema, Table, count_rows, nothing_to_learn
 from qfbench.features.categories import Mode
-from qfbench.features.outliers import without_outliers
-from qfbench.features.plan import FeaturePlan
+from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.features.sample import first_rows
-from qfbench.features.target_scale import TargetScale
+from qfbench.features.target import TargetScale, without_outliers
 from qfbench.task.metrics import MAE, Metric, default_metric
 from qfbench.task.stopping import StoppingState
-from qfbench.task.table import Doubles, Rows, Schema, Table, count_rows, nothing_to_learn
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.checkpoints import resumed_features, save_features
-from qfbench.training.devices import find_device
+from qfbench.training.devices import find_device, torch_defaults
 from qfbench.training.module import TrainableModule
 from qfbench.training.settings import TrainingSettings
-from qfbench.training.target import TargetTransform
 from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
-from qfbench.training.torch_defaults import torch_defaults
-from qfbench.training.trainer import Trainer
+from qfbench.training.trainer import TargetTransform, Trainer
 
 _MOST_DEVIATIONS = 1e9
 

@@ -6,10 +6,9 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from qfbench.task.table import Floats
-from qfbench.training.averaging import Averaging, Weights
-from qfbench.training.backends import TrainingBackend
-from qfbench.training.qhadam import Update
+from qfbench.core.table import Floats
+from qfbench.training.optimizers import TrainingBackend, Update
+from qfbench.training.schedule import Averaging, Weights
 from qfbench.training.settings import TrainingSettings
 
 S = TypeVar("S", bound=TrainingSettings)

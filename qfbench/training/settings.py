@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from qfbench.core.errors import InputError
-from qfbench.task.table import Schema, Task
+from qfbench.core.table import Schema, Task
 
 
 def _refuse_booleans(value: object) -> object:

@@ -3,23 +3,155 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.task.joint_scores import UndefinedScore
-from qfbench.task.metrics import Metric, ValidationTally
+from qfbench.core.table import Rows, Schema
+from qfbench.features.target import TargetScale
+from qfbench.kernels.jit import aligned_zeros
+from qfbench.task.metrics import Metric, UndefinedScore, ValidationTally
 from qfbench.task.stopping import Keep, Stopper, StoppingState
-from qfbench.training.averaging import Weights
+from qfbench.training import optimizers
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.checkpoints import Checkpoints
 from qfbench.training.devices import sent_ahead
-from qfbench.training.late_losses import LateLosses
-from qfbench.training.module import S, TrainableModule
-from qfbench.training.optimizer import Optimizer
-from qfbench.training.schedule import STEADY, Pace, Schedule
-from qfbench.training.target import TargetTransform
+from qfbench.training.module import FusedUpdateLayer, ParameterGroup, S, TrainableModule
+from qfbench.training.schedule import STEADY, Pace, Schedule, Weights
+
+# MERGED late_losses:
+# Reading the steps' losses without making a GPU wait for the host at every step.
+
+#: By the type of device. Reading a loss waits until the device has done all that it was given.
+STEPS_BETWEEN_READS = {"cpu": 1, "cuda": 16}
+
+
+class LateLosses:
+    def __init__(self, device: torch.device) -> None:
+        self._every = STEPS_BETWEEN_READS[device.type]
+        #: The losses since the last reading, for checkpoints.
+        self.arrays: Weights = {}
+        if self._every > 1:
+            self.arrays["unread"] = torch.zeros(self._every, device=device)
+
+    def add(self, step: int, loss: Tensor | float) -> dict[int, float]:
+        """Take the loss of a step, the first of which is 1. Returns any that are due, by step."""
+        if not self.arrays:
+            return {step: float(loss)}
+        unread = self.arrays["unread"]
+        unread[(step - 1) % self._every] = loss
+        if step % self._every:
+            return {}
+        return dict(enumerate(unread.tolist(), start=step - self._every + 1))
+
+
+# MERGED optimizer:
+# Stepping each of a module's parameters as its group says.
+#
+# This is no `torch.optim.Optimizer`: those import torch's compiler, a second and 70 MB in each run.
+
+
+class Optimizer:
+    """Call `begin`, then run the forward and the backward pass, then call `finish`."""
+
+    def __init__(self, module: TrainableModule[S], settings: S) -> None:
+        self._parameters = dict(module.named_parameters())
+        self._groups = dict.fromkeys(self._parameters, ParameterGroup())
+        self._groups |= module.parameter_groups(settings)
+        self._settings, self._backend = settings, module.backend()
+        self._pace = STEADY
+        self._fused_layers = {
+            name: layer
+            for layer in module.modules()
+            if isinstance(layer, FusedUpdateLayer)
+            for name, parameter in self._parameters.items()
+            if parameter is layer.weights and not self._groups[name].muon
+        }
+        #: The running means of each parameter's gradient and, for QHAdam, of its square.
+        self.moments = {
+            name: torch.from_numpy(
+                aligned_zeros(1 if self._groups[name].muon else 2, *parameter.shape)
+            ).to(parameter)
+            for name, parameter in self._parameters.items()
+        }
+
+    def begin(self, step: int, pace: Pace = STEADY) -> None:
+        self._pace = pace
+        for name, layer in self._fused_layers.items():
+            layer.pending_update = self._qhadam_update(name, step)
+
+    def finish(self, step: int) -> None:
+        for layer in self._fused_layers.values():
+            layer.pending_update = None
+        for name, parameter in self._parameters.items():
+            if parameter.grad is None:  # it is frozen, or its layer has stepped it
+                continue
+            weights, gradient, parameter.grad = parameter.detach(), parameter.grad, None
+            if self._groups[name].muon:
+                update = optimizers.muon_update_for(
+                    self.moments[name][0], *self._rate_and_decay(name)
+                )
+                self._backend.muon_step(weights, gradient, update)
+            else:
+                self._backend.qhadam_step(weights, gradient, self._qhadam_update(name, step))
+
+    def _qhadam_update(self, name: str, step: int) -> optimizers.Update:
+        variant = self._settings.optimizer
+        return optimizers.qhadam_update_for(
+            self.moments[name], variant, step, *self._rate_and_decay(name)
+        )
+
+    def _rate_and_decay(self, name: str) -> tuple[float, float]:
+        settings, group = self._settings, self._groups[name]
+        rate = settings.learning_rate * group.learning_rate_multiplier * self._pace.learning_rate
+        return rate, settings.weight_decay * group.weight_decay_multiplier * self._pace.weight_decay
+
+
+# MERGED target:
+# The target as the loss sees it, and outputs as the user sees them.
+
+
+@dataclass(frozen=True)
+class TargetTransform:
+    """A regression target is standardised. Classes keep their numbers."""
+
+    schema: Schema
+    scale: TargetScale = field(default_factory=TargetScale)
+
+    @classmethod
+    def fit(cls, schema: Schema, sample: Rows) -> Self:
+        if schema.task != "regression":
+            return cls(schema)
+        return cls(schema, TargetScale.of(sample))
+
+    def prior(self, sample: Rows, n_outputs: int) -> NDArray[np.float64]:
+        """The best constant output (outputs,)."""
+        if self.schema.task == "regression":
+            return np.zeros(1)
+        counts = np.bincount(sample.labels().astype(np.intp), sample.weight, self.schema.n_classes)
+        logs: NDArray[np.float64] = np.log(counts + 1.0)
+        return logs[1:] - logs[0] if n_outputs == 1 else logs - logs.mean()
+
+    def decode(self, members: Tensor) -> NDArray[np.float64]:
+        """The members' mean prediction: (rows,) values, or (rows, classes) probabilities."""
+        members = members.cpu().double()
+        if self.schema.task == "regression":
+            return self.scale.undo(members.mean(1)[:, 0].numpy())
+        if members.shape[2] > 1:
+            return members.softmax(2).mean(1).numpy()
+        positive = members.sigmoid().mean(1).numpy()
+        return np.hstack([1 - positive, positive])
+
+
+# MERGED trainer:
+# (its docstring heads the file)
 
 _TIMED_STEPS = 4
 _COST_OF_PREDICTING = 0.4  # a row, as a share of training on it

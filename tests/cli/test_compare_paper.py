@@ -3,11 +3,11 @@ import json
 import pytest
 
 from benchmarks.made_up_runs import add_run
-from qfbench.core.shipped import shipped_folder
+from qfbench.core.files import shipped_folder
 from qfbench.core.yaml_files import read_yaml
 from qfbench.models.registry import model_spec
-from qfbench.report.paper import matching
-from qfbench.report.paper.published import read_published
+from qfbench.report import paper
+from qfbench.report.paper import read_published
 from qfbench.runs.planning.config import find_config, read_config
 
 # Typed again from the paper, in its own layout.
@@ -31,9 +31,7 @@ forest   3857 2660 2971 3118 4060  7024
 def add_full(tmp_path, monkeypatch):
     """Adds a run on a whole data set, whose few stored predictions pass for all its test rows."""
     splits = read_published().splits
-    monkeypatch.setattr(
-        matching, "count_test_rows", lambda run: splits[run.record.dataset].test_rows
-    )
+    monkeypatch.setattr(paper, "count_test_rows", lambda run: splits[run.record.dataset].test_rows)
 
     def add(dataset, *names, **fields):
         fields = {"origin": "full", "metric": splits[dataset].metric} | fields

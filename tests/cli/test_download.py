@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from qfbench.data.catalog import known_names, list_datasets, prepare_command
-from qfbench.data.download.cards import card_paths, read_card
+from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.data.store import prepared_names
 from tests.data.fixtures import toy_text, world  # noqa: F401
 from tests.data.publishers import gz, publish, publish_all
@@ -265,11 +265,11 @@ setattr(owner, path[-1], killing)
 @pytest.mark.parametrize(
     ("target", "call", "seed_after"),
     [
-        ("qfbench.data.download.raw:write_json", 1, 0),
-        ("qfbench.data.download.transfer:Transfer:_refuse_excess", 2, 0),
-        ("qfbench.data.download.raw:RawFile:_complete", 1, 0),
-        ("qfbench.data.download.splitter:Splitter:add", 1, 0),
-        ("qfbench.data.download.splitter:Splitter:finish", 1, 0),
+        ("qfbench.data.fetch.raw_files:write_json", 1, 0),
+        ("qfbench.data.fetch.http:Transfer:_refuse_excess", 2, 0),
+        ("qfbench.data.fetch.raw_files:RawFile:_complete", 1, 0),
+        ("qfbench.data.fetch.splitter:Splitter:add", 1, 0),
+        ("qfbench.data.fetch.splitter:Splitter:finish", 1, 0),
         ("qfbench.data.store.writer:write_split", 2, 0),
         ("qfbench.data.store.writer:write_json", 1, 0),
         ("pathlib:Path:rename", 1, 0),

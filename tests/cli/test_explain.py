@@ -15,12 +15,12 @@ from qfbench.core.explanation import (
     TreeWeight,
 )
 from qfbench.core.record import EXPLANATION
+from qfbench.core.table import MemoryTable, Rows
 from qfbench.data.store import Dataset, open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
-from qfbench.runs.finished.explain import explain, sample
-from qfbench.runs.finished.saved import SavedModel
-from qfbench.task.table import MemoryTable, Rows
+from qfbench.runs.saved_model import SavedModel
+from qfbench.serving.explain import explain, sample
 from tests.data.importing.tables import Sample, houses, refusal, save
 from tests.runs.trained import train, trained_on_houses  # noqa: F401
 

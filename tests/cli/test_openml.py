@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes, load_wine
 
+from qfbench.core.table import Rows, chunks
 from qfbench.data.store import SPLITS, open_dataset
 from qfbench.runs.parts import RunParts
-from qfbench.task.keys import category_keys
-from qfbench.task.table import Rows, chunks
+from qfbench.task.columns import category_keys
 from tests.data.openml_server import API, serve_error, serve_suite, serve_task
 from tests.data.server import Reply, loopback
 
@@ -111,7 +111,7 @@ def test_each_failure_has_its_own_message_and_a_suite_goes_on(cli, server):
 
 
 def test_a_cut_transfer_resumes(cli, server, monkeypatch):
-    monkeypatch.setattr("qfbench.data.download.transfer.sleep", lambda seconds: None)
+    monkeypatch.setattr("qfbench.data.fetch.http.sleep", lambda seconds: None)
     server.fail("data/v1/download/7/table.arff", Reply(cut_after=2000))
     assert cli("download", "openml:7").code == 0
     assert [seen.headers["Range"] for seen in server.requests if "Range" in seen.headers] == [

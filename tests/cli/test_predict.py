@@ -8,7 +8,7 @@ import pytest
 
 from qfbench.core.checksums import write_checksums
 from qfbench.core.record import MODEL, PREDICTIONS, RECORD
-from qfbench.data.importing.formats import delimited
+from qfbench.data.read import delimited
 from qfbench.models.registry import model_specs
 from tests.data.importing.tables import houses, refusal, save
 from tests.runs.trained import TREE_ESTIMATOR, train, trained_on_houses  # noqa: F401

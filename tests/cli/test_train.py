@@ -11,9 +11,9 @@ import pytest
 
 from qfbench.core import record
 from qfbench.core.errors import InputError
+from qfbench.core.table import Rows
 from qfbench.data.store import open_dataset
-from qfbench.runs.finished.saved import load_model
-from qfbench.task.table import Rows
+from qfbench.runs.saved_model import load_model
 from tests.runs.tables import make_dataset
 
 

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from qfbench.core.errors import DamagedError, NewerFormatError
-from qfbench.core.versioned import read_versioned
+from qfbench.core.migrations import read_versioned
 
 
 class Note(BaseModel):

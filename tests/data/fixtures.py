@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.data.download import transfer
+from qfbench.data.fetch import http
 from qfbench.data.store import SPLITS, is_prepared, open_dataset
 from tests.data.publishers import write_card
 from tests.data.server import Server, loopback
@@ -63,7 +63,7 @@ class World:
 def world(cli, tmp_path, monkeypatch):
     with loopback() as server:
         made = World(tmp_path / "datasets", server)
-        monkeypatch.setattr(transfer, "sleep", made.waits.append)
+        monkeypatch.setattr(http, "sleep", made.waits.append)
         yield made
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from qfbench.core.yaml_files import dump_yaml
-from qfbench.data.download.cards import card_paths, fetchable_cards, read_card
+from qfbench.data.fetch.cards import card_paths, fetchable_cards, read_card
 
 CARDS = {name: read_card(path) for name, path in card_paths().items() if name in fetchable_cards()}
 LAYOUTS = [(name, source.name) for name, card in CARDS.items() for source in card.sources]

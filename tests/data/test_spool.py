@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from qfbench.data.spool import Spool
+from qfbench.data.store.spool import Spool
 
 
 def test_batches_of_any_columns_come_back_as_often_as_wanted(tmp_path):

@@ -17,10 +17,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import qfbench
 from qfbench import ForestClassifier, ForestPlusRegressor, ForestRegressor
 from qfbench.core.errors import InputError
-from qfbench.estimators.user_data import hold_out_tenth
+from qfbench.forest.ensemble import Forest
 from qfbench.forest.learner import ForestLearner
-from qfbench.forest.paper import Forest
 from qfbench.forest.settings import defaults
+from qfbench.serving.frames import hold_out_tenth
 
 QUICK = {"n_trees": 16, "depth": 3, "max_steps": 60, "learning_rate": 0.05, "threads": 1}
 ESTIMATORS = [getattr(qfbench, name) for name in qfbench.__all__]

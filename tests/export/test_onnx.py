@@ -16,17 +16,15 @@ import pytest
 from onnx import TensorProto, helper
 
 import qfbench
-from qfbench.export.graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder
-from qfbench.export.inputs import ExportedInputs
-from qfbench.export.preprocessing import add_preprocessing
+from qfbench.core.table import Rows
 from qfbench.features.coarsening import Coarsening
 from qfbench.features.crosses import Crosses, Part
-from qfbench.features.plan import FeaturePlan
+from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.features.sample import first_rows
 from qfbench.features.units import Units
-from qfbench.task.keys import category_keys
-from qfbench.task.table import Rows
+from qfbench.serving.export import ExportedInputs
+from qfbench.serving.onnx_graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder, add_preprocessing
+from qfbench.task.columns import category_keys
 from tests.models.tables import generated
 from tests.released.specimens import FIRST_RELEASE
 from tests.runs.trained import train, trained_on_houses  # noqa: F401

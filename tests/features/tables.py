@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qfbench.task.keys import category_keys
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.task.columns import category_keys
 
 
 def keys_of(*columns):

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Monitor
-from qfbench.features.plan import FeaturePlan
+from qfbench.features.coarsening import SmallModel
+from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.residuals import Residuals
-from qfbench.features.sample import first_rows
-from qfbench.features.small_model import SmallModel
 from qfbench.features.units import Units
 from tests.features.tables import in_groups, in_time, undeclared
 from tests.models.tables import build, score, with_rows
@@ -123,7 +122,7 @@ def test_a_steady_trend_gets_a_short_last_step_and_a_linear_model_still_follows_
 
 def test_the_last_step_holds_the_training_rows_outside_the_sample_too(monkeypatch):
     monkeypatch.setattr("qfbench.features.plan._JUDGED_ROWS", 100)
-    monkeypatch.setattr("qfbench.features.sample._LEAST_SAMPLE_ROWS", 100)
+    monkeypatch.setattr("qfbench.features.plan._LEAST_SAMPLE_ROWS", 100)
     train, valid, _ = in_time()
     assert train.rows.numeric[:100, 1].max() < train.rows.numeric[:, 1].max()
     assert len(set(plan_of(train, valid).apply(train.rows).numeric[:, 1])) <= 9

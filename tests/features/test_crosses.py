@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.features.categories import CategoryEncoder
 from qfbench.features.crosses import Crosses, Part
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.residuals import Partition, Residuals
 from qfbench.features.units import Units
-from qfbench.kernels.cells import leave_unit_out
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.kernels.features import leave_unit_out
 from tests.features.tables import SCHEMA, keys_of, timetable
 from tests.models.tables import Recorder, build, score, with_rows
 

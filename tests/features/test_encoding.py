@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load, save
 
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.features import categories as encoding
 from qfbench.features.categories import CategoryEncoder
-from qfbench.features.category_counts import KeyCounts, locate
-from qfbench.features.category_means import SMOOTHING
+from qfbench.features.target_encoding import SMOOTHING, KeyCounts, locate
 from qfbench.features.units import Units
-from qfbench.task.keys import category_keys
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.task.columns import category_keys
 
 
 def table_of(keys, target, *, n_classes=0, weight=None, chunk_rows=97):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from qfbench.features.outliers import without_outliers
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.features.target import without_outliers
 
 
 def clipped(target):

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qfbench.features.plan import FeaturePlan
+from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.features.sample import first_rows
-from qfbench.task.table import MemoryTable, Rows, Schema
 
 
 def numeric_table(chunk_rows=1000, **columns):

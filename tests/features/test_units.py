@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from qfbench.core.table import MemoryTable, Rows, Schema, chunks
 from qfbench.features import categories
 from qfbench.features.categories import CategoryEncoder
-from qfbench.features.category_means import SMOOTHING
 from qfbench.features.crosses import Crosses, Part
 from qfbench.features.plan import FeaturePlan
+from qfbench.features.target_encoding import SMOOTHING
 from qfbench.features.units import Units
 from qfbench.models.base import Setup
 from qfbench.models.features import Features
-from qfbench.task.table import MemoryTable, Rows, Schema, chunks
 from tests.features.tables import in_groups, in_time, keys_of, undeclared
 from tests.models.tables import generated, splits, with_rows
 
@@ -135,7 +135,7 @@ def test_a_group_that_lasts_into_the_validation_rows_may_see_its_own_past():
 
 def test_that_is_judged_by_all_training_rows_and_not_by_a_sample(monkeypatch):
     monkeypatch.setattr("qfbench.features.plan._JUDGED_ROWS", 100)
-    monkeypatch.setattr("qfbench.features.sample._LEAST_SAMPLE_ROWS", 100)
+    monkeypatch.setattr("qfbench.features.plan._LEAST_SAMPLE_ROWS", 100)
     table = with_rows(visits("both"), group=np.arange(3000))
     assert not units_of(table, with_rows(table, group=np.arange(3000)[::-1])).by_group
 

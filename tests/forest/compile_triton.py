@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 
 from qfbench.forest import Forest, ForestPlus, Node
 from qfbench.forest.backends.triton.backend import TritonBackend
-from qfbench.training.qhadam import update_for
+from qfbench.training.optimizers import qhadam_update_for
 
 run = triton.JITFunction.run
 
@@ -40,4 +40,6 @@ if __name__ == "__main__":
         module = kind(5, n_outputs, n_trees=16, kernel="triton", **settings)
         module(torch.zeros(n_rows, 5)).sum().backward()
     weights, gradient, *_ = values = torch.zeros(4, 9)
-    TritonBackend().qhadam_step(weights, gradient, update_for(values[2:], "qhadam", 1, 0.1, 0))
+    TritonBackend().qhadam_step(
+        weights, gradient, qhadam_update_for(values[2:], "qhadam", 1, 0.1, 0)
+    )

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 from qfbench.forest.backends import BACKENDS
-from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.forest.backends.base import ComputeOptions
 from qfbench.forest.backends.plain import PlainBackend, leaf_probabilities
-from qfbench.forest.node import Node
-from qfbench.forest.paper import Forest
+from qfbench.forest.ensemble import Forest, Node
 from qfbench.forest.plus import ForestPlus
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from qfbench.forest import equations
-from qfbench.forest.paper import Forest
-from qfbench.forest.pooling import TreeAttention
+from qfbench.forest.ensemble import Forest
+from qfbench.forest.trees import TreeAttention
 
 
 def entmax_by_sorting(logits):

@@ -7,14 +7,13 @@ import torch
 from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
-from qfbench.forest.backends.choice import ComputeOptions
+from qfbench.core.table import Schema
+from qfbench.forest.backends.base import ComputeOptions
 from qfbench.forest.inspection import look_inside
+from qfbench.forest.layers import StreamShape, TreeStream
 from qfbench.forest.learner import ForestLearner
-from qfbench.forest.plus_settings import ForestPlusSettings
-from qfbench.forest.settings import defaults
-from qfbench.forest.stream import StreamShape, TreeStream
+from qfbench.forest.settings import ForestPlusSettings, defaults
 from qfbench.forest.trees import LayerShape
-from qfbench.task.table import Schema
 from tests.forest.test_training import TASKS, fit, predictions
 from tests.models.tables import build, splits
 from tests.training.tables import Recorder, score, table

@@ -10,14 +10,13 @@ from sklearn.metrics import recall_score
 from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.forest.backends.choice import ComputeOptions
-from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding
+from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.forest.backends.base import ComputeOptions
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.jumps import LabelledRows, initial_jumps
+from qfbench.forest.layers import N_BINS, LabelledRows, PiecewiseLinearEmbedding, initial_jumps
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.task.table import MemoryTable, Rows, Schema
 from qfbench.training.learner import LearnerConfig
 
 SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}

@@ -4,10 +4,10 @@ import torch
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
+from qfbench.core.table import Schema
 from qfbench.forest.inspection import look_inside
 from qfbench.forest.learner import MODULES, ForestLearner
 from qfbench.forest.settings import SETTINGS
-from qfbench.task.table import Schema
 from qfbench.training import batches
 from qfbench.training.devices import has_bf16
 from qfbench.training.learner import LearnerConfig

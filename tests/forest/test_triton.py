@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from qfbench.core.errors import InputError
-from qfbench.forest.backends.choice import choose_backend
-from qfbench.forest.node import Node
-from qfbench.forest.paper import Forest
+from qfbench.forest.backends.base import choose_backend
+from qfbench.forest.ensemble import Forest, Node
 from qfbench.forest.plus import ForestPlus
-from qfbench.training import qhadam
+from qfbench.training import optimizers
 from tests.forest.test_backends import assert_paths_agree, started
 from tests.forest.test_training import fit, predictions
 
@@ -63,8 +62,8 @@ def test_the_optimizer():
     values = torch.rand(4, 1500, generator=torch.Generator().manual_seed(0))
     ours, expected = values.clone().to(DEVICE), values.clone()
     fused = choose_backend("triton", DEVICE)().qhadam_step
-    for step, own in (fused, ours), (qhadam.apply, expected):
-        step(own[0], own[1], qhadam.update_for(own[2:], "qhadam", 3, 0.1, 0.5))
+    for step, own in (fused, ours), (optimizers.apply_qhadam, expected):
+        step(own[0], own[1], optimizers.qhadam_update_for(own[2:], "qhadam", 3, 0.1, 0.5))
     assert torch.allclose(ours.cpu(), expected, atol=1e-6) and not torch.equal(expected, values)
 
 

@@ -2,9 +2,8 @@ import numba
 import numpy as np
 import pytest
 
-from qfbench.kernels.product import product, transpose_padded
-from qfbench.kernels.registers import registers_of, tile_for
-from qfbench.kernels.vector_arrays import vectors
+from qfbench.kernels.product import product, registers_of, tile_for, transpose_padded
+from qfbench.kernels.simd import vectors
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
-from qfbench.task.keys import category_keys
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.task.columns import category_keys
 
 N_CLASSES = {"regression": 0, "binary": 2, "multiclass": 3}
 SUITE_REGRESSION = ("year", "microsoft", "california")

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Interrupted
+from qfbench.core.table import MISSING
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_specs
-from qfbench.task.keys import category_keys
+from qfbench.task.columns import category_keys
 from qfbench.task.metrics import MAE, Metric, metric_named
-from qfbench.task.table import MISSING
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
 
 TASKS = ["regression", "binary", "multiclass"]

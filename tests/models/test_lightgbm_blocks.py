@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 import pytest
 
-from qfbench.models.boosters.lightgbm_blocks import predict_in_blocks
+from qfbench.models.boosters.lightgbm import predict_in_blocks
 
 BAGS = {"bagging_fraction": 0.5, "bagging_freq": 1}
 

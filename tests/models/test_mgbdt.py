@@ -5,7 +5,7 @@ from scipy.optimize import approx_fprime
 from scipy.special import log_softmax
 
 from qfbench.core.errors import DamagedError
-from qfbench.models.mgbdt.layers import Stack, TreeMap, loss_gradient, through
+from qfbench.models.boosters.mgbdt import Stack, TreeMap, loss_gradient, through
 from tests.models.tables import Recorder, build, score, splits, suite_split
 
 TREES = {"seed": 0, "nthread": 1, "max_depth": 4, "learning_rate": 0.3}

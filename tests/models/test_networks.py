@@ -14,8 +14,8 @@ from torch import nn
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.models.base import Setup
+from qfbench.models.defaults import NetworkSettings, TabmSettings
 from qfbench.models.neural.mlp import BinEmbeddings, bin_edges
-from qfbench.models.neural.settings import NetworkSettings, TabmSettings
 from qfbench.models.registry import model_spec
 from tests.models.tables import build, score, splits
 from tests.training.tables import Recorder
@@ -155,7 +155,7 @@ def test_our_tabm_is_the_one_that_its_package_makes():
 
 
 def test_realmlp_fits_its_schedule_into_a_short_time(monkeypatch):
-    from qfbench.models.neural import realmlp_training
+    from qfbench.models.neural import realmlp
 
     class Hurried(Recorder):
         ticks = 0
@@ -170,7 +170,7 @@ def test_realmlp_fits_its_schedule_into_a_short_time(monkeypatch):
             self.ticks += 1
             return self.ticks - 1
 
-    monkeypatch.setattr(realmlp_training, "time", monitor := Hurried())
+    monkeypatch.setattr(realmlp, "time", monitor := Hurried())
     train, valid = splits("regression")
     model = build("realmlp", train.schema, {"hidden_sizes": [8]})
     assert model.fit(train, valid, monitor).steps == 10

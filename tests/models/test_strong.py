@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.features import cross_search
 from qfbench.features.crosses import Crosses
 from qfbench.models.boosters.base import Booster
-from qfbench.models.boosters.strong import Strong
-from qfbench.models.boosters.strong_settings import (
+from qfbench.models.boosters.strong import (
     Size,
+    Strong,
     catboost_tries,
     lightgbm_tries,
     xgboost_tries,
 )
-from qfbench.task.table import MemoryTable, Rows, Schema
 from tests.features.tables import in_time, timetable
 from tests.models.tables import Recorder, build, score, splits, with_rows
 

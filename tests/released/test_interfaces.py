@@ -17,7 +17,7 @@ from qfbench.cli.main import app
 from qfbench.core import errors, explanation
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import (
-    GAP,
+    MISSING,
     Floats,
     MemoryTable,
     Rows,
@@ -76,7 +76,7 @@ FOREST_PLUS = {
 def table() -> Table:
     task: Task = "regression"
     numeric: Floats = np.arange(5, dtype=np.float32)[:, None]
-    keys = np.array([[7], [7], [9], [9], [GAP]], np.uint64)
+    keys = np.array([[7], [7], [9], [9], [MISSING]], np.uint64)
     schema = Schema(task=task, numeric=("x",), categorical=("c",), classes=(), levels={})
     rows = Rows(numeric=numeric, keys=keys, target=np.arange(5.0), weight=None)
     return MemoryTable(schema=schema, rows=rows, chunk_rows=3)

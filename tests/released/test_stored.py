@@ -11,12 +11,12 @@ from safetensors import safe_open
 
 import qfbench
 from qfbench.core import record
-from qfbench.data.importing import recipe
+from qfbench.core.table import all_labels
+from qfbench.data.read import recipe
 from qfbench.data.store import SPLITS, manifest, open_dataset
 from qfbench.data.store.folds import Folds
 from qfbench.features import categories
-from qfbench.runs.finished import saved
-from qfbench.task.table import all_labels
+from qfbench.runs import saved_model
 from qfbench.training import tensor_file
 from tests.released.specimens import (
     ALL,
@@ -50,7 +50,7 @@ def constant(released):
     ("name", "newest"),
     [
         ("record.json", record.FORMAT),
-        ("saved.json", saved.FORMAT),
+        ("saved.json", saved_model.FORMAT),
         ("manifest.json", manifest.FORMAT),
     ],
 )
@@ -84,7 +84,7 @@ def test_a_stored_model_predicts_what_it_did_from_the_store_and_from_a_file(cli,
     specimen, stored = run.folder.parents[2], predictions_in(run.folder / record.PREDICTIONS)
     dataset = open_dataset(specimen / "datasets", run.record.dataset)
     assert dataset.fingerprint == run.record.fingerprint
-    model = saved.load_model(run.folder / record.MODEL, trust=True, threads=1).model
+    model = saved_model.load_model(run.folder / record.MODEL, trust=True, threads=1).model
     assert_close(model.predict(dataset.split("test").chunk(0)), stored)
 
     [file] = [*specimen.glob("test.csv"), *specimen.glob(f"files/{dataset.name}-test.csv")]

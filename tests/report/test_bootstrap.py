@@ -4,11 +4,9 @@ from scipy import stats
 
 from benchmarks import false_differences
 from benchmarks.made_up_runs import probabilities
-from qfbench.report.statistics import blocks as blocking
-from qfbench.report.statistics.blocks import cut_into_blocks
-from qfbench.report.statistics.bootstrap import LEVEL, PairedTest
-from qfbench.task.joint_scores import Outcomes
-from qfbench.task.metrics import AUC
+from qfbench.report.statistics import bootstrap as blocking
+from qfbench.report.statistics.bootstrap import LEVEL, PairedTest, cut_into_blocks
+from qfbench.task.metrics import AUC, Outcomes
 
 TRIALS = 600  # a rate of 5% then has a standard error of 0.9%
 

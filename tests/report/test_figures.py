@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.made_up_runs import add_run
-from qfbench.report.figures.canvas import NARROW, WIDE, render
+from qfbench.report.figures.canvas import NARROW, WIDE, log_breaks, render
 from qfbench.report.figures.explanations import explanation_figures
-from qfbench.report.figures.panels import log_breaks
-from qfbench.report.figures.runs import run_figures, thinned
-from qfbench.report.figures.traces import read_curve
+from qfbench.report.figures.runs import read_curve, run_figures, thinned
 from qfbench.report.grid import build_grid
 from tests.report.factory import add_explanation, add_traces
 

@@ -11,9 +11,8 @@ from rich.console import Console
 
 from benchmarks.made_up_runs import add_run
 from qfbench.report.exports import to_csv
-from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry
+from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, score_format
 from qfbench.report.tables.markdown import to_markdown
-from qfbench.report.tables.numbers import score_format
 from qfbench.report.tables.terminal import print_tables
 from qfbench.task.metrics import metric_named
 

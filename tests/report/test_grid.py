@@ -8,7 +8,7 @@ from scipy import stats
 from benchmarks.made_up_runs import make_record
 from qfbench.core.record import StoredRun
 from qfbench.report.grid import build_grid
-from qfbench.report.statistics.ranks import rank_rows
+from qfbench.report.statistics.leaderboard import rank_rows
 
 
 def grid_of(*records):

@@ -8,7 +8,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from benchmarks.made_up_runs import add_predicted_run, add_run, probabilities
-from qfbench.report.figures import diagnostics
+from qfbench.report.figures import predictions
 from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import goal_of, run_figures
 from qfbench.report.grid import build_grid
@@ -20,19 +20,19 @@ SHARES = probabilities(2 * TARGET - 1 + RANDOM.normal(size=3000))
 
 def test_the_curves_agree_with_scikit_learn():
     weight = RANDOM.random(3000)
-    weighted = diagnostics.Predicted(TARGET, SHARES, weight)
-    area = np.trapezoid(*diagnostics.roc(weighted)[::-1])
+    weighted = predictions.Predicted(TARGET, SHARES, weight)
+    area = np.trapezoid(*predictions.roc(weighted)[::-1])
     assert area == pytest.approx(
         roc_auc_score(TARGET, SHARES[:, 1], sample_weight=weight), abs=1e-3
     )
     expected = confusion_matrix(TARGET, SHARES.argmax(1), sample_weight=weight)
-    np.testing.assert_allclose(diagnostics.confusion(weighted), expected)
-    found = diagnostics.calibration(weighted._replace(weight=np.ones(3000)))
+    np.testing.assert_allclose(predictions.confusion(weighted), expected)
+    found = predictions.calibration(weighted._replace(weight=np.ones(3000)))
     expected = calibration_curve(TARGET, SHARES[:, 1], n_bins=10, strategy="quantile")
     np.testing.assert_allclose(found, expected[::-1])
-    recall, precision = diagnostics.precision_and_recall(weighted)
+    recall, precision = predictions.precision_and_recall(weighted)
     assert (recall[-1], precision[-1]) == pytest.approx((1, np.average(TARGET, weights=weight)))
-    assert diagnostics.roc(weighted._replace(target=np.ones(3000))) is None
+    assert predictions.roc(weighted._replace(target=np.ones(3000))) is None
 
 
 def test_each_task_gets_its_own_figures(tmp_path):

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from qfbench.core.table import Schema
 from qfbench.data.store.block import Block
 from qfbench.data.store.writer import dataset_writer
-from qfbench.task.table import Schema
 
 CLASSES = {"regression": (), "binary": ("no", "yes"), "multiclass": ("a", "b", "c")}
 

@@ -4,10 +4,10 @@ from sklearn import metrics
 
 from benchmarks.made_up_runs import make_record
 from qfbench.core.errors import QfbenchError
+from qfbench.core.table import MemoryTable, Rows, chunks
 from qfbench.runs.scoring import add_scores
 from qfbench.task.metrics import metric_named
 from qfbench.task.predictions import writing_predictions
-from qfbench.task.table import MemoryTable, Rows, chunks
 
 WEIGHT = np.random.default_rng(1).random(300)
 

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pytest
 from pandas.api.types import infer_dtype
 
-from qfbench.estimators.user_data import ColumnPlaces
-from qfbench.task.column_types import kind_of
-from qfbench.task.keys import category_keys
+from qfbench.serving.frames import ColumnPlaces
+from qfbench.task.columns import category_keys, kind_of
 from tests.data.importing.tables import stored
 
 NAN = np.nan

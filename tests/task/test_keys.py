@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from qfbench.task.keys import category_keys
+from qfbench.task.columns import category_keys
 
 
 def test_keys_are_the_published_fnv1a_values():

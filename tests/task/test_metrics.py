@@ -3,9 +3,17 @@ import pytest
 from sklearn import metrics as reference
 
 from qfbench.core.errors import InputError
-from qfbench.task.joint_scores import Outcomes, UndefinedScore
-from qfbench.task.metrics import ERROR, METRICS, MSE, ValidationTally, default_metric, metric_named
-from qfbench.task.table import Rows
+from qfbench.core.table import Rows
+from qfbench.task.metrics import (
+    ERROR,
+    METRICS,
+    MSE,
+    Outcomes,
+    UndefinedScore,
+    ValidationTally,
+    default_metric,
+    metric_named,
+)
 
 RANDOM, N_ROWS = np.random.default_rng(0), 120
 VALUES, GUESSES, WEIGHT = RANDOM.random((3, N_ROWS))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from qfbench.data.download.cards import card_paths, read_card
+from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.task.splits import (
     GroupDealer,
     RandomDealer,

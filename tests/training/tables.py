@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 
 from qfbench.core.monitor import Monitor
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.core.table import MemoryTable, Rows, Schema
 
 
 def table(task="regression", n_rows=600, seed=0, chunk_rows=250):

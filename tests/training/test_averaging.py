@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from qfbench.training.averaging import MovingAverage, Snapshots
+from qfbench.training.schedule import MovingAverage, Snapshots
 
 
 def test_averages_worked_by_hand():

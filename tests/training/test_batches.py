@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from qfbench.task.table import MemoryTable, Rows, Schema
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.training.batches import Batches, Examples, PreparedChunks
 
 

@@ -8,9 +8,9 @@ import torch
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted
-from qfbench.forest.backends.choice import choose_backend
+from qfbench.forest.backends.base import choose_backend
 from qfbench.forest.learner import ForestLearner
-from qfbench.training import devices, late_losses
+from qfbench.training import devices, trainer
 from tests.forest.test_training import fit, predictions
 from tests.models.tables import build, splits
 from tests.training.tables import Recorder
@@ -49,14 +49,14 @@ def test_such_a_gpu_is_refused_by_name(unusable_gpu):
 
 
 def test_late_losses_come_once_each_under_their_steps(monkeypatch):
-    monkeypatch.setitem(late_losses.STEPS_BETWEEN_READS, "cpu", 3)
-    losses = late_losses.LateLosses(torch.device("cpu"))
+    monkeypatch.setitem(trainer.STEPS_BETWEEN_READS, "cpu", 3)
+    losses = trainer.LateLosses(torch.device("cpu"))
     found = [losses.add(step, torch.tensor(10.0 * step)) for step in range(1, 7)]
     assert found == [{}, {}, {1: 10, 2: 20, 3: 30}, {}, {}, {4: 40, 5: 50, 6: 60}]
 
 
 def test_a_fit_resumes_with_unread_losses_and_still_sees_divergence(monkeypatch, tmp_path):
-    monkeypatch.setitem(late_losses.STEPS_BETWEEN_READS, "cpu", 16)
+    monkeypatch.setitem(trainer.STEPS_BETWEEN_READS, "cpu", 16)
     deep = {"n_layers": 2, "stream_width": 16, "max_steps": 60}
     with pytest.raises(Interrupted):
         fit("forest-plus", monitor=Recorder(tmp_path, interrupt_at=9), **deep)

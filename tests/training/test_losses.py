@@ -3,8 +3,7 @@ import math
 import pytest
 import torch
 
-from qfbench.training.backends import NumbaTrainingBackend
-from qfbench.training.losses import mean_loss
+from qfbench.training.optimizers import NumbaTrainingBackend, mean_loss
 
 
 def numba_loss(kind, output, target, weight):

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from qfbench.training import muon
-from qfbench.training.backends import NumbaTrainingBackend, TrainingBackend
+from qfbench.training import optimizers
+from qfbench.training.optimizers import NumbaTrainingBackend, TrainingBackend
 
 BOTH = pytest.mark.parametrize(
     "update",
@@ -17,7 +17,7 @@ def normal(*shape, seed=0):
 
 def first_step(update, gradient):
     weights = torch.zeros_like(gradient)
-    update(weights, gradient.clone(), muon.MuonUpdate(torch.zeros_like(gradient), 1, 1))
+    update(weights, gradient.clone(), optimizers.MuonUpdate(torch.zeros_like(gradient), 1, 1))
     return -weights
 
 
@@ -43,7 +43,7 @@ def test_many_steps_are_those_of_torchs_muon(update):
         gradient = normal(1, 20, 7, 16, seed=seed)
         theirs.grad = gradient.view(20, -1).clone()
         optimizer.step()
-        update(ours, gradient, muon.update_for(mean, 0.01, 0.3))
+        update(ours, gradient, optimizers.muon_update_for(mean, 0.01, 0.3))
     assert (ours.view(20, -1) - theirs).norm() < 0.01 * (theirs - start).norm()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Monitor
-from qfbench.forest.plus_settings import ForestPlusSettings
+from qfbench.forest.settings import ForestPlusSettings
 from qfbench.task.stopping import StoppingState
 from qfbench.training.schedule import STEADY, Schedule
 from qfbench.training.settings import TrainingSettings

@@ -4,8 +4,15 @@ This package's own names are for reading, and import little, as they count in ev
 memory. To write a data set, see `qfbench.data.store.writer`.
 """
 
-from qfbench.data.store.folders import check_name, is_prepared, prepared_names
-from qfbench.data.store.manifest import SPLITS, Manifest, Origin, SplitName
+from qfbench.data.store.manifest import (
+    SPLITS,
+    Manifest,
+    Origin,
+    SplitName,
+    check_name,
+    is_prepared,
+    prepared_names,
+)
 from qfbench.data.store.reader import Dataset, Split, open_dataset
 
 __all__ = [

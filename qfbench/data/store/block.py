@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from qfbench.task.arrays import one_array, to_arrow, to_floats, to_numpy
-from qfbench.task.table import Floats, Schema
+from qfbench.core.table import Floats, Schema
+from qfbench.task.columns import one_array, to_arrow, to_floats, to_numpy
 
 _NUMERIC, _TARGET, _GROUP, _WEIGHT, _TIME, _FIRST_CATEGORY = range(6)
 _FLOAT = pa.float32()

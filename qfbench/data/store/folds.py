@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from qfbench.core.errors import DamagedError, InputError
 from qfbench.core.files import file_sha256
 from qfbench.core.record import SPLIT_BY_TIME
+from qfbench.core.table import Rows, Schema
 from qfbench.data.store.manifest import OFFICIAL_FOLDS, SPLITS, SplitName, damaged_dataset
 from qfbench.data.store.reader import Dataset, Split
-from qfbench.task.arrays import to_arrow
-from qfbench.task.folds import LEFT_OUT, FoldRule, fold_rule
-from qfbench.task.splits import Parts, hash_numbers
-from qfbench.task.table import Rows, Schema
+from qfbench.task.columns import to_arrow
+from qfbench.task.splits import LEFT_OUT, FoldRule, Parts, fold_rule, hash_numbers
 
 #: The number of a stored chunk, and some of the rows that a view has in it.
 _Piece = tuple[int, range]

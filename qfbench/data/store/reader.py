@@ -11,20 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
-from qfbench.data.store.folders import dataset_folder
+from qfbench.core.table import Integers, Rows, Schema, Table
 from qfbench.data.store.manifest import (
     FINGERPRINT_KEY,
     Manifest,
     Origin,
     SplitName,
     damaged_dataset,
+    dataset_folder,
     read_manifest,
     split_path,
 )
 from qfbench.data.store.segments import Segment
-from qfbench.task.arrays import one_array, to_numpy
-from qfbench.task.keys import category_keys
-from qfbench.task.table import Integers, Rows, Schema, Table
+from qfbench.task.columns import category_keys, one_array, to_numpy
 
 # Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
 _SLAB_COLUMNS = 32

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from qfbench.forest import equations
 from qfbench.forest.backends.base import Backend
-from qfbench.forest.embedding import PiecewiseLinearEmbedding
-from qfbench.forest.pooling import Pooling
-from qfbench.forest.trees import LayerShape, Trees
+from qfbench.forest.layers import PiecewiseLinearEmbedding
+from qfbench.forest.trees import LayerShape, Pooling, Trees
 
 
 class PlainBackend(Backend):

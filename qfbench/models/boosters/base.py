@@ -8,19 +8,63 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Doubles, MemoryTable, Reals, Rows, Schema, Table, all_labels
 from qfbench.core.wording import listed
 from qfbench.features.plan import FeaturePlan
-from qfbench.features.target_scale import TargetScale
+from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters import class_weights
 from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
 from qfbench.models.features import Encoded, Features, for_statistics, plan_features
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
-from qfbench.task.table import Doubles, MemoryTable, Reals, Rows, Schema, Table
+
+# MERGED class_weights:
+# The weights that a booster's parameters put on the classes.
+#
+# They multiply the predicted odds, which only log loss punishes. So under that metric they are
+# divided out again, or every round would score worse than the one before.
+
+#: In any of the three libraries.
+KEYS = {"scale_pos_weight", "is_unbalance", "class_weights", "auto_class_weights"}
+
+_FILE = "class-weights.safetensors"
+_POWERS = {"Balanced": 1.0, "SqrtBalanced": 0.5}
+
+
+def of(params: Params, train: Table) -> Doubles | None:
+    """(classes,), up to a common factor. None if the parameters weigh no class."""
+    if not KEYS & params.keys():
+        return None
+    n_classes, labels = train.schema.n_classes, all_labels(train)
+    classes, weights = labels.labels().astype(np.intp), np.ones(n_classes)
+    if given := params.get("class_weights"):
+        weights *= (
+            [given[key] for key in sorted(given, key=float)] if isinstance(given, dict) else given
+        )
+    if power := _POWERS.get(params.get("auto_class_weights", "")):  # CatBoost sums the weights
+        weights /= np.bincount(classes, labels.weight, n_classes).clip(1) ** power
+    if n_classes == 2:
+        weights[1] *= params.get("scale_pos_weight", 1)
+        if params.get("is_unbalance") not in (None, False, "false"):  # LightGBM counts the rows
+            weights /= np.bincount(classes, minlength=2).clip(1)
+    return np.where(weights > 0, weights, 1)
+
+
+def save(weights: Doubles | None, folder: Path) -> None:
+    if weights is not None:
+        save_file({"weights": weights}, folder / _FILE)
+
+
+def load(folder: Path) -> Doubles | None:
+    return load_file(folder / _FILE)["weights"] if (folder / _FILE).exists() else None
+
+
+# MERGED base:
+# (its docstring heads the file)
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
 #: with many more, which go through the shared encoder: see benchmarks/booster_choices.py.
@@ -115,7 +159,7 @@ class TreeModel(Model):
     def save(self, folder: Path) -> None:
         self._features.save(folder)
         self._scale.save(folder)
-        class_weights.save(self._class_weights, folder)
+        save(self._class_weights, folder)
         self._save_trees(folder)
 
     @classmethod
@@ -123,7 +167,7 @@ class TreeModel(Model):
         model = cls(setup)
         model._features = Features.load(folder, setup.schema, categories=not model._leaves_keys())
         model._scale = TargetScale.load(folder)
-        model._class_weights = class_weights.load(folder)
+        model._class_weights = load(folder)
         try:
             model._load_trees(folder)
         except cls.library_error as error:
@@ -200,7 +244,7 @@ class Booster(TreeModel):
         params = self._complete(given | {"objective": objective})
         stopper = self._stopper(monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
         if self.setup.metric is LOG_LOSS:
-            self._class_weights = class_weights.of(given, train)
+            self._class_weights = of(given, train)
         scale = TargetScale.standardising(for_statistics(train, self.setup))
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()

@@ -5,8 +5,11 @@ strength. On a table in time order they follow that order, as its manual advises
 stands in for the published encoding, and where it serves `catboost-strong` better.
 """
 
+import inspect
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any, Protocol
 
 import catboost
 import numpy as np
@@ -14,16 +17,182 @@ import pandas as pd
 from catboost.utils import get_gpu_device_count
 from numpy.typing import NDArray
 
-from qfbench.features.category_counts import Keys
-from qfbench.models.boosters.base import Booster
-from qfbench.models.boosters.catboost_params import RULES
-from qfbench.models.boosters.catboost_scoring import NativeScorer, OwnScorer, RoundScorer
-from qfbench.models.boosters.parameters import Params
-from qfbench.models.boosters.strong import Strong
-from qfbench.models.boosters.strong_settings import catboost_tries
+from qfbench.core.table import Floats, Reals, Rows, Task, chunks
+from qfbench.features.target import TargetScale
+from qfbench.features.target_encoding import Keys
+from qfbench.models.boosters import base
+from qfbench.models.boosters import parameters as p
+from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.parameters import Need, Params, without_options
+from qfbench.models.boosters.strong import Strong, catboost_tries
 from qfbench.models.features import Encoded, spans
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Floats, Reals, Rows, chunks
+
+# MERGED catboost_params:
+# CatBoost's parameters: which exist, which the harness owns, and which need others.
+#
+# CatBoost itself refuses most combinations that make no sense, when it trains.
+
+_ON_GPU = "devices gpu_ram_part pinned_memory_size gpu_cat_features_storage data_partition"
+_SYNONYMS = (
+    (p.ROUNDS, "iterations", "num_boost_round", "num_trees"),
+    (p.PATIENCE, "od_wait"),
+    ("objective", "loss_function"),
+    ("learning_rate", "eta"),
+    ("border_count", "max_bin"),
+    ("depth", "max_depth"),
+    ("rsm", "colsample_bylevel"),
+    ("random_seed", "random_state"),
+    ("l2_leaf_reg", "reg_lambda"),
+    ("max_leaves", "num_leaves"),
+    ("min_data_in_leaf", "min_child_samples"),
+)
+
+
+def _bootstrap(kind: str) -> Need:
+    def holds(params: p.Params, task: Task) -> bool:
+        is_bayesian = task == "multiclass" or params.get("task_type") == "GPU"
+        chosen: str = params.get("bootstrap_type", "Bayesian" if is_bayesian else "MVS")
+        return chosen == kind
+
+    return Need(f"`bootstrap_type: {kind}`", holds)
+
+
+RULES = p.ParameterRules(
+    library="CatBoost",
+    names=p.main_names(inspect.signature(catboost.CatBoostClassifier).parameters, _SYNONYMS),
+    objectives={
+        "regression": "RMSE MAE Huber Quantile Expectile LogCosh Lq MAPE",
+        "binary": "Logloss CrossEntropy Focal",
+        "multiclass": "MultiClass",
+    },
+    absolute="MAE",
+    refused={
+        p.SEED: "random_seed",
+        p.THREADS: "thread_count",
+        p.METRIC: "eval_metric custom_metric custom_loss metric_period od_type od_pval "
+        "use_best_model best_model_min_trees eval_fraction",
+        p.DATA: "cat_features text_features embedding_features classes_count class_names "
+        "target_border allow_const_label",
+        p.FILE: "input_borders output_borders train_dir snapshot_file",
+        p.UNUSED: "allow_writing_files save_snapshot snapshot_interval name metadata callback "
+        "tokenizers dictionaries feature_calcers text_processing final_ctr_computation_mode "
+        "device_config sampling_unit ctr_history_unit",
+    },
+    needs={
+        "min_data_in_leaf": Need(
+            "`grow_policy: Depthwise` or Lossguide",
+            lambda params, _: params.get("grow_policy", "SymmetricTree") != "SymmetricTree",
+        ),
+        "bagging_temperature": _bootstrap("Bayesian"),
+        "mvs_reg": _bootstrap("MVS"),
+        "fold_len_multiplier": p.set_to("boosting_type", "Ordered"),
+        "model_shrink_mode": p.any_set(
+            "a `model_shrink_rate`", "model_shrink_rate langevin posterior_sampling"
+        ),
+        "penalties_coefficient": p.any_set(
+            "feature penalties", "first_feature_use_penalties per_object_feature_penalties"
+        ),
+        _ON_GPU: p.set_to("task_type", "GPU"),
+    },
+    untried="monotone_constraints feature_weights first_feature_use_penalties "
+    "per_object_feature_penalties per_float_feature_quantization per_feature_ctr "
+    "ignored_features fixed_binary_splits class_weights",
+)
+
+
+# MERGED catboost_scoring:
+# Two ways to get each round's validation scores out of CatBoost, which runs its own loop.
+
+#: CatBoost's validation curves, by its names for them.
+Curves = dict[str, list[float]]
+
+
+class RoundScorer(Protocol):
+    def params(self, *, on_cpu: bool) -> Params:
+        """What CatBoost must be told."""
+
+    def latest(self, curves: Curves) -> list[float]:
+        """The scores for the `Stopper`, after a round."""
+
+    def of_each_round(
+        self, trees: catboost.CatBoost, valid: catboost.Pool
+    ) -> Iterator[list[float]]:
+        """The same after training, where there are no callbacks."""
+
+
+class NativeScorer:
+    """The MSE, or the error rate and the loss. `known_share` of the rows have a class it knows."""
+
+    def __init__(self, given: Params, task: Task, scale: TargetScale, known_share: float) -> None:
+        self._given, self._task, self._scale, self._known_share = given, task, scale, known_share
+
+    def params(self, *, on_cpu: bool) -> Params:
+        if self._task == "regression":
+            return {"eval_metric": "RMSE"}
+        # Unweighted, as in the table. CatBoost refuses to be told so without class weights.
+        plain = "use_weights=false;" if base.KEYS & self._given.keys() else ""
+        return {"custom_metric": [f"Accuracy:{plain}hints=skip_train~true"]}
+
+    def latest(self, curves: Curves) -> list[float]:
+        return self._scores(curves, -1)
+
+    def of_each_round(
+        self, trees: catboost.CatBoost, valid: catboost.Pool
+    ) -> Iterator[list[float]]:
+        curves = trees.get_evals_result()["validation"]
+        return (self._scores(curves, step) for step in range(trees.tree_count_))
+
+    def _scores(self, curves: Curves, step: int) -> list[float]:
+        now = {without_options(name): curve[step] for name, curve in curves.items()}
+        if self._task == "regression":
+            return [mse_from_rmse(now["RMSE"], self._scale)]
+        loss = now[without_options(self._given["loss_function"])]
+        return [1 - self._known_share * now["Accuracy"], loss]
+
+
+class OwnScorer:
+    """Any metric, through `score`, which takes the raw values (outputs, validation rows).
+
+    Only a user's metric is shown those values, so this poses as one, and keeps them.
+    """
+
+    _jited = True  # or CatBoost imports Numba to compile it, which would count in the run's peak
+
+    def __init__(self, score: Callable[[Reals], list[float]], n_rows: int) -> None:
+        self._score, self._n_rows, self._raw = score, n_rows, np.empty(0)
+
+    def params(self, *, on_cpu: bool) -> Params:
+        return {"eval_metric": self} if on_cpu else {}
+
+    def latest(self, curves: Curves) -> list[float]:
+        return self._score(self._raw)
+
+    def of_each_round(
+        self, trees: catboost.CatBoost, valid: catboost.Pool
+    ) -> Iterator[list[float]]:
+        for raw in trees.staged_predict(valid, "RawFormulaVal"):
+            yield self._score(np.atleast_2d(raw.T))
+
+    def evaluate(self, raw: Any, target: Any, weight: Any) -> tuple[float, float]:
+        """Called for the training rows, and then for the validation rows."""
+        if len(target) == self._n_rows:
+            self._raw = np.array(raw)
+        return 0.0, 1.0
+
+    def get_final_error(self, error: float, weight: float) -> float:
+        return error
+
+    def is_max_optimal(self) -> bool:
+        return False
+
+    def __deepcopy__(self, memo: object) -> "OwnScorer":
+        """CatBoost copies its parameters, and a copy would keep the values to itself."""
+        return self
+
+
+# MERGED catboost:
+# (its docstring heads the file)
 
 _FILE = "catboost.cbm"
 _KEPT = "qfbench_rounds"

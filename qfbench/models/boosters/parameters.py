@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from qfbench.core.errors import InputError, unknown
+from qfbench.core.table import Task
 from qfbench.models.defaults import BOOSTER
 from qfbench.task.metrics import MAE, Metric
-from qfbench.task.table import Task
 
 Params = dict[str, Any]
 

@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,124 @@ import numpy as np
 import xgboost
 
 from qfbench.core.errors import InputError
+from qfbench.core.table import Reals, Rows
+from qfbench.models.boosters import parameters as p
 from qfbench.models.boosters.base import Booster, mse_from_rmse
-from qfbench.models.boosters.parameters import Params
-from qfbench.models.boosters.strong import Strong
-from qfbench.models.boosters.strong_settings import xgboost_tries
-from qfbench.models.boosters.xgboost_input import binned, unbinned
-from qfbench.models.boosters.xgboost_params import RULES
-from qfbench.models.features import Encoded
+from qfbench.models.boosters.parameters import Need, Params
+from qfbench.models.boosters.strong import Strong, xgboost_tries
+from qfbench.models.features import Encoded, Features, spans
 from qfbench.task.metrics import MSE
 from qfbench.task.stopping import Stopper
-from qfbench.task.table import Reals, Rows
+
+# MERGED xgboost_params:
+# XGBoost's parameters: which exist, which the harness owns, and which need others.
+#
+# XGBoost itself reports a key that belongs to another objective or booster, when it trains.
+
+# The scikit-learn class lists the common keys. These are the rest.
+_RARER = (
+    "rate_drop one_drop skip_drop sample_type normalize_type huber_slope quantile_alpha "
+    "tweedie_variance_power max_cached_hist_node sparse_threshold boost_from_average num_class "
+    "updater process_type refresh_leaf seed_per_iteration disable_default_eval_metric"
+)
+_SYNONYMS = (
+    (p.ROUNDS, "num_boost_round", "num_round"),
+    ("learning_rate", "eta"),
+    ("gamma", "min_split_loss"),
+    ("reg_lambda", "lambda"),
+    ("reg_alpha", "alpha"),
+    ("seed", "random_state"),
+    ("nthread", "n_jobs"),
+)
+
+RULES = p.ParameterRules(
+    library="XGBoost",
+    names=p.main_names([*xgboost.XGBRegressor().get_params(), *_RARER.split()], _SYNONYMS),
+    objectives={
+        "regression": "reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
+        "reg:quantileerror reg:gamma reg:tweedie reg:logistic count:poisson",
+        "binary": "binary:logistic reg:logistic",
+        "multiclass": "multi:softprob",
+    },
+    absolute="reg:absoluteerror",
+    refused={
+        p.SEED: "seed seed_per_iteration",
+        p.THREADS: "nthread",
+        p.METRIC: "eval_metric disable_default_eval_metric",
+        p.DATA: "num_class enable_categorical feature_types missing",
+        p.UNUSED: "callbacks feature_weights importance_type validate_parameters",
+        "works on existing trees. Use `tree_method`.": "updater process_type refresh_leaf",
+    },
+    needs={
+        "max_bin max_leaves grow_policy": Need(
+            "`tree_method: hist` or approx", lambda params, _: params.get("tree_method") != "exact"
+        ),
+        "sampling_method": p.any_set("a `subsample`", "subsample"),
+        "multi_strategy": Need("several classes", lambda _, task: task == "multiclass"),
+        "scale_pos_weight": Need("two classes", lambda _, task: task == "binary"),
+    },
+    # A low verbosity would hide the very warnings that the trial is for.
+    untried="monotone_constraints interaction_constraints verbosity",
+)
+
+
+# MERGED xgboost_input:
+# Handing a split to XGBoost without ever holding its values whole.
+
+
+class _ChunkIterator(xgboost.DataIter):
+    def __init__(self, split: Encoded) -> None:
+        super().__init__()
+        self._split, self._spans = split, list(spans(split.table))
+        self._next = 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if self._next == len(self._spans):
+            return False
+        matrix, target = self._split.chunk(self._next)
+        weights, types = self._split.weights, _types(self._split.features)
+        weight = None if weights is None else weights[self._spans[self._next]]
+        input_data(data=matrix, label=target, weight=weight, feature_types=types)
+        self._next += 1
+        return True
+
+    def reset(self) -> None:
+        self._next = 0
+
+
+def binned(
+    split: Encoded, threads: int, max_bin: Any = None, reference: xgboost.DMatrix | None = None
+) -> xgboost.DMatrix:
+    """About a byte a value. Columns go unnamed, as XGBoost refuses some names."""
+    return xgboost.QuantileDMatrix(
+        _ChunkIterator(split),
+        ref=reference,
+        max_bin=max_bin,
+        nthread=threads,
+        enable_categorical=True,
+    )
+
+
+def unbinned(split: Encoded, threads: int) -> xgboost.DMatrix:
+    """For the tree methods that need the values themselves."""
+    matrix, target = split.whole()
+    types = _types(split.features)
+    return xgboost.DMatrix(
+        matrix,
+        target,
+        weight=split.weights,
+        feature_types=types,
+        nthread=threads,
+        enable_categorical=True,
+    )
+
+
+def _types(features: Features) -> list[str]:
+    return ["c" if column in features.native else "q" for column in range(features.width)]
+
+
+# MERGED xgboost:
+# (its docstring heads the file)
 
 _FILE = "xgboost.ubj"
 #: XGBoost's names for each task's default metric and its tie-break.

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from qfbench.models.neural.network import Levels, NetworkAdapter
-from qfbench.models.neural.settings import MlpSettings
-from qfbench.task.table import Floats
+from qfbench.core.table import Floats
+from qfbench.models.defaults import MlpSettings
+from qfbench.models.on_trainer import Levels, NetworkAdapter
 
 _OUTERMOST_SHARE = 0.001
 

@@ -6,9 +6,9 @@ import tabm
 from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import nn
 
+from qfbench.models.defaults import TabmSettings
 from qfbench.models.neural.mlp import Embedded, bin_edges
-from qfbench.models.neural.network import Levels, NetworkAdapter
-from qfbench.models.neural.settings import TabmSettings
+from qfbench.models.on_trainer import Levels, NetworkAdapter
 
 
 class TabmAdapter(NetworkAdapter):

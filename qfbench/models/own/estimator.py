@@ -16,10 +16,9 @@ from sklearn.utils.validation import has_fit_parameter
 
 from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Floats, Rows, Table, all_labels
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.features import Features
-from qfbench.models.finite import find_stand_ins, made_finite, whole_matrix
-from qfbench.task.table import Floats, Rows, Table, all_labels
+from qfbench.models.features import Features, find_stand_ins, made_finite, whole_matrix
 
 _ESTIMATOR, _STAND_INS = "estimator.skops", "stand-ins.safetensors"
 _SCALED = "scaled_input"

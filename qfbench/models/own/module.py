@@ -10,11 +10,11 @@ from torch import nn
 
 from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, suggestion
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Table
 from qfbench.core.validation import validated
 from qfbench.models.base import Fitted, Setup
-from qfbench.models.neural.network import Levels, NetworkAdapter
-from qfbench.models.neural.settings import NetworkSettings
-from qfbench.task.table import Table
+from qfbench.models.defaults import NetworkSettings
+from qfbench.models.on_trainer import Levels, NetworkAdapter
 
 _TRIAL_ROWS = 3
 

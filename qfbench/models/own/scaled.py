@@ -6,11 +6,11 @@ from typing import Self
 from safetensors.numpy import load_file, save_file
 
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Floats, Rows, Schema, Table
+from qfbench.features.plan import first_rows
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.features.sample import first_rows
 from qfbench.models.base import Setup
 from qfbench.models.features import for_statistics, plan_features
-from qfbench.task.table import Floats, Rows, Schema, Table
 
 _FILE = "scaled-features.safetensors"
 

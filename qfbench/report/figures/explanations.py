@@ -8,8 +8,8 @@ import plotnine as p9
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import FORMAT, Explanation, Gate, TreeDrawing, TreeWeight
+from qfbench.core.migrations import read_versioned
 from qfbench.core.record import EXPLANATION, Record
-from qfbench.core.versioned import read_versioned
 from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import (
     COLOURS,

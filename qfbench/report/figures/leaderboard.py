@@ -10,12 +10,12 @@ from qfbench.report.figures.canvas import (
     COLOURS,
     Figure,
     FigureSize,
+    log_breaks,
     look,
     plain_numbers,
+    share_matrix,
     shortened,
 )
-from qfbench.report.figures.matrix import share_matrix
-from qfbench.report.figures.panels import log_breaks
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.leaderboard import Leaderboard, critical_difference
 

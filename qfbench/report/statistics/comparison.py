@@ -8,13 +8,11 @@ from pathlib import Path
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import StoredRun
-from qfbench.report.cells import Cell, Contest, group_into_cells
-from qfbench.report.grid import Grid, build_grid
+from qfbench.report.grid import Cell, Contest, Grid, build_grid, group_into_cells
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.findings import Findings, examine
-from qfbench.report.statistics.ranks import Ranking, rank_rows
-from qfbench.task.joint_scores import UndefinedScore
-from qfbench.task.metrics import Metric, metric_named
+from qfbench.report.statistics.leaderboard import Ranking, rank_rows
+from qfbench.task.metrics import Metric, UndefinedScore, metric_named
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from qfbench.report.grid import visible
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry
-from qfbench.report.wording import visible
 
 _CHARACTERS_A_LINE = 86  # of \footnotesize figures in the article class's text width
 _ROWS_A_PAGE = 42

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from qfbench.report.grid import visible
 from qfbench.report.tables.layout import DisplayTable, Heading, TableEntry
 from qfbench.report.verdict import Verdict
-from qfbench.report.wording import visible
 
 # An underscore inside a word is no markup, and parameter names are full of them.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

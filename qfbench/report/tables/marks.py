@@ -6,12 +6,8 @@ from dataclasses import replace
 from string import ascii_uppercase
 
 from qfbench.core.wording import counted
-from qfbench.report.cells import Cell, Measure, hardware_of
-from qfbench.report.grid import Grid
-from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Note, TableEntry
-from qfbench.report.tables.numbers import NumberFormat
-from qfbench.report.variants import describe
-from qfbench.report.wording import STATUS_WORDS
+from qfbench.report.grid import STATUS_WORDS, Cell, Grid, Measure, describe, hardware_of
+from qfbench.report.tables.layout import NO_VALUE, DisplayTable, Note, NumberFormat, TableEntry
 
 STOPPED = "t"
 CAPPED = "c"

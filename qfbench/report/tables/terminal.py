@@ -14,9 +14,9 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
+from qfbench.report.grid import visible
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, Tone
 from qfbench.report.verdict import Verdict
-from qfbench.report.wording import visible
 
 _SPACING = 2
 _BEST = "*"  # bold alone would be lost in a pipe

@@ -22,8 +22,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import write_text
 from qfbench.core.machine import usable_cores
 from qfbench.data.store import Manifest, SplitName, open_dataset
-from qfbench.data.store.folders import dataset_folder
-from qfbench.data.store.manifest import MANIFEST, split_path
+from qfbench.data.store.manifest import MANIFEST, dataset_folder, split_path
 from qfbench.models.registry import model_spec
 from qfbench.runs.planning.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.attempt import perform

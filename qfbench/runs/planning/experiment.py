@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import get_args
 
 from qfbench.core.errors import InputError, unknown
+from qfbench.core.table import Task
 from qfbench.data import catalog
-from qfbench.data.openml.names import dataset_name, dataset_names, task_id_of
+from qfbench.data.catalog import dataset_name, dataset_names, task_id_of
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.parts import check_parts
 from qfbench.runs.planning.config import Config, ModelEntry
 from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.task.metrics import Metric, chosen_metric, default_metric
-from qfbench.task.table import Task
 
 
 @dataclass(frozen=True)

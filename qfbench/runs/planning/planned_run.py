@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from qfbench.core.table import Schema, Task
 from qfbench.data.store import Origin
 from qfbench.models.base import Setup
 from qfbench.task.metrics import Metric, chosen_metric
-from qfbench.task.table import Schema, Task
 
 Encoding = Literal["leak-free", "crossed", "published"]
 

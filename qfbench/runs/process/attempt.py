@@ -13,10 +13,9 @@ from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
 from qfbench.runs.planning.planned_run import PlannedRun, short_hash
-from qfbench.runs.process.children import ChildProcess
+from qfbench.runs.process.children import ChildProcess, Instructions, WorkerState
 from qfbench.runs.process.hardware import MachineShare, describe_environment
 from qfbench.runs.process.journal import History
-from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.supervisor import AttemptControl, Supervisor
 from qfbench.runs.process.workspace import Workspace
 

@@ -15,7 +15,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
-from qfbench.core.units import format_megabytes
+from qfbench.core.table import Schema
+from qfbench.core.wording import format_megabytes
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.runs.parts import require_weights
@@ -23,7 +24,6 @@ from qfbench.runs.planning.planned_run import PlannedRun
 from qfbench.runs.process.children import ChildProcess, run_as_child
 from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.memory import MB
-from qfbench.task.table import Schema
 
 
 class SetupCheck(BaseModel):

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.record import LOG, Status
-from qfbench.core.units import format_megabytes, format_score, format_seconds
-from qfbench.runs.process.children import ChildProcess
+from qfbench.core.wording import format_megabytes, format_score, format_seconds
+from qfbench.runs.process.children import ChildProcess, Instructions, WorkerState
 from qfbench.runs.process.journal import History
 from qfbench.runs.process.memory import MB, MemoryGauge, memory_kills
-from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
 
 #: How long an interrupted run has to save a checkpoint.

@@ -18,19 +18,18 @@ from qfbench.core import record
 from qfbench.core.errors import QfbenchError, is_out_of_memory
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.units import format_megabytes
+from qfbench.core.table import nothing_to_learn
+from qfbench.core.wording import format_megabytes
 from qfbench.data.store import Dataset, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.finished.saved import save_model
 from qfbench.runs.parts import RunParts, require_weights
 from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT
-from qfbench.runs.process.children import run_as_child
+from qfbench.runs.process.children import Instructions, WorkerState, run_as_child
 from qfbench.runs.process.memory import MB, own_peak_mb
-from qfbench.runs.process.messages import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
-from qfbench.task.table import nothing_to_learn
+from qfbench.runs.saved_model import save_model
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from qfbench.core.errors import DamagedError
+from qfbench.core.migrations import read_versioned
 from qfbench.core.record import FORMAT, LOG, RECORD, Record
-from qfbench.core.versioned import read_versioned
 from qfbench.runs.process.journal import Journal
 
 _HOLDER = "holder"

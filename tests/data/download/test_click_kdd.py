@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from qfbench.core.shipped import shipped_folder
+from qfbench.core.files import shipped_folder
 from qfbench.core.yaml_files import read_yaml
-from qfbench.data.download.draw import BalancedDraw
-from qfbench.data.download.network import token
+from qfbench.data.fetch.http import token
+from qfbench.data.fetch.splitter import BalancedDraw
 from qfbench.data.store.block import Block
 from tests.data.fixtures import world  # noqa: F401
 from tests.data.publishers import publish, write_card

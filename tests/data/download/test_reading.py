@@ -9,10 +9,10 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from qfbench.data.download.members import Member, Unpacker
-from qfbench.data.files import lines
-from qfbench.data.files.streams import BadFile, Stream
-from qfbench.data.read_ahead import read_ahead
+from qfbench.data.fetch.layouts import Member, Unpacker
+from qfbench.data.read import lines
+from qfbench.data.read.unpack import BadFile, Stream
+from qfbench.data.store.spool import read_ahead
 from tests.data.fixtures import toy_text
 from tests.data.publishers import gz, tarred, xz, zipped
 
@@ -137,8 +137,8 @@ def test_line_ends_and_marks_change_nothing(take, world, text):
     ],
 )
 def test_a_bad_line_is_named(take, world, monkeypatch, line, phrase):
-    monkeypatch.setattr("qfbench.data.download.layouts._FEWEST_DELIMITED_BYTES", 1)
-    monkeypatch.setattr("qfbench.data.files.compression.CHUNK_BYTES", 5000)
+    monkeypatch.setattr("qfbench.data.fetch.layouts._FEWEST_DELIMITED_BYTES", 1)
+    monkeypatch.setattr("qfbench.data.read.unpack.CHUNK_BYTES", 5000)
     text = b"".join([b"\n", *ROWS[:2998], line, *ROWS[2999:3500], line])
     outcome = take(gz(tarred({"d/toy.csv": text})))
     world.assert_failed(outcome, f"toy.csv > d/toy.csv, line 3,000: {phrase}", "Correct", code=2)

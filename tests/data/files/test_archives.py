@@ -5,8 +5,7 @@ import zipfile
 
 import pytest
 
-from qfbench.data.files.archives import NeedsWholeFile, streamed_zip_entries
-from qfbench.data.files.streams import BadFile, Stream
+from qfbench.data.read.unpack import BadFile, NeedsWholeFile, Stream, streamed_zip_entries
 
 TEXT = b"".join(b"%d,2,3\n" % number for number in range(3000))
 FLAGS, METHOD = 6, 8  # offsets in a member's header

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from qfbench.data.files import lines
-from qfbench.data.files.lines import line_blocks
-from qfbench.data.files.streams import BadFile
+from qfbench.data.read import lines
+from qfbench.data.read.lines import line_blocks
+from qfbench.data.read.unpack import BadFile
 
 TEXT = bytes(random.Random(0).choices(b"ab\n", [5, 5, 1], k=2000)) + b"no line feed"
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from qfbench.core.progress import Progress
-from qfbench.data.importing.new_rows import read_rows
-from qfbench.data.importing.options import ReadOptions
+from qfbench.data.read.new_rows import read_rows
+from qfbench.data.read.options import ReadOptions
 from qfbench.data.store import SPLITS, open_dataset
 
 

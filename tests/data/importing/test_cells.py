@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from qfbench.data.importing.formats import delimited
+from qfbench.data.read import delimited
 from qfbench.data.store import open_dataset
-from qfbench.task.keys import category_keys
+from qfbench.task.columns import category_keys
 from tests.data.importing.tables import as_predicted, column_file, refusal, save, stored
 
 NAN = np.nan

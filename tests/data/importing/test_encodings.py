@@ -4,9 +4,9 @@ import pytest
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.data.importing.formats.detect import read_table
-from qfbench.data.importing.formats.raw import WantedNames
-from qfbench.data.importing.options import ReadOptions
+from qfbench.data.read.input_file import WantedNames
+from qfbench.data.read.options import ReadOptions
+from qfbench.data.read.source import read_table
 
 WESTERN = ["Zürich", "Größe", "à", "élève", "ação", "5 €", "£5", "n°1", "µg/m³", "“so”"]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from qfbench.data.importing.options import LONGEST_LINE, MOST_CLASSES, MOST_COLUMNS
+from qfbench.data.read.options import LONGEST_LINE, MOST_CLASSES, MOST_COLUMNS
 from qfbench.data.store import open_dataset, prepared_names
 from tests.data.importing.tables import as_predicted, column_file, numbers, refusal, save, stored
 from tests.data.publishers import tarred

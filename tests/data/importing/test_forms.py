@@ -16,9 +16,9 @@ import pyarrow as pa
 import pytest
 
 from qfbench.core.progress import Progress
-from qfbench.data.importing.formats import delimited
-from qfbench.data.importing.preparing.importer import import_table
-from qfbench.data.importing.preparing.request import ImportRequest
+from qfbench.data.importing.importer import import_table
+from qfbench.data.importing.plan import ImportRequest
+from qfbench.data.read import delimited
 from tests.data.importing.tables import as_predicted, houses, numbers, save
 
 

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from qfbench.core.errors import InputError
-from qfbench.data.store import SPLITS, split_file
+from qfbench.core.table import Rows, Schema, chunks
+from qfbench.data.store import SPLITS
+from qfbench.data.store import writer as split_file
 from qfbench.data.store.block import Block
 from qfbench.data.store.folds import Folds
 from qfbench.data.store.writer import dataset_writer
-from qfbench.task import folds as rules
-from qfbench.task.table import Rows, Schema, chunks
+from qfbench.task import splits as rules
 
 N_ROWS = 1000
 RANDOM = np.random.default_rng(0)

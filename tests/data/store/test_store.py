@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from qfbench.core.errors import InputError
-from qfbench.data.store import SPLITS, check_name, open_dataset, prepared_names, shuffle, split_file
+from qfbench.core.table import Schema, chunks
+from qfbench.data.store import SPLITS, check_name, open_dataset, prepared_names, spool
+from qfbench.data.store import writer as split_file
 from qfbench.data.store.block import Block
 from qfbench.data.store.writer import dataset_writer
-from qfbench.task.keys import category_keys
-from qfbench.task.table import Schema, chunks
+from qfbench.task.columns import category_keys
 
 NARROW, WIDE = 2, 250
 
@@ -78,9 +79,9 @@ def test_the_fingerprint_follows_the_values_alone(tmp_path, monkeypatch, small_c
     assert make(tmp_path, shift=1e-9).fingerprint != plain.fingerprint
     monkeypatch.setattr(split_file, "_MOST_CHUNK_ROWS", 77)
     monkeypatch.setattr(split_file, "_MOST_COLUMNS_UNDER_ONE_FOOTER", 1)
-    monkeypatch.setattr(shuffle, "_RUN_BYTES", 3000)  # shuffled on disk
+    monkeypatch.setattr(spool, "_RUN_BYTES", 3000)  # shuffled on disk
     assert make(tmp_path, block_rows=41, name="other").fingerprint == plain.fingerprint
-    monkeypatch.setattr(shuffle, "_MOST_SORTED_BYTES", 2500)  # and large buckets are sorted again
+    monkeypatch.setattr(spool, "_MOST_SORTED_BYTES", 2500)  # and large buckets are sorted again
     assert make(tmp_path, block_rows=13, name="third").fingerprint == plain.fingerprint
 
 

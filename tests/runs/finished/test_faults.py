@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 from qfbench.core.record import read_runs
+from qfbench.core.table import Rows, Schema
 from qfbench.runs.scoring import in_parts
-from qfbench.task.table import Rows, Schema
 from tests.data.importing.tables import houses, save
 from tests.runs.trained import trained_on_houses  # noqa: F401
 
@@ -97,7 +97,7 @@ def test_a_replaced_file_keeps_its_mode_and_a_new_one_follows_the_umask(cli, run
 @posix
 def test_sigterm_leaves_no_half_written_file(run):
     script = """
-import time, qfbench.runs.finished.predict as module
+import time, qfbench.serving.predict as module
 module.checked_predictions = lambda *_: time.sleep(60)
 from qfbench.cli.main import run
 run()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from qfbench.core.errors import InputError
-from qfbench.core.units import parse_megabytes, parse_seconds
+from qfbench.core.wording import parse_megabytes, parse_seconds
 from qfbench.models.registry import model_spec
 from qfbench.runs.planning.config import read_config, shipped_configs
 from qfbench.runs.planning.experiment import plan_experiment

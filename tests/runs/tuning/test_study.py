@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from qfbench.runs.planning.config import parse_space
 from qfbench.runs.planning.experiment import plan_experiment
 from qfbench.runs.planning.overrides import chosen_config
 from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.planning.space import parse_space
 from qfbench.runs.tuning.study import Study, TuningBudget
 from qfbench.task.metrics import MSE
 from tests.runs.tables import make_dataset

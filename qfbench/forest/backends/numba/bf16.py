@@ -10,11 +10,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from qfbench.forest.backends.numba import passes, routing, selection
-from qfbench.forest.backends.numba.layout import Batch, Gating, Gradients, Layer, Scratch
+from qfbench.forest.backends.numba import passes, routing
+from qfbench.forest.backends.numba import passes as selection
+from qfbench.forest.backends.numba.routing import Batch, Gating, Gradients, Layer, Scratch
 from qfbench.kernels import Array
-from qfbench.kernels.jit import kernel
-from qfbench.kernels.threads import Ticket, claim
+from qfbench.kernels.jit import Ticket, claim, kernel
 
 _prepare_block = kernel(selection.prepare_block.py_func)
 _route = kernel(routing.route.py_func)

@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from qfbench.kernels import Array
-from qfbench.kernels.buffers import Buffers
-from qfbench.kernels.jit import inline, kernel
+from qfbench.kernels.jit import Buffers, Ticket, claim, inline, kernel
 from qfbench.kernels.tensors import as_array, launch
-from qfbench.kernels.threads import Ticket, claim
 
 _STRIP = 16  # features whose curves stay in the first-level cache over all rows
 

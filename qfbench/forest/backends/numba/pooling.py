@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 from qfbench.forest.backends.numba.activations import exp, sigmoid
 from qfbench.kernels import LANES, Array
-from qfbench.kernels.jit import inline, kernel, routine
+from qfbench.kernels.jit import Ticket, claim, inline, kernel, routine
 from qfbench.kernels.product import product
 from qfbench.kernels.simd import (
     Vector,
+    Vectors,
+    flat,
+    floats,
     lane_max,
     lane_sum,
     maximum,
     splat,
+    vectors,
     where_positive,
 )
-from qfbench.kernels.threads import Ticket, claim
-from qfbench.kernels.vector_arrays import Vectors, flat, floats, vectors
 
 NONE, SIGMOID, SOFTMAX = range(3)
 _TILE = 24

@@ -10,11 +10,9 @@ import numpy as np
 from qfbench.forest.backends.numba.activations import sigmoid
 from qfbench.forest.equations import LEAST_MEAN_SQUARE
 from qfbench.kernels import LANES, Array
-from qfbench.kernels.jit import kernel, routine
+from qfbench.kernels.jit import Ticket, claim, kernel, routine
 from qfbench.kernels.product import product, transpose_padded
-from qfbench.kernels.simd import lane_sum, splat
-from qfbench.kernels.threads import Ticket, claim
-from qfbench.kernels.vector_arrays import Vectors, cursor, floats, vectors
+from qfbench.kernels.simd import Vectors, cursor, floats, lane_sum, splat, vectors
 
 TILE = 96  # rows
 

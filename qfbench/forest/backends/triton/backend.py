@@ -1,15 +1,102 @@
 """The Triton kernels behind the interface of a back end. The rest is the plain one's."""
 
+from typing import Any
+
 import torch
 import triton
 from torch import Tensor
+from torch.autograd.function import once_differentiable
+from triton import cdiv
 
 from qfbench.forest.backends.plain import PlainBackend
 from qfbench.forest.backends.triton import kernels
-from qfbench.forest.backends.triton.functions import StreamLayer, TreeResponses
-from qfbench.forest.stream import TreeStream
+from qfbench.forest.layers import TreeStream
 from qfbench.forest.trees import LayerShape, Trees
-from qfbench.training.qhadam import Update
+from qfbench.kernels import LANES
+from qfbench.training.optimizers import Update
+
+# MERGED functions:
+# The Triton kernels as functions that autograd can differentiate.
+
+_TILE_VALUES = 2048  # 16 for each thread of a program
+_SHARED_ROWS = 32  # that one program adds to its part of the leaves' gradient
+
+
+def tile_rows(shape: LayerShape) -> int:
+    return min(max(1, _TILE_VALUES // (LANES * shape.n_leaves)), _SHARED_ROWS)
+
+
+def _logits(seen: Tensor, mixtures: Tensor) -> Tensor:
+    """(views, rows, width) and (views, its blocks, width, gates x lanes), in their precision."""
+    return (seen[:, None] @ mixtures).float().contiguous()
+
+
+class TreeResponses(torch.autograd.Function):
+    """The arguments of `_logits`, offsets and leaves -> (blocks, rows, values, lanes)."""
+
+    @staticmethod
+    def forward(context: Any, shape: LayerShape, *tensors: Tensor) -> Tensor:
+        seen, mixtures, offsets, leaves = tensors
+        n_rows, tile = seen.shape[1], tile_rows(shape)
+        out = leaves.new_empty(shape.n_blocks, n_rows, shape.response_dim, LANES)
+        sizes = shape.response_dim, shape.depth, shape.oblivious, tile
+        launch = kernels.respond[cdiv(n_rows, tile), shape.n_blocks]
+        launch(_logits(seen, mixtures), offsets, leaves, out, n_rows, *sizes)
+        context.shape = shape
+        context.save_for_backward(*tensors)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        shape, (seen, mixtures, offsets, leaves) = context.shape, context.saved_tensors
+        n_rows, tile, logits = seen.shape[1], tile_rows(shape), _logits(seen, mixtures)
+        n_shares = cdiv(n_rows, _SHARED_ROWS)
+        of_logits, of_leaves = torch.empty_like(logits), leaves.new_zeros(n_shares, *leaves.shape)
+        arrays = logits, offsets, leaves, upstream.contiguous(), of_logits, of_leaves
+        sizes = _SHARED_ROWS // tile, shape.response_dim, shape.depth, shape.oblivious, tile
+        kernels.respond_back[n_shares, shape.n_blocks](*arrays, n_rows, *sizes)
+        of_offsets, of_logits = of_logits.sum(2).view_as(offsets), of_logits.to(seen.dtype)
+        of_seen = None
+        if context.needs_input_grad[1]:
+            of_seen = torch.einsum("vbrg,vbfg->vrf", of_logits, mixtures)
+        return None, of_seen, seen.mT[:, None] @ of_logits, of_offsets, of_leaves.sum(0)
+
+
+class StreamLayer(torch.autograd.Function):
+    """The normalised stream, and one layer's weights, offsets and leaves -> what the layer adds.
+
+    All have the members first, and the weights and the leaves are matrices.
+    """
+
+    @staticmethod
+    def forward(context: Any, shape: LayerShape, *tensors: Tensor) -> Tensor:
+        seen, weights, offsets, leaves = tensors
+        reach = seen.new_empty(*seen.shape[:2], leaves.shape[1])
+        _over_rows(kernels.spread, shape, seen @ weights, offsets, reach)
+        context.shape = shape
+        context.save_for_backward(*tensors)
+        return reach @ leaves
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        seen, weights, offsets, leaves = context.saved_tensors
+        logits, of_reach = seen @ weights, upstream @ leaves.mT
+        reach, of_logits = torch.empty_like(of_reach), torch.empty_like(logits)
+        _over_rows(kernels.spread_back, context.shape, logits, offsets, of_reach, reach, of_logits)
+        of_offsets = of_logits.sum(1).view_as(offsets)
+        return None, of_logits @ weights.mT, seen.mT @ of_logits, of_offsets, reach.mT @ upstream
+
+
+def _over_rows(kernel: Any, shape: LayerShape, logits: Tensor, *others: Tensor) -> None:
+    (n_members, n_rows, _), tile = logits.shape, tile_rows(shape)
+    launch = kernel[cdiv(n_rows, tile), n_members * shape.n_blocks]
+    launch(logits, *others, n_rows, shape.n_blocks, shape.depth, tile)
+
+
+# MERGED backend:
+# (its docstring heads the file)
 
 _UPDATE_TILE = 1024
 

@@ -1,1 +1,0 @@
-"""Preparing a data set from its card: fetching, checking and splitting its files."""

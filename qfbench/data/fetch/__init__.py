@@ -1,0 +1,1 @@
+"""Getting public data sets: cards, OpenML, and the transfer of their files."""

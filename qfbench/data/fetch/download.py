@@ -1,0 +1,304 @@
+"""Preparing a card's data set: from the first source that works, or from the user's own files."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from qfbench.core.errors import DamagedError, InputError, QfbenchError
+from qfbench.data.fetch.cards import SAMPLE_SUFFIX, File, Source, find_card, is_url, read_card
+from qfbench.data.fetch.http import (
+    TOKEN_VARIABLE,
+    AccessRefused,
+    FileVersion,
+    Network,
+    Transfer,
+    TransferError,
+    TransientError,
+    token,
+    without_secrets,
+)
+from qfbench.data.fetch.parts import PartReader, hash_of_files, user_file
+from qfbench.data.fetch.raw_files import RawFile, require_room
+from qfbench.data.fetch.splitter import Splitter
+from qfbench.data.read.unpack import BadFile, NeedsWholeFile, is_web_page
+from qfbench.data.store import SPLITS, Dataset, check_name, is_prepared, open_dataset
+from qfbench.data.store.manifest import DownloadRecord, dataset_lock
+from qfbench.data.store.writer import dataset_writer
+
+# MERGED prepare:
+# (its docstring heads the file)
+
+
+class Download:
+    """The preparing of one data set. A bad name, card or path raises before any work starts."""
+
+    def __init__(
+        self,
+        card_name: str,
+        data_dir: Path,
+        network: Network,
+        locations: Sequence[str],
+        row_limit: int | None,
+        keep_raw: bool,
+    ) -> None:
+        self._card_name, self._card_path = card_name, find_card(data_dir, card_name)
+        self._card = read_card(self._card_path)
+        self.name = check_name(card_name + SAMPLE_SUFFIX if row_limit else card_name)
+        self._data_dir, self._network, self._progress = data_dir, network, network.progress
+        self._row_limit, self._keep_raw = row_limit, keep_raw
+        self._user_files = [user_file(location) for location in locations]
+        self._user_files_hash = hash_of_files(self._user_files, self._card) if locations else None
+        self._fetched: list[RawFile] = []  # the local copies that were not whole before
+
+    def run(self) -> tuple[Dataset, bool]:
+        """The data set, and whether this call made it."""
+        waiting = f"waiting for another command that is preparing {self.name}"
+        with dataset_lock(self._data_dir, self.name, lambda: self._progress.note(waiting)):
+            if dataset := self._up_to_date():
+                return dataset, False
+            self._announce()
+            dataset = self._from_user_files() if self._user_files else self._from_sources()
+        if not self._keep_raw:
+            self._delete_raw_files()
+        self._report_doubts(dataset)
+        return dataset, True
+
+    def _up_to_date(self) -> Dataset | None:
+        """The prepared data set, if it is intact and is what this call would make."""
+        if not is_prepared(self._data_dir, self.name):
+            return None
+        try:
+            dataset = open_dataset(self._data_dir, self.name)
+            for split in SPLITS:
+                dataset.split(split)
+        except DamagedError:
+            self._progress.warn(f"{self.name} is damaged, and will be prepared again")
+            return None
+        if (record := dataset.manifest.download) is None:
+            raise InputError(
+                f"the name {self.name} is taken by a table that you imported. Move or delete "
+                f"{dataset.folder}, or choose another --data-dir."
+            )
+        any_source_will_do = not self._user_files and not self._row_limit
+        same_source = any_source_will_do or record.request == self._user_files_hash
+        same_rows = (record.recipe, record.row_limit) == (self._card.recipe, self._row_limit)
+        return dataset if same_source and same_rows else None
+
+    def _announce(self) -> None:
+        title = f": {self._card.title}" if self._card.title else ""
+        self._progress.note(f"preparing {self.name}{title}")
+        for label, text in (("terms", self._card.terms), ("cite", self._card.citation)):
+            if text:
+                self._progress.note(f"  {label}: {text}")
+
+    def _from_user_files(self) -> Dataset:
+        try:
+            return self._from_files(self._user_files, self._card.sources)
+        except BadFile as error:
+            if any(is_url(file.url) for file in self._user_files):
+                raise QfbenchError(str(error)) from error  # the download failed, not the user
+            raise
+
+    def _from_sources(self) -> Dataset:
+        sources = self._card.sources
+        usable = [s for s in sources if s.can_be_fetched and (token() or not s.gated)]
+        for source in usable:
+            try:
+                return self._from_files(source.files, [source])
+            except (BadFile, TransferError) as error:
+                if source is usable[-1]:
+                    raise QfbenchError(self._why_all_failed(usable, error)) from error
+                self._progress.warn(f"{self.name}, source {source.name}: {error}")
+        if gated := [source for source in sources if source.gated]:
+            raise QfbenchError(self._how_to_consent(gated[0]))
+        raise QfbenchError(
+            f"{self._card_name} cannot be fetched by a program. Get "
+            f"{', '.join(file.file_name for file in sources[0].files)} from "
+            f"{sources[0].page or 'its publisher'}, and pass it with --from."
+        )
+
+    def _why_all_failed(self, tried: list[Source], last_error: Exception) -> str:
+        if isinstance(last_error, AccessRefused) and tried[-1].gated:
+            url = without_secrets(tried[-1].files[0].url)
+            return (
+                f"{url}: {last_error.cause}. {self._how_to_consent(tried[-1])} If you have "
+                "accepted them, check that the token may read gated repositories."
+            )
+        message = str(last_error)
+        if len(tried) > 1:
+            message = f"none of the {len(tried)} sources of {self.name} worked. The last: {message}"
+        if pages := [source.page for source in self._card.sources if source.page]:
+            message += f" The publisher's page is {pages[0]}"
+        if self._card.if_unavailable:
+            message += f" {self._card.if_unavailable}"
+        return message
+
+    def _how_to_consent(self, source: Source) -> str:
+        return (
+            f"{self._card_name} needs your consent to its terms. Accept them at "
+            f"{source.page or 'its publisher'}, then run `hf auth login` or set {TOKEN_VARIABLE} "
+            "to a token of that account, or pass the archive with --from."
+        )
+
+    def _from_files(self, files: list[File], sources: list[Source]) -> Dataset:
+        """Prepare the data set from `files`, which have the layout of one of `sources`."""
+        copies = self._local_copies(files)
+        if self._row_limit and not self._keep_raw:
+            # A sample reads straight from the network, unless the file is here already.
+            here = {url: copy for url, copy in copies.items() if copy.path.exists()}
+            try:
+                return self._convert(files, sources, here)
+            except NeedsWholeFile:
+                if here == copies:
+                    raise
+                self._progress.note("this zip cannot be read from its start; fetching all of it")
+        return self._convert(files, sources, copies)
+
+    def _local_copies(self, files: list[File]) -> dict[str, RawFile]:
+        urls = [file for file in files if is_url(file.url)]
+        return {file.url: RawFile(self._data_dir, file, self._network) for file in urls}
+
+    def _convert(
+        self, files: list[File], sources: list[Source], copies: dict[str, RawFile]
+    ) -> Dataset:
+        """Fetch the `copies`, read and split all `files`, and store the rows."""
+        card, limit = self._card, self._row_limit
+        needed = card.working_bytes(limit) + sum(copy.bytes_missing for copy in copies.values())
+        require_room(self._data_dir, needed, f"preparing {self.name}")
+        with ExitStack() as stack:
+            for url in sorted(copies):  # in one order, so that two commands cannot deadlock
+                stack.enter_context(copies[url].lock())
+            writer = stack.enter_context(dataset_writer(self._data_dir, self.name, card.columns))
+            splitter = stack.enter_context(closing(Splitter(card, writer)))
+            reader = PartReader(card, sources, limit, splitter, self._progress, len(files) == 1)
+            self._read(reader, files, copies)
+            splitter.finish(self._progress)
+            record = DownloadRecord(
+                card=self._card_name,
+                recipe=card.recipe,
+                source=reader.sources[0].name,
+                files=reader.files,
+                row_limit=limit,
+                request=self._user_files_hash,
+            )
+            return writer.commit("sample" if limit else "full", record, progress=self._progress)
+
+    def _read(self, reader: PartReader, files: list[File], copies: dict[str, RawFile]) -> None:
+        # Every file is fetched before any is parsed, so that a dead link costs no parsing.
+        records = {}
+        for url, copy in copies.items():
+            if not copy.path.exists():
+                self._fetched.append(copy)
+            verify = not (self._row_limit or self._user_files)
+            records[url] = copy.fetch(self._card.byte_limit, verify)
+        try:
+            for file in files:
+                shown = without_secrets(file.url)
+                if reader.complete:
+                    self._progress.warn(f"{shown} was not needed, and was not read")
+                elif file.url in copies:
+                    reader.read_file(copies[file.url].path, records[file.url], file.file_name)
+                elif is_url(file.url):
+                    transfer = Transfer(self._network, file.url, self._card.byte_limit)
+                    with closing(transfer.stream()) as chunks:
+                        reader.read_stream(chunks, shown, file.file_name)
+                else:
+                    reader.read_local(self._card_path.parent / file.url)
+            reader.require_complete([without_secrets(file.url) for file in files])
+        except BadFile:
+            for url, copy in copies.items():
+                if not records[url].verified:  # or the next call would meet the same bytes
+                    copy.delete()
+            raise
+
+    def _delete_raw_files(self) -> None:
+        """A sample deletes what it fetched. A full data set also deletes what was there."""
+        copies = self._fetched
+        if not self._row_limit:
+            on_card = [file for source in self._card.sources for file in source.files]
+            copies = list(self._local_copies(self._user_files or on_card).values())
+        for copy in copies:
+            copy.delete_unless_needed(besides=self._card_name)
+
+    def _report_doubts(self, dataset: Dataset) -> None:
+        record = dataset.manifest.download
+        if record and not record.row_limit:
+            for file in record.files:
+                if not (file.verified or file.verified_members):
+                    self._progress.note(
+                        f"no checksum is known for {file.location}; its rows were counted"
+                    )
+        elif self._card.classes:
+            targets = dataset.split("train").labels(0).labels()
+            if targets.min() == targets.max():
+                self._progress.warn(f"{self.name}: train has only one class. Take more --rows.")
+
+
+# MERGED probe:
+# Asking each source whether it has its files, without fetching them.
+
+_HEAD_BYTES = 512
+
+ProbeState = Literal["ok", "failed", "needs token", "by hand"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    source: str
+    file: File
+    state: ProbeState
+    size: int | None
+    problem: str
+
+
+def probe_cards(names: Sequence[str], data_dir: Path, network: Network) -> dict[str, list[Probe]]:
+    paths = {name: find_card(data_dir, name) for name in names}
+    cards = {name: read_card(path) for name, path in paths.items()}
+    probes = {}
+    for name, card in cards.items():
+        network.progress.note(f"asking the sources of {name}")
+        probes[name] = [
+            Probe(source.name, file, *_probe(source, file, paths[name].parent, network))
+            for source in card.sources
+            for file in source.files
+        ]
+    return probes
+
+
+def has_working_source(probes: list[Probe]) -> bool:
+    failing = {probe.source for probe in probes if probe.state != "ok"}
+    return any(probe.source not in failing for probe in probes)
+
+
+def _probe(
+    source: Source, file: File, card_folder: Path, network: Network
+) -> tuple[ProbeState, int | None, str]:
+    if not file.url:
+        return "by hand", file.bytes, ""
+    if source.gated and not token():
+        return "needs token", file.bytes, f"set {TOKEN_VARIABLE}, or run `hf auth login`"
+    try:
+        if is_url(file.url):
+            size = _remote_size(file.url, network)
+        else:
+            size = (card_folder / file.url).stat().st_size
+    except (TransferError, TransientError) as error:
+        return "failed", None, error.cause
+    except OSError as error:
+        return "failed", None, error.strerror or "cannot be read"
+    if None not in (size, file.bytes) and size != file.bytes:
+        return "failed", size, f"{size:,} bytes, not the card's {file.bytes:,}"
+    return "ok", size or file.bytes, ""
+
+
+def _remote_size(url: str, network: Network) -> int | None:
+    """HEAD would not show a web page in the file's place, and signed addresses often refuse it."""
+    with network.get(url, {"Range": f"bytes=0-{_HEAD_BYTES - 1}"}) as response:
+        head = next(response.iter_raw(), b"")
+        if is_web_page(head):
+            raise TransferError(url, "it sent a web page, not the file")
+        if not head or response.status_code == 416:
+            raise TransferError(url, "the file is empty")
+        return FileVersion.of(response).size

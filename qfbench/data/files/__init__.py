@@ -1,1 +1,0 @@
-"""From bytes to lines, for `download` and `import` alike: unpacking, line ends and LIBSVM."""

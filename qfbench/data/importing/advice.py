@@ -1,0 +1,221 @@
+"""Warnings about a table that reads well but would mislead: ids, leaks, repeats and rare classes.
+
+Columns are judged on the first chunk of the training split, which is a random sample of it.
+"""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.core.progress import Progress
+from qfbench.core.table import MISSING, Rows, chunks, count_rows
+from qfbench.core.wording import counted
+from qfbench.data.importing.rows import SpooledFile
+from qfbench.data.read.lines import quoted
+from qfbench.data.read.recipe import ImportRecipe
+from qfbench.data.store import SPLITS, Dataset, SplitName
+from qfbench.data.store.reader import each_labels
+from qfbench.task.splits import hash_numbers
+
+# MERGED census:
+# Counts over a data set that has just been stored, for the summary and the warnings.
+
+_MOST_SOUGHT_ROWS = 20_000
+
+
+def class_counts(dataset: Dataset) -> NDArray[np.int64]:
+    """(splits, classes): the rows of each."""
+    counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
+    for row, split in zip(counts, SPLITS, strict=True):
+        for rows in each_labels(dataset.split(split)):
+            row += np.bincount(rows.labels().astype(np.intp), minlength=len(row))
+    return counts
+
+
+def time_spans(dataset: Dataset) -> dict[SplitName, tuple[float, float]]:
+    """The first and the last time of each split. NaN if it has none."""
+    spans = {}
+    for split in SPLITS:
+        first = last = np.nan
+        for rows in each_labels(dataset.split(split)):
+            first = np.fmin.reduce(np.asarray(rows.time), initial=first)
+            last = np.fmax.reduce(np.asarray(rows.time), initial=last)
+        spans[split] = float(first), float(last)
+    return spans
+
+
+def repeated_test_rows(dataset: Dataset) -> NDArray[np.bool_]:
+    """For evenly spaced test rows, whether a training row has the same features and target."""
+    test = dataset.split("test")
+    step = 1 + count_rows(test) // _MOST_SOUGHT_ROWS
+    sought = np.concatenate([_hashes(rows.take(slice(0, None, step))) for _, rows in chunks(test)])
+    distinct, places = np.unique(sought, return_inverse=True)
+    found = np.zeros(len(distinct), bool)
+    for _, rows in chunks(dataset.split("train")):
+        hashes = _hashes(rows)
+        nearest = distinct.searchsorted(hashes).clip(max=len(distinct) - 1)
+        found[nearest[distinct[nearest] == hashes]] = True
+    return found[places]
+
+
+def _hashes(rows: Rows) -> NDArray[np.uint64]:
+    numeric = np.where(np.isnan(rows.numeric), np.float32("nan"), rows.numeric)
+    parts = (numeric, rows.keys, rows.labels()[:, None])
+    hashes = np.zeros(len(rows), np.uint64)
+    for seed, part in enumerate(parts):
+        words = np.ascontiguousarray(part).view(np.uint32)
+        hashes += np.einsum("rw,w->r", words, hash_numbers(np.arange(words.shape[1]), seed))
+    return hashes
+
+
+# MERGED advice:
+# (its docstring heads the file)
+
+_SAMPLE_ROWS = 10_000
+_FEWEST_ROWS = 20
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
+_ID_SHARE = 0.95
+#: A column gives the target away if it alone leaves this share of a constant's error.
+_LEAK_ERROR = 0.01
+_MANY_REPEATS, _FEWEST_REPEATS = 0.05, 5  # a share of the test rows, and their number
+_MOST_NAMED = 5
+_MOST_LIKELY_CLASSES = 20
+
+
+def warn_of_shared_groups(
+    files: Mapping[SplitName, SpooledFile], recipe: ImportRecipe, progress: Progress
+) -> None:
+    trained, _ = files["train"].distinct("group")
+    for split, file in files.items():
+        if split != "train" and (shared := len(np.intersect1d(trained, file.distinct("group")[0]))):
+            progress.warn(
+                f"{shared:,} of the groups in {recipe.files[split]} are also in "
+                f"{recipe.files['train']}, so scores may be too good. Keep a group whole."
+            )
+
+
+def warn_of_overlapping_times(dataset: Dataset, progress: Progress) -> None:
+    """Only a split with a file of its own can overlap another."""
+    spans = time_spans(dataset)
+    for earlier, later in combinations(SPLITS, 2):
+        if spans[later][0] < spans[earlier][1]:
+            progress.warn(
+                f"some {earlier} rows are later than {later} rows, so scores may be too good. "
+                "Import one file, and let --time cut it."
+            )
+            return
+
+
+def warn_of_repeats(dataset: Dataset, progress: Progress) -> None:
+    repeated = repeated_test_rows(dataset)
+    if repeated.mean() >= _MANY_REPEATS and repeated.sum() >= _FEWEST_REPEATS:
+        progress.warn(
+            f"{repeated.mean():.0%} of the test rows repeat a training row, in all features and "
+            "the target, which flatters a model that memorises. If they are copies, delete them, "
+            "or keep them together with --group."
+        )
+
+
+def warn_if_classes(target_values: Collection[float], dataset: Dataset, progress: Progress) -> None:
+    """A few whole numbers, each of which recurs, may be classes rather than amounts."""
+    few = len(target_values) <= min(_MOST_LIKELY_CLASSES, _n_rows(dataset) / 3)
+    if few and all(value.is_integer() for value in target_values):
+        progress.warn(
+            f"the target has only {len(target_values)} values, and was read as an amount. "
+            "If they are classes, import again with --task multiclass --force."
+        )
+
+
+def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) -> None:
+    schema = dataset.schema
+    if schema.classes:
+        _warn_of_rare_classes(dataset, progress)
+    for name, texts in {**schema.levels, recipe.target: schema.classes}.items():
+        _warn_of_lookalikes(name, texts, progress)
+    rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
+    if len(rows) < _FEWEST_ROWS:
+        return
+    n_rows = _n_rows(dataset)
+    columns = {feature: column.name for column in recipe.columns for feature in column.features}
+    features = (*schema.numeric, *schema.categorical)
+    for feature, values in zip(features, (*rows.numeric.T, *rows.keys.T), strict=True):
+        name = columns[feature]
+        cure = f"import again with --drop {name!r} --force"
+        if feature == name and _is_id(name, values, n_rows):
+            progress.warn(
+                f"column {name!r} looks like an id: nearly every row has its own value. "
+                f"Models cannot learn from it, or learn the file's order; {cure}."
+            )
+        elif _gives_away(values, rows.labels(), bool(schema.classes)):
+            progress.warn(
+                f"column {name!r} alone gives the target away. If it is not known at the time "
+                f"of prediction, {cure}."
+            )
+
+
+def _n_rows(dataset: Dataset) -> int:
+    return sum(file.rows for file in dataset.manifest.splits.values())
+
+
+def _warn_of_lookalikes(name: str, texts: Sequence[str], progress: Progress) -> None:
+    seen: dict[str, str] = {}
+    for text in texts:
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        if len(key) > 1 and (other := seen.setdefault(key, text)) != text:
+            progress.warn(
+                f"column {name!r} has both {quoted(other)} and {quoted(text)}, which count as "
+                "different values. If they are one, spell them alike."
+            )
+            return
+
+
+def _is_id(name: str, values: NDArray[Any], n_rows: int) -> bool:
+    is_text = values.dtype == np.uint64
+    known = values[values != MISSING] if is_text else values[np.isfinite(values)]
+    if len(known) < _FEWEST_ROWS or not (is_text or (known == np.round(known)).all()):
+        return False
+    if len(np.unique(known)) < _ID_SHARE * len(known):
+        return False
+    # Distinct integers may be amounts. They are ids if they count the rows, or are named so.
+    return bool(is_text or np.ptp(known) < 1.5 * n_rows or _ID_NAME.fullmatch(name))
+
+
+def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: bool) -> bool:
+    """Predict each row by its neighbour in the column's order, and compare with a constant."""
+    order = np.argsort(values, kind="stable")
+    values, target = values[order], target[order]
+    if has_classes:
+        changes = target[1:] != target[:-1]
+        counts = np.bincount(target.astype(np.intp))
+        unavoidable = np.count_nonzero(counts) - 1  # changes of class even in a perfect order
+        chance = len(target) * (1 - np.square(counts / len(target)).sum())
+        enough = chance - unavoidable >= _FEWEST_ROWS / 2
+        return bool(enough and changes.sum() - unavoidable <= _LEAK_ERROR * chance)
+    # Ranks, so that a few huge targets decide nothing.
+    ranks = np.searchsorted(np.sort(target), target).astype(np.float64)
+    steps = np.diff(ranks)
+    if values.dtype == np.uint64:  # categories have no order: only equal ones are neighbours
+        steps = steps[values[1:] == values[:-1]]
+    enough = len(steps) >= max(_FEWEST_ROWS - 1, len(ranks) / 2) and ranks.var() > 0
+    return bool(enough and np.square(steps).mean() / 2 <= _LEAK_ERROR * ranks.var())
+
+
+def _warn_of_rare_classes(dataset: Dataset, progress: Progress) -> None:
+    counts = class_counts(dataset)
+    rare = np.flatnonzero((counts == 0).any(axis=0))
+    for number in rare[:_MOST_NAMED]:
+        lacking = " or ".join(
+            split for split, n in zip(SPLITS, counts[:, number], strict=True) if not n
+        )
+        progress.warn(
+            f"class {quoted(dataset.schema.classes[number])} is too rare to split: it has "
+            f"{counted(counts[:, number].sum(), 'row')}, and none in {lacking}. "
+            "Merge it with another, or add rows."
+        )
+    if len(rare) > _MOST_NAMED:
+        progress.warn(f"{len(rare) - _MOST_NAMED} more classes are too rare to split.")

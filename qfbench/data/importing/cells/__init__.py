@@ -1,1 +1,0 @@
-"""What a cell's text means: a missing value, a number, a date or a category."""

@@ -1,1 +1,0 @@
-"""What each column holds, how its file writes it, and its cells converted to values."""

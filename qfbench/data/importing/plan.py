@@ -1,0 +1,262 @@
+"""The first pass of an import: open the files, survey them, and decide what each column is."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
+from qfbench.core.table import Doubles, Task
+from qfbench.data.read.column_types import ColumnSurvey, ColumnTyper
+from qfbench.data.read.convert import CellConverter, NotationFinder
+from qfbench.data.read.input_file import WantedNames, quoted_list
+from qfbench.data.read.options import ReadOptions
+from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
+from qfbench.data.read.source import TableSource
+from qfbench.data.store import SplitName
+from qfbench.task.columns import merging_warning, offset_for, sample_rows
+
+# MERGED request:
+# What the user asks of `import`, and the checks that need no file.
+
+
+@dataclass(frozen=True)
+class ImportRequest:
+    name: str
+    target: str
+    #: The main file is under "train", and also feeds each split that has no file.
+    files: dict[SplitName, Path]
+    task: Task | None = None
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    not_missing: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()  # categories that are never read as numbers or dates
+    force: bool = False
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def named_columns(self) -> list[str]:
+        special = (self.target, self.group, self.time, self.weight)
+        names = [*special, *self.categorical, *self.numeric, *self.drop, *self.keep]
+        return list(dict.fromkeys(name for name in names if name is not None))
+
+    def __post_init__(self) -> None:
+        if self.group is not None and self.group == self.time:
+            raise InputError(
+                f"column {self.time!r} is given to --group and --time. Rows of one moment stay "
+                "together anyway, so leave out --group."
+            )
+        if self.keep and self.drop:
+            raise InputError("--keep leaves out every other column, so --drop is idle. Choose one.")
+        for name in (*self.categorical, *self.numeric) if self.keep else ():
+            if name not in (*self.keep, self.target, self.time):
+                raise InputError(
+                    f"column {name!r} is given a type, but not kept. Add it to --keep."
+                )
+        if both := set(self.not_missing) & set(self.options.missing_values):
+            raise InputError(
+                f"{both.pop()!r} is given to --missing and to --not-missing. Choose one."
+            )
+        roles: dict[str, Sequence[str | None]] = {
+            "--target": [self.target],
+            "--categorical": self.categorical,
+            "--numeric": self.numeric,
+            "--drop": self.drop,
+        }
+        # Any column but the target may also split or weigh the rows.
+        target_roles = roles | {"--group": [self.group], "--time": [self.time]}
+        target_roles |= {"--weight": [self.weight]}
+        for name in self.named_columns:
+            exclusive = target_roles if name == self.target else roles
+            flags = [flag for flag, names in exclusive.items() if name in names]
+            if len(flags) > 1:
+                cure = "--task sets the target's type." if name == self.target else "Choose one."
+                raise InputError(f"column {name!r} is given to {flags[0]} and {flags[1]}. {cure}")
+        if len({path.resolve() for path in self.files.values()}) < len(self.files):
+            raise InputError(
+                "one file is given for two splits, so models would be scored on rows they have "
+                "seen. Give each split its own file, or leave out --valid and --test."
+            )
+
+
+# MERGED number_sample:
+# A sample of a file's numbers in full precision, to find the columns that need an offset.
+
+
+class NumberSample:
+    """The first rows, and evenly spaced ones. How the file is cut into batches plays no part."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._size, self._n_seen, self._step = sample_rows(n_columns), 0, 1
+        self._first = self._spaced = np.empty((n_columns, 0))
+
+    def add(self, numeric: Doubles) -> None:
+        """`numeric` is (columns, rows)."""
+        if (room := self._size - self._n_seen) > 0:
+            self._first = np.hstack([self._first, numeric[:, :room]])
+        self._spaced = np.hstack(
+            [self._spaced, numeric[:, -self._n_seen % self._step :: self._step]]
+        )
+        self._n_seen += numeric.shape[1]
+        while self._spaced.shape[1] > self._size:
+            self._spaced, self._step = self._spaced[:, ::2], 2 * self._step
+
+    def offsets(self, recipe: ImportRecipe, progress: Progress) -> dict[str, float]:
+        """A date needs none, as its day and its hour are features of their own."""
+        plain, found = {c.name for c in recipe.columns if c.holds == "numbers"}, {}
+        for name, *parts in zip(recipe.numeric, self._first, self._spaced, strict=True):
+            if name in plain:
+                offset = offset_for(np.concatenate(parts))
+                if offset.value:
+                    found[name] = offset.value
+                    progress.note(
+                        f"column {name!r}: models see it less {offset.value:.15g}, which keeps its "
+                        "values apart in float32"
+                    )
+                if offset.still_merges:
+                    progress.warn(merging_warning(name))
+        return found
+
+
+# MERGED planning:
+# (its docstring heads the file)
+
+
+@dataclass(frozen=True)
+class ImportPlan:
+    recipe: ImportRecipe
+    target: ColumnRecipe
+    group: ColumnRecipe | None
+    time: ColumnRecipe | None
+    weight: ColumnRecipe | None
+    converters: dict[SplitName, CellConverter]
+    target_survey: ColumnSurvey
+
+
+def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
+    sources = _open_sources(request, progress)
+    main = sources["train"]
+    # A LIBSVM file names its own groups, which count unless a flag asks for another split.
+    group_name = request.group if request.time or request.group else main.table.group
+    dropped = _dropped_by_name(request, main, group_name)
+    needed = (request.target, group_name, request.time, request.weight)
+    names = [name for name in main.positions if name not in dropped or name in needed]
+    by_file = {split: _survey(source, names, main) for split, source in sources.items()}
+    surveys = {
+        name: reduce(ColumnSurvey.merged, (file[name] for file in by_file.values()))
+        for name in names
+    }
+
+    # A column has one type in all files.
+    typer = ColumnTyper(surveys, main.table.nominal, request.options.missing_values, progress)
+    as_text = {
+        name: ColumnRecipe(name=name, holds="text", categorical=True) for name in request.verbatim
+    }
+    target = as_text.get(request.target) or typer.target(request.target, request.task)
+    features = []
+    for name in names:
+        if name == request.target or name in dropped:
+            continue
+        if surveys[name].filled:
+            categorical, numeric = name in request.categorical, name in request.numeric
+            features.append(
+                as_text.get(name) or typer.feature(name, categorical=categorical, numeric=numeric)
+            )
+        elif name not in main.unnamed:
+            dropped[name] = "empty"
+    group = time = weight = None
+    if group_name is not None:
+        group = typer.categories(group_name)
+    if request.time is not None:
+        time = typer.time(request.time, lenient=request.time in request.numeric)
+    if request.weight is not None:
+        weight = typer.weight(request.weight)
+    recipe = ImportRecipe(
+        columns=features,
+        target=request.target,
+        dropped=dropped,
+        weight=request.weight,
+        gaps=list(request.options.missing_values),
+        not_gaps=list(request.not_missing),
+        files={split: path.name for split, path in request.files.items()},
+    )
+
+    # Each file has its own notation. The main file comes first, and is the others' precedent.
+    columns = [column for column in (*features, target, group, time, weight) if column]
+    converters = {}
+    for split, source in sources.items():
+        finder = NotationFinder(source, by_file[split], columns, request.options, recipe.habits)
+        converters[split] = CellConverter(source, finder.of_columns(), importing=True)
+        if split == "train":
+            recipe.habits = finder.of_file
+    _check_features(recipe, main)
+    return ImportPlan(recipe, target, group, time, weight, converters, surveys[request.target])
+
+
+def _open_sources(request: ImportRequest, progress: Progress) -> dict[SplitName, TableSource]:
+    sources: dict[SplitName, TableSource] = {}
+    wanted = WantedNames([request.target])
+    for split, path in request.files.items():
+        source = TableSource(path, request.options, wanted, progress, request.not_missing)
+        if split == "train":
+            source.require(request.named_columns)
+            wanted = WantedNames([request.target], sparse_names=source.table.names)
+        source.target = request.target
+        sources[split] = source
+    return sources
+
+
+def _dropped_by_name(
+    request: ImportRequest, main: TableSource, group: str | None
+) -> dict[str, str]:
+    """The columns that are no features, whatever they hold, and why."""
+    asked_for = {request.target, *request.categorical, *request.numeric, *request.keep}
+    dropped = {name: "an unnamed index" for name in main.index if name not in asked_for}
+    if group is not None and group not in asked_for:
+        dropped[group] = "names the groups"
+    if request.weight is not None and request.weight not in asked_for:
+        dropped[request.weight] = "weighs the rows"
+    if request.keep:
+        others = [name for name in main.positions if name not in (request.target, *request.keep)]
+        return dict.fromkeys(others, "not kept") | dropped
+    return dropped | dict.fromkeys(request.drop, "--drop")
+
+
+def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[str, ColumnSurvey]:
+    """A further file must have the columns of the main file, except for the unnamed ones."""
+    names = [name for name in wanted if name in source.positions or name not in main.unnamed]
+    source.require(names, loosely=True)
+    surveys = source.survey(names)
+    target = surveys[str(source.target)]
+    if not target.filled:
+        file = source.table.file
+        if source.n_unlabelled or target.missing_spellings:
+            raise InputError(f"no row of {file} has a value for the target {source.target!r}.")
+        raise InputError(f"{file} has a header and no rows. Give a table with rows.")
+    if source is not main:
+        ignored = {*names, *source.index, *source.unnamed, *main.positions}
+        if extra := [name for name in source.positions if name not in ignored]:
+            source.progress.note(f"{source.table.file}: ignored {quoted_list(extra)}")
+    return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
+
+
+def _check_features(recipe: ImportRecipe, main: TableSource) -> None:
+    if not recipe.columns:
+        raise InputError(
+            f"{main.table.file} has no column to learn from besides the target {recipe.target!r}. "
+            "Add one, or drop fewer."
+        )
+    name, count = Counter([*recipe.numeric, *recipe.categorical]).most_common(1)[0]
+    if count > 1:
+        raise InputError(
+            f"column {name!r} has the name of a feature that is made from a date. Rename it."
+        )

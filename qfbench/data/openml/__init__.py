@@ -1,1 +1,0 @@
-"""OpenML's tasks and suites: their names, the server's answers, and preparing a task."""

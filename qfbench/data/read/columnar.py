@@ -1,0 +1,91 @@
+"""Parquet and Feather, which name and type their columns themselves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qfbench.core.errors import InputError
+from qfbench.data.read.input_file import (
+    CellBatch,
+    InputFile,
+    RawTable,
+    clean_name,
+    typed_batch_rows,
+)
+from qfbench.data.read.unpack import Content
+from qfbench.data.store.manifest import FINGERPRINT_KEY
+from qfbench.task.columns import decoded
+
+_PARQUET, _FEATHER, _ARROW_STREAM = b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff"
+
+
+def recognizes(file: InputFile) -> bool:
+    return file.content.head.startswith((_PARQUET, _FEATHER, _ARROW_STREAM))
+
+
+def read(file: InputFile) -> RawTable:
+    with _opened(file.content) as (schema, _):
+        pass
+
+    def batches() -> Iterator[CellBatch]:
+        done, step = 0, typed_batch_rows(len(schema))
+        with _opened(file.content) as (_, stored):
+            for whole in stored:
+                for start in range(0, len(whole), step):
+                    part = whole.slice(start, step)
+                    columns = [decoded(column) for column in part.columns]
+                    yield CellBatch(columns, np.arange(done + 1, done + len(part) + 1))
+                    done += len(part)
+
+    return RawTable(
+        file.name,
+        schema.names,
+        batches,
+        line_word="row",
+        fingerprint=_fingerprint(file.content),
+        nominal={clean_name(name) for name in _categories(schema)},
+        index={name for name in schema.names if name.startswith("__index_level_")},
+    )
+
+
+@contextmanager
+def _opened(content: Content) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    with content.seekable() as stream:
+        try:
+            if content.head.startswith(_PARQUET):
+                file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+                rows = typed_batch_rows(len(file.schema_arrow))
+                yield file.schema_arrow, file.iter_batches(rows, use_threads=False)
+            elif content.head.startswith(_FEATHER):
+                reader = pa.ipc.open_file(stream)
+                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                reader = pa.ipc.open_stream(stream)
+                yield reader.schema, iter(reader)
+        except MemoryError:
+            raise
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{content.path} is cut short or damaged ({error}). Copy or save it again."
+            ) from error
+
+
+def _fingerprint(content: Content) -> str | None:
+    if not content.head.startswith(_PARQUET):
+        return None
+    with content.seekable() as stream:
+        found = (pq.read_metadata(stream).metadata or {}).get(FINGERPRINT_KEY)
+    return found and found.decode(errors="replace")
+
+
+def _categories(schema: pa.Schema) -> list[str]:
+    """Parquet forgets that a column of numbers was categorical, but pandas leaves word of it."""
+    typed = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    try:
+        described = (schema.pandas_metadata or {}).get("columns", [])
+        return typed + [c["field_name"] for c in described if c["pandas_type"] == "categorical"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return typed

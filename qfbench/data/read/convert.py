@@ -1,0 +1,396 @@
+"""Cells to values, by the recipe. A cell that does not fit its column stops the reading."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qfbench.core.errors import InputError
+from qfbench.core.table import Doubles, Floats, Task
+from qfbench.data.read import cells
+from qfbench.data.read import cells as basics
+from qfbench.data.read import cells as categories
+from qfbench.data.read import cells as dates
+from qfbench.data.read.cells import ORDERS, DistinctTexts, NumberTexts, plain_numbers
+from qfbench.data.read.column_types import ColumnSurvey
+from qfbench.data.read.input_file import CellBatch, RawTable, quoted_list
+from qfbench.data.read.lines import quoted
+from qfbench.data.read.options import MOST_CLASSES, DateOrder, Decimal, ReadOptions
+from qfbench.data.read.recipe import ColumnRecipe, FileNotation
+from qfbench.data.read.source import TableSource
+
+# MERGED notation:
+# How one file writes each column's numbers and dates. What stays open is asked, never guessed.
+#
+# Where a cell can be read in two ways, the user's flag counts first, then the column's other cells,
+# then the file's other columns, and last the file that the data set was made from.
+
+_NEARLY_ALL = 0.8
+_ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+@dataclass(frozen=True)
+class ColumnNotation:
+    decimal: Decimal = "point"
+    date_order: DateOrder = "dmy"
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class NotationFinder:
+    """`precedent` is the notation of the file that was imported first."""
+
+    source: TableSource
+    surveys: Mapping[str, ColumnSurvey]
+    columns: Sequence[ColumnRecipe]
+    options: ReadOptions
+    precedent: FileNotation
+
+    @property
+    def _table(self) -> RawTable:
+        return self.source.table
+
+    def of_columns(self) -> dict[str, ColumnNotation]:
+        file, notations = self.of_file, {}
+        for column in self.columns:
+            name, notation = column.name, ColumnNotation()
+            if column.holds == "numbers":
+                # A further file may leave the unit out altogether.
+                unit = column.unit if self.surveys[name].units[column.unit] else ""
+                notation = ColumnNotation(decimal=self._decimal(name, file), unit=unit)
+            elif column.holds == "dates":
+                notation = ColumnNotation(date_order=self._date_order(name, file))
+            notations[name] = notation
+        return notations
+
+    @cached_property
+    def of_file(self) -> FileNotation:
+        """What the flags say, or else what all columns that show their notation agree on."""
+        marks: dict[str, Decimal] = {}
+        orders: set[DateOrder] = set()
+        for column in self.columns:
+            survey = self.surveys[column.name]
+            if column.holds == "numbers" and (mark := _own_decimal(survey)):
+                marks[column.name] = mark
+            elif column.holds == "dates" and len(fitting := _fitting_orders(survey)) == 1:
+                orders.update(fitting)
+        decimals = set(marks.values())
+        if len(decimals) > 1:
+            name = next(name for name, mark in marks.items() if mark == "comma")
+            self.source.progress.warn(
+                f"{self._table.file}: {name!r} was read with a decimal comma, and other columns "
+                "with a point. If its cells are lists or codes, import it with --categorical."
+            )
+        elif decimals == {"comma"}:
+            self.source.progress.note(f"{self._table.file}: numbers have a decimal comma")
+        return FileNotation(
+            separator=self._table.separator,
+            decimal=self.options.decimal or (decimals.pop() if len(decimals) == 1 else None),
+            date_order=self.options.date_order or (orders.pop() if len(orders) == 1 else None),
+        )
+
+    def _decimal(self, name: str, file: FileNotation) -> Decimal:
+        survey = self.surveys[name]
+        example = survey.ambiguous_number
+        asked = self.options.decimal if example else None  # the flag is for cells in doubt
+        if known := asked or _own_decimal(survey) or file.decimal:
+            return known
+        # Where commas separate the cells, or none do, a point is a decimal point.
+        if example is None or ("." in example.text and self._table.separator in (",", " ", None)):
+            return "point"
+        if self.precedent.decimal and self.precedent.separator == self._table.separator:
+            self._note_precedent(example.text, f"--decimal {self.precedent.decimal}")
+            return self.precedent.decimal
+        raise InputError(
+            f"{self._table.place(example.line)}: {quoted(example.text)} in column {name!r} may "
+            "have a decimal mark or a thousands mark. Pass --decimal point or --decimal comma."
+        )
+
+    def _date_order(self, name: str, file: FileNotation) -> DateOrder:
+        survey = self.surveys[name]
+        asked = self.options.date_order
+        if asked and survey.orders[asked] >= _NEARLY_ALL * survey.dates:
+            return asked  # the few that it cannot read are typos, and an error will name them
+        fitting = _fitting_orders(survey)
+        doubts = [
+            cell for pair, cell in survey.ambiguous_dates.items() if set(pair) <= set(fitting)
+        ]
+        if not doubts:
+            return fitting[0]
+        if file.date_order in fitting:
+            return file.date_order
+        if (order := self.precedent.date_order) in fitting:
+            self._note_precedent(doubts[0].text, f"--date-order {order}")
+            return order
+        choices = " or ".join(f"--date-order {o} ({_ORDER_WORDS[o]})" for o in fitting)
+        raise InputError(
+            f"{self._table.place(doubts[0].line)}: the date {quoted(doubts[0].text)} in column "
+            f"{name!r} can be read in more than one way. Pass {choices}."
+        )
+
+    def _note_precedent(self, text: str, flag: str) -> None:
+        self.source.progress.note(
+            f"{self._table.file}: read {quoted(text)} and its like as in the imported file ({flag})"
+        )
+
+
+def _own_decimal(survey: ColumnSurvey) -> Decimal | None:
+    """The mark that most of the column's cells show, if any does."""
+    if survey.decimals["comma"] > survey.decimals["point"]:
+        return "comma"
+    return "point" if survey.decimals["point"] else None
+
+
+def _fitting_orders(survey: ColumnSurvey) -> list[DateOrder]:
+    """The orders under which the most cells are dates."""
+    most = max(survey.orders.values(), default=0)
+    return [order for order in ORDERS if survey.orders[order] == most]
+
+
+# MERGED convert:
+# (its docstring heads the file)
+
+_ONE_CELL = {
+    "numbers": "a number",
+    "booleans": "true or false",
+    "dates": "a date",
+    "times": "a time of day",
+}
+_ROUNDED_ID = r"-?\d[.,]\d+[eE]\+?1[6-9]"
+_BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+
+
+def as_stored(numeric: Doubles) -> Floats:
+    """(features, rows) -> (rows, features)."""
+    with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
+        matrix = numeric.T.astype(np.float32, order="C")
+    matrix += 0  # turns -0.0 into 0.0, as saving it from a spreadsheet does
+    return matrix
+
+
+@dataclass
+class CellConverter:
+    """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
+
+    source: TableSource
+    notations: dict[str, ColumnNotation]
+    importing: bool
+    #: The cells of each --numeric column that were no number, and became missing values.
+    _n_unreadable: Counter[str] = field(default_factory=Counter)
+    _warned_of_ids: set[str] = field(default_factory=set)
+
+    def features(
+        self, batch: CellBatch, columns: Sequence[ColumnRecipe], offsets: Mapping[str, float]
+    ) -> tuple[Doubles, list[pa.Array]]:
+        """The numeric features as (features, rows), and the text of each categorical one."""
+        numeric: list[Doubles] = []
+        texts: list[pa.Array] = []
+        for column in columns:
+            if column.categorical:
+                texts.append(self.texts(batch, column))
+            elif column.holds == "dates":
+                seconds = self.values(batch, column)
+                numeric += [dates.date_feature(seconds, part) for part in column.date_features]
+            else:
+                numeric.append(self.values(batch, column) - offsets.get(column.name, 0.0))
+        return np.array(numeric, np.float64).reshape(len(numeric), len(batch)), texts
+
+    def values(self, batch: CellBatch, column: ColumnRecipe) -> Doubles:
+        """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a missing value."""
+        cells = self.source.cells(batch, column.name)
+        # From the cheapest way to the dearest: as they are, tidied, and parsed text by text.
+        values = self._plain_numbers(cells, column)
+        if values is None:
+            cells = self._without_missing(cells.cast(pa.string()), column)
+            values = self._plain_numbers(cells, column)
+        if values is None:
+            distinct = DistinctTexts(cells)
+            values = distinct.spread(self._parse(distinct.texts, column))
+            unreadable = np.flatnonzero(np.isnan(values) & basics.present(cells))
+            if column.lenient:
+                self._n_unreadable[column.name] += len(unreadable)
+            elif len(unreadable):
+                row = unreadable[0]
+                raise self._misfit_error(column, cells[row].as_py(), batch.lines[row])
+        if column.holds == "numbers" and len(self._missing_numbers):
+            values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+        return values
+
+    def texts(self, batch: CellBatch, column: ColumnRecipe, *, verbatim: bool = False) -> pa.Array:
+        """Each category's one spelling, or null. With `verbatim`, text stays as it is written."""
+        cells = self.source.cells(batch, column.name)
+        is_text = basics.is_text(cells)
+        if is_text:
+            distinct = DistinctTexts(self._without_missing(cells, column))
+            texts = distinct.texts
+            spelt = categories.tidy_texts(texts) if verbatim else self._spell(texts, column)
+        else:
+            distinct = DistinctTexts(cells.cast(pa.string()))
+            spelt = categories.spell_texts(categories.spell_numbers(distinct.texts), column.digits)
+        # In a column that is imported as text, 1.5e17 may be meant as it is written.
+        if not (self.importing and is_text and column.holds != "numbers"):
+            self._warn_of_rounded_ids(column.name, distinct.texts)
+        if column.holds == "booleans":
+            spelt = pc.replace_substring_regex(spelt, "^1$", "true")
+            spelt = pc.replace_substring_regex(spelt, "^0$", "false")
+        return distinct.spread_texts(self._without_missing(spelt, column))
+
+    def report_unreadable(self) -> None:
+        for name, count in self._n_unreadable.items():
+            if count:
+                self.source.progress.note(
+                    f"{self.source.table.file}: read {count:,} cells of {name!r} as missing "
+                    "values (--numeric)"
+                )
+        self._n_unreadable.clear()
+
+    @cached_property
+    def _missing_numbers(self) -> Doubles:
+        """--missing=-999 also stands for -999.0, and for that number in a typed file."""
+        spellings = pa.array(list(self.source.missing_values), pa.string())
+        values = NumberTexts.of(spellings).values("point", unit="")
+        return values[~np.isnan(values)]
+
+    def _without_missing(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
+        spellings = self.source.missing_values.difference(column.not_gaps)
+        return basics.without(basics.trimmed(texts), spellings)
+
+    def _plain_numbers(self, cells: pa.Array, column: ColumnRecipe) -> Doubles | None:
+        """The values, if a cast is all that they need."""
+        if column.holds != "numbers":
+            return None
+        if not basics.is_text(cells):
+            return basics.doubles(cells)
+        notation = self.notations[column.name]
+        return plain_numbers(cells) if notation.decimal == "point" and not notation.unit else None
+
+    def _parse(self, texts: pa.Array, column: ColumnRecipe) -> Doubles:
+        """NaN for each text that does not fit the column."""
+        notation = self.notations[column.name]
+        if column.holds == "numbers":
+            return NumberTexts.of(texts).values(notation.decimal, notation.unit)
+        if column.holds == "dates":
+            return dates.date_readings(texts)[:, dates.ORDERS.index(notation.date_order)]
+        if column.holds == "times":
+            return dates.clock_hours(texts)
+        return np.array([_BOOLEANS.get(text.lower(), np.nan) for text in texts.to_pylist()])
+
+    def _spell(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
+        """Numbers and dates are spelt by their value. Other text is one more category."""
+        as_text = categories.spell_texts(texts, column.digits)
+        if column.holds == "numbers":
+            numbers = NumberTexts.of(texts)
+            plain = numbers.plain(self.notations[column.name].decimal)
+            is_number = basics.present(plain) & (numbers.units == "")
+            return pc.if_else(is_number, categories.spell_numbers(plain), as_text)
+        if column.holds == "dates":
+            return pc.coalesce(categories.spell_moments(self._parse(texts, column)), as_text)
+        return as_text
+
+    def _warn_of_rounded_ids(self, name: str, texts: pa.Array) -> None:
+        rounded = texts.filter(basics.matches(texts, _ROUNDED_ID))
+        if len(rounded) and name not in self._warned_of_ids:
+            self._warned_of_ids.add(name)
+            self.source.progress.warn(
+                f"{self.source.table.file}: ids in column {name!r} were saved as floating-point "
+                f"numbers, such as {rounded[0]}, and may have lost digits. "
+                "Save them as integers or as text."
+            )
+
+    def _misfit_error(self, column: ColumnRecipe, text: str, line: int) -> InputError:
+        notation, expected = self.notations[column.name], _ONE_CELL[column.holds]
+        if notation.unit:
+            expected += f" in {notation.unit}"
+        if notation.decimal == "comma":
+            expected += " with a decimal comma"
+        like = "the column's other cells are" if self.importing else "in training"
+        return InputError(
+            f"{self.source.table.place(line)}: {quoted(text)} in column {column.name!r} is not "
+            f"{expected}, as {like}. {self._cure(column, text)}"
+        )
+
+    def _cure(self, column: ColumnRecipe, text: str) -> str:
+        if column.holds == "dates" and text.replace(".", "", 1).isdigit():
+            return "If it is a spreadsheet's day number, format the cells as dates and save again."
+        cure = f"Correct or delete it, or pass --missing {quoted(text)} if it is a missing value."
+        if not self.importing:
+            return cure
+        if column.name == self.source.target:
+            return f"{cure} If the target's values are classes, pass --task multiclass."
+        if column.holds == "numbers":
+            cure += f" --numeric {column.name!r} takes all such text as missing, and"
+        return f"{cure} --categorical {column.name!r} reads the column as categories."
+
+
+# MERGED target:
+# The target's values as the rows go by, and the task and classes that they come to.
+
+
+class TargetReader:
+    """Classes get their numbers only when all are known, so labels are first given a code."""
+
+    def __init__(self, column: ColumnRecipe) -> None:
+        self._column = column
+        self._codes: dict[str, int] = {}
+        #: Set by `settle`: each class's label, in order, with the value that `read` gave its rows.
+        self.classes: dict[str, float] = {}
+
+    def read(self, converter: CellConverter, batch: CellBatch) -> Doubles:
+        """Each row's number or the code of its label, and NaN where it has neither."""
+        column = self._column
+        if not column.categorical:
+            values = converter.values(batch, column) + 0.0  # turns -0.0 into 0.0
+            return np.where(np.isfinite(values), values, np.nan)
+        distinct = DistinctTexts(converter.texts(batch, column, verbatim=column.holds == "text"))
+        labels = distinct.texts.to_pylist()
+        codes = [self._codes.setdefault(label, len(self._codes)) for label in labels]
+        if len(self._codes) > MOST_CLASSES:
+            raise InputError(
+                f"the target {column.name!r} has more than {MOST_CLASSES:,} classes, the "
+                f"limit, such as {quoted(labels[-1])}. Choose another --target, or if its values "
+                "are amounts, pass --task regression."
+            )
+        return distinct.spread(np.array(codes, np.float64))
+
+    def settle(self, seen: Collection[float], asked: Task | None) -> Task:
+        """`seen` are the distinct values of `read` in the rows that stay; `asked` is --task."""
+        name, values = self._column.name, self._values_by_label(seen)
+        if len(values) < 2:
+            raise InputError(
+                f"the target {name!r} has only one value, {quoted(next(iter(values)))}, so "
+                "there is nothing to learn. Choose another --target, or add rows of another class."
+            )
+        if not self._column.categorical and (asked == "regression" or len(values) > 2):
+            return "regression"
+        task: Task = "binary" if len(values) == 2 else "multiclass"
+        if asked not in (None, task):
+            raise InputError(
+                f"--task {asked} does not fit the target {name!r}, which has {len(values)} "
+                f"classes ({quoted_list(list(values))}). Pass --task {task}."
+            )
+        classes = sorted(values, key=float) if self._column.holds == "numbers" else sorted(values)
+        self.classes = {label: values[label] for label in classes}
+        return task
+
+    def labels_of(self, seen: Collection[float]) -> list[str]:
+        """The classes among some values of `read`, or none if the target may be an amount."""
+        return sorted(self._values_by_label(seen)) if self._column.categorical else []
+
+    def encode(self, values: Doubles) -> Doubles:
+        """From what `read` gave to what is stored: an amount, or the number of a class."""
+        if not self.classes:
+            return values
+        of_classes = list(self.classes.values())
+        order = np.argsort(of_classes)
+        return order[np.searchsorted(of_classes, values, sorter=order)].astype(np.float64)
+
+    def _values_by_label(self, seen: Collection[float]) -> dict[str, float]:
+        if self._column.categorical:
+            return {label: code for label, code in self._codes.items() if code in seen}
+        values = sorted(seen)
+        labels = cells.spell_numbers(pa.array(values).cast(pa.string()))
+        return dict(zip(labels.to_pylist(), values, strict=True))

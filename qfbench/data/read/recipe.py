@@ -1,0 +1,93 @@
+"""What `import` decided about a table. It is kept in the manifest, and `predict` follows it.
+
+The names of the fields are the stored keys, in which a missing value is called a gap.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from qfbench.core.errors import damaged
+from qfbench.core.migrations import read_versioned
+from qfbench.data.read.cells import ALWAYS_MISSING, DATE_FEATURES, MAYBE_MISSING
+from qfbench.data.read.options import DateOrder, Decimal
+from qfbench.data.store import Manifest
+
+#: 2 has offsets. A recipe without one is written as 1.
+FORMAT = 2
+
+Holds = Literal["numbers", "booleans", "dates", "times", "text"]
+
+
+class ColumnRecipe(BaseModel):
+    """One column of the user's file."""
+
+    name: str
+    holds: Holds
+    categorical: bool = False
+    unit: str = ""  # written beside each number
+    lenient: bool = False  # what is no number is missing (--numeric)
+    has_clock: bool = False  # dates with a time of day
+    digits: int = 0  # the width of codes with leading zeros
+    not_gaps: list[str] = []  # words such as NA that are categories here
+
+    @property
+    def date_features(self) -> tuple[str, ...]:
+        return (*DATE_FEATURES, "hour") if self.has_clock else DATE_FEATURES
+
+    @property
+    def features(self) -> list[str]:
+        """The names of what models see of this column."""
+        if self.categorical or self.holds not in ("dates", "times"):
+            return [self.name]
+        parts = self.date_features if self.holds == "dates" else ("hour",)
+        return [f"{self.name} ({part})" for part in parts]
+
+
+class FileNotation(BaseModel):
+    """How a file was written, as far as its cells tell. Settles what a later file leaves open."""
+
+    separator: str | None = None
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+
+
+class ImportRecipe(BaseModel):
+    format: int = 1
+    columns: list[ColumnRecipe]
+    target: str
+    #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
+    labels: list[str] = []
+    dropped: dict[str, str] = {}  # and why
+    weight: str | None = None
+    #: What is subtracted from a column before it becomes float32, where that keeps values apart.
+    offsets: dict[str, float] = {}
+    gaps: list[str] = []  # --missing
+    not_gaps: list[str] = []  # --not-missing
+    habits: FileNotation = FileNotation()  # of the main file
+    files: dict[str, str] = {}  # the name of the file given for each split
+    split: str = ""  # how the rows were split, in words
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        return tuple(name for c in self.columns if not c.categorical for name in c.features)
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns if column.categorical)
+
+
+def recipe_of(manifest: Manifest) -> ImportRecipe:
+    """The stored recipe, or for a downloaded data set one that takes its columns as they are."""
+    schema = manifest.columns
+    if manifest.imported is None:
+        columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
+        for name in schema.categorical:  # for `download`, only an empty cell is missing
+            meant = sorted((ALWAYS_MISSING | MAYBE_MISSING) & set(schema.levels.get(name, ())))
+            columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
+        return ImportRecipe(columns=columns, target=manifest.target_column)
+    what, cure = "the manifest's account of the import", "Import and train again."
+    recipe = read_versioned(manifest.imported, ImportRecipe, FORMAT, what=what, cure=cure)
+    if (recipe.numeric, recipe.categorical) != (schema.numeric, schema.categorical):
+        raise damaged(what, "its columns are not those of the data set", cure)
+    return recipe

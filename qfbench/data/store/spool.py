@@ -1,0 +1,176 @@
+"""Rows set aside on disk, for a step that must see all of them before it can pass any on."""
+
+import tempfile
+import weakref
+from array import array
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from qfbench.task.columns import to_arrow, to_numpy
+from qfbench.task.splits import hash_numbers
+
+# MERGED read_ahead:
+# Letting two steps of a stream run at the same time.
+
+T = TypeVar("T")
+
+
+def read_ahead(items: Iterator[T], depth: int = 2) -> Generator[T, None, None]:
+    """Make `items`, none of which is None, in a thread. Closing the result ends that thread.
+
+    `depth` items may wait for the caller while the next is being made.
+    """
+    thread = ThreadPoolExecutor(1, "read-ahead")
+    try:
+        pending = deque(thread.submit(next, items, None) for _ in range(depth + 1))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(thread.submit(next, items, None))
+            yield item
+    finally:
+        thread.shutdown(cancel_futures=True)
+
+
+# MERGED spool:
+# (its docstring heads the file)
+
+
+class Spool:
+    """A list of record batches in a file without a name, so that a kill leaves nothing behind.
+
+    Each batch may have its own columns. Add them all before reading any; they can then be read
+    any number of times. Without a `folder`, the file is in the system's temporary folder.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.n_rows = 0
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._close_file = weakref.finalize(self, _discard, self._file)
+        self._offsets = array("q", [0])
+        self._schemas: list[pa.Schema] = []
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._offsets.append(self._offsets[-1] + self._file.write(batch.serialize()))
+        schema = batch.schema
+        if self._schemas and schema == self._schemas[-1]:
+            schema = self._schemas[-1]  # a copy for each batch would grow with the rows
+        self._schemas.append(schema)
+        self.n_rows += batch.num_rows
+
+    def __len__(self) -> int:
+        """The number of batches."""
+        return len(self._schemas)
+
+    def __getitem__(self, index: int) -> pa.RecordBatch:
+        start, end = self._offsets[index : index + 2]
+        self._file.seek(start)
+        message = pa.py_buffer(self._file.read(end - start))
+        return pa.ipc.read_record_batch(message, self._schemas[index])
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (self[index] for index in range(len(self)))
+
+    def drain(self) -> Iterator[pa.RecordBatch]:
+        """The batches for the last time: the disk space is freed at their end."""
+        yield from self
+        self.close()
+
+    def close(self) -> None:
+        self._close_file()
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a full disk fails the last flush, of bytes that nobody wants
+        file.close()
+
+
+# MERGED shuffle:
+# Shuffling more rows than fit in memory.
+
+_BUCKET_BITS = 8
+_N_BUCKETS = 1 << _BUCKET_BITS
+_SHUFFLE_SEED = 0x5348_5546  # apart from the small seeds of splits
+_RUN_BYTES = 8 << 20
+_OUTPUT_BATCH_BYTES = 1 << 20
+_MOST_SORTED_BYTES = 32 << 20
+
+
+class Shuffler:
+    """Gives rows back ordered by a hash of their number, however they were cut into batches.
+
+    This is a radix sort on disk. Each run of rows is written as 256 buckets, by the hash's bits
+    from `shift` up. A bucket is gathered from all runs, and sorted in memory or by its next bits.
+    """
+
+    def __init__(self, folder: Path, shift: int = 64 - _BUCKET_BITS) -> None:
+        self.n_rows = 0
+        self._folder, self._shift = folder, shift
+        self._spool = Spool(folder)  # bucket b of run r is batch r * _N_BUCKETS + b
+        self._bucket_bytes = np.zeros(_N_BUCKETS)
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_bytes = 0
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        keys = hash_numbers(np.arange(self.n_rows, self.n_rows + len(batch)), _SHUFFLE_SEED)
+        self._add_keyed(batch.append_column("key", to_arrow(keys)))
+        self.n_rows += len(batch)
+
+    def _add_keyed(self, batch: pa.RecordBatch) -> None:
+        self._waiting.append(batch)
+        self._waiting_bytes += batch.nbytes
+        if self._waiting_bytes >= _RUN_BYTES:
+            self._write_run()
+
+    def drain(self) -> Iterator[pa.RecordBatch]:
+        if self._waiting and not self._spool:
+            yield from _sorted(self._waiting)
+        else:
+            if self._waiting:
+                self._write_run()
+            for bucket in np.flatnonzero(self._bucket_bytes).tolist():
+                yield from self._sort_bucket(bucket)
+        self.close()
+
+    def close(self) -> None:
+        self._waiting = []
+        self._spool.close()
+
+    def _write_run(self) -> None:
+        run = pa.concat_batches(self._waiting)
+        self._waiting, self._waiting_bytes = [], 0
+        buckets = (_keys(run) >> np.uint64(self._shift)).astype(np.uint8)
+        run = run.take(to_arrow(np.argsort(buckets, kind="stable")))
+        sizes = np.bincount(buckets, minlength=_N_BUCKETS)
+        for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
+            self._spool.add(run.slice(end - size, size))
+        self._bucket_bytes += sizes * (run.nbytes / len(run))
+
+    def _sort_bucket(self, bucket: int) -> Iterator[pa.RecordBatch]:
+        pieces = (self._spool[index] for index in range(bucket, len(self._spool), _N_BUCKETS))
+        if self._bucket_bytes[bucket] <= _MOST_SORTED_BYTES or self._shift == 0:
+            return _sorted(list(pieces))
+        finer = Shuffler(self._folder, self._shift - _BUCKET_BITS)
+        for piece in filter(len, pieces):
+            finer._add_keyed(piece)
+        return finer.drain()
+
+
+def _keys(batch: pa.RecordBatch) -> NDArray[np.uint64]:
+    return to_numpy(batch.column("key"), np.uint64)
+
+
+def _sorted(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Without their keys, and in small batches, to spare a second copy. Empties `batches`."""
+    batch = pa.concat_batches(batches)
+    batches.clear()
+    order = np.argsort(_keys(batch))  # no two keys are equal
+    batch = batch.drop_columns("key")
+    for rows in np.array_split(order, min(len(order), batch.nbytes // _OUTPUT_BATCH_BYTES + 1)):
+        yield batch.take(to_arrow(rows))

@@ -1,1 +1,0 @@
-"""The forests as scikit-learn estimators."""

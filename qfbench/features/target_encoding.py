@@ -1,0 +1,245 @@
+"""Target means and counts per category: for new rows, and for the training rows of each fold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qfbench.core.table import Doubles, Floats, Table, chunks
+from qfbench.features.units import Folds, Units
+
+# MERGED category_counts:
+# Counting the keys of categorical columns, a chunk at a time and in bounded memory.
+
+Keys = NDArray[np.uint64]
+
+_BUCKET_BITS = 12
+_BUCKETS = 2**_BUCKET_BITS
+_LEAST_CAPACITY = 1024
+
+
+def locate(known: Keys, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Each key's place in the sorted array `known`, and whether it is really there."""
+    places = np.searchsorted(known, keys) if len(known) < _BUCKETS else _search(known, keys)
+    found = known.take(places, mode="clip") == keys if len(known) else np.zeros(len(keys), bool)
+    return places, found
+
+
+def _search(known: Keys, keys: Keys) -> NDArray[np.intp]:
+    """A faster `np.searchsorted`: keys are hashes, so their first bits say where to look."""
+    shift = 64 - _BUCKET_BITS
+    starts = known.searchsorted(np.arange(_BUCKETS, dtype=np.uint64) << shift)
+    places = starts.take((keys >> shift).astype(np.intp))
+    longest_bucket = int(np.diff(starts, append=len(known)).max())
+    for power in reversed(range(longest_bucket.bit_length())):  # a binary search, all keys at once
+        is_further = known.take(places + (2**power - 1), mode="clip") < keys
+        places += is_further.astype(np.intp) << power
+    return places.clip(max=len(known))
+
+
+@dataclass
+class KeyCounts:
+    """The commonest keys of a column, sorted (a Misra-Gries summary).
+
+    Every key that occurs more than `floor` times is here, with a count that is at most `floor`
+    too low. The floor stays 0 until the summary is cut, as it is past `capacity` keys.
+    """
+
+    capacity: int
+    keys: Keys = field(default_factory=lambda: np.empty(0, np.uint64))
+    counts: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    floor: int = 0
+
+    def add(self, column: Keys) -> None:
+        keys, counts = np.unique(column, return_counts=True)
+        places, found = locate(self.keys, keys)
+        self.counts[places[found]] += counts[found]
+        self.keys = np.insert(self.keys, places[~found], keys[~found])
+        self.counts = np.insert(self.counts, places[~found], counts[~found])
+        self.cut_to(self.capacity)
+
+    def cut_to(self, n_keys: int) -> None:
+        excess = len(self.keys) - n_keys
+        if excess > 0:
+            cut = int(np.partition(self.counts, excess - 1)[excess - 1])
+            kept = self.counts > cut
+            self.keys, self.counts = self.keys[kept], self.counts[kept] - cut
+            self.floor += cut
+
+    def has_at_most(self, n_keys: int) -> bool:
+        return self.floor == 0 and len(self.keys) <= n_keys
+
+
+def count_keys(
+    table: Table, capacity: int, in_all: int | None = None, is_late: Callable[[], bool] = bool
+) -> tuple[list[KeyCounts], int]:
+    """One summary per categorical column, and the chunks that were read before it grew late.
+
+    The columns share the capacity `in_all`, so one with few keys leaves more to the others.
+    Rows of no weight do not count.
+    """
+    columns = [KeyCounts(capacity) for _ in table.schema.categorical]
+    n_chunks = 0
+    for _, rows in chunks(table) if columns else ():
+        keys = rows.keys if rows.weight is None else rows.keys[rows.weight > 0]
+        for index, column in enumerate(columns):
+            column.add(keys[:, index])
+        if in_all is not None:
+            _share(columns, in_all)
+        n_chunks += 1
+        if n_chunks < len(table.chunk_sizes) and is_late():
+            break
+    return columns, n_chunks
+
+
+def _share(columns: list[KeyCounts], in_all: int) -> None:
+    """Cut the largest summaries to one size, at which all of them fit."""
+    for n_before, column in enumerate(sorted(columns, key=lambda one: len(one.keys))):
+        column.cut_to(max(_LEAST_CAPACITY, in_all // (len(columns) - n_before)))
+        in_all -= len(column.keys)
+
+
+# MERGED category_means:
+# (its docstring heads the file)
+
+#: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value
+#: estimated from the labels would carry each row's label into its own encoding.
+SMOOTHING = 10.0
+
+_LARGEST = float(np.finfo(np.float32).max)
+_BLOCK_IDS = 16_384  # worked on at a time, to bound the temporary arrays
+
+
+@dataclass(frozen=True)
+class Means:
+    """keys: sorted (ids,). values: (ids, folds, width). unseen: (folds, width).
+
+    The table for new rows has a single fold, from which nothing is left out.
+    """
+
+    keys: Keys
+    values: Floats
+    unseen: Floats
+
+    def look_up(self, keys: Keys, folds: Folds) -> Floats:
+        """(rows, width)."""
+        places, found = locate(self.keys, keys)
+        out, (n_folds, width) = self.unseen.take(folds, axis=0), self.unseen.shape
+        rows = np.flatnonzero(found)  # numbers select several times as fast as a mask
+        cells = places.take(rows) * n_folds + folds.take(rows)
+        out[rows] = self.values.reshape(-1, width).take(cells, axis=0)
+        return out
+
+
+class Smoother:
+    """Turns sums into the means and counts that some readers get: each fold's rows, or new rows.
+
+    Sums are (terms, ids, folds). The terms are the rows, their weight, and their weighted targets.
+    A fold that a reader must not see gets the factor 0, so that not even rounding leaks.
+    """
+
+    def __init__(self, totals: Doubles, units: Units, smoothing: float, *, for_new: bool) -> None:
+        """`totals` (terms, folds) are the sums over all rows."""
+        readers = slice(-1, None) if for_new else slice(-1)
+        sight = units.sight()
+        self._sight, self._units, self._for_new = sight[:, readers], units, for_new
+        self._pull = smoothing * totals[1].sum() / max(totals[0].sum(), 1)  # the prior's weight
+        # Sums over some folds are scaled to all, so that a mean is smoothed as a new row's is.
+        n_folds = sight.sum(axis=2)
+        shares = np.ones_like(n_folds) if units.by_row else n_folds / n_folds[:, -1:]
+        self._scales = _ratio(np.ones_like(shares), shares)[:, readers]  # (kinds of mean, readers)
+        # The first period has no earlier one, and takes its prior from those that follow.
+        seen, others = totals @ self._sight[0].T, totals @ units.others()[readers].T
+        seen = np.where(seen[1] > 0, seen, others)
+        self._prior = _ratio(seen[2:], seen[1])[:, None]  # (outputs, 1, readers)
+
+    def table(self, keys: Keys, sums: Doubles, least_count: int) -> Means:
+        """An id is unseen for each reader that sees fewer than `least_count` of its rows."""
+        unseen = self._values(np.zeros((len(sums), 1, sums.shape[2])), 1)[0]
+        values = np.empty((len(keys), *unseen.shape), np.float32)
+        for start in range(0, len(keys), _BLOCK_IDS):
+            block = slice(start, start + _BLOCK_IDS)
+            values[block] = self._values(sums[:, block], least_count)
+        return Means(keys, values, unseen)
+
+    def _values(self, sums: Doubles, least_count: int) -> Floats:
+        """(ids, readers, width): for each kind of mean, its outputs and then a log count."""
+        each, parts = [sums @ sight.T for sight in self._sight], []
+        if self._units.by_row and not self._for_new:  # a count has no label, so only the row goes
+            each[0][0] = sums[0].sum(axis=1, keepdims=True) - 1
+        is_known = each[0][0] >= least_count
+        for seen, scale in zip(each, self._scales, strict=True):
+            seen *= is_known * scale
+            counts, mass, targets = seen[0], seen[1], seen[2:]
+            means = _ratio(targets + self._pull * self._prior, mass + self._pull)
+            means = np.where(is_known, means, self._prior).clip(-_LARGEST, _LARGEST)
+            parts += [*means, np.log1p(counts.astype(np.float32))]
+        return np.stack(parts, axis=2, dtype=np.float32)
+
+
+class TargetSums:
+    """The sums by fold for one column's keys.
+
+    Most ids occur once. Those keep just their one row, as no other training row can learn from it.
+    """
+
+    def __init__(self, summary: KeyCounts, n_terms: int, n_folds: int) -> None:
+        self._floor, self._keys = summary.floor, summary.keys
+        self._repeated = (summary.counts > 1) | (summary.floor > 0)
+        # An id's place in `_fold_sums` if it is repeated, and in `_single_terms` if not.
+        self._slots = np.empty(len(self._keys), np.int32)
+        for group in (self._repeated, ~self._repeated):
+            self._slots[group] = np.arange(group.sum())
+        n_repeated = int(self._repeated.sum())
+        self._fold_sums = np.zeros((n_terms, n_repeated, n_folds))
+        self._single_terms = np.zeros((n_terms - 1, len(self._keys) - n_repeated), np.float32)
+        self._single_folds = np.zeros(len(self._keys) - n_repeated, np.uint8)
+
+    def add(self, keys: Keys, folds: Folds, terms: Doubles) -> None:
+        """`terms` is (terms, rows)."""
+        places, found = locate(self._keys, keys)
+        rows = np.flatnonzero(found)
+        repeated, slots = self._repeated[places[rows]], self._slots[places[rows]]
+        many, single = rows[repeated], rows[~repeated]
+        cells = slots[repeated].astype(np.intp) * self._fold_sums.shape[2] + folds[many]
+        for sums, term in zip(self._fold_sums, terms, strict=True):
+            np.add.at(sums.reshape(-1), cells, term[many])
+        self._single_terms[:, slots[~repeated]] = terms[1:, single].clip(-_LARGEST, _LARGEST)
+        self._single_folds[slots[~repeated]] = folds[single]
+
+    def for_new_rows(self, smoother: Smoother, least_count: int) -> Means:
+        least_count = max(least_count, self._floor + 1)
+        many = smoother.table(self._keys[self._repeated], self._fold_sums, least_count)
+        values = np.empty((len(self._keys), *many.unseen.shape), np.float32)
+        values[self._repeated], singles = many.values, np.flatnonzero(~self._repeated)
+        for start in range(0, len(singles), _BLOCK_IDS):
+            block = slice(start, start + _BLOCK_IDS)
+            keys, sums = self._keys[singles[block]], self._single_sums(block)
+            values[singles[block]] = smoother.table(keys, sums, least_count).values
+        kept = np.full(len(self._keys), least_count == 1)
+        kept[self._repeated] = self._fold_sums[0].sum(axis=1) >= least_count
+        return Means(self._keys[kept], values[kept], many.unseen)
+
+    def for_training_rows(self, smoother: Smoother) -> Means:
+        """A training row sees an id as a new row would, had its unit not been there.
+
+        Past the floor every id is kept, so whether one is known says nothing of the row's own unit.
+        """
+        keys = self._keys[self._repeated]
+        return smoother.table(keys, self._fold_sums, self._floor + 1)
+
+    def lie_in_one_fold(self) -> bool:
+        """Whether each id does, as the ids of the units themselves do."""
+        return bool((np.count_nonzero(self._fold_sums[0], axis=1) <= 1).all())
+
+    def _single_sums(self, block: slice) -> Doubles:
+        folds = self._single_folds[block]
+        terms = np.vstack([np.ones(len(folds)), self._single_terms[:, block]])
+        return np.asarray(
+            terms[..., None] * (folds[:, None] == np.arange(self._fold_sums.shape[2]))
+        )
+
+
+def _ratio(sums: Doubles, mass: Doubles) -> Doubles:
+    return np.divide(sums, mass, out=np.zeros_like(sums), where=mass > 0)

@@ -1,1 +1,0 @@
-"""Multi-layered gradient boosting: the algorithm, its settings and its adapter."""

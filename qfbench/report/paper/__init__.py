@@ -1,1 +1,0 @@
-"""The figures that the paper published, and ours beside them."""

@@ -1,0 +1,125 @@
+"""`explain`: what a run's model relies on, measured on validation rows and never on test."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from qfbench.core.errors import InputError
+from qfbench.core.explanation import Explanation, Importance
+from qfbench.core.progress import Progress
+from qfbench.core.record import Record
+from qfbench.core.table import Rows, Table, chunks, count_rows
+from qfbench.data.catalog import prepare_command
+from qfbench.data.read.recipe import ColumnRecipe, recipe_of
+from qfbench.data.store import Manifest, is_prepared, open_dataset
+from qfbench.models.base import Model
+from qfbench.runs.parts import RunParts
+from qfbench.runs.saved_model import SavedModel
+from qfbench.runs.scoring import checked_predictions, checked_score
+from qfbench.task.splits import group_hashes, last_group_of_sample, permute
+
+SHUFFLES = 5
+
+_SEED = 0
+_FEWEST_ROWS, _MOST_ROWS = 500, 10_000
+_ROWS_TIMES_COLUMNS = 200_000
+
+
+def explain(
+    saved: SavedModel,
+    valid: Table,
+    *,
+    n_rows: int | None = None,
+    tree: int | None = None,
+    progress: Progress | None = None,
+) -> Explanation:
+    """By default, the wider the table the fewer rows are used, which bounds the time."""
+    recipe = recipe_of(saved.manifest)
+    columns = recipe.columns
+    if n_rows is None:
+        n_rows = min(max(_ROWS_TIMES_COLUMNS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+    rows = sample(valid, n_rows, whole_groups=saved.model.setup.metric.needs_groups)
+    forest = saved.model.look_inside(Rows(rows.numeric, rows.keys), tree)
+    if tree is not None and forest is None:
+        raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
+    for gate in forest.tree.gates if forest else ():
+        if (rule := gate.rule) and rule.value is not None:
+            value = rule.value + recipe.offsets.get(rule.column, 0.0)
+            gate.rule = rule.model_copy(update={"value": value})
+    importances = []
+    with (progress or Progress()).start("shuffling", "columns") as activity:
+        for importance in _importances(saved.model, rows, columns):
+            importances.append(importance)
+            activity.advance(len(importances), len(columns))
+    return Explanation(
+        metric=saved.model.setup.metric.name,
+        rows=len(rows),
+        importances=sorted(importances, key=lambda importance: -importance.mean),
+        forest=forest,
+    )
+
+
+def validation_rows(record: Record, trained_on: Manifest, data_dir: Path) -> Table:
+    """The very rows that the run was stopped on."""
+    name = record.dataset
+    if not is_prepared(data_dir, name):
+        raise InputError(
+            f"explain needs the validation rows of {name!r}, which is not in {data_dir}. "
+            f"Pass --data-dir, or prepare it with `{prepare_command(data_dir, name)}`."
+        )
+    dataset = open_dataset(data_dir, name)
+    same_times = dataset.time_fingerprint == replace(dataset, manifest=trained_on).time_fingerprint
+    if dataset.fingerprint != record.fingerprint or (record.folds and not same_times):
+        raise InputError(
+            f"the data set {name!r} has changed since run {record.id} was trained, so its "
+            "validation rows may be ones that the model has seen. Train on it again."
+        )
+    return RunParts(dataset, record.folds, record.fold, official=bool(record.official)).stored(
+        "valid"
+    )
+
+
+def sample(table: Table, n_rows: int, *, whole_groups: bool = False) -> Rows:
+    """A seeded choice from all chunks: validation rows keep their file's order, sorted or not."""
+    if whole_groups:
+        last = last_group_of_sample(table, n_rows)
+        return Rows.join([rows.take(group_hashes(rows) <= last) for _, rows in chunks(table)])
+    total = count_rows(table)
+    parts = [
+        rows.take(permute(np.arange(first, first + len(rows)), total, _SEED) < n_rows)
+        for first, rows in chunks(table)
+    ]
+    return Rows.join(parts)
+
+
+def _importances(model: Model, rows: Rows, columns: Sequence[ColumnRecipe]) -> Iterator[Importance]:
+    """Permutation importance (Breiman, 2001). The features of one date move together."""
+    schema = model.setup.schema
+    position = {
+        name: at for names in (schema.numeric, schema.categorical) for at, name in enumerate(names)
+    }
+    orders = [
+        permute(np.arange(len(rows)), len(rows), _SEED + 1 + shuffle).astype(np.intp)
+        for shuffle in range(SHUFFLES)
+    ]
+    unshuffled = _loss(model, rows)
+    for column in columns:
+        matrix = rows.keys if column.categorical else rows.numeric
+        positions = [position[feature] for feature in column.features]
+        original = matrix[:, positions]
+        losses = []
+        for order in orders:
+            matrix[:, positions] = original[order]
+            losses.append(_loss(model, rows) - unshuffled)
+        matrix[:, positions] = original
+        mean, std = float(np.mean(losses)), float(np.std(losses, ddof=1))
+        yield Importance(feature=column.name, mean=mean, std=std)
+
+
+def _loss(model: Model, rows: Rows) -> float:
+    metric, predictions = model.setup.metric, checked_predictions(model, rows)
+    score = partial(metric.score, rows.labels(), predictions, rows.weight, rows.group)
+    return metric.as_loss(checked_score(metric, f"the {len(rows):,} rows of --rows", score))

@@ -1,0 +1,292 @@
+"""Reading a caller's columns, in `predict` as in `fit`, whatever dtype they arrive in."""
+
+import datetime
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
+from sklearn.utils import check_array
+
+from qfbench.core.errors import InputError
+from qfbench.core.table import Doubles, Rows, Schema
+from qfbench.core.wording import listed
+from qfbench.features.categories import MOST_ONE_HOT
+from qfbench.task.columns import (
+    DAY,
+    Kind,
+    category_keys,
+    category_text,
+    count_time,
+    kind_of,
+    merging_warning,
+    offset_for,
+    sample_rows,
+)
+from qfbench.task.splits import GroupDealer
+
+# MERGED columns:
+# (its docstring heads the file)
+
+_CHUNK_VALUES = 1 << 21
+_MOSTLY = 0.9
+_FROM_ARRAY = "qfbench.from_array"  # marks a frame whose columns' names are only their places
+_TIMES = ("dates", "durations")
+_BOOLEANS = {"true": 1, "false": 0}
+_NOT_NUMBERS = (str, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64, type(pd.NA))
+
+
+def as_matrix(data: Any, estimator: Any) -> Any:
+    """A data frame, a numeric array or a CSR matrix, without a copy if it is one already."""
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if isinstance(data, list) and data and isinstance(data[0], list | tuple):
+        rows = np.array(data, object)
+        data = rows if _needs_a_frame(rows) else data
+    if isinstance(data, np.ndarray) and _needs_a_frame(data):
+        data = pd.DataFrame(data)
+        data.attrs[_FROM_ARRAY] = True
+    if not isinstance(data, pd.DataFrame):
+        return check_array(
+            data, "csr", ensure_all_finite=False, estimator=estimator, input_name="X"
+        )
+    if 0 in data.shape:
+        raise InputError(f"X has the shape {data.shape}. Give at least one row and one column.")
+    return data
+
+
+def _needs_a_frame(array: NDArray[Any]) -> bool:
+    if array.ndim != 2 or array.dtype.kind not in "OUMm":
+        return False
+    return array.dtype.kind != "O" or any(isinstance(value, _NOT_NUMBERS) for value in array.flat)
+
+
+@dataclass(frozen=True)
+class ColumnPlaces:
+    """The places of the numeric and of the categorical columns, and how each was read in `fit`.
+
+    The last three are empty in a model of the first release.
+    """
+
+    numeric: list[int]
+    categorical: list[int]
+    kinds: Sequence[Kind] = ()  # of the numeric columns
+    offsets: Sequence[float] = ()  # subtracted from them, to keep their values apart in float32
+    names: Sequence[str] = ()  # of a data frame's columns, whatever their type
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        places, names = range(matrix.shape[1]), []
+        kinds: dict[int, Kind] = dict.fromkeys(places, "numbers")
+        if isinstance(matrix, pd.DataFrame):
+            names = _names(matrix)
+            kinds = {place: _kind(matrix.iloc[:, place]) for place in places}
+        numeric = [place for place in places if kinds[place] != "text"]
+        categorical = [place for place in places if kinds[place] == "text"]
+        plain = cls(numeric, categorical, [kinds[place] for place in numeric], names=names)
+        return replace(plain, offsets=plain._offsets(matrix))
+
+    def _offsets(self, matrix: Any) -> list[float]:
+        n_rows, size = matrix.shape[0], sample_rows(matrix.shape[1])
+        rows = np.union1d(np.arange(min(n_rows, size)), np.arange(0, n_rows, 1 + n_rows // size))
+        offsets = [offset_for(column) for column in self._doubles(_part(matrix, rows))]
+        for place, kind, offset in zip(self.numeric, self.kinds, offsets, strict=True):
+            if offset.still_merges and kind == "numbers":
+                warnings.warn(
+                    merging_warning(self.names[place] if self.names else place), stacklevel=2
+                )
+        return [offset.value for offset in offsets]
+
+    def in_order(self, matrix: Any) -> Any:
+        """scikit-learn checks the names of columns only if they are text. This matches the rest."""
+        names = _names(matrix)
+        if not (names and self.names) or names == list(self.names):
+            return matrix
+        if sorted(names) == sorted(set(self.names)):
+            return matrix.iloc[:, [names.index(name) for name in self.names]]
+        if list(matrix.columns) == list(range(len(names))):  # it has no names
+            return matrix
+        raise InputError(
+            f"X has the columns {listed(names)}, and in fit they were {listed(self.names)}. "
+            "Give the same columns."
+        )
+
+    @property
+    def chunk_rows(self) -> int:
+        return max(1024, _CHUNK_VALUES // (len(self.numeric) + 8 * len(self.categorical)))
+
+    def read(self, matrix: Any, rows: slice | NDArray[np.intp]) -> Rows:
+        part = _part(matrix, rows)
+        keys = np.empty((len(part), len(self.categorical)), np.uint64)
+        with np.errstate(over="ignore"):  # past float32, a value is infinite, which is fine
+            if self._is_plain(part) and not any(self.offsets):
+                return Rows(np.ascontiguousarray(part, np.float32), keys)
+            numeric = np.empty((len(part), len(self.numeric)), np.float32)
+            for i, column in enumerate(self._doubles(part)):
+                numeric[:, i] = column - (self.offsets[i] if self.offsets else 0)
+        for i, (codes, texts) in enumerate(self.categories(part)):
+            # A missing value has the code -1, which picks the None at the end.
+            keys[:, i] = category_keys([*texts, None])[codes]
+        return Rows(numeric, keys)
+
+    def categories(self, matrix: Any) -> Iterator[tuple[NDArray[np.intp], list[str]]]:
+        """For each categorical column, each row's code and the text of each code."""
+        for place in self.categorical:
+            codes, values = pd.factorize(pd.DataFrame(matrix, copy=False).iloc[:, place])
+            yield codes, list(map(category_text, values))
+
+    def _is_plain(self, part: Any) -> bool:
+        return isinstance(part, np.ndarray) and not self.categorical
+
+    def _doubles(self, part: Any) -> Iterator[Doubles]:
+        if self._is_plain(part):
+            return (column.astype(np.float64) for column in part.T)
+        frame = pd.DataFrame(part)
+        return (
+            _numbers(frame.iloc[:, at], kind) for at, kind in zip_longest(self.numeric, self.kinds)
+        )
+
+
+def _names(matrix: Any) -> list[str]:
+    has_names = isinstance(matrix, pd.DataFrame) and _FROM_ARRAY not in matrix.attrs
+    return list(map(str, matrix.columns)) if has_names else []
+
+
+def _part(matrix: Any, rows: slice | NDArray[np.intp]) -> Any:
+    part = matrix.iloc[rows] if isinstance(matrix, pd.DataFrame) else matrix[rows]
+    return part.toarray() if scipy.sparse.issparse(part) else part
+
+
+def _kind(column: pd.Series) -> Kind:
+    if column.dtype.kind == "c":
+        raise InputError(f"column {column.name!r} is complex. Give real numbers.")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "text"
+    if (kind := _kind_of_values(column)) != "text":
+        return kind
+    values = pd.Series(column.head(1000).dropna().astype(str).unique())
+    if len(values) > MOST_ONE_HOT and pd.to_numeric(values, "coerce").notna().mean() > _MOSTLY:
+        warnings.warn(
+            f"column {column.name!r} is text, so it is taken as categories, but it looks like "
+            "numbers. Convert it with pandas.to_numeric, or make its dtype 'category'.",
+            stacklevel=2,
+        )
+    return "text"
+
+
+def _kind_of_values(column: pd.Series) -> Kind:
+    """Among objects, `infer_dtype` skips only some kinds of missing value."""
+    return kind_of(infer_dtype(column.dropna() if column.dtype == object else column))
+
+
+def _numbers(column: pd.Series, in_fit: Kind | None) -> Doubles:
+    """Text is read as what the column held in `fit`."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    found = _kind_of_values(column)
+    kind = in_fit or found
+    try:
+        if column.isna().all():
+            return np.full(len(column), np.nan)
+        if (found in _TIMES or kind in _TIMES) and found not in (kind, "text"):
+            raise TypeError(found)
+        if kind in _TIMES:
+            return _days(column, kind)
+        if kind == "booleans" and found == "text":
+            column = column.map(lambda value: _BOOLEANS.get(str(value).lower(), value))
+        if column.dtype == object:
+            column = column.where(column.notna(), np.nan)
+        numbers: Doubles = column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        held = kind if kind in _TIMES else "numbers"
+        raise InputError(
+            f"column {column.name!r} held {held} in fit, and now holds something else ({error}). "
+            f"Convert it to {held}."
+        ) from error
+    return numbers
+
+
+def _days(column: pd.Series, kind: Kind) -> Doubles:
+    if kind == "durations":
+        column = pd.to_timedelta(column)
+    elif column.dtype.kind != "M":  # one by one, as pandas 2 would make nanoseconds of them all
+        codes, values = pd.factorize(column)
+        moments = (datetime.datetime.fromisoformat(str(value).strip()) for value in values)
+        seconds = [at.replace(tzinfo=at.tzinfo or datetime.UTC).timestamp() for at in moments]
+        return np.array([*seconds, np.nan])[codes] / DAY
+    return np.asarray(count_time(pa.array(column), DAY), np.float64)
+
+
+# MERGED user_data:
+# A caller's array or data frame as a `Table`. Only one chunk of it is ever copied at a time.
+
+
+@dataclass(frozen=True)
+class UserTable:
+    """The rows `order` of a matrix, in that order."""
+
+    schema: Schema
+    matrix: Any
+    columns: ColumnPlaces
+    order: NDArray[np.intp]
+    target: NDArray[np.float64]
+    weight: NDArray[np.float64] | None = None
+    class_weights: NDArray[np.float64] | None = None  # which `weight` includes
+    group: NDArray[np.int64] | None = None
+
+    @property
+    def chunk_sizes(self) -> list[int]:
+        size, total = self.columns.chunk_rows, len(self.order)
+        return [min(size, total - start) for start in range(0, total, size)]
+
+    def chunk(self, index: int) -> Rows:
+        size = self.columns.chunk_rows
+        which = self.order[index * size : (index + 1) * size]
+        weight = None if self.weight is None else self.weight[which]
+        group = None if self.group is None else self.group[which]
+        rows = self.columns.read(self.matrix, which)
+        return replace(rows, target=self.target[which], weight=weight, group=group)
+
+
+def hold_out_tenth(
+    order: NDArray[np.intp], classes: NDArray[np.float64] | None
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Split shuffled rows, keeping the classes' shares and each class's first row in training."""
+    labels = np.zeros(len(order)) if classes is None else classes[order]
+    by_class = np.argsort(labels, kind="stable")
+    spare = by_class[1:][np.diff(labels[by_class]) == 0]
+    held = np.zeros(len(order), bool)
+    held[spare[::10]] = True
+    return order[~held], order[held]
+
+
+def hold_out_groups(
+    order: NDArray[np.intp], group: NDArray[np.int64], seed: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Split shuffled rows by whole groups, of which about a tenth of the rows are held out."""
+    groups, counts = np.unique(group[order], return_counts=True)
+    if len(groups) < 2:
+        raise InputError(
+            "groups has only one value, so no group can be held out to stop on. Give an "
+            "eval_set, or leave groups out."
+        )
+    held = GroupDealer(groups, counts, [9, 1], seed).deal(group[order]) == 1
+    return order[~held], order[held]
+
+
+def group_numbers(groups: Any, n_rows: int) -> NDArray[np.int64]:
+    """Rows with a missing group are one group, as in `qfbench import`."""
+    values = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise InputError(
+            f"groups has the shape {values.shape}, and X has {n_rows:,} rows. Give the id of each "
+            "row's group, and not the groups' sizes."
+        )
+    return np.asarray(pd.factorize(values.ravel())[0], np.int64)

@@ -1,0 +1,173 @@
+"""`load_run`: any finished run as a fitted scikit-learn estimator."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+
+from qfbench.core.errors import InputError
+from qfbench.core.progress import Progress
+from qfbench.core.record import Record, StoredRun, read_runs
+from qfbench.core.table import Doubles
+from qfbench.data.read.input_file import CellBatch, RawTable, typed_batch_rows
+from qfbench.data.read.options import ReadOptions
+from qfbench.data.read.recipe import recipe_of
+from qfbench.runs import saved_model as saving
+from qfbench.serving.export import export_model
+from qfbench.serving.lookup import find_run, results_folder
+from qfbench.serving.predict import labels_of, predictions, typed_labels
+from qfbench.task.columns import decoded, one_array
+
+# MERGED frame:
+# A data frame in memory, read as its Parquet file would be.
+
+
+def read_frame(frame: pd.DataFrame) -> RawTable:
+    step = typed_batch_rows(frame.shape[1])
+
+    def batches() -> Iterator[CellBatch]:
+        for start in range(0, len(frame), step):
+            part = frame.iloc[start : start + step]
+            columns = [_to_arrow(column) for _, column in part.items()]
+            yield CellBatch(columns, np.arange(start + 1, start + len(part) + 1))
+
+    return RawTable("the data frame", list(map(str, frame.columns)), batches, line_word="row")
+
+
+def _to_arrow(column: pd.Series) -> pa.Array:
+    """A column that mixes kinds of values becomes text, as in a CSV file."""
+    try:
+        values = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        values = pa.array(
+            column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True
+        )
+    return decoded(one_array(values))
+
+
+# MERGED estimator:
+# (its docstring heads the file)
+
+
+def load_run(
+    run: str | os.PathLike[str],
+    results_dir: str | os.PathLike[str] | None = None,
+    *,
+    trust: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+) -> "RunClassifier | RunRegressor":
+    """`run` is an id, its beginning, `DATASET/LABEL`, or a run's folder.
+
+    `trust` allows a class of your own to be loaded, which can run its own code.
+    """
+    stored = find_run(results_folder(results_dir), os.fspath(run))
+    kind = RunRegressor if stored.record.task == "regression" else RunClassifier
+    return kind(stored, trust=trust, device=device, threads=threads)
+
+
+class _AsWarnings(Progress):
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+
+class FinishedRun(BaseEstimator):
+    """It takes a data frame with the user's columns, or an array of `feature_names_in_`."""
+
+    def __init__(self, stored: StoredRun, **loading: Any) -> None:
+        self.record, self.folder = stored.record, stored.folder.absolute()
+        self._loading, self._saved = loading, saving.load_run(stored, **loading)
+        if warning := saving.edit_warning(stored):
+            warnings.warn(warning, stacklevel=3)
+        names = [column.name for column in recipe_of(self._saved.manifest).columns]
+        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+
+    def fit(self, X: Any, y: Any = None, **_: Any) -> NoReturn:
+        raise InputError(
+            "a run is trained already, and cannot be fitted again. For a tool that calls `fit`, "
+            "wrap it in sklearn.frozen.FrozenEstimator."
+        )
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """As `qfbench export`."""
+        export_model(self._saved, Path(path))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """None can be set. Those of the training are in `record.params`."""
+        return {}
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        record = self.record
+        return f"<{type(self).__name__} {record.id}: {record.label} on {record.dataset}>"
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process, such as one of joblib's, loads the run from its folder."""
+        return partial(load_run, **self._loading), (self.folder,)
+
+    def _predictions(self, X: Any) -> Doubles:
+        frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+        if not isinstance(frame, pd.DataFrame):
+            values = X if isinstance(X, np.ndarray) else np.array(X, object)
+            if values.shape[1:] != (self.n_features_in_,):
+                raise InputError(
+                    f"the array has the shape {values.shape}, and the run has "
+                    f"{self.n_features_in_} columns. Give a data frame, or those of "
+                    "`feature_names_in_` in order."
+                )
+            frame = pd.DataFrame(values, columns=self.feature_names_in_)
+        parts = predictions(self._saved, read_frame(frame), ReadOptions(), _AsWarnings())
+        return np.concatenate(list(parts))
+
+
+class RunRegressor(RegressorMixin, FinishedRun):
+    def predict(self, X: Any) -> Doubles:
+        return self._predictions(X)
+
+
+class RunClassifier(ClassifierMixin, FinishedRun):
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """Integers or booleans if all labels are, and otherwise their text."""
+        return np.array(typed_labels(labels_of(self._saved)).to_numpy(zero_copy_only=False))
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """(rows, classes), in the order of `classes_`."""
+        return self._predictions(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        labels: NDArray[Any] = self.classes_[self._predictions(X).argmax(1)]
+        return labels
+
+
+# MERGED results:
+# `load_results`: the runs of a results folder as a data frame.
+
+
+def load_results(results_dir: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+    """One row for each run, whatever its status: the keys of its record, and its `folder`."""
+    if not (folder := results_folder(results_dir)).is_dir():
+        raise InputError(
+            f"there is no folder {folder}. Name the one that `qfbench train` wrote to."
+        )
+    runs, problems = read_runs(folder)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    rows = [run.record.model_dump(mode="json") | {"folder": str(run.folder)} for run in runs]
+    return pd.DataFrame(rows, columns=[*Record.model_fields, "folder"])

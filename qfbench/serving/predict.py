@@ -1,0 +1,140 @@
+"""`predict`: a saved model applied to a user's file. The output is written whole or not at all."""
+
+import codecs
+import csv
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qfbench.core.errors import InputError
+from qfbench.core.files import replacing
+from qfbench.core.progress import Progress
+from qfbench.core.table import Doubles
+from qfbench.data.read.input_file import RawTable
+from qfbench.data.read.new_rows import read_rows
+from qfbench.data.read.options import ReadOptions
+from qfbench.data.read.recipe import recipe_of
+from qfbench.runs.saved_model import SavedModel
+from qfbench.runs.scoring import checked_predictions, in_parts
+
+STANDARD_OUTPUT = Path("-")
+
+Write = Callable[[Doubles], object]
+
+_PARQUET = (".parquet", ".pq")
+_SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".out": ",", ".tsv": "\t"}
+_FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)\Z)\s*[-=+@＝＋－＠]|[\t\r\n]")
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+
+
+def predict_file(
+    saved: SavedModel, path: Path, output: Path, options: ReadOptions, progress: Progress
+) -> int:
+    """Write a row of `output` for each row of `path`, and return their number."""
+    _check_output(output, path)
+    n_rows = 0
+    with _writing_predictions(output, labels_of(saved), progress) as write:
+        for values in predictions(saved, path, options, progress):
+            write(values)
+            n_rows += len(values)
+    return n_rows
+
+
+def predictions(
+    saved: SavedModel, origin: Path | RawTable, options: ReadOptions, progress: Progress
+) -> Iterator[Doubles]:
+    for batch in read_rows(origin, saved.manifest, options, progress):
+        for rows in in_parts(batch, saved.manifest.columns):
+            yield checked_predictions(saved.model, rows)
+
+
+def labels_of(saved: SavedModel) -> Sequence[str]:
+    """The classes as the user's file spelt them."""
+    return recipe_of(saved.manifest).labels or saved.manifest.columns.classes
+
+
+def _check_output(output: Path, source: Path) -> None:
+    if output.is_dir():
+        raise InputError(
+            f"{output} is a folder. Name a file, such as {output / 'predictions.csv'}."
+        )
+    if output.suffix.lower() not in (*_PARQUET, *_SEPARATORS):
+        raise InputError(
+            f"cannot write {output.suffix} files. End the name in .csv, .tsv or .parquet."
+        )
+    if output.exists() and source.exists() and output.samefile(source):
+        raise InputError(f"{output} is the file to predict, and would be lost. Choose another -o.")
+    if not output.parent.is_dir():
+        raise InputError(f"there is no folder {output.parent}. Make it, or choose another -o.")
+
+
+@contextmanager
+def _writing_predictions(
+    output: Path, labels: Sequence[str], progress: Progress
+) -> Iterator[Write]:
+    """`labels` are the classes, if any. What is yielded takes values, or rows of probabilities."""
+    names = ["prediction", *(f"probability_{label}" for label in labels)]
+    with _whole_or_nothing(output) as file:
+        if output.suffix.lower() in _PARQUET:
+            typed = typed_labels(labels) if labels else pa.array([], pa.float64())
+            schema = pa.schema(zip(names, [typed.type, *[pa.float64()] * len(labels)], strict=True))
+            with pq.ParquetWriter(file, schema, use_dictionary=["prediction"]) as writer:
+                yield lambda values: writer.write_batch(_batch(values, typed, schema))
+            return
+        harmless = [f"'{label}" if _FORMULA.match(label) else label for label in labels]
+        if harmless != list(labels):
+            progress.note(
+                "labels that a spreadsheet would run as a formula begin with ' in the output; "
+                "a .parquet output has them unchanged"
+            )
+        separator = _SEPARATORS[output.suffix.lower()]
+        lines = csv.writer(
+            codecs.getwriter("utf-8")(file), delimiter=separator, lineterminator="\n"
+        )
+        lines.writerow(names)
+        yield lambda values: lines.writerows(_rows(values, harmless))
+
+
+@contextmanager
+def _whole_or_nothing(output: Path) -> Iterator[IO[bytes]]:
+    if output != STANDARD_OUTPUT and (output.is_file() or not output.exists()):
+        with replacing(output.resolve()) as partial, partial.open("wb") as file:
+            yield file
+        return
+    with tempfile.TemporaryFile() as file:  # a pipe or a device cannot be renamed over
+        yield file
+        file.seek(0)
+        if output == STANDARD_OUTPUT:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        else:
+            with output.open("wb") as device:
+                shutil.copyfileobj(file, device)
+
+
+def typed_labels(labels: Sequence[str]) -> pa.Array:
+    if all(map(_INTEGER.fullmatch, labels)):
+        return pa.array(map(int, labels), pa.int64())
+    if {label.lower() for label in labels} == {"false", "true"}:
+        return pa.array([label.lower() == "true" for label in labels])
+    return pa.array(labels, pa.string())
+
+
+def _batch(values: Doubles, labels: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [values] if values.ndim == 1 else [labels.take(values.argmax(1)), *values.T]
+    return pa.record_batch(columns, schema=schema)
+
+
+def _rows(values: Doubles, labels: Sequence[str]) -> Iterator[Sequence[object]]:
+    if values.ndim == 1:
+        return zip(values.tolist())
+    chosen = values.argmax(1).tolist()
+    return ([labels[best], *row.tolist()] for best, row in zip(chosen, values, strict=True))
