@@ -4,16 +4,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from qfbench.core import migrations
 from qfbench.core.errors import damaged
 from qfbench.core.files import file_sha256, write_json
-from qfbench.core.migrations import read_versioned
 
-FORMAT = 1
 CHECKSUMS = "checksums.json"
 
 
 class _Checksums(BaseModel):
-    format: int = FORMAT
+    format: int = migrations.CHECKSUMS.newest
     sha256: dict[str, str]  # by the path within the folder
 
 
@@ -25,7 +24,7 @@ def write_checksums(folder: Path) -> None:
 
 
 def verify_checksums(folder: Path, what: str, cure: str) -> None:
-    stored = read_versioned(folder / CHECKSUMS, _Checksums, FORMAT, cure=cure, what=what)
+    stored = migrations.CHECKSUMS.read(folder / CHECKSUMS, _Checksums, cure=cure, what=what)
     for name, expected in stored.sha256.items():
         if not (folder / name).is_file():
             raise damaged(what, f"{name} is missing", cure)

@@ -65,17 +65,6 @@ def damaged(what: object, why: str, cure: str) -> DamagedError:
     return DamagedError(f"{what} is damaged ({why}). {cure}")
 
 
-def require_format(what: str, found: object, newest: int, cure: str = "Make it again.") -> int:
-    """Return the format version of something stored, if this release can read it."""
-    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
-        raise damaged(what, "it has no valid format version", cure)
-    if found > newest:
-        raise NewerFormatError(
-            f"{what} has format {found}, and this qfbench reads up to {newest}. Upgrade qfbench."
-        )
-    return found
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     """Libraries say so in their own types and words, for main memory and for a GPU's."""
     text = f"{type(error).__name__} {error}".lower()

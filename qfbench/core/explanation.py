@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-FORMAT = 1
+from qfbench.core import migrations
 
 
 class Importance(BaseModel):
@@ -72,7 +72,7 @@ class ForestView(BaseModel):
 
 
 class Explanation(BaseModel):
-    format: int = FORMAT
+    format: int = migrations.EXPLANATION.newest
     metric: str
     rows: int
     importances: list[Importance]

@@ -1,45 +1,130 @@
-"""Reading the JSON that qfbench stores. Each document has a `format` number, counted from 1."""
+"""The versions of all that qfbench stores, and how an old one is brought up to date.
+
+Only the newest version of a format is written. An older one is migrated in memory as it is read,
+so no other module knows how it looked. To change a format, add a step to it here, and a specimen
+to `tests/fixtures/formats/`.
+"""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from qfbench.core.errors import DamagedError, damaged, describe, require_format
+from qfbench.core.errors import DamagedError, NewerFormatError, damaged, describe
 
-Document = TypeVar("Document", bound=BaseModel)
+#: Something stored, as parsed JSON or as named arrays.
+Document = dict[str, Any]
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
-def read_versioned(
-    source: Path | dict[str, Any],
-    model: type[Document],
-    newest: int,
-    *,
-    cure: str,
-    what: str | None = None,
-) -> Document:
-    """A stored document, from its file or its parsed form.
+class Format:
+    """One kind of stored document. Step n turns its version n into version n + 1."""
 
-    Raises `NewerFormatError` if its format is above `newest`, and `DamagedError` if it is missing
-    or does not fit `model`. Messages call it `what` (by default, its path) and end with `cure`.
-    """
-    name = source.name if isinstance(source, Path) else "it"
-    what = what or str(source if isinstance(source, Path) else "a stored document")
-    try:
-        value = json.loads(source.read_bytes()) if isinstance(source, Path) else source
-    except FileNotFoundError as error:
-        raise damaged(what, f"{name} is missing", cure) from error
-    except (ValueError, RecursionError) as error:
-        raise damaged(what, f"{name} is not valid JSON", cure) from error
-    except OSError as error:
-        raise DamagedError(f"{what} cannot be read. {describe(error)}") from error
+    def __init__(self, *steps: Callable[[Document], Document]) -> None:
+        self._steps = steps
+        self.newest = len(steps) + 1
 
-    # The format comes first, because a newer document need not fit this release's model.
-    require_format(what, value.get("format") if isinstance(value, dict) else None, newest, cure)
-    try:
-        return model.model_validate(value)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or name
-        raise damaged(what, f"{place}: {first['msg']}", cure) from error
+    def migrate(
+        self, document: Document, version: object, what: str, cure: str = "Make it again."
+    ) -> Document:
+        """A document of the given version, as the newest version would have it."""
+        if type(version) is not int or version < 1:
+            raise damaged(what, "it has no valid format version", cure)
+        if version > self.newest:
+            raise NewerFormatError(
+                f"{what} has format {version}, and this qfbench reads up to {self.newest}. "
+                "Upgrade qfbench."
+            )
+        try:
+            for step in self._steps[version - 1 :]:
+                document = step(document)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise damaged(what, f"it is not laid out as format {version} is", cure) from error
+        return document
+
+    def read(
+        self, source: Path | Document, model: type[Parsed], *, cure: str, what: str | None = None
+    ) -> Parsed:
+        """A JSON document with a `format` key, from its file or its parsed form.
+
+        Raises `NewerFormatError` if a later release wrote it, and `DamagedError` if it is missing
+        or does not fit `model`. Messages call it `what` (by default, its path) and end with `cure`.
+        """
+        name = source.name if isinstance(source, Path) else "it"
+        what = what or str(source if isinstance(source, Path) else "a stored document")
+        try:
+            value = json.loads(source.read_bytes()) if isinstance(source, Path) else source
+        except FileNotFoundError as error:
+            raise damaged(what, f"{name} is missing", cure) from error
+        except (ValueError, RecursionError) as error:
+            raise damaged(what, f"{name} is not valid JSON", cure) from error
+        except OSError as error:
+            raise DamagedError(f"{what} cannot be read. {describe(error)}") from error
+
+        version = value.get("format") if isinstance(value, dict) else None
+        value = self.migrate(value, version, what, cure) | {"format": self.newest}
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or name
+            raise damaged(what, f"{place}: {first['msg']}", cure) from error
+
+
+def _only_keys_were_added(document: Document) -> Document:
+    """The step to a version whose new keys all have defaults that describe the old one."""
+    return document
+
+
+# Data sets
+
+CARD = Format()
+PARTIAL_DOWNLOAD = Format()
+OPENML_SUITE = Format()
+#: Version 2 adds weights.
+MANIFEST = Format(_only_keys_were_added)
+
+
+# How an imported file is read
+
+#: Version 2 adds offsets.
+IMPORT_RECIPE = Format(_only_keys_were_added)
+
+
+# Runs and searches
+
+#: Version 2 adds weights, folds and the choice of metric.
+RECORD = Format(_only_keys_were_added)
+SEARCH = Format()
+EXPLANATION = Format()
+
+
+# Saved models
+
+CHECKSUMS = Format()
+#: Version 2 adds the choice of metric.
+SAVED_MODEL = Format(_only_keys_were_added)
+#: Version 2 adds crosses, the layers of forest-plus, NODE's second logit and offsets.
+TORCH_FILE = Format(_only_keys_were_added)
+
+
+# The category encoder
+
+
+def _counts_beside_the_means(arrays: Document) -> Document:
+    """Version 1 kept each category's count apart, as one whole number for all folds."""
+    arrays = dict(arrays)
+    for table in [name.removesuffix(".counts") for name in arrays if name.endswith(".counts")]:
+        counts, means, prior = (arrays.pop(f"{table}.{x}") for x in ("counts", "means", "prior"))
+        column = table.partition(".")[0]
+        if f"{column}.train.keys" in arrays:  # only such a column gave its counts to the model
+            logs = np.log1p(counts.astype(np.float32))[:, None, None].repeat(len(prior), axis=1)
+            means, prior = np.concatenate([means, logs], axis=2), np.pad(prior, [(0, 0), (0, 1)])
+        arrays |= {f"{table}.values": means, f"{table}.unseen": prior}
+    return arrays
+
+
+CATEGORY_ENCODER = Format(_counts_beside_the_means)

@@ -6,11 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from qfbench.core import migrations
 from qfbench.core.errors import InputError, damaged
-from qfbench.core.migrations import read_versioned
-
-#: 2 has folds, weights and the choice of metric. A run that uses none is written as 1.
-FORMAT = 2
 
 Status = Literal["ok", "failed", "out_of_memory", "timeout", "interrupted"]
 
@@ -121,7 +118,7 @@ def runs_folder(results_dir: Path) -> Path:
 
 def read_record(folder: Path) -> Record:
     path, cure = folder / RECORD, "Train that run again, or delete its folder."
-    record = read_versioned(path, Record, FORMAT, cure=cure)
+    record = migrations.RECORD.read(path, Record, cure=cure)
     if record.status == "ok" and record.test is None:
         raise damaged(path, "no score", cure)
     return record

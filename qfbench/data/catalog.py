@@ -9,20 +9,18 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from qfbench.core import migrations
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
-from qfbench.core.migrations import read_versioned
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
 from qfbench.data.store import Dataset, is_prepared, open_dataset, prepared_names
 
 # MERGED names:
 # `openml:ID` is a task, which becomes the data set `openml-ID`. `openml-suite:ID` is a suite.
 
-_FORMAT = 1
-
 
 class _StoredSuite(BaseModel):
-    format: int = _FORMAT
+    format: int = migrations.OPENML_SUITE.newest
     tasks: list[int]
 
 
@@ -59,7 +57,7 @@ def dataset_names(names: Iterable[str], data_dir: Path) -> list[str]:
             path, cure = _suite_path(data_dir, suite_id), f"Run `qfbench download {name}`."
             if not path.exists():
                 raise InputError(f"{name} is not prepared in {data_dir}. {cure}")
-            suite = read_versioned(path, _StoredSuite, _FORMAT, cure=cure)
+            suite = migrations.OPENML_SUITE.read(path, _StoredSuite, cure=cure)
             found += map(dataset_name, suite.tasks)
         else:
             found.append(dataset_name(task_id) if (task_id := task_id_of(name)) else name)

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.errors import require_format
+from qfbench.core import migrations
 from qfbench.core.table import MISSING, Doubles, Floats, Rows, Schema, Table, chunks
 from qfbench.features.target_encoding import (
     SMOOTHING,
@@ -25,8 +25,6 @@ from qfbench.features.target_encoding import (
 )
 from qfbench.features.units import N_FOLDS, Folds, Units
 
-#: 2 has units, coarsened columns, and each id's means and counts in one array.
-FORMAT = 2
 MOST_ONE_HOT = 16
 #: A mean changes from period to period, so in time it no longer tells a model which value it has.
 _MOST_ONE_HOT_IN_TIME = 64
@@ -201,7 +199,7 @@ class CategoryEncoder:
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The whole state but the units, for safetensors."""
         arrays: dict[str, NDArray[Any]] = {
-            "format": np.array([FORMAT], np.int64),
+            "format": np.array([migrations.CATEGORY_ENCODER.newest], np.int64),
             "salt": np.array([self._salt], np.int64),
         }
         for index, column in enumerate(self._columns):
@@ -212,32 +210,21 @@ class CategoryEncoder:
     def from_arrays(
         cls, schema: Schema, arrays: Mapping[str, NDArray[Any]], units: Units = _EACH_ROW
     ) -> Self:
-        require_format("the category encoder", version := int(arrays["format"][0]), FORMAT)
+        version = int(arrays["format"][0])
+        arrays = migrations.CATEGORY_ENCODER.migrate(dict(arrays), version, "the category encoder")
 
-        def means(prefix: str, *, has_count: bool) -> Means:
-            if version == 1:
-                return _from_format_1(arrays, prefix, has_count)
+        def means(prefix: str) -> Means:
             return Means(*(arrays[f"{prefix}.{field.name}"] for field in fields(Means)))
 
         def column(index: int) -> _OneHot | _TargetMean:
             if f"{index}.levels" in arrays:
                 return _OneHot(arrays[f"{index}.levels"])
             has_train = f"{index}.train.keys" in arrays
-            train = means(f"{index}.train", has_count=True) if has_train else None
-            return _TargetMean(means(f"{index}.new", has_count=has_train), train)
+            train = means(f"{index}.train") if has_train else None
+            return _TargetMean(means(f"{index}.new"), train)
 
         columns = [column(index) for index in range(len(schema.categorical))]
         return cls(schema, columns, units, int(arrays["salt"][0]))
-
-
-def _from_format_1(arrays: Mapping[str, NDArray[Any]], prefix: str, has_count: bool) -> Means:
-    """It has the counts apart, as whole numbers and one for all folds."""
-    names = "keys", "counts", "means", "prior"
-    keys, counts, means, prior = (arrays[f"{prefix}.{name}"] for name in names)
-    if not has_count:
-        return Means(keys, means, prior)
-    logs = np.log1p(counts.astype(np.float32))[:, None, None].repeat(len(prior), axis=1)
-    return Means(keys, np.concatenate([means, logs], axis=2), np.pad(prior, [(0, 0), (0, 1)]))
 
 
 def _class_codes(schema: Schema, random: np.random.Generator) -> Doubles | None:

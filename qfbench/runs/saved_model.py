@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from qfbench.core import migrations
 from qfbench.core.checksums import CHECKSUMS, verify_checksums, write_checksums
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory, unknown
 from qfbench.core.files import write_json
 from qfbench.core.machine import usable_cores
-from qfbench.core.migrations import read_versioned
 from qfbench.core.record import MODEL, StoredRun
 from qfbench.data.store import manifest as stored
 from qfbench.data.store.reader import StoredTable
@@ -65,8 +65,6 @@ def read_categories(folder: Path, n_columns: int) -> list[list[str]]:
 # MERGED saved:
 # (its docstring heads the file)
 
-#: 2 has the choice of metric. A model with its task's default is written as 1.
-FORMAT = 2
 
 _DESCRIPTION = "saved.json"
 _STATE = "state"
@@ -152,11 +150,11 @@ def load_model(
 ) -> SavedModel:
     """The model in a run's `model` folder, set up for this machine."""
     what = f"the saved model in {folder}"
-    description = read_versioned(
-        folder / _DESCRIPTION, _ModelDescription, FORMAT, cure=_CURE, what=what
+    description = migrations.SAVED_MODEL.read(
+        folder / _DESCRIPTION, _ModelDescription, cure=_CURE, what=what
     )
-    manifest = read_versioned(
-        folder / stored.MANIFEST, stored.Manifest, stored.FORMAT, cure=_CURE, what=what
+    manifest = migrations.MANIFEST.read(
+        folder / stored.MANIFEST, stored.Manifest, cure=_CURE, what=what
     )
     from qfbench.data.read.recipe import recipe_of  # a run's process does without Arrow's text
 

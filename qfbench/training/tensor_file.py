@@ -14,11 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, require_format
+from qfbench.core import migrations
+from qfbench.core.errors import DamagedError, InputError, is_out_of_memory
 from qfbench.core.files import replacing
-
-#: 2 may have crosses, layers before the last, two logits for two classes, and columns' offsets.
-FORMAT = 2
 
 
 def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -32,7 +30,7 @@ def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tens
     checksum = zlib.crc32(text.encode())
     for name in sorted(on_cpu):
         checksum = _add(checksum, name, on_cpu[name])
-    metadata = {"format": str(FORMAT), "header": text, "crc32": str(checksum)}
+    metadata = {"format": str(migrations.TORCH_FILE.newest), "header": text, "crc32": str(checksum)}
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode  # safetensors would make it the owner's alone
@@ -53,7 +51,7 @@ class TensorFile:
         try:
             with safe_open(path, "pt") as file:
                 metadata, self.names = file.metadata() or {}, sorted(file.keys())
-            require_format(str(path), int(metadata["format"]), FORMAT)
+            migrations.TORCH_FILE.migrate({}, int(metadata["format"]), str(path))
             checksum = zlib.crc32(metadata["header"].encode())
             for name in self.names:
                 checksum = _add(checksum, name, self[name])

@@ -107,9 +107,6 @@ def test_errors():
     assert isinstance(error, errors.InputError) and isinstance(error, ValueError)
     assert errors.suggestion(name="penalti", known=["penalty"]) in errors.describe(error=error)
     assert (errors.QfbenchError("failed").exit_code, error.exit_code) == (1, 2)
-    assert errors.require_format(what="a file", found=1, newest=1) == 1
-    with pytest.raises(errors.NewerFormatError):
-        errors.require_format("a file", 2, 1)
 
 
 def test_the_monitor():

@@ -10,14 +10,11 @@ import pytest
 from safetensors import safe_open
 
 import qfbench
-from qfbench.core import record
+from qfbench.core import migrations, record
 from qfbench.core.table import all_labels
-from qfbench.data.read import recipe
-from qfbench.data.store import SPLITS, manifest, open_dataset
+from qfbench.data.store import SPLITS, open_dataset
 from qfbench.data.store.folds import Folds
-from qfbench.features import categories
 from qfbench.runs import saved_model
-from qfbench.training import tensor_file
 from tests.released.specimens import (
     ALL,
     FIRST_RELEASE,
@@ -49,9 +46,9 @@ def constant(released):
 @pytest.mark.parametrize(
     ("name", "newest"),
     [
-        ("record.json", record.FORMAT),
-        ("saved.json", saved_model.FORMAT),
-        ("manifest.json", manifest.FORMAT),
+        ("record.json", migrations.RECORD.newest),
+        ("saved.json", migrations.SAVED_MODEL.newest),
+        ("manifest.json", migrations.MANIFEST.newest),
     ],
 )
 def test_every_version_of_a_format_has_a_specimen(name, newest):
@@ -62,13 +59,13 @@ def test_every_version_of_a_format_has_a_specimen(name, newest):
 def test_every_version_of_the_encoder_has_a_specimen():
     files = [path for specimen in ALL for path in specimen.rglob("features.safetensors")]
     versions = {safe_open(path, "np").get_tensor("format")[0] for path in files}
-    assert versions == set(range(1, categories.FORMAT + 1))
+    assert versions == set(range(1, migrations.CATEGORY_ENCODER.newest + 1))
 
 
 def test_every_version_of_a_forests_file_has_a_specimen():
     files = [path for specimen in ALL for path in specimen.rglob("forest.safetensors")]
     versions = {int(safe_open(path, "np").metadata()["format"]) for path in files}
-    assert versions == set(range(1, tensor_file.FORMAT + 1))
+    assert versions == set(range(1, migrations.TORCH_FILE.newest + 1))
 
 
 @pytest.mark.parametrize("specimen", ALL, ids=lambda specimen: specimen.name)
@@ -188,4 +185,4 @@ def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, released):
 def test_every_version_of_an_imports_recipe_has_a_specimen():
     manifests = [read_json(path) for specimen in ALL for path in specimen.rglob("manifest.json")]
     versions = {one["imported"]["format"] for one in manifests if one["imported"]}
-    assert versions == set(range(1, recipe.FORMAT + 1))
+    assert versions == set(range(1, migrations.IMPORT_RECIPE.newest + 1))

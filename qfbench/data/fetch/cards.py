@@ -9,14 +9,14 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
-from qfbench.core.errors import InputError, require_format, unknown
+from qfbench.core import migrations
+from qfbench.core.errors import InputError, unknown
 from qfbench.core.files import shipped_folder
 from qfbench.core.table import Schema, Task
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import read_yaml
 from qfbench.data.store.manifest import check_name, is_name
 
-FORMAT = 1
 SAMPLE_SUFFIX = "-sample"
 MOST_FEATURES = 20_000
 
@@ -108,7 +108,7 @@ class CardSplit(_Strict):
 
 
 class Card(_Strict):
-    format: int = FORMAT
+    format: int = migrations.CARD.newest
     title: str = ""
     task: Task
     #: The features' names, or their number for f1, f2...
@@ -251,5 +251,5 @@ def read_card(path: Path) -> Card:
         raise InputError(f"{path}: names that end in {SAMPLE_SUFFIX} are for samples. Rename it.")
     value = read_yaml(path)
     if isinstance(value, dict) and isinstance(value.get("format"), int):
-        require_format(str(path), value["format"], FORMAT)
+        value = migrations.CARD.migrate(value, value["format"], str(path))
     return validated(Card, value, str(path))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from qfbench.core import migrations
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import write_json
-from qfbench.core.migrations import read_versioned
 from qfbench.core.progress import Progress
 from qfbench.data.fetch.cards import File, card_paths, read_card
 from qfbench.data.fetch.http import FileVersion, Network, Transfer, without_secrets
@@ -72,8 +72,6 @@ def require_room(folder: Path, n_bytes: int, purpose: str) -> None:
 
 # MERGED raw:
 # (its docstring heads the file)
-
-_FORMAT = 1
 
 
 class RawFile:
@@ -143,7 +141,9 @@ class RawFile:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
         with suppress(InputError):  # without a usable version, the transfer starts afresh
-            transfer.version = read_versioned(self._partial_version, FileVersion, _FORMAT, cure="")
+            transfer.version = migrations.PARTIAL_DOWNLOAD.read(
+                self._partial_version, FileVersion, cure=""
+            )
             # The last byte is asked for again, so that even a whole file has a range to ask for.
             transfer.offset = max(0, self._bytes_held() - 1)
         try:
@@ -169,7 +169,10 @@ class RawFile:
                 version = transfer.version
                 missing = (version.size or 0) - transfer.offset
                 require_room(self._folder.parent, missing, f"fetching {self.path.name}")
-                write_json(self._partial_version, {"format": _FORMAT, **version.model_dump()})
+                write_json(
+                    self._partial_version,
+                    {"format": migrations.PARTIAL_DOWNLOAD.newest, **version.model_dump()},
+                )
 
             transfer.before_body = before_body
             with closing(transfer.chunks()) as chunks:

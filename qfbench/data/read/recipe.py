@@ -7,14 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from qfbench.core import migrations
 from qfbench.core.errors import damaged
-from qfbench.core.migrations import read_versioned
 from qfbench.data.read.cells import ALWAYS_MISSING, DATE_FEATURES, MAYBE_MISSING
 from qfbench.data.read.options import DateOrder, Decimal
 from qfbench.data.store import Manifest
-
-#: 2 has offsets. A recipe without one is written as 1.
-FORMAT = 2
 
 Holds = Literal["numbers", "booleans", "dates", "times", "text"]
 
@@ -87,7 +84,7 @@ def recipe_of(manifest: Manifest) -> ImportRecipe:
             columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
         return ImportRecipe(columns=columns, target=manifest.target_column)
     what, cure = "the manifest's account of the import", "Import and train again."
-    recipe = read_versioned(manifest.imported, ImportRecipe, FORMAT, what=what, cure=cure)
+    recipe = migrations.IMPORT_RECIPE.read(manifest.imported, ImportRecipe, what=what, cure=cure)
     if (recipe.numeric, recipe.categorical) != (schema.numeric, schema.categorical):
         raise damaged(what, "its columns are not those of the data set", cure)
     return recipe

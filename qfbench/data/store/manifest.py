@@ -9,15 +9,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from qfbench.core import migrations
 from qfbench.core.errors import DamagedError, InputError, damaged
-from qfbench.core.migrations import read_versioned
 from qfbench.core.table import Schema
 
 # MERGED manifest:
 # (its docstring heads the file)
 
-#: 2 has weights. A data set without them is written as 1.
-FORMAT = 2
 MANIFEST = "manifest.json"
 OFFICIAL_FOLDS = "folds.npy"  # uint8 (repeats * folds, rows), as in `task.folds`
 
@@ -101,7 +99,7 @@ def split_path(folder: Path, split: SplitName) -> Path:
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of the data set in `folder`, once its files are seen to have their sizes."""
     what = f"the data set in {folder}"
-    manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT, cure=_CURE, what=what)
+    manifest = migrations.MANIFEST.read(folder / MANIFEST, Manifest, cure=_CURE, what=what)
     for split, expected in manifest.splits.items():
         path = split_path(folder, split)
         if not path.is_file():

@@ -6,9 +6,9 @@ from functools import partial
 import pandas as pd
 import plotnine as p9
 
+from qfbench.core import migrations
 from qfbench.core.errors import InputError
-from qfbench.core.explanation import FORMAT, Explanation, Gate, TreeDrawing, TreeWeight
-from qfbench.core.migrations import read_versioned
+from qfbench.core.explanation import Explanation, Gate, TreeDrawing, TreeWeight
 from qfbench.core.record import EXPLANATION, Record
 from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import (
@@ -40,7 +40,7 @@ def explanation_figures(grid: Grid, problems: list[str]) -> dict[str, list[Figur
             path, cure = run.folder / EXPLANATION, f"Run `qfbench explain {run.record.id}` again."
             try:
                 if path.exists():
-                    explanation = read_versioned(path, Explanation, FORMAT, cure=cure)
+                    explanation = migrations.EXPLANATION.read(path, Explanation, cure=cure)
                     found[title] = _figures(run.record, explanation)
             except InputError as error:
                 problems.append(str(error))

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from qfbench.core import migrations
 from qfbench.core.errors import DamagedError
-from qfbench.core.migrations import read_versioned
-from qfbench.core.record import FORMAT, LOG, RECORD, Record
+from qfbench.core.record import LOG, RECORD, Record
 from qfbench.runs.process.journal import Journal
 
 _HOLDER = "holder"
@@ -109,7 +109,7 @@ class Workspace:
 def read_any_record(folder: Path) -> Record | None:
     """The record of a run or a trial, or None if there is no whole one."""
     try:
-        return read_versioned(folder / RECORD, Record, FORMAT, cure="")
+        return migrations.RECORD.read(folder / RECORD, Record, cure="")
     except DamagedError:
         return None
 

@@ -11,8 +11,8 @@ import optuna
 from optuna import distributions
 from pydantic import BaseModel
 
+from qfbench.core import migrations
 from qfbench.core.files import write_json
-from qfbench.core.migrations import read_versioned
 from qfbench.core.record import Record, Status
 from qfbench.runs.planning.config import Range, Space, WholeRange
 from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT, PlannedRun, short_hash
@@ -75,8 +75,6 @@ def _decoded(dimension: Range | list[Any], drawn: Any) -> Any:
 # MERGED study:
 # (its docstring heads the file)
 
-FORMAT = 1
-
 
 @dataclass(frozen=True)
 class TuningBudget:
@@ -101,7 +99,7 @@ class Trial(BaseModel):
 
 
 class _StoredStudy(BaseModel):
-    format: int = FORMAT
+    format: int = migrations.SEARCH.newest
     dataset: str
     label: str
     trials: list[Trial] = []
@@ -123,7 +121,7 @@ class Study:
     def load(self) -> None:
         if self._path.exists():
             cure = "Delete it: the search will find its trials again."
-            self._stored = read_versioned(self._path, _StoredStudy, FORMAT, cure=cure)
+            self._stored = migrations.SEARCH.read(self._path, _StoredStudy, cure=cure)
 
     @property
     def trials(self) -> list[Trial]:

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from qfbench.core.errors import DamagedError, NewerFormatError
-from qfbench.core.migrations import read_versioned
+from qfbench.core.migrations import Format
 
 
 class Note(BaseModel):
@@ -12,16 +12,18 @@ class Note(BaseModel):
     rows: int
 
 
+NOTE = Format(lambda old: {"rows": old["lines"]})
+
+
 def read(source, **options):
-    return read_versioned(source, Note, 2, cure="Write it anew.", **options)
+    return NOTE.read(source, Note, cure="Write it anew.", **options)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_file_and_its_parsed_form_read_alike(tmp_path, version):
-    value = {"format": version, "rows": 3}
+@pytest.mark.parametrize("value", [{"format": 1, "lines": 3}, {"format": 2, "rows": 3}])
+def test_a_file_and_its_parsed_form_read_as_the_newest_version(tmp_path, value):
     path = tmp_path / "note.json"
     path.write_text(json.dumps(value))
-    assert read(path) == read(value) == Note(format=version, rows=3)
+    assert read(path) == read(value) == Note(format=2, rows=3)
 
 
 def test_a_newer_format_asks_for_an_upgrade_though_it_does_not_fit_the_model():
@@ -39,7 +41,8 @@ def test_a_newer_format_asks_for_an_upgrade_though_it_does_not_fit_the_model():
         (b"[1]", "it has no valid format version"),
         (b'{"rows": 3}', "it has no valid format version"),
         (b'{"format": true, "rows": 3}', "it has no valid format version"),
-        (b'{"format": 1}', "rows: Field required"),
+        (b'{"format": 2}', "rows: Field required"),
+        (b'{"format": 1}', "it is not laid out as format 1 is"),
     ],
 )
 def test_a_damaged_file_gets_its_cause_and_the_cure(tmp_path, content, why):
