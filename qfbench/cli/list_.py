@@ -69,7 +69,7 @@ def _print_models() -> None:
 
 def _print_configs() -> None:
     from qfbench.core.files import shipped_folder
-    from qfbench.runs.planning.config import read_config, shipped_configs
+    from qfbench.runs.config import read_config, shipped_configs
 
     rows = []
     for name, path in shipped_configs().items():

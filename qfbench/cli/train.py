@@ -12,8 +12,8 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.wording import counted, format_score, parse_seconds
 
 if TYPE_CHECKING:
+    from qfbench.runs.study import Study
     from qfbench.runs.suite import SuiteRun
-    from qfbench.runs.tuning.study import Study
 
 # MERGED train:
 # (its docstring heads the file)
@@ -41,8 +41,8 @@ def train(
     """Run every data set x model x seed x fold that is not done yet."""
     from qfbench.cli.progress import showing_progress
     from qfbench.runs.dispatch import Resources
-    from qfbench.runs.planning.experiment import plan_experiment
-    from qfbench.runs.planning.overrides import chosen_config
+    from qfbench.runs.experiment import plan_experiment
+    from qfbench.runs.overrides import chosen_config
     from qfbench.runs.suite import Suite
 
     chosen = chosen_config(
@@ -155,10 +155,10 @@ def tune(
     """Search each model's space on validation, and write the winners as a config."""
     from qfbench.cli.progress import showing_progress
     from qfbench.runs.dispatch import Resources
-    from qfbench.runs.planning.experiment import plan_experiment
-    from qfbench.runs.planning.overrides import chosen_config
-    from qfbench.runs.tuning.search import Search, output_path, write_winners
-    from qfbench.runs.tuning.study import TuningBudget
+    from qfbench.runs.experiment import plan_experiment
+    from qfbench.runs.overrides import chosen_config
+    from qfbench.runs.search import Search, output_path, write_winners
+    from qfbench.runs.study import TuningBudget
 
     if trials is None and time is None:
         raise InputError("tune needs a budget. Give --trials N, --time DURATION, or both.")

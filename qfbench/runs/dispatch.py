@@ -17,7 +17,7 @@ from qfbench.core.machine import usable_cores
 from qfbench.core.progress import Activity, Progress
 from qfbench.core.record import LOG, Record
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.attempt import perform
 from qfbench.runs.process.hardware import MachineShare, divide_machine
 from qfbench.runs.process.locks import try_lock
@@ -94,7 +94,7 @@ class Resources:
                 "--scheduler needs Dask. Install the `cluster` extra: pip install '.[cluster]' in "
                 "qfbench's folder."
             )
-        from qfbench.runs.cluster.client import connected  # imports Dask, which is optional
+        from qfbench.runs.cluster_client import connected  # imports Dask, which is optional
 
         return connected(self.scheduler, self.data_dir, progress)
 

@@ -7,8 +7,8 @@ from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.core.record import Record, runs_folder
 from qfbench.runs.dispatch import Dispatcher, Executor, Resources
-from qfbench.runs.planning.experiment import Experiment
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.experiment import Experiment
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.locks import require_writable
 from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.workspace import Workspace, read_any_record

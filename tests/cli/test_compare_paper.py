@@ -8,7 +8,7 @@ from qfbench.core.yaml_files import read_yaml
 from qfbench.models.registry import model_spec
 from qfbench.report import paper
 from qfbench.report.paper import read_published
-from qfbench.runs.planning.config import find_config, read_config
+from qfbench.runs.config import find_config, read_config
 
 # Typed again from the paper, in its own layout.
 TABLE_2 = """

@@ -15,8 +15,8 @@ from qfbench.core.errors import InputError
 from qfbench.core.table import all_labels
 from qfbench.core.yaml_files import read_yaml
 from qfbench.data.store import open_dataset
+from qfbench.runs.overrides import chosen_config
 from qfbench.runs.parts import RunParts
-from qfbench.runs.planning.overrides import chosen_config
 from qfbench.serving.lookup import find_run
 from tests.data.importing.tables import refusal
 from tests.runs.tables import make_dataset

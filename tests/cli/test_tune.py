@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.project import ended, wait_for
 from qfbench.core.yaml_files import read_yaml
-from qfbench.runs.planning.config import parse_space
-from qfbench.runs.tuning.study import proposals
+from qfbench.runs.config import parse_space
+from qfbench.runs.study import proposals
 
 
 @pytest.fixture

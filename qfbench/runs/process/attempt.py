@@ -12,7 +12,7 @@ from qfbench.core.files import write_json
 from qfbench.core.record import Record
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.planning.planned_run import PlannedRun, short_hash
+from qfbench.runs.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.children import ChildProcess, Instructions, WorkerState
 from qfbench.runs.process.hardware import MachineShare, describe_environment
 from qfbench.runs.process.journal import History

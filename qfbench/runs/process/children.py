@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from qfbench.core.record import Status
 from qfbench.models.base import Fitted
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.hardware import MachineShare
 
 # MERGED messages:

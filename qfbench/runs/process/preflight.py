@@ -20,7 +20,7 @@ from qfbench.core.wording import format_megabytes
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.runs.parts import require_weights
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.children import ChildProcess, run_as_child
 from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.memory import MB

@@ -25,7 +25,7 @@ from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
 from qfbench.runs.parts import RunParts, require_weights
-from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT
+from qfbench.runs.planned_run import NEAR_THE_LIMIT
 from qfbench.runs.process.children import Instructions, WorkerState, run_as_child
 from qfbench.runs.process.memory import MB, own_peak_mb
 from qfbench.runs.process.workspace import Workspace

@@ -8,7 +8,7 @@ from qfbench.core.validation import validated
 from qfbench.core.yaml_files import parse_yaml
 from qfbench.models.defaults import STRONG
 from qfbench.models.registry import model_spec, model_specs
-from qfbench.runs.planning.config import Config, Limits, ModelEntry, find_config, read_config
+from qfbench.runs.config import Config, Limits, ModelEntry, find_config, read_config
 
 #: What `train --dataset NAME` compares when there is no config.
 _DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}

@@ -24,9 +24,9 @@ from qfbench.core.progress import Progress
 from qfbench.core.record import RECORD
 from qfbench.data.store import SPLITS, Dataset, SplitName, open_dataset
 from qfbench.data.store.manifest import split_path
-from qfbench.runs.cluster import remote
+from qfbench.runs import cluster_worker
 from qfbench.runs.dispatch import SlotLost
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl, StatusLine
 from qfbench.runs.process.workspace import Workspace, read_any_record
@@ -96,7 +96,7 @@ class WorkerLink:
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(cache, *arguments)` on the worker. Dask would wait long for a dead one."""
         client, words = self._pool.client, (__version__, function, *arguments)
-        reply = _in_thread(lambda: client.run(remote.call, *words, workers=[self._worker]))
+        reply = _in_thread(lambda: client.run(cluster_worker.call, *words, workers=[self._worker]))
         while not wait([reply], _FRESH_SECONDS).done:
             self.check()
         if error := reply.exception():
@@ -106,11 +106,13 @@ class WorkerLink:
     def attempt(self, *arguments: Any) -> None:
         """Run `remote.attempt` as a Dask task. Until it ends, pass on the status and any stop."""
         key, control = f"qfbench-{uuid.uuid4().hex}", self._control
-        task = self._pool.client.submit(remote.attempt, *arguments, key=key, workers=[self._worker])
+        task = self._pool.client.submit(
+            cluster_worker.attempt, *arguments, key=key, workers=[self._worker]
+        )
         try:
             while not task.done():
                 self.check()
-                control.status = self.call(remote.poll, key, control.stop)
+                control.status = self.call(cluster_worker.poll, key, control.stop)
                 time.sleep(POLL_SECONDS)
             if task.status != "finished":
                 error = task.exception() if task.status == "error" else None
@@ -166,7 +168,7 @@ class ClusterExecutor:
         while problems is None:
             link = WorkerLink(self._pool, self._any_worker(), AttemptControl())
             with suppress(SlotLost):
-                problems = link.call(remote.answer, cold)
+                problems = link.call(cluster_worker.answer, cold)
         yield problems
 
     def perform(
@@ -174,11 +176,11 @@ class ClusterExecutor:
     ) -> None:
         link = WorkerLink(self._pool, slot, control)
         dataset = open_dataset(self._data_dir, run.dataset)
-        cached = remote.CachedDataset(dataset.name, dataset.manifest.model_dump_json())
+        cached = cluster_worker.CachedDataset(dataset.name, dataset.manifest.model_dump_json())
         control.status = StatusLine("sending the data")
         with self._sending[_host(slot), dataset.name]:  # workers on one machine share a cache
             wanted = [split for split in SPLITS if split != "test" or run.needs_test_file]
-            for split in link.call(remote.missing_splits, cached, wanted):
+            for split in link.call(cluster_worker.missing_splits, cached, wanted):
                 _send(link, dataset, cached, split)
         shared = sum(_host(worker) == _host(slot) for worker in self._pool.workers()) > 1
         link.attempt(run, cached, shared, workspace.discarded)
@@ -190,7 +192,7 @@ class ClusterExecutor:
             raise SlotLost(f"the worker {slot} was told to stop.")
         if record.status == "ok":
             with suppress(SlotLost):
-                link.call(remote.forget, run)
+                link.call(cluster_worker.forget, run)
 
     def _any_worker(self) -> str:
         if not self.slots():
@@ -222,25 +224,25 @@ def _host(worker: str) -> str | None:
 
 
 def _send(
-    link: WorkerLink, dataset: Dataset, cached: remote.CachedDataset, split: SplitName
+    link: WorkerLink, dataset: Dataset, cached: cluster_worker.CachedDataset, split: SplitName
 ) -> None:
     digest = hashlib.sha256()
     with split_path(dataset.folder, split).open("rb") as file:
-        while piece := file.read(remote.PIECE_BYTES):
+        while piece := file.read(cluster_worker.PIECE_BYTES):
             link.check()
-            link.call(remote.receive, cached, split, file.tell() - len(piece), piece)
+            link.call(cluster_worker.receive, cached, split, file.tell() - len(piece), piece)
             digest.update(piece)
-    link.call(remote.install, cached, split, digest.hexdigest())
+    link.call(cluster_worker.install, cached, split, digest.hexdigest())
 
 
 def _fetch(link: WorkerLink, run: PlannedRun, output: Path) -> None:
     """The record comes last, because a folder with a record counts as whole."""
-    sizes = link.call(remote.list_output, run)
+    sizes = link.call(cluster_worker.list_output, run)
     for name in sorted(sizes, key=lambda name: name == RECORD):
         path = output.joinpath(*PurePosixPath(name).parts)
         if not path.resolve().is_relative_to(output.resolve()):
             raise SlotLost(f"a worker sent {name!r}, which is outside its run's folder.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial, partial.open("wb") as file:
-            for offset in range(0, sizes[name], remote.PIECE_BYTES):
-                file.write(link.call(remote.read_output, run, name, offset))
+            for offset in range(0, sizes[name], cluster_worker.PIECE_BYTES):
+                file.write(link.call(cluster_worker.read_output, run, name, offset))

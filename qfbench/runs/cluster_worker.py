@@ -24,7 +24,7 @@ from qfbench.core.machine import usable_cores
 from qfbench.data.store import Manifest, SplitName, open_dataset
 from qfbench.data.store.manifest import MANIFEST, dataset_folder, split_path
 from qfbench.models.registry import model_spec
-from qfbench.runs.planning.planned_run import PlannedRun, short_hash
+from qfbench.runs.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.attempt import perform
 from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.locks import try_lock

@@ -23,7 +23,7 @@ from qfbench.core.table import Task
 from qfbench.core.validation import validated
 from qfbench.core.wording import parse_megabytes, parse_seconds
 from qfbench.core.yaml_files import read_yaml
-from qfbench.runs.planning.planned_run import Encoding
+from qfbench.runs.planned_run import Encoding
 from qfbench.task.metrics import metric_named
 
 # MERGED space:

@@ -10,9 +10,9 @@ from qfbench.data import catalog
 from qfbench.data.catalog import dataset_name, dataset_names, task_id_of
 from qfbench.data.store import Dataset, is_prepared, open_dataset
 from qfbench.models.registry import model_spec
+from qfbench.runs.config import Config, ModelEntry
 from qfbench.runs.parts import check_parts
-from qfbench.runs.planning.config import Config, ModelEntry
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.task.metrics import Metric, chosen_metric, default_metric
 
 

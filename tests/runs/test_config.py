@@ -7,9 +7,9 @@ import pytest
 from qfbench.core.errors import InputError
 from qfbench.core.wording import parse_megabytes, parse_seconds
 from qfbench.models.registry import model_spec
-from qfbench.runs.planning.config import read_config, shipped_configs
-from qfbench.runs.planning.experiment import plan_experiment
-from qfbench.runs.planning.overrides import chosen_config
+from qfbench.runs.config import read_config, shipped_configs
+from qfbench.runs.experiment import plan_experiment
+from qfbench.runs.overrides import chosen_config
 from tests.runs.tables import make_dataset
 
 SIX = {"forest", "node", "mgbdt", "lightgbm", "xgboost", "catboost"}

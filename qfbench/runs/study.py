@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from qfbench.core import migrations
 from qfbench.core.files import write_json
 from qfbench.core.record import Record, Status
-from qfbench.runs.planning.config import Range, Space, WholeRange
-from qfbench.runs.planning.planned_run import NEAR_THE_LIMIT, PlannedRun, short_hash
+from qfbench.runs.config import Range, Space, WholeRange
+from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, short_hash
 
 # MERGED sampler:
 # Optuna's part: given the trials so far, the parameters of the next.

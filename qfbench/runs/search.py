@@ -13,8 +13,7 @@ from qfbench.core.progress import Progress
 from qfbench.core.record import Record
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.models.registry import model_spec
-from qfbench.runs.dispatch import Dispatcher, Executor, Resources
-from qfbench.runs.planning.config import (
+from qfbench.runs.config import (
     MOST_LABEL,
     TUNED,
     ModelEntry,
@@ -23,12 +22,13 @@ from qfbench.runs.planning.config import (
     find_config,
     parse_space,
 )
-from qfbench.runs.planning.experiment import Experiment
-from qfbench.runs.planning.planned_run import PlannedRun
+from qfbench.runs.dispatch import Dispatcher, Executor, Resources
+from qfbench.runs.experiment import Experiment
+from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.locks import require_writable, try_lock
 from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.workspace import Workspace, read_any_record
-from qfbench.runs.tuning.study import Study, Trial, TuningBudget
+from qfbench.runs.study import Study, Trial, TuningBudget
 
 # MERGED search:
 # (its docstring heads the file)

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from qfbench.runs.planning.config import parse_space
-from qfbench.runs.planning.experiment import plan_experiment
-from qfbench.runs.planning.overrides import chosen_config
-from qfbench.runs.planning.planned_run import PlannedRun
-from qfbench.runs.tuning.study import Study, TuningBudget
+from qfbench.runs.config import parse_space
+from qfbench.runs.experiment import plan_experiment
+from qfbench.runs.overrides import chosen_config
+from qfbench.runs.planned_run import PlannedRun
+from qfbench.runs.study import Study, TuningBudget
 from qfbench.task.metrics import MSE
 from tests.runs.tables import make_dataset
 

@@ -1,1 +1,0 @@
-"""Runs on Dask workers that share no disk with the client."""

@@ -1,1 +1,0 @@
-"""`tune`: a search of each model's space on validation, with the same budget for all."""
