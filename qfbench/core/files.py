@@ -1,4 +1,4 @@
-"""Writing files so that a reader sees all of one or none of it."""
+"""Writing files so that a reader sees all of one or none of it, and finding qfbench's own."""
 
 import hashlib
 import json
@@ -9,9 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
-
-# MERGED files:
-# (its docstring heads the file)
 
 
 @contextmanager
@@ -50,13 +47,8 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# MERGED shipped:
-# Where the configs and cards that come with qfbench lie.
-
-_PACKAGE = Path(__file__).resolve().parent.parent
-
-
 def shipped_folder(kind: Literal["configs", "datasets"]) -> Path:
-    """The copy inside an installed wheel, or else the checkout's own folder."""
-    installed = _PACKAGE / "shipped" / kind
-    return installed if installed.is_dir() else _PACKAGE.parent / kind
+    """The configs or cards that come with qfbench: in an installed wheel, or else the checkout."""
+    package = Path(__file__).resolve().parent.parent
+    installed = package / "shipped" / kind
+    return installed if installed.is_dir() else package.parent / kind

@@ -22,7 +22,7 @@ MISSING = np.uint64(0)
 class Schema:
     """The features and the target of a table.
 
-    `classes` holds the labels as text, in the order of their numbers; it is empty for regression.
+    `classes` holds the classes' names, in the order of their numbers; it is empty for regression.
     `levels` lists the training values of each categorical column that has at most 64, so that a
     model can be explained in the user's own words.
     """

@@ -14,14 +14,14 @@ from qfbench.core.errors import InputError, suggestion
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
-def validated(model: type[ModelT], value: Any, source: str) -> ModelT:
-    """`value` as a `model`, or one `InputError` that begins with `source`."""
+def validated(model: type[ModelT], value: Any, what: str) -> ModelT:
+    """`value` as a `model`, or one `InputError` that begins with `what`."""
     try:
         return model.model_validate(value)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise InputError(f"{source}: {_explain(first, model)}") from error
+        raise InputError(f"{what}: {_explain(first, model)}") from error
 
 
 def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:

@@ -1,11 +1,12 @@
-"""Counts, lists and names, as messages and tables write them."""
+"""Counts, lists, durations and sizes, as people write and read them."""
 
 import math
 import re
 from collections.abc import Container, Iterable
 
-# MERGED wording:
-# (its docstring heads the file)
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_MEGABYTES = {"m": 1, "g": 1024, "t": 1024**2}
 
 
 def counted(number: int, noun: str) -> str:
@@ -30,14 +31,6 @@ def percent(share: float, least_decimals: int = 0) -> str:
     """In as few decimals as keep a share from passing for none or for all."""
     texts = (f"{share:.{decimals}%}" for decimals in range(least_decimals, 8))
     return next((text for text in texts if 0 < float(text[:-1]) < 100), f"{share:.0%}")
-
-
-# MERGED units:
-# Durations and sizes as people write them: `2h`, `1h30m`, `16GB`.
-
-_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
-_SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
-_MEGABYTES = {"m": 1, "g": 1024, "t": 1024**2}
 
 
 def parse_seconds(value: object) -> float:

@@ -30,7 +30,7 @@ from qfbench.task.columns import (
     offset_for,
     sample_rows,
 )
-from qfbench.task.splits import GroupDealer
+from qfbench.task.splits import GroupSplit
 
 # MERGED columns:
 # (its docstring heads the file)
@@ -277,7 +277,7 @@ def hold_out_groups(
             "groups has only one value, so no group can be held out to stop on. Give an "
             "eval_set, or leave groups out."
         )
-    held = GroupDealer(groups, counts, [9, 1], seed).deal(group[order]) == 1
+    held = GroupSplit(groups, counts, [9, 1], seed).assign(group[order]) == 1
     return order[~held], order[held]
 
 

@@ -1,8 +1,9 @@
-"""Dealing rows out to train, valid and test: exact counts, and the same rows on every machine.
+"""Which rows train, validate and test: in one split, or in each fold of a cross-validation.
 
-Only integer arithmetic is used, as NumPy does not promise that its generators keep their streams.
-A dealer is made from counts, and then sees the rows in order, a block at a time; it answers with
-the number of each row's part. Its memory does not grow with the rows.
+The counts are exact, and the rows are the same on every machine. Only integer arithmetic is used,
+as NumPy does not promise that its generators keep their streams. A rule sees the rows in order, a
+block at a time, and answers with the number of each row's part, so its memory does not grow with
+the rows.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,9 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.table import Rows, Schema, Table, chunks
 from qfbench.core.wording import counted
-
-# MERGED splits:
-# (its docstring heads the file)
 
 Parts = NDArray[np.intp]
 
@@ -78,14 +76,14 @@ def share_out(total: int, weights: Sequence[int]) -> list[int]:
     return shares
 
 
-class RandomDealer:
-    """Deals `sum(sizes)` rows at random, exactly `sizes[i]` of them to part i."""
+class RandomSplit:
+    """Assigns `sum(sizes)` rows at random, exactly `sizes[i]` of them to part i."""
 
     def __init__(self, sizes: Sequence[int], seed: int) -> None:
         self._ends, self._seed = np.cumsum(sizes, dtype=np.uint64), seed
         self._ready, self._drawn = np.empty(0, np.intp), 0
 
-    def deal(self, n_rows: int) -> Parts:
+    def assign(self, n_rows: int) -> Parts:
         """The parts of the next `n_rows` rows."""
         if (missing := n_rows - len(self._ready)) > 0:
             total = int(self._ends[-1])
@@ -97,8 +95,8 @@ class RandomDealer:
         return parts
 
 
-class StratifiedDealer:
-    """Deals exactly `sizes[i]` rows to part i, and each class in those proportions.
+class StratifiedSplit:
+    """Assigns exactly `sizes[i]` rows to part i, and each class in those proportions.
 
     `class_counts[c]` is the number of rows of class c. Rare classes are shared out first, and each
     gets a row in part 0 while there is room, so that training sees every class.
@@ -108,33 +106,33 @@ class StratifiedDealer:
         if sum(class_counts) != sum(sizes):
             raise ValueError("the classes and the parts must hold the same rows")
         room = [int(size) for size in sizes]
-        self._dealers: dict[int, RandomDealer] = {}
-        for label in sorted(np.flatnonzero(class_counts).tolist(), key=class_counts.__getitem__):
-            shares = share_out(int(class_counts[label]), room)
+        self._of_class: dict[int, RandomSplit] = {}
+        for number in sorted(np.flatnonzero(class_counts).tolist(), key=class_counts.__getitem__):
+            shares = share_out(int(class_counts[number]), room)
             if shares[0] == 0 and room[0] > 0:
                 shares[shares.index(max(shares))] -= 1
                 shares[0] = 1
             room = [left - share for left, share in zip(room, shares, strict=True)]
-            self._dealers[label] = RandomDealer(shares, seed + ((label + 1) << 32))
+            self._of_class[number] = RandomSplit(shares, seed + ((number + 1) << 32))
 
-    def deal(self, classes: NDArray[Any]) -> Parts:
+    def assign(self, classes: NDArray[Any]) -> Parts:
         """The parts of the next rows, given the number of each one's class."""
         parts = np.empty(len(classes), np.intp)
-        for label in np.unique(classes).tolist():
-            rows = np.flatnonzero(classes == label)
-            parts[rows] = self._dealers[int(label)].deal(len(rows))
+        for number in np.unique(classes).tolist():
+            rows = np.flatnonzero(classes == number)
+            parts[rows] = self._of_class[int(number)].assign(len(rows))
         return parts
 
 
 def cut_in_order(counts: ArrayLike, weights: Sequence[int]) -> Parts:
-    """The part of each unit in a row of them, so that the parts' `counts` come near `weights`.
+    """The part of each group in a row of them, so that the parts' `counts` come near `weights`.
 
-    Given as many units as parts with a weight, none of those parts is empty.
+    Given as many groups as parts with a weight, none of those parts is empty.
     """
     rows = np.asarray(counts, np.int64)
     used = np.flatnonzero(weights)
     row_ends = np.cumsum(share_out(int(rows.sum()), weights))[used]
-    # A unit goes to the part in which its middle row falls.
+    # A group goes to the part in which its middle row falls.
     cuts = np.searchsorted(2 * np.cumsum(rows) - rows, 2 * row_ends).tolist()
     for index in range(len(cuts)):
         earliest = (cuts[index - 1] if index else 0) + 1
@@ -143,8 +141,8 @@ def cut_in_order(counts: ArrayLike, weights: Sequence[int]) -> Parts:
     return used[np.searchsorted(cuts, np.arange(len(rows)), side="right")]
 
 
-class GroupDealer:
-    """Deals whole groups at random, so that the parts' rows come near the proportions of `weights`.
+class GroupSplit:
+    """Assigns whole groups at random, so that the parts' rows come near the shares in `weights`.
 
     `groups` holds each distinct id, and `counts` its rows. Without a seed, groups go in order of
     id, which suits moments in time.
@@ -160,7 +158,7 @@ class GroupDealer:
         by_id = np.argsort(ids)
         self._ids, self._parts = ids[by_id], parts[by_id]
 
-    def deal(self, groups: ArrayLike) -> Parts:
+    def assign(self, groups: ArrayLike) -> Parts:
         """The parts of rows, given the group of each."""
         return self._parts[np.searchsorted(self._ids, np.asarray(groups))]
 
@@ -194,24 +192,19 @@ def last_group_of_sample(table: Table, n_rows: int) -> np.uint64:
     return np.uint64(lowest[-1])
 
 
-# MERGED folds:
-# Folds: which of the pooled rows train, validate and test in each.
-#
-# A rule reads the rows' labels a chunk at a time, and follows from them alone, so that every model
-# on
-# every machine gets the same folds. A fifth of a fold's other rows validate, chosen by the same
-# rule.
+# Cross-validation. A rule follows from the rows' labels alone, so every model gets the same folds.
+# Of the rows that a fold does not test on, a fifth validate.
 
 TRAIN, VALID, TEST, UNUSED = range(4)
 #: Added to the role of a row that is left out, because its group began in an earlier part.
-LEFT_OUT = 4
+BEGAN_EARLIER = 4
 
 #: Reads all rows anew, in chunks. They need no features.
-Labels = Callable[[], Iterator[Rows]]
+ReadLabels = Callable[[], Iterator[Rows]]
 
 _SEED = 0x464F_4C44
 _TRAIN_TO_VALID = [4, 1]
-_MOST_UNITS = 1 << 16
+_MOST_KEYS = 1 << 16
 
 
 class FoldRule(Protocol):
@@ -219,7 +212,7 @@ class FoldRule(Protocol):
         """For each chunk, the role of each row in this fold: `TRAIN`, `VALID` and so on."""
 
 
-def fold_rule(labels: Labels, schema: Schema, n_folds: int, *, groups_apart: bool) -> FoldRule:
+def fold_rule(labels: ReadLabels, schema: Schema, n_folds: int, *, groups_apart: bool) -> FoldRule:
     """Raises `InputError` if the rows cannot fill the folds. See `Manifest.groups_apart`."""
     first = next(labels())
     if first.time is not None:
@@ -239,9 +232,9 @@ def with_validation(roles: NDArray[np.uint8], classes: NDArray[Any]) -> NDArray[
 
 
 class _Stratified:
-    """The rows line up class by class, each class in a seeded order, and are dealt out in turn."""
+    """The rows line up class by class, each class in a seeded order, and take folds in turn."""
 
-    def __init__(self, labels: Labels, schema: Schema, n_folds: int) -> None:
+    def __init__(self, labels: ReadLabels, schema: Schema, n_folds: int) -> None:
         self._labels, self._n_classes, self._n_folds = labels, schema.n_classes, n_folds
         self._counts = np.zeros(max(1, schema.n_classes), np.intp)
         for rows in labels():
@@ -255,15 +248,15 @@ class _Stratified:
             )
 
     def roles(self, fold: int) -> Iterator[Parts]:
-        starts, dealt = np.cumsum(self._counts) - self._counts, np.zeros_like(self._counts)
+        starts, seen = np.cumsum(self._counts) - self._counts, np.zeros_like(self._counts)
         for rows in self._labels():
             classes, places = self._classes(rows), np.empty(len(rows), np.intp)
-            for label in np.unique(classes).tolist():
-                own = np.flatnonzero(classes == label)
-                numbers = dealt[label] + np.arange(len(own))
-                within = permute(numbers, int(self._counts[label]), _SEED + label)
-                places[own] = starts[label] + within.astype(np.intp)
-                dealt[label] += len(own)
+            for number in np.unique(classes).tolist():
+                own = np.flatnonzero(classes == number)
+                ranks = seen[number] + np.arange(len(own))
+                within = permute(ranks, int(self._counts[number]), _SEED + number)
+                places[own] = starts[number] + within.astype(np.intp)
+                seen[number] += len(own)
             tested_before = (places - fold + self._n_folds - 1) // self._n_folds
             validates = (places - tested_before) % sum(_TRAIN_TO_VALID) == 0
             yield np.where(places % self._n_folds == fold, TEST, np.where(validates, VALID, TRAIN))
@@ -275,20 +268,20 @@ class _Stratified:
 class _ByGroup:
     """The groups form a seeded ring. A fold tests on one stretch, and validates just before it."""
 
-    def __init__(self, labels: Labels, n_folds: int) -> None:
-        self._labels, self._units = labels, _Units(labels, self._keys)
-        if len(self._units) < n_folds:
+    def __init__(self, labels: ReadLabels, n_folds: int) -> None:
+        self._labels, self._distinct = labels, _DistinctKeys(labels, self._keys)
+        if len(self._distinct) < n_folds:
             raise InputError(
-                f"it has {counted(len(self._units), 'group')}, and each fold needs one to test "
+                f"it has {counted(len(self._distinct), 'group')}, and each fold needs one to test "
                 "on. Choose fewer folds."
             )
-        self._folds = cut_in_order(self._units.counts, [1] * n_folds)
+        self._folds = cut_in_order(self._distinct.counts, [1] * n_folds)
 
     def roles(self, fold: int) -> Iterator[Parts]:
-        roles = np.full(len(self._units), TEST)
+        roles = np.full(len(self._distinct), TEST)
         others = np.r_[np.flatnonzero(self._folds > fold), np.flatnonzero(self._folds < fold)]
-        roles[others] = cut_in_order(self._units.counts[others], _TRAIN_TO_VALID)
-        return (roles[self._units.of(self._keys(rows))] for rows in self._labels())
+        roles[others] = cut_in_order(self._distinct.counts[others], _TRAIN_TO_VALID)
+        return (roles[self._distinct.of(self._keys(rows))] for rows in self._labels())
 
     @staticmethod
     def _keys(rows: Rows) -> NDArray[np.uint64]:
@@ -298,16 +291,16 @@ class _ByGroup:
 class _Rolling:
     """Time is cut into one period more than there are folds, and the first is never tested on."""
 
-    def __init__(self, labels: Labels, n_folds: int, groups_apart: bool) -> None:
-        self._labels, self._units = labels, _Units(labels, self._times)
-        if len(self._units) < n_folds + 2:
+    def __init__(self, labels: ReadLabels, n_folds: int, groups_apart: bool) -> None:
+        self._labels, self._distinct = labels, _DistinctKeys(labels, self._times)
+        if len(self._distinct) < n_folds + 2:
             raise InputError(
-                f"it has {counted(len(self._units), 'distinct time')}, and they need "
+                f"it has {counted(len(self._distinct), 'distinct time')}, and they need "
                 f"{n_folds + 2}: one for each to test on, and two earlier ones. Choose fewer folds."
             )
-        self._periods = cut_in_order(self._units.counts, [1] * (n_folds + 1))
+        self._periods = cut_in_order(self._distinct.counts, [1] * (n_folds + 1))
         if self._periods[1]:  # the first fold needs one moment to train on, and one to validate
-            counts = self._units.counts[2:]
+            counts = self._distinct.counts[2:]
             self._periods = np.r_[0, 0, 1 + cut_in_order(counts, [1] * n_folds)]
         self._starts = None
         if groups_apart:
@@ -315,11 +308,11 @@ class _Rolling:
 
     def roles(self, fold: int) -> Iterator[Parts]:
         roles, earlier = np.where(self._periods == fold + 1, TEST, UNUSED), self._periods <= fold
-        roles[earlier] = cut_in_order(self._units.counts[earlier], _TRAIN_TO_VALID)
+        roles[earlier] = cut_in_order(self._distinct.counts[earlier], _TRAIN_TO_VALID)
         for rows in self._labels():
-            own = roles[self._units.of(self._times(rows))]
+            own = roles[self._distinct.of(self._times(rows))]
             if self._starts is not None:
-                own[own != roles[self._units.of(self._starts.of(rows.group))]] += LEFT_OUT
+                own[own != roles[self._distinct.of(self._starts.of(rows.group))]] += BEGAN_EARLIER
             yield own
 
     @staticmethod
@@ -333,22 +326,22 @@ class _Rolling:
         return times
 
 
-class _Units:
-    """The distinct keys in order, with their rows. To bound memory, neighbours may be one unit."""
+class _DistinctKeys:
+    """The distinct keys in order, with their rows. To bound memory, neighbours may be merged."""
 
-    def __init__(self, labels: Labels, keys_of: Callable[[Rows], NDArray[Any]]) -> None:
+    def __init__(self, labels: ReadLabels, keys_of: Callable[[Rows], NDArray[Any]]) -> None:
         lowest, counts, has_merged = None, np.empty(0, np.int64), False
         for keys in map(keys_of, labels()):
             every = keys if lowest is None else np.concatenate([lowest, keys])
             lowest, places = np.unique(every, return_inverse=True)
             counts = np.bincount(places, np.r_[counts, np.ones(len(keys))]).astype(np.int64)
-            if len(lowest) > _MOST_UNITS:
-                merged = (np.cumsum(counts) - counts) * (_MOST_UNITS // 2) // counts.sum()
+            if len(lowest) > _MOST_KEYS:
+                merged = (np.cumsum(counts) - counts) * (_MOST_KEYS // 2) // counts.sum()
                 firsts = np.unique(merged, return_index=True)[1]
                 lowest, counts = lowest[firsts], np.add.reduceat(counts, firsts)
                 has_merged = True
         self._lowest, self.counts = np.asarray(lowest), counts
-        if has_merged:  # a later key may have cut a merged unit, whose rows all stayed on the left
+        if has_merged:  # a later key may have cut a merged range, whose rows all stayed on the left
             counts[:] = 0
             for keys in map(keys_of, labels()):
                 counts += np.bincount(self.of(keys), minlength=len(counts))

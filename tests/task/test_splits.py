@@ -4,9 +4,9 @@ from scipy import stats
 
 from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.task.splits import (
-    GroupDealer,
-    RandomDealer,
-    StratifiedDealer,
+    GroupSplit,
+    RandomSplit,
+    StratifiedSplit,
     hash_numbers,
     permute,
     share_out,
@@ -31,7 +31,7 @@ def test_the_hash_equals_plain_integer_arithmetic():
 
 def test_the_rows_never_change():
     assert permute(range(4), 10_500_000, 0).tolist() == [2015303, 3255630, 10169915, 217022]
-    assert StratifiedDealer([6, 6], [8, 4], 0).deal(np.arange(12) % 2).tolist() == [
+    assert StratifiedSplit([6, 6], [8, 4], 0).assign(np.arange(12) % 2).tolist() == [
         1,
         0,
         0,
@@ -45,7 +45,7 @@ def test_the_rows_never_change():
         1,
         0,
     ]
-    assert GroupDealer(range(8), [3] * 8, [3, 1], 0).deal(np.arange(8)).tolist() == [
+    assert GroupSplit(range(8), [3] * 8, [3, 1], 0).assign(np.arange(8)).tolist() == [
         0,
         0,
         0,
@@ -64,16 +64,16 @@ def test_permute_is_a_permutation(total):
 
 def test_a_random_split_is_exact_and_fair_however_it_is_fed():
     sizes = [60_000, 20_001, 19_999]
-    parts = RandomDealer(sizes, 0).deal(100_000)
-    dealer = RandomDealer(sizes, 0)
-    assert np.concatenate([dealer.deal(n) for n in (1, 0, 40_000, 59_999)]).tolist() == list(parts)
+    parts = RandomSplit(sizes, 0).assign(100_000)
+    split = RandomSplit(sizes, 0)
+    assert np.concatenate([split.assign(n) for n in (1, 0, 40_000, 59_999)]).tolist() == list(parts)
     assert np.bincount(parts).tolist() == sizes
-    rows, other_seed = np.arange(100_000), RandomDealer(sizes, 1).deal(100_000)
+    rows, other_seed = np.arange(100_000), RandomSplit(sizes, 1).assign(100_000)
     for unrelated in (rows // 5000, rows % 16, np.roll(parts, 1), other_seed):
         table = stats.contingency.crosstab(parts, unrelated).count
         assert stats.chi2_contingency(table).pvalue > 0.001
     with pytest.raises(ValueError, match="more rows"):
-        dealer.deal(1)
+        split.assign(1)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -82,8 +82,8 @@ def test_a_stratified_split_is_exact_and_train_sees_every_class(seed):
     counts = [1, 0, 2, *random.integers(1, 300, 4).tolist()]
     classes = random.permutation(np.repeat(np.arange(len(counts)), counts))
     sizes = share_out(len(classes), [6, 2, 2])
-    dealer = StratifiedDealer(counts, sizes, seed)
-    parts = np.concatenate([dealer.deal(block) for block in np.array_split(classes, 3)])
+    split = StratifiedSplit(counts, sizes, seed)
+    parts = np.concatenate([split.assign(block) for block in np.array_split(classes, 3)])
     table = stats.contingency.crosstab(classes, parts).count
     assert table.sum(axis=0).tolist() == sizes and table[:, 0].all()
     assert np.abs(table - np.outer(table.sum(axis=1), [0.6, 0.2, 0.2])).max() < 2
@@ -92,15 +92,15 @@ def test_a_stratified_split_is_exact_and_train_sees_every_class(seed):
 def test_groups_come_near_the_proportions_in_any_order():
     counts = np.random.default_rng(0).integers(1, 240, 6000)
     ids = np.arange(6000) * 15 + 1
-    parts = GroupDealer(ids, counts, [580_539, 142_873], 0).deal(ids)
+    parts = GroupSplit(ids, counts, [580_539, 142_873], 0).assign(ids)
     assert abs(counts[parts == 1].sum() - counts.sum() * 142_873 / 723_412) <= 120
-    assert (GroupDealer(ids[::-1], counts[::-1], [580_539, 142_873], 0).deal(ids) == parts).all()
+    assert (GroupSplit(ids[::-1], counts[::-1], [580_539, 142_873], 0).assign(ids) == parts).all()
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_one_huge_group_leaves_no_part_empty(seed):
     ids = np.array([5, -3, 9])
-    assert sorted(GroupDealer(ids, [1000, 1, 1], [6, 2, 2], seed).deal(ids)) == [0, 1, 2]
+    assert sorted(GroupSplit(ids, [1000, 1, 1], [6, 2, 2], seed).assign(ids)) == [0, 1, 2]
 
 
 def test_the_shipped_cards_have_the_published_counts():

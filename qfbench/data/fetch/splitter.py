@@ -15,10 +15,10 @@ from qfbench.data.store.block import Block
 from qfbench.data.store.spool import Spool, read_ahead
 from qfbench.data.store.writer import DatasetWriter
 from qfbench.task.splits import (
-    GroupDealer,
+    GroupSplit,
     Parts,
-    RandomDealer,
-    StratifiedDealer,
+    RandomSplit,
+    StratifiedSplit,
     hash_numbers,
     share_out,
 )
@@ -162,18 +162,18 @@ class Splitter:
         rule, counts = self._card.split, self._counts
         if rule.method == "stratified":
             by_class = [counts[number] for number in range(len(self._card.classes))]
-            stratified = StratifiedDealer(by_class, sizes, rule.seed)
-            return lambda block: stratified.deal(block.target)
+            stratified = StratifiedSplit(by_class, sizes, rule.seed)
+            return lambda block: stratified.assign(block.target)
         if rule.method == "groups":
             if len(counts) < len(sizes):
                 raise InputError(
                     f"the rows to split have {len(counts)} distinct {self._card.group}, and whole "
                     f"groups must fill {len(sizes)} splits. Take more rows with --rows."
                 )
-            grouped = GroupDealer(list(counts), list(counts.values()), sizes, rule.seed)
-            return lambda block: grouped.deal(np.asarray(block.group))
-        at_random = RandomDealer(sizes, rule.seed)
-        return lambda block: at_random.deal(len(block))
+            grouped = GroupSplit(list(counts), list(counts.values()), sizes, rule.seed)
+            return lambda block: grouped.assign(np.asarray(block.group))
+        at_random = RandomSplit(sizes, rule.seed)
+        return lambda block: at_random.assign(len(block))
 
 
 def _sizes(total: int, weights: list[int]) -> list[int]:

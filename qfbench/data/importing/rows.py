@@ -29,11 +29,11 @@ from qfbench.data.store.block import Block
 from qfbench.data.store.spool import Spool
 from qfbench.task.columns import category_keys
 from qfbench.task.splits import (
-    GroupDealer,
+    GroupSplit,
     GroupStarts,
     Parts,
-    RandomDealer,
-    StratifiedDealer,
+    RandomSplit,
+    StratifiedSplit,
     share_out,
 )
 
@@ -206,7 +206,7 @@ def choose_rule(
     if plan.time:
         moments = _dealer("time", plan.time.name, main, weights)
         by_time = SplitRule(
-            lambda block: moments.deal(np.asarray(block.time)),
+            lambda block: moments.assign(np.asarray(block.time)),
             f"{SPLIT_BY_TIME} {plan.time.name!r}",
         )
         if not plan.group:
@@ -216,14 +216,16 @@ def choose_rule(
     if plan.group:
         groups = _dealer("group", plan.group.name, main, weights)
         words = f"by whole groups of {plan.group.name!r}"
-        return SplitRule(lambda block: groups.deal(np.asarray(block.group)), words)
+        return SplitRule(lambda block: groups.assign(np.asarray(block.group)), words)
     sizes = share_out(main.spool.n_rows, weights)
     if classes:
         counts = [int(main.target_counts[value]) for value in classes]
-        stratified = StratifiedDealer(counts, sizes, _SEED)
-        return SplitRule(lambda block: stratified.deal(block.target), "at random within each class")
-    at_random = RandomDealer(sizes, _SEED)
-    return SplitRule(lambda block: at_random.deal(len(block)), "at random")
+        stratified = StratifiedSplit(counts, sizes, _SEED)
+        return SplitRule(
+            lambda block: stratified.assign(block.target), "at random within each class"
+        )
+    at_random = RandomSplit(sizes, _SEED)
+    return SplitRule(lambda block: at_random.assign(len(block)), "at random")
 
 
 def _groups_last(files: Mapping[SplitName, SpooledFile]) -> bool:
@@ -236,7 +238,7 @@ def _groups_last(files: Mapping[SplitName, SpooledFile]) -> bool:
 
 def _dealer(
     role: Literal["group", "time"], column: str, file: SpooledFile, weights: list[int]
-) -> GroupDealer:
+) -> GroupSplit:
     """The rows of one moment are a group too, and those groups are not shuffled."""
     groups, counts = file.distinct(role)
     if len(groups) < (n_splits := np.count_nonzero(weights)):
@@ -244,11 +246,11 @@ def _dealer(
             f"--{role} {column!r} has {counted(len(groups), 'distinct value')}, and {n_splits} "
             "splits need one each. Choose another column."
         )
-    return GroupDealer(groups, counts, weights, _SEED if role == "group" else None)
+    return GroupSplit(groups, counts, weights, _SEED if role == "group" else None)
 
 
 def _with_groups(
-    by_time: SplitRule, moments: GroupDealer, file: SpooledFile, column: str, progress: Progress
+    by_time: SplitRule, moments: GroupSplit, file: SpooledFile, column: str, progress: Progress
 ) -> SplitRule:
     """A group belongs to the split in which it begins, and its rows after that are left out.
 
@@ -258,7 +260,7 @@ def _with_groups(
 
     def deal(block: Block) -> Parts:
         parts = by_time.deal(block)
-        return np.where(parts == moments.deal(starts.of(block.group)), parts, LEFT_OUT)
+        return np.where(parts == moments.assign(starts.of(block.group)), parts, LEFT_OUT)
 
     n_rows, n_lost = np.zeros((2, len(SPLITS)), np.intp)
     for block in map(Block, file.spool):

@@ -16,7 +16,7 @@ from qfbench.core.table import Rows, Schema
 from qfbench.data.store.manifest import OFFICIAL_FOLDS, SPLITS, SplitName, damaged_dataset
 from qfbench.data.store.reader import Dataset, Split
 from qfbench.task.columns import to_arrow
-from qfbench.task.splits import LEFT_OUT, FoldRule, Parts, fold_rule, hash_numbers
+from qfbench.task.splits import BEGAN_EARLIER, FoldRule, Parts, fold_rule, hash_numbers
 
 #: The number of a stored chunk, and some of the rows that a view has in it.
 _Piece = tuple[int, range]
@@ -104,7 +104,7 @@ class Folds:
             for role, name in enumerate(SPLITS):
                 masks[name].append(np.packbits(roles == role))
                 counts[name].append(int((roles == role).sum()))
-                left_out[role] += (roles == role + LEFT_OUT).sum()
+                left_out[role] += (roles == role + BEGAN_EARLIER).sum()
         self.n_left_out[fold], views = int(left_out.sum()), {}
         for name, n_left_out in zip(SPLITS, left_out, strict=True):
             if n_left_out > sum(counts[name]):
