@@ -15,7 +15,7 @@ from benchmarks.shapes import BOOSTERS
 from benchmarks.suite_tables import WORK, prepare
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Table, chunks
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.boosters import base as booster
 from qfbench.models.registry import model_spec

@@ -15,7 +15,7 @@ import torch
 from benchmarks.shapes import SHAPES, prepare
 from benchmarks.step import CORES, seconds
 from qfbench.core.table import count_rows
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import ForestSettings
 from qfbench.training.batches import Batches, PreparedChunks

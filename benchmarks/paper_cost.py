@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.shapes import BOOSTERS, SHAPES, Shape, prepare
 from qfbench.core.monitor import Monitor
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
 

@@ -15,8 +15,7 @@ import pandas as pd
 from benchmarks.other_tables import PACKAGES, TABLES
 from qfbench.core.record import StoredRun, read_runs
 from qfbench.core.yaml_files import read_yaml
-from qfbench.data.store import prepared_names
-from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.manifest import SPLITS, prepared_names
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"

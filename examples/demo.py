@@ -12,7 +12,7 @@ from plotnine.data import diamonds
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from qfbench.cli.options import DATA_DIR
-from qfbench.data.store import prepared_names
+from qfbench.data.store.manifest import prepared_names
 
 
 def qfbench(*arguments: str) -> None:

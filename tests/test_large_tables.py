@@ -12,8 +12,9 @@ from sklearn.metrics import log_loss
 
 from qfbench.core import record
 from qfbench.core.table import all_labels
-from qfbench.data.store import SPLITS, open_dataset
 from qfbench.data.store.folds import Folds
+from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.reader import open_dataset
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,8 @@ from qfbench.cli.terminal import print_table
 from qfbench.core.errors import QfbenchError, describe
 from qfbench.data.fetch.download import Probe
 from qfbench.data.fetch.http import without_secrets
-from qfbench.data.store import SPLITS, Dataset
+from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.reader import Dataset
 
 #: The data set and whether it is new, or what went wrong.
 Outcome = tuple[Dataset, bool] | QfbenchError | OSError

@@ -130,7 +130,7 @@ def import_(
     from qfbench.data.importing.importer import import_table, summary
     from qfbench.data.importing.plan import ImportRequest
     from qfbench.data.read.input_file import clean_name
-    from qfbench.data.store import SPLITS
+    from qfbench.data.store.manifest import SPLITS
 
     paths = zip(SPLITS, (file, valid, test), strict=True)
     request = ImportRequest(

@@ -13,7 +13,8 @@ from qfbench.core import migrations
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
-from qfbench.data.store import Dataset, is_prepared, open_dataset, prepared_names
+from qfbench.data.store.manifest import is_prepared, prepared_names
+from qfbench.data.store.reader import Dataset, open_dataset
 
 # MERGED names:
 # `openml:ID` is a task, which becomes the data set `openml-ID`. `openml-suite:ID` is a suite.

@@ -22,8 +22,8 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
 from qfbench.core.progress import Progress
 from qfbench.core.record import RECORD
-from qfbench.data.store import SPLITS, Dataset, SplitName, open_dataset
-from qfbench.data.store.manifest import split_path
+from qfbench.data.store.manifest import SPLITS, SplitName, split_path
+from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.runs import cluster_worker
 from qfbench.runs.dispatch import SlotLost
 from qfbench.runs.planned_run import PlannedRun

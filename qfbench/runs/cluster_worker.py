@@ -21,8 +21,8 @@ from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import write_text
 from qfbench.core.machine import usable_cores
-from qfbench.data.store import Manifest, SplitName, open_dataset
-from qfbench.data.store.manifest import MANIFEST, dataset_folder, split_path
+from qfbench.data.store.manifest import MANIFEST, Manifest, SplitName, dataset_folder, split_path
+from qfbench.data.store.reader import open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.attempt import perform

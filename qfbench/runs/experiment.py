@@ -8,7 +8,8 @@ from qfbench.core.errors import InputError, unknown
 from qfbench.core.table import Task
 from qfbench.data import catalog
 from qfbench.data.catalog import dataset_name, dataset_names, task_id_of
-from qfbench.data.store import Dataset, is_prepared, open_dataset
+from qfbench.data.store.manifest import is_prepared
+from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.config import Config, ModelEntry
 from qfbench.runs.parts import check_parts

@@ -7,9 +7,9 @@ import numpy as np
 from qfbench.core.errors import InputError
 from qfbench.core.table import ChangedTable, Rows, Table, count_rows
 from qfbench.core.wording import counted
-from qfbench.data.store import SPLITS, Dataset, SplitName
 from qfbench.data.store.folds import Folds
-from qfbench.data.store.reader import StoredTable, each_labels
+from qfbench.data.store.manifest import SPLITS, SplitName
+from qfbench.data.store.reader import Dataset, StoredTable, each_labels
 from qfbench.models.base import Model
 from qfbench.task.metrics import JointMetric, Metric, UndefinedScore
 

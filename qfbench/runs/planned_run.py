@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from qfbench.core.table import Schema, Task
-from qfbench.data.store import Origin
+from qfbench.data.store.manifest import Origin
 from qfbench.models.base import Setup
 from qfbench.task.metrics import Metric, chosen_metric
 

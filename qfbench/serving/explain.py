@@ -14,7 +14,8 @@ from qfbench.core.record import Record
 from qfbench.core.table import Rows, Table, chunks, count_rows
 from qfbench.data.catalog import prepare_command
 from qfbench.data.read.recipe import ColumnRecipe, recipe_of
-from qfbench.data.store import Manifest, is_prepared, open_dataset
+from qfbench.data.store.manifest import Manifest, is_prepared
+from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Model
 from qfbench.runs.parts import RunParts
 from qfbench.runs.saved_model import SavedModel

@@ -11,7 +11,7 @@ import pytest
 
 from qfbench.data.catalog import known_names, list_datasets, prepare_command
 from qfbench.data.fetch.cards import card_paths, read_card
-from qfbench.data.store import prepared_names
+from qfbench.data.store.manifest import prepared_names
 from tests.data.fixtures import toy_text, world  # noqa: F401
 from tests.data.publishers import gz, publish, publish_all
 from tests.data.server import Reply

@@ -16,7 +16,7 @@ from qfbench.core.explanation import (
 )
 from qfbench.core.record import EXPLANATION
 from qfbench.core.table import MemoryTable, Rows
-from qfbench.data.store import Dataset, open_dataset
+from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
 from qfbench.runs.saved_model import SavedModel

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from tests.data.importing.conftest import run_import  # noqa: F401
 from tests.data.importing.tables import Sample, houses, refusal, save, stored
 

@@ -9,7 +9,8 @@ import pytest
 from sklearn.datasets import load_diabetes, load_wine
 
 from qfbench.core.table import Rows, chunks
-from qfbench.data.store import SPLITS, open_dataset
+from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.reader import open_dataset
 from qfbench.runs.parts import RunParts
 from qfbench.task.columns import category_keys
 from tests.data.openml_server import API, serve_error, serve_suite, serve_task

@@ -14,7 +14,7 @@ from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.core.table import all_labels
 from qfbench.core.yaml_files import read_yaml
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.runs.overrides import chosen_config
 from qfbench.runs.parts import RunParts
 from qfbench.serving.lookup import find_run

@@ -12,7 +12,7 @@ import pytest
 from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.core.table import Rows
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.runs.saved_model import load_model
 from tests.runs.tables import make_dataset
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from qfbench.data.fetch import http
-from qfbench.data.store import SPLITS, is_prepared, open_dataset
+from qfbench.data.store.manifest import SPLITS, is_prepared
+from qfbench.data.store.reader import open_dataset
 from tests.data.publishers import write_card
 from tests.data.server import Server, loopback
 

@@ -13,7 +13,7 @@ import pytest
 
 from qfbench.core import record
 from qfbench.core.monitor import Monitor
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
 from tests.released.specimens import (

@@ -12,8 +12,9 @@ from safetensors import safe_open
 import qfbench
 from qfbench.core import migrations, record
 from qfbench.core.table import all_labels
-from qfbench.data.store import SPLITS, open_dataset
 from qfbench.data.store.folds import Folds
+from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.reader import open_dataset
 from qfbench.runs import saved_model
 from tests.released.specimens import (
     ALL,

@@ -23,8 +23,14 @@ from qfbench.data.fetch.parts import PartReader, hash_of_files, user_file
 from qfbench.data.fetch.raw_files import RawFile, require_room
 from qfbench.data.fetch.splitter import Splitter
 from qfbench.data.read.unpack import BadFile, NeedsWholeFile, is_web_page
-from qfbench.data.store import SPLITS, Dataset, check_name, is_prepared, open_dataset
-from qfbench.data.store.manifest import DownloadRecord, dataset_lock
+from qfbench.data.store.manifest import (
+    SPLITS,
+    DownloadRecord,
+    check_name,
+    dataset_lock,
+    is_prepared,
+)
+from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.data.store.writer import dataset_writer
 
 # MERGED prepare:

@@ -28,9 +28,15 @@ from qfbench.data.read.input_file import RawTable, WantedNames, clean_name
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.source import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
-from qfbench.data.store import SPLITS, Dataset, is_prepared, open_dataset
 from qfbench.data.store.block import Block
-from qfbench.data.store.manifest import DownloadRecord, dataset_lock, prepared_root
+from qfbench.data.store.manifest import (
+    SPLITS,
+    DownloadRecord,
+    dataset_lock,
+    is_prepared,
+    prepared_root,
+)
+from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task.splits import TEST, TRAIN, UNUSED, with_validation
 

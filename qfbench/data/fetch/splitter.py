@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.fetch.cards import Card, Part, Source
-from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block
+from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.spool import Spool, read_ahead
 from qfbench.data.store.writer import DatasetWriter
 from qfbench.task.splits import (

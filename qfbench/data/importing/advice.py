@@ -18,8 +18,8 @@ from qfbench.core.wording import counted
 from qfbench.data.importing.rows import SpooledFile
 from qfbench.data.read.lines import quoted
 from qfbench.data.read.recipe import ImportRecipe
-from qfbench.data.store import SPLITS, Dataset, SplitName
-from qfbench.data.store.reader import each_labels
+from qfbench.data.store.manifest import SPLITS, SplitName
+from qfbench.data.store.reader import Dataset, each_labels
 from qfbench.task.splits import hash_numbers
 
 # MERGED census:

@@ -22,9 +22,16 @@ from qfbench.data.importing.rows import SpooledFile, spooled_file
 from qfbench.data.read.convert import TargetReader
 from qfbench.data.read.input_file import quoted_list
 from qfbench.data.read.recipe import ColumnRecipe, recipe_of
-from qfbench.data.store import SPLITS, Dataset, SplitName, check_name, is_prepared
 from qfbench.data.store.block import Block
-from qfbench.data.store.manifest import dataset_lock, prepared_root
+from qfbench.data.store.manifest import (
+    SPLITS,
+    SplitName,
+    check_name,
+    dataset_lock,
+    is_prepared,
+    prepared_root,
+)
+from qfbench.data.store.reader import Dataset
 from qfbench.data.store.writer import DatasetWriter, dataset_writer
 
 # MERGED importer:

@@ -17,7 +17,7 @@ from qfbench.data.read.input_file import WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
 from qfbench.data.read.source import TableSource
-from qfbench.data.store import SplitName
+from qfbench.data.store.manifest import SplitName
 from qfbench.task.columns import merging_warning, offset_for, sample_rows
 
 # MERGED request:

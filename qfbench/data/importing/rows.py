@@ -24,8 +24,8 @@ from qfbench.data.read.input_file import CellBatch, quoted_list
 from qfbench.data.read.options import MOST_CLASSES
 from qfbench.data.read.recipe import ColumnRecipe
 from qfbench.data.read.source import TableSource
-from qfbench.data.store import SPLITS, SplitName
 from qfbench.data.store.block import Block
+from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.spool import Spool
 from qfbench.task.columns import category_keys
 from qfbench.task.splits import (

@@ -18,7 +18,7 @@ from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe, recipe_of
 from qfbench.data.read.source import TableSource
-from qfbench.data.store import Manifest
+from qfbench.data.store.manifest import Manifest
 from qfbench.task.columns import category_keys
 
 _MOST_NOTED = 1000

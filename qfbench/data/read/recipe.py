@@ -11,7 +11,7 @@ from qfbench.core import migrations
 from qfbench.core.errors import damaged
 from qfbench.data.read.cells import ALWAYS_MISSING, DATE_FEATURES, MAYBE_MISSING
 from qfbench.data.read.options import DateOrder, Decimal
-from qfbench.data.store import Manifest
+from qfbench.data.store.manifest import Manifest
 
 Holds = Literal["numbers", "booleans", "dates", "times", "text"]
 

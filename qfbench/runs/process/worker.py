@@ -20,7 +20,7 @@ from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import nothing_to_learn
 from qfbench.core.wording import format_megabytes
-from qfbench.data.store import Dataset, open_dataset
+from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring

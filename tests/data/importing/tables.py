@@ -12,7 +12,8 @@ import pandas as pd
 from qfbench.core.progress import Progress
 from qfbench.data.read.new_rows import read_rows
 from qfbench.data.read.options import ReadOptions
-from qfbench.data.store import SPLITS, open_dataset
+from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.reader import open_dataset
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from qfbench.data.read import delimited
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.task.columns import category_keys
 from tests.data.importing.tables import as_predicted, column_file, refusal, save, stored
 

@@ -16,7 +16,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from qfbench.data.read.options import LONGEST_LINE, MOST_CLASSES, MOST_COLUMNS
-from qfbench.data.store import open_dataset, prepared_names
+from qfbench.data.store.manifest import prepared_names
+from qfbench.data.store.reader import open_dataset
 from tests.data.importing.tables import as_predicted, column_file, numbers, refusal, save, stored
 from tests.data.publishers import tarred
 

@@ -12,7 +12,7 @@ from qfbench.cli.import_ import HeldMessages
 from qfbench.data.read.new_rows import read_rows
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import recipe_of
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 from qfbench.serving.loading import read_frame
 from tests.data.importing.tables import as_predicted, column_file, refusal, save, stored
 

@@ -10,9 +10,11 @@ import pytest
 
 from qfbench.core.errors import InputError
 from qfbench.core.table import Schema, chunks
-from qfbench.data.store import SPLITS, check_name, open_dataset, prepared_names, spool
+from qfbench.data.store import spool
 from qfbench.data.store import writer as split_file
 from qfbench.data.store.block import Block
+from qfbench.data.store.manifest import SPLITS, check_name, prepared_names
+from qfbench.data.store.reader import open_dataset
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task.columns import category_keys
 
@@ -178,7 +180,7 @@ def test_reading_imports_nothing_heavy(tmp_path):
     make(tmp_path, name="narrow"), make(tmp_path, WIDE, name="wide")
     script = """
 import pathlib, sys
-from qfbench.data.store import open_dataset
+from qfbench.data.store.reader import open_dataset
 for name in ("narrow", "wide"):
     table = open_dataset(pathlib.Path(sys.argv[1]), name).split("train")
     table.chunk(0), table.labels(0)
