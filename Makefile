@@ -52,7 +52,7 @@ test-all: test test-slow
 # `TORCH=torch==2.13.0` puts that torch in place of the oldest or newest, which is a long download.
 test-lowest test-newest: test-%:
 	$(PYTHON) -m venv --clear build/$*
-	build/$*/bin/python -m benchmarks.requirements $* $(TORCH) > build/$*/requirements.txt
+	build/$*/bin/python -m tests.requirements $* $(TORCH) > build/$*/requirements.txt
 	build/$*/bin/python -m pip install --requirement build/$*/requirements.txt --editable ".[dev,bench,cluster,rivals,onnx]"
 	touch build/$*/installed build/$*/installed-dev
 	$(MAKE) test VENV=build/$*

@@ -12,8 +12,6 @@ import bz2
 import gzip
 import hashlib
 import io
-import subprocess
-import sys
 import tempfile
 import time
 import zlib
@@ -23,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import commands
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.data.read.libsvm import parse_libsvm
@@ -30,14 +29,6 @@ from qfbench.data.read.lines import line_blocks
 from qfbench.data.read.unpack import file_chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.task.splits import share_out
-
-COMMAND = """
-import re, sys
-from qfbench.cli.main import main
-code = main(sys.argv[1:])
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-sys.exit(code)
-"""
 
 
 def higgs_text(n_rows: int) -> bytes:
@@ -99,7 +90,8 @@ def write_source(case: Case, block: bytes, n_rows: int, folder: Path) -> list[Pa
     card = shipped.model_dump(exclude_defaults=True)
     card["split"] |= dict(zip(SPLITS, sizes, strict=True))
     card["sources"] = [card["sources"][0] | {"files": files}]
-    (folder / f"{case.name}.yaml").write_text(dump_yaml(card))
+    (folder / "datasets").mkdir()
+    (folder / "datasets" / f"{case.name}.yaml").write_text(dump_yaml(card))
     return [folder / file.file_name for file in source.files]
 
 
@@ -120,13 +112,9 @@ def decompress_alone(case: Case, paths: list[Path]) -> tuple[float, int]:
 
 def download(case: Case, paths: list[Path], folder: Path) -> tuple[float, float]:
     """Seconds and peak megabytes of the whole command, in a fresh process."""
-    given = [word for path in paths for word in ("--from", str(path))]
-    command = [sys.executable, "-c", COMMAND, "download", case.name, "--data-dir", folder, *given]
-    started = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - started, int(done.stdout.split()[-1]) * 1024 / 1e6
+    given = [word for path in paths for word in ("--from", path)]
+    cost = commands.measure(folder, "download", case.name, *given)
+    return cost.seconds, cost.peak_bytes / 1e6
 
 
 def measure(case: Case, scale: float) -> None:

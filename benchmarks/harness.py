@@ -11,12 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.project import Project, ended, wait_for
-from benchmarks.shapes import SHAPES, Shape, prepare, train
+from benchmarks.commands import environment, measure
+from benchmarks.shapes import SHAPES, TINY, prepare, train, write_config
 
 N_RUNS = 20
 WATCHED_SECONDS = 10
-TINY = Shape("tiny", (300, 100, 100), 3, binary=False)
 
 
 def _seconds(*command: str) -> float:
@@ -25,14 +24,12 @@ def _seconds(*command: str) -> float:
     return time.perf_counter() - start
 
 
-def cost_per_run(project: Project) -> None:
+def cost_per_run(work: Path, dataset: str) -> None:
     """`constant` does next to nothing, so its runs take what the harness takes."""
 
     def suite(n_runs: int) -> float:
-        project.configure("constant", seeds=list(range(n_runs)))
-        start = time.perf_counter()
-        project.finish("--force")
-        return time.perf_counter() - start
+        config = write_config(work, dataset, "constant", {}, threads=1, seeds=[*range(n_runs)])
+        return measure(work, "train", "--config", config, "--force").seconds
 
     one, many = suite(1), suite(N_RUNS + 1)
     each = (many - one) / N_RUNS
@@ -41,16 +38,20 @@ def cost_per_run(project: Project) -> None:
     print(f"each command        {one - each:6.2f} s, with one library to check")
 
 
-def cost_of_watching(project: Project) -> None:
+def cost_of_watching(work: Path, dataset: str) -> None:
     endless = {"n_trees": 256, "max_steps": 10**7, "patience": None}
-    project.configure({"model": "forest", "params": endless})
-    parent = project.start()
-    wait_for(lambda: "step" in parent.output.read_text())
-    process = psutil.Process(parent.pid)
-    share = process.cpu_percent(WATCHED_SECONDS)
-    memory = process.memory_info().rss / 2**20
-    parent.terminate()
-    ended(parent, 143)
+    config = write_config(work, dataset, "forest", endless, threads=1)
+    command = [sys.executable, "-m", "qfbench", "train", "--config", config]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen(command, env=environment(work), **output) as parent:
+        try:
+            if not any("step" in line for line in parent.stdout):
+                sys.exit("error: the run ended before its first step.")
+            share = parent.cpu_percent(WATCHED_SECONDS)
+            memory = parent.memory_info().rss / 2**20
+        finally:
+            parent.terminate()
+            parent.communicate()
     print(f"watching a run      {share:6.1f}% of a core, in a parent of {memory:.0f} MB")
 
 
@@ -67,14 +68,11 @@ def memory_by_rows(work: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder), prepare(TINY, 1, Path(folder)))
-        try:
-            cost_per_run(project)
-            cost_of_watching(project)
-        finally:
-            project.close()
-    with tempfile.TemporaryDirectory() as folder:
-        memory_by_rows(Path(folder))
+        work = Path(folder)
+        dataset = prepare(TINY, 1, work)
+        cost_per_run(work, dataset)
+        cost_of_watching(work, dataset)
+        memory_by_rows(work)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ import onnxruntime
 import pandas as pd
 
 import qfbench
-from benchmarks import suite_tables
-from benchmarks.summaries import table
+from studies import tables
+from studies.summaries import table
 
 STUDY, MANY = "serving", 10_000
 TABLES = {"suite-adult": "suite/adult/test.csv.gz", "large-covertype": "large/covertype.parquet"}
@@ -52,11 +52,11 @@ def in_lightgbm(path, rows):
 def main():
     lines = [["Table", "Model", "Through", "MB", "1 row, ms", f"{MANY:,} rows, ms"]]
     for dataset, file in TABLES.items():
-        suite_tables.prepare(dataset)
+        tables.prepare(dataset)
         models = "--model=forest-plus", "--model=lightgbm", "--set=max_steps=20"
-        suite_tables.qfbench("train", "--dataset", dataset, *models, study=STUDY)
+        tables.qfbench("train", "--dataset", dataset, *models, study=STUDY)
         read = pd.read_parquet if file.endswith("parquet") else pd.read_csv
-        rows, folder = read(suite_tables.data_folder() / file)[:MANY], suite_tables.WORK / STUDY
+        rows, folder = read(tables.data_folder() / file)[:MANY], tables.WORK / STUDY
         for model in "forest-plus", "lightgbm":
             run = qfbench.load_run(f"{dataset}/{model}", folder, threads=1)
             if model == "lightgbm":

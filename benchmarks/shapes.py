@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.commands import environment
 from qfbench.core.record import Record, read_runs
 from qfbench.core.table import Schema
 from qfbench.data.store.block import Block
@@ -47,6 +48,7 @@ SHAPES = {
         Shape("epsilon", (320_000, 80_000, 100_000), 2_000, binary=True),
     )
 }
+TINY = Shape("tiny", (300, 100, 100), 3, binary=False)
 
 
 def prepare(shape: Shape, scale: float, work: Path) -> str:
@@ -84,14 +86,21 @@ def _block(shape: Shape, n_rows: int, random: np.random.Generator) -> Block:
     return Block.of(numeric, target, [pa.array(column).cast(pa.string()) for column in ids])
 
 
+def write_config(work: Path, dataset: str, model: str, params: dict, **keys: object) -> Path:
+    config = {
+        "datasets": [dataset],
+        "device": "cpu",
+        "models": [{"model": model, "params": params}],
+    }
+    (work / "config.yaml").write_text(json.dumps(config | keys))
+    return work / "config.yaml"
+
+
 def train(work: Path, dataset: str, model: str, params: dict[str, int]) -> Record:
     """One fresh run through the real command, and its record, whether or not it ended well."""
-    config = work / "config.yaml"
-    entry = {"model": model, "params": params}
-    config.write_text(json.dumps({"datasets": [dataset], "device": "cpu", "models": [entry]}))
-    places = ["--data-dir", str(work / "datasets"), "--results-dir", str(work / "results")]
-    command = [sys.executable, "-m", "qfbench", "train", "--config", str(config), "--force"]
-    ran = subprocess.run([*command, *places], capture_output=True, text=True, check=False)
+    config = write_config(work, dataset, model, params)
+    command = [sys.executable, "-m", "qfbench", "train", "--config", config, "--force"]
+    ran = subprocess.run(command, env=environment(work), capture_output=True, text=True)
     record = latest_record(work, dataset, model, params)
     if ran.returncode not in (0, 1) or record is None:
         raise SystemExit(ran.stderr)

@@ -18,6 +18,7 @@ from qfbench.core.files import write_text
 from qfbench.core.record import Record
 from qfbench.data.store.manifest import dataset_folder
 
+PAGE = Path(__file__).parent.parent / "results" / "published" / "table3.md"
 STEPS, ROUNDS = 100, 10
 FORESTS = ("forest", "forest-plus", "node")
 
@@ -107,7 +108,7 @@ def main() -> None:
     )
     parser.add_argument("--scale", type=float, default=1.0, help="share of the rows, from 0.01")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "qfbench-table3"))
-    parser.add_argument("--output", type=Path, help="by default results/table3.md, at full scale")
+    parser.add_argument("--output", type=Path, help="at full scale, our published page by default")
     parser.add_argument("--force", action="store_true", help="measure the chosen cells again")
     parser.add_argument("--keep-data", action="store_true", help="keep the rows for the next call")
     options = parser.parse_args()
@@ -125,7 +126,7 @@ def main() -> None:
     text = markdown(bench)
     print(text)
     if options.output or options.scale == 1:
-        output = options.output or Path(__file__).parent.parent / "results" / "table3.md"
+        output = options.output or PAGE
         output.parent.mkdir(parents=True, exist_ok=True)
         write_text(output, text)
 

@@ -15,7 +15,6 @@ import numba
 import torch
 
 from qfbench.kernels import LANES, Array, product
-from qfbench.kernels import product as registers
 from qfbench.kernels.jit import aligned_zeros
 from qfbench.kernels.product import TileShape
 from qfbench.kernels.simd import vectors
@@ -35,7 +34,7 @@ Repeated = Callable[[Array, Array, Array, int], None]
 
 
 def with_tile(tile: TileShape) -> Repeated:
-    with patch.object(registers, "own_tile", lambda: tile):
+    with patch.object(product, "own_tile", lambda: tile):
         multiply = importlib.reload(product).product
 
     @numba.njit(_nrt=False)
@@ -68,6 +67,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     print(" " * 16 + "".join(f"{name:>17}" for name in SHAPES))
     for each in TILES:
-        mark = " (ours)" if each == registers.own_tile() else ""
+        mark = " (ours)" if each == product.own_tile() else ""
         show(f"{each.rows} x {each.columns}{mark}", with_tile(each))
     show("torch's BLAS", with_blas)

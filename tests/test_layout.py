@@ -26,7 +26,7 @@ IMPORTS = {
     "serving": ["runs"],
     "cli": ["serving", "report"],
 }
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/published/*.md")]
 
 
 @cache
@@ -67,8 +67,9 @@ def test_features_load_no_torch():
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
-def test_benchmarks_import_nothing_from_the_tests():
-    assert "tests" not in libraries_of("benchmarks")
+@pytest.mark.parametrize("folder", ["benchmarks", "studies", "examples"])
+def test_scripts_import_nothing_from_the_tests(folder):
+    assert "tests" not in libraries_of(folder)
 
 
 def test_the_dependencies_are_what_the_source_imports():

@@ -1,17 +1,17 @@
-"""The figures that head the pages in results/, on cases worked by hand."""
+"""The figures that head the pages in results/published/, on cases worked by hand."""
 
 from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks.made_up_runs import add_run
-from benchmarks.summaries import (
+from studies.summaries import (
     against,
     against_best_booster,
     against_by_seed,
     steps_taken,
     time_to_strong_score,
 )
+from tests.made_up_runs import add_run
 
 
 def runs_of(errors):
@@ -46,14 +46,6 @@ def test_the_best_booster_is_chosen_for_each_table_by_its_mean():
     assert "Geometric mean 0.500; ahead on 1 of 3; worst b, at 2.000." in text
     assert "| a | lightgbm | 4 | 0.25 | 0.062 | 2 | 30 |" in text
     assert "| c | catboost | 5 | 5 | 1.000 | 50 | 50 |" in text
-    assert "crosses" not in text
-
-
-def test_a_booster_with_crosses_counts_as_a_rival():
-    errors = {"lightgbm-strong": [4, 1], "lightgbm-crossed": [1, 2], "forest-plus": [1, 1]}
-    text = against_best_booster(runs_of({k: {"a": [a], "b": [b]} for k, (a, b) in errors.items()}))
-    assert "Geometric mean 1.000;" in text
-    assert "without crosses it is 0.500." in text
 
 
 def test_an_ablation_reads_the_validation_scores():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from benchmarks.made_up_runs import add_run
+from tests.made_up_runs import add_run
 
 FORMATS = ["table", "markdown", "csv", "json", "latex"]
 LABEL = "<b>|a_b&%"

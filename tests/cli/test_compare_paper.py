@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from benchmarks.made_up_runs import add_run
 from qfbench.core.files import shipped_folder
 from qfbench.core.yaml_files import read_yaml
 from qfbench.models.registry import model_spec
 from qfbench.report import paper
 from qfbench.report.paper import read_published
 from qfbench.runs.config import find_config, read_config
+from tests.made_up_runs import add_run
 
 # Typed again from the paper, in its own layout.
 TABLE_2 = """

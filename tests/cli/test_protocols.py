@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from benchmarks.made_up_runs import add_predicted_run, add_run
 from qfbench.core import record
 from qfbench.core.errors import InputError
 from qfbench.core.table import all_labels
@@ -19,6 +18,7 @@ from qfbench.runs.overrides import chosen_config
 from qfbench.runs.parts import RunParts
 from qfbench.serving.lookup import find_run
 from tests.data.importing.tables import refusal
+from tests.made_up_runs import add_predicted_run, add_run
 from tests.runs.tables import make_dataset
 
 BOOSTER = {"model": "lightgbm", "params": {"n_estimators": 20}}

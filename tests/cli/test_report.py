@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from benchmarks.made_up_runs import add_run
 from qfbench.cli.main import main
+from tests.made_up_runs import add_run
 from tests.report.factory import add_explanation, add_traces
 
 LABEL = "<b>|a_b&% $x^$"

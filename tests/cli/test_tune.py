@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.project import ended, wait_for
 from qfbench.core.yaml_files import read_yaml
 from qfbench.runs.config import parse_space
 from qfbench.runs.study import proposals
+from tests.project import ended, wait_for
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from markdown_it import MarkdownIt
 from sklearn import metrics
 
-from benchmarks.made_up_runs import add_predicted_run, add_run, probabilities
 from tests.data.importing.tables import refusal
+from tests.made_up_runs import add_predicted_run, add_run, probabilities
 
 RANDOM = np.random.default_rng(0)
 LOGITS = RANDOM.normal(-3.3, 0.8, 20_000)

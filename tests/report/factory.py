@@ -1,4 +1,4 @@
-"""The files that figures are drawn from, made up for the runs of `benchmarks.made_up_runs`."""
+"""The files that figures are drawn from, made up for the runs of `tests.made_up_runs`."""
 
 import numpy as np
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import false_differences
-from benchmarks.made_up_runs import probabilities
 from qfbench.report.statistics import bootstrap as blocking
 from qfbench.report.statistics.bootstrap import LEVEL, PairedTest, cut_into_blocks
 from qfbench.task.metrics import AUC, Outcomes
+from studies import false_differences
+from tests.made_up_runs import probabilities
 
 TRIALS = 600  # a rate of 5% then has a standard error of 0.9%
 

@@ -3,11 +3,11 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks.made_up_runs import add_run
 from qfbench.report.figures.canvas import NARROW, WIDE, log_breaks, render
 from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.runs import read_curve, run_figures, thinned
 from qfbench.report.grid import build_grid
+from tests.made_up_runs import add_run
 from tests.report.factory import add_explanation, add_traces
 
 

@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.made_up_runs import add_predicted_run, add_run
 from qfbench.core.record import PREDICTIONS
 from qfbench.report.statistics import findings
 from qfbench.report.statistics.comparison import compare_runs
+from tests.made_up_runs import add_predicted_run, add_run
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from rich.console import Console
 
-from benchmarks.made_up_runs import add_run
 from qfbench.report.exports import to_csv
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, score_format
 from qfbench.report.tables.markdown import to_markdown
 from qfbench.report.tables.terminal import print_tables
 from qfbench.task.metrics import metric_named
+from tests.made_up_runs import add_run
 
 AWKWARD = [
     "<b>|a_b&%",

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.made_up_runs import make_record
 from qfbench.core.record import StoredRun
 from qfbench.report.grid import build_grid
 from qfbench.report.statistics.leaderboard import rank_rows
+from tests.made_up_runs import make_record
 
 
 def grid_of(*records):

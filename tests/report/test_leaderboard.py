@@ -7,10 +7,10 @@ import pytest
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.made_up_runs import add_run
 from qfbench.report.figures.leaderboard import cliques
 from qfbench.report.statistics.bootstrap import PairedTest
 from qfbench.report.statistics.leaderboard import PRIOR_GAMES, critical_difference, elo_ratings
+from tests.made_up_runs import add_run
 
 
 def board(cli, *flags):

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.made_up_runs import add_run
 from qfbench.core.record import CURVE, RECORD
 from qfbench.report.compare import results_view
 from qfbench.report.figures.canvas import WIDE
@@ -13,6 +12,7 @@ from qfbench.report.figures.runs import run_figures
 from qfbench.report.grid import build_grid
 from qfbench.report.selection import Selection
 from qfbench.task.metrics import METRICS, Metric
+from tests.made_up_runs import add_run
 
 HITS = Metric("hits", "hit rate", np.equal, higher_is_better=True, decimals=3)
 

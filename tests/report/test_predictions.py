@@ -7,11 +7,11 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from benchmarks.made_up_runs import add_predicted_run, add_run, probabilities
 from qfbench.report.figures import predictions
 from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import goal_of, run_figures
 from qfbench.report.grid import build_grid
+from tests.made_up_runs import add_predicted_run, add_run, probabilities
 
 RANDOM = np.random.default_rng(0)
 TARGET = RANDOM.integers(0, 2, 3000)

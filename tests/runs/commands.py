@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from benchmarks.project import Project
+from tests.project import Project
 from tests.runs.adapters import register
 from tests.runs.tables import make_dataset
 

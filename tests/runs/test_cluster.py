@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from benchmarks.project import ended, is_gone, wait_for
+from tests.project import ended, is_gone, wait_for
 from tests.runs.process.test_kills import SLOW, unbroken
 from tests.runs.tables import make_dataset
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from benchmarks.made_up_runs import make_record
 from qfbench.core.errors import QfbenchError
 from qfbench.core.table import MemoryTable, Rows, chunks
 from qfbench.runs.scoring import add_scores
 from qfbench.task.metrics import metric_named
 from qfbench.task.predictions import writing_predictions
+from tests.made_up_runs import make_record
 
 WEIGHT = np.random.default_rng(1).random(300)
 

@@ -67,7 +67,7 @@ def load(folder: Path) -> Doubles | None:
 # (its docstring heads the file)
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
-#: with many more, which go through the shared encoder: see benchmarks/booster_choices.py.
+#: with many more, which go through the shared encoder: see studies/booster_choices.py.
 MOST_NATIVE_LEVELS = 64
 
 

@@ -30,7 +30,7 @@ SEED = 0
 _ROUNDING = 1e-12  # relative; a difference this small is rounding, however steady it is
 #: Rows of different folds train each other's models, which links their errors in a way that no
 #: spread shows. That adds from nothing, for a stable learner, up to the rows' variance again.
-#: This share keeps both kinds of `benchmarks.false_differences` near the level.
+#: This share keeps both kinds of `studies.false_differences` near the level.
 _MUTUAL = 0.25
 
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import pytest
 
-from benchmarks.project import ended, is_gone, wait_for
 from qfbench.core import record
+from tests.project import ended, is_gone, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="signals")]
 

@@ -4,7 +4,7 @@ device: cpu
 models:
   - {model: forest-plus, label: whole, params: &one {n_trees: 16, max_steps: 1500}}
   - {model: forest-plus, label: four-members, params: {<<: *one, n_trees: 64}}
-  - {model: "benchmarks.layer_variants:ReluLayers", label: relu-units, params: *one}
+  - {model: "studies.layer_variants:ReluLayers", label: relu-units, params: *one}
   # These two have as many leaves in a layer as the 16 trees of depth 4 have.
   - {model: forest-plus, label: depth-1, params: {<<: *one, stream_depth: 1, stream_trees: 128}}
   - {model: forest-plus, label: depth-2, params: {<<: *one, stream_depth: 2, stream_trees: 64}}

@@ -1,22 +1,23 @@
-"""The accuracy studies in results/, on real tables.
+"""The accuracy studies on real tables, each of which writes a page in results/published/.
 
-    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.accuracy STUDY... [--jobs N]
+    QFBENCH_TEST_DATA=FOLDER python -m studies.accuracy STUDY... [--jobs N]
 
-Each imports its tables, trains results/configs/STUDY.yaml through `qfbench train`, and writes
-results/STUDY.md from `qfbench compare`. Finished runs are kept in build/bench/STUDY, or under
+A study imports its tables, trains configs/STUDY.yaml in that folder through `qfbench train`, and
+writes STUDY.md from `qfbench compare`. Finished runs are kept in build/bench/STUDY, or under
 QFBENCH_BENCH_DIR.
 """
 
 import argparse
 import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import summaries
-from benchmarks.suite_tables import RESULTS, WORK, qfbench, run_study
-from benchmarks.summaries import accuracy_and_time, against, against_best_booster, against_by_seed
 from qfbench.core.files import write_text
 from qfbench.core.record import StoredRun
+from studies import summaries
+from studies.summaries import accuracy_and_time, against, against_best_booster, against_by_seed
+from studies.tables import PUBLISHED, ROOT, WORK, qfbench, run_study
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ STUDIES = {
         timed=True,
         figure="learning-curves",
     ),
-    "six-models": Study("The paper's six models, on samples", summaries.time_to_score, timed=True),
     "attention": Study(
         "Attention in the paper's forest", against_by_seed("forest-no-attention"), _WHOLE
     ),
@@ -63,7 +63,6 @@ STUDIES = {
     "units": Study(
         "forest-plus on tables in groups or in time order", against_best_booster, _WHOLE
     ),
-    "crossed": Study("Boosters with the crosses of forest-plus", against("forest-plus"), _WHOLE),
     "leaderboard": Study(
         "Today's field, on tables that forest-plus was not made on",
         lambda _: qfbench("compare", "--leaderboard", "--format=markdown", study="leaderboard"),
@@ -85,11 +84,13 @@ def write_page(name: str, jobs: int) -> None:
     study, runs = STUDIES[name], run_study(name, jobs)
     machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
     hardware = "; ".join(f"{cpu} (threads a run: {threads})" for cpu, threads in sorted(machines))
+    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True)
     parts = [
         f"# {study.title}",
-        f"These are [{study.tables}](README.md#the-tables), not the paper's data sets. Made by\n"
-        f"`python -m benchmarks.accuracy {name}` from [its config](configs/{name}.yaml), on\n"
-        f"{hardware}.",
+        f"These are [{study.tables}](README.md#the-tables), not the paper's data sets.\n"
+        f"Made at commit {commit.strip()}, on {hardware}.\n"
+        f"`python -m studies.accuracy {name}` makes this page from "
+        f"[its config](configs/{name}.yaml).",
         study.summarise(runs),
     ]
     if not study.on_validation:
@@ -98,15 +99,15 @@ def write_page(name: str, jobs: int) -> None:
     if study.figure:
         parts.append(_reported_figure(name, study.figure))
     text = "\n\n".join(part.rstrip() for part in parts) + "\n"
-    write_text(RESULTS / f"{name}.md", text)
+    write_text(PUBLISHED / f"{name}.md", text)
     print(text)
 
 
 def _reported_figure(name: str, figure: str) -> str:
-    """Write the study's report beside its runs, and copy one figure to results/."""
+    """Write the study's report beside its runs, and copy one figure beside its page."""
     folder = WORK / name
     qfbench("report", "-o", folder / "report.html", "--figures", folder / "figures", study=name)
-    shutil.copyfile(folder / "figures" / f"{figure}.png", RESULTS / f"{name}.png")
+    shutil.copyfile(folder / "figures" / f"{figure}.png", PUBLISHED / f"{name}.png")
     return f"![The figure `{figure}` of `qfbench report`]({name}.png)"
 
 

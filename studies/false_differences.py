@@ -1,6 +1,6 @@
 """How often `compare` calls models of equal skill different, in each design. It should be 5%.
 
-    python -m benchmarks.false_differences [TRIALS]
+    python -m studies.false_differences [TRIALS]
 
 All rows are generated. Each trial draws a new table, and passes three models' predictions through
 the blocks and the test of `compare`. The models are alike by symmetry. The last column shows the
@@ -13,8 +13,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from benchmarks.made_up_runs import probabilities
 from qfbench.core.table import Rows, Schema
 from qfbench.report.statistics.bootstrap import LEVEL, PairedTest, cut_into_blocks
 from qfbench.task.metrics import MSE, Metric, Outcomes, metric_named
@@ -59,7 +59,8 @@ def noisy_copies(name: str, random, weighted: bool = False):
         target = truth + random.normal(size=ROWS)
     else:
         target = (random.logistic(size=ROWS) < 2 * truth - 2) * 1.0
-        seen = probabilities(2 * seen.ravel() - 2).reshape(MODELS, 1, ROWS, 2)
+        positive = expit(2 * seen - 2)
+        seen = np.stack([1 - positive, positive], axis=-1)
     return metric, [Tested(_rows(target, **labels), seen)]
 
 

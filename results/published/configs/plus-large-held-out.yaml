@@ -11,4 +11,3 @@ models:
   - {model: lightgbm-strong, params: {n_estimators: 100000}}
   - {model: xgboost-strong, params: {n_estimators: 100000}}
   - {model: catboost-strong, params: {n_estimators: 100000}}
-  - {model: lightgbm-strong, label: lightgbm-crossed, encoding: crossed, params: {n_estimators: 100000}}

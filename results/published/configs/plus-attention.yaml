@@ -5,4 +5,4 @@ seeds: [0, 1, 2]
 device: cpu
 models:
   - {model: forest-plus, label: layers-no-attention, params: &one {n_trees: 16, max_steps: 1500}}
-  - {model: "benchmarks.layer_variants:AttendingLayers", label: layers-sigmoid, params: *one}
+  - {model: "studies.layer_variants:AttendingLayers", label: layers-sigmoid, params: *one}

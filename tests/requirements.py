@@ -1,6 +1,6 @@
 """The requirements for `make test-lowest` and `make test-newest`. It needs no library.
 
-python -m benchmarks.requirements lowest|newest [torch==VERSION]
+python -m tests.requirements lowest|newest [torch==VERSION]
 """
 
 import re

@@ -3,7 +3,9 @@
 A kill hits the run, the parent, or both, at any stage. After each, the same command starts again.
 When the suite is complete it must equal an unbroken one bit for bit, and then it begins anew.
 
-    python -m benchmarks.kills [--kills 100]
+Each kill takes some seconds, so pytest does not collect it.
+
+    python -m tests.kills [--kills 100]
 """
 
 import argparse
@@ -18,9 +20,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.project import Project, is_gone, wait_for
 from benchmarks.shapes import Shape, prepare
 from qfbench.core.record import Record
+from tests.project import Project, is_gone, wait_for
 
 TABLE = Shape("small", (20_000, 6_000, 6_000), 3, binary=True, ids=(3,))
 LONGEST_WAIT_SECONDS = 20.0  # for a kill: past the start-up and a first checkpoint

@@ -1,6 +1,6 @@
 """Two choices that the harness makes for the boosters, tried on the suite's validation rows.
 
-    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.booster_choices
+    QFBENCH_TEST_DATA=FOLDER python -m studies.booster_choices
 
 A model stops on one half of the validation rows and is scored on the other, both ways round, so
 that a rule gains nothing by fitting noise. No test row is read.
@@ -11,8 +11,6 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.shapes import BOOSTERS
-from benchmarks.suite_tables import WORK, prepare
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Table, chunks
 from qfbench.data.store.reader import open_dataset
@@ -21,6 +19,8 @@ from qfbench.models.boosters import base as booster
 from qfbench.models.registry import model_spec
 from qfbench.task.metrics import ERROR, LOG_LOSS
 from qfbench.task.stopping import Stopper
+from studies.summaries import BOOSTERS
+from studies.tables import WORK, prepare
 
 CLASSIFIED = ("higgs", "click", "magic", "electricity", "adult", "covertype")
 

@@ -111,34 +111,9 @@ def against_best_booster(runs: list[StoredRun]) -> str:
         f"{sum(ratio < 1 for ratio in ratios.values())} of {len(ratios)}; worst {worst}, at "
         f"{ratios[worst]:.3f}.**"
     )
-    plain = [label for label in boosters if not label.endswith("-crossed")]
-    if plain != boosters:
-        over_plain = (
-            own / min(scores[label][name] for label in plain)
-            for name, own in scores["forest-plus"].items()
-        )
-        caption += f"\nAgainst the boosters without crosses it is {geometric_mean(over_plain):.3f}."
     if timed:
         caption += "\nSeconds are of training, in the runs that had the machine alone."
     return table("Against the best booster", caption, rows)
-
-
-def time_to_score(runs: list[StoredRun]) -> str:
-    """The goal is one that every booster reaches, so it is not the forest's to choose."""
-    valid = means(runs, "valid")
-    goals = {name: max(valid[label][name] for label in BOOSTERS) for name in valid[BOOSTERS[0]]}
-    by_cell = {(run.record.label, run.record.dataset): run for run in runs}
-
-    def seconds(label: str, name: str) -> str:
-        at = _seconds_to(goals[name] * (1 + 1e-5), by_cell[label, name])
-        return f"{at:.2f}" if at < math.inf else "never"
-
-    rows = [["Model", *(f"{name} ({goal:.4g})" for name, goal in goals.items())]]
-    rows += [[label, *(seconds(label, name) for name in goals)] for label in valid]
-    caption = (
-        "Seconds of training until the validation score in brackets: the worst booster's best."
-    )
-    return table("Time to a given score", caption, rows)
 
 
 def time_to_strong_score(runs: list[StoredRun]) -> str:

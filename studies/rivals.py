@@ -1,6 +1,6 @@
 """Whether `mlp`, `tabm` and `realmlp` are as accurate here as their own packages make them.
 
-    QFBENCH_TEST_DATA=FOLDER python -m benchmarks.rivals
+    QFBENCH_TEST_DATA=FOLDER python -m studies.rivals
 
 Both sides get the same sample of two real tables, and the same cap on epochs. It needs the extra
 `rivals`, and takes about ten minutes on one core.
@@ -20,14 +20,14 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 from torch import nn
 
-from benchmarks.suite_tables import data_folder
-from benchmarks.summaries import table
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Schema
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
 from qfbench.serving.frames import ColumnPlaces, UserTable
 from qfbench.task.metrics import LOG_LOSS, MSE
+from studies.summaries import table
+from studies.tables import data_folder
 
 METRICS = {"california": MSE, "adult": LOG_LOSS}
 ROWS = {"train": 2048, "valid": 1000, "test": 5000}
