@@ -79,6 +79,10 @@ def _only_keys_were_added(document: Document) -> Document:
     return document
 
 
+def _renamed(document: Document, names: dict[str, str]) -> Document:
+    return {names.get(key, key): value for key, value in document.items()}
+
+
 # Data sets
 
 CARD = Format()
@@ -90,8 +94,16 @@ MANIFEST = Format(_only_keys_were_added)
 
 # How an imported file is read
 
+
+def _plain_names_in_the_recipe(recipe: Document) -> Document:
+    names = {"gaps": "missing", "not_gaps": "not_missing"}
+    columns = [_renamed(column, names) for column in recipe["columns"]]
+    names |= {"habits": "notation", "labels": "class_names"}
+    return _renamed(recipe, names) | {"columns": columns}
+
+
 #: Version 2 adds offsets.
-IMPORT_RECIPE = Format(_only_keys_were_added)
+IMPORT_RECIPE = Format(_only_keys_were_added, _plain_names_in_the_recipe)
 
 
 # Runs and searches

@@ -87,11 +87,11 @@ def export_model(saved: SavedModel, path: Path) -> None:
         )
     columns = [column for column in recipe.columns if column.categorical]
     plain = {column.name for column in recipe.columns if column.holds == "numbers"}
-    missing = _numbers_among(recipe.gaps)
+    missing = _numbers_among(recipe.missing)
     inputs = ExportedInputs(
         [recipe.offsets.get(name, 0.0) for name in schema.numeric],
         [_spellings(recipe, *pair) for pair in zip(columns, categories, strict=True)],
-        recipe.labels or schema.classes,
+        recipe.class_names or schema.classes,
         [[x if name in plain else math.nan for name in schema.numeric] for x in missing],
     )
     write_onnx(path, adapter.learner, inputs)
@@ -100,8 +100,8 @@ def export_model(saved: SavedModel, path: Path) -> None:
 def _spellings(
     recipe: ImportRecipe, column: ColumnRecipe, texts: list[str]
 ) -> dict[str, str | None]:
-    missing = {"", *ALWAYS_MISSING, *MAYBE_MISSING, *recipe.gaps}
-    missing -= {*recipe.not_gaps, *column.not_gaps}
+    missing = {"", *ALWAYS_MISSING, *MAYBE_MISSING, *recipe.missing}
+    missing -= {*recipe.not_missing, *column.not_missing}
     spellings: dict[str, str | None] = dict.fromkeys(sorted(missing))
     for truth in sorted({"false", "true"}.intersection(texts)):
         spellings |= {truth.upper(): truth, truth.title(): truth}

@@ -58,7 +58,7 @@ def predictions(
 
 def labels_of(saved: SavedModel) -> Sequence[str]:
     """The classes as the user's file spelt them."""
-    return recipe_of(saved.manifest).labels or saved.manifest.columns.classes
+    return recipe_of(saved.manifest).class_names or saved.manifest.columns.classes
 
 
 def _check_output(output: Path, source: Path) -> None:

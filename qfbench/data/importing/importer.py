@@ -113,7 +113,7 @@ def _store(
     recipe.split = main_rule.words
     if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
         spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
-        recipe.labels = [spellings.get(label, label) for label in target.classes]
+        recipe.class_names = [spellings.get(label, label) for label in target.classes]
     for split, file in files.items():
         rule = main_rule if split == "train" else rows.all_to(split)
         for spooled in map(Block, file.spool.drain()):
@@ -148,7 +148,7 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     yield "task", task
     if schema.classes:
         counts = advice.class_counts(dataset).sum(axis=0)
-        shares = zip(recipe.labels or schema.classes, counts / counts.sum(), strict=True)
+        shares = zip(recipe.class_names or schema.classes, counts / counts.sum(), strict=True)
         yield (
             "classes",
             listed((f"{label} ({percent(share, 1)})" for label, share in shares), _MOST),

@@ -185,8 +185,8 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
         target=request.target,
         dropped=dropped,
         weight=request.weight,
-        gaps=list(request.options.missing_values),
-        not_gaps=list(request.not_missing),
+        missing=list(request.options.missing_values),
+        not_missing=list(request.not_missing),
         files={split: path.name for split, path in request.files.items()},
     )
 
@@ -194,10 +194,10 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
     columns = [column for column in (*features, target, group, time, weight) if column]
     converters = {}
     for split, source in sources.items():
-        finder = NotationFinder(source, by_file[split], columns, request.options, recipe.habits)
+        finder = NotationFinder(source, by_file[split], columns, request.options, recipe.notation)
         converters[split] = CellConverter(source, finder.of_columns(), importing=True)
         if split == "train":
-            recipe.habits = finder.of_file
+            recipe.notation = finder.of_file
     _check_features(recipe, main)
     return ImportPlan(recipe, target, group, time, weight, converters, surveys[request.target])
 

@@ -87,7 +87,7 @@ def spooled_file(
         file = SpooledFile(stack.enter_context(closing(Spool(folder))))
         _fill(file, plan, split, target, sample, all_lines)
         if sample and (offsets := sample.offsets(recipe, converter.source.progress)):
-            recipe.format, recipe.offsets = 2, offsets
+            recipe.offsets = offsets
             stack.close()
             file = SpooledFile(stack.enter_context(closing(Spool(folder))))
             _fill(file, plan, split, target, None, all_lines)
@@ -166,7 +166,7 @@ def _weights(converter: CellConverter, batch: CellBatch, column: ColumnRecipe) -
 def _class_hint(plan: ImportPlan, source: TableSource) -> str:
     """A label such as None is taken for a missing value, but may be a class."""
     spellings = source.missing_targets.union(plan.target_survey.missing_spellings)
-    labels = sorted(spellings.difference(plan.target.not_gaps))
+    labels = sorted(spellings.difference(plan.target.not_missing))
     if labels and plan.target.categorical:
         return f" (if {quoted_list(labels)} is a class, pass it to --not-missing)"
     return ""

@@ -332,7 +332,7 @@ class ColumnTyper:
                 f"column {name!r}: read {word!r} as {reading}; {flag}={word} changes that"
             )
         return ColumnRecipe(
-            name=name, holds="text", categorical=True, digits=digits, not_gaps=values
+            name=name, holds="text", categorical=True, digits=digits, not_missing=values
         )
 
     def _is_value(self, word: str, survey: ColumnSurvey) -> bool:

@@ -256,7 +256,7 @@ class CellConverter:
         return values[~np.isnan(values)]
 
     def _without_missing(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
-        spellings = self.source.missing_values.difference(column.not_gaps)
+        spellings = self.source.missing_values.difference(column.not_missing)
         return basics.without(basics.trimmed(texts), spellings)
 
     def _plain_numbers(self, cells: pa.Array, column: ColumnRecipe) -> Doubles | None:

@@ -29,13 +29,13 @@ def read_rows(
 ) -> Iterator[Rows]:
     """The file's rows as a model takes them, in order, a batch at a time."""
     recipe = recipe_of(manifest)
-    options = replace(options, missing_values=(*recipe.gaps, *options.missing_values))
+    options = replace(options, missing_values=(*recipe.missing, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    source = TableSource(origin, options, WantedNames(names, names), progress, recipe.not_gaps)
+    source = TableSource(origin, options, WantedNames(names, names), progress, recipe.not_missing)
     columns = _columns_in(source, recipe)
     source.require([column.name for column in columns], loosely=True)
     surveys = source.survey([column.name for column in columns])
-    finder = NotationFinder(source, surveys, columns, options, recipe.habits)
+    finder = NotationFinder(source, surveys, columns, options, recipe.notation)
     converter = CellConverter(source, finder.of_columns(), importing=False)
     categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
     n_rows, path = 0, source.table.file

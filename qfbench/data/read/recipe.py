@@ -1,7 +1,4 @@
-"""What `import` decided about a table. It is kept in the manifest, and `predict` follows it.
-
-The names of the fields are the stored keys, in which a missing value is called a gap.
-"""
+"""What `import` decided about a table. It is kept in the manifest, and `predict` follows it."""
 
 from typing import Literal
 
@@ -26,7 +23,7 @@ class ColumnRecipe(BaseModel):
     lenient: bool = False  # what is no number is missing (--numeric)
     has_clock: bool = False  # dates with a time of day
     digits: int = 0  # the width of codes with leading zeros
-    not_gaps: list[str] = []  # words such as NA that are categories here
+    not_missing: list[str] = []  # words such as NA that are categories here
 
     @property
     def date_features(self) -> tuple[str, ...]:
@@ -50,18 +47,18 @@ class FileNotation(BaseModel):
 
 
 class ImportRecipe(BaseModel):
-    format: int = 1
+    format: int = migrations.IMPORT_RECIPE.newest
     columns: list[ColumnRecipe]
     target: str
     #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
-    labels: list[str] = []
+    class_names: list[str] = []
     dropped: dict[str, str] = {}  # and why
     weight: str | None = None
     #: What is subtracted from a column before it becomes float32, where that keeps values apart.
     offsets: dict[str, float] = {}
-    gaps: list[str] = []  # --missing
-    not_gaps: list[str] = []  # --not-missing
-    habits: FileNotation = FileNotation()  # of the main file
+    missing: list[str] = []  # --missing
+    not_missing: list[str] = []  # --not-missing
+    notation: FileNotation = FileNotation()  # of the main file
     files: dict[str, str] = {}  # the name of the file given for each split
     split: str = ""  # how the rows were split, in words
 
@@ -81,7 +78,9 @@ def recipe_of(manifest: Manifest) -> ImportRecipe:
         columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
         for name in schema.categorical:  # for `download`, only an empty cell is missing
             meant = sorted((ALWAYS_MISSING | MAYBE_MISSING) & set(schema.levels.get(name, ())))
-            columns.append(ColumnRecipe(name=name, holds="text", categorical=True, not_gaps=meant))
+            columns.append(
+                ColumnRecipe(name=name, holds="text", categorical=True, not_missing=meant)
+            )
         return ImportRecipe(columns=columns, target=manifest.target_column)
     what, cure = "the manifest's account of the import", "Import and train again."
     recipe = migrations.IMPORT_RECIPE.read(manifest.imported, ImportRecipe, what=what, cure=cure)
