@@ -1,6 +1,11 @@
-"""What the releases have stored, as `tests/fixtures/formats/` keeps it."""
+"""What the releases have stored, unpacked from the archives in `tests/fixtures/formats/`.
+
+Each test process unpacks them once, into a temporary folder. A test that writes works on a copy.
+"""
 
 import json
+import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +13,17 @@ import pyarrow.parquet as pq
 
 from qfbench.core import record
 
-FOLDER = Path(__file__).parents[1] / "fixtures" / "formats"
-ALL = sorted(path for path in FOLDER.iterdir() if path.is_dir())
+ARCHIVES = sorted((Path(__file__).parents[1] / "fixtures" / "formats").glob("*.tar.xz"))
+
+_unpacked = tempfile.TemporaryDirectory(prefix="qfbench-specimens-")  # deleted as Python exits
+for archive in ARCHIVES:
+    with tarfile.open(archive) as opened:
+        opened.extractall(_unpacked.name, filter="data")
+
+FOLDER = Path(_unpacked.name)
+ALL = sorted(FOLDER.iterdir())
 FIRST_RELEASE = FOLDER / "3810adb"
+SECOND_RELEASE = FOLDER / "844ed91"
 
 
 def runs_of(specimen):

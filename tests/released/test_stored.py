@@ -1,5 +1,6 @@
 """What any release has stored still opens whole."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -11,15 +12,16 @@ from safetensors import safe_open
 
 import qfbench
 from qfbench.core import migrations, record
-from qfbench.core.table import all_labels
-from qfbench.data.store.folds import Folds
+from qfbench.core.table import chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import open_dataset
 from qfbench.runs import saved_model
 from tests.released.specimens import (
     ALL,
+    ARCHIVES,
     FIRST_RELEASE,
     FOLDER,
+    SECOND_RELEASE,
     assert_close,
     name_of,
     predictions_in,
@@ -29,6 +31,7 @@ from tests.released.specimens import (
 
 RUNS = [run for specimen in ALL for run in runs_of(specimen)]
 ESTIMATORS = read_json(FIRST_RELEASE / "estimators" / "predictions.json")
+LATER_ESTIMATORS = read_json(SECOND_RELEASE / "estimators" / "predictions.json")
 
 
 @pytest.fixture
@@ -38,10 +41,22 @@ def released(cli, released_revisions):
 
 
 @pytest.fixture
+def second_release(cli):
+    """A copy of the second release's specimen in the test's folder."""
+    shutil.copytree(SECOND_RELEASE, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture
 def constant(released):
     """The folder of the run of `constant` on `sold`."""
     by_name = {(run.record.dataset, run.record.model): run.folder for run in runs_of(Path())}
     return by_name["sold", "constant"]
+
+
+def test_no_specimen_has_changed():
+    pinned = ARCHIVES[0].with_name("SHA256SUMS").read_text().splitlines()
+    found = [f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}" for path in ARCHIVES]
+    assert sorted(found) == sorted(pinned)
 
 
 @pytest.mark.parametrize(
@@ -77,9 +92,33 @@ def test_stored_records_are_compared(cli, specimen):
     assert "catboost" in cli("compare").out
 
 
+@pytest.mark.parametrize("folder", ["results", "official", "rolling"])
+def test_released_runs_keep_their_ids_scores_and_intervals(cli, second_release, folder):
+    def cells(document):
+        return {(cell["dataset"], cell["label"]): cell for cell in document["results"]}
+
+    now = cells(json.loads(cli("compare", "--format", "json", "--results-dir", folder).out))
+    released = cells(read_json(Path(f"expected/compare-{folder}.json")))
+    assert now.keys() == released.keys()
+    for name, cell in released.items():
+        for key in ("runs", "folds", "test", "valid", "gap_low", "gap_high", "model_size_mb"):
+            assert now[name][key] == pytest.approx(cell[key]), (name, key)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["results", "official", "rolling"])
+def test_released_runs_are_reported(cli, second_release, folder):
+    outcome = cli("report", "-o", "report.html", "--results-dir", folder)
+    assert outcome.code == 0 and "warning" not in outcome.err
+    page = Path("report.html").read_text("utf-8")
+    for cell in read_json(Path(f"expected/compare-{folder}.json"))["results"]:
+        assert cell["dataset"] in page and cell["label"] in page
+
+
 @pytest.mark.parametrize("run", RUNS, ids=name_of)
-def test_a_stored_model_predicts_what_it_did_from_the_store_and_from_a_file(cli, run):
+def test_a_stored_model_predicts_what_it_did_from_the_store_and_from_a_file(cli, monkeypatch, run):
     specimen, stored = run.folder.parents[2], predictions_in(run.folder / record.PREDICTIONS)
+    monkeypatch.syspath_prepend(specimen)  # for a user's own classes
     dataset = open_dataset(specimen / "datasets", run.record.dataset)
     assert dataset.fingerprint == run.record.fingerprint
     model = saved_model.load_model(run.folder / record.MODEL, trust=True, threads=1).model
@@ -103,6 +142,37 @@ def test_a_wide_downloaded_table_has_all_its_rows(cli, released):
     assert open_dataset(Path("datasets"), "wide").manifest == dataset.manifest
 
 
+@pytest.mark.parametrize("split", SPLITS)
+def test_a_wide_split_in_several_segments_has_all_its_rows_in_order(split):
+    specimen = FOLDER / "844ed91-wide"
+    source = pd.read_csv(specimen / "files/wide.csv.xz").set_index("target")
+    expected = source.loc[read_json(specimen / "expected/wide-rows.json")[split]]
+    numbers = expected.drop(columns="f1024").to_numpy()
+
+    read = [rows for _, rows in chunks(open_dataset(specimen / "datasets", "wide").split(split))]
+    np.testing.assert_array_equal(np.concatenate([rows.numeric for rows in read]), numbers)
+    np.testing.assert_array_equal(np.concatenate([rows.target for rows in read]), expected.index)
+    keys = np.concatenate([rows.keys[:, 0] for rows in read])
+    np.testing.assert_array_equal(pd.factorize(keys)[0], pd.factorize(expected.f1024)[0])
+
+    frame = pd.read_parquet(specimen / "datasets/prepared/wide" / f"{split}.parquet")
+    np.testing.assert_array_equal(frame.drop(columns=["target", "f1024"]), numbers)
+    assert list(frame.f1024) == list(expected.f1024)
+
+
+@pytest.mark.parametrize(("name", "target"), [("openml-31", "rent"), ("sales", "sales")])
+def test_an_openml_task_and_a_split_by_time_have_all_their_rows(name, target):
+    dataset = open_dataset(SECOND_RELEASE / "datasets", name)
+    read = [rows for split in SPLITS for _, rows in chunks(dataset.split(split))]
+    source = pd.read_csv(SECOND_RELEASE / "files" / f"{name}.csv").set_index(target)
+    targets = np.concatenate([rows.target for rows in read])  # no two rows share one
+    assert sorted(targets) == sorted(source.index)
+    numeric = np.concatenate([rows.numeric for rows in read])
+    for column in source.select_dtypes("number"):
+        stored = numeric[:, dataset.schema.numeric.index(column)]
+        np.testing.assert_array_equal(stored, source.loc[targets, column].astype(np.float32))
+
+
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_saved_estimator_predicts_what_it_did(name):
     target = ESTIMATORS[name]["table"]
@@ -112,6 +182,18 @@ def test_a_saved_estimator_predicts_what_it_did(name):
     predict = getattr(estimator, "predict_proba", estimator.predict)
     assert_close(predict(rows), ESTIMATORS[name]["predictions"])
     assert estimator.n_steps_ == 30 and estimator.get_params()["n_trees"] == 16
+
+
+@pytest.mark.parametrize("name", LATER_ESTIMATORS)
+def test_a_saved_estimator_with_offsets_or_layers_predicts_what_it_did(name):
+    folder, released = SECOND_RELEASE / "estimators", LATER_ESTIMATORS[name]
+    rows = pd.read_csv(folder / "rows.csv", parse_dates=["day"])
+    estimator = getattr(qfbench, name).load(folder / f"{name}.safetensors")
+    predict = getattr(estimator, "predict_proba", estimator.predict)
+    assert_close(predict(rows), released["predictions"])
+    assert estimator.best_step_ == released["best_step"]
+    if "labels" in released:
+        assert estimator.predict(rows).tolist() == released["labels"]
 
 
 @pytest.mark.slow
@@ -124,14 +206,41 @@ def test_an_interrupted_run_goes_on_from_its_checkpoint(cli, released):
     assert (folder / record.CURVE).read_text().splitlines()[: len(curve)] == curve
 
 
-def test_a_finished_search_gives_its_winner_without_a_new_trial(cli, released):
-    trials = {path: path.read_bytes() for path in Path("results/tuning").rglob("record.json")}
-    assert cli("tune", "--config", "tune.yaml", "--trials", 2, "-o", "again.yaml").code == 0
-    assert {
-        path: path.read_bytes() for path in Path("results/tuning").rglob("record.json")
-    } == trials
-    plans = [cli("train", "--config", name, "--dry-run") for name in ("tuned.yaml", "again.yaml")]
+def trial_records():
+    return {path: path.read_bytes() for path in Path("results/tuning").rglob("record.json")}
+
+
+def assert_same_plan(cli, *configs):
+    plans = [cli("train", "--config", name, "--dry-run") for name in configs]
     assert plans[0].code == 0 and plans[0].out == plans[1].out
+
+
+def test_a_finished_search_gives_its_winner_without_a_new_trial(cli, released):
+    trials = trial_records()
+    assert cli("tune", "--config", "tune.yaml", "--trials", 2, "-o", "again.yaml").code == 0
+    assert trial_records() == trials
+    assert_same_plan(cli, "tuned.yaml", "again.yaml")
+
+
+def test_a_released_search_gives_its_winner_under_todays_id(cli, second_release):
+    """Its model has since been revised, so one new trial shows the name of today's search."""
+    searches = Path("results/tuning").rename("searches").glob("*.json")
+    [released] = [path for path in searches if len(read_json(path)["trials"]) == 3]
+    assert cli("tune", "--config", "tune.yaml", "--trials", 1, "-o", "first.yaml").code == 0
+    [todays] = Path("results/tuning").glob("*.json")
+    shutil.copy(released, todays)
+    trials = trial_records()
+    assert cli("tune", "--config", "tune.yaml", "--trials", 3, "-o", "again.yaml").code == 0
+    assert trial_records() == trials
+    assert_same_plan(cli, "tuned.yaml", "again.yaml")
+
+
+@pytest.mark.slow
+def test_the_released_winners_of_a_nested_search_train_in_their_folds(cli, second_release):
+    assert cli("train", "--config", "nested.yaml", "--results-dir", "again").code == 0
+    runs, winner = qfbench.load_results("again"), {"learning_rate": 0.4616, "num_leaves": 4}
+    assert sorted(runs.fold) == [0, 1]
+    assert all(winner.items() <= params.items() for params in runs.params)
 
 
 def test_a_stored_explanation_is_drawn(cli, released):
@@ -164,18 +273,28 @@ def test_released_predictions_are_scored_again(cli, released, metric):
     assert {one["id"]: one["test"] for one in found} == pytest.approx(scores)
 
 
-def test_stored_folds_are_still_those_of_their_data_set(cli, released_revisions):
-    shutil.copytree(FOLDER / "data2-record2-model2", ".", dirs_exist_ok=True)
-    plan = cli("train", "--config", "folds.yaml", "--results-dir", "folded", "--dry-run")
-    assert "3 done, 0 left" in plan.err
-    for run in record.read_runs(Path("folded"))[0]:
-        dataset = open_dataset(Path("datasets"), run.record.dataset)
-        test = all_labels(Folds(dataset, 3, SPLITS).views(run.record.fold)["test"])
-        stored = pd.read_parquet(run.folder / record.PREDICTIONS)
-        assert (test.weight.tolist(), test.time.tolist()) == (
-            list(stored.weight),
-            list(stored.time),
-        )
+def predictions_by_fold(results_dir, model):
+    runs = qfbench.load_results(results_dir)
+    folders = runs[runs.model == model].sort_values("fold").folder
+    return [pd.read_parquet(Path(folder) / "predictions.parquet") for folder in folders]
+
+
+@pytest.mark.parametrize(
+    ("specimen", "flags", "folder", "model"),
+    [
+        ("data2-record2-model2", "--config folds.yaml", "folded", "lightgbm"),
+        ("844ed91", "--config sales.yaml --folds 2", "rolling", "constant"),
+        ("844ed91", "--config official.yaml", "official", "constant"),  # names an OpenML suite
+    ],
+)
+def test_stored_folds_are_still_those_of_their_data_set(cli, specimen, flags, folder, model):
+    shutil.copytree(FOLDER / specimen, ".", dirs_exist_ok=True)
+    assert cli("train", *flags.split(), "--model", "constant", "--results-dir", "again").code == 0
+    folds = predictions_by_fold("again", "constant"), predictions_by_fold(folder, model)
+    for now, stored in zip(*folds, strict=True):
+        # `constant` predicts the mean of the training rows, so its predictions check those too.
+        columns = stored.columns if model == "constant" else ["target", "weight", "time"]
+        pd.testing.assert_frame_equal(now[columns], stored[columns])
 
 
 def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, released):
