@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path, PurePosixPath
@@ -9,16 +10,25 @@ from pathlib import Path, PurePosixPath
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.fetch.cards import Card, File, Part, Source, is_url
-from qfbench.data.fetch.layouts import Member, Unpacker, plain_name, read_blocks
+from qfbench.data.fetch.layouts import read_blocks
 from qfbench.data.fetch.raw_files import verified_chunks, verify_file
 from qfbench.data.fetch.splitter import Splitter
-from qfbench.data.read.unpack import GET_AGAIN, ZIP_MAGIC, BadFile, NeedsWholeFile, Stream
+from qfbench.data.read.unpack import (
+    GET_AGAIN,
+    BadFile,
+    Member,
+    NeedsWholeFile,
+    Stream,
+    Unpacker,
+    is_web_page,
+)
 from qfbench.data.store.manifest import SourceFile
 
 # MERGED user_files:
 # The files, folders and URLs that a user gives with --from, in place of a card's sources.
 
 _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 
 
 def known_files(folder: Path, card: Card) -> list[Path]:
@@ -29,6 +39,11 @@ def known_files(folder: Path, card: Card) -> list[Path]:
     known = {_base_name(name) for name in names}
     paths = (path for pattern in _FOLDER_PATTERNS for path in sorted(folder.glob(pattern)))
     return [path for path in paths if _base_name(path.name) in known and path.is_file()]
+
+
+def plain_name(name: str) -> str:
+    """A name without its compression's suffix."""
+    return _COMPRESSED.sub("", name)
 
 
 def _base_name(name: str) -> str:
@@ -93,17 +108,15 @@ class PartReader:
 
     def read_file(self, path: Path, record: SourceFile, name: str) -> None:
         """The file is matched by `name`. Without `record.sha256` it is yet to be checked."""
-        with path.open("rb") as file:
-            members = self._unpacker(record).members_of_file(file, record.location, name)
-            self._read_members(members, record, name, path)
+        members = self._unpacker(record).members_of_file(path, record.location, name)
+        self._read_members(members, record, name, path)
 
     def read_stream(self, chunks: Iterable[bytes], location: str, name: str) -> None:
         record = SourceFile(location=location)
         stream = Stream(chunks)
-        is_zip = stream.peek(len(ZIP_MAGIC)) == ZIP_MAGIC
         members = self._unpacker(record).members(Member((location,), name, stream))
         self._read_members(members, record, name, None)
-        if is_zip and self._lone_file_parts():  # only its directory says that it holds one file
+        if stream.is_zip and self._lone_file_parts():  # only its directory shows a lone file
             raise NeedsWholeFile(f"{location} holds no file with a name from the card.")
 
     def read_local(self, path: Path) -> None:
@@ -148,9 +161,9 @@ class PartReader:
             checksums = self._card.member_sha256
             key = next((key for key in checksums if _same_end(key, member.name)), None)
             if self._row_limit or record.verified or key is None:
-                yield from member.stream
+                yield from member.stream.chunks()
             else:
-                yield from verified_chunks(member.stream, checksums[key], member.place)
+                yield from verified_chunks(member.stream.chunks(), checksums[key], member.place)
                 record.verified_members.append(member.name)
 
         return Unpacker(self._wanted, self._card.byte_limit, watch)
@@ -165,6 +178,8 @@ class PartReader:
         file_name = Path(name).name
         with closing(members):
             for member in members:
+                if is_web_page(member.stream.head):
+                    raise BadFile(f"{member.place} is a web page, not data. {GET_AGAIN}")
                 if (part := self._claim(member, file_name)) is None:
                     continue
                 if not any(record is known for known in self.files):

@@ -15,7 +15,7 @@ from qfbench.core.files import write_json
 from qfbench.core.progress import Progress
 from qfbench.data.fetch.cards import File, card_paths, read_card
 from qfbench.data.fetch.http import FileVersion, Network, Transfer, without_secrets
-from qfbench.data.read.unpack import CHUNK_BYTES, BadFile, file_chunks
+from qfbench.data.read.unpack import BadFile, file_chunks
 from qfbench.data.store.manifest import SourceFile, is_prepared, locked
 
 # MERGED checks:
@@ -31,7 +31,7 @@ def verify_file(path: Path, record: SourceFile, expected: File | None, progress:
     digests = {kind: hashlib.new(kind, usedforsecurity=False) for kind in kinds}
     location, size = record.location, path.stat().st_size
     with path.open("rb") as file, progress.start(f"checking {path.name}", "bytes") as activity:
-        for chunk in file_chunks(file, CHUNK_BYTES):
+        for chunk in file_chunks(file):
             activity.advance(file.tell(), size)
             for digest in digests.values():
                 digest.update(chunk)

@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 from qfbench.core.errors import InputError
 from qfbench.data.read.input_file import (
     CellBatch,
+    Content,
     InputFile,
     RawTable,
     clean_name,
     typed_batch_rows,
 )
-from qfbench.data.read.unpack import Content
 from qfbench.data.store.manifest import FINGERPRINT_KEY
 from qfbench.task.columns import decoded
 

@@ -3,12 +3,16 @@
 import codecs
 import io
 import re
+import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +31,46 @@ from qfbench.data.read.lines import (
     quoted,
 )
 from qfbench.data.read.options import LONGEST_LINE, MOST_COLUMNS, ReadOptions
-from qfbench.data.read.unpack import CHUNK_BYTES, Content
+from qfbench.data.read.unpack import Member, Stream, Unpacker
+
+_HEAD_BYTES = 2**16
+_COMPANIONS = ("readme", "license", "licence", ".")
+
+
+class Content:
+    """The bytes of a file, or of the one table packed in it, to be read any number of times."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        found = [(member.name, member.layers) for member in self._members()]
+        if len(found) != 1:
+            some = f" ({', '.join(name for name, _ in found[:4])})" if found else ""
+            raise InputError(
+                f"{path} holds {len(found)} files{some}. Unpack it, and name one table."
+            )
+        self._is_packed = found[0][1] > 0
+        self.head = self.open().read(_HEAD_BYTES)
+
+    def chunks(self) -> Iterator[bytes]:
+        for member in self._members():
+            yield from member.stream.chunks()
+
+    def open(self) -> io.BufferedReader:
+        return io.BufferedReader(Stream(self.chunks()))
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """For the formats that jump about in their file. What is packed is copied to disk."""
+        with tempfile.TemporaryFile() if self._is_packed else self.path.open("rb") as file:
+            if self._is_packed:
+                file.writelines(self.chunks())
+                file.seek(0)
+            yield file
+
+    def _members(self) -> Iterator[Member]:
+        tables = Unpacker(lambda name: not PurePosixPath(name).name.lower().startswith(_COMPANIONS))
+        return tables.members_of_file(self.path, str(self.path), self.path.name)
+
 
 # MERGED raw:
 # What every format's reader gives: names, and batches of cells that know their place.
@@ -195,14 +238,14 @@ def find_encoding(content: Content, progress: Progress) -> str:
 
 def _sample(content: Content) -> bytes:
     """The first line, and the first that is not ASCII, which may be the file's last."""
-    start = content.stream().read(CHUNK_BYTES).replace(b"\r", b"\n")
+    start = content.open().read(2**20).replace(b"\r", b"\n")
     # In UTF-16 and UTF-32, a byte 0x0A is a line break only beside a zero. One line tells those.
     if (wide_break := max(start.find(b"\n\0"), start.find(b"\0\n"))) >= 0:
         end = wide_break // 4 * 4 + 8
         while not start[end - 2 : end].isascii():  # or the cut may fall inside a character
             end += 4
         return start[:end]
-    chunks = (chunk.replace(b"\r", b"\n") for chunk in content.stream())
+    chunks = (chunk.replace(b"\r", b"\n") for chunk in content.chunks())
     blocks = (block for block in line_blocks(chunks, str(content.path)) if not block.text.isascii())
     lines = (line for block in blocks for line in block.lines() if not line.isascii())
     first = start.partition(b"\n")[0] + b"\n"
@@ -258,11 +301,11 @@ class InputFile:
     def _decoded(self, size: int) -> Iterator[str]:
         codec = codecs.getincrementaldecoder(self.encoding)()
         decoder = io.IncrementalNewlineDecoder(codec, translate=True)
-        stream = self.content.stream()
+        stream = self.content.open()
         try:
             chunk = stream.read(size)
             yield decoder.decode(chunk).lstrip("\ufeff")
-            while chunk := stream.next_chunk(size):
+            while chunk := stream.read1(size):
                 yield decoder.decode(chunk)
             yield decoder.decode(b"", final=True)
         except UnicodeError as error:

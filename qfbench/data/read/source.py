@@ -22,6 +22,7 @@ from qfbench.data.read.column_types import ColumnSurvey
 from qfbench.data.read.header import DataRows
 from qfbench.data.read.input_file import (
     CellBatch,
+    Content,
     InputFile,
     RawTable,
     WantedNames,
@@ -31,7 +32,6 @@ from qfbench.data.read.input_file import (
 )
 from qfbench.data.read.lines import quoted
 from qfbench.data.read.options import LONGEST_LINE, ReadOptions
-from qfbench.data.read.unpack import innermost
 from qfbench.task.columns import to_cells
 
 # MERGED detect:
@@ -73,7 +73,7 @@ def read_table(
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "a pipe or a device, and must be read twice"
         raise InputError(f"{path} is {kind}. Name a file that holds the table.")
-    file = InputFile(str(path), innermost(path), options, wanted, progress)
+    file = InputFile(str(path), Content(path), options, wanted, progress)
     for kind, marks in _REFUSED_FORMATS.items():
         if file.content.head.startswith(marks):
             raise InputError(f"{path} is {kind}. Save the table as CSV, Parquet or xlsx.")

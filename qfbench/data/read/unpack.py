@@ -1,104 +1,189 @@
-"""The files in a zip or a tar. A member's name is only ever compared and shown, never opened."""
+"""The files inside compressions and archives, nested in any order, for `download` and `import`.
+
+The first bytes tell each layer, never a name: gzip, bzip2, xz, Zstandard, zip or tar. Everything
+is read as a stream, so a sample can stop a transfer early, and a member's name is only ever
+compared and shown. A file that is cut short, is damaged or goes on after its end is refused.
+"""
 
 import bz2
+import errno
+import io
 import lzma
 import re
 import tarfile
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from types import SimpleNamespace
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
-from isal import igzip_lib
+from isal import igzip, isal_zlib
 
 from qfbench.core.errors import InputError, QfbenchError
 
-# MERGED streams:
-# Bytes that pass once, in chunks, and the errors of a file that is not what it should be.
-
-CHUNK_BYTES = 1 << 20
 GET_AGAIN = "Get the file again, or from another source."
+_UNPACK_IT = "Unpack it, and pass what it holds."
 
-_FILE_CHUNK_BYTES = 256 << 10
+_HEAD_BYTES = 512  # enough to tell every archive and compression
+_FIRST_CHUNK_BYTES, _CHUNK_BYTES = 4 << 10, 256 << 10
+_ZIP_END_BYTES, _MOST_ZIP_COMMENT_BYTES = 22, 0xFFFF
+_MOST_LAYERS, _MOST_MEMBERS = 8, 100_000
+
+_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": igzip.open,  # it outruns the standard library's
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+}
+_ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"
+#: A workbook or an OpenDocument file is a zip too. The name of its first member gives it away.
+DOCUMENT = re.compile(rb"(?s)PK\x03\x04.{26}(\[Content_Types]|_rels/|docProps/|xl/|mimetype)")
+_ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 _WEB_PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|meta|script|title|\?xml|!--)", re.IGNORECASE
 )
+#: What the libraries raise for bad bytes. IndexError comes from damaged deflate64.
+_GENERAL_FAULTS = (EOFError, IndexError, OSError, RuntimeError, ValueError)
+_OWN_FAULTS = (isal_zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_FAULTS: tuple[type[Exception], ...] = _GENERAL_FAULTS + _OWN_FAULTS
+
+#: The name and bytes of each member of an archive. They can be read until the next is sought.
+_Entries = Iterator[tuple[str, Iterable[bytes]]]
 
 
 class BadFile(InputError):
     """A file is not what it should be. The message names it."""
 
 
-def cut_short(place: str) -> BadFile:
-    return BadFile(f"{place} is cut short: the archive ends too early. {GET_AGAIN}")
+class NeedsWholeFile(BadFile):
+    """This zip can only be read by way of its directory, which is at its end."""
 
 
-def corrupt(place: str, why: object) -> BadFile:
-    return BadFile(f"{place} is damaged ({why}). {GET_AGAIN}")
+class Stream(io.RawIOBase):
+    """Chunks of bytes as a file that cannot seek. `head` shows its start without using it up."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self.head = b""
+        while len(self.head) < _HEAD_BYTES and (chunk := next(self._chunks, b"")):
+            self.head += chunk
+        self._begun = io.BytesIO(self.head)
+        self.was_read_to_end = False
+
+    @property
+    def is_zip(self) -> bool:
+        return self.head.startswith((_ZIP_START, _ZIP_END)) and not DOCUMENT.match(self.head)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._begun.readinto(buffer)):
+            self._begun = io.BytesIO(next(self._chunks, b""))
+            count = self._begun.readinto(buffer)
+            self.was_read_to_end = not count
+        return count
+
+    def chunks(self) -> Iterator[bytes]:
+        """All that is left, without a copy."""
+        yield self._begun.read()
+        yield from self._chunks
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file: the outermost one, or one in an archive. It can be read until the next is sought."""
+
+    trail: tuple[str, ...]  # the outermost file's location, then its name in each archive
+    name: str
+    stream: Stream
+    alone: bool = True  # it is known that the outermost file holds no other
+    layers: int = 0  # of packing that have been taken off it
+
+    @property
+    def place(self) -> str:
+        return " > ".join(self.trail)
+
+
+@dataclass(frozen=True)
+class Unpacker:
+    """`wanted` says by name which members of an archive to open; archives in it always are.
+
+    `most_bytes` limits each unpacked stream. `watch` may wrap the bytes of each member as stored.
+    """
+
+    wanted: Callable[[str], bool] = lambda name: True
+    most_bytes: int | None = None
+    watch: Callable[[Member], Iterable[bytes]] = lambda member: member.stream.chunks()
+
+    def members_of_file(self, path: Path, location: str, name: str) -> Generator[Member]:
+        """The files in a file on disk. A zip is read by way of its directory."""
+        with path.open("rb") as file:
+            outer = Member((location,), name, Stream(file_chunks(file)))
+            if not outer.stream.is_zip:
+                yield from self.members(outer)
+                return
+            try:
+                archive = zipfile.ZipFile(file)
+            except _FAULTS as error:
+                why = "a zip without a directory: it may be cut short"
+                raise _damaged(location, why) from error
+            infos = [info for info in archive.infolist() if not _is_clutter(info.filename)]
+            entries = ((info.filename, _zip_member(archive, info, location)) for info in infos)
+            yield from self._wanted_members(entries, outer, alone=len(infos) == 1)
+
+    def members(self, outer: Member) -> Generator[Member]:
+        """The files in `outer`: itself, if it is not packed."""
+        place = outer.place
+        if outer.layers > _MOST_LAYERS:
+            raise _damaged(place, f"it is packed more than {_MOST_LAYERS} layers deep")
+        stream = Stream(self._limited(outer))
+        outer = replace(outer, stream=stream)
+        if magic := next((magic for magic in _COMPRESSIONS if re.match(magic, stream.head)), None):
+            unpacked = Stream(_decompressed(_COMPRESSIONS[magic], stream, place))
+            yield from self.members(replace(outer, stream=unpacked, layers=outer.layers + 1))
+        elif stream.is_zip:
+            yield from self._wanted_members(_streamed_zip_entries(stream, place), outer)
+        elif stream.head[257:263] in (b"ustar\0", b"ustar "):
+            yield from self._wanted_members(_tar_entries(stream, place), outer)
+        else:
+            yield outer
+
+    def _wanted_members(
+        self, entries: _Entries, outer: Member, alone: bool = False
+    ) -> Iterator[Member]:
+        for count, (stored_name, chunks) in enumerate(entries):
+            if count == _MOST_MEMBERS:
+                raise _damaged(outer.place, f"it has more than {_MOST_MEMBERS:,} members")
+            if _is_clutter(stored_name):
+                continue
+            name = PurePosixPath(stored_name.replace("\\", "/")).as_posix()
+            if alone or self.wanted(name) or _ARCHIVE_NAME.search(name):
+                inner = Member((*outer.trail, name), name, Stream(chunks), alone, outer.layers + 1)
+                yield from self.members(replace(inner, stream=Stream(self.watch(inner))))
+
+    def _limited(self, member: Member) -> Iterator[bytes]:
+        total = 0
+        for chunk in member.stream.chunks():
+            total += len(chunk)
+            if self.most_bytes is not None and total > self.most_bytes:
+                raise too_long(member.place, self.most_bytes)
+            yield chunk
+
+
+def file_chunks(file: Any) -> Iterator[bytes]:
+    """The first chunks are small, as a decompressor loses the one in which it meets a cut."""
+    size = _FIRST_CHUNK_BYTES
+    while chunk := file.read(size):
+        yield chunk
+        size = min(2 * size, _CHUNK_BYTES)
 
 
 def is_web_page(head: bytes) -> bool:
     return bool(_WEB_PAGE.match(head))
-
-
-class Stream:
-    """Chunks of bytes, which can also be read by count, looked ahead in, and put back."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = iter(chunks)
-        self._ahead: list[bytes] = []  # the next chunk is last
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.next_chunk, b"")
-
-    def next_chunk(self, most: int | None = None) -> bytes:
-        """Whatever is at hand, up to `most` bytes. Empty only at the end."""
-        chunk = self._ahead.pop() if self._ahead else next(filter(None, self._chunks), b"")
-        if most is None or len(chunk) <= most:
-            return chunk
-        self.unread(chunk[most:])
-        return chunk[:most]
-
-    def read(self, size: int) -> bytes:
-        """`size` bytes, or fewer at the end."""
-        pieces = []
-        while size > 0 and (piece := self.next_chunk(size)):
-            pieces.append(piece)
-            size -= len(piece)
-        return b"".join(pieces)
-
-    def unread(self, chunk: bytes) -> None:
-        if chunk:
-            self._ahead.append(chunk)
-
-    def peek(self, size: int) -> bytes:
-        head = self.read(size)
-        self.unread(head)
-        return head
-
-    def skip_rest(self) -> None:
-        for _ in self:
-            pass
-
-
-def file_chunks(file: IO[bytes], size: int = _FILE_CHUNK_BYTES) -> Iterator[bytes]:
-    return iter(lambda: file.read(size), b"")
-
-
-def limited(chunks: Iterable[bytes], most_bytes: int | None, place: str) -> Iterator[bytes]:
-    total = 0
-    for chunk in chunks:
-        total += len(chunk)
-        if most_bytes is not None and total > most_bytes:
-            raise too_long(place, most_bytes)
-        yield chunk
 
 
 def too_long(place: str, most_bytes: int) -> BadFile:
@@ -108,277 +193,86 @@ def too_long(place: str, most_bytes: int) -> BadFile:
     )
 
 
-# MERGED compression:
-# gzip, bzip2, xz and Zstandard, told by their first bytes.
-
-#: Decompresses a whole stream. The text names the file in a message.
-Codec = Callable[[Stream, str], Iterator[bytes]]
-
-_FAULTS: Any = (igzip_lib.IsalError, lzma.LZMAError, OSError)  # bz2 raises the last
-_GzipDecompressor = partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP)  # outruns zlib
+def _is_clutter(name: str) -> bool:
+    """A folder, or what macOS adds to an archive."""
+    return name.endswith("/") or PurePosixPath(name).name.startswith(("._", ".DS_Store"))
 
 
-class TrailingJunk(BadFile):
-    """Other bytes follow a whole bzip2 or xz stream. All that it held has been handed out."""
+def _decompressed(open_file: Callable[[Any], Any], packed: Stream, place: str) -> Iterator[bytes]:
+    with _faults_explained(place):
+        yield from file_chunks(open_file(packed))
+    # bz2 and lzma stop in silence at such bytes, which may be a damaged section full of rows.
+    if not packed.was_read_to_end:
+        raise _damaged(place, "other bytes follow its end")
 
 
-def _decompress(new_decompressor: Callable[[], Any], stream: Stream, place: str) -> Iterator[bytes]:
-    """Parallel compressors write many sections, one after another. Tapes and xz pad with zeros."""
-    magic = stream.peek(2)
-    for chunk in stream:
-        if rest := chunk.lstrip(b"\0"):
-            stream.unread(rest)
-            if new_decompressor is not _GzipDecompressor and not magic.startswith(stream.peek(2)):
-                raise TrailingJunk(str(corrupt(place, "other bytes follow its end")))
-            yield from _decompress_section(new_decompressor(), stream, place)
-
-
-def _decompress_section(decompressor: Any, stream: Stream, place: str) -> Iterator[bytes]:
-    """Decompress up to the end mark, and leave `stream` just after it.
-
-    The standard library's file classes read 8 KB at a time, and lose what they had unpacked when
-    they meet a cut. Here every byte before the cut arrives first.
-    """
-    while not decompressor.eof:
-        packed = b""
-        if decompressor.needs_input and not (packed := stream.next_chunk()):
-            raise cut_short(place)
-        try:
-            chunk = decompressor.decompress(packed, CHUNK_BYTES)
-        except _FAULTS as error:
-            raise corrupt(place, error) from error
-        yield chunk
-    stream.unread(decompressor.unused_data)
-
-
-def _zstandard(stream: Stream, place: str) -> Iterator[bytes]:
-    file = pa.PythonFile(SimpleNamespace(read=stream.read, close=lambda: None, closed=False), "r")
-    try:
-        yield from file_chunks(pa.CompressedInputStream(file, "zstd"))
-    except OSError as error:
-        if error.errno:  # the disk's, not Arrow's
-            raise
-        raise cut_short(place) if "Truncated" in str(error) else corrupt(place, error) from error
-
-
-_CODECS: dict[bytes, Codec] = {
-    rb"\x1f\x8b": partial(_decompress, _GzipDecompressor),
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": partial(_decompress, bz2.BZ2Decompressor),
-    rb"\xfd7zXZ\x00": partial(_decompress, lzma.LZMADecompressor),
-    rb"\x28\xb5\x2f\xfd": _zstandard,
-}
-
-
-def codec_of(head: bytes) -> Codec | None:
-    """The codec of a file that begins with `head`, if it is compressed."""
-    return next((codec for magic, codec in _CODECS.items() if re.match(magic, head)), None)
-
-
-# MERGED archives:
-# (its docstring heads the file)
-
-#: The name and content of each member. A member can be read until the next is sought.
-Entries = Iterator[tuple[str, Stream]]
-
-HEAD_BYTES = 512  # enough to tell every archive and compression
-ZIP_MAGIC, ZIP_END_MAGIC = b"PK\x03\x04", b"PK\x05\x06"
-
-_MOST_LAYERS = 8
-_UNPACK_IT = "Unpack it, and pass what it holds."
-_ZIP_END_BYTES, _MOST_ZIP_COMMENT_BYTES = 22, 0xFFFF
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, ValueError, RuntimeError, OSError)
-_TAR_CHUNK_BYTES = 64 << 10
-
-
-class NeedsWholeFile(BadFile):
-    """This zip can only be read by way of its directory, which is at its end."""
-
-
-def refuse_too_deep(place: str, n_layers: int) -> None:
-    if n_layers > _MOST_LAYERS:
-        raise corrupt(place, f"it is packed more than {_MOST_LAYERS} layers deep")
-
-
-def open_zip(file: IO[bytes], place: str) -> zipfile.ZipFile:
-    """A zip in a file that can seek. Its members can be read in any order."""
-    try:
-        return zipfile.ZipFile(file)
-    except _ZIP_FAULTS as error:
-        raise corrupt(place, "a zip without a directory: it may be cut short") from error
-
-
-def zip_content(archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str) -> Iterator[bytes]:
+def _zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str) -> Iterator[bytes]:
     if member.flag_bits & 1:
         raise BadFile(f"{place} has a password. {_UNPACK_IT}")
-    try:
-        with archive.open(member) as file:
-            yield from file_chunks(file, CHUNK_BYTES)
-    except EOFError as error:
-        raise cut_short(place) from error
-    except NotImplementedError as error:
-        raise BadFile(f"{place}: {error}. {_UNPACK_IT}") from error
-    except _ZIP_FAULTS as error:
-        raise corrupt(place, error) from error
-
-
-def streamed_zip_entries(stream: Stream, place: str) -> Entries:
-    """A zip read from its start, so that a sample can stop its transfer early."""
-    import stream_unzip  # it brings asyncio and ciphers, which nothing else needs
-
-    @contextmanager
-    def explained() -> Iterator[None]:
-        try:
-            yield
-        except stream_unzip.TruncatedDataError as error:
-            raise cut_short(place) from error
-        except (stream_unzip.UnsupportedFeatureError, stream_unzip.MissingPasswordError) as error:
-            raise NeedsWholeFile(
-                f"{place} is a zip that cannot be read as a stream. Unpack it, and pass what it "
-                "holds with --from."
-            ) from error
-        except QfbenchError:  # a fault of the layer around this one
-            raise
-        except (ValueError, IndexError) as error:  # the second comes from damaged deflate64
-            raise corrupt(place, type(error).__name__) from error
-
-    def content(chunks: Iterable[bytes]) -> Iterator[bytes]:
-        with explained():
-            yield from chunks
-
-    with explained():
-        for name, _, chunks in stream_unzip.stream_unzip(
-            _up_to_zip_end(stream, place), chunk_size=CHUNK_BYTES
-        ):
-            member = Stream(content(chunks))
-            yield name.decode(errors="replace"), member
-            member.skip_rest()
-
-
-def _up_to_zip_end(stream: Stream, place: str) -> Iterator[bytes]:
-    """stream-unzip does not read the directory, so it would miss a cut there."""
-    tail = b""
-    for chunk in stream:
-        tail = (tail + chunk)[-_ZIP_END_BYTES - _MOST_ZIP_COMMENT_BYTES :]
-        yield chunk
-    if not 0 <= tail.rfind(ZIP_END_MAGIC) <= len(tail) - _ZIP_END_BYTES:
-        raise cut_short(place)
-
-
-def is_tar(head: bytes) -> bool:
-    return head[257:263] in (b"ustar\0", b"ustar ")
-
-
-def tar_entries(stream: Stream, place: str) -> Entries:
-    """The name of anything but a plain file ends in "/", as a folder's does in a zip."""
-
-    def content(file: IO[bytes]) -> Iterator[bytes]:
-        with _tar_faults_explained(place):
-            yield from file_chunks(file, _TAR_CHUNK_BYTES)
-
-    with (
-        _tar_faults_explained(place),
-        tarfile.open(fileobj=stream, mode="r|", bufsize=_TAR_CHUNK_BYTES) as archive,  # type: ignore[call-overload]
-    ):
-        for member in archive:
-            if member.isfile():
-                yield member.name, Stream(content(archive.extractfile(member)))
-            else:
-                yield f"{member.name}/", Stream(())
-    stream.skip_rest()  # a compressor's own checksum comes last
-
-
-@contextmanager
-def _tar_faults_explained(place: str) -> Iterator[None]:
-    try:
-        yield
-    except tarfile.TarError as error:
-        raise cut_short(place) if "end of data" in str(error) else corrupt(place, error) from error
-
-
-# MERGED unpacking:
-# A user's file without its packing. The content decides, never the file's name.
-
-_HEAD_BYTES = 2**16
-_COMPANIONS = ("readme", "license", "licence", ".")
-
-
-@dataclass(frozen=True)
-class Content:
-    """The bytes of a file, or of what is packed in it. They can be read any number of times."""
-
-    path: Path
-    unpack: Callable[[], Iterable[bytes]] | None = None
-
-    @cached_property
-    def head(self) -> bytes:
-        return self.stream().read(_HEAD_BYTES)
-
-    def stream(self) -> Stream:
-        return Stream(self.unpack() if self.unpack else _chunks(self.path))
-
-    @contextmanager
-    def seekable(self) -> Iterator[IO[bytes]]:
-        """For the formats that jump about in their file. What is packed is copied to disk."""
-        with tempfile.TemporaryFile() if self.unpack else self.path.open("rb") as file:
-            if self.unpack:
-                file.writelines(self.unpack())
-                file.seek(0)
-            yield file
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+    with _faults_explained(place), archive.open(member) as file:
         yield from file_chunks(file)
 
 
-def innermost(path: Path) -> Content:
-    """A workbook is a zip file too, and is left whole."""
-    content, n_layers = Content(path), 0
-    while unpack := _unpacker(content):
-        content, n_layers = Content(path, unpack), n_layers + 1
-        refuse_too_deep(str(path), n_layers)
-    return content
+def _streamed_zip_entries(stream: Stream, place: str) -> _Entries:
+    import stream_unzip  # it brings asyncio and ciphers, which nothing else needs
+
+    def packed() -> Iterator[bytes]:
+        """stream-unzip does not read the directory, so it would miss a cut there."""
+        tail = b""
+        for chunk in stream.chunks():
+            tail = (tail + chunk)[-_ZIP_END_BYTES - _MOST_ZIP_COMMENT_BYTES :]
+            yield chunk
+        if not 0 <= tail.rfind(_ZIP_END) <= len(tail) - _ZIP_END_BYTES:
+            raise EOFError
+
+    def explained(items: Iterable[Any]) -> Iterator[Any]:
+        with _faults_explained(place):
+            try:
+                yield from items
+            except (stream_unzip.UnsupportedFeatureError, stream_unzip.MissingPasswordError):
+                raise NeedsWholeFile(
+                    f"{place} is a zip that cannot be read as a stream. {_UNPACK_IT}"
+                ) from None
+
+    for name, _, chunks in explained(stream_unzip.stream_unzip(packed(), chunk_size=_CHUNK_BYTES)):
+        content = explained(chunks)
+        yield name.decode(errors="replace"), content
+        for _ in content:  # the next member lies behind this one
+            pass
 
 
-def _unpacker(outer: Content) -> Callable[[], Iterable[bytes]] | None:
-    """The function that takes one layer of packing off `outer`, if it has any."""
-    place = str(outer.path)
-    if codec := codec_of(outer.head):
-        return partial(_decompressed, outer, codec)
-    if outer.head.startswith((ZIP_MAGIC, ZIP_END_MAGIC)):
-        with outer.seekable() as file, open_zip(file, place) as archive:
-            names = archive.namelist()
-        if "[Content_Types].xml" in names:
-            return None
-        if "content.xml" in names and "mimetype" in names:
-            raise InputError(f"{place} is an OpenDocument file. Save it as xlsx or CSV.")
-        return partial(_zip_member, outer, _only_table(names, place))
-    if is_tar(outer.head):
-        names = [name for name, _ in tar_entries(outer.stream(), place)]
-        return partial(_tar_member, outer, _only_table(names, place))
-    return None
+def _tar_entries(stream: Stream, place: str) -> _Entries:
+    """Only plain files have bytes. Anything else is named as a zip names a folder."""
+
+    def content(member: tarfile.TarInfo) -> Iterator[bytes]:
+        with _faults_explained(place):
+            yield from file_chunks(archive.extractfile(member))
+
+    with (
+        _faults_explained(place),
+        tarfile.open(fileobj=stream, mode="r|", bufsize=64 << 10) as archive,
+    ):
+        for member in archive:
+            yield (member.name, content(member)) if member.isfile() else (f"{member.name}/", ())
+    for _ in stream.chunks():  # a compressor's own checksum comes last
+        pass
 
 
-def _decompressed(outer: Content, codec: Codec) -> Iterator[bytes]:
-    with suppress(TrailingJunk):  # as Python's own bz2 and lzma do
-        yield from codec(outer.stream(), str(outer.path))
+@contextmanager
+def _faults_explained(place: str) -> Iterator[None]:
+    try:
+        yield
+    except QfbenchError:  # a fault of a layer around this one
+        raise
+    except NotImplementedError as error:
+        raise BadFile(f"{place}: {error}. {_UNPACK_IT}") from error
+    except _FAULTS as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # the disk's fault
+            raise
+        if re.search("EOFError|Truncated|end of data", repr(error)):
+            raise BadFile(f"{place} is cut short: it ends too early. {GET_AGAIN}") from error
+        raise _damaged(place, str(error) or type(error).__name__) from error
 
 
-def _zip_member(outer: Content, name: str) -> Iterator[bytes]:
-    with outer.seekable() as file, open_zip(file, str(outer.path)) as archive:
-        yield from zip_content(archive, archive.getinfo(name), str(outer.path))
-
-
-def _tar_member(outer: Content, name: str) -> Iterator[bytes]:
-    for other, stream in tar_entries(outer.stream(), str(outer.path)):
-        if other == name:
-            yield from stream
-
-
-def _only_table(names: Sequence[str], place: str) -> str:
-    files = [name for name in names if not name.endswith("/")]
-    tables = [n for n in files if not PurePosixPath(n).name.lower().startswith(_COMPANIONS)]
-    if len(tables) != 1:
-        some = f" ({', '.join(tables[:4])})" if tables else ""
-        raise InputError(f"{place} holds {len(tables)} files{some}. Unpack it, and name one table.")
-    return tables[0]
+def _damaged(place: str, why: str) -> BadFile:
+    return BadFile(f"{place} is damaged ({why}). {GET_AGAIN}")

@@ -21,19 +21,21 @@ from qfbench.data.read.input_file import (
     too_long_cell,
 )
 from qfbench.data.read.options import LONGEST_LINE
-from qfbench.data.read.unpack import ZIP_MAGIC
+from qfbench.data.read.unpack import DOCUMENT
 from qfbench.data.store.spool import Spool
 
 _NumberedRow = tuple[int, list[Any]]
 
 
 def recognizes(file: InputFile) -> bool:
-    """Any other zip has been unpacked by now."""
-    return file.content.head.startswith(ZIP_MAGIC)
+    return bool(DOCUMENT.match(file.content.head))
 
 
 def read(file: InputFile) -> RawTable:
     import openpyxl  # a slow import
+
+    if file.content.head[30:38] == b"mimetype":
+        raise InputError(f"{file.name} is an OpenDocument file. Save it as xlsx or CSV.")
 
     with file.content.seekable() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which play no part

@@ -9,9 +9,8 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from qfbench.data.fetch.layouts import Member, Unpacker
 from qfbench.data.read import lines
-from qfbench.data.read.unpack import BadFile, Stream
+from qfbench.data.read.unpack import BadFile, Member, Stream, Unpacker
 from qfbench.data.store.spool import read_ahead
 from tests.data.fixtures import toy_text
 from tests.data.publishers import gz, tarred, xz, zipped
@@ -81,7 +80,7 @@ def test_chunks_may_end_anywhere(packing, size):
     packed = PACKINGS[packing](TEXT[:2000])
     stream = Stream(packed[at : at + size] for at in range(0, len(packed), size))
     members = Unpacker(lambda name: "toy" in name).members(Member(("toy",), "toy", stream))
-    assert [b"".join(member.stream) for member in members] == [TEXT[:2000]]
+    assert [member.stream.read() for member in members] == [TEXT[:2000]]
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
@@ -138,7 +137,7 @@ def test_line_ends_and_marks_change_nothing(take, world, text):
 )
 def test_a_bad_line_is_named(take, world, monkeypatch, line, phrase):
     monkeypatch.setattr("qfbench.data.fetch.layouts._FEWEST_DELIMITED_BYTES", 1)
-    monkeypatch.setattr("qfbench.data.read.unpack.CHUNK_BYTES", 5000)
+    monkeypatch.setattr("qfbench.data.read.unpack._CHUNK_BYTES", 5000)
     text = b"".join([b"\n", *ROWS[:2998], line, *ROWS[2999:3500], line])
     outcome = take(gz(tarred({"d/toy.csv": text})))
     world.assert_failed(outcome, f"toy.csv > d/toy.csv, line 3,000: {phrase}", "Correct", code=2)

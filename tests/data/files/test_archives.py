@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from qfbench.data.read.unpack import BadFile, NeedsWholeFile, Stream, streamed_zip_entries
+from qfbench.data.read.unpack import BadFile, Member, NeedsWholeFile, Stream, Unpacker
 
 TEXT = b"".join(b"%d,2,3\n" % number for number in range(3000))
 FLAGS, METHOD = 6, 8  # offsets in a member's header
@@ -25,8 +25,9 @@ def patched(packed, offset, value):
 
 
 def last_member(packed):
-    entries = streamed_zip_entries(Stream([packed]), "t.zip")
-    return [(name, b"".join(stream)) for name, stream in entries if name != "skipped"]
+    outer = Member(("t.zip",), "t.zip", Stream([packed]))
+    members = Unpacker(lambda name: name != "skipped").members(outer)
+    return [(member.name, member.stream.read()) for member in members]
 
 
 @pytest.mark.parametrize("zip64", [False, True])

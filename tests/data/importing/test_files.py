@@ -112,11 +112,12 @@ def test_a_flag_settles_it(run_import, tmp_path, content, flags, word):
     assert stored(tmp_path).b.tolist() == [f"{word}{n % 3}" for n in range(10)]
 
 
-@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
-@pytest.mark.parametrize("junk", [bytes(7), b"\n", b"\0\0junk after the end"])
-def test_junk_after_bzip2_or_xz_is_passed_over(run_import, tmp_path, compress, junk):
-    content = compress(CLEAN.encode()) + compress(ROWS.encode()) + junk
-    assert run_import(save(tmp_path / "t.csv", content)).code == 0
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_damaged_later_section_is_not_taken_for_the_end(run_import, tmp_path, compress):
+    first, second = compress(CLEAN.encode()), compress(ROWS.encode())
+    for rest in (b"junk after the end", b"X" + second[1:], second[:12] + b"X" + second[13:]):
+        assert "t.csv is " in refusal(run_import(save(tmp_path / "t.csv", first + rest)))
+    assert run_import(save(tmp_path / "t.csv", first + second)).code == 0
     assert len(stored(tmp_path)) == 20
 
 
