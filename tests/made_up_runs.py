@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from qfbench.core import migrations
 from qfbench.core import record as files
 from qfbench.core.record import Environment, Record, StoredRun
 from qfbench.core.table import Rows
@@ -54,6 +55,7 @@ def make_record(dataset="houses", label="forest", seed=0, test=0.25, environment
         scores = {"test": test, "valid": test, "predict_seconds": 0.1, "steps": 100}
         fields = scores | {"peak_memory_mb": 500.0, "train_seconds": 12.0} | fields
     return Record(
+        format=migrations.RECORD.newest,
         id=_hash(setup, seed, *([fields["fold"]] if "fold" in fields else [])),
         dataset=dataset,
         label=label,

@@ -1,4 +1,4 @@
-"""`qfbench compare`: the tables of accuracy, peak memory and time."""
+"""`qfbench compare` prints the tables of results, and `qfbench report` writes a web page."""
 
 import io
 import sys
@@ -9,9 +9,6 @@ import typer
 
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError
-
-# MERGED compare:
-# (its docstring heads the file)
 
 OutputFormat = Literal["table", "markdown", "csv", "json", "latex"]
 OnlyDatasets = Annotated[
@@ -67,18 +64,14 @@ def compare(
     else:
         view = (paper_view if paper else results_view)(results_dir, selection, table)
     if output == "table":
-        print_tables(view.tables(), terminal.stdout_console())
-        print_verdicts(view.verdicts(), terminal.stdout_console())
+        print_tables(view.tables, terminal.stdout_console())
+        print_verdicts(view.verdicts, terminal.stdout_console())
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # documents are UTF-8 everywhere
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(view.text(output), end="", flush=True)
     for warning in view.warnings:
         terminal.warn(warning)
-
-
-# MERGED report:
-# `qfbench report`: one web page with the tables and figures.
 
 
 def report(

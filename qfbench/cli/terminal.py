@@ -1,4 +1,4 @@
-"""The two output streams. Whatever is printed through them is text, never markup."""
+"""Messages on stderr, and plain lists on stdout. Whatever is printed is text, never markup."""
 
 import re
 import sys
@@ -14,10 +14,8 @@ from qfbench.core.wording import format_score
 if TYPE_CHECKING:
     from qfbench.core.record import Record
 
-# MERGED terminal:
-# (its docstring heads the file)
-
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NEVER_FOLDED = {"Run", "Name"}  # these columns are copied into other commands
 
 
 def stdout_console() -> Console:
@@ -41,12 +39,6 @@ def warn(message: str) -> None:
 
 def error(message: str) -> None:
     note(f"error: {message}")
-
-
-# MERGED listing:
-# Plain tables of what exists.
-
-_NEVER_FOLDED = {"Run", "Name"}  # these are copied into other commands
 
 
 def print_table(

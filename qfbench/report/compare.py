@@ -1,125 +1,254 @@
-"""What `compare` can show: results over seeds, single runs, or the paper's tables."""
+"""What `compare` can show: results over seeds, the leaderboard, single runs or the paper's tables.
 
+Each view has tables for people, and an export for programs as JSON or CSV. The exports' keys are a
+promise: see docs/comparing.md.
+"""
+
+import csv
+import io
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from qfbench.core.errors import InputError
-from qfbench.report.exports import (
-    Export,
-    export_leaderboard,
-    export_paper,
-    export_results,
-    export_runs,
-    to_csv,
-)
-from qfbench.report.grid import build_grid, contest_of
-from qfbench.report.paper import paper_tables, read_published, set_beside_paper
+from qfbench.core.record import Record, StoredRun
+from qfbench.report import paper
+from qfbench.report.grid import Cell, DatasetColumn, ModelRow, build_grid, protocol_of
 from qfbench.report.selection import Selection, load_runs, select_runs
-from qfbench.report.statistics.comparison import compare_runs
+from qfbench.report.statistics import bootstrap
+from qfbench.report.statistics.comparison import Gap, compare_runs
 from qfbench.report.statistics.leaderboard import LEAST_DATASETS, leaderboard_of
+from qfbench.report.tables import results
 from qfbench.report.tables.latex import to_latex
 from qfbench.report.tables.layout import DisplayTable
 from qfbench.report.tables.markdown import to_markdown
-from qfbench.report.tables.results import (
-    TABLES,
-    leaderboard_table,
-    left_out,
-    result_tables,
-    runs_table,
-)
 from qfbench.report.verdict import Verdict, verdicts
 
-_ONLY_THE_PAPERS = "With --paper, only the paper's models and whole data sets can be shown."
-_NONE_OF_OURS = (
-    "no run of ours can be set against the paper's figures yet. Make them with "
-    "`qfbench download`, then `qfbench train --config paper`."
-)
+_FORMAT = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 @dataclass(frozen=True)
 class CompareView:
-    """Tables and export are made on demand, as any one format needs only one of them."""
+    """`document` is the JSON. The CSV has its `rows`, and their `keys` even if there is none."""
 
-    tables: Callable[[], list[DisplayTable]]
-    export: Callable[[], Export]
+    tables: list[DisplayTable]
+    document: object
+    keys: Sequence[str]
+    rows: list[dict[str, Any]]
     warnings: list[str]
-    verdicts: Callable[[], list[Verdict]] = list
+    verdicts: Sequence[Verdict] = ()
 
     def text(self, format_name: str) -> str:
         if format_name == "json":
-            return json.dumps(self.export().document, indent=2, allow_nan=False) + "\n"
+            return json.dumps(self.document, indent=2, allow_nan=False) + "\n"
         if format_name == "csv":
-            export = self.export()
-            return to_csv(export.columns, export.rows)
+            return to_csv(self.keys, self.rows)
         if format_name == "latex":
-            return to_latex(self.tables())
-        return to_markdown(self.tables(), self.verdicts())
-
-
-def leaderboard_view(results_dir: Path, selection: Selection) -> CompareView:
-    runs, warnings = select_runs(results_dir, selection)
-    grid = build_grid(runs)
-    if selection.metric is not None:
-        comparison = compare_runs(runs, results_dir, selection.metric)
-        grid, warnings = comparison.grid, warnings + comparison.problems
-    if (board := leaderboard_of(grid)) is None:
-        raise InputError(
-            f"a leaderboard needs two models that were both run on {LEAST_DATASETS} data sets or "
-            f"more. Train on more data sets, or leave out --leaderboard."
-        )
-    warnings += left_out(board, grid)
-    return CompareView(
-        lambda: [leaderboard_table(board, grid)], lambda: export_leaderboard(board), warnings
-    )
+            return to_latex(self.tables)
+        return to_markdown(self.tables, self.verdicts)
 
 
 def results_view(results_dir: Path, selection: Selection, only: str | None = None) -> CompareView:
     """With `only`, one of the tables "accuracy", "memory" and "time", and no verdict."""
     runs, warnings = select_runs(results_dir, selection)
     comparison = compare_runs(runs, results_dir, selection.metric)
-    warnings += comparison.problems
-    return CompareView(
-        lambda: result_tables(comparison, only),
-        lambda: export_results(comparison, only),
-        warnings,
-        lambda: [] if only else verdicts(comparison),
-    )
+    said = [] if only else verdicts(comparison)
+    others = [keys for name, keys in _KEYS_OF_TABLE.items() if only not in (None, name)]
+    keys = [key for key in _RESULT_KEYS if not any(key in own for own in others)]
+    rows, ranking = [], comparison.ranking
+    for row, column, cell in comparison.grid:
+        result = _Result(row, column, cell, comparison.gaps[cell], ranking.mean_ranks.get(row))
+        rows.append({key: _RESULT_KEYS[key](result) for key in keys})
+    test = {"level": bootstrap.LEVEL, "resamples": bootstrap.RESAMPLES, "seed": bootstrap.SEED}
+    ranked = [column.name for column in ranking.columns]
+    document = {"format": _FORMAT, "bootstrap": test, "ranked_on": ranked, "results": rows}
+    document["verdicts"] = list(map(_verdict_entry, said))
+    tables = results.result_tables(comparison, only)
+    return CompareView(tables, document, keys, rows, warnings + comparison.problems, said)
 
 
-def verdicts_beside(run_ids: Collection[str], results_dir: Path) -> tuple[list[Verdict], list[str]]:
-    """On the contests of these runs, with all stored runs that take part. Also any warnings."""
-    runs, _ = load_runs(results_dir)
-    contests = {contest_of(run) for run in runs if run.record.id in run_ids}
-    comparison = compare_runs([run for run in runs if contest_of(run) in contests], results_dir)
-    return verdicts(comparison), comparison.problems
+def leaderboard_view(results_dir: Path, selection: Selection) -> CompareView:
+    runs, warnings = _scored_runs(results_dir, selection)
+    grid = build_grid(runs)
+    if (board := leaderboard_of(grid)) is None:
+        raise InputError(
+            f"a leaderboard needs two models that were both run on {LEAST_DATASETS} data sets or "
+            f"more. Train on more data sets, or leave out --leaderboard."
+        )
+    rows = []
+    for entry in board.entries:
+        figures = {key: value for key, value in vars(entry).items() if key != "row"}
+        rows.append({"label": entry.row.label, "variant": dict(entry.row.variant), **figures})
+    ranked = [column.name for column in board.columns]
+    document = {"format": _FORMAT, "ranked_on": ranked, "results": rows}
+    table, unranked = results.leaderboard_table(board, grid), results.unranked(board, grid)
+    return CompareView([table], document, list(rows[0]), rows, warnings + unranked)
 
 
 def runs_view(results_dir: Path, selection: Selection) -> CompareView:
-    runs, warnings = select_runs(results_dir, selection)
+    runs, warnings = _scored_runs(results_dir, selection)
+    keys, rows = list(Record.model_fields), [run.record.model_dump(mode="json") for run in runs]
     if selection.metric is not None:
-        comparison = compare_runs(runs, results_dir, selection.metric)
-        runs = [run for _, _, cell in comparison.grid for run in cell.runs]
-        warnings += comparison.problems
-    return CompareView(
-        lambda: [runs_table(build_grid(runs))] if runs else [],
-        lambda: export_runs(runs, rescored=selection.metric is not None),
-        warnings,
-    )
+        keys.append("stopped_on")
+        rows = [row | {"stopped_on": run.stopped_on} for row, run in zip(rows, runs, strict=True)]
+    tables = [results.runs_table(build_grid(runs))] if runs else []
+    return CompareView(tables, rows, keys, rows, warnings)
 
 
 def paper_view(results_dir: Path, selection: Selection, only: str | None = None) -> CompareView:
-    published = read_published()
+    published = paper.read_published()
     if only is not None:
-        tables = [table for table in published.tables if table.measure in TABLES[only]]
-        if not tables:
+        published.tables = [one for one in published.tables if one.measure in results.TABLES[only]]
+        if not published.tables:
             raise InputError(f"the paper has no table of {only}. Leave out --table or --paper.")
-        published = published.model_copy(update={"tables": tables})
     runs, warnings = load_runs(results_dir)
-    labels = {run.record.label for run in runs if run.record.model in published.models}
-    selection.check(published.splits, labels | set(published.models), _ONLY_THE_PAPERS)
-    beside = set_beside_paper(published, runs, selection)
+    entry_names = {run.record.label for run in runs if run.record.model in published.models}
+    why = "With --paper, only the paper's models and whole data sets can be shown."
+    selection.check(published.splits, entry_names | set(published.models), why)
+    beside = paper.set_beside_paper(published, runs, selection)
     if not beside.has_ours:
-        warnings.append(_NONE_OF_OURS)
-    return CompareView(lambda: paper_tables(beside), lambda: export_paper(beside), warnings)
+        warnings.append(
+            "there is no run to compare with the paper's figures yet. Make them with "
+            "`qfbench download`, then `qfbench train --config paper`."
+        )
+    rows = [_paper_row(one, published.splits[one.dataset].metric) for one in beside.pairings]
+    keys = list(_paper_row(paper.Pairing(published.tables[0], "", ""), ""))
+    caveats = [{"table": one.number, **dict(c)} for one in published.tables for c in one.caveats]
+    document = {"format": _FORMAT, "source": published.source, "results": rows, "caveats": caveats}
+    return CompareView(paper.paper_tables(beside), document, keys, rows, warnings)
+
+
+def verdicts_beside(run_ids: Collection[str], results_dir: Path) -> tuple[list[Verdict], list[str]]:
+    """On these runs, and all stored runs that they can be compared with. Also any warnings."""
+    runs, _ = load_runs(results_dir)
+    protocols = {protocol_of(run) for run in runs if run.record.id in run_ids}
+    comparison = compare_runs([run for run in runs if protocol_of(run) in protocols], results_dir)
+    return verdicts(comparison), comparison.problems
+
+
+def _scored_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun], list[str]]:
+    """The selected runs, scored again if the selection names a metric, and the warnings."""
+    runs, warnings = select_runs(results_dir, selection)
+    if selection.metric is None:
+        return runs, warnings
+    comparison = compare_runs(runs, results_dir, selection.metric)
+    runs = [run for _, _, cell in comparison.grid for run in cell.runs]
+    return runs, warnings + comparison.problems
+
+
+class _Result(NamedTuple):
+    row: ModelRow
+    column: DatasetColumn
+    cell: Cell
+    gap: Gap
+    mean_rank: float | None
+
+
+_RESULT_KEYS: dict[str, Callable[[_Result], object]] = {
+    "dataset": lambda one: one.column.dataset,
+    "label": lambda one: one.row.label,
+    "variant": lambda one: dict(one.row.variant),
+    "model": lambda one: one.cell.record.model,
+    "status": lambda one: one.cell.status,
+    "metric": lambda one: one.column.metric.name,
+    "test": lambda one: one.cell.mean("test"),
+    "test_std": lambda one: one.cell.std("test"),
+    "valid": lambda one: one.cell.mean("valid"),
+    "best": lambda one: one.gap.is_best,
+    "tied_with_best": lambda one: one.gap.is_tied,
+    "p_value": lambda one: one.gap.p_value,
+    "mean_rank": lambda one: one.mean_rank,
+    "peak_memory_mb": lambda one: one.cell.mean("peak_memory_mb"),
+    "peak_memory_mb_std": lambda one: one.cell.std("peak_memory_mb"),
+    "peak_gpu_memory_mb": lambda one: one.cell.mean("peak_gpu_memory_mb"),
+    "train_seconds": lambda one: one.cell.mean("train_seconds"),
+    "train_seconds_std": lambda one: one.cell.std("train_seconds"),
+    "predict_seconds": lambda one: one.cell.mean("predict_seconds"),
+    "seeds": lambda one: one.cell.seeds,
+    "failed_seeds": lambda one: one.cell.failed_seeds,
+    "stopped_by_time": lambda one: one.cell.stopped_by_time,
+    "shared": lambda one: one.cell.shared,
+    "hardware": lambda one: one.cell.hardware,
+    "origin": lambda one: one.column.origin,
+    "fingerprint": lambda one: one.column.protocol.fingerprint,
+    "setup": lambda one: one.cell.record.setup,
+    "runs": lambda one: [run.record.id for run in one.cell.runs],
+    "higher_is_better": lambda one: one.column.metric.higher_is_better,
+    "stopped_on": lambda one: one.column.protocol.stopped_on,
+    "folds": lambda one: one.cell.record.folds,
+    "gap": lambda one: one.gap.size,
+    "gap_low": lambda one: one.gap.interval and one.gap.interval[0],
+    "gap_high": lambda one: one.gap.interval and one.gap.interval[1],
+    "beats_constant": lambda one: one.gap.beats_constant,
+    "stopped_by_cap": lambda one: one.cell.stopped_by_cap,
+    "model_size_mb": lambda one: one.cell.mean("model_size_mb"),
+}
+#: The keys that belong to one table alone. The others say what was run, and go with each.
+_KEYS_OF_TABLE = {
+    "accuracy": {
+        *("test", "test_std", "valid", "best", "tied_with_best", "p_value", "mean_rank"),
+        *("gap", "gap_low", "gap_high", "beats_constant"),
+    },
+    "memory": {"peak_memory_mb", "peak_memory_mb_std", "peak_gpu_memory_mb", "model_size_mb"},
+    "time": {"train_seconds", "train_seconds_std", "predict_seconds"},
+}
+
+
+def _verdict_entry(verdict: Verdict) -> dict[str, object]:
+    protocol = verdict.column.protocol
+    return {
+        "dataset": protocol.dataset,
+        "fingerprint": protocol.fingerprint,
+        "stopped_on": protocol.stopped_on,
+        "folds": protocol.folds or None,
+        "summary": verdict.summary,
+        "costs": verdict.costs,
+        "warnings": verdict.warnings,
+    }
+
+
+def _paper_row(pairing: paper.Pairing, metric: str) -> dict[str, Any]:
+    figure, cell, measure = pairing.published, pairing.cell, pairing.table.measure
+    status = "out_of_memory" if figure == "OOM" else "ok"
+    return {
+        "table": pairing.table.number,
+        "dataset": pairing.dataset,
+        "model": pairing.model,
+        "metric": metric if measure == "test" else measure,
+        "published": None if figure == "OOM" else figure,
+        "published_status": None if figure is None else status,
+        "ours": cell and cell.mean(measure),
+        "ours_std": cell and cell.std(measure),
+        "difference": pairing.difference,
+        "label": cell and cell.record.label,
+        "status": cell and cell.status,
+        "departures": pairing.departures,
+        "seeds": cell.seeds if cell else [],
+        "failed_seeds": cell.failed_seeds if cell else [],
+        "stopped_by_time": cell and cell.stopped_by_time,
+        "runs": [run.record.id for run in cell.runs] if cell else [],
+    }
+
+
+def to_csv(keys: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    lines = [keys, *([_csv_field(row[key]) for key in keys] for row in rows)]
+    return "".join(map(_csv_line, lines))
+
+
+def _csv_line(fields: Sequence[str]) -> str:
+    """csv quotes only the line breaks that its terminator has, so that must have both kinds."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\r\n").writerow(fields)
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _csv_field(value: object) -> str:
+    """Text that a spreadsheet would run gets an apostrophe. What is not text is spelt as JSON."""
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value

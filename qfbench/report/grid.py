@@ -1,4 +1,10 @@
-"""Runs laid out as the tables show them: models down, data sets across."""
+"""Runs laid out as the tables show them: models down, data sets across.
+
+A cell holds the runs that may be averaged, which differ in nothing but seed and fold. A column
+holds the cells that may be compared. A row is one label, whatever it sets for each data set, as
+long as no column has two setups of it. Otherwise the label gets a row for each variant: each
+combination of the settings in which those setups differ.
+"""
 
 import json
 import math
@@ -9,38 +15,17 @@ from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple, get_args
 
-from qfbench.core.record import Record, Status, StoredRun, model_size_mb
-from qfbench.core.wording import counted, listed
+from qfbench.core.record import Record, Status, StoredRun
+from qfbench.core.wording import counted
 from qfbench.task.metrics import Metric, metric_named
-
-# MERGED wording:
-# Small pieces of text that tables, figures and the page share.
 
 STATUS_WORDS = {status: status for status in get_args(Status)} | {"out_of_memory": "OOM"}
 
-
-def visible(text: str) -> str:
-    """Spell out line breaks and other control characters, which no format can hold in a cell."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def which_is_better(metrics: Iterable[Metric]) -> str:
-    higher = sorted({metric.label for metric in metrics if metric.higher_is_better})
-    return f"higher is better for {listed(higher)}, else lower" if higher else "lower is better"
-
-
-def unique_prefix_length(hashes: Iterable[str], shortest: int) -> int:
-    """How many leading characters keep these hashes apart."""
-    every, length = set(hashes), shortest
-    while len({one[:length] for one in every}) < len(every):
-        length += 1
-    return length
-
-
-# MERGED cells:
-# A cell of the tables: the runs of one setup, which differ in nothing but seed and fold.
+_SHORT_FINGERPRINT, _SHORT_SETUP = 6, 8
+_LONGEST_INLINE_VARIANT = 22
+_DEFAULT = "default"
+#: Resolved parameters that follow the seed or the machine, and so are no part of a setup.
+_INCIDENTAL = ("seed", "random_state", "thread", "n_jobs", "device")
 
 Measure = Literal[
     "test",
@@ -51,24 +36,21 @@ Measure = Literal[
     "predict_seconds",
     "model_size_mb",
 ]
+#: Settings as (name, value) pairs of text, in order of name.
+Variant = tuple[tuple[str, str], ...]
+#: A setting's name, and its value as text in each cell that has it.
+_Setting = tuple[str, dict["Cell", str]]
 
 
-class SeedSummary(NamedTuple):
-    """Mean and sample standard deviation over runs. One run has no deviation."""
-
-    mean: float
-    std: float | None
-
-
-class Contest(NamedTuple):
-    """What runs must share to be set against each other."""
+class EvaluationProtocol(NamedTuple):
+    """The data, metric and folds, which runs must share to be compared."""
 
     dataset: str
     fingerprint: str
     stopped_on: str
     folds: int  # 0 for the data set's own splits
     rolling: str  # as in the record, or ""
-    official: int = 0  # as in the record, or 0
+    official: int  # as in the record, or 0
 
     @property
     def n_repeats(self) -> int:
@@ -82,69 +64,42 @@ class Contest(NamedTuple):
         return f"{self.folds} rolling folds" if self.rolling else f"{self.folds} folds"
 
 
-def contest_of(run: StoredRun) -> Contest:
+def protocol_of(run: StoredRun) -> EvaluationProtocol:
     record = run.record
     folds = record.folds or 0, record.rolling or "", record.official or 0
-    return Contest(record.dataset, record.fingerprint, run.stopped_on, *folds)
+    return EvaluationProtocol(record.dataset, record.fingerprint, run.stopped_on, *folds)
 
 
-class Hardware(NamedTuple):
-    cpu: str
-    threads: int
-    device: str
-
-    def __str__(self) -> str:
-        text = f"{self.cpu}, {counted(self.threads, 'thread')}"
-        return text if self.device == "cpu" else f"{text}, {self.device}"
-
-
-def hardware_of(record: Record) -> Hardware:
+def hardware_of(record: Record) -> str:
     """What a run computed on. A GPU that it did not use is no part of that."""
     where = record.environment
-    device = "cpu" if where.device == "cpu" else where.gpu or where.device
-    return Hardware(where.cpu, where.threads, device)
+    text = f"{where.cpu}, {counted(where.threads, 'thread')}"
+    return text if where.device == "cpu" else f"{text}, {where.gpu or where.device}"
 
 
-@dataclass(frozen=True, eq=False)
 class Cell:
-    """`runs` are in order of seed and fold. A seed counts only if all its folds have a score."""
+    """The runs of one setup. A seed counts only if all its folds have a score."""
 
-    runs: list[StoredRun]
-
-    @cached_property
-    def seeds(self) -> list[int]:
-        """Those that count."""
+    def __init__(self, runs: Iterable[StoredRun]) -> None:
+        self.runs = sorted(runs, key=lambda run: (run.record.seed, run.record.fold))
+        n_folds = self.runs[0].record.folds or 1
         n_ok = Counter(run.record.seed for run in self.runs if run.record.status == "ok")
-        return [seed for seed, count in n_ok.items() if count >= (self.runs[0].record.folds or 1)]
+        self.seeds = [seed for seed, count in n_ok.items() if count >= n_folds]
+        self.failed_seeds = sorted({run.record.seed for run in self.runs}.difference(self.seeds))
+        self.n_tried_seeds = len(self.seeds) + len(self.failed_seeds)
+        self.scored = [run for run in self.runs if run.record.seed in self.seeds]
 
-    @cached_property
-    def failed_seeds(self) -> list[int]:
-        return sorted({run.record.seed for run in self.runs}.difference(self.seeds))
+        #: The run that stands for all: a scored one if there is any.
+        self.first = (self.scored or self.runs)[0]
+        self.record, self.protocol = self.first.record, protocol_of(self.first)
+        self.metric = metric_named(self.record.metric)
+        self.is_constant = self.record.model == "constant"
 
-    @property
-    def n_tried_seeds(self) -> int:
-        return len(self.seeds) + len(self.failed_seeds)
-
-    @cached_property
-    def scored(self) -> list[StoredRun]:
-        return [run for run in self.runs if run.record.seed in self.seeds]
-
-    @property
-    def contest(self) -> Contest:
-        return contest_of(self.first)
-
-    @property
-    def is_constant(self) -> bool:
-        return self.record.model == "constant"
-
-    @property
-    def first(self) -> StoredRun:
-        """The run that stands for all seeds: a scored one if there is any."""
-        return (self.scored or self.runs)[0]
-
-    @property
-    def record(self) -> Record:
-        return self.first.record
+        records = [run.record for run in self.scored]
+        self.stopped_by_time = any(record.stopped_by_time for record in records)
+        self.stopped_by_cap = any(record.stopped_by_cap for record in records)
+        self.shared = any(record.environment.shared for record in records)
+        self.hardware = sorted(set(map(hardware_of, records)))
 
     @property
     def status(self) -> Status:
@@ -155,188 +110,56 @@ class Cell:
         counts["interrupted"] = 0  # only if there is no other
         return max(counts, key=counts.__getitem__)
 
-    @property
-    def metric(self) -> Metric:
-        return metric_named(self.record.metric)
-
     @cached_property
     def loss(self) -> float:
         """The mean test score, signed so that lower is better. Infinite where there is none."""
-        summary = self.summary("test")
-        return self.metric.as_loss(summary.mean) if summary else math.inf
+        score = self.mean("test")
+        return math.inf if score is None else self.metric.as_loss(score)
 
-    @property
-    def stopped_by_time(self) -> bool:
-        return any(run.record.stopped_by_time for run in self.scored)
+    def mean(self, measure: Measure) -> float | None:
+        values = self._values(measure)
+        if len(set(values)) < 2:  # equal values are their own mean, with no rounding
+            return values[0] if values else None
+        # Dividing first keeps the huge score of a diverged run from overflowing, as hypot does.
+        return math.fsum(value / len(values) for value in values)
 
-    @property
-    def stopped_by_cap(self) -> bool:
-        return any(run.record.stopped_by_cap for run in self.scored)
-
-    @property
-    def shared(self) -> bool:
-        return any(run.record.environment.shared for run in self.scored)
-
-    @property
-    def model_size_mb(self) -> float | None:
-        """A record from before sizes were noted has it measured now."""
-        summary = self.summary("model_size_mb")
-        return summary.mean if summary else model_size_mb(self.first.folder)
-
-    @cached_property
-    def hardware(self) -> list[Hardware]:
-        return sorted({hardware_of(run.record) for run in self.scored})
-
-    def summary(self, measure: Measure) -> SeedSummary | None:
-        values = [
-            value for run in self.scored if (value := getattr(run.record, measure)) is not None
-        ]
-        if not values:
+    def std(self, measure: Measure) -> float | None:
+        """The sample standard deviation. One run has none."""
+        values, mean = self._values(measure), self.mean(measure)
+        if mean is None or len(values) < 2:
             return None
-        # Dividing first, and hypot, keep the huge score of a diverged run from overflowing.
-        mean = math.fsum(value / len(values) for value in values)
-        if len(values) == 1:
-            return SeedSummary(mean, None)
-        if min(values) == max(values):
-            return SeedSummary(values[0], 0.0)
-        distance = math.hypot(*(value - mean for value in values))
-        return SeedSummary(mean, distance / math.sqrt(len(values) - 1))
+        return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
 
-
-def group_into_cells(runs: Iterable[StoredRun]) -> list[Cell]:
-    groups: dict[tuple[Contest, str, str], list[StoredRun]] = defaultdict(list)
-    for run in runs:
-        groups[contest_of(run), run.record.label, run.record.setup].append(run)
-    return [
-        Cell(sorted(group, key=lambda run: (run.record.seed, run.record.fold)))
-        for group in groups.values()
-    ]
-
-
-# MERGED variants:
-# Tells apart the setups that were run under one label.
-#
-# A label makes one row as long as no data set has two setups of it, whatever it sets for each data
-# set. Otherwise it makes one row for each combination of the settings in which those setups differ.
-
-#: Settings as (name, value) pairs of text, in order of name.
-Variant = tuple[tuple[str, str], ...]
-#: A setting's name, and its value as text in each cell that has it.
-_Setting = tuple[str, dict[Cell, str]]
-
-_SHORT_HASH = 8
-_DEFAULT = "default"
-# Resolved parameters that follow the seed or the machine, and so are no part of a setup.
-_INCIDENTAL = ("seed", "random_state", "thread", "n_jobs", "device")
-
-
-def setting_text(value: object) -> str:
-    """A value as a config would spell it."""
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-
-
-def describe(variant: Variant) -> str:
-    return ", ".join(f"{name}={value}" for name, value in variant)
-
-
-def variants_of(cells: Sequence[Cell]) -> dict[Cell, Variant]:
-    """For the cells of one label, the settings that decide each one's row."""
-    # Another model, or another revision of it, is another row even on another data set.
-    settings = []
-    if len({cell.record.model for cell in cells}) > 1:
-        settings.append(_field(cells, "model"))
-    if any(
-        one.record.model == other.record.model and one.record.revision != other.record.revision
-        for one, other in combinations(cells, 2)
-    ):
-        settings.append(_field(cells, "revision"))
-    # Two cells in one column need two rows. Add settings, the most telling kind first, until
-    # each such pair differs in one.
-    data = {cell: cell.contest for cell in cells}
-    pairs = [(one, other) for one, other in combinations(cells, 2) if data[one] == data[other]]
-    for candidates in (_set_by_user, _resolved_params, _setup_hash):
-        pairs = [pair for pair in pairs if not any(_differs(one, pair) for one in settings)]
-        if pairs:
-            settings += [one for one in candidates(cells) if any(_differs(one, p) for p in pairs)]
-    return {
-        cell: tuple(sorted({(name, values.get(cell, _DEFAULT)) for name, values in settings}))
-        for cell in cells
-    }
-
-
-def _differs(setting: _Setting, pair: tuple[Cell, Cell]) -> bool:
-    values = setting[1]
-    return pair[0] in values and pair[1] in values and values[pair[0]] != values[pair[1]]
-
-
-def _field(cells: Sequence[Cell], name: str) -> _Setting:
-    return name, {cell: str(getattr(cell.record, name)) for cell in cells}
-
-
-def _set_by_user(cells: Sequence[Cell]) -> list[_Setting]:
-    """A default is spelt out only where it was the same in all runs."""
-    settings = [_field(cells, "encoding")]
-    for name in {name for cell in cells for name in cell.record.overrides}:
-        chosen = _texts(cells, name, "overrides")
-        usual = set(_texts([cell for cell in cells if cell not in chosen], name, "params").values())
-        default = usual.pop() if len(usual) == 1 else _DEFAULT
-        settings.append((name, {cell: chosen.get(cell, default) for cell in cells}))
-    return settings
-
-
-def _resolved_params(cells: Sequence[Cell]) -> list[_Setting]:
-    """For setups that differ in a default, as they may between two releases."""
-    names = {name for cell in cells for name in cell.record.params}
-    return [
-        (name, _texts(cells, name, "params"))
-        for name in names
-        if not any(word in name for word in _INCIDENTAL)
-    ]
-
-
-def _setup_hash(cells: Sequence[Cell]) -> list[_Setting]:
-    length = unique_prefix_length((cell.record.setup for cell in cells), _SHORT_HASH)
-    return [("setup", {cell: cell.record.setup[:length] for cell in cells})]
-
-
-def _texts(cells: Sequence[Cell], name: str, field: str) -> dict[Cell, str]:
-    held = {cell: getattr(cell.record, field) for cell in cells}
-    return {cell: setting_text(values[name]) for cell, values in held.items() if name in values}
-
-
-# MERGED grid:
-# (its docstring heads the file)
-
-_SHORT_FINGERPRINT = 6
-_LONGEST_INLINE_VARIANT = 22
+    def _values(self, measure: Measure) -> list[float]:
+        return [value for run in self.scored if (value := getattr(run.record, measure)) is not None]
 
 
 @dataclass(frozen=True)
 class DatasetColumn:
-    """A contest. Where a data set has several, `name` has what tells them apart."""
+    """Where a data set has several protocols, `name` has what tells them apart."""
 
     name: str
-    contest: Contest
+    protocol: EvaluationProtocol
     origin: str
     metric: Metric = field(compare=False)  # of the scores shown
 
     @property
     def dataset(self) -> str:
-        return self.contest.dataset
+        return self.protocol.dataset
 
     @property
     def stopped_on(self) -> Metric:
-        return metric_named(self.contest.stopped_on)
+        return metric_named(self.protocol.stopped_on)
 
 
 @dataclass(frozen=True)
 class ModelRow:
-    """`numbered` says that the variant was too long for `name`, which has a number instead."""
+    """If the variant is too long for `name`, that has a number, which `legend` explains."""
 
     name: str
     label: str
     variant: Variant = ()
-    numbered: bool = False
+    legend: str = ""
 
 
 @dataclass(frozen=True)
@@ -357,47 +180,65 @@ class Grid:
 def build_grid(runs: Iterable[StoredRun]) -> Grid:
     cells = group_into_cells(runs)
     columns = _columns(cells)
-    by_label: dict[str, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        by_label[cell.record.label].append(cell)
     rows: list[ModelRow] = []
     placed = {}
-    for label in sorted(by_label):
-        variants = variants_of(by_label[label])
+    for label in sorted({cell.record.label for cell in cells}):
+        variants = _variants([cell for cell in cells if cell.record.label == label])
         named = _rows(label, sorted(set(variants.values()), key=_by_number))
         rows += named.values()
         for cell, variant in variants.items():
-            placed[named[variant], columns[cell.contest]] = cell
+            placed[named[variant], columns[cell.protocol]] = cell
     return Grid(rows, [columns[key] for key in sorted(columns)], placed)
 
 
-def _columns(cells: Sequence[Cell]) -> dict[Contest, DatasetColumn]:
-    by_contest = {cell.contest: cell for cell in cells}
+def group_into_cells(runs: Iterable[StoredRun]) -> list[Cell]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[protocol_of(run), run.record.label, run.record.setup].append(run)
+    return list(map(Cell, groups.values()))
+
+
+def setting_text(value: object) -> str:
+    """A value as a config would spell it."""
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+
+def unique_prefix_length(hashes: Iterable[str], shortest: int) -> int:
+    """How many leading characters keep these hashes apart."""
+    every, length = set(hashes), shortest
+    while len({one[:length] for one in every}) < len(every):
+        length += 1
+    return length
+
+
+def _columns(cells: Sequence[Cell]) -> dict[EvaluationProtocol, DatasetColumn]:
+    by_protocol = {cell.protocol: cell for cell in cells}
     columns = {}
-    for contest, cell in by_contest.items():
-        name, details = contest.dataset, []
-        siblings = [other for other in by_contest if other.dataset == name]
+    for protocol, cell in by_protocol.items():
+        name, details = protocol.dataset, []
+        siblings = [other for other in by_protocol if other.dataset == name]
         if len(versions := {other.fingerprint for other in siblings}) > 1:
-            name += "@" + contest.fingerprint[: unique_prefix_length(versions, _SHORT_FINGERPRINT)]
+            name += "@" + protocol.fingerprint[: unique_prefix_length(versions, _SHORT_FINGERPRINT)]
         if len({other.stopped_on for other in siblings}) > 1:
-            details.append(contest.stopped_on)
-        if contest.folds and len({(other.folds_text, other.rolling) for other in siblings}) > 1:
-            details.append(contest.folds_text)
-        if contest.rolling and len({other.rolling for other in siblings} - {""}) > 1:
-            details.append(f"times {contest.rolling[:_SHORT_FINGERPRINT]}")
+            details.append(protocol.stopped_on)
+        if protocol.folds and len({(other.folds_text, other.rolling) for other in siblings}) > 1:
+            details.append(protocol.folds_text)
+        if protocol.rolling and len({other.rolling for other in siblings} - {""}) > 1:
+            details.append(f"times {protocol.rolling[:_SHORT_FINGERPRINT]}")
         if details:
             name += f" [{', '.join(details)}]"
-        columns[contest] = DatasetColumn(name, contest, cell.record.origin, cell.metric)
+        columns[protocol] = DatasetColumn(name, protocol, cell.record.origin, cell.metric)
     return columns
 
 
 def _rows(label: str, variants: Sequence[Variant]) -> dict[Variant, ModelRow]:
     if len(variants) == 1:
         return {variants[0]: ModelRow(label, label)}
-    if all(len(describe(variant)) <= _LONGEST_INLINE_VARIANT for variant in variants):
-        return {one: ModelRow(f"{label} ({describe(one)})", label, one) for one in variants}
+    texts = {one: ", ".join(f"{name}={value}" for name, value in one) for one in variants}
+    if max(map(len, texts.values())) <= _LONGEST_INLINE_VARIANT:
+        return {one: ModelRow(f"{label} ({texts[one]})", label, one) for one in variants}
     return {
-        one: ModelRow(f"{label} #{number}", label, one, numbered=True)
+        one: ModelRow(f"{label} #{number}", label, one, f"{label} #{number}: {texts[one]}.")
         for number, one in enumerate(variants, 1)
     }
 
@@ -405,3 +246,60 @@ def _rows(label: str, variants: Sequence[Variant]) -> dict[Variant, ModelRow]:
 def _by_number(variant: Variant) -> list[tuple[int, str]]:
     """A sort key under which 64 comes before 1024."""
     return [(len(value) if value.isdigit() else 0, value) for _, value in variant]
+
+
+def _variants(cells: Sequence[Cell]) -> dict[Cell, Variant]:
+    """For the cells of one label, the settings that decide each one's row."""
+    # Another model, or another revision of it, is another row even on another data set.
+    models = {cell.record.model for cell in cells}
+    settings = [_field(cells, "model")] if len(models) > 1 else []
+    if len({(cell.record.model, cell.record.revision) for cell in cells}) > len(models):
+        settings.append(_field(cells, "revision"))
+    # Two cells in one column need two rows. Add settings, the most telling kind first, until
+    # each such pair differs in one.
+    pairs = [pair for pair in combinations(cells, 2) if pair[0].protocol == pair[1].protocol]
+    for candidates in (_set_by_user, _resolved_params, _setup_hash):
+        pairs = [pair for pair in pairs if not any(_differs(one, pair) for one in settings)]
+        if pairs:
+            settings += [one for one in candidates(cells) if any(_differs(one, p) for p in pairs)]
+    return {
+        cell: tuple(sorted({(name, values.get(cell, _DEFAULT)) for name, values in settings}))
+        for cell in cells
+    }
+
+
+def _differs(setting: _Setting, pair: tuple[Cell, Cell]) -> bool:
+    _, values = setting
+    return len({values[cell] for cell in pair if cell in values}) == 2
+
+
+def _field(cells: Sequence[Cell], name: str) -> _Setting:
+    return name, {cell: str(getattr(cell.record, name)) for cell in cells}
+
+
+def _set_by_user(cells: Sequence[Cell]) -> list[_Setting]:
+    """A default is spelt out only where it was the same in all runs."""
+    settings = [_field(cells, "encoding")]
+    for name in {name for cell in cells for name in cell.record.overrides}:
+        chosen = _texts(cells, name, "overrides")
+        usual = set(_texts([cell for cell in cells if cell not in chosen], name, "params").values())
+        default = usual.pop() if len(usual) == 1 else _DEFAULT
+        settings.append((name, {cell: chosen.get(cell, default) for cell in cells}))
+    return settings
+
+
+def _resolved_params(cells: Sequence[Cell]) -> list[_Setting]:
+    """For setups that differ in a default, as they may between two releases."""
+    names = {name for cell in cells for name in cell.record.params}
+    telling = [name for name in names if not any(word in name for word in _INCIDENTAL)]
+    return [(name, _texts(cells, name, "params")) for name in telling]
+
+
+def _setup_hash(cells: Sequence[Cell]) -> list[_Setting]:
+    length = unique_prefix_length((cell.record.setup for cell in cells), _SHORT_SETUP)
+    return [("setup", {cell: cell.record.setup[:length] for cell in cells})]
+
+
+def _texts(cells: Sequence[Cell], name: str, field: str) -> dict[Cell, str]:
+    held = {cell: getattr(cell.record, field) for cell in cells}
+    return {cell: setting_text(values[name]) for cell, values in held.items() if name in values}

@@ -16,17 +16,13 @@ from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.leaderboard import leaderboard_figures
 from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import run_figures
-from qfbench.report.grid import build_grid, visible
+from qfbench.report.grid import build_grid
 from qfbench.report.paper import paper_tables, read_published, set_beside_paper
 from qfbench.report.selection import Selection, select_runs
 from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.statistics.leaderboard import leaderboard_of
-from qfbench.report.tables.results import (
-    environment_table,
-    leaderboard_table,
-    result_tables,
-    runs_table,
-)
+from qfbench.report.tables import results
+from qfbench.report.tables.layout import visible
 from qfbench.report.verdict import verdicts
 
 _PIXELS_A_POINT = 1.6
@@ -60,14 +56,12 @@ def write_report(
     grid = comparison.grid
     beside = set_beside_paper(read_published(), runs, selection)
     failed = [run for run in runs if run.record.status != "ok"]
-    figures = [_picture(figure, figure_folder) for figure in run_figures(grid, warnings)]
-    predictions = [_picture(figure, figure_folder) for figure in prediction_figures(grid)]
     board = leaderboard_of(grid)
-    of_board = [_picture(one, figure_folder) for one in leaderboard_figures(board)] if board else []
-    explained = [
-        (title, [_picture(figure, figure_folder) for figure in of_run])
-        for title, of_run in explanation_figures(grid, warnings).items()
-    ]
+
+    def draw(figures: list[Figure]) -> list[_Picture]:
+        return [_picture(figure, figure_folder) for figure in figures]
+
+    of_runs, explained = run_figures(grid, warnings), explanation_figures(grid, warnings)
     n_runs = sum(len(cell.runs) for cell in grid.cells.values())
     n_datasets = len({column.dataset for column in grid.columns})
     counts = [(n_runs, "run"), (len(grid.rows), "model"), (n_datasets, "data set")]
@@ -78,15 +72,15 @@ def write_report(
         last_finished=max((run.record.finished[:10] for run in runs), default=""),
         warnings=[_without_folder(warning, results_dir) for warning in warnings],
         verdicts=verdicts(comparison),
-        tables=result_tables(comparison),
-        leaderboard=board and leaderboard_table(board, grid),
-        leaderboard_figures=of_board,
-        figures=figures,
-        predictions=predictions,
+        tables=results.result_tables(comparison),
+        leaderboard=board and results.leaderboard_table(board, grid),
+        leaderboard_figures=board and draw(leaderboard_figures(board)),
+        figures=draw(of_runs),
+        predictions=draw(prediction_figures(grid)),
         paper=paper_tables(beside) if beside.has_ours or not runs else [],
-        explained=explained,
-        failures=runs_table(build_grid(failed)) if failed else None,
-        environment=environment_table([run.record for run in runs]) if runs else None,
+        explained=[(title, draw(figures)) for title, figures in explained.items()],
+        failures=results.runs_table(build_grid(failed)) if failed else None,
+        environment=results.environment_table([run.record for run in runs]) if runs else None,
     )
     write_text(page, html)
     return warnings

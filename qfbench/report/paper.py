@@ -1,42 +1,43 @@
-"""The paper's Tables 2 and 3, with our figures and the difference under each published one."""
+"""The paper's Tables 2 and 3, with our figures and the difference under each published one.
 
-from collections import defaultdict
+`paper.yaml` holds the published figures. Each is paired with the runs of ours that have the same
+model, data and metric, and the setup that is nearest to the paper's.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any, Literal
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from qfbench.core.record import Record, StoredRun
+from qfbench.core.record import PREDICTIONS, Record, StoredRun
 from qfbench.core.wording import counted, listed
 from qfbench.core.yaml_files import read_yaml
-from qfbench.report.grid import Cell, SeedSummary, group_into_cells, setting_text
+from qfbench.report.grid import Cell, group_into_cells, setting_text
 from qfbench.report.selection import Selection
-from qfbench.report.statistics.findings import count_test_rows
 from qfbench.report.tables.layout import (
     NO_VALUE,
-    WHOLE,
     DisplayTable,
     Heading,
     Note,
     NumberFormat,
     TableEntry,
 )
-from qfbench.report.tables.marks import RunMarks, cell_entry, with_notes
+from qfbench.report.tables.results import CellWriter
 from qfbench.task.metrics import metric_named
-
-# MERGED published:
-# The paper's figures, as `published.yaml` holds them.
 
 
 class PublishedSplit(BaseModel):
-    """`encoding` is None where the data has no categories, and so any encoding is the same."""
-
     metric: str
     decimals: int
     test_rows: int
-    encoding: str | None = None
+    encoding: str | None = None  # None without categories, where any encoding is the same
 
 
 class PublishedModel(BaseModel):
@@ -46,18 +47,14 @@ class PublishedModel(BaseModel):
 
 
 class Caveat(BaseModel):
-    """`about` names the models and splits that it concerns; none means the whole table."""
-
     text: str
-    about: list[str] = []
+    about: list[str] = []  # the models and splits that it concerns; none means the whole table
 
 
 class PublishedTable(BaseModel):
-    """`figures` maps a model, then a split, to the figure."""
-
     number: int
     measure: Literal["test", "peak_memory_mb"]
-    figures: dict[str, dict[str, float | Literal["OOM"]]]
+    figures: dict[str, dict[str, float | Literal["OOM"]]]  # by model, then by split
     caveats: list[Caveat]
 
 
@@ -68,79 +65,70 @@ class Published(BaseModel):
     tables: list[PublishedTable]
 
 
-def read_published() -> Published:
-    return Published.model_validate(read_yaml(Path(__file__).with_suffix(".yaml")))
-
-
-# MERGED matching:
-# Finds, for each published figure, the runs of ours that may be set against it.
-
-
-@dataclass(frozen=True)
-class Match:
-    """`departures` lists how the runs' setup differs from the paper's."""
-
-    cell: Cell
-    departures: tuple[str, ...]
-
-
 @dataclass(frozen=True)
 class Pairing:
-    """One place in a published table. It may lack a published figure, or a match of ours."""
+    """One place in a published table. It may lack a published figure, or runs of ours."""
 
+    table: PublishedTable
     model: str
     dataset: str
-    published: float | Literal["OOM"] | None = None
-    match: Match | None = None
-    ours: SeedSummary | None = None
+    cell: Cell | None = None
+    departures: Sequence[str] = ()  # how the cell's setup differs from the paper's
+
+    @property
+    def published(self) -> float | Literal["OOM"] | None:
+        return self.table.figures.get(self.model, {}).get(self.dataset)
 
     @property
     def difference(self) -> float | None:
         """Ours less the published figure, so that below zero is better."""
-        if self.ours is None or self.published is None or self.published == "OOM":
+        ours = self.cell.mean(self.table.measure) if self.cell else None
+        if ours is None or not isinstance(self.published, float):
             return None
-        return self.ours.mean - self.published
+        return ours - self.published
 
 
 @dataclass(frozen=True)
 class BesidePaper:
-    """`pairings` is by table number. `left_out` counts runs by the reason for leaving them out."""
-
     published: Published
-    pairings: dict[int, list[Pairing]]
-    left_out: dict[str, int]
+    pairings: list[Pairing]
+    left_out: Counter[str]  # runs, by the reason for leaving them out
 
     @property
     def has_ours(self) -> bool:
-        return any(one.match for table in self.pairings.values() for one in table)
+        return any(pairing.cell for pairing in self.pairings)
+
+
+def read_published() -> Published:
+    return Published.model_validate(read_yaml(Path(__file__).with_suffix(".yaml")))
 
 
 def set_beside_paper(
     published: Published, runs: Sequence[StoredRun], selection: Selection
 ) -> BesidePaper:
-    candidates: dict[tuple[str, str], list[Match]] = defaultdict(list)
-    left_out: dict[str, int] = defaultdict(int)
+    left_out: Counter[str] = Counter()
+    departures = {}
     for cell in group_into_cells(selection.of(runs)):
-        record = cell.record
-        if reason := _reason_to_leave_out(record, published):
+        if reason := _reason_to_leave_out(cell.record, published):
             left_out[reason] += len(cell.runs)
-            continue
-        model, split = published.models[record.model], published.splits[record.dataset]
-        candidates[record.model, record.dataset].append(
-            Match(cell, _departures(cell, model, split))
-        )
-    matches = {place: max(found, key=_closeness) for place, found in candidates.items()}
-    if passed_over := sum(
-        len(match.cell.runs)
-        for place, found in candidates.items()
-        for match in found
-        if match is not matches[place]
-    ):
-        left_out["where another setup is at least as near to the paper's"] = passed_over
-    pairings = {
-        table.number: _pairings(table, published, matches, selection) for table in published.tables
-    }
-    return BesidePaper(published, pairings, dict(left_out))
+        else:
+            departures[cell] = _departures(cell, published)
+    nearest: dict[tuple[str, str], Cell] = {}
+    for cell in sorted(departures, key=lambda one: _nearness(one, departures[one]), reverse=True):
+        if nearest.setdefault((cell.record.model, cell.record.dataset), cell) is not cell:
+            left_out["where another setup is at least as near to the paper's"] += len(cell.runs)
+
+    pairings, ours = [], {model for model, _ in nearest}
+    for table in published.tables:
+        splits = {name for figures in table.figures.values() for name in figures}
+        datasets = [one for one in published.splits if one in splits and selection.has_dataset(one)]
+        for model, figures in table.figures.items():
+            for dataset in datasets if selection.has_label(model) or model in ours else []:
+                if match := nearest.get((model, dataset)):
+                    pairings.append(Pairing(table, model, dataset, match, departures[match]))
+                elif dataset in figures:
+                    pairings.append(Pairing(table, model, dataset))
+    return BesidePaper(published, pairings, left_out)
 
 
 def _reason_to_leave_out(record: Record, published: Published) -> str | None:
@@ -158,8 +146,8 @@ def _reason_to_leave_out(record: Record, published: Published) -> str | None:
     return None
 
 
-def _departures(cell: Cell, model: PublishedModel, split: PublishedSplit) -> tuple[str, ...]:
-    record = cell.record
+def _departures(cell: Cell, published: Published) -> list[str]:
+    record, model = cell.record, published.models[cell.record.model]
     stated = {name: record.params[name] for name in model.settings if name in record.params}
     found = [
         f"{name}={setting_text(value)}"
@@ -167,171 +155,109 @@ def _departures(cell: Cell, model: PublishedModel, split: PublishedSplit) -> tup
         if name not in model.free and (name not in model.settings or model.settings[name] != value)
     ]
     # A user's own card may take a published split's name.
-    rows = count_test_rows(cell.first)
-    if rows not in (None, split.test_rows):
+    if _count_test_rows(cell.first) not in (None, published.splits[record.dataset].test_rows):
         found.append("a test split of another size")
-    return tuple(found)
+    return found
 
 
-def _closeness(match: Match) -> tuple[int, bool, bool, int, str]:
+def _count_test_rows(run: StoredRun) -> int | None:
+    with suppress(OSError, pa.ArrowException):
+        return int(pq.read_metadata(run.folder / PREDICTIONS).num_rows)
+    return None
+
+
+def _nearness(cell: Cell, departures: Sequence[str]) -> tuple[int, bool, bool, int, str]:
     """Never the score: picking the best of several setups would be choosing on the test split."""
-    cell, record = match.cell, match.cell.record
+    record = cell.record
     plain = record.label == record.model
-    return -len(match.departures), plain, bool(cell.scored), record.revision, record.finished
-
-
-def _pairings(
-    table: PublishedTable,
-    published: Published,
-    matches: dict[tuple[str, str], Match],
-    selection: Selection,
-) -> list[Pairing]:
-    splits = {name for figures in table.figures.values() for name in figures}
-    datasets = [name for name in published.splits if name in splits and selection.has_dataset(name)]
-    ours = {model for model, _ in matches}
-    pairings = []
-    for model, figures in table.figures.items():
-        for dataset in datasets if selection.has_label(model) or model in ours else []:
-            match = matches.get((model, dataset))
-            if match or dataset in figures:
-                summary = match.cell.summary(table.measure) if match else None
-                pairings.append(Pairing(model, dataset, figures.get(dataset), match, summary))
-    return pairings
-
-
-# MERGED tables:
-# (its docstring heads the file)
-
-DEPARTS = "!"
+    return -len(departures), plain, bool(cell.scored), record.revision, record.finished
 
 
 def paper_tables(beside: BesidePaper) -> list[DisplayTable]:
-    return [
-        _PaperTable(beside, table).table()
-        for table in beside.published.tables
-        if beside.pairings[table.number]
-    ]
+    shown = {pairing.table.number: pairing.table for pairing in beside.pairings}
+    return [_table(beside, table) for table in shown.values()]
 
 
-class _PaperTable:
-    def __init__(self, beside: BesidePaper, source: PublishedTable) -> None:
-        self._beside, self._source = beside, source
-        self._of_scores = source.measure == "test"
-        pairings = beside.pairings[source.number]
-        self._pairings = {(one.model, one.dataset): one for one in pairings}
-        self._matches = [one.match for one in pairings if one.match]
-        self._marks = RunMarks(match.cell for match in self._matches)
-        self._models = list(dict.fromkeys(one.model for one in pairings))
-        shown = {one.dataset for one in pairings}
-        self._datasets = [name for name in beside.published.splits if name in shown]
+def _table(beside: BesidePaper, table: PublishedTable) -> DisplayTable:
+    published, of_scores = beside.published, table.measure == "test"
+    is_first = table is published.tables[0]  # what the tables share is said under that one
+    places = {(one.model, one.dataset): one for one in beside.pairings if one.table is table}
+    ours = {one.cell: one.departures for one in places.values() if one.cell}
+    writer = CellWriter(ours)
+    how = _describe_departures(ours) if is_first else "see the table above"
+    departs = Note("!", f"Not the paper's setup: {how}.")
 
-    def table(self) -> DisplayTable:
-        names = ["model", ""] if self._matches else ["model"]
-        headings = [Heading(text, numeric=False) for text in names]
-        for name in self._datasets:
-            metric = self._beside.published.splits[name].metric
-            unit = metric_named(metric).label if self._of_scores else ""
-            headings.append(Heading(name, unit, self._caveat_marks(name)))
-        rows = [row for model in self._models for row in self._rows(model)]
-        subject, unit = ("accuracy", "On the test split") if self._of_scores else ("memory", "MB")
-        caption = f"{unit}; lower is better. Published in {self._beside.published.source}."
-        if self._matches:
-            caption += " A diff is ours less the paper's."
-            caption += f" Ours: {self._marks.over_seeds().lower()}"
-        title = f"The paper's Table {self._source.number}: {subject}"
-        table = DisplayTable(title, headings, rows, caption, n_name_columns=len(names))
-        return with_notes(table, self._notes())
-
-    def _rows(self, model: str) -> list[list[TableEntry]]:
-        name = TableEntry(
-            self._beside.published.models[model].name, marks=self._caveat_marks(model)
-        )
-        places = [self._pairings.get((model, one), Pairing(model, one)) for one in self._datasets]
-        published = map(self._published, places)
-        if not self._matches:
-            return [[name, *published]]
-        rows = [[name, TableEntry("paper"), *published]]
-        if any(one.match for one in places):
-            rows.append([TableEntry(), TableEntry("ours"), *map(self._ours, places)])
-        if any(one.difference is not None for one in places):
-            differences = map(self._difference, places)
+    headings = [Heading(text, numeric=False) for text in (["model", ""] if ours else ["model"])]
+    digits, shown = {}, {dataset for _, dataset in places}
+    for name, split in published.splits.items():
+        if name in shown:
+            digits[name] = NumberFormat(split.decimals if of_scores else 0)
+            unit = metric_named(split.metric).label if of_scores else ""
+            headings.append(Heading(name, unit, _caveat_notes(table, name)))
+    rows = []
+    for model in dict.fromkeys(model for model, _ in places):
+        title = TableEntry(published.models[model].name, notes=_caveat_notes(table, model))
+        own = [places.get((model, name)) or Pairing(table, model, name) for name in digits]
+        entries = [_entries(one, digits[one.dataset], writer, departs) for one in own]
+        of_paper, of_ours, differences = zip(*entries, strict=True)
+        rows.append([title, TableEntry("paper"), *of_paper] if ours else [title, *of_paper])
+        if any(one.cell for one in own):
+            rows.append([TableEntry(), TableEntry("ours"), *of_ours])
+        if any(entry.text for entry in differences):
             rows.append([TableEntry(), TableEntry("diff", tone="quiet"), *differences])
-        return rows
 
-    def _published(self, pairing: Pairing) -> TableEntry:
-        if pairing.published is None:
-            return NO_VALUE
-        if pairing.published == "OOM":
-            return TableEntry("OOM", tone="failure")
-        return TableEntry(self._number_format(pairing).value(pairing.published))
-
-    def _ours(self, pairing: Pairing) -> TableEntry:
-        if pairing.match is None:
-            return NO_VALUE
-        cell, measure = pairing.match.cell, self._source.measure
-        marks = self._marks.of(cell, measure)
-        if pairing.match.departures:
-            marks = (DEPARTS, *marks)
-        return cell_entry(cell, measure, self._number_format(pairing), marks)
-
-    def _difference(self, pairing: Pairing) -> TableEntry:
-        if pairing.difference is None:
-            return TableEntry()
-        return TableEntry(self._number_format(pairing).difference(pairing.difference), tone="quiet")
-
-    def _number_format(self, pairing: Pairing) -> NumberFormat:
-        decimals = self._beside.published.splits[pairing.dataset].decimals
-        return NumberFormat(decimals) if self._of_scores else WHOLE
-
-    def _caveat_marks(self, name: str) -> tuple[str, ...]:
-        caveats = enumerate(self._source.caveats)
-        return tuple(_caveat_mark(index) for index, caveat in caveats if name in caveat.about)
-
-    def _notes(self) -> list[Note]:
-        notes = [
-            Note(caveat.text, _caveat_mark(index) if caveat.about else "")
-            for index, caveat in enumerate(self._source.caveats)
-        ]
-        first = self._source is self._beside.published.tables[0]
-        how = _departure_notes(self._matches) if first else "see the table above"
-        notes.append(Note(f"Not the paper's setup: {how}.", DEPARTS))
-        if not self._of_scores:
-            notes += self._marks.hardware_notes()
-        if first and self._beside.left_out:
-            counts = self._beside.left_out.items()
-            reasons = "; ".join(f"{counted(number, 'run')} {why}" for why, number in counts)
-            notes.append(Note(f"Not set against the paper: {reasons}."))
-        return notes
+    subject, unit = ("accuracy", "On the test split") if of_scores else ("memory", "MB")
+    caption = f"{unit}; lower is better. Published in {published.source}."
+    if ours:
+        caption += f" A diff is ours minus the paper's. Ours: {writer.averaging().lower()}"
+    remarks = [caveat.text for caveat in table.caveats if not caveat.about]
+    if not of_scores:
+        remarks += writer.hardware_remarks()
+    if is_first and beside.left_out:
+        reasons = [f"{counted(number, 'run')} {why}" for why, number in beside.left_out.items()]
+        remarks.append(f"Not compared with the paper: {'; '.join(reasons)}.")
+    name = f"The paper's Table {table.number}: {subject}"
+    return DisplayTable(name, headings, rows, caption, remarks, n_name_columns=2 if ours else 1)
 
 
-def _caveat_mark(index: int) -> str:
-    return chr(ord("a") + index)
+def _entries(
+    pairing: Pairing, digits: NumberFormat, writer: CellWriter, departs: Note
+) -> tuple[TableEntry, TableEntry, TableEntry]:
+    """The published figure, ours, and the difference."""
+    published, ours, difference = NO_VALUE, NO_VALUE, TableEntry()
+    if pairing.published == "OOM":
+        published = TableEntry("OOM", tone="failure")
+    elif pairing.published is not None:
+        published = TableEntry(digits.value(pairing.published))
+    if pairing.cell:
+        notes = [departs] if pairing.departures else []
+        ours = writer.entry(pairing.cell, pairing.table.measure, digits, *notes)
+    if pairing.difference is not None:
+        difference = TableEntry(digits.difference(pairing.difference), tone="quiet")
+    return published, ours, difference
 
 
-def _departure_notes(matches: Sequence[Match]) -> str:
+def _caveat_notes(table: PublishedTable, name: str) -> tuple[Note, ...]:
+    lettered = zip(ascii_lowercase, table.caveats, strict=False)
+    return tuple(Note(letter, caveat.text) for letter, caveat in lettered if name in caveat.about)
+
+
+def _describe_departures(ours: dict[Cell, Sequence[str]]) -> str:
     """Each departure once, with the labels and data sets that have it."""
-    places: dict[str, list[Match]] = defaultdict(list)
-    for match in matches:
-        for departure in match.departures:
-            places[departure].append(match)
-    alike: dict[str, list[str]] = defaultdict(list)
-    for departure, found in places.items():
-        alike[_where(found, matches)].append(departure)
-    return "; ".join(f"{where}: {listed(departures)}" for where, departures in alike.items())
+    by_place = defaultdict(list)
+    for departure in dict.fromkeys(one for own in ours.values() for one in own):
+        found = [cell for cell, own in ours.items() if departure in own]
+        every = [cell for cell in ours if cell.scored or cell in found]
+        by_place[_where(found, every)].append(departure)
+    return "; ".join(f"{where}: {listed(departures)}" for where, departures in by_place.items())
 
 
-def _where(found: Sequence[Match], every: Sequence[Match]) -> str:
+def _where(found: list[Cell], every: list[Cell]) -> str:
     """In few words: all, some models on all data sets, all models on some, or else each place."""
-    places = [(match.cell.record.label, match.cell.record.dataset) for match in found]
-    all_places = [
-        (match.cell.record.label, match.cell.record.dataset)
-        for match in every
-        if match.cell.scored or match in found
-    ]
-    if places == all_places and len({label for label, _ in places}) > 1:
+    if found == every and len({cell.record.label for cell in found}) > 1:
         return "all runs"
-    for side in (0, 1):  # by label, then by data set
-        names = dict.fromkeys(place[side] for place in places)
-        if places == [place for place in all_places if place[side] in names]:
+    for key in "label", "dataset":
+        names = dict.fromkeys(getattr(cell.record, key) for cell in found)
+        if found == [cell for cell in every if getattr(cell.record, key) in names]:
             return listed(names)
-    return listed(f"{label} on {dataset}" for label, dataset in places)
+    return listed(f"{cell.record.label} on {cell.record.dataset}" for cell in found)

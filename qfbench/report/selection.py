@@ -1,12 +1,17 @@
-"""Which runs a comparison is about."""
+"""Reads the stored runs and what they say of their data, and selects those to compare."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
+from qfbench.core import migrations
 from qfbench.core.errors import InputError, unknown
-from qfbench.core.record import Record, StoredRun, read_runs
+from qfbench.core.record import MODEL, SPLIT_BY_TIME, Record, StoredRun, read_runs
 from qfbench.core.wording import counted
 from qfbench.task.metrics import metric_named
 
@@ -16,24 +21,22 @@ class Selection:
     """`--dataset`, `--model` and `--metric`. No name of a kind means all of that kind."""
 
     datasets: Sequence[str] = ()
-    labels: Sequence[str] = ()
+    entry_names: Sequence[str] = ()
     metric: str | None = None
 
     def has_dataset(self, name: str) -> bool:
         return not self.datasets or name in self.datasets
 
     def has_label(self, label: str) -> bool:
-        return not self.labels or label in self.labels
+        return not self.entry_names or label in self.entry_names
 
-    def check(self, datasets: Collection[str], labels: Collection[str], why: str) -> None:
+    def check(self, datasets: Collection[str], entry_names: Collection[str], why: str) -> None:
         """Refuse a name that is not among the known ones, unless nothing is known at all.
 
         `why` says which names count here, because the refused one may be valid in other commands.
         """
-        for kind, asked, known in (
-            ("data set", self.datasets, datasets),
-            ("model", self.labels, labels),
-        ):
+        kinds = ("data set", self.datasets, datasets), ("model", self.entry_names, entry_names)
+        for kind, asked, known in kinds:
             for name in asked:
                 if known and name not in known:
                     raise InputError(f"{unknown(kind, name, known)} {why}")
@@ -77,11 +80,12 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
             continue
         if (kept := by_id.setdefault(run.record.id, run)) is not run:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
-    runs = sorted(by_id.values(), key=lambda run: _order(run.record))
-    return runs, problems + _mixed_sources([run.record for run in runs])
+    order = attrgetter("dataset", "fingerprint", "label", "setup", "seed")
+    runs = sorted(by_id.values(), key=lambda run: (order(run.record), run.record.fold or 0))
+    return runs, problems + _edited_models([run.record for run in runs])
 
 
-def _mixed_sources(records: list[Record]) -> list[str]:
+def _edited_models(records: list[Record]) -> list[str]:
     latest = {one.model: one.source for one in sorted(records, key=lambda one: one.finished)}
     older = Counter(one.model for one in records if one.source != latest[one.model])
     return [
@@ -96,12 +100,20 @@ def _preference(run: StoredRun) -> tuple[bool, str, bool]:
     return run.record.status == "ok", run.record.finished, run.folder.name == run.record.id
 
 
-def _order(record: Record) -> tuple[str, str, str, str, int, int]:
-    return (
-        record.dataset,
-        record.fingerprint,
-        record.label,
-        record.setup,
-        record.seed,
-        record.fold or 0,
-    )
+def is_split_by_time(run: StoredRun) -> bool:
+    return str(_from_manifest(run, "imported", "split")).startswith(SPLIT_BY_TIME)
+
+
+def class_names(run: StoredRun, n_classes: int) -> list[str]:
+    """Their numbers, if the run's model has been deleted."""
+    names = _from_manifest(run, "columns", "classes")
+    is_known = isinstance(names, list) and len(names) == n_classes
+    return list(map(str, names if is_known else range(n_classes)))
+
+
+def _from_manifest(run: StoredRun, section: str, key: str) -> Any:
+    """From the data set's manifest, which is saved with a run's model. None if it is not there."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = json.loads((run.folder / MODEL / "manifest.json").read_bytes())
+        return migrations.MANIFEST.migrate(stored, stored["format"], "a manifest")[section][key]
+    return None

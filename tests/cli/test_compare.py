@@ -155,7 +155,7 @@ def test_long_differences_between_setups_are_in_a_note(cli, results):
 
 def test_a_sample_is_called_one(cli, results):
     add_run(results, "higgs-sample", origin="sample")
-    assert "Samples, whose scores are not the full sets': higgs-sample." in cli("compare").out
+    assert "Scored on samples, not on the full data sets: higgs-sample." in cli("compare").out
 
 
 def test_filters(cli, suite):
@@ -203,7 +203,7 @@ def test_an_empty_folder_says_what_to_run(cli, results, name, view):
         lambda text: "[]",
         lambda text: text.replace('"seed":0', '"seed":"x"'),
         lambda text: text.replace('"test":0.25', '"test":NaN'),
-        lambda text: text.replace('"format":1', '"format":99'),
+        lambda text: re.sub(r'"format":\d+', '"format":99', text),
     ],
 )
 def test_a_damaged_record_is_named_and_the_rest_are_shown(cli, results, suite, damage):
@@ -245,3 +245,23 @@ def test_compare_stays_light_and_survives_an_ascii_pipe(cli, suite):
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert b"0.2501" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("table", "label", "key"),
+    [
+        ("accuracy", "accuracy", "test"),
+        ("memory", "peak-memory", "peak_memory_mb"),
+        ("time", "training-time", "train_seconds"),
+    ],
+)
+def test_one_table_alone_and_its_label(table, label, key, cli, tmp_path):
+    add_run(tmp_path / "results")
+    latex = cli("compare", "--table", table, "--format", "latex").out
+    assert latex.count(r"\caption") == latex.count(rf"\label{{tab:qfbench-{label}}}") == 1
+    assert cli("compare", "--table", table, "--format", "markdown").out.count("###") == 1
+    [result] = json.loads(cli("compare", "--table", table, "--format", "json").out)["results"]
+    assert {"test", "peak_memory_mb", "train_seconds"} & result.keys() == {key}
+    assert cli("compare", "--table", table, "--runs").code == 2
+    beside = cli("compare", "--table", table, "--paper", "--format", "markdown")
+    assert beside.out.count("###") == (table != "time")

@@ -31,7 +31,7 @@ forest   3857 2660 2971 3118 4060  7024
 def add_full(tmp_path, monkeypatch):
     """Adds a run on a whole data set, whose few stored predictions pass for all its test rows."""
     splits = read_published().splits
-    monkeypatch.setattr(paper, "count_test_rows", lambda run: splits[run.record.dataset].test_rows)
+    monkeypatch.setattr(paper, "_count_test_rows", lambda run: splits[run.record.dataset].test_rows)
 
     def add(dataset, *names, **fields):
         fields = {"origin": "full", "metric": splits[dataset].metric} | fields

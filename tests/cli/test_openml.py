@@ -135,7 +135,7 @@ def test_tabarena_lite_takes_the_suite_with_a_metric_for_each_task(cli, server):
 
 
 @pytest.mark.slow
-def test_official_folds_are_a_contest_of_their_own(cli, server, tmp_path):
+def test_official_folds_are_a_column_of_their_own(cli, server, tmp_path):
     cli("download", "openml:7")
     models = "--dataset", "openml-7", "--model", "constant", "--model", "lightgbm"
     assert cli("train", *models, "--folds", "official").code == 0

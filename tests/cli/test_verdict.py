@@ -47,7 +47,7 @@ def cells(cli, *flags):
 
 def test_under_the_error_rate_it_says_that_nothing_was_shown_and_what_to_do(cli, claims):
     out = cli("compare").out
-    assert "share the best score" in out and "do not beat constant" in out
+    assert "share the best score" in out and "not significantly better than constant" in out
     assert f"one class is {1 - TARGET.mean():.0%} of the rows" in out and "Use --metric auc" in out
 
 
@@ -57,7 +57,7 @@ def test_with_even_classes_the_advice_comes_only_if_no_model_beats_constant(cli,
     assert "no model beats constant, so the error rate" in cli("compare").out
     add_run(results, "d", "good", test=0.1, metric="error")
     out = cli("compare").out
-    assert "Warning: poor does not beat constant" in out and "--metric" not in out
+    assert "Warning: poor is not significantly better" in out and "--metric" not in out
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_stored_predictions_are_scored_again(cli, claims, name, theirs):
     listed = json.loads(cli("compare", "--runs", "--format", "json", "--metric", name).out)
     assert {one["label"]: one["test"] for one in listed} == pytest.approx(scores)
     assert {one["stopped_on"] for one in listed} == {"error"}
-    assert "stopped on error rate" in cli("compare", "--runs", "--metric", name).out
+    assert "early stopping on error rate" in cli("compare", "--runs", "--metric", name).out
 
 
 def test_the_verdict_has_the_best_the_gap_the_ties_and_the_costs(cli, claims):
@@ -89,13 +89,13 @@ def test_the_verdict_has_the_best_the_gap_the_ties_and_the_costs(cli, claims):
         f"On claims, by AUC, {best['label']} is best, with {best['test']:.4f}."
     )
     assert f"(95% interval: {second['gap_low']:.4f} to {second['gap_high']:.4f})" in summary
-    assert f"cannot tell {second['label']} from the best" in summary
-    assert "stopped on error rate" in summary and len(costs) == 4
+    assert f"{second['label']} is statistically tied with it." in summary
+    assert "Early stopping used error rate." in summary and len(costs) == 4
     assert costs[0] == (
         f"- {best['label']} trains in 1m30s, predicts 1,000 rows in 2.5 ms, needs 500 MB of memory "
         "and takes 256 kB on disk."
     )
-    assert warning == "Warning: <b>blind does not beat constant by more than chance."
+    assert warning == "Warning: <b>blind is not significantly better than constant."
 
 
 def test_the_verdict_keeps_a_label_as_text_and_heads_the_report(cli, claims, tmp_path, monkeypatch):
@@ -126,7 +126,7 @@ def test_without_a_test_a_model_that_is_worse_than_constant_still_gets_its_warni
     add_run(results, "d", "worse", test=0.45, metric="error")
     add_run(results, "d", "better", test=0.1, metric="error")
     out = cli("compare").out
-    assert "Warning: worse does not beat" in out and "no model beats" not in out
+    assert "Warning: worse is not significantly" in out and "no model beats" not in out
 
 
 def test_a_very_rare_class_is_not_rounded_away(cli, results):
@@ -194,4 +194,5 @@ def test_seeds_that_cannot_differ_show_no_spread_and_a_cap_is_marked(cli, result
         add_run(results, "d", "same", seed, test=0.1, stopped_by_cap=True)
     accuracy = cli("compare").out.partition("Peak memory")[0]
     assert "0.1000 c\n" in accuracy and "c Still improving" in accuracy
+    assert "Stopped early by a limit: same." in cli("compare").out
     assert cells(cli)[0]["stopped_by_cap"] is True

@@ -2,13 +2,21 @@ import re
 
 import numpy as np
 import pytest
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix, roc_auc_score
 
+from qfbench.report.figures import predictions
 from qfbench.report.figures.canvas import NARROW, WIDE, log_breaks, render
 from qfbench.report.figures.explanations import explanation_figures
-from qfbench.report.figures.runs import read_curve, run_figures, thinned
+from qfbench.report.figures.predictions import prediction_figures
+from qfbench.report.figures.runs import goal_of, read_curve, run_figures, thinned
 from qfbench.report.grid import build_grid
-from tests.made_up_runs import add_run
+from tests.made_up_runs import add_predicted_run, add_run, probabilities
 from tests.report.factory import add_explanation, add_traces
+
+RANDOM = np.random.default_rng(0)
+TARGET = RANDOM.integers(0, 2, 3000)
+SHARES = probabilities(2 * TARGET - 1 + RANDOM.normal(size=3000))
 
 
 def words(figure, size=WIDE):
@@ -37,7 +45,7 @@ def test_a_curve_of_a_sample_is_scaled_to_the_score_on_all_rows(tmp_path, params
     assert [score for _, score in read_curve(run)] == scores
 
 
-def test_a_log_axis_always_has_two_to_four_labels():
+def test_a_log_axis_always_has_two_to_four_ticks():
     for low, ratio in 10 ** np.random.default_rng(0).uniform([-3, 0.02], [5, 6], (300, 2)):
         breaks = log_breaks((low, low * ratio))
         assert 2 <= len(breaks) <= 4
@@ -86,3 +94,45 @@ def test_trees_of_any_depth_are_drawn(tmp_path, depth, n_gates):
     run = add_explanation(add_run(tmp_path), depth=depth)
     (figures,) = explanation_figures(build_grid([run]), []).values()
     assert sum(word.startswith("&gt; ") for word in words(figures[-1])) == n_gates
+
+
+def test_the_curves_agree_with_scikit_learn():
+    weight = RANDOM.random(3000)
+    weighted = predictions.Predicted(TARGET, SHARES, weight)
+    area = np.trapezoid(*predictions.roc(weighted)[::-1])
+    assert area == pytest.approx(
+        roc_auc_score(TARGET, SHARES[:, 1], sample_weight=weight), abs=1e-3
+    )
+    expected = confusion_matrix(TARGET, SHARES.argmax(1), sample_weight=weight)
+    np.testing.assert_allclose(predictions.confusion(weighted), expected)
+    found = predictions.calibration(weighted._replace(weight=np.ones(3000)))
+    expected = calibration_curve(TARGET, SHARES[:, 1], n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(found, expected[::-1])
+    recall, precision = predictions.precision_and_recall(weighted)
+    assert (recall[-1], precision[-1]) == pytest.approx((1, np.average(TARGET, weights=weight)))
+    assert predictions.roc(weighted._replace(target=np.ones(3000))) is None
+
+
+def test_each_task_gets_its_own_figures(tmp_path):
+    of_classes = add_predicted_run(
+        tmp_path, "a", "m", target=TARGET, predictions=SHARES, metric="auc"
+    )
+    names = [figure.name.split("-")[0] for figure in prediction_figures(build_grid([of_classes]))]
+    assert names == ["roc", "precision", "calibration", "confusion"]
+    names = [figure.name for figure in prediction_figures(build_grid([add_run(tmp_path)]))]
+    assert names == ["predicted-against-true", "residuals"]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "origin", "is_papers"), [("higgs", "full", True), ("houses", "imported", False)]
+)
+def test_only_the_papers_data_makes_the_papers_figure(dataset, origin, is_papers, tmp_path):
+    figures = run_figures(build_grid([add_run(tmp_path, dataset, origin=origin)]), [])
+    assert ("Figure 3" in figures[0].caption) == is_papers
+
+
+def test_the_goal_is_near_the_best_strong_booster(tmp_path):
+    scores = {"forest": 0.1, "lightgbm-strong": 0.5, "xgboost-strong": 0.4}
+    runs = [add_run(tmp_path, "d", label, test=score) for label, score in scores.items()]
+    assert goal_of(build_grid(runs).cells.values()) == pytest.approx(0.408)
+    assert goal_of(build_grid(runs[:1]).cells.values()) is None

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from rich.console import Console
 
-from qfbench.report.exports import to_csv
+from qfbench.report.compare import to_csv
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, score_format
 from qfbench.report.tables.markdown import to_markdown
 from qfbench.report.tables.terminal import print_tables
@@ -35,14 +35,13 @@ def terminal_text(tables, width, **console):
 
 
 def wide_table(names=("forest", "lightgbm")):
+    notes = (Note("~", "A note. " * 30),)
     headings = [Heading("model", numeric=False), *(Heading(f"set-{n}", "MSE") for n in range(10))]
     rows = [
-        [TableEntry(name), *(TableEntry(f"{row}.{n}111", "0.0012", ("~",)) for n in range(10))]
+        [TableEntry(name), *(TableEntry(f"{row}.{n}111", "0.0012", notes) for n in range(10))]
         for row, name in enumerate(names)
     ]
-    return DisplayTable(
-        "Accuracy", headings, rows, "A caption. " * 20, [Note("A note. " * 30, "~")]
-    )
+    return DisplayTable("Accuracy", headings, rows, "A caption. " * 20, ["A remark. " * 30])
 
 
 @pytest.mark.parametrize("width", [40, 80, 120])
@@ -51,6 +50,25 @@ def test_ten_data_sets_fit_a_terminal_and_no_figure_is_cut(width, name):
     text = terminal_text([wide_table(["forest", name])], width)
     assert max(map(cell_len, text.splitlines())) <= width
     assert all(text.count(f"{row}.{n}111 ±0.0012 ~") == 1 for row in (0, 1) for n in range(10))
+
+
+@pytest.mark.parametrize("width", [1, 12, 24])
+def test_a_terminal_too_narrow_for_one_column_still_gets_whole_figures(width):
+    text = terminal_text([wide_table()], width)
+    assert all(text.count(f"{row}.{n}111 ±0.0012 ~") == 1 for row in (0, 1) for n in range(10))
+
+
+def test_figures_end_in_one_place_whatever_follows_them():
+    entries = [
+        TableEntry("1,234.5", "10.0"),
+        TableEntry("0.5", tone="best"),
+        TableEntry("12.5", "0.1", (Note("n=2", "From 2 seeds."),)),
+    ]
+    headings = [Heading("model", numeric=False), Heading("a-long-name-" * 5)]
+    table = DisplayTable("T", headings, [[TableEntry("m"), entry] for entry in entries])
+    lines = terminal_text([table], 60).splitlines()
+    assert len({line.index(".5") for line in lines if line.startswith("m ")}) == 1
+    assert all(line == line.rstrip() for line in lines)
 
 
 def test_each_figure_stands_under_its_data_set_and_beside_its_model():
@@ -71,9 +89,7 @@ def test_the_best_is_bold_on_a_terminal():
 
 
 def table_of(text):
-    return DisplayTable(
-        "T", [Heading(text, numeric=False)], [[TableEntry(text)]], notes=[Note(text)]
-    )
+    return DisplayTable("T", [Heading(text, numeric=False)], [[TableEntry(text)]], remarks=[text])
 
 
 @pytest.mark.parametrize("text", AWKWARD)

@@ -28,8 +28,8 @@ def test_seeds_are_averaged_and_a_failed_one_is_not():
     records = [make_record(seed=seed, test=score) for seed, score in enumerate(scores)]
     (cell,) = grid_of(*records, make_record(seed=9, status="timeout", valid=5.0)).cells.values()
     expected = pytest.approx((statistics.mean(scores), statistics.stdev(scores)))
-    assert cell.summary("test") == expected
-    assert cell.summary("valid") == expected
+    assert (cell.mean("test"), cell.std("test")) == expected
+    assert (cell.mean("valid"), cell.std("valid")) == expected
     assert cell.status == "ok"
 
 

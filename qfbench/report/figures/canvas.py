@@ -1,4 +1,4 @@
-"""What all figures share: their look, their two sizes, and how they become files."""
+"""What all figures share: their look, their two sizes, their panels, and how they become files."""
 
 import io
 import math
@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -15,20 +15,20 @@ import plotnine as p9
 from mizani.breaks import breaks_extended
 
 from qfbench.core.table import Doubles
-from qfbench.report.grid import Grid, visible
-
-# MERGED canvas:
-# (its docstring heads the file)
+from qfbench.report.grid import Grid
+from qfbench.report.tables.layout import visible
+from qfbench.task.metrics import Metric
 
 #: Okabe and Ito's colours, which stay apart under the common kinds of colour blindness, and more.
 COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
     *("#56b4e9", "#222222", "#7f3fbf", "#8c8c8c", "#8c564b"),
 )
-INK, FAINT = "#24292f", "#e3e6ea"
+INK, GREY, _FAINT = "#24292f", COLOURS[8], "#e3e6ea"
 FILE_TYPES = ("svg", "pdf", "png")
 
-_DOTS_AN_INCH = 200
+_MOST_PANELS = 24
+_LETTERS_AN_INCH, _DOTS_AN_INCH = 11, 200
 _SETTINGS = {
     "text.parse_math": False,  # a user's `$` is a dollar sign
     "pdf.fonttype": 42,  # TrueType, as publishers refuse Type 3
@@ -58,6 +58,9 @@ class FigureSize:
     def panel_width(self, n_panels: int) -> float:
         return self.width_for(n_panels) / self.across(n_panels)
 
+    def fit(self, names: Iterable[str]) -> list[str]:
+        return [shortened(name, self.longest_name) for name in names]
+
 
 WIDE = FigureSize(9.6, 4, 32)
 NARROW = FigureSize(4.4, 2, 20)
@@ -72,6 +75,14 @@ class Figure:
     caption: str
     plot: Callable[[FigureSize], p9.ggplot]
     adapts: bool = True
+
+
+class Axes(NamedTuple):
+    """The titles of the axes, and the kind of the first."""
+
+    x: str
+    y: str
+    log_x: bool = False
 
 
 def render(plot: p9.ggplot, file_types: Iterable[str]) -> dict[str, bytes]:
@@ -95,7 +106,7 @@ def look(width: float, height: float) -> p9.theme:
         text=p9.element_text(color=INK),
         strip_text=p9.element_text(weight="bold", size=8),
         plot_background=p9.element_rect(fill="white", color="white"),
-        panel_grid_major=p9.element_line(color=FAINT, size=0.5),
+        panel_grid_major=p9.element_line(color=_FAINT, size=0.5),
         panel_grid_minor=p9.element_blank(),
         panel_spacing_x=0.012,
         panel_spacing_y=0.1 / width,
@@ -115,16 +126,30 @@ def shortened(text: str, longest: int) -> str:
 
 
 def plain_numbers(breaks: Iterable[Any]) -> list[str]:
-    """Axis labels with separators, and with an exponent only where digits would not fit."""
+    """Ticks with separators, and with an exponent only where digits would not fit."""
     return [f"{number:,.0f}" if 1e3 <= abs(number) < 1e8 else f"{number:g}" for number in breaks]
 
 
-# MERGED matrix:
-# A square matrix of shares, as coloured tiles with their percentages.
+def log_x_scale() -> Any:
+    return p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
+
+
+def log_breaks(limits: tuple[float, float]) -> list[float]:
+    """Two to four round ticks: mizani's own choice often leaves a small panel with one."""
+    low, high = limits
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for factors in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
+        inside = [
+            n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
+        ]
+        if len(inside) > 1:
+            return inside[:: math.ceil(len(inside) / 4)]
+    return sorted({float(f"{low + share * (high - low):.3g}") for share in (0.2, 0.8)})
 
 
 def share_matrix(shares: Doubles, names: list[str], size: FigureSize) -> p9.ggplot:
-    """A NaN gets no tile. The caller adds the scale of colours."""
+    """Tiles with their percentages, and none for a NaN. The caller adds the scale of colours."""
+    names = size.fit(names)
     rows = [(j, -i, x, f"{100 * x:.0f}") for (i, j), x in np.ndenumerate(shares) if x == x]
     places, margin = list(range(len(names))), 0.06 * max(map(len, names))
     width = min(size.width, max(2.6, 0.7 + margin + 0.5 * len(names)))
@@ -141,101 +166,69 @@ def share_matrix(shares: Doubles, names: list[str], size: FigureSize) -> p9.ggpl
     )
 
 
-# MERGED panels:
-# Figures with a panel for each data set, and a colour for each model.
+class Panels:
+    """For figures with a panel for each data set, and a colour for each model.
 
-_MOST_PANELS = 24
-_LETTERS_AN_INCH = 11
+    `grid` is the part of the whole grid that fits. Models and data sets go into a frame as their
+    places in it: names may be cut short, and two that then look the same must not be joined.
+    """
 
+    def __init__(self, whole: Grid) -> None:
+        self.grid = Grid(whole.rows[: len(COLOURS)], whole.columns[:_MOST_PANELS], whole.cells)
+        self.caveat = ""  # the end of each caption
+        if (self.grid.rows, self.grid.columns) != (whole.rows, whole.columns):
+            self.caveat = (
+                " Only the first models and data sets fit: pick others with --model and --dataset."
+            )
 
-@dataclass(frozen=True)
-class Axes:
-    x: str
-    y: str
-    log_x: bool = False
+    def frame(self, rows: Sequence[tuple[object, ...]], *names: str) -> pd.DataFrame:
+        """Each of `rows` holds a row of the grid, a column of it, and a value for each name."""
+        frame = pd.DataFrame(rows, columns=["model", "panel", *names])
+        for name, places in (("model", self.grid.rows), ("panel", self.grid.columns)):
+            keys = {place: str(index) for index, place in enumerate(places)}
+            used = [keys[place] for place in frame[name]]
+            frame[name] = pd.Categorical(used, sorted(set(used), key=int))
+        return frame
 
-
-def shown_part(grid: Grid) -> Grid:
-    return Grid(grid.rows[: len(COLOURS)], grid.columns[:_MOST_PANELS], grid.cells)
-
-
-def reservations(grid: Grid, shown: Grid, *, of_costs: bool = True) -> str:
-    text = ""
-    if of_costs and len({hardware for _, _, cell in shown for hardware in cell.hardware}) > 1:
-        text += " The runs' hardware differs, as the tables show."
-    if (shown.rows, shown.columns) != (grid.rows, grid.columns):
-        text += " Only the first models and data sets fit: pick others with --model and --dataset."
-    return text
-
-
-# Models and data sets go into a frame as their places in the grid: names may be cut short, and
-# two that then look the same must not be joined.
-def frame_of(grid: Grid, rows: Sequence[tuple[object, ...]], names: Sequence[str]) -> pd.DataFrame:
-    frame = pd.DataFrame(rows, columns=["model", "panel", *names])
-    for name, places in (("model", grid.rows), ("panel", grid.columns)):
-        keys = {place: str(index) for index, place in enumerate(places)}
-        used = [keys[place] for place in frame[name]]
-        frame[name] = pd.Categorical(used, sorted(set(used), key=int))
-    return frame
-
-
-def panels(grid: Grid, data: pd.DataFrame, axes: Axes, size: FigureSize) -> p9.ggplot:
-    models, n_panels = list(data.model.cat.categories), data.panel.nunique()
-    width = size.width_for(n_panels)
-    longest = max(map(len, model_names(grid, size, models)))
-    legend_rows = math.ceil(len(models) / max(1, int(width / (0.5 + 0.07 * longest))))
-    panel_height = min(max(0.6 * size.panel_width(n_panels), 1.9), 2.9)
-    height = 0.6 + 0.25 * legend_rows + size.down(n_panels) * panel_height
-    x_scale: Any
-    if axes.log_x:
-        x_scale = p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
-    else:
-        x_scale = p9.scale_x_continuous(
-            breaks=partial(even_breaks, 3), labels=plain_numbers, expand=(0.1, 0)
+    def plot(
+        self, data: pd.DataFrame, axes: Axes, size: FigureSize, metrics: Sequence[Metric] = ()
+    ) -> p9.ggplot:
+        """The axes, the panels and the legend. The caller adds what is drawn in them."""
+        models, n_panels = list(data.model.cat.categories), data.panel.nunique()
+        width, names = size.width_for(n_panels), self.model_names(size, models)
+        names_a_row = max(1, int(width / (0.5 + 0.07 * max(map(len, names)))))
+        legend_rows = math.ceil(len(models) / names_a_row)
+        panel_height = min(max(0.6 * size.panel_width(n_panels), 1.9), 2.9)
+        even_x = p9.scale_x_continuous(
+            breaks=partial(_even_breaks, 3), labels=plain_numbers, expand=(0.1, 0)
         )
-    titles = panel_names(grid, size.panel_width(n_panels), with_metric="score" in axes.y)
-    return (
-        p9.ggplot(data, p9.aes("x", "y", color="model"))
-        + p9.facet_wrap("panel", ncol=size.across(n_panels), scales="free", labeller=titles)
-        + x_scale
-        + p9.scale_y_continuous(breaks=partial(even_breaks, 4), labels=plain_numbers)
-        + p9.scale_color_manual(
-            {key: COLOURS[int(key)] for key in models}, labels=partial(model_names, grid, size)
+        return (
+            p9.ggplot(data, p9.aes("x", "y", color="model"))
+            + self.facets(size, n_panels, "free", metrics)
+            + (log_x_scale() if axes.log_x else even_x)
+            + p9.scale_y_continuous(breaks=partial(_even_breaks, 4), labels=plain_numbers)
+            + p9.scale_color_manual({key: COLOURS[int(key)] for key in models}, labels=names)
+            + p9.guides(color=p9.guide_legend(nrow=legend_rows, byrow=True))
+            + p9.labs(x=axes.x, y=axes.y)
+            + look(width, 0.6 + 0.25 * legend_rows + size.down(n_panels) * panel_height)
         )
-        + p9.guides(color=p9.guide_legend(nrow=legend_rows, byrow=True))
-        + p9.labs(x=axes.x, y=axes.y)
-        + look(width, height)
-    )
+
+    def facets(
+        self, size: FigureSize, n_panels: int, scales: Any, metrics: Sequence[Metric] = ()
+    ) -> p9.facet_wrap:
+        """Each panel's title is its data set, and its metric if those of all columns are given."""
+        longest = int(size.panel_width(n_panels) * _LETTERS_AN_INCH)
+        titles = [shortened(column.name, longest) for column in self.grid.columns]
+        for index, metric in enumerate(metrics):
+            text = f"({metric.label})"
+            titles[index] += (" " if len(titles[index] + text) < longest else "\n") + text
+        # plotnine takes a function from key to title, although its annotations do not say so.
+        title_of: Any = {str(index): title.strip() for index, title in enumerate(titles)}.get
+        return p9.facet_wrap("panel", ncol=size.across(n_panels), scales=scales, labeller=title_of)
+
+    def model_names(self, size: FigureSize, keys: Iterable[str]) -> list[str]:
+        return size.fit(self.grid.rows[int(key)].name for key in keys)
 
 
-def even_breaks(count: int, limits: tuple[float, float]) -> list[float]:
+def _even_breaks(count: int, limits: tuple[float, float]) -> list[float]:
     return list(breaks_extended(count)(limits))
-
-
-def log_breaks(limits: tuple[float, float]) -> list[float]:
-    """Two to four round numbers: mizani's own choice often leaves a small panel with one."""
-    low, high = limits
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for factors in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
-        inside = [
-            n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
-        ]
-        if len(inside) > 1:
-            return inside[:: math.ceil(len(inside) / 4)]
-    return sorted({float(f"{low + share * (high - low):.3g}") for share in (0.2, 0.8)})
-
-
-def panel_names(grid: Grid, inches: float, with_metric: bool) -> Any:
-    """plotnine takes a function from key to name, although its annotations do not say so."""
-    names, longest = {}, int(inches * _LETTERS_AN_INCH)
-    for index, column in enumerate(grid.columns):
-        name = shortened(column.name, longest)
-        if with_metric:
-            metric = f"({column.metric.label})"
-            name += f" {metric}" if len(name + metric) < longest else f"\n{metric}"
-        names[str(index)] = name.strip()
-    return names.__getitem__
-
-
-def model_names(grid: Grid, size: FigureSize, keys: Sequence[str]) -> list[str]:
-    return [shortened(grid.rows[int(key)].name, size.longest_name) for key in keys]

@@ -13,6 +13,7 @@ from qfbench.core.record import EXPLANATION, Record
 from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import (
     COLOURS,
+    GREY,
     INK,
     Figure,
     FigureSize,
@@ -25,7 +26,7 @@ from qfbench.task.metrics import Metric, metric_named
 
 _MOST_RUNS = 12
 _MOST_FEATURES = 15
-_MOST_LEVELS = 5
+_MOST_DEPTH = 5
 _LONGEST_NAME = 22
 _TERMS_A_GATE = 3
 _VALUES_A_LEAF = 2
@@ -78,8 +79,8 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
             "column is in that column's units. Any other is a sum of rescaled features, and shows "
             "its largest terms, with their share of its weight."
         )
-        if _depth(forest.tree) > _MOST_LEVELS:
-            caption += f" The first {_MOST_LEVELS} of {_depth(forest.tree)} levels."
+        if _depth(forest.tree) > _MOST_DEPTH:
+            caption += f" Drawn to depth {_MOST_DEPTH} of {_depth(forest.tree)}."
         plot = partial(_tree, forest.tree)
         figures.append(Figure(f"tree-{run}", f"Tree {forest.tree.tree}", caption, plot, False))
     return figures
@@ -89,7 +90,7 @@ def _importances(explanation: Explanation, metric: Metric, size: FigureSize) -> 
     top = sorted(explanation.importances, key=lambda one: one.mean)[-_MOST_FEATURES:]
     rows = [(place, one.mean, one.std) for place, one in enumerate(top)]
     data = pd.DataFrame(rows, columns=["place", "rise", "std"])
-    names = [shortened(one.feature, size.longest_name) for one in top]
+    names = size.fit(one.feature for one in top)
     change = "fall" if metric.higher_is_better else "rise"
     return (
         p9.ggplot(data, p9.aes("place", "rise"))
@@ -111,7 +112,7 @@ def _attention(weights: list[TreeWeight], size: FigureSize) -> p9.ggplot:
     return (
         p9.ggplot(data, p9.aes("place", "weight"))
         + p9.geom_ribbon(p9.aes(ymin="low", ymax="high"), fill=COLOURS[0], alpha=0.25)
-        + p9.geom_hline(yintercept=1, linetype="dashed", color=COLOURS[8])
+        + p9.geom_hline(yintercept=1, linetype="dashed", color=GREY)
         + p9.geom_line(color=COLOURS[0], size=0.8)
         + p9.expand_limits(y=0)
         + p9.labs(x="trees, by mean weight", y="attention weight")
@@ -121,28 +122,28 @@ def _attention(weights: list[TreeWeight], size: FigureSize) -> p9.ggplot:
 
 def _tree(tree: TreeDrawing, size: FigureSize) -> p9.ggplot:
     """The root is at the left. Node i has the children 2i + 1, drawn above, and 2i + 2."""
-    levels = min(_depth(tree), _MOST_LEVELS)
-    n_gates = 2**levels - 1
+    depth = min(_depth(tree), _MOST_DEPTH)
+    n_gates = 2**depth - 1
     gates = [(*_place(node), _gate_text(gate)) for node, gate in enumerate(tree.gates[:n_gates])]
-    ends = [_leaf_text(leaf) for leaf in tree.leaves] if levels == _depth(tree) else []
-    ends = (ends + ["…"] * 2**levels)[: 2**levels]
+    ends = [_leaf_text(leaf) for leaf in tree.leaves] if depth == _depth(tree) else []
+    ends = (ends + ["…"] * 2**depth)[: 2**depth]
     # Leaves need less room than gates, so they stand nearer to their parents.
-    leaves = [(levels - 0.4, _place(n_gates + leaf)[1], text) for leaf, text in enumerate(ends)]
+    leaves = [(depth - 0.4, _place(n_gates + leaf)[1], text) for leaf, text in enumerate(ends)]
     nodes = pd.DataFrame(gates + leaves, columns=["x", "y", "text"])
     parents = nodes.iloc[[(node - 1) // 2 for node in range(1, len(nodes))]]
     edges = nodes.iloc[1:].assign(from_x=parents.x.to_numpy(), from_y=parents.y.to_numpy())
-    line = {"color": COLOURS[8], "size": 0.4}
+    line = {"color": GREY, "size": 0.4}
     return (
         p9.ggplot(nodes, p9.aes("x", "y", label="text"))
         + p9.geom_segment(p9.aes(x="from_x", xend="from_x", y="from_y", yend="y"), edges, **line)
         + p9.geom_segment(p9.aes(x="from_x", xend="x", yend="y"), edges, **line)
         + p9.geom_label(data=nodes.iloc[:n_gates], size=8, fill="#eef4f9", label_size=0.3)
         + p9.geom_text(data=nodes.iloc[n_gates:], size=8, ha="left", nudge_x=0.02)
-        + p9.scale_x_continuous(limits=(-0.55, levels + 0.4), expand=(0, 0))
+        + p9.scale_x_continuous(limits=(-0.55, depth + 0.4), expand=(0, 0))
         + p9.scale_y_continuous(limits=(-1, 0), expand=(0, 0))
         + p9.theme_void(base_family="DejaVu Sans")
         + p9.theme(
-            figure_size=(1.9 * (levels + 0.95), 0.3 + 0.8 * 2 ** (levels - 1)),
+            figure_size=(1.9 * (depth + 0.95), 0.3 + 0.8 * 2 ** (depth - 1)),
             plot_background=p9.element_rect(fill="white", color="white"),
         )
     )
@@ -153,9 +154,9 @@ def _depth(tree: TreeDrawing) -> int:
 
 
 def _place(node: int) -> tuple[float, float]:
-    """x is the level, and y runs from 0 at the top to -1."""
-    level = (node + 1).bit_length() - 1
-    return level, -(node + 1.5 - 2**level) / 2**level
+    """x is the depth, and y runs from 0 at the top to -1."""
+    depth = (node + 1).bit_length() - 1
+    return depth, -(node + 1.5 - 2**depth) / 2**depth
 
 
 def _gate_text(gate: Gate) -> str:

@@ -8,13 +8,12 @@ import plotnine as p9
 
 from qfbench.report.figures.canvas import (
     COLOURS,
+    GREY,
     Figure,
     FigureSize,
-    log_breaks,
+    log_x_scale,
     look,
-    plain_numbers,
     share_matrix,
-    shortened,
 )
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.leaderboard import Leaderboard, critical_difference
@@ -23,15 +22,14 @@ from qfbench.report.statistics.leaderboard import Leaderboard, critical_differen
 def leaderboard_figures(board: Leaderboard) -> list[Figure]:
     least = critical_difference(len(board.entries), len(board.columns))
     of_ranks = (
-        f"A bar joins models whose mean ranks differ by less than {least:.2f}. Nemenyi's test at "
-        f"the {LEVEL:.0%} level cannot tell those apart on {len(board.columns)} data sets."
+        f"A bar joins models whose mean ranks differ by less than {least:.2f}. By Nemenyi's test "
+        f"at the {LEVEL:.0%} level, those are statistically tied on {len(board.columns)} data sets."
     )
     of_wins = "The share of data sets, in percent, on which the row beats the column."
     of_time = "Nearer the upper left is better. Lines span the intervals of the leaderboard."
+    ranks = partial(_ranks, board, least)
     figures = [
-        Figure(
-            "critical-difference", "Critical differences", of_ranks, partial(_ranks, board, least)
-        ),
+        Figure("critical-difference", "Critical differences", of_ranks, ranks),
         Figure("win-matrix", "Who beats whom", of_wins, partial(_wins, board)),
     ]
     if any(entry.median_seconds for entry in board.entries):
@@ -56,8 +54,9 @@ def _ranks(board: Leaderboard, least: float, size: FigureSize) -> p9.ggplot:
     bars["y"] = 0.4 * (len(bars) - bars.index)
     top = 0.4 * (len(bars) + 1)
     points = pd.DataFrame({"rank": ranks, "y": [-place for place in range(len(ranks))]})
-    names = [f"{shortened(e.row.name, size.longest_name)}  {e.mean_rank:.2f}" for e in entries]
-    thin = {"color": COLOURS[8], "size": 0.4}
+    names = size.fit(entry.row.name for entry in entries)
+    ticks = [f"{name}  {rank:.2f}" for name, rank in zip(names, ranks, strict=True)]
+    thin = {"color": GREY, "size": 0.4}
     return (
         p9.ggplot(points, p9.aes("rank", "y"))
         + p9.geom_segment(p9.aes(xend="rank"), yend=top, **thin)
@@ -65,7 +64,7 @@ def _ranks(board: Leaderboard, least: float, size: FigureSize) -> p9.ggplot:
         + p9.geom_point(color=COLOURS[0], size=2)
         + p9.geom_segment(p9.aes("low - 0.03", "y", xend="high + 0.03", yend="y"), bars, size=2)
         + p9.scale_x_continuous(breaks=list(range(1, len(ranks) + 1)), expand=(0, 0))
-        + p9.scale_y_continuous(breaks=list(points.y), labels=names)
+        + p9.scale_y_continuous(breaks=list(points.y), labels=ticks)
         + p9.expand_limits(x=[0.8, len(ranks) + 0.2], y=[top, top])
         + p9.labs(x="mean rank; lower is better", y="")
         + look(size.width_for(1), 0.9 + 0.22 * (len(ranks) + top))
@@ -74,7 +73,7 @@ def _ranks(board: Leaderboard, least: float, size: FigureSize) -> p9.ggplot:
 
 
 def _wins(board: Leaderboard, size: FigureSize) -> p9.ggplot:
-    names = [shortened(entry.row.name, size.longest_name) for entry in board.entries]
+    names = [entry.row.name for entry in board.entries]
     return (
         share_matrix(np.where(np.eye(len(names)), np.nan, board.wins), names, size)
         + p9.scale_fill_gradient2("#f0a070", "#f6f6f6", "#70b4dc", midpoint=0.5, limits=(0, 1))
@@ -87,12 +86,12 @@ def _elo_and_time(board: Leaderboard, size: FigureSize) -> p9.ggplot:
     entries = [entry for entry in board.entries if entry.median_seconds][: len(COLOURS)]
     data = pd.DataFrame([vars(entry) for entry in entries])
     data["model"] = pd.Categorical(keys := list(map(str, data.index)), keys)
-    names = [shortened(entry.row.name, size.longest_name) for entry in entries]
+    names = size.fit(entry.row.name for entry in entries)
     return (
         p9.ggplot(data, p9.aes("median_seconds", "elo", color="model"))
         + p9.geom_linerange(p9.aes(ymin="elo_low", ymax="elo_high"), alpha=0.5, show_legend=False)
         + p9.geom_point(size=3)
-        + p9.scale_x_log10(breaks=log_breaks, labels=plain_numbers, expand=(0.08, 0))
+        + log_x_scale()
         + p9.scale_color_manual(list(COLOURS[: len(entries)]), labels=names)
         + p9.labs(x="median training time, seconds", y="Elo")
         + look(size.width_for(1), 3.4)

@@ -1,9 +1,8 @@
-"""Figures of what runs cost, and of how they learnt."""
+"""Figures of what runs cost and how they learnt, from their records, curves and memory traces."""
 
 import csv
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -11,28 +10,73 @@ import plotnine as p9
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import CURVE, MEMORY, StoredRun
-from qfbench.report.figures.canvas import (
-    COLOURS,
-    INK,
-    Axes,
-    Figure,
-    FigureSize,
-    frame_of,
-    look,
-    model_names,
-    panel_names,
-    panels,
-    reservations,
-    shown_part,
-)
+from qfbench.report.figures.canvas import COLOURS, GREY, INK, Axes, Figure, FigureSize, Panels, look
 from qfbench.report.grid import STATUS_WORDS, Cell, Grid, Measure
 from qfbench.report.paper import read_published
 from qfbench.task.metrics import metric_named
 
-# MERGED traces:
-# The learning curve and the memory trace that lie beside a record.
+NEAR_THE_BEST = 0.02
+
+_MOST_POINTS = 150
+_SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
+_COSTS: dict[str, tuple[Measure, Axes]] = {
+    "time": ("train_seconds", Axes("training time, seconds", "test score", log_x=True)),
+    "memory": ("peak_memory_mb", Axes("peak memory, MB", "test score")),
+}
 
 Points = list[tuple[float, float]]
+_Plot = Callable[[Panels, pd.DataFrame, FigureSize], p9.ggplot]
+
+
+def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
+    """Those for which there is data. A file that cannot be read adds to `problems`."""
+    panels, figures = Panels(grid), []
+    columns, caveats = panels.grid.columns, panels.caveat
+    if len({hardware for _, _, cell in panels.grid for hardware in cell.hardware}) > 1:
+        caveats = f" The runs' hardware differs, as the tables show.{caveats}"
+
+    def add(name: str, title: str, caption: str, plot: _Plot, data: pd.DataFrame) -> None:
+        if len(data):
+            figures.append(Figure(name, title, caption + caveats, partial(plot, panels, data)))
+
+    caption, of_paper = "MB, mean over runs.", read_published().splits
+    if all(one.origin == "full" and one.dataset in of_paper for one in columns):
+        caption += " This is the paper's Figure 3, from our runs."
+    add("peak-memory", "Peak memory by data set", caption, _bars, _peaks(panels))
+
+    curves_rise = any(column.stopped_on.higher_is_better for column in columns)
+    best, poor = ("best", "poor") if curves_rise else ("lowest", "high")
+    caption = (
+        f"Each model's first run, with a dot at its {best}. Early, {poor} scores are cut off. "
+        "A curve of a sample of the validation rows is scaled to the score on all of them."
+    )
+    if any(goal_of(panels.grid.down(column).values()) for column in columns):
+        caption += f" The dashed line is within {NEAR_THE_BEST:.0%} of the best strong booster."
+    losses = _zoomed(_lines(panels, _loss_curve, min, problems))
+    add("learning-curves", "Learning curves", caption, _curves, losses)
+
+    caption = "Each model's first run. Sampled, so a spike that the peak counts may be missing."
+    traces = _lines(panels, _read_memory, max, problems)
+    add("memory-over-time", "Memory over time", caption, _traces, traces[traces.x > 0])
+
+    any_rises = any(column.metric.higher_is_better for column in columns)
+    caption = "Nearer the left is cheaper." if any_rises else "Nearer the lower left is better."
+    caption += " Bars span one standard deviation over runs."
+    for word, (cost, axes) in _COSTS.items():
+        plot, data = partial(_scatter, axes), _trade_offs(panels, cost)
+        add(f"accuracy-against-{word}", f"Accuracy against {word}", caption, plot, data)
+    return figures
+
+
+def goal_of(cells: Iterable[Cell]) -> float | None:
+    """The validation score that is within `NEAR_THE_BEST` of the best strong booster's."""
+    strong = [cell.first for cell in cells if cell.scored and cell.record.model.endswith("-strong")]
+    scores = [run.record.valid for run in strong if not run.rescored_from and run.record.valid]
+    if not scores:
+        return None
+    if strong[0].record.higher_is_better:  # such scores end at 1
+        return 1 - (1 - max(scores)) * (1 + NEAR_THE_BEST)
+    return min(scores) * (1 + NEAR_THE_BEST)
 
 
 def read_curve(run: StoredRun) -> Points:
@@ -50,7 +94,7 @@ def read_curve(run: StoredRun) -> Points:
     return sorted((seconds, score * scale) for seconds, score in by_step.values())
 
 
-def read_memory(run: StoredRun) -> Points:
+def _read_memory(run: StoredRun) -> Points:
     """(seconds, MB)"""
     return sorted((row[0], row[1]) for row in _read(run, MEMORY, ("seconds", "memory_mb")))
 
@@ -68,82 +112,6 @@ def _read(run: StoredRun, name: str, columns: tuple[str, ...]) -> list[list[floa
     return [row for row in rows if all(map(math.isfinite, row))]
 
 
-# MERGED runs:
-# (its docstring heads the file)
-
-NEAR_THE_BEST = 0.02
-
-_MOST_POINTS = 150
-_SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
-
-
-_Plot = Callable[[Grid, pd.DataFrame, FigureSize], p9.ggplot]
-_COSTS: dict[str, tuple[Measure, Axes]] = {
-    "time": ("train_seconds", Axes("training time, seconds", "test score", log_x=True)),
-    "memory": ("peak_memory_mb", Axes("peak memory, MB", "test score")),
-}
-
-
-def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
-    """Those for which there is data. A file that cannot be read adds to `problems`."""
-    shown = shown_part(grid)
-    figures = []
-
-    def add(name: str, title: str, caption: str, plot: _Plot, data: pd.DataFrame) -> None:
-        if len(data):
-            caption += reservations(grid, shown)
-            figures.append(Figure(name, title, caption, partial(plot, shown, data)))
-
-    any_rises = any(column.metric.higher_is_better for column in shown.columns)
-    caption = "MB, mean over runs."
-    of_paper = read_published().splits
-    if all(one.origin == "full" and one.dataset in of_paper for one in shown.columns):
-        caption += " This is the paper's Figure 3, from our runs."
-    add("peak-memory", "Peak memory by data set", caption, _bars, _memory_bars(shown))
-
-    curves_rise = any(column.stopped_on.higher_is_better for column in shown.columns)
-    best, poor = ("best", "poor") if curves_rise else ("lowest", "high")
-    caption = f"Each model's first run, with a dot at its {best}. "
-    caption += f"Early, {poor} scores are cut off."
-    caption += " A curve of a sample of the validation rows is scaled to the score on all of them."
-    if any(goal_of(shown.down(column).values()) for column in shown.columns):
-        caption += f" The dashed line is within {NEAR_THE_BEST:.0%} of the best strong booster."
-    losses = _zoomed(_lines(shown, _loss_curve, min, problems))
-    add("learning-curves", "Learning curves", caption, _curves, losses)
-
-    caption = "Each model's first run. Sampled, so a spike that the peak counts may be missing."
-    traces = _lines(shown, read_memory, max, problems)
-    add("memory-over-time", "Memory over time", caption, _traces, traces[traces.x > 0])
-
-    caption = "Nearer the left is cheaper." if any_rises else "Nearer the lower left is better."
-    caption += " Bars span one standard deviation over runs."
-    for word, (cost, axes) in _COSTS.items():
-        plot, data = partial(_scatter, axes), _trade_offs(shown, cost)
-        add(f"accuracy-against-{word}", f"Accuracy against {word}", caption, plot, data)
-    return figures
-
-
-def _memory_bars(grid: Grid) -> pd.DataFrame:
-    rows = []
-    for row, column, cell in grid:
-        if peak := cell.summary("peak_memory_mb"):
-            rows.append((row, column, peak.mean, f"{peak.mean:,.0f}"))
-        elif not cell.scored:
-            rows.append((row, column, 0.0, STATUS_WORDS[cell.status]))
-    return frame_of(grid, rows if any(row[2] for row in rows) else [], ["peak", "text"])
-
-
-def _trade_offs(grid: Grid, cost: Measure) -> pd.DataFrame:
-    """Without the constant predictor, beside which all other scores would look the same."""
-    rows = []
-    for row, column, cell in grid:
-        score, spent = cell.summary("test"), cell.summary(cost)
-        if score and spent and spent.mean > 0 and not cell.is_constant:
-            std = score.std or 0.0
-            rows.append((row, column, spent.mean, score.mean, score.mean - std, score.mean + std))
-    return frame_of(grid, rows, ["x", "y", "low", "high"])
-
-
 def _loss_curve(run: StoredRun) -> Points:
     """The validation scores, signed so that lower is better. A log axis has no place for 0 s."""
     if run.record.status != "ok" or run.record.model == "constant":
@@ -153,18 +121,18 @@ def _loss_curve(run: StoredRun) -> Points:
 
 
 def _lines(
-    grid: Grid,
+    panels: Panels,
     read: Callable[[StoredRun], Points],
     extreme: Callable[..., tuple[float, float]],
     problems: list[str],
 ) -> pd.DataFrame:
     rows = []
-    for row, column, cell in grid:
+    for row, column, cell in panels.grid:
         try:
             rows += [(row, column, *point) for point in thinned(read(cell.first), extreme)]
         except InputError as error:
             problems.append(str(error))
-    return frame_of(grid, rows, ["x", "y"])
+    return panels.frame(rows, "x", "y")
 
 
 def thinned(points: Points, extreme: Callable[..., tuple[float, float]]) -> Points:
@@ -187,65 +155,72 @@ def _zoomed(curves: pd.DataFrame) -> pd.DataFrame:
     return curves[curves.y <= worst + 0.3 * (worst - best) + 0.25 * best.abs()]
 
 
-def _bars(grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
+def _peaks(panels: Panels) -> pd.DataFrame:
+    rows = []
+    for row, column, cell in panels.grid:
+        if peak := cell.mean("peak_memory_mb"):
+            rows.append((row, column, peak, f"{peak:,.0f}"))
+        elif not cell.scored:
+            rows.append((row, column, 0.0, STATUS_WORDS[cell.status]))
+    return panels.frame(rows if any(row[2] for row in rows) else [], "peak", "text")
+
+
+def _trade_offs(panels: Panels, cost: Measure) -> pd.DataFrame:
+    """Without the constant predictor, beside which all other scores would look the same."""
+    rows = []
+    for row, column, cell in panels.grid:
+        score, std, spent = cell.mean("test"), cell.std("test") or 0.0, cell.mean(cost) or 0.0
+        if score is not None and spent > 0 and not cell.is_constant:
+            rows.append((row, column, spent, score, score - std, score + std))
+    return panels.frame(rows, "x", "y", "low", "high")
+
+
+def _bars(panels: Panels, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
     models, n_panels = list(data.model.cat.categories), data.panel.nunique()
-    titles = panel_names(grid, size.panel_width(n_panels), with_metric=False)
     height = 0.35 + size.down(n_panels) * (0.35 + 0.19 * len(models))
     return (
         p9.ggplot(data.assign(end=data.peak + 0.02 * data.peak.max()), p9.aes("model", "peak"))
         + p9.geom_col(p9.aes(fill="model"), width=0.75, show_legend=False)
         + p9.geom_text(p9.aes(y="end", label="text"), ha="left", size=7, color=INK)
-        + p9.scale_x_discrete(limits=models[::-1], labels=partial(model_names, grid, size))
+        + p9.scale_x_discrete(limits=models[::-1], labels=partial(panels.model_names, size))
         + p9.scale_y_continuous(expand=(0, 0, 0.4, 0))
         + p9.scale_fill_manual({key: COLOURS[int(key)] for key in models})
         + p9.coord_flip()
-        + p9.facet_wrap("panel", ncol=size.across(n_panels), labeller=titles)
+        + panels.facets(size, n_panels, "fixed")
         + p9.labs(x="", y="peak memory, MB")
         + look(size.width_for(n_panels), height)
         + p9.theme(panel_grid_major=p9.element_blank(), axis_text_x=p9.element_blank())
     )
 
 
-def _curves(grid: Grid, losses: pd.DataFrame, size: FigureSize) -> p9.ggplot:
-    grid = replace(grid, columns=[replace(one, metric=one.stopped_on) for one in grid.columns])
-    signs = [grid.columns[int(panel)].metric.as_loss(1) for panel in losses.panel]
-    data = losses.assign(y=losses.y * signs)  # the scores again
+def _curves(panels: Panels, losses: pd.DataFrame, size: FigureSize) -> p9.ggplot:
+    grid = panels.grid
+    metrics = [column.stopped_on for column in grid.columns]
+    data = losses.assign(y=losses.y * [metrics[int(panel)].as_loss(1) for panel in losses.panel])
     best = data.loc[losses.groupby(["panel", "model"], observed=True).y.idxmin()]
     axes = Axes("training time, seconds", "validation score", log_x=True)
-    lines = panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=best)
-    goals = []
-    for panel in data.panel.unique():
-        if (goal := goal_of(grid.down(grid.columns[int(panel)]).values())) is not None:
-            goals.append((panel, goal))
-    if not goals:
-        return lines
-    frame = pd.DataFrame(goals, columns=["panel", "y"]).astype({"panel": data.panel.dtype})
-    return lines + p9.geom_hline(p9.aes(yintercept="y"), frame, linetype="dashed", color=COLOURS[8])
+    plot = (
+        panels.plot(data, axes, size, metrics) + p9.geom_line(size=0.6) + p9.geom_point(data=best)
+    )
+    goals = best[["panel"]].drop_duplicates()
+    goals["y"] = [goal_of(grid.down(grid.columns[int(panel)]).values()) for panel in goals.panel]
+    if len(goals := goals.dropna()):
+        plot += p9.geom_hline(p9.aes(yintercept="y"), goals, linetype="dashed", color=GREY)
+    return plot
 
 
-def goal_of(cells: Iterable[Cell]) -> float | None:
-    """The validation score that is within `NEAR_THE_BEST` of the best strong booster's."""
-    strong = [cell.first for cell in cells if cell.scored and cell.record.model.endswith("-strong")]
-    scores = [run.record.valid for run in strong if not run.rescored_from and run.record.valid]
-    if not scores:
-        return None
-    if strong[0].record.higher_is_better:  # such scores end at 1
-        return 1 - (1 - max(scores)) * (1 + NEAR_THE_BEST)
-    return min(scores) * (1 + NEAR_THE_BEST)
-
-
-def _traces(grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
+def _traces(panels: Panels, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
     last = data.groupby(["panel", "model"], observed=True).tail(1)
     axes = Axes("seconds since the run began", "memory, MB", log_x=True)
-    lines = panels(grid, data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=last)
+    lines = panels.plot(data, axes, size) + p9.geom_line(size=0.6) + p9.geom_point(data=last)
     return lines + p9.expand_limits(y=0)
 
 
-def _scatter(axes: Axes, grid: Grid, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
+def _scatter(axes: Axes, panels: Panels, data: pd.DataFrame, size: FigureSize) -> p9.ggplot:
     shapes = {key: _SHAPES[int(key)] for key in data.model.cat.categories}
     return (
-        panels(grid, data, axes, size)
+        panels.plot(data, axes, size, [column.metric for column in panels.grid.columns])
         + p9.geom_linerange(p9.aes(ymin="low", ymax="high"), show_legend=False)
         + p9.geom_point(p9.aes(shape="model"), size=2.4)
-        + p9.scale_shape_manual(shapes, labels=partial(model_names, grid, size))
+        + p9.scale_shape_manual(shapes, labels=panels.model_names(size, shapes))
     )

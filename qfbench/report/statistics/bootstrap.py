@@ -20,18 +20,62 @@ from numpy.typing import NDArray
 from qfbench.core.table import Doubles, Integers
 from qfbench.task.splits import cut_in_order
 
-# MERGED bootstrap:
-# (its docstring heads the file)
-
 LEVEL = 0.05
 RESAMPLES = 2000
 SEED = 0
+#: Rows or groups are dealt at random into at most this many blocks. Sums of independent units are
+#: independent, so the test stays valid, and its cost stops growing with the rows.
+MOST_BLOCKS = 2048
+#: Errors that are near in time are alike. Few, long periods hold most of that within them.
+PERIODS, _FEWEST_PERIODS_A_FOLD = 20, 2
+#: With fewer distinct times in all test rows, no difference could be shown, so time is ignored.
+_FEWEST_MOMENTS = 5
 
 _ROUNDING = 1e-12  # relative; a difference this small is rounding, however steady it is
 #: Rows of different folds train each other's models, which links their errors in a way that no
 #: spread shows. That adds from nothing, for a stable learner, up to the rows' variance again.
 #: This share keeps both kinds of `studies.false_differences` near the level.
 _MUTUAL = 0.25
+
+Units = Literal["rows", "groups", "time"]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The sets of test rows that the bootstrap draws whole."""
+
+    of_row: NDArray[np.intp]  # (rows,), each row's block
+    shares: Doubles  # (rows,), each row's share of all their weight
+    units: Units
+
+    @property
+    def sizes(self) -> Doubles:
+        return self.sums(np.ones(1))
+
+    def sums(self, contributions: Doubles) -> Doubles:
+        """(rows,) -> (blocks,), which add up to the score."""
+        return np.asarray(np.bincount(self.of_row, self.shares * contributions), np.float64)
+
+
+def cut_into_blocks(
+    weight: Doubles, group: Integers | None, time: Doubles | None, n_folds: int = 1
+) -> Blocks:
+    """For the test rows of one of `n_folds`: periods, or else whole groups, or else rows."""
+    units: Units
+    _, moments, counts = np.unique(
+        [] if time is None else time, return_inverse=True, return_counts=True
+    )
+    if len(counts) * n_folds >= _FEWEST_MOMENTS:
+        n_periods = max(_FEWEST_PERIODS_A_FOLD, math.ceil(PERIODS / n_folds))
+        units, of_row = "time", cut_in_order(counts, [1] * min(n_periods, len(counts)))[moments]
+    else:
+        units = "rows" if group is None else "groups"
+        own = np.arange(len(weight)) if group is None else np.unique(group, return_inverse=True)[1]
+        order = np.random.default_rng(SEED).permutation(int(own.max()) + 1)
+        of_row = (order % (MOST_BLOCKS // n_folds))[own]
+    # A block of no weight could be all that a resample draws, so it joins its neighbour.
+    numbers = np.maximum(np.cumsum(np.bincount(of_row, weight) > 0) - 1, 0)
+    return Blocks(numbers[of_row], weight / weight.sum(), units)
 
 
 class Difference(NamedTuple):
@@ -42,7 +86,7 @@ class Difference(NamedTuple):
 
 
 class _Variance(NamedTuple):
-    """One source's share of a difference's variance, and how many degrees of freedom it has."""
+    """One component of a difference's variance, and how many degrees of freedom it has."""
 
     value: float
     freedom: float
@@ -90,12 +134,14 @@ class PairedTest:
             return Difference(1.0, 0.0)
         of_rows = float(np.var(self._shifts[one] - self._shifts[other]))
         variance, student = of_rows, self._student
-        if sources := self._further_sources(one, other, of_rows):
+        if components := self._further_components(one, other, of_rows):
             unbiased = of_rows * self._n_blocks / (self._n_blocks - 1)
-            sources.append(_Variance(unbiased, self._n_blocks - 1))
-            variance = sum(source.value for source in sources)
+            components.append(_Variance(unbiased, self._n_blocks - 1))
+            variance = sum(component.value for component in components)
             # A harmonic mean. Satterthwaite's rule trusts the variance of a few seeds too much.
-            freedom = variance / sum(source.value / source.freedom for source in sources)
+            freedom = variance / sum(
+                component.value / component.freedom for component in components
+            )
             student = np.sqrt(freedom / np.random.default_rng(SEED).chisquare(freedom, RESAMPLES))
         error = max(variance**0.5, self._noise[one] + self._noise[other])
         observed = max(abs(self._means[one] - self._means[other]) - self._noise[one], 0) / error
@@ -104,22 +150,23 @@ class PairedTest:
         critical = by_chance[int(LEVEL * (RESAMPLES + 1)) - 1]
         return Difference(float(p_value), float(critical * error * self._unit))
 
-    def _further_sources(self, one: int, other: int, of_rows: float) -> list[_Variance]:
-        sources = [_pooled(self._of_seeds[one], self._of_seeds[other])]
+    def _further_components(self, one: int, other: int, of_rows: float) -> list[_Variance]:
+        """What seeds and folds add to the variance that comes from the test rows."""
+        components = [_pooled(self._of_seeds[one], self._of_seeds[other])]
         if (n_folds := self._n_folds) > 1:
             between = float(np.var(self._by_fold[one] - self._by_fold[other], ddof=1))
             # What the test rows do not explain comes from the training rows. Folds share those, so
             # it averages out far less than 1 / K would say (Nadeau and Bengio, 2003).
             of_training = between - self._folds_a_repeat * of_rows
             overlap = 1 / max(1, self._folds_a_repeat - 1)
-            sources.append(_Variance(of_training * (1 / n_folds + overlap), n_folds - 1))
-            sources.append(_Variance(self._mutual * of_rows, self._n_blocks - 1))
-        return [source for source in sources if source.value > 0]
+            components.append(_Variance(of_training * (1 / n_folds + overlap), n_folds - 1))
+            components.append(_Variance(self._mutual * of_rows, self._n_blocks - 1))
+        return [component for component in components if component.value > 0]
 
     def _largest_ratios(self) -> Doubles:
         """(resamples,): the largest chance difference of any pair, in its own deviations."""
         random, n_models = np.random.default_rng([SEED, 1]), len(self._means)
-        of_seeds = np.sqrt([[source.value] for source in self._of_seeds])
+        of_seeds = np.sqrt([[component.value] for component in self._of_seeds])
         shifts = self._shifts + of_seeds * random.standard_normal((n_models, RESAMPLES))
         if self._n_folds > 1:
             draws = random.standard_normal((self._n_folds, RESAMPLES))
@@ -170,55 +217,3 @@ def _resamples(n_blocks: int) -> tuple[Doubles, Doubles]:
     for resample in counts:
         resample[:] = np.bincount(random.integers(n_blocks, size=n_blocks), minlength=n_blocks)
     return counts, np.sqrt(n_blocks / random.chisquare(n_blocks - 1, RESAMPLES))
-
-
-# MERGED blocks:
-# The blocks of test rows that the bootstrap draws whole.
-
-#: Rows or groups are dealt at random into at most this many blocks. Sums of independent units are
-#: independent, so the test stays valid, and its cost stops growing with the rows.
-MOST_BLOCKS = 2048
-#: Errors that are near in time are alike. Few, long periods hold most of that within them.
-PERIODS, _FEWEST_PERIODS_A_FOLD = 20, 2
-#: With fewer distinct times in all test rows, no difference could be shown, so time is ignored.
-_FEWEST_MOMENTS = 5
-
-Units = Literal["rows", "groups", "time"]
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """`of_row` is each row's block, (rows,). `shares` is each row's share of all their weight."""
-
-    of_row: NDArray[np.intp]
-    shares: Doubles
-    units: Units
-
-    @property
-    def sizes(self) -> Doubles:
-        return self.sums(np.ones(1))
-
-    def sums(self, contributions: Doubles) -> Doubles:
-        """(rows,) -> (blocks,), which add up to the score."""
-        return np.asarray(np.bincount(self.of_row, self.shares * contributions), np.float64)
-
-
-def cut_into_blocks(
-    weight: Doubles, group: Integers | None, time: Doubles | None, n_folds: int = 1
-) -> Blocks:
-    """For the test rows of one of `n_folds`: periods, or else whole groups, or else rows."""
-    units: Units
-    _, moments, counts = np.unique(
-        [] if time is None else time, return_inverse=True, return_counts=True
-    )
-    if len(counts) * n_folds >= _FEWEST_MOMENTS:
-        n_periods = max(_FEWEST_PERIODS_A_FOLD, math.ceil(PERIODS / n_folds))
-        units, of_row = "time", cut_in_order(counts, [1] * min(n_periods, len(counts)))[moments]
-    else:
-        units = "rows" if group is None else "groups"
-        own = np.arange(len(weight)) if group is None else np.unique(group, return_inverse=True)[1]
-        order = np.random.default_rng(SEED).permutation(int(own.max()) + 1)
-        of_row = (order % (MOST_BLOCKS // n_folds))[own]
-    # A block of no weight could be all that a resample draws, so it joins its neighbour.
-    numbers = np.maximum(np.cumsum(np.bincount(of_row, weight) > 0) - 1, 0)
-    return Blocks(numbers[of_row], weight / weight.sum(), units)

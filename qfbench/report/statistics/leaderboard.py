@@ -1,4 +1,4 @@
-"""Models over many data sets: who beats whom, and the Elo rating that follows from it."""
+"""Models over many data sets: their mean ranks, who beats whom, and the Elo rating from that."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -10,10 +10,14 @@ from qfbench.core.table import Doubles
 from qfbench.report.grid import Cell, DatasetColumn, Grid, ModelRow
 from qfbench.report.statistics.bootstrap import LEVEL, SEED
 
-# MERGED ranks:
-# Mean rank over data sets, taken only where it is fair.
+LEAST_DATASETS = 3
+_RESAMPLES = 1000
+MEAN_ELO = 1000.0
+#: Each pair gets this part of a drawn game. Or else a model that always wins has no finite rating.
+PRIOR_GAMES = 0.1
 
-_Block = tuple[list[ModelRow], list[DatasetColumn]]
+_ELO_A_LOG_ODDS = 400 / np.log(10)
+_MOST_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
     n_tried = Counter(column for columns in tried.values() for column in columns)
     fullest: dict[tuple[str, str], DatasetColumn] = {}
     for column in sorted(grid.columns, key=lambda column: -n_tried[column]):
-        fullest.setdefault((column.dataset, column.contest.fingerprint), column)
+        fullest.setdefault((column.dataset, column.protocol.fingerprint), column)
     counted = {row: set(fullest.values()) & own for row, own in tried.items()}
     rows, columns = _largest_block(counted, least_columns)
     ranks = [_ranks([grid.cells[row, column].loss for row in rows]) for column in columns]
@@ -48,40 +52,26 @@ def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
     return Ranking(columns, dict(zip(rows, means, strict=True)))
 
 
-def _largest_block(tried: dict[ModelRow, set[DatasetColumn]], least_columns: int) -> _Block:
+def _largest_block(
+    tried: dict[ModelRow, set[DatasetColumn]], least_columns: int
+) -> tuple[list[ModelRow], list[DatasetColumn]]:
     """Tries the columns of each row, and those that each two rows have in common."""
     spans = {frozenset(columns) for columns in tried.values()}
-    blocks = []
-    for columns in {one & other for one in spans for other in spans}:
-        rows = [row for row, span in tried.items() if span >= columns]
+    blocks = {}
+    for common in {one & other for one in spans for other in spans}:
+        rows = [row for row, span in tried.items() if span >= common]
+        columns = sorted(common, key=lambda column: column.name)
         if len(rows) > 1 and len(columns) >= least_columns:
-            blocks.append((rows, sorted(columns, key=lambda column: column.name)))
-    return max(blocks, key=_size, default=([], []))
-
-
-def _size(block: _Block) -> tuple[int, int, list[str]]:
-    """The most cells win, then the most rows. The names only make the choice repeatable."""
-    rows, columns = block
-    return len(rows) * len(columns), len(rows), [column.name for column in columns]
+            # The most cells win, then the most rows. The names only make the choice repeatable.
+            names = tuple(column.name for column in columns)
+            blocks[len(rows) * len(columns), len(rows), names] = rows, columns
+    return blocks[max(blocks)] if blocks else ([], [])
 
 
 def _ranks(losses: list[float]) -> list[float]:
     """Rank 1 is the lowest. Equal losses share the mean of their ranks."""
     ordered = sorted(losses)
     return [ordered.index(loss) + (ordered.count(loss) + 1) / 2 for loss in losses]
-
-
-# MERGED leaderboard:
-# (its docstring heads the file)
-
-LEAST_DATASETS = 3
-RESAMPLES = 1000
-MEAN_ELO = 1000.0
-#: Each pair gets this part of a drawn game. Or else a model that always wins has no finite rating.
-PRIOR_GAMES = 0.1
-
-_ELO_A_LOG_ODDS = 400 / np.log(10)
-_MOST_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -114,15 +104,14 @@ def leaderboard_of(grid: Grid) -> Leaderboard | None:
         return None
     games = np.array([_games([grid.cells[row, column] for row in rows]) for column in columns])
     evenly = np.full(len(columns), 1 / len(columns))
-    draws = np.random.default_rng(SEED).multinomial(len(columns), evenly, RESAMPLES)
+    draws = np.random.default_rng(SEED).multinomial(len(columns), evenly, _RESAMPLES)
     ratings, shares = elo_ratings(games.sum(0)), games.mean(0)
-    lows, highs = np.quantile(
-        elo_ratings(np.tensordot(draws, games, 1)), [LEVEL / 2, 1 - LEVEL / 2], 0
-    )
+    resampled = elo_ratings(np.tensordot(draws, games, 1))  # (resamples, models)
+    lows, highs = np.quantile(resampled, [LEVEL / 2, 1 - LEVEL / 2], 0)
     order, entries = np.argsort(-ratings.round(6), kind="stable"), []
     for i in order.tolist():
         cells = [grid.cells[rows[i], column] for column in columns]
-        seconds = [time.mean for cell in cells if (time := cell.summary("train_seconds"))]
+        seconds = [time for cell in cells if (time := cell.mean("train_seconds")) is not None]
         entries.append(
             LeaderboardEntry(
                 rows[i],
@@ -177,7 +166,7 @@ def elo_ratings(wins: Doubles) -> Doubles:
 
 
 def critical_difference(n_models: int, n_datasets: int) -> float:
-    """Mean ranks that are closer cannot be told apart, by Nemenyi's test (Demšar, 2006)."""
+    """Mean ranks that are closer are statistically tied, by Nemenyi's test (Demšar, 2006)."""
     from scipy.stats import studentized_range  # slow to import, and `compare` does not need it
 
     quantile = studentized_range.ppf(1 - LEVEL, n_models, np.inf)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from qfbench.report.grid import visible
-from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry
+from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, visible
 
 _CHARACTERS_A_LINE = 86  # of \footnotesize figures in the article class's text width
 _ROWS_A_PAGE = 42
@@ -59,7 +58,7 @@ def _floats(table: DisplayTable) -> Iterator[str]:
             r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             *map(_tabular, page),
         ]
-        if table.notes and page is pages[-1]:
+        if page is pages[-1] and table.notes:
             lines += [r"\raggedright\scriptsize", *map(_note, table.notes)]
         yield "\n".join([*lines, "\\end{table}\n"])
 
@@ -73,7 +72,7 @@ def _label(title: str, page: int) -> str:
 def _tabular(table: DisplayTable) -> str:
     """A column of figures is two: the figures flush right, and their spreads and marks beside."""
     layout = "".join("r@{}l" if heading.numeric else "l" for heading in table.headings)
-    head = [[_heading(one, _escape(one.text) + _marks(one.marks)) for one in table.headings]]
+    head = [[_heading(one, _escape(one.text) + _marks(one.notes)) for one in table.headings]]
     if any(heading.unit for heading in table.headings):
         head.append([_heading(one, _escape(one.unit)) for one in table.headings])
     body = [
@@ -99,16 +98,16 @@ def _entry(entry: TableEntry, heading: Heading) -> str:
     if entry.tone == "best":
         text = rf"\textbf{{{text}}}"
     spread = rf"\,$\pm$\,{entry.spread}" if entry.spread else ""
-    return text + (" & " if heading.numeric else "") + spread + _marks(entry.marks)
+    return text + (" & " if heading.numeric else "") + spread + _marks(entry.notes)
 
 
-def _marks(marks: Sequence[str]) -> str:
-    texts = [r"$\sim$" if mark == "~" else _escape(mark) for mark in marks]
-    return rf"\textsuperscript{{{','.join(texts)}}}" if marks else ""
+def _marks(notes: Sequence[Note]) -> str:
+    texts = [r"$\sim$" if note.mark == "~" else _escape(note.mark) for note in notes]
+    return rf"\textsuperscript{{{','.join(texts)}}}" if notes else ""
 
 
 def _note(note: Note) -> str:
-    return (f"{_marks([note.mark])}\\," if note.mark else "") + _escape(note.text) + r"\par"
+    return (f"{_marks([note])}\\," if note.mark else "") + _escape(note.text) + r"\par"
 
 
 def _escape(text: str) -> str:

@@ -1,31 +1,39 @@
-"""A table before it has a format. Every string in it is plain text, for the formats to escape."""
+"""A table before it has a format, and how many digits its figures get.
+
+Every string in a table is plain text, for the formats to escape.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from qfbench.task.metrics import Metric
 
-# MERGED layout:
-# (its docstring heads the file)
+_MOST_DECIMALS = 7
+_LARGEST_WRITTEN_OUT = 1e8
 
 Tone = Literal["plain", "best", "failure", "quiet"]
 
 
+class Note(NamedTuple):
+    """A footnote. Its `mark` stands beside each entry or heading that has it."""
+
+    mark: str
+    text: str
+
+
 @dataclass(frozen=True)
 class TableEntry:
-    """`marks` are keys of the table's notes."""
-
     text: str = ""
     spread: str = ""
-    marks: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     tone: Tone = "plain"
 
     @property
     def length(self) -> int:
         spread = f" ±{self.spread}" if self.spread else ""
-        return len(self.text + spread + "".join(self.marks))
+        return len(self.text + spread + "".join(note.mark for note in self.notes))
 
 
 NO_VALUE = TableEntry("-", tone="quiet")
@@ -35,14 +43,8 @@ NO_VALUE = TableEntry("-", tone="quiet")
 class Heading:
     text: str
     unit: str = ""
-    marks: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     numeric: bool = True
-
-
-@dataclass(frozen=True)
-class Note:
-    text: str
-    mark: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,15 @@ class DisplayTable:
     headings: list[Heading]
     rows: list[list[TableEntry]]
     caption: str = ""
-    notes: list[Note] = field(default_factory=list)
+    remarks: Sequence[str] = ()  # about the whole table
     n_name_columns: int = 1
 
-    def _part(self, columns: Iterable[int]) -> "DisplayTable":
-        kept = [*range(self.n_name_columns), *columns]
-        return replace(
-            self,
-            headings=[self.headings[index] for index in kept],
-            rows=[[row[index] for index in kept] for row in self.rows],
-        )
+    @property
+    def notes(self) -> list[Note]:
+        """All that stands under the table: each footnote once, then the remarks, with no mark."""
+        used = {note for row in self.rows for entry in row for note in entry.notes}
+        used |= {note for heading in self.headings for note in heading.notes}
+        return sorted(used) + [Note("", text) for text in self.remarks]
 
     def estimated_widths(self) -> list[int]:
         """In characters, spacing included, for formats that set spreads and marks in small type."""
@@ -78,6 +79,14 @@ class DisplayTable:
         evenest_first = (_pack(columns, widths, room, most) for most in range(1, len(widths) + 1))
         return [self._part(part) for part in min(evenest_first, key=len)] or [self]
 
+    def _part(self, columns: Iterable[int]) -> "DisplayTable":
+        kept = [*range(self.n_name_columns), *columns]
+        return replace(
+            self,
+            headings=[self.headings[index] for index in kept],
+            rows=[[row[index] for index in kept] for row in self.rows],
+        )
+
 
 def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[list[int]]:
     """Fill one part after the other, each up to `room` characters and `most` columns."""
@@ -89,16 +98,9 @@ def _pack(columns: range, widths: Sequence[int], room: int, most: int) -> list[l
     return parts
 
 
-# MERGED numbers:
-# How many digits a figure gets. All figures of one column share their decimals.
-
-_MOST_DECIMALS = 7
-_LARGEST_WRITTEN_OUT = 1e8
-
-
 @dataclass(frozen=True)
 class NumberFormat:
-    """`decimals` is None for figures so small or so large that they need an exponent."""
+    """For all figures of one column. `decimals` is None if they need an exponent."""
 
     decimals: int | None
 
@@ -132,8 +134,8 @@ def score_format(metric: Metric, scores: Iterable[float]) -> NumberFormat:
     return NumberFormat(decimals if decimals <= _MOST_DECIMALS else None)
 
 
-def time_format(seconds: Iterable[float]) -> NumberFormat:
-    every = list(seconds)
-    if min(every, default=0.0) >= 100:
-        return WHOLE
-    return NumberFormat(1 if max(every, default=0.0) >= 10 else 2)
+def visible(text: str) -> str:
+    """Spell out line breaks and other control characters, which no format can hold in a cell."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from qfbench.report.grid import visible
-from qfbench.report.tables.layout import DisplayTable, Heading, TableEntry
+from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, visible
 from qfbench.report.verdict import Verdict
 
 # An underscore inside a word is no markup, and parameter names are full of them.
@@ -34,11 +33,8 @@ def _table(table: DisplayTable) -> str:
     lines.append(_row([_heading(heading) for heading in table.headings]))
     lines.append(_row(["--:" if heading.numeric else ":--" for heading in table.headings]))
     lines += [_row([_entry(entry) for entry in row]) for row in table.rows]
-    if table.notes:
-        lines.append("")
-    for note in table.notes:
-        text = _as_item(note.text)
-        lines.append(f"- `{note.mark}` {text}" if note.mark else f"- {text}")
+    if notes := table.notes:
+        lines += ["", *(f"-{_marks([note])} {_as_item(note.text)}" for note in notes)]
     return "\n".join(lines) + "\n"
 
 
@@ -48,16 +44,16 @@ def _row(texts: Sequence[str]) -> str:
 
 def _heading(heading: Heading) -> str:
     unit = f" ({heading.unit})" if heading.unit else ""
-    return _escape(heading.text + unit) + _marks(heading.marks)
+    return _escape(heading.text + unit) + _marks(heading.notes)
 
 
 def _entry(entry: TableEntry) -> str:
     text = f"**{_escape(entry.text)}**" if entry.tone == "best" else _escape(entry.text)
-    return text + (f" ± {entry.spread}" if entry.spread else "") + _marks(entry.marks)
+    return text + (f" ± {entry.spread}" if entry.spread else "") + _marks(entry.notes)
 
 
-def _marks(marks: Sequence[str]) -> str:
-    return "".join(f" `{mark}`" for mark in marks)
+def _marks(notes: Sequence[Note]) -> str:
+    return "".join(f" `{note.mark}`" for note in notes if note.mark)
 
 
 def _escape(text: str) -> str:

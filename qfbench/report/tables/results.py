@@ -1,22 +1,15 @@
-"""The tables of our own runs: accuracy, peak memory and training time."""
+"""The tables of our own runs: accuracy, costs, the leaderboard, single runs and environments."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from string import ascii_uppercase
 
 from qfbench.core.record import Record
 from qfbench.core.wording import counted, listed
-from qfbench.report.grid import (
-    STATUS_WORDS,
-    Cell,
-    Grid,
-    Measure,
-    hardware_of,
-    unique_prefix_length,
-    which_is_better,
-)
+from qfbench.report.grid import STATUS_WORDS, Cell, Grid, Measure, hardware_of, unique_prefix_length
 from qfbench.report.statistics.bootstrap import LEVEL
-from qfbench.report.statistics.comparison import Comparison, Standing
-from qfbench.report.statistics.leaderboard import MEAN_ELO, Leaderboard, LeaderboardEntry
+from qfbench.report.statistics.comparison import Comparison
+from qfbench.report.statistics.leaderboard import MEAN_ELO, Leaderboard
 from qfbench.report.tables.layout import (
     NO_VALUE,
     WHOLE,
@@ -26,97 +19,149 @@ from qfbench.report.tables.layout import (
     NumberFormat,
     TableEntry,
     score_format,
-    time_format,
-)
-from qfbench.report.tables.marks import (
-    CAPPED,
-    SHARED,
-    STOPPED,
-    RunMarks,
-    cell_entry,
-    protocol_notes,
-    variant_notes,
-    with_notes,
 )
 
-# MERGED results:
-# (its docstring heads the file)
-
-TIED = "~"
-UNTESTED = "?"
-
-_MODEL = Heading("model", numeric=False)
-_COSTS: dict[Measure, tuple[str, str]] = {  # title and caption
-    "peak_memory_mb": ("Peak memory", "MB, of the whole run."),
-    "peak_gpu_memory_mb": ("Peak GPU memory", "MB, as PyTorch counts it."),
-    "train_seconds": ("Training time", "Seconds."),
-}
 #: What each choice of `--table` shows.
 TABLES: dict[str, tuple[Measure, ...]] = {
     "accuracy": ("test",),
     "memory": ("peak_memory_mb", "peak_gpu_memory_mb"),
     "time": ("train_seconds",),
 }
+_COSTS: dict[Measure, tuple[str, str]] = {  # title and caption
+    "peak_memory_mb": ("Peak memory", "MB, of the whole run."),
+    "peak_gpu_memory_mb": ("Peak GPU memory", "MB, as PyTorch counts it."),
+    "train_seconds": ("Training time", "Seconds."),
+}
+_MODEL = Heading("model", numeric=False)
+_SHORTEST_ID = 8
+
+_STOPPED = Note("t", "Stopped near its time limit, and scored at its best until then.")
+_CAPPED = Note(
+    "c", "Still improving at its last step: raise max_steps, n_estimators or the epochs."
+)
+_SHARED = Note("s", "Shared the machine with other runs.")
+_UNTESTED = Note("?", "Not tested against the best, as the stored predictions do not allow it.")
+
+
+class CellWriter:
+    """Knows what is usual among a table's cells, and so what to point out beside each figure."""
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self._cells = [cell for cell in cells if cell.scored]
+        seeds = Counter(cell.n_tried_seeds for cell in self._cells)
+        self._usual_seeds = max(seeds, key=lambda number: (seeds[number], number), default=1)
+        used = Counter(hardware_of(run.record) for cell in self._cells for run in cell.scored)
+        self._hardware = sorted(used, key=lambda hardware: (-used[hardware], hardware))
+
+    def entry(
+        self, cell: Cell, measure: Measure, digits: NumberFormat, *notes: Note, best: bool = False
+    ) -> TableEntry:
+        """The mean and spread over a cell's runs, or the way in which they all failed."""
+        if not cell.scored:
+            return TableEntry(STATUS_WORDS[cell.status], tone="failure")
+        if (mean := cell.mean(measure)) is None:
+            return NO_VALUE
+        spread = digits.spread(cell.std(measure))
+        if measure == "test" and spread == digits.spread(0.0):  # as when the seeds cannot differ
+            spread = ""
+        notes += self._notes(cell, measure)
+        return TableEntry(digits.value(mean), spread, notes, "best" if best else "plain")
+
+    def averaging(self) -> str:
+        """How the figures were averaged, as the end of a caption."""
+        if all(len(cell.runs) == 1 for cell in self._cells):
+            return "One seed."
+        if any(cell.protocol.folds for cell in self._cells):
+            if self._usual_seeds == 1:
+                return "One seed. Mean ± standard deviation over the folds."
+            return f"Mean ± standard deviation over the folds and {self._usual_seeds} seeds."
+        if self._usual_seeds == 1:
+            return "One seed, or mean ± standard deviation where there are more."
+        return f"Mean ± standard deviation over {counted(self._usual_seeds, 'seed')}."
+
+    def hardware_remarks(self) -> list[str]:
+        if len(self._hardware) < 2:
+            return [f"Measured on {hardware}." for hardware in self._hardware]
+        return [f"Hardware differs, so not all figures compare. Unmarked: {self._hardware[0]}."]
+
+    def _notes(self, cell: Cell, measure: Measure) -> tuple[Note, ...]:
+        """Hardware is marked on costs, and a shared machine on times alone."""
+        notes = []
+        if measure != "test" and cell.hardware != self._hardware[:1]:
+            for index in sorted(map(self._hardware.index, cell.hardware)):
+                lap, place = divmod(index, len(ascii_uppercase))  # A to Z, then A1 and so on
+                notes.append(
+                    Note(f"{ascii_uppercase[place]}{lap or ''}", f"{self._hardware[index]}.")
+                )
+        if measure == "train_seconds" and cell.shared:
+            notes.append(_SHARED)
+        notes += _limit_notes(cell)
+        n_seeds, n_tried = len(cell.seeds), cell.n_tried_seeds
+        if cell.failed_seeds:
+            text = f"Only {n_seeds} of {n_tried} seeds gave a score. --runs says why."
+            notes.append(Note(f"{n_seeds}/{n_tried}", text))
+        elif n_seeds != self._usual_seeds:
+            notes.append(Note(f"n={n_seeds}", f"From {counted(n_seeds, 'seed')}."))
+        return tuple(notes)
 
 
 def result_tables(comparison: Comparison, only: str | None = None) -> list[DisplayTable]:
-    grid = comparison.grid
-    if not grid.cells:
-        return []
-    marks = RunMarks(grid.cells.values())
-    has_gpu = any(cell.summary("peak_gpu_memory_mb") for cell in grid.cells.values())
+    """Accuracy, memory and time, or `only` one of those."""
+    grid, writer = comparison.grid, CellWriter(comparison.grid.cells.values())
+    has_gpu = any(cell.mean("peak_gpu_memory_mb") is not None for _, _, cell in grid)
     return [
-        _accuracy_table(comparison, marks) if one == "test" else _cost_table(grid, marks, one)
+        _accuracy_table(comparison, writer) if one == "test" else _cost_table(grid, writer, one)
         for name in ([only] if only else TABLES)
         for one in TABLES[name]
-        if has_gpu or one != "peak_gpu_memory_mb"
+        if grid.cells and (has_gpu or one != "peak_gpu_memory_mb")
     ]
 
 
-def _accuracy_table(comparison: Comparison, run_marks: RunMarks) -> DisplayTable:
+def _accuracy_table(comparison: Comparison, writer: CellWriter) -> DisplayTable:
     grid, ranks = comparison.grid, comparison.ranking.mean_ranks
-    entries = {}
+    entries, notes_of_ties = {}, {True: [_tie_note(comparison)], False: [], None: [_UNTESTED]}
     for column in grid.columns:
         cells = grid.down(column).values()
         digits = score_format(column.metric, (cell.loss for cell in cells))
         for cell in cells:
-            standing = comparison.standings.get(cell)
-            marks = _standing_marks(standing) + run_marks.of(cell, "test")
-            best = standing is not None and standing.best
-            entries[cell] = cell_entry(cell, "test", digits, marks, best)
+            gap = comparison.gaps[cell]
+            notes = notes_of_ties[gap.is_tied] if gap.size else []
+            entries[cell] = writer.entry(cell, "test", digits, *notes, best=bool(gap.is_best))
     headings = [_MODEL, *(Heading(column.name, column.metric.label) for column in grid.columns)]
     rows = _rows(grid, entries)
     if ranks:
         headings.append(Heading("mean", "rank"))
         for model, row in zip(grid.rows, rows, strict=True):
-            row.append(TableEntry(f"{ranks[model]:.2f}") if model in ranks else NO_VALUE)
-    direction = which_is_better(column.metric for column in grid.columns)
-    caption = f"On the test split; {direction}. {run_marks.over_seeds()}"
-    notes = _test_notes(comparison) + _rank_notes(comparison) + _name_notes(grid)
-    return with_notes(DisplayTable("Accuracy", headings, rows, caption), notes)
+            row.append(_figure(ranks.get(model), NumberFormat(2)))
+
+    higher = sorted({one.metric.label for one in grid.columns if one.metric.higher_is_better})
+    better = f"higher is better for {listed(higher)}, else lower" if higher else "lower is better"
+    caption = f"On the test split; {better}. {writer.averaging()}"
+    remarks = _rank_remarks(comparison) + _legends(grid) + _protocol_remarks(grid)
+    if any(column.name.startswith(f"{column.dataset}@") for column in grid.columns):
+        remarks.append("NAME@FINGERPRINT: the data under one name changed between runs.")
+    if samples := [column.name for column in grid.columns if column.origin == "sample"]:
+        remarks.append(f"Scored on samples, not on the full data sets: {listed(samples)}.")
+    return DisplayTable("Accuracy", headings, rows, caption, remarks)
 
 
-def _standing_marks(standing: Standing | None) -> tuple[str, ...]:
-    if standing is None or standing.best or standing.tied is False:
-        return ()
-    return (TIED,) if standing.tied else (UNTESTED,)
-
-
-def _cost_table(grid: Grid, marks: RunMarks, cost: Measure) -> DisplayTable:
+def _cost_table(grid: Grid, writer: CellWriter, cost: Measure) -> DisplayTable:
     entries = {}
     for column in grid.columns:
         cells = grid.down(column).values()
-        means = {cell: summary.mean for cell in cells if (summary := cell.summary(cost))}
-        digits = time_format(means.values()) if cost == "train_seconds" else WHOLE
+        means = {cell: mean for cell in cells if (mean := cell.mean(cost)) is not None}
+        digits = WHOLE
+        if cost == "train_seconds" and means and min(means.values()) < 100:
+            digits = NumberFormat(1 if max(means.values()) >= 10 else 2)
         # The constant predictor is a floor for accuracy. That it is the cheapest tells nothing.
         rivals = {cell: mean for cell, mean in means.items() if not cell.is_constant}
         for cell in cells:
             best = len(rivals) > 1 and rivals.get(cell) == min(rivals.values())
-            entries[cell] = cell_entry(cell, cost, digits, marks.of(cell, cost), best)
-    title, caption = _COSTS[cost]
+            entries[cell] = writer.entry(cell, cost, digits, best=best)
+    title, unit = _COSTS[cost]
     headings = [_MODEL, *(Heading(column.name) for column in grid.columns)]
-    table = DisplayTable(title, headings, _rows(grid, entries), f"{caption} {marks.over_seeds()}")
-    return with_notes(table, marks.hardware_notes())
+    caption = f"{unit} {writer.averaging()}"
+    return DisplayTable(title, headings, _rows(grid, entries), caption, writer.hardware_remarks())
 
 
 def _rows(grid: Grid, entries: dict[Cell, TableEntry]) -> list[list[TableEntry]]:
@@ -127,107 +172,130 @@ def _rows(grid: Grid, entries: dict[Cell, TableEntry]) -> list[list[TableEntry]]
     return rows
 
 
-def _test_notes(comparison: Comparison) -> list[Note]:
-    columns, units = comparison.grid.columns, []
+def _tie_note(comparison: Comparison) -> Note:
+    grid, analyses, units = comparison.grid, comparison.analyses, []
     for kind, words in ("groups", "whole groups"), ("time", "blocks of time"):
-        if names := [one.name for one in columns if comparison.findings[one.contest].units == kind]:
+        if names := [one.name for one in grid.columns if analyses[one.protocol].units == kind]:
             units.append(f"{words} on {listed(names)}")
     rows = f"test rows ({'; '.join(units)})" if units else "test rows"
-    if any(len(cell.scored) > 1 for cell in comparison.grid.cells.values()):
+    scope = "With one seed and no folds, it does not cover the randomness of training."
+    if any(len(cell.scored) > 1 for cell in grid.cells.values()):
         scope = "It also covers the spread over seeds and folds, where there are several."
-    else:
-        scope = "With one seed and no folds, it does not cover the luck of training."
-    return [
-        Note(
-            f"Cannot be told from the best: paired bootstrap over {rows}, at the {LEVEL:.0%} "
-            f"level, corrected for all pairs on a data set. {scope}",
-            TIED,
-        ),
-        Note("Not tested against the best, for want of usable test predictions.", UNTESTED),
-    ]
+    test = f"a paired bootstrap over {rows}, at the {LEVEL:.0%} level"
+    correction = "corrected for all pairs of models on a data set"
+    return Note("~", f"Statistically tied with the best. The test is {test}, {correction}. {scope}")
 
 
-def _rank_notes(comparison: Comparison) -> list[Note]:
-    grid, ranking = comparison.grid, comparison.ranking
+def _rank_remarks(comparison: Comparison) -> list[str]:
+    grid, ranked, ranks = comparison.grid, comparison.ranking.columns, comparison.ranking.mean_ranks
     sentences = []
-    if ranking.columns and len(ranking.columns) < len(grid.columns):
-        left_out = listed(column.name for column in grid.columns if column not in ranking.columns)
-        repeats = len({column.contest[:2] for column in grid.columns}) < len(grid.columns)
-        reason = " or to count each data set once" if repeats else ""
-        sentences.append(f"Mean rank leaves out {left_out}, for lack of results{reason}.")
-    if ranking.columns and len(ranking.mean_ranks) < len(grid.rows):
+    if ranked and (names := [column.name for column in grid.columns if column not in ranked]):
+        n_datasets = len({(one.dataset, one.protocol.fingerprint) for one in grid.columns})
+        reason = " or to count each data set once" if n_datasets < len(grid.columns) else ""
+        sentences.append(f"Mean rank leaves out {listed(names)}, for lack of results{reason}.")
+    if ranked and len(ranks) < len(grid.rows):
         sentences.append("A model that was not run on every ranked data set has no rank.")
-    if any(
-        not grid.cells[row, one].scored for row in ranking.mean_ranks for one in ranking.columns
-    ):
+    if any(not grid.cells[row, column].scored for row in ranks for column in ranked):
         sentences.append("A failure ranks last.")
-    return [Note(" ".join(sentences))] if sentences else []
+    return [" ".join(sentences)] if sentences else []
 
 
-def _name_notes(grid: Grid) -> list[Note]:
-    notes = variant_notes(grid) + protocol_notes(grid)
-    if any(column.name.startswith(f"{column.dataset}@") for column in grid.columns):
-        notes.append(Note("NAME@FINGERPRINT: the data under one name changed between runs."))
-    if samples := [column.name for column in grid.columns if column.origin == "sample"]:
-        notes.append(Note(f"Samples, whose scores are not the full sets': {listed(samples)}."))
-    return notes
+def _legends(grid: Grid) -> list[str]:
+    return [row.legend for row in grid.rows if row.legend]
 
 
-# MERGED listing:
-# Tables with a line for each run, or for each environment that runs had.
+def _protocol_remarks(grid: Grid) -> list[str]:
+    """For each column that is not scored as in the paper, how it is."""
+    remarks = []
+    for column in grid.columns:
+        facts = [column.protocol.folds_text] if column.protocol.folds else []
+        if column.stopped_on is not column.metric:
+            stopped_on = column.stopped_on.label
+            facts.append(f"scored by {column.metric.label}, after early stopping on {stopped_on}")
+        if any(cell.record.weighted for cell in grid.down(column).values()):
+            facts.append("weighted rows")
+        if facts:
+            remarks.append(f"{column.name}: {'; '.join(facts)}.")
+    return remarks
 
-_SHORTEST_ID = 8
+
+def leaderboard_table(board: Leaderboard, grid: Grid) -> DisplayTable:
+    headings = [_MODEL, Heading("Elo"), Heading("interval", f"{1 - LEVEL:.0%}")]
+    headings += [Heading("mean", "rank"), Heading("win", "rate"), Heading("failed", "data sets")]
+    headings += [Heading("out of time", "data sets"), Heading("training", "median s")]
+    top = board.entries[0].elo
+    rows = [
+        [
+            TableEntry(one.row.name),
+            TableEntry(f"{one.elo:.0f}", tone="best" if top - one.elo < 1e-6 else "plain"),
+            TableEntry(f"{one.elo_low:.0f} to {one.elo_high:.0f}"),
+            TableEntry(f"{one.mean_rank:.2f}"),
+            TableEntry(f"{one.win_rate:.0%}"),
+            TableEntry(str(one.n_failed), tone="failure" if one.n_failed else "quiet"),
+            TableEntry(
+                str(n_stopped := one.n_stopped_by_time), tone="plain" if n_stopped else "quiet"
+            ),
+            _figure(one.median_seconds, NumberFormat(1)),
+        ]
+        for one in board.entries
+    ]
+    caption = (
+        f"Over {len(board.columns)} data sets, by their test scores. The mean Elo is "
+        f"{MEAN_ELO:.0f}, and a lead of 400 means odds of ten to one. The intervals are from "
+        "resampling the data sets. A failed run loses, and one that ran out of time is scored at "
+        "its best until then."
+    )
+    remarks = _legends(grid) + unranked(board, grid)
+    return DisplayTable("Leaderboard", headings, rows, caption, remarks)
+
+
+def unranked(board: Leaderboard, grid: Grid) -> list[str]:
+    """A sentence on the models that the leaderboard leaves out, and one on the data sets."""
+    sentences, ranked = [], {entry.row for entry in board.entries}
+    if names := listed(row.name for row in grid.rows if row not in ranked):
+        sentences.append(f"Not ranked, as they were not run on every data set: {names}.")
+    if names := listed(column.name for column in grid.columns if column not in board.columns):
+        sentences.append(f"Left out, for lack of runs or to count a data set once: {names}.")
+    return sentences
 
 
 def runs_table(grid: Grid) -> DisplayTable:
-    """Every run, whatever its status, with the message of each that has one as a note."""
+    """Every run, whatever its status, with the message of each that has one as a remark."""
     runs = [(row, column, run.record) for row, column, cell in grid for run in cell.runs]
     short = unique_prefix_length((record.id for _, _, record in runs), _SHORTEST_ID)
     digits = {
         column: score_format(column.metric, (cell.loss for cell in grid.down(column).values()))
         for column in grid.columns
     }
+    has_folds = any(column.protocol.folds for column in grid.columns)
     headings = [Heading(text, numeric=False) for text in ("run", "data set", "model")]
-    has_folds = any(column.contest.folds for column in grid.columns)
     headings += [Heading("seed"), Heading("fold")] if has_folds else [Heading("seed")]
-    headings += [Heading("status", numeric=False), Heading("test")]
-    headings += [Heading("MB"), Heading("seconds")]
-    rows, notes = [], variant_notes(grid) + protocol_notes(grid)
+    headings += [Heading("status", numeric=False), *map(Heading, ("test", "MB", "seconds"))]
+    rows, remarks = [], _legends(grid) + _protocol_remarks(grid)
     for row, column, record in runs:
         names = [record.id[:short], column.name, row.name, str(record.seed)]
         if has_folds:
             names.append("-" if record.fold is None else str(record.fold))
-        rows.append([*map(TableEntry, names), *_outcome(record, digits[column])])
+        is_ok, shared = record.status == "ok", [_SHARED] if record.environment.shared else []
+        outcome = [
+            TableEntry(STATUS_WORDS[record.status], tone="plain" if is_ok else "failure"),
+            _figure(record.test if is_ok else None, digits[column], *_limit_notes(record)),
+            _figure(record.peak_memory_mb, WHOLE),
+            _figure(record.train_seconds, NumberFormat(1), *shared),
+        ]
+        rows.append([*map(TableEntry, names), *outcome])
         if record.message:
-            notes.append(Note(f"{record.id[:short]}: {record.message}"))
+            remarks.append(f"{record.id[:short]}: {record.message}")
     statuses = Counter(STATUS_WORDS[record.status] for _, _, record in runs)
     tally = ", ".join(f"{number:,} {word}" for word, number in statuses.most_common())
-    caption = f"{counted(len(runs), 'run')}: {tally}."
-    return with_notes(DisplayTable("Runs", headings, rows, caption), notes)
-
-
-def _outcome(record: Record, digits: NumberFormat) -> list[TableEntry]:
-    scored = record.status == "ok"
-    stops = {STOPPED: record.stopped_by_time, CAPPED: record.stopped_by_cap}
-    stopped = [mark for mark, applies in stops.items() if applies]
-    shared = [SHARED] if record.environment.shared else []
-    return [
-        TableEntry(STATUS_WORDS[record.status], tone="plain" if scored else "failure"),
-        _figure(record.test if scored else None, digits, *stopped),
-        _figure(record.peak_memory_mb, WHOLE),
-        _figure(record.train_seconds, NumberFormat(1), *shared),
-    ]
-
-
-def _figure(number: float | None, digits: NumberFormat, *marks: str) -> TableEntry:
-    return NO_VALUE if number is None else TableEntry(digits.value(number), marks=marks)
+    return DisplayTable("Runs", headings, rows, f"{counted(len(runs), 'run')}: {tally}.", remarks)
 
 
 def environment_table(records: Sequence[Record]) -> DisplayTable:
     groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
     for record in records:
         where = record.environment
-        groups[str(hardware_of(record)), where.system, where.python, where.qfbench].append(record)
+        groups[hardware_of(record), where.system, where.python, where.qfbench].append(record)
     names = ("hardware", "system", "Python", "qfbench", "libraries", "forest kernel", "memory from")
     headings = [Heading("runs"), *(Heading(name, numeric=False) for name in names)]
     rows = []
@@ -241,55 +309,9 @@ def environment_table(records: Sequence[Record]) -> DisplayTable:
     return DisplayTable("Environment", headings, rows)
 
 
-# MERGED leaderboard:
-# The leaderboard as a table.
-
-_HEADINGS = [
-    Heading("model", numeric=False),
-    Heading("Elo"),
-    Heading("interval", f"{1 - LEVEL:.0%}"),
-    Heading("mean", "rank"),
-    Heading("win", "rate"),
-    Heading("failed", "data sets"),
-    Heading("out of time", "data sets"),
-    Heading("training", "median s"),
-]
+def _limit_notes(runs: Cell | Record) -> list[Note]:
+    return [_STOPPED] * runs.stopped_by_time + [_CAPPED] * runs.stopped_by_cap
 
 
-def leaderboard_table(board: Leaderboard, grid: Grid) -> DisplayTable:
-    caption = (
-        f"Over {len(board.columns)} data sets, by their test scores. The mean Elo is "
-        f"{MEAN_ELO:.0f}, and a lead of 400 means odds of ten to one. The intervals are from "
-        "resampling the data sets. A failed run loses, and one that ran out of time is scored at "
-        "its best until then."
-    )
-    rows = [_row(entry, board.entries[0].elo) for entry in board.entries]
-    notes = variant_notes(grid) + [Note(text) for text in left_out(board, grid)]
-    return DisplayTable("Leaderboard", _HEADINGS, rows, caption, notes)
-
-
-def left_out(board: Leaderboard, grid: Grid) -> list[str]:
-    sentences, ranked = [], {entry.row for entry in board.entries}
-    if names := [row.name for row in grid.rows if row not in ranked]:
-        sentences.append(f"Not ranked, as they were not run on every data set: {listed(names)}.")
-    if names := [column.name for column in grid.columns if column not in board.columns]:
-        sentences.append(
-            f"Left out, for lack of runs or to count a data set once: {listed(names)}."
-        )
-    return sentences
-
-
-def _row(entry: LeaderboardEntry, best: float) -> list[TableEntry]:
-    seconds = entry.median_seconds
-    return [
-        TableEntry(entry.row.name),
-        TableEntry(f"{entry.elo:.0f}", tone="best" if best - entry.elo < 1e-6 else "plain"),
-        TableEntry(f"{entry.elo_low:.0f} to {entry.elo_high:.0f}"),
-        TableEntry(f"{entry.mean_rank:.2f}"),
-        TableEntry(f"{entry.win_rate:.0%}"),
-        TableEntry(str(entry.n_failed), tone="failure" if entry.n_failed else "quiet"),
-        TableEntry(
-            str(entry.n_stopped_by_time), tone="plain" if entry.n_stopped_by_time else "quiet"
-        ),
-        NO_VALUE if seconds is None else TableEntry(f"{seconds:,.1f}"),
-    ]
+def _figure(number: float | None, digits: NumberFormat, *notes: Note) -> TableEntry:
+    return NO_VALUE if number is None else TableEntry(digits.value(number), notes=notes)

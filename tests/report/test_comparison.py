@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from qfbench.core.record import PREDICTIONS
-from qfbench.report.statistics import findings
+from qfbench.core.record import MODEL, PREDICTIONS
+from qfbench.report.statistics import comparison
 from qfbench.report.statistics.comparison import compare_runs
 from tests.made_up_runs import add_predicted_run, add_run
 
@@ -18,8 +18,8 @@ def runs(tmp_path):
 
 
 def tied(runs, results):
-    standings = compare_runs(runs, results).standings
-    return {cell.record.label: standing.tied for cell, standing in standings.items()}
+    gaps = compare_runs(runs, results).gaps
+    return {cell.record.label: gap.is_tied for cell, gap in gaps.items()}
 
 
 CACHE = "runs/.statistics"
@@ -28,7 +28,7 @@ EXPECTED = {"best": True, "near": True, "far": False}
 
 def test_the_second_time_reads_no_predictions(runs, tmp_path, monkeypatch):
     assert tied(runs, tmp_path) == EXPECTED
-    monkeypatch.delattr(findings, "Evidence")
+    monkeypatch.delattr(comparison, "_PredictionReader")
     assert tied(runs, tmp_path) == EXPECTED
 
 
@@ -52,13 +52,13 @@ def test_a_folder_that_cannot_be_written_needs_no_cache(runs, tmp_path, monkeypa
     def refuse(path, text):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(findings, "write_text", refuse)
+    monkeypatch.setattr(comparison, "write_text", refuse)
     assert tied(runs, tmp_path) == EXPECTED
     assert not list((tmp_path / CACHE).iterdir())
 
 
 def test_the_cache_does_not_grow_for_ever(runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(findings, "_MOST_CACHED", 4)
+    monkeypatch.setattr(comparison, "_MOST_CACHED", 4)
     for number in range(20):
         tied([runs[0], add_run(tmp_path, "houses", f"rival-{number}")], tmp_path)
     assert 0 < len(list((tmp_path / CACHE).iterdir())) <= 4
@@ -135,20 +135,29 @@ def test_a_gap_within_the_spread_of_the_folds_is_no_difference(tmp_path):
         assert tied(runs, tmp_path)["other"] is expected
 
 
-@pytest.mark.parametrize("how", ["stored", "in the released manifest", "not at all"])
-def test_a_split_by_time_is_resampled_in_periods(tmp_path, how):
+@pytest.mark.parametrize("has_times", [True, False])
+def test_a_split_by_time_is_resampled_in_periods(tmp_path, has_times):
     time = np.arange(2000.0)
     errors = {"best": np.ones(2000), "other": np.where(time < 1100, 1.2, 0.8)}
-    labels = {"time": time} if how == "stored" else {}
+    labels = {"time": time} if has_times else {}
     runs = [
         add_predicted_run(tmp_path, "d", one, target=0 * time, predictions=own, labels=labels)
         for one, own in errors.items()
     ]
-    if "manifest" in how:
-        (runs[0].folder / "model").mkdir()
-        manifest = {"imported": {"split": "in the order of 'day'"}}
-        (runs[0].folder / "model" / "manifest.json").write_text(json.dumps(manifest))
-    assert tied(runs, tmp_path)["other"] is (how != "not at all")
+    assert tied(runs, tmp_path)["other"] is has_times
+
+
+def test_a_split_by_time_without_its_times_is_not_tested_and_says_so(cli, tmp_path):
+    """Resampled by row, these two would differ."""
+    runs = [add_run(tmp_path / "results", "d", f"m{n}", test=n) for n in (1, 2)]
+    for run in runs:
+        (run.folder / MODEL).mkdir()
+        manifest = {"format": 1, "imported": {"split": "in the order of 'day'"}}
+        (run.folder / MODEL / "manifest.json").write_text(json.dumps(manifest))
+    outcome = cli("compare")
+    assert "2.000 ?" in outcome.out and "Not tested against the best: m2." in outcome.out
+    assert "significantly" not in outcome.out
+    assert "d is split by time, but its runs did not keep the times" in outcome.err
 
 
 def test_a_test_split_of_one_year_is_resampled_by_row(tmp_path):
