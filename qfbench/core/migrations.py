@@ -6,7 +6,7 @@ to `tests/fixtures/formats/`.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -123,12 +123,17 @@ SAVED_MODEL = Format(_only_keys_were_added)
 TORCH_FILE = Format(_only_keys_were_added)
 
 
-# The category encoder
+# The encoder of categories, and the features that are stored with it
 
 
 def _counts_beside_the_means(arrays: Document) -> Document:
-    """Version 1 kept each category's count apart, as one whole number for all folds."""
-    arrays = dict(arrays)
+    """Version 1 kept each category's count apart, as one whole number for all folds.
+
+    It had neither units nor coarsened columns.
+    """
+    empty = dict.fromkeys(("period_starts", "group_columns", "time_column"), np.empty(0, np.int64))
+    arrays = arrays | {f"units.{name}": array for name, array in empty.items()}
+    arrays |= {"units.by_group": np.zeros(1, np.int64), "blank": np.empty(0, np.int64)}
     for table in [name.removesuffix(".counts") for name in arrays if name.endswith(".counts")]:
         counts, means, prior = (arrays.pop(f"{table}.{x}") for x in ("counts", "means", "prior"))
         column = table.partition(".")[0]
@@ -139,4 +144,25 @@ def _counts_beside_the_means(arrays: Document) -> Document:
     return arrays
 
 
-CATEGORY_ENCODER = Format(_counts_beside_the_means)
+def _with_skipped_columns(arrays: Document) -> Document:
+    """Version 2 left unsaid which columns the encoder skips, and had other names for two arrays.
+
+    It skipped those with codes or, for CatBoost, all of the table's own.
+    """
+    renamed = {"levels": "scores", "gapped": "flagged"}
+    arrays = {renamed.get(name, name): array for name, array in arrays.items()}
+    n_encoded = sum(name.endswith((".levels", ".new.keys")) for name in arrays)
+    n_crosses = len({number for number, *_ in arrays.get("crosses.parts", ())})
+    coded = [int(name.removeprefix("codes.")) for name in arrays if name.startswith("codes.")]
+    skipped = range(arrays["n_categorical"]) if n_encoded == n_crosses else sorted(coded)
+    return arrays | {"skipped": np.array(skipped, np.int64)}
+
+
+ENCODER = Format(_counts_beside_the_means, _with_skipped_columns)
+
+
+def migrate_encoder(arrays: Mapping[str, Any], n_categorical: int) -> Document:
+    """Before version 3, the encoder's names had a prefix where quantiles lay beside them."""
+    flat = {name.removeprefix("categories."): array for name, array in arrays.items()}
+    version = int(flat["format"][0])
+    return ENCODER.migrate(flat | {"n_categorical": n_categorical}, version, "the encoder")

@@ -128,14 +128,18 @@ class MemoryTable:
 
 @dataclass(frozen=True)
 class ChangedTable:
-    """A table whose chunks pass through `change`, which keeps their rows and columns."""
+    """A table whose chunks pass through `change`, which keeps their rows.
+
+    If it changes their columns, `new_schema` describes the result.
+    """
 
     table: Table
     change: Callable[[Rows], Rows]
+    new_schema: Schema | None = None
 
     @property
     def schema(self) -> Schema:
-        return self.table.schema
+        return self.new_schema or self.table.schema
 
     @property
     def chunk_sizes(self) -> Sequence[int]:

@@ -1,6 +1,6 @@
 """Keeping a model from recognising a training row's group or moment by one of its columns.
 
-A column that is constant within a unit lets any flexible model learn each unit's level by heart,
+A column that is constant within a unit lets any flexible model learn each unit's mean by heart,
 which is noise to every new row. So a column is blanked if its values predict the training rows,
 fail on the validation rows, show no real effect, and are not missed by a small model.
 
@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.table import MISSING, Doubles, Floats, Rows
-from qfbench.features.categories import MOST_ONE_HOT
 from qfbench.features.crosses import binnings
 from qfbench.features.residuals import (
     CONFIRMED_SHARE,
@@ -26,68 +25,8 @@ from qfbench.features.residuals import (
     significance,
     sums_by,
 )
+from qfbench.features.target_encoding import MOST_ONE_HOT
 from qfbench.features.units import N_PERIODS, Folds, hash_of, quantile_cuts
-
-# MERGED small_model:
-# A small model that shows, in a second or so, whether some columns help on the validation rows.
-#
-# It is a few boosted trees on a sample, and serves for nothing else. A run may load no library but
-# its own model's, or its peak memory would mean nothing, so these are written in NumPy.
-
-_ROUNDS, _DEPTH, _RATE = 30, 5, 0.25
-N_BINS = 64
-_MOST_COLUMNS = 20  # drawn anew for each level of each tree
-_PENALTY = 20.0  # in rows
-
-
-class SmallModel:
-    def __init__(self, rows: Rows, residuals: Residuals) -> None:
-        """`rows` are those of `residuals`, as a model would get them."""
-        self._n_train, self._terms = residuals.n_train, residuals.terms
-        self._bins = [self._binned(column) for column in rows.numeric.T]
-        for cells in map(Partition.by, rows.keys.T):
-            means = residuals.guesses(cells)[:, 0]
-            if cells.n_cells <= N_BINS:  # one for each category, as a booster orders them
-                means = (np.bincount(cells.codes, means) / np.bincount(cells.codes))[cells.codes]
-            self._bins.append(self._binned(means))
-
-    def losses(self, without: Collection[int]) -> Doubles:
-        """Each validation row's squared error. The numeric columns are counted first."""
-        random, terms = np.random.default_rng(0), self._terms.copy("F")
-        train, valid = slice(self._n_train), slice(self._n_train, None)
-        for _ in range(_ROUNDS):
-            nodes = np.zeros(len(terms), np.intp)
-            for level in range(_DEPTH):
-                drawn = random.permutation(len(self._bins))[:_MOST_COLUMNS].tolist()
-                bins = [self._bins[column] for column in drawn if column not in without]
-                nodes = 2 * nodes + _goes_right(bins, nodes, terms[train], 2**level)
-            sums = sums_by(nodes[train], terms[train], 2**_DEPTH)
-            terms[:, 1:] -= (_RATE * sums[:, 1:] / (sums[:, :1] + _PENALTY))[nodes] * terms[:, :1]
-        return np.asarray(np.square(terms[valid, 1:]).sum(axis=1) / terms[valid, 0])
-
-    def _binned(self, values: NDArray[np.floating]) -> NDArray[np.uint8]:
-        values = np.nan_to_num(values, nan=-np.inf)
-        cuts = quantile_cuts(values[: self._n_train], N_BINS)
-        return cuts.searchsorted(values, "right").astype(np.uint8)
-
-
-def _goes_right(
-    columns: list[NDArray[np.uint8]], nodes: NDArray[np.intp], terms: Doubles, n_nodes: int
-) -> NDArray[np.bool_]:
-    """Split each node where the training rows, which come first, gain most."""
-    if not columns:
-        return np.zeros(len(nodes), bool)
-    starts = nodes[: len(terms)] * N_BINS
-    sums = np.stack([sums_by(starts + x[: len(terms)], terms, n_nodes * N_BINS) for x in columns])
-    left = sums.reshape(len(columns), n_nodes, N_BINS, -1).swapaxes(0, 1).cumsum(axis=2)
-    sides = np.stack([left, left[:, :, -1:] - left])
-    gains = (np.square(sides[..., 1:]) / (sides[..., :1] + _PENALTY)).sum(axis=(0, -1))
-    column, last_left = np.divmod(gains.reshape(n_nodes, -1).argmax(axis=1), N_BINS)
-    return np.asarray(np.stack(columns)[column[nodes], np.arange(len(nodes))] > last_left[nodes])
-
-
-# MERGED coarsening:
-# (its docstring heads the file)
 
 _LEAST_SHARE = 0.002  # of the target's variance, that a column must seem to explain
 #: In standard errors. Pure noise passes each of the first two about once in fifty times.
@@ -96,6 +35,11 @@ _JAGGED = 4.0  # how much more a number's single values explain than its bins, i
 _CLOCKS_HARM = 0.05  # less is borne, as a drift shows more in the test rows than in validation
 _MOST_TRIED_ALONE = 6
 _LAST_STEPS = 8, 16, 32, 64, 128  # a clock's last step holds one in so many rows
+
+# The small model
+_ROUNDS, _DEPTH, _RATE, _N_BINS = 30, 5, 0.25, 64
+_MOST_COLUMNS = 20  # drawn anew for each depth of each tree
+_PENALTY = 20.0  # in rows
 
 
 @dataclass(frozen=True)
@@ -116,7 +60,7 @@ class Coarsening:
             return cls((), steps)
         # The small model knows an id by its mean alone, and that has been seen to fail.
         ids = (column for column in suspects if column >= rows.numeric.shape[1])
-        blank = [column for column in ids if _n_values(rows, column) > N_BINS]
+        blank = [column for column in ids if _n_values(rows, column) > _N_BINS]
         if (rest := [column for column in suspects if column not in blank]) and not is_late():
             blank += _harmful(cls(tuple(blank), steps).apply(rows), residuals, rest, is_late)
         found = cls(tuple(sorted(blank)), steps)
@@ -148,7 +92,7 @@ class Coarsening:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         steps = {int(name[6:]): x for name, x in arrays.items() if name.startswith("steps.")}
-        return cls(tuple(map(int, arrays.get("blank", ()))), steps)
+        return cls(tuple(map(int, arrays["blank"])), steps)
 
 
 def _is_suspect(residuals: Residuals, column: int) -> bool:
@@ -222,7 +166,7 @@ def _harmful(
 
 
 def _clocks_mislead(rows: Rows, residuals: Residuals, clocks: Sequence[int]) -> bool:
-    """As when training ends in a low season, whose level every later row would get."""
+    """As when training ends in a low season, whose mean every later row would get."""
     model, clusters = SmallModel(rows, residuals), residuals.clusters[residuals.n_train :]
     with_them, without = model.losses(without=()), model.losses(without=clocks)
     is_clear = significance(with_them - without, clusters) > _FALLS_SHORT
@@ -246,7 +190,7 @@ def _n_values(rows: Rows, column: int) -> int:
 
 
 def _steps(residuals: Residuals, column: int) -> Floats:
-    """Every later row gets the last step's level, so validation chooses how long that step is."""
+    """Every later row gets the last step's mean, so validation chooses how long that step is."""
     times = residuals.rows.numeric[: residuals.n_train, column]
     train, valid = np.split(residuals.terms, [residuals.n_train])
 
@@ -263,3 +207,55 @@ def _steps(residuals: Residuals, column: int) -> Floats:
     first_later = later[later > ranked[-1]].min(initial=np.inf)
     steps[0, -1] = np.nextafter(first_later, ranked[-1])
     return steps
+
+
+class SmallModel:
+    """A few boosted trees, which show in a second or so whether some columns help on validation.
+
+    A run may load no library but its own model's, or its peak memory would mean nothing, so these
+    are written in NumPy.
+    """
+
+    def __init__(self, rows: Rows, residuals: Residuals) -> None:
+        """`rows` are those of `residuals`, as a model would get them."""
+        self._n_train, self._terms = residuals.n_train, residuals.terms
+        self._bins = [self._binned(column) for column in rows.numeric.T]
+        for cells in map(Partition.by, rows.keys.T):
+            means = residuals.guesses(cells)[:, 0]
+            if cells.n_cells <= _N_BINS:  # one for each category, as a booster orders them
+                means = (np.bincount(cells.codes, means) / np.bincount(cells.codes))[cells.codes]
+            self._bins.append(self._binned(means))
+
+    def losses(self, without: Collection[int]) -> Doubles:
+        """Each validation row's squared error. The numeric columns are counted first."""
+        random, terms = np.random.default_rng(0), self._terms.copy("F")
+        train, valid = slice(self._n_train), slice(self._n_train, None)
+        for _ in range(_ROUNDS):
+            nodes = np.zeros(len(terms), np.intp)
+            for depth in range(_DEPTH):
+                drawn = random.permutation(len(self._bins))[:_MOST_COLUMNS].tolist()
+                bins = [self._bins[column] for column in drawn if column not in without]
+                nodes = 2 * nodes + _goes_right(bins, nodes, terms[train], 2**depth)
+            sums = sums_by(nodes[train], terms[train], 2**_DEPTH)
+            terms[:, 1:] -= (_RATE * sums[:, 1:] / (sums[:, :1] + _PENALTY))[nodes] * terms[:, :1]
+        return np.asarray(np.square(terms[valid, 1:]).sum(axis=1) / terms[valid, 0])
+
+    def _binned(self, values: NDArray[np.floating]) -> NDArray[np.uint8]:
+        values = np.nan_to_num(values, nan=-np.inf)
+        cuts = quantile_cuts(values[: self._n_train], _N_BINS)
+        return cuts.searchsorted(values, "right").astype(np.uint8)
+
+
+def _goes_right(
+    columns: list[NDArray[np.uint8]], nodes: NDArray[np.intp], terms: Doubles, n_nodes: int
+) -> NDArray[np.bool_]:
+    """Split each node where the training rows, which come first, gain most."""
+    if not columns:
+        return np.zeros(len(nodes), bool)
+    starts = nodes[: len(terms)] * _N_BINS
+    sums = np.stack([sums_by(starts + x[: len(terms)], terms, n_nodes * _N_BINS) for x in columns])
+    left = sums.reshape(len(columns), n_nodes, _N_BINS, -1).swapaxes(0, 1).cumsum(axis=2)
+    sides = np.stack([left, left[:, :, -1:] - left])
+    gains = (np.square(sides[..., 1:]) / (sides[..., :1] + _PENALTY)).sum(axis=(0, -1))
+    column, last_left = np.divmod(gains.reshape(n_nodes, -1).argmax(axis=1), _N_BINS)
+    return np.asarray(np.stack(columns)[column[nodes], np.arange(len(nodes))] > last_left[nodes])

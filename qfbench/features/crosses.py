@@ -1,7 +1,7 @@
 """Crosses: categories made of several columns, such as carrier, airport and quarter of an hour.
 
 A target mean of one column forgets which id a row had. The mean over a cross keeps what the ids
-and numbers in it do together. A cross becomes one more categorical column, so `CategoryEncoder`
+and numbers in it do together. A cross becomes one more categorical column, so `Encoder`
 keeps the labels of each row's unit out of it. `cross_search` chooses them.
 """
 

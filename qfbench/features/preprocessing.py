@@ -13,10 +13,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.monitor import Monitor, TimeShare
+from qfbench.core import migrations
+from qfbench.core.monitor import Monitor
 from qfbench.core.table import Floats, Rows, Schema, Table
-from qfbench.features.categories import CategoryEncoder, Mode
-from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
+from qfbench.features.encoder import Encoder
+from qfbench.features.plan import FeaturePlan, Mode
 from qfbench.kernels.features import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.jit import in_parallel
 
@@ -31,24 +32,22 @@ class _Statistics:
 
     numeric: Indices  # the numeric columns that vary
     knots: Floats  # (numeric, N_KNOTS)
-    levels: Floats
-    gapped: Indices  # the numeric columns with a flag for missing values
+    scores: Floats  # (numeric, N_KNOTS): the normal score at each knot
+    flagged: Indices  # the numeric columns with a flag for missing values
     encoded: Indices  # the encoder's outputs that vary, one-hot ones last
     centres: Floats  # (encoded,)
     scales: Floats
 
 
 class Preprocessor:
-    def __init__(
-        self, schema: Schema, encoder: CategoryEncoder, fitted: _Statistics, plan: FeaturePlan
-    ) -> None:
-        self.plan = plan
-        self._schema, self._encoder, self._fitted = schema, encoder, fitted
-        self._knots = np.where(np.abs(fitted.knots) < LEAST_NORMAL, 0, fitted.knots)
+    def __init__(self, schema: Schema, encoder: Encoder, fitted: _Statistics) -> None:
+        self._schema, self.encoder, self.plan = schema, encoder, encoder.plan
+        knots = np.where(np.abs(fitted.knots) < LEAST_NORMAL, 0, fitted.knots)
+        self.statistics = replace(fitted, knots=knots)
         #: How many of the first columns are continuous; the rest are 0 or 1.
         self.n_continuous = len(fitted.numeric) + int((~encoder.indicator[fitted.encoded]).sum())
         # A table without a varying column gets one of zeros.
-        self.width = max(1, len(fitted.numeric) + len(fitted.encoded) + len(fitted.gapped))
+        self.width = max(1, len(fitted.numeric) + len(fitted.encoded) + len(fitted.flagged))
 
     @classmethod
     def fit(
@@ -66,15 +65,12 @@ class Preprocessor:
         With `by_value`, a column that is mostly one value leaves room for its others: a rank there
         is taken half among the rows and half among the distinct values.
         """
-        is_late = TimeShare(monitor or Monitor(), SHARE_TO_COUNT)
-        encoder = CategoryEncoder.fit(
-            plan.table(train), plan.units, mode=encoding, seed=seed, is_late=is_late
-        )
-        sample, steps = plan.apply(sample), plan.coarsening.steps
-        maps = [_normal_map(x, by_value, steps.get(at)) for at, x in enumerate(sample.numeric.T)]
+        encoder = Encoder.fit(train, plan, mode=encoding, seed=seed, monitor=monitor)
+        numeric, steps = plan.coarsening.apply(sample).numeric, plan.coarsening.steps
+        maps = [_normal_map(column, by_value, steps.get(at)) for at, column in enumerate(numeric.T)]
         varying = [found for found in maps if found is not None]
-        knots, levels = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
-        missing_shares = np.isnan(sample.numeric).mean(0)
+        knots, scores = np.array(varying, np.float32).reshape(-1, 2, N_KNOTS).transpose(1, 0, 2)
+        missing_shares = np.isnan(numeric).mean(0)
 
         codes = encoder.transform(sample, 0)
         encoded = np.flatnonzero(codes.min(0) < codes.max(0))
@@ -83,81 +79,72 @@ class Preprocessor:
         fitted = _Statistics(
             np.flatnonzero([found is not None for found in maps]),
             np.ascontiguousarray(knots),
-            np.ascontiguousarray(levels),
+            np.ascontiguousarray(scores),
             np.flatnonzero((missing_shares > 0) & (missing_shares < 1)),
             encoded,
             np.where(one_hot, 0, codes.mean(0, np.float64)).astype(np.float32),
             np.where(one_hot, 1, codes.std(0, np.float64)).astype(np.float32),
         )
-        return cls(train.schema, encoder, fitted, plan)
+        return cls(train.schema, encoder, fitted)
 
-    @property
-    def encoder(self) -> CategoryEncoder:
-        return self._encoder
-
-    @property
-    def statistics(self) -> _Statistics:
-        return replace(self._fitted, knots=self._knots)
-
-    def value_at(self, output: int, level: float) -> float | None:
-        """The number that an output maps to `level`. None if the output is no numeric column's."""
-        if output >= len(self._knots):
+    def value_at(self, output: int, score: float) -> float | None:
+        """The number that an output maps to `score`. None if the output is no numeric column's."""
+        if output >= len(self.statistics.knots):
             return None
-        return float(np.interp(level, self._fitted.levels[output], self._knots[output]))
+        return float(
+            np.interp(score, self.statistics.scores[output], self.statistics.knots[output])
+        )
 
     @property
     def names(self) -> list[str]:
-        numeric, encoded, fitted = self._schema.numeric, self._encoder.names, self._fitted
+        numeric, encoded, fitted = self._schema.numeric, self.encoder.names, self.statistics
         return [
             *(numeric[i] for i in fitted.numeric),
             *(encoded[i] for i in fitted.encoded),
-            *(f"{numeric[i]} (missing)" for i in fitted.gapped),
+            *(f"{numeric[i]} (missing)" for i in fitted.flagged),
         ] or ["(constant)"]
 
     @property
-    def levels(self) -> list[Floats | None]:
+    def quantiles(self) -> list[Floats | None]:
         """For each continuous output, its values at the training rows' quantiles, if it has any."""
-        of_numbers = [np.unique(levels) for levels in self._fitted.levels]
+        of_numbers = [np.unique(scores) for scores in self.statistics.scores]
         return [*of_numbers, *[None] * (self.n_continuous - len(of_numbers))]
 
     def transform(self, rows: Rows, n_threads: int, first_train_row: int | None = None) -> Floats:
         """Give `first_train_row` for training rows, which must see no label of their unit."""
-        fitted, out = self._fitted, np.zeros((len(rows), self.width), np.float32)
+        fitted, out = self.statistics, np.zeros((len(rows), self.width), np.float32)
         values = np.ascontiguousarray(rows.numeric, np.float32).view()
         if values.shape[1] != len(self._schema.numeric):
             raise ValueError(f"expected {len(self._schema.numeric)} numeric columns")
         values.flags.writeable = False  # always, or Numba would compile once for each case
-        maps = fitted.numeric, self._knots, fitted.levels
+        maps = fitted.numeric, fitted.knots, fitted.scores
         in_parallel(
             n_threads,
             lambda ticket: interpolate(ticket, values, *maps, out, np.empty(STRIP, np.uint32)),
         )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:
-            codes = self._encoder.transform(self.plan.apply(rows), first_train_row)
+            codes = self.encoder.transform(rows, first_train_row)
             with np.errstate(over="ignore"):  # the means of a huge target span all of float32
                 centred = codes[:, fitted.encoded] - fitted.centres
             out[:, start:end] = centred.clip(-_LARGEST, _LARGEST, out=centred) / fitted.scales
-        out[:, end : end + len(fitted.gapped)] = np.isnan(values[:, fitted.gapped])
+        out[:, end : end + len(fitted.flagged)] = np.isnan(values[:, fitted.flagged])
         return out
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        categories = {f"categories.{name}": a for name, a in self._encoder.arrays().items()}
-        return vars(self._fitted) | categories | self.plan.arrays()
+        return vars(self.statistics) | self.encoder.arrays()
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        arrays = migrations.migrate_encoder(arrays, len(schema.categorical))
         fitted = _Statistics(*(arrays[field.name] for field in fields(_Statistics)))
         # The kernel checks no bounds.
         if not (
-            fitted.knots.shape == fitted.levels.shape == (len(fitted.numeric), N_KNOTS)
+            fitted.knots.shape == fitted.scores.shape == (len(fitted.numeric), N_KNOTS)
             and np.isin(fitted.numeric, range(len(schema.numeric))).all()
         ):
             raise ValueError("the quantiles do not fit the columns")
-        categories = {name.removeprefix("categories."): array for name, array in arrays.items()}
-        plan = FeaturePlan.from_arrays(arrays)
-        encoder = CategoryEncoder.from_arrays(plan.crosses.schema(schema), categories, plan.units)
-        return cls(schema, encoder, fitted, plan)
+        return cls(schema, Encoder.from_arrays(schema, arrays), fitted)
 
 
 def _normal_map(
@@ -180,11 +167,11 @@ def _normal_map(
     shares = (firsts + ends) / 2 / len(values)
     if by_value and 2 * (ends - firsts).max() > len(values):
         shares = (shares + (np.arange(len(knots)) + 0.5) / len(knots)) / 2
-    levels = np.array([*map(NormalDist().inv_cdf, shares.tolist())], np.float32)
+    scores = np.array([*map(NormalDist().inv_cdf, shares.tolist())], np.float32)
     if steps is not None:
         ends = steps[0].take(steps[0].searchsorted(knots[:-1]), mode="clip")
         past = np.maximum(np.nextafter(ends, _LARGEST), ends + np.float32(LEAST_NORMAL))
         knots = np.column_stack([ends, past]).ravel()
-        levels = levels.repeat(2)[1:-1]
+        scores = scores.repeat(2)[1:-1]
     padding = (0, N_KNOTS - len(knots))
-    return np.pad(knots, padding, "edge"), np.pad(levels, padding, "edge")
+    return np.pad(knots, padding, "edge"), np.pad(scores, padding, "edge")

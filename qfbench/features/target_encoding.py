@@ -1,4 +1,9 @@
-"""Target means and counts per category: for new rows, and for the training rows of each fold."""
+"""Target encoding: each category's mean target and count, in bounded memory.
+
+`count_keys` finds a column's commonest categories in a first pass. `TargetSums` adds up their
+targets by fold in a second. `Smoother` turns those sums into tables of `Means`: one for new rows,
+and one for training rows, in which each fold sees only the other folds.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,11 +14,16 @@ from numpy.typing import NDArray
 from qfbench.core.table import Doubles, Floats, Table, chunks
 from qfbench.features.units import Folds, Units
 
-# MERGED category_counts:
-# Counting the keys of categorical columns, a chunk at a time and in bounded memory.
-
 Keys = NDArray[np.uint64]
 
+#: A column with at most this many values is one-hot encoded instead.
+MOST_ONE_HOT = 16
+#: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value
+#: estimated from the labels would carry each row's label into its own encoding.
+SMOOTHING = 10.0
+
+_LARGEST = float(np.finfo(np.float32).max)
+_BLOCK_IDS = 16_384  # worked on at a time, to bound the temporary arrays
 _BUCKET_BITS = 12
 _BUCKETS = 2**_BUCKET_BITS
 _LEAST_CAPACITY = 1024
@@ -100,17 +110,6 @@ def _share(columns: list[KeyCounts], in_all: int) -> None:
         in_all -= len(column.keys)
 
 
-# MERGED category_means:
-# (its docstring heads the file)
-
-#: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value
-#: estimated from the labels would carry each row's label into its own encoding.
-SMOOTHING = 10.0
-
-_LARGEST = float(np.finfo(np.float32).max)
-_BLOCK_IDS = 16_384  # worked on at a time, to bound the temporary arrays
-
-
 @dataclass(frozen=True)
 class Means:
     """keys: sorted (ids,). values: (ids, folds, width). unseen: (folds, width).
@@ -142,15 +141,15 @@ class Smoother:
     def __init__(self, totals: Doubles, units: Units, smoothing: float, *, for_new: bool) -> None:
         """`totals` (terms, folds) are the sums over all rows."""
         readers = slice(-1, None) if for_new else slice(-1)
-        sight = units.sight()
-        self._sight, self._units, self._for_new = sight[:, readers], units, for_new
+        visibility = units.visibility()
+        self._visibility, self._units, self._for_new = visibility[:, readers], units, for_new
         self._pull = smoothing * totals[1].sum() / max(totals[0].sum(), 1)  # the prior's weight
         # Sums over some folds are scaled to all, so that a mean is smoothed as a new row's is.
-        n_folds = sight.sum(axis=2)
+        n_folds = visibility.sum(axis=2)
         shares = np.ones_like(n_folds) if units.by_row else n_folds / n_folds[:, -1:]
         self._scales = _ratio(np.ones_like(shares), shares)[:, readers]  # (kinds of mean, readers)
         # The first period has no earlier one, and takes its prior from those that follow.
-        seen, others = totals @ self._sight[0].T, totals @ units.others()[readers].T
+        seen, others = totals @ self._visibility[0].T, totals @ units.others()[readers].T
         seen = np.where(seen[1] > 0, seen, others)
         self._prior = _ratio(seen[2:], seen[1])[:, None]  # (outputs, 1, readers)
 
@@ -165,7 +164,7 @@ class Smoother:
 
     def _values(self, sums: Doubles, least_count: int) -> Floats:
         """(ids, readers, width): for each kind of mean, its outputs and then a log count."""
-        each, parts = [sums @ sight.T for sight in self._sight], []
+        each, parts = [sums @ weights.T for weights in self._visibility], []
         if self._units.by_row and not self._for_new:  # a count has no label, so only the row goes
             each[0][0] = sums[0].sum(axis=1, keepdims=True) - 1
         is_known = each[0][0] >= least_count

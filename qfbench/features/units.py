@@ -1,6 +1,6 @@
 """Units: the rows whose labels a training row must not see, because a new row would see none.
 
-A row's unit is its group, its period of time, both, or else the row itself. Units are dealt into
+A row's unit is its group, its period of time, both, or else the row itself. Units are divided into
 folds, and a training row is encoded from folds that hold no part of its unit.
 """
 
@@ -79,25 +79,25 @@ class Units:
     def folds(self, rows: Rows, first_row: int, salt: np.uint64) -> Folds:
         """The fold of each of some consecutive training rows. Chunks may come in any order."""
         numbers = np.asarray(rows.group) if self.by_group else first_row + np.arange(len(rows))
-        dealt = (salted_hash(numbers, salt) % np.uint64(self._n_dealt)).astype(np.intp)
-        return self.periods(rows) * self._n_dealt + dealt
+        within = (salted_hash(numbers, salt) % np.uint64(self._folds_per_period)).astype(np.intp)
+        return self.periods(rows) * self._folds_per_period + within
 
     def readers(self, rows: Rows, first_row: int, salt: np.uint64) -> Folds:
         """The fold whose means each of those rows gets: its own or, in time, an earlier one."""
         folds = self.folds(rows, first_row, salt)
         if not self.by_time:
             return folds
-        n_lags = (folds // self._n_dealt).clip(1, _MOST_LAG + 1).astype(np.uint64)
+        n_lags = (folds // self._folds_per_period).clip(1, _MOST_LAG + 1).astype(np.uint64)
         lags = salted_hash(first_row + np.arange(len(rows)), salt) % n_lags
-        return folds - lags.astype(np.intp) * self._n_dealt
+        return folds - lags.astype(np.intp) * self._folds_per_period
 
     def others(self) -> Doubles:
         """(folds + 1, folds): 1 where two folds share no unit. The last row is for new rows."""
-        sizes = len(self.period_starts) + 1, self._n_dealt
-        periods, dealt = (1 - np.eye(size) if size > 1 else np.ones((1, 1)) for size in sizes)
-        return np.vstack([np.kron(periods, dealt), np.ones(math.prod(sizes))])
+        sizes = len(self.period_starts) + 1, self._folds_per_period
+        periods, within = (1 - np.eye(size) if size > 1 else np.ones((1, 1)) for size in sizes)
+        return np.vstack([np.kron(periods, within), np.ones(math.prod(sizes))])
 
-    def sight(self) -> Doubles:
+    def visibility(self) -> Doubles:
         """(kinds of mean, folds + 1, folds): the weight that a fold's rows give each other fold.
 
         Without periods there is one mean, over the others. With them there are two, over the
@@ -107,7 +107,7 @@ class Units:
         others = self.others()
         if not self.by_time:
             return others[None]
-        periods = np.arange(len(others)) // self._n_dealt
+        periods = np.arange(len(others)) // self._folds_per_period
         ages = periods[:, None] - periods[:-1] - 1
         earlier = others * (ages >= 0)
         return np.stack([earlier, earlier * 0.5 ** (ages / _HALF_LIFE)])
@@ -129,8 +129,7 @@ class Units:
         return None
 
     @property
-    def _n_dealt(self) -> int:
-        """The folds within one period."""
+    def _folds_per_period(self) -> int:
         return 1 if self.by_time and not self.by_group else N_FOLDS
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -144,8 +143,6 @@ class Units:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        if "units.by_group" not in arrays:  # format 1
-            return cls()
         return cls(
             bool(arrays["units.by_group"][0]),
             arrays["units.period_starts"],

@@ -4,8 +4,8 @@ The matrix holds the numeric columns, then the integer codes of the categorical 
 model handles itself, then the outputs of the shared encoder for the rest and for any crosses.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
@@ -14,9 +14,9 @@ from typing import Literal, Self
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from qfbench.core.monitor import Monitor, TimeShare
+from qfbench.core.migrations import migrate_encoder
+from qfbench.core.monitor import Monitor
 from qfbench.core.table import (
-    ChangedTable,
     Floats,
     Rows,
     Schema,
@@ -25,16 +25,12 @@ from qfbench.core.table import (
     chunks,
     count_rows,
 )
-from qfbench.features.categories import CategoryEncoder, texts_of
-from qfbench.features.crosses import Crosses
-from qfbench.features.plan import SHARE_TO_COUNT, FeaturePlan
+from qfbench.features.encoder import Encoder, levels_of, texts_of
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale, without_outliers
-from qfbench.features.target_encoding import Keys, count_keys, locate
+from qfbench.features.target_encoding import Keys, locate
 from qfbench.models.base import Setup
 from qfbench.task.metrics import MAE
-
-# MERGED features:
-# (its docstring heads the file)
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
 LARGEST = np.float32(1e37)
@@ -42,19 +38,14 @@ _FILE = "features.safetensors"
 
 
 class Features:
-    """`levels` maps the number of each natively handled column to its sorted keys."""
+    """`levels` maps the number of each column that becomes codes to its sorted keys."""
 
     def __init__(
-        self,
-        schema: Schema,
-        levels: dict[int, Keys],
-        encoder: CategoryEncoder,
-        plan: FeaturePlan,
-        categories: bool = True,
+        self, schema: Schema, levels: dict[int, Keys], encoder: Encoder, has_categories: bool
     ) -> None:
-        self._levels, self._encoder = levels, encoder
-        self.plan, self.has_categories = plan, categories
-        self._encoded = _encoded_columns(schema, levels, plan.crosses, categories)
+        self._levels, self._encoder, self.plan = levels, encoder, encoder.plan
+        #: Whether the matrix has the table's own categorical columns, in either form.
+        self.has_categories = has_categories
         self.native = range(len(schema.numeric), len(schema.numeric) + len(levels))
         self.width = self.native.stop + encoder.width
 
@@ -79,25 +70,25 @@ class Features:
         plan = plan or plan_features(train, setup, valid, monitor)
         if categories and most_levels and setup.encoding != "published":
             levels = levels_of(train, plan, most_levels, monitor)
-        encoded = _encoded_columns(train.schema, levels, plan.crosses, categories)
-        encoder = CategoryEncoder.fit(
-            SomeCategories(plan.table(for_statistics(train, setup)), encoded),
-            plan.units,
+        encoder = Encoder.fit(
+            for_statistics(train, setup),
+            plan,
             mode=setup.encoding,
             seed=setup.seed,
-            is_late=TimeShare(monitor, SHARE_TO_COUNT),
+            monitor=monitor,
+            skipped=list(levels) if categories else range(len(train.schema.categorical)),
         )
-        return cls(train.schema, levels, encoder, plan, categories)
+        return cls(train.schema, levels, encoder, categories)
 
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """(rows, width). A training row sees no label of its own unit, so say where those start."""
-        rows, matrix = self.plan.apply(rows), np.empty((len(rows), self.width), np.float32)
+        matrix = np.empty((len(rows), self.width), np.float32)
+        matrix[:, self.native.stop :] = self._encoder.transform(rows, first_train_row)
+        rows = self.plan.coarsening.apply(rows)
         np.clip(rows.numeric, -LARGEST, LARGEST, out=matrix[:, : self.native.start])
         for column, (index, levels) in zip(self.native, self._levels.items(), strict=True):
             codes, found = locate(levels, rows.keys[:, index])
             matrix[:, column] = np.where(found, codes, np.nan)
-        encoded = replace(rows, keys=rows.keys[:, self._encoded])
-        matrix[:, self.native.stop :] = self._encoder.transform(encoded, first_train_row)
         return matrix
 
     def descriptions(self, schema: Schema) -> list[str]:
@@ -115,22 +106,15 @@ class Features:
         return [*numeric, *coded, *encoded]
 
     def save(self, folder: Path) -> None:
-        arrays = {f"codes.{index}": keys for index, keys in self._levels.items()}
-        arrays["has_categories"] = np.array([self.has_categories], np.uint64)
-        save_file(self._encoder.arrays() | self.plan.arrays() | arrays, folder / _FILE)
+        codes = {f"codes.{index}": keys for index, keys in self._levels.items()}
+        save_file(self._encoder.arrays() | codes, folder / _FILE)
 
     @classmethod
-    def load(cls, folder: Path, schema: Schema, *, categories: bool = True) -> Self:
-        """`categories` is needed for format 1 alone, which does not record it."""
-        arrays = load_file(folder / _FILE)
-        categories = bool(arrays.get("has_categories", [categories])[0])
-        columns = range(len(schema.categorical))
-        levels = {at: arrays[f"codes.{at}"] for at in columns if f"codes.{at}" in arrays}
-        plan = FeaturePlan.from_arrays(arrays)
-        encoded = _encoded_columns(schema, levels, plan.crosses, categories)
-        rest = _with_categories(plan.crosses.schema(schema), encoded)
-        encoder = CategoryEncoder.from_arrays(rest, arrays, plan.units)
-        return cls(schema, levels, encoder, plan, categories)
+    def load(cls, folder: Path, schema: Schema) -> Self:
+        arrays = migrate_encoder(load_file(folder / _FILE), len(schema.categorical))
+        encoder = Encoder.from_arrays(schema, arrays)
+        levels = {at: arrays[f"codes.{at}"] for at in encoder.skipped if f"codes.{at}" in arrays}
+        return cls(schema, levels, encoder, has_categories=len(levels) == len(encoder.skipped))
 
 
 @dataclass(frozen=True)
@@ -173,13 +157,6 @@ class Encoded:
         return matrix, target
 
 
-def levels_of(train: Table, plan: FeaturePlan, most: int, monitor: Monitor) -> dict[int, Keys]:
-    """The sorted keys of each categorical column that has at most `most`, by its number."""
-    coarse = ChangedTable(train, plan.coarsening.apply)
-    summaries, _ = count_keys(coarse, most, is_late=TimeShare(monitor, SHARE_TO_COUNT))
-    return {at: seen.keys for at, seen in enumerate(summaries) if seen.has_at_most(most)}
-
-
 def plan_features(
     train: Table, setup: Setup, valid: Table | None, monitor: Monitor | None, most_crosses: int = 0
 ) -> FeaturePlan:
@@ -197,45 +174,8 @@ def spans(table: Table) -> Iterator[slice]:
     return starmap(slice, pairwise(accumulate(table.chunk_sizes, initial=0)))
 
 
-@dataclass(frozen=True)
-class SomeCategories:
-    """A table without some of its categorical columns."""
-
-    table: Table
-    columns: list[int]
-
-    @property
-    def schema(self) -> Schema:
-        return _with_categories(self.table.schema, self.columns)
-
-    @property
-    def chunk_sizes(self) -> Sequence[int]:
-        return self.table.chunk_sizes
-
-    def chunk(self, index: int) -> Rows:
-        rows = self.table.chunk(index)
-        return replace(rows, keys=rows.keys[:, self.columns])
-
-
-def _encoded_columns(
-    schema: Schema, levels: dict[int, Keys], crosses: Crosses, categories: bool
-) -> list[int]:
-    """Those of the crossed table that go through the encoder."""
-    n_own = len(schema.categorical)
-    columns = range(0 if categories else n_own, n_own + len(crosses.each))
-    return [index for index in columns if index not in levels]
-
-
-def _with_categories(schema: Schema, columns: list[int]) -> Schema:
-    return replace(schema, categorical=tuple(schema.categorical[index] for index in columns))
-
-
-# MERGED finite:
-# A whole table as one matrix of finite numbers, for models that neither stream nor take NaN.
-
-
 def whole_matrix(table: Table, width: int, encode: Callable[[Rows, int], Floats]) -> Floats:
-    """`encode` takes a chunk and the number of its first row."""
+    """For models that cannot stream. `encode` takes a chunk and the number of its first row."""
     matrix = np.empty((count_rows(table), width), np.float32)
     for first_row, rows in chunks(table):
         matrix[first_row : first_row + len(rows)] = encode(rows, first_row)
@@ -243,7 +183,7 @@ def whole_matrix(table: Table, width: int, encode: Callable[[Rows, int], Floats]
 
 
 def find_stand_ins(matrix: Floats, *, keep_nan: bool = False) -> Floats:
-    """(3, width): each column's least, median and greatest finite value."""
+    """For models that need finite numbers. (3, width): each column's least, median and greatest."""
     stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
     for index, column in enumerate(matrix.T):
         finite = column[np.abs(column) < LARGEST]

@@ -91,7 +91,7 @@ class TrainerAdapter(Model):
 # MERGED network:
 # A plain torch module on our trainer.
 
-#: As `Preprocessor.levels`.
+#: As `Preprocessor.quantiles`.
 Levels = list[Floats | None]
 
 _TRAINING = "training"
@@ -162,7 +162,7 @@ class NetworkAdapter(TrainerAdapter):
             def build(
                 config: LearnerConfig, features: Preprocessor, n_outputs: int, _: torch.Generator
             ) -> NetworkModule:
-                sizes = features.width, features.levels, n_outputs
+                sizes = features.width, features.quantiles, n_outputs
                 with _seeded(config.seed):
                     return NetworkModule(adapter.layers(config.settings, *sizes), config.seed)
 

@@ -9,7 +9,7 @@ from typing import Any
 from qfbench.core.errors import InputError, is_out_of_memory, missing_extra, unknown
 from qfbench.models import defaults
 from qfbench.models.base import Model
-from qfbench.models.own.loading import adapter_for, source_hash
+from qfbench.models.own.loading import adapter_for, code_hash
 
 ENTRY_POINT_GROUP = "qfbench.models"
 
@@ -73,7 +73,7 @@ class ModelSpec:
 
     def source(self) -> str | None:
         """A hash that changes when a user edits the model. Ours have their `revision` for that."""
-        return None if self.is_ours else source_hash(self.adapter.partition(":")[0])
+        return None if self.is_ours else code_hash(self.adapter.partition(":")[0])
 
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""

@@ -18,7 +18,7 @@ from sklearn.utils import check_array
 from qfbench.core.errors import InputError
 from qfbench.core.table import Doubles, Rows, Schema
 from qfbench.core.wording import listed
-from qfbench.features.categories import MOST_ONE_HOT
+from qfbench.features.target_encoding import MOST_ONE_HOT
 from qfbench.task.columns import (
     DAY,
     Kind,

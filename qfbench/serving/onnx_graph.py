@@ -183,14 +183,14 @@ def add_preprocessing(
     keys = [_keys(graph, *pair) for pair in zip(schema.categorical, inputs.spellings, strict=True)]
     if len(fitted.numeric):
         varying = graph.columns(numbers, fitted.numeric)
-        parts.append(_interpolated(graph, varying, fitted.knots, fitted.levels))
+        parts.append(_interpolated(graph, varying, fitted.knots, fitted.scores))
     if len(fitted.encoded):
         crossed = _cross_keys(graph, preprocessor.plan.crosses.each, numbers, keys)
         codes = [_encoded(graph, preprocessor, *pair) for pair in enumerate([*keys, *crossed])]
         chosen = graph.columns(graph.op("Concat", *codes, axis=1), fitted.encoded)
         parts.append(graph.op("Div", graph.op("Sub", chosen, fitted.centres), fitted.scales))
-    if len(fitted.gapped):
-        is_missing = graph.op("IsNaN", graph.columns(numbers, fitted.gapped))
+    if len(fitted.flagged):
+        is_missing = graph.op("IsNaN", graph.columns(numbers, fitted.flagged))
         parts.append(graph.cast(is_missing, np.float32))
     if not parts:  # no column varies, and the network reads zeros
         shape = graph.op("Shape", (*schema.numeric, *schema.categorical)[0])

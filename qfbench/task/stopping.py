@@ -11,7 +11,8 @@ from qfbench.task.metrics import Metric
 #: Log loss falls for ever on classes that can be told apart. A smaller fall is no gain.
 LEAST_GAIN = 1e-4
 
-#: Which state training ends with: the best on validation, or the last.
+#: Which state training ends with: the best on validation or, for a model that has no validation
+#: rows or cannot go back to an earlier state, the last.
 Keep = Literal["best", "last"]
 
 
@@ -63,7 +64,7 @@ class Stopper:
     monitor: Monitor
     most_steps: int
     patience: int | None
-    keep: Keep
+    keep: Keep = "best"
     state: StoppingState = field(default_factory=StoppingState)
     _failure: Exception | None = field(default=None, init=False)
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Rows, Schema, Table, count_rows, nothing_to_learn
-from qfbench.features.categories import Mode
-from qfbench.features.plan import FeaturePlan, first_rows
+from qfbench.features.plan import FeaturePlan, Mode, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.target import TargetScale, without_outliers
 from qfbench.task.metrics import MAE, Metric, default_metric

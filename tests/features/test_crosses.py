@@ -7,8 +7,8 @@ import pytest
 
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.features.categories import CategoryEncoder
 from qfbench.features.crosses import Crosses, Part
+from qfbench.features.encoder import Encoder
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.residuals import Partition, Residuals
 from qfbench.features.units import Units
@@ -139,7 +139,7 @@ def test_a_training_row_does_not_see_its_own_label_through_a_cross():
     table = timetable()
     changed = with_rows(table, target=table.rows.target + 0.5 * (np.arange(20_000) == 0))
     plan = FeaturePlan.make(table, None, "leak-free", 1)
-    encoders = (CategoryEncoder.fit(plan.table(one)) for one in (table, changed))
+    encoders = (Encoder.fit(one, plan) for one in (table, changed))
     before, after = (encoder.transform(plan.apply(table.rows), 0) for encoder in encoders)
     assert np.array_equal(before[0], after[0])
     assert np.abs(before - after)[:, -2].max() > 0.01  # the others of its cell do

@@ -6,8 +6,8 @@ import pytest
 from safetensors.numpy import load, save
 
 from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.features import categories as encoding
-from qfbench.features.categories import CategoryEncoder
+from qfbench.features.encoder import Encoder
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.target_encoding import SMOOTHING, KeyCounts, locate
 from qfbench.features.units import Units
 from qfbench.task.columns import category_keys
@@ -33,8 +33,12 @@ def id_table(n_classes=0, n_rows=600, **options):
     return table_of(keys, target, n_classes=n_classes, **options)
 
 
+def fit(table, **options):
+    return Encoder.fit(table, FeaturePlan(), **options)
+
+
 def encode_train(table, **options):
-    return CategoryEncoder.fit(table, **options).transform(table.rows, 0)
+    return fit(table, **options).transform(table.rows, 0)
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3, 30])
@@ -54,7 +58,7 @@ def test_means_and_counts_equal_those_of_pandas():
     table = id_table(weight=weight)
     frame = pd.DataFrame({"id": table.rows.keys[:, 0], "w": weight})
     frame["wy"] = weight * table.rows.target
-    encoder = CategoryEncoder.fit(table, seed=3)
+    encoder = fit(table, seed=3)
 
     def expected(seen):
         sums = seen.groupby("id").sum().reindex(frame.id, fill_value=0)
@@ -75,7 +79,7 @@ def test_means_and_counts_equal_those_of_pandas():
 
 def test_published_is_the_plain_mean_with_the_rows_own_label():
     table = table_of([5, 5, 5, 6, 6, 7], [1, 1, 0, 0, 0, 1], n_classes=2)
-    encoder = CategoryEncoder.fit(table, mode="published")
+    encoder = fit(table, mode="published")
     assert encoder.names == ["c0 (target mean)"]
     train = encoder.transform(table.rows, 0)[:, 0]
     np.testing.assert_allclose(train, [2 / 3, 2 / 3, 2 / 3, 0, 0, 0.5], rtol=1e-6)
@@ -85,7 +89,7 @@ def test_published_is_the_plain_mean_with_the_rows_own_label():
 def test_few_values_are_one_hot_with_readable_names_and_a_gap_among_them():
     table = table_of(category_keys(["Ideal", None, "Fair", "Ideal"]), [1, 2, 3, 4])
     schema = replace(table.schema, categorical=("cut",), levels={"cut": ("Fair", "Ideal")})
-    encoder = CategoryEncoder.fit(replace(table, schema=schema))
+    encoder = fit(replace(table, schema=schema))
     encoded = encoder.transform(rows_of(category_keys(["Fair", None, "never seen"])[:, None]))
     lit = [[encoder.names[at] for at in np.flatnonzero(row)] for row in encoded]
     assert lit == [["cut=Fair"], ["cut=(missing)"], []]
@@ -94,13 +98,13 @@ def test_few_values_are_one_hot_with_readable_names_and_a_gap_among_them():
 
 def test_an_unseen_id_gets_the_prior_and_no_count():
     table = id_table()
-    encoded = CategoryEncoder.fit(table).transform(rows_of([[2**64 - 1, 0]]))
+    encoded = fit(table).transform(rows_of([[2**64 - 1, 0]]))
     np.testing.assert_allclose(encoded[0, :2], [table.rows.target.mean(), 0], atol=1e-7)
 
 
 @pytest.mark.parametrize(("n_classes", "n_means"), [(2, 1), (3, 3), (500, 8)])
 def test_width_is_bounded_with_many_classes(n_classes, n_means):
-    encoder = CategoryEncoder.fit(id_table(n_classes))
+    encoder = fit(id_table(n_classes))
     assert encoder.width == len(encoder.names) == n_means + 1 + 3
     assert encoder.indicator.tolist() == [False] * (n_means + 1) + [True] * 3
 
@@ -108,7 +112,7 @@ def test_width_is_bounded_with_many_classes(n_classes, n_means):
 def test_chunks_can_be_encoded_in_any_order_and_size():
     table = id_table(3)
     whole = encode_train(replace(table, chunk_rows=600))
-    part = CategoryEncoder.fit(table).transform(table.rows.take(slice(250, 300)), 250)
+    part = fit(table).transform(table.rows.take(slice(250, 300)), 250)
     assert np.array_equal(part, whole[250:300])
     assert not np.array_equal(whole, encode_train(table, seed=1))
 
@@ -116,15 +120,15 @@ def test_chunks_can_be_encoded_in_any_order_and_size():
 def test_rows_of_no_weight_are_as_good_as_absent():
     table = id_table(weight=np.repeat([1.0, 0.0], 300))
     half = replace(table, rows=table.rows.take(slice(300)))
-    encoded = [CategoryEncoder.fit(each).transform(table.rows) for each in (table, half)]
+    encoded = [fit(each).transform(table.rows) for each in (table, half)]
     assert np.array_equal(*encoded)
 
 
 @pytest.mark.parametrize("mode", ["leak-free", "published"])
 def test_it_survives_safetensors(mode):
     table = id_table(3)
-    encoder, keys = CategoryEncoder.fit(table, mode=mode), table.rows.keys
-    loaded = CategoryEncoder.from_arrays(table.schema, load(save(encoder.arrays())))
+    encoder, keys = fit(table, mode=mode), table.rows.keys
+    loaded = Encoder.from_arrays(table.schema, load(save(encoder.arrays())))
     assert np.array_equal(loaded.transform(rows_of(keys)), encoder.transform(rows_of(keys)))
     assert np.array_equal(loaded.transform(rows_of(keys), 0), encoder.transform(rows_of(keys), 0))
 
@@ -133,7 +137,7 @@ def test_it_survives_safetensors(mode):
 @pytest.mark.parametrize("keys", [np.empty((3, 0)), [[1]], np.arange(17)])
 def test_tiny_tables_and_those_without_categories(keys, mode):
     table = table_of(keys, np.arange(len(keys)))
-    encoder = CategoryEncoder.fit(table, mode=mode)
+    encoder = fit(table, mode=mode)
     encoded = encoder.transform(table.rows, 0)
     assert encoded.shape == (len(keys), encoder.width)
     assert np.isfinite(encoded).all()
@@ -152,17 +156,17 @@ def test_the_summary_keeps_every_key_above_its_floor():
 
 
 def test_a_column_with_few_ids_leaves_its_share_of_the_bound_to_the_others(monkeypatch):
-    monkeypatch.setattr(encoding, "MOST_CELLS", 3000)
+    monkeypatch.setattr("qfbench.features.encoder.MOST_CELLS", 3000)
     keys = np.column_stack([np.arange(5000) % 2900, np.arange(5000) % 20])
-    encoder = CategoryEncoder.fit(table_of(keys, np.zeros(5000)))
+    encoder = fit(table_of(keys, np.zeros(5000)))
     assert [len(encoder.known_keys(column)) for column in range(2)] == [2900, 20]
 
 
 def test_past_the_bound_training_and_new_rows_still_look_alike(monkeypatch):
-    monkeypatch.setattr(encoding, "MOST_CELLS", 1024)
+    monkeypatch.setattr("qfbench.features.encoder.MOST_CELLS", 1024)
     random = np.random.default_rng(0)
     keys, new_keys = random.zipf(1.15, (2, 40_000, 1)).astype(np.uint64)
-    encoder = CategoryEncoder.fit(table_of(keys, random.random(40_000), chunk_rows=5_000))
+    encoder = fit(table_of(keys, random.random(40_000), chunk_rows=5_000))
     assert len(encoder.arrays()["0.new.keys"]) <= 1024 < len(np.unique(keys))
     train, new = (
         encoder.transform(rows_of(keys), 0)[:, 1],

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema, chunks
-from qfbench.features import categories
-from qfbench.features.categories import CategoryEncoder
 from qfbench.features.crosses import Crosses, Part
+from qfbench.features.encoder import Encoder
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target_encoding import SMOOTHING
 from qfbench.features.units import Units
@@ -64,12 +64,12 @@ def test_changing_a_units_labels_changes_none_of_its_features(kind, n_classes):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_nor_does_a_unit_count_its_own_rows_even_past_the_bound_on_ids(kind, monkeypatch):
-    monkeypatch.setattr(categories, "MOST_CELLS", 1)
+    monkeypatch.setattr("qfbench.features.encoder.MOST_CELLS", 1)
     random, table = np.random.default_rng(1), visits(kind)
     own = table.rows.time == 39 if kind == "times" else table.rows.group == 3
     ids = np.where(own, -1, random.integers(0, 4000, 3000))
-    encoder = CategoryEncoder.fit(
-        table := with_rows(table, keys=keys_of(ids, ids)), units_of(table)
+    encoder = Encoder.fit(
+        table := with_rows(table, keys=keys_of(ids, ids)), FeaturePlan(units_of(table))
     )
     counts = [at for at, name in enumerate(encoder.names) if name.endswith("count)")]
     assert len(encoder.known_keys(0)) < len(set(ids))
@@ -95,7 +95,7 @@ def frame_of(rows):
 
 def test_a_group_gets_the_means_and_counts_of_the_other_folds():
     table, units = visits("groups"), Units(by_group=True)
-    encoder, frame = CategoryEncoder.fit(table, units), frame_of(table.rows)
+    encoder, frame = Encoder.fit(table, FeaturePlan(units)), frame_of(table.rows)
     found = encoder.transform(table.rows, 0)[:, 2:]
     folds = units.folds(table.rows, 0, np.uint64(encoder.arrays()["salt"][0]))
     assert (pd.Series(folds).groupby(table.rows.group).nunique() == 1).all()
@@ -108,7 +108,7 @@ def test_a_group_gets_the_means_and_counts_of_the_other_folds():
 def test_a_period_gets_those_of_the_earlier_ones_and_a_new_row_those_of_all():
     table = visits("times")
     units, frame = units_of(table), frame_of(table.rows)
-    encoder, periods = CategoryEncoder.fit(table, units), units.periods(table.rows)
+    encoder, periods = Encoder.fit(table, FeaturePlan(units)), units.periods(table.rows)
     outputs = "target mean", "count", "recent target mean", "recent count"
     assert encoder.names[4:] == [f"drug ({output})" for output in outputs]
     assert np.array_equal(periods, np.digitize(table.rows.time, units.period_starts))
@@ -143,7 +143,7 @@ def test_that_is_judged_by_all_training_rows_and_not_by_a_sample(monkeypatch):
 def test_a_new_row_of_a_known_group_is_encoded_as_the_training_rows_were():
     table = visits("groups")
     table = with_rows(table, keys=keys_of(table.rows.group, table.rows.group % 50))
-    encoder = CategoryEncoder.fit(table, units_of(table))
+    encoder = Encoder.fit(table, FeaturePlan(units_of(table)))
     new, train = encoder.transform(table.rows), encoder.transform(table.rows, 0)
     assert (
         train[:, 0].min() < new[0, 0] < train[:, 0].max() and not np.ptp(new[:, :2], axis=0).any()
@@ -230,9 +230,14 @@ def test_features_in_time_survive_saving(tmp_path):
     assert np.array_equal(loaded.of(train.rows, 0), features.of(train.rows, 0))
 
 
+class OutOfTime(Monitor):
+    def seconds_left(self):
+        return 0.0
+
+
 def test_an_encoder_that_runs_late_uses_the_chunks_that_it_has_counted():
     table = visits("groups")
     units, first = Units(by_group=True), replace(table, rows=table.rows.take(slice(700)))
-    late = CategoryEncoder.fit(table, units, is_late=lambda: True)
-    expected = CategoryEncoder.fit(first, units).transform(table.rows, 0)
+    late = Encoder.fit(table, FeaturePlan(units), monitor=OutOfTime())
+    expected = Encoder.fit(first, FeaturePlan(units)).transform(table.rows, 0)
     assert np.array_equal(late.transform(table.rows, 0), expected)

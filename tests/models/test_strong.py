@@ -39,9 +39,9 @@ def among(settings, params):
 def test_a_noisy_table_is_tried_with_smaller_trees_and_the_record_has_the_best(
     library, monkeypatch
 ):
-    codings = Strong._codings
+    choices = Strong._feature_choices
     monkeypatch.setattr(
-        Strong, "_codings", lambda *x: [max(codings(*x), key=lambda one: one.most_levels)]
+        Strong, "_feature_choices", lambda *x: [max(choices(*x), key=lambda one: one.most_levels)]
     )
     train, valid = splits("regression", 2000, noise=3)
     model, outcome, monitor = fitted(library, train, valid)

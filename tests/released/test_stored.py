@@ -75,7 +75,7 @@ def test_every_version_of_a_format_has_a_specimen(name, newest):
 def test_every_version_of_the_encoder_has_a_specimen():
     files = [path for specimen in ALL for path in specimen.rglob("features.safetensors")]
     versions = {safe_open(path, "np").get_tensor("format")[0] for path in files}
-    assert versions == set(range(1, migrations.CATEGORY_ENCODER.newest + 1))
+    assert versions == set(range(1, migrations.ENCODER.newest + 1))
 
 
 def test_every_version_of_a_forests_file_has_a_specimen():

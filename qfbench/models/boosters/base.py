@@ -17,61 +17,22 @@ from qfbench.core.wording import listed
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params
+from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params, drops_trees
 from qfbench.models.features import Encoded, Features, for_statistics, plan_features
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, ValidationTally
 from qfbench.task.stopping import Keep, Stopper
 
-# MERGED class_weights:
-# The weights that a booster's parameters put on the classes.
-#
-# They multiply the predicted odds, which only log loss punishes. So under that metric they are
-# divided out again, or every round would score worse than the one before.
-
-#: In any of the three libraries.
-KEYS = {"scale_pos_weight", "is_unbalance", "class_weights", "auto_class_weights"}
-
-_FILE = "class-weights.safetensors"
-_POWERS = {"Balanced": 1.0, "SqrtBalanced": 0.5}
-
-
-def of(params: Params, train: Table) -> Doubles | None:
-    """(classes,), up to a common factor. None if the parameters weigh no class."""
-    if not KEYS & params.keys():
-        return None
-    n_classes, labels = train.schema.n_classes, all_labels(train)
-    classes, weights = labels.labels().astype(np.intp), np.ones(n_classes)
-    if given := params.get("class_weights"):
-        weights *= (
-            [given[key] for key in sorted(given, key=float)] if isinstance(given, dict) else given
-        )
-    if power := _POWERS.get(params.get("auto_class_weights", "")):  # CatBoost sums the weights
-        weights /= np.bincount(classes, labels.weight, n_classes).clip(1) ** power
-    if n_classes == 2:
-        weights[1] *= params.get("scale_pos_weight", 1)
-        if params.get("is_unbalance") not in (None, False, "false"):  # LightGBM counts the rows
-            weights /= np.bincount(classes, minlength=2).clip(1)
-    return np.where(weights > 0, weights, 1)
-
-
-def save(weights: Doubles | None, folder: Path) -> None:
-    if weights is not None:
-        save_file({"weights": weights}, folder / _FILE)
-
-
-def load(folder: Path) -> Doubles | None:
-    return load_file(folder / _FILE)["weights"] if (folder / _FILE).exists() else None
-
-
-# MERGED base:
-# (its docstring heads the file)
-
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
 #: with many more, which go through the shared encoder: see studies/booster_choices.py.
 MOST_NATIVE_LEVELS = 64
+#: In any of the three libraries.
+CLASS_WEIGHT_KEYS = {"scale_pos_weight", "is_unbalance", "class_weights", "auto_class_weights"}
+
+_POWERS = {"Balanced": 1.0, "SqrtBalanced": 0.5}
+_WEIGHTS_FILE = "class-weights.safetensors"
 
 
-class Coding(NamedTuple):
+class FeatureChoice(NamedTuple):
     """Which features a booster gets."""
 
     plan: FeaturePlan
@@ -110,27 +71,9 @@ class TreeModel(Model):
         )
 
     def _fitted(self, stopper: Stopper, params: Params, device: str = "cpu") -> Fitted:
-        steps, note = (stopper.state.step, stopper.kept_step), self._features.plan.note
-        return Fitted(
-            params,
-            *steps,
-            device,
-            stopped_by_cap=stopper.stopped_by_cap,
-            note=note(self.setup.schema),
-        )
-
-    def _leaves_keys(self) -> bool:
-        """Whether the library reads the categories' keys by default, so that features lack them."""
-        return False
-
-    def _stopper(self, monitor: Monitor, rounds: int, patience: int | None) -> Stopper:
-        """Without patience, boosting keeps every round, as the libraries do and as dart must."""
-        keep: Keep = "last" if patience is None else "best"
-        return Stopper(self.setup.metric, monitor, rounds, patience, keep)
-
-    def _library_can_score(self, valid: Encoded) -> bool:
-        """The libraries compute the paper's two metrics alike, and fast. They differ on others."""
-        return self.setup.metric in (ERROR, MSE) and valid.weights is None
+        note, capped = self._features.plan.note(self.setup.schema), stopper.stopped_by_cap
+        steps = stopper.state.step
+        return Fitted(params, steps, stopper.kept_step, device, stopped_by_cap=capped, note=note)
 
     def _scores_of(self, outputs: Reals, valid: Encoded) -> list[float]:
         """For the `Stopper`, from the library's outputs for all validation rows."""
@@ -159,15 +102,17 @@ class TreeModel(Model):
     def save(self, folder: Path) -> None:
         self._features.save(folder)
         self._scale.save(folder)
-        save(self._class_weights, folder)
+        if self._class_weights is not None:
+            save_file({"weights": self._class_weights}, folder / _WEIGHTS_FILE)
         self._save_trees(folder)
 
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
         model = cls(setup)
-        model._features = Features.load(folder, setup.schema, categories=not model._leaves_keys())
+        model._features = Features.load(folder, setup.schema)
         model._scale = TargetScale.load(folder)
-        model._class_weights = load(folder)
+        if (folder / _WEIGHTS_FILE).exists():
+            model._class_weights = load_file(folder / _WEIGHTS_FILE)["weights"]
         try:
             model._load_trees(folder)
         except cls.library_error as error:
@@ -217,16 +162,26 @@ class Booster(TreeModel):
                 raise MemoryError(_gist(error)) from error
             raise QfbenchError(f"{self.rules.library} failed: {_gist(error)}.") from error
 
+    def _leaves_keys(self) -> bool:
+        """Whether the library reads the categories' keys by default, so that features lack them."""
+        return False
+
+    def _library_can_score(self, valid: Encoded) -> bool:
+        """The libraries compute the paper's two metrics alike, and fast. They differ on others."""
+        return self.setup.metric in (ERROR, MSE) and valid.weights is None
+
     def _read_params(self) -> Params:
         return self.rules.read(self.setup.params, self.setup.schema.task)
 
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         plan = plan_features(train, self.setup, valid, monitor)
-        self._features = self._fit_features(given, train, Coding(plan, MOST_NATIVE_LEVELS), monitor)
+        self._features = self._fit_features(
+            given, train, FeatureChoice(plan, MOST_NATIVE_LEVELS), monitor
+        )
         return self._fit_trees(given, train, valid, monitor)
 
     def _fit_features(
-        self, given: Params, train: Table, coding: Coding, monitor: Monitor
+        self, given: Params, train: Table, choice: FeatureChoice, monitor: Monitor
     ) -> Features:
         # XGBoost's exact method cannot split categories.
         takes_codes = not self._leaves_keys() and given.get("tree_method") != "exact"
@@ -234,17 +189,19 @@ class Booster(TreeModel):
             train,
             self.setup,
             monitor=monitor,
-            most_levels=coding.most_levels if takes_codes else 0,
-            categories=not (self._leaves_keys() and coding.may_have_keys),
-            plan=coding.plan,
+            most_levels=choice.most_levels if takes_codes else 0,
+            categories=not (self._leaves_keys() and choice.may_have_keys),
+            plan=choice.plan,
         )
 
     def _fit_trees(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         objective = self.rules.objective(given, self.setup.schema.task, self.setup.metric)
         params = self._complete(given | {"objective": objective})
-        stopper = self._stopper(monitor, params.pop(ROUNDS), params.pop(PATIENCE, None))
+        rounds, patience = params.pop(ROUNDS), params.pop(PATIENCE, None)
+        keep: Keep = "last" if drops_trees(params) else "best"
+        stopper = Stopper(self.setup.metric, monitor, rounds, patience, keep)
         if self.setup.metric is LOG_LOSS:
-            self._class_weights = of(given, train)
+            self._class_weights = _class_weights(given, train)
         scale = TargetScale.standardising(for_statistics(train, self.setup))
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
@@ -290,6 +247,29 @@ class Booster(TreeModel):
     def _no_cuda(self) -> InputError:
         library = self.rules.library
         return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
+
+
+def _class_weights(params: Params, train: Table) -> Doubles | None:
+    """The weights (classes,) that the parameters ask for, up to a common factor, if any.
+
+    They multiply the predicted odds, which only log loss punishes. So under that metric they are
+    divided out again, or every round would score worse than the one before.
+    """
+    if not CLASS_WEIGHT_KEYS & params.keys():
+        return None
+    n_classes, labels = train.schema.n_classes, all_labels(train)
+    classes, weights = labels.labels().astype(np.intp), np.ones(n_classes)
+    if given := params.get("class_weights"):
+        weights *= (
+            [given[key] for key in sorted(given, key=float)] if isinstance(given, dict) else given
+        )
+    if power := _POWERS.get(params.get("auto_class_weights", "")):  # CatBoost sums the weights
+        weights /= np.bincount(classes, labels.weight, n_classes).clip(1) ** power
+    if n_classes == 2:
+        weights[1] *= params.get("scale_pos_weight", 1)
+        if params.get("is_unbalance") not in (None, False, "false"):  # LightGBM counts the rows
+            weights /= np.bincount(classes, minlength=2).clip(1)
+    return np.where(weights > 0, weights, 1)
 
 
 def mse_from_rmse(rmse: float, scale: TargetScale) -> float:

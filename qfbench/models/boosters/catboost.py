@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import catboost
 import numpy as np
@@ -20,19 +20,21 @@ from numpy.typing import NDArray
 from qfbench.core.table import Floats, Reals, Rows, Task, chunks
 from qfbench.features.target import TargetScale
 from qfbench.features.target_encoding import Keys
-from qfbench.models.boosters import base
 from qfbench.models.boosters import parameters as p
-from qfbench.models.boosters.base import Booster, mse_from_rmse
+from qfbench.models.boosters.base import CLASS_WEIGHT_KEYS, Booster, mse_from_rmse
 from qfbench.models.boosters.parameters import Need, Params, without_options
 from qfbench.models.boosters.strong import Strong, catboost_tries
 from qfbench.models.features import Encoded, spans
 from qfbench.task.stopping import Stopper
 
-# MERGED catboost_params:
-# CatBoost's parameters: which exist, which the harness owns, and which need others.
-#
-# CatBoost itself refuses most combinations that make no sense, when it trains.
-
+_FILE = "catboost.cbm"
+_KEPT = "qfbench_rounds"
+_LOGGING = {"verbose", "silent", "logging_level"}
+#: What `Pool.quantize` must be told, as training then finds the bins made.
+_BINNING = (
+    "border_count feature_border_type per_float_feature_quantization nan_mode ignored_features "
+    "sparse_features_conflict_fraction dev_efb_max_buckets task_type used_ram_limit random_seed"
+)
 _ON_GPU = "devices gpu_ram_part pinned_memory_size gpu_cat_features_storage data_partition"
 _SYNONYMS = (
     (p.ROUNDS, "iterations", "num_boost_round", "num_trees"),
@@ -48,9 +50,12 @@ _SYNONYMS = (
     ("min_data_in_leaf", "min_child_samples"),
 )
 
+#: CatBoost's validation curves, by its names for them.
+Curves = dict[str, list[float]]
+
 
 def _bootstrap(kind: str) -> Need:
-    def holds(params: p.Params, task: Task) -> bool:
+    def holds(params: Params, task: Task) -> bool:
         is_bayesian = task == "multiclass" or params.get("task_type") == "GPU"
         chosen: str = params.get("bootstrap_type", "Bayesian" if is_bayesian else "MVS")
         return chosen == kind
@@ -58,6 +63,7 @@ def _bootstrap(kind: str) -> Need:
     return Need(f"`bootstrap_type: {kind}`", holds)
 
 
+# CatBoost itself refuses most combinations that make no sense, when it trains.
 RULES = p.ParameterRules(
     library="CatBoost",
     names=p.main_names(inspect.signature(catboost.CatBoostClassifier).parameters, _SYNONYMS),
@@ -98,109 +104,6 @@ RULES = p.ParameterRules(
     untried="monotone_constraints feature_weights first_feature_use_penalties "
     "per_object_feature_penalties per_float_feature_quantization per_feature_ctr "
     "ignored_features fixed_binary_splits class_weights",
-)
-
-
-# MERGED catboost_scoring:
-# Two ways to get each round's validation scores out of CatBoost, which runs its own loop.
-
-#: CatBoost's validation curves, by its names for them.
-Curves = dict[str, list[float]]
-
-
-class RoundScorer(Protocol):
-    def params(self, *, on_cpu: bool) -> Params:
-        """What CatBoost must be told."""
-
-    def latest(self, curves: Curves) -> list[float]:
-        """The scores for the `Stopper`, after a round."""
-
-    def of_each_round(
-        self, trees: catboost.CatBoost, valid: catboost.Pool
-    ) -> Iterator[list[float]]:
-        """The same after training, where there are no callbacks."""
-
-
-class NativeScorer:
-    """The MSE, or the error rate and the loss. `known_share` of the rows have a class it knows."""
-
-    def __init__(self, given: Params, task: Task, scale: TargetScale, known_share: float) -> None:
-        self._given, self._task, self._scale, self._known_share = given, task, scale, known_share
-
-    def params(self, *, on_cpu: bool) -> Params:
-        if self._task == "regression":
-            return {"eval_metric": "RMSE"}
-        # Unweighted, as in the table. CatBoost refuses to be told so without class weights.
-        plain = "use_weights=false;" if base.KEYS & self._given.keys() else ""
-        return {"custom_metric": [f"Accuracy:{plain}hints=skip_train~true"]}
-
-    def latest(self, curves: Curves) -> list[float]:
-        return self._scores(curves, -1)
-
-    def of_each_round(
-        self, trees: catboost.CatBoost, valid: catboost.Pool
-    ) -> Iterator[list[float]]:
-        curves = trees.get_evals_result()["validation"]
-        return (self._scores(curves, step) for step in range(trees.tree_count_))
-
-    def _scores(self, curves: Curves, step: int) -> list[float]:
-        now = {without_options(name): curve[step] for name, curve in curves.items()}
-        if self._task == "regression":
-            return [mse_from_rmse(now["RMSE"], self._scale)]
-        loss = now[without_options(self._given["loss_function"])]
-        return [1 - self._known_share * now["Accuracy"], loss]
-
-
-class OwnScorer:
-    """Any metric, through `score`, which takes the raw values (outputs, validation rows).
-
-    Only a user's metric is shown those values, so this poses as one, and keeps them.
-    """
-
-    _jited = True  # or CatBoost imports Numba to compile it, which would count in the run's peak
-
-    def __init__(self, score: Callable[[Reals], list[float]], n_rows: int) -> None:
-        self._score, self._n_rows, self._raw = score, n_rows, np.empty(0)
-
-    def params(self, *, on_cpu: bool) -> Params:
-        return {"eval_metric": self} if on_cpu else {}
-
-    def latest(self, curves: Curves) -> list[float]:
-        return self._score(self._raw)
-
-    def of_each_round(
-        self, trees: catboost.CatBoost, valid: catboost.Pool
-    ) -> Iterator[list[float]]:
-        for raw in trees.staged_predict(valid, "RawFormulaVal"):
-            yield self._score(np.atleast_2d(raw.T))
-
-    def evaluate(self, raw: Any, target: Any, weight: Any) -> tuple[float, float]:
-        """Called for the training rows, and then for the validation rows."""
-        if len(target) == self._n_rows:
-            self._raw = np.array(raw)
-        return 0.0, 1.0
-
-    def get_final_error(self, error: float, weight: float) -> float:
-        return error
-
-    def is_max_optimal(self) -> bool:
-        return False
-
-    def __deepcopy__(self, memo: object) -> "OwnScorer":
-        """CatBoost copies its parameters, and a copy would keep the values to itself."""
-        return self
-
-
-# MERGED catboost:
-# (its docstring heads the file)
-
-_FILE = "catboost.cbm"
-_KEPT = "qfbench_rounds"
-_LOGGING = {"verbose", "silent", "logging_level"}
-#: What `Pool.quantize` must be told, as training then finds the bins made.
-_BINNING = (
-    "border_count feature_border_type per_float_feature_quantization nan_mode ignored_features "
-    "sparse_features_conflict_fraction dev_efb_max_buckets task_type used_ram_limit random_seed"
 )
 
 
@@ -250,7 +153,7 @@ class CatBoost(Booster):
         if train.features.plan.units.by_time and not train.features.has_categories:
             params = {"has_time": True} | params
         train_pool, seen = self._quantized(train, params)
-        scorer: RoundScorer
+        scorer: NativeScorer | OwnScorer
         if self._library_can_score(valid):
             valid_pool, known_share = self._known_rows(valid, seen)
             scorer = NativeScorer(params, self.setup.schema.task, self._scale, known_share)
@@ -266,7 +169,7 @@ class CatBoost(Booster):
         # Without `use_best_model` CatBoost chooses a far lower rate, as if it could not stop. The
         # least number of trees keeps it from cutting the model at a best round of its own.
         rounds = stopper.most_steps
-        stopping = {"use_best_model": stopper.patience is not None, "best_model_min_trees": rounds}
+        stopping = {"use_best_model": True, "best_model_min_trees": rounds}
         params = params | stopping | {"iterations": rounds}
         if self._device == "cpu":
             self._trees = catboost.CatBoost(params | scorer.params(on_cpu=True))
@@ -361,3 +264,77 @@ def _time_order(train: Encoded) -> NDArray[np.intp]:
 
 class CatBoostStrong(Strong, CatBoost):
     tries = staticmethod(catboost_tries)
+
+
+class NativeScorer:
+    """Reads each round's MSE, or error rate and loss, out of CatBoost, which runs its own loop.
+
+    `latest` serves a callback, and `of_each_round` a GPU, where there are no callbacks.
+    `known_share` of the rows have a class that CatBoost has trained on.
+    """
+
+    def __init__(self, given: Params, task: Task, scale: TargetScale, known_share: float) -> None:
+        self._given, self._task, self._scale, self._known_share = given, task, scale, known_share
+
+    def params(self, *, on_cpu: bool) -> Params:
+        if self._task == "regression":
+            return {"eval_metric": "RMSE"}
+        # Unweighted, as in the table. CatBoost refuses to be told so without class weights.
+        plain = "use_weights=false;" if CLASS_WEIGHT_KEYS & self._given.keys() else ""
+        return {"custom_metric": [f"Accuracy:{plain}hints=skip_train~true"]}
+
+    def latest(self, curves: Curves) -> list[float]:
+        return self._scores(curves, -1)
+
+    def of_each_round(
+        self, trees: catboost.CatBoost, valid: catboost.Pool
+    ) -> Iterator[list[float]]:
+        curves = trees.get_evals_result()["validation"]
+        return (self._scores(curves, step) for step in range(trees.tree_count_))
+
+    def _scores(self, curves: Curves, step: int) -> list[float]:
+        now = {without_options(name): curve[step] for name, curve in curves.items()}
+        if self._task == "regression":
+            return [mse_from_rmse(now["RMSE"], self._scale)]
+        loss = now[without_options(self._given["loss_function"])]
+        return [1 - self._known_share * now["Accuracy"], loss]
+
+
+class OwnScorer:
+    """The same for any metric, through `score`, which takes raw values (outputs, validation rows).
+
+    Only a user's metric is shown those values, so this poses as one, and keeps them.
+    """
+
+    _jited = True  # or CatBoost imports Numba to compile it, which would count in the run's peak
+
+    def __init__(self, score: Callable[[Reals], list[float]], n_rows: int) -> None:
+        self._score, self._n_rows, self._raw = score, n_rows, np.empty(0)
+
+    def params(self, *, on_cpu: bool) -> Params:
+        return {"eval_metric": self} if on_cpu else {}
+
+    def latest(self, curves: Curves) -> list[float]:
+        return self._score(self._raw)
+
+    def of_each_round(
+        self, trees: catboost.CatBoost, valid: catboost.Pool
+    ) -> Iterator[list[float]]:
+        for raw in trees.staged_predict(valid, "RawFormulaVal"):
+            yield self._score(np.atleast_2d(raw.T))
+
+    def evaluate(self, raw: Any, target: Any, weight: Any) -> tuple[float, float]:
+        """Called for the training rows, and then for the validation rows."""
+        if len(target) == self._n_rows:
+            self._raw = np.array(raw)
+        return 0.0, 1.0
+
+    def get_final_error(self, error: float, weight: float) -> float:
+        return error
+
+    def is_max_optimal(self) -> bool:
+        return False
+
+    def __deepcopy__(self, memo: object) -> "OwnScorer":
+        """CatBoost copies its parameters, and a copy would keep the values to itself."""
+        return self

@@ -1,4 +1,4 @@
-"""LightGBM behind the model contract."""
+"""LightGBM behind the model contract: the rules for its parameters, and then the adapter."""
 
 import math
 from bisect import bisect_right
@@ -21,8 +21,26 @@ from qfbench.models.boosters.strong import Strong, lightgbm_tries
 from qfbench.models.features import Encoded, spans
 from qfbench.task.stopping import Stopper
 
-# MERGED lightgbm_params:
-# LightGBM's parameters: which exist, which the harness owns, and which need others.
+_FILE = "lightgbm.txt"
+_BIN_SAMPLE_ROWS = 200_000  # LightGBM's default
+#: LightGBM's names for each task's default metric and its tie-break.
+_NATIVE_METRICS = {
+    "regression": ["l2"],
+    "binary": ["binary_error", "binary_logloss"],
+    "multiclass": ["multi_error", "multi_logloss"],
+}
+
+_LEAVES_IN_A_BLOCK = 16_384  # about half a megabyte
+#: With fewer, the calls cost more than the cache saves.
+_LEAST_BLOCKS, _LEAST_ROWS = 4, 16
+
+#: By objective, from the sum of the trees to a prediction. Any other is left to LightGBM.
+_LINKS: dict[str, Callable[[Reals], Reals]] = {
+    "regression": np.asarray,
+    "regression_l1": np.asarray,
+    "binary": expit,
+    "multiclass": partial(softmax, axis=1),
+}
 
 _BAGGING = "bagging_fraction pos_bagging_fraction neg_bagging_fraction"
 _ON_GPU = "gpu_platform_id gpu_device_id gpu_device_id_list gpu_use_dp num_gpu"
@@ -43,17 +61,17 @@ def _is_on(key: str, wording: str | None = None) -> Need:
     return Need(wording or f"`{key}: true`", lambda params, _: params.get(key) not in off)
 
 
-def _bags(params: p.Params, _: Task) -> bool:
+def _bags(params: Params, _: Task) -> bool:
     """A fraction of 1 asks for nothing, so it needs nothing."""
     whole = all(params.get(key, 1) == 1 for key in _BAGGING.split())
     return whole or params.get("bagging_freq", 0) != 0
 
 
-def _has_fraction(params: p.Params, _: Task) -> bool:
+def _has_fraction(params: Params, _: Task) -> bool:
     return params["bagging_freq"] == 0 or any(key in params for key in _BAGGING.split())
 
 
-def _uses_goss(params: p.Params, _: Task) -> bool:
+def _uses_goss(params: Params, _: Task) -> bool:
     return "goss" in (params.get("data_sample_strategy"), params.get("boosting"))
 
 
@@ -121,60 +139,6 @@ RULES = p.ParameterRules(
     untried="monotone_constraints interaction_constraints feature_contri max_bin_by_feature "
     "cegb_penalty_feature_lazy cegb_penalty_feature_coupled",
 )
-
-
-# MERGED lightgbm_blocks:
-# Predictions of a large LightGBM model, a block of trees at a time.
-#
-# LightGBM takes each row through every tree before the next row. Once the trees outgrow the cache,
-# nearly all of that time is spent waiting for memory. A block stays in the cache for all the rows.
-
-_LEAVES_IN_A_BLOCK = 16_384  # about half a megabyte
-#: With fewer, the calls cost more than the cache saves.
-_LEAST_BLOCKS, _LEAST_ROWS = 4, 16
-
-Link = Callable[[Reals], Reals]
-
-#: By objective, from the sum of the trees to a prediction. Any other is left to LightGBM.
-_LINKS: dict[str, Link] = {
-    "regression": np.asarray,
-    "regression_l1": np.asarray,
-    "binary": expit,
-    "multiclass": partial(softmax, axis=1),
-}
-
-
-def predict_in_blocks(trees: lightgbm.Booster, matrix: Floats, threads: int) -> Reals:
-    """What `trees.predict` gives, but for the order of a sum of doubles."""
-    predict = partial(trees.predict, matrix, num_threads=threads)
-    # Each call copies every row, so a block has at least a tree for each column.
-    n_trees = max(_LEAVES_IN_A_BLOCK // trees.params["num_leaves"], matrix.shape[1])
-    rounds = max(1, n_trees // trees.num_model_per_iteration())
-    starts, link = range(0, trees.current_iteration(), rounds), _link(trees)
-    if link is None or len(starts) < _LEAST_BLOCKS or len(matrix) < _LEAST_ROWS:
-        return np.asarray(predict())
-    blocks = (predict(start_iteration=at, num_iteration=rounds, raw_score=True) for at in starts)
-    return link(reduce(np.add, map(np.asarray, blocks)))
-
-
-def _link(trees: lightgbm.Booster) -> Link | None:
-    params = trees.params
-    if params["boosting"] == "rf" or params["reg_sqrt"] or params["sigmoid"] != 1:
-        return None
-    return _LINKS.get(params["objective"])
-
-
-# MERGED lightgbm:
-# (its docstring heads the file)
-
-_FILE = "lightgbm.txt"
-_BIN_SAMPLE_ROWS = 200_000  # LightGBM's default
-#: LightGBM's names for each task's default metric and its tie-break.
-_NATIVE_METRICS = {
-    "regression": ["l2"],
-    "binary": ["binary_error", "binary_logloss"],
-    "multiclass": ["multi_error", "multi_logloss"],
-}
 
 
 class LightGbm(Booster):
@@ -296,16 +260,36 @@ def _dataset(
     Streaming holds its sample for the bins twice over in float64, which pays only for a table
     that is much longer than that sample. Columns go unnamed, as LightGBM refuses many names.
     """
-    source: Floats | _RowSequence
+    values: Floats | _RowSequence
     sample_rows = int(params.get("bin_construct_sample_cnt", _BIN_SAMPLE_ROWS))
     streams = reference is not None or len(split) > 2 * sample_rows
     if streams and not params.get("linear_tree"):  # linear trees keep the values themselves
-        source = _RowSequence(split)
-        target = source.target
+        values = _RowSequence(split)
+        target = values.target
     else:
-        source, target = split.whole()
+        values, target = split.whole()
     native: list[int] = list(split.features.native)
     dataset = lightgbm.Dataset(
-        source, target, reference, split.weights, params=params, categorical_feature=native
+        values, target, reference, split.weights, params=params, categorical_feature=native
     )
     return dataset.construct()
+
+
+def predict_in_blocks(trees: lightgbm.Booster, matrix: Floats, threads: int) -> Reals:
+    """What `trees.predict` gives, but for the order of a sum of doubles.
+
+    LightGBM takes each row through every tree before the next row. Once the trees outgrow the
+    cache, nearly all of that time is spent waiting for memory. A block of trees stays in the cache
+    for all the rows.
+    """
+    predict = partial(trees.predict, matrix, num_threads=threads)
+    # Each call copies every row, so a block has at least a tree for each column.
+    n_trees = max(_LEAVES_IN_A_BLOCK // trees.params["num_leaves"], matrix.shape[1])
+    rounds = max(1, n_trees // trees.num_model_per_iteration())
+    starts, params = range(0, trees.current_iteration(), rounds), trees.params
+    is_plain_sum = params["boosting"] != "rf" and not params["reg_sqrt"] and params["sigmoid"] == 1
+    link = _LINKS.get(params["objective"]) if is_plain_sum else None
+    if link is None or len(starts) < _LEAST_BLOCKS or len(matrix) < _LEAST_ROWS:
+        return np.asarray(predict())
+    blocks = (predict(start_iteration=at, num_iteration=rounds, raw_score=True) for at in starts)
+    return link(reduce(np.add, map(np.asarray, blocks)))

@@ -1,7 +1,8 @@
-"""Layers of boosted trees, trained by target propagation (Feng, Yu, Zhou, arXiv:1806.00007).
+"""mGBDT: layers of boosted trees, trained by target propagation (arXiv:1806.00007).
 
-Layer i maps h[i - 1] to h[i] with F_i, and has a learned inverse G_i. Trees have no gradient, so
-the top gets a target one gradient step from its output, and the inverses pass targets down.
+It follows Feng, Yu and Zhou. Layer i maps h[i - 1] to h[i] with F_i, and has a learned inverse
+G_i. Trees have no gradient, so the top gets a target one gradient step from its output, and the
+inverses pass targets down.
 """
 
 from itertools import pairwise
@@ -10,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import xgboost
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
@@ -23,9 +24,7 @@ from qfbench.models.boosters.xgboost import binned
 from qfbench.models.defaults import MgbdtSettings
 from qfbench.models.features import Features, for_statistics
 from qfbench.task.metrics import MAE
-
-# MERGED layers:
-# (its docstring heads the file)
+from qfbench.task.stopping import Stopper
 
 _START_ROUNDS = 5
 
@@ -48,9 +47,9 @@ class TreeMap:
             return self.booster.predict(inputs).reshape(inputs.num_row(), -1)
         return np.asarray(self.booster.inplace_predict(inputs)).reshape(len(inputs), -1)
 
-    def grow(self, inputs: xgboost.DMatrix, labels: Floats, rounds: int) -> None:
-        """Fit more trees to what is left of `labels` on these inputs."""
-        inputs.set_label(labels)
+    def grow(self, inputs: xgboost.DMatrix, wanted: Floats, rounds: int) -> None:
+        """Fit more trees to what is left of `wanted` on these inputs."""
+        inputs.set_label(wanted)
         for _ in range(rounds):
             self.booster.update(inputs, self.booster.num_boosted_rounds())
 
@@ -97,9 +96,9 @@ class Stack:
 
     def _fit_upwards(self, targets: list[Floats], rounds: int) -> list[Floats]:
         outputs: list[Floats] = []
-        for layer, labels in zip(self.forward, targets, strict=True):
+        for layer, wanted in zip(self.forward, targets, strict=True):
             inputs = self._matrix(outputs[-1]) if outputs else self._inputs
-            layer.grow(inputs, labels, rounds)
+            layer.grow(inputs, wanted, rounds)
             outputs.append(layer(inputs))
         return outputs
 
@@ -118,12 +117,6 @@ def through(layers: list[TreeMap], inputs: Floats | xgboost.DMatrix) -> Floats:
     return outputs
 
 
-def mean_cross_entropy(outputs: Floats, target: Floats) -> float:
-    """From the logits, in float32 like the rest of the training."""
-    log_shares = log_softmax(outputs, axis=1)[np.arange(len(target)), target.astype(np.intp)]
-    return -float(log_shares.mean())
-
-
 def loss_gradient(outputs: Floats, target: Floats) -> Floats:
     """Of each row's own loss: the squared error for one output, else the cross-entropy."""
     if outputs.shape[1] == 1:
@@ -138,10 +131,6 @@ def absolute_gradient(outputs: Floats, target: Floats) -> Floats:
     errors = outputs - target[:, None]
     gradient: Floats = 2 * np.abs(errors).clip(max=1).mean() * np.sign(errors)
     return gradient
-
-
-# MERGED adapter:
-# mGBDT behind the model contract. The algorithm is in `layers`.
 
 
 class Mgbdt(TreeModel):
@@ -181,26 +170,17 @@ class Mgbdt(TreeModel):
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
         trees |= {"seed": setup.seed, "nthread": setup.threads}
         stack = Stack(train_set, widths, trees, settings.rounds_per_epoch, train_split.weights)
-        stopper = self._stopper(monitor, settings.max_epochs, settings.patience)
+        stopper = Stopper(setup.metric, monitor, settings.max_epochs, settings.patience)
         while True:
             stack.epoch(target, alpha, settings.epsilon, absolute)
             outputs = through(stack.forward, valid_set)
-            if self._library_can_score(valid_split):
-                scores = self._native_scores(outputs, valid_set.get_label())
-            else:
-                scores = self._scores_of(outputs, valid_split)
-            if not stopper.goes_on(*scores):
+            if not stopper.goes_on(*self._scores_of(outputs, valid_split)):
                 break
         self._layers = stack.after_epochs(stopper.finish())
         resolved = settings.model_dump(exclude={"loss"}) | {"widths": widths[:-1], "alpha": alpha}
         if not setup.schema.classes:
             resolved["loss"] = "mae" if absolute else "mse"
         return self._fitted(stopper, resolved)
-
-    def _native_scores(self, outputs: Floats, target: Floats) -> list[float]:
-        metric = self.setup.metric
-        score = metric.score(self._scale.undo(target), self._as_predictions(outputs))
-        return [score, mean_cross_entropy(outputs, target)] if metric.tie_break else [score]
 
     def _predict(self, rows: Rows) -> Reals:
         return through(self._layers, self._features.of(rows))

@@ -69,7 +69,7 @@ class ParameterRules:
         params = BOOSTER | {main: given[key] for main, key in spelt.items()}
         _require_count(params[ROUNDS], spelt.get(ROUNDS), "")
         if params[PATIENCE] is not None:
-            _require_count(params[PATIENCE], spelt.get(PATIENCE), ", or null to keep all rounds")
+            _require_count(params[PATIENCE], spelt.get(PATIENCE), ", or null to train all rounds")
         params = {main: value for main, value in params.items() if value is not None}
         for main, value in params.items():
             if isinstance(value, float) and not math.isfinite(value):
@@ -84,9 +84,7 @@ class ParameterRules:
                         f"{self.library}: {spelt[main]} has no effect without {need.wording}. "
                         "Change one or the other."
                     )
-        is_dart = "dart" in (params.get("boosting"), params.get("booster"))
-        # Newer XGBoost drops trees at a `rate_drop` or `one_drop`, whatever its `booster`.
-        if (is_dart or params.get("rate_drop") or params.get("one_drop")) and PATIENCE in params:
+        if drops_trees(params) and PATIENCE in params:
             raise InputError(
                 f"{self.library}: dart reweighs earlier trees, so it cannot go back to its best "
                 f"round. Set `{PATIENCE}: null`, and choose `{ROUNDS}` yourself."
@@ -127,6 +125,12 @@ class ParameterRules:
                 )
             spelt[main] = key
         return spelt
+
+
+def drops_trees(params: Params) -> bool:
+    """Whether it is dart. Newer XGBoost is at a `rate_drop` or `one_drop`, whatever `booster`."""
+    is_named = "dart" in (params.get("boosting"), params.get("booster"))
+    return bool(is_named or params.get("rate_drop") or params.get("one_drop"))
 
 
 def main_names(keys: Iterable[str], synonyms: Iterable[Sequence[str]]) -> dict[str, str]:

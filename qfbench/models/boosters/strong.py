@@ -16,23 +16,26 @@ from typing import NamedTuple
 
 from qfbench.core.monitor import Monitor, TimeShare
 from qfbench.core.table import Table, count_rows
-from qfbench.features.categories import most_one_hot
 from qfbench.features.crosses import MOST_CROSSES, Crosses
+from qfbench.features.encoder import levels_of, most_one_hot
 from qfbench.features.plan import FeaturePlan
 from qfbench.models.base import Fitted
-from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, Booster, Coding, trial_table
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, Booster, FeatureChoice, trial_table
 from qfbench.models.boosters.parameters import Params
-from qfbench.models.features import levels_of, plan_features
+from qfbench.models.features import Features, plan_features
 from qfbench.task.metrics import Metric
 
-# MERGED strong_settings:
-# What the strong boosters try, by the size of the table. `strong` says in which order.
-#
-# Each has an L2 penalty, and LightGBM and XGBoost a cap on a leaf's value. Without those, a leaf of
-# rows that are all but certain takes a huge step, and training diverges.
+_LATE_ROUND = 300
+#: Large trees split ids of up to this many values themselves.
+_MOST_NATIVE_LEVELS = 255
+_SHARE_TO_COMPARE = 0.15  # of the time, for each choice of features that is not ahead
+#: With less time left than this many tries take to begin, a try is better left to run.
+_LEAST_STARTS_TO_COMPARE = 6
 
 
 class Size(NamedTuple):
+    """A table's size, and the settings that follow from it."""
+
     n_rows: int
     n_numeric: int
     has_classes: bool
@@ -58,13 +61,18 @@ class Size(NamedTuple):
 
 
 class Tries(NamedTuple):
+    """The settings that a library may try.
+
+    Each has an L2 penalty, and LightGBM and XGBoost a cap on a leaf's value. Without those, a leaf
+    of rows that are all but certain takes a huge step, and training diverges.
+    """
+
     first: Params
-    slower: Params
     smaller: tuple[Params, ...]
 
-
-def _slower(first: Params) -> Params:
-    return first | {"learning_rate": round(first["learning_rate"] / 3, 3)}
+    @property
+    def slower(self) -> Params:
+        return self.first | {"learning_rate": round(self.first["learning_rate"] / 3, 3)}
 
 
 def lightgbm_tries(size: Size) -> Tries:
@@ -92,7 +100,7 @@ def lightgbm_tries(size: Size) -> Tries:
         "lambda_l2": 10.0,
         "feature_fraction": 0.5,
     }
-    return Tries(first, _slower(first), (middle, small))
+    return Tries(first, (middle, small))
 
 
 def xgboost_tries(size: Size) -> Tries:
@@ -111,7 +119,7 @@ def xgboost_tries(size: Size) -> Tries:
         "reg_lambda": 10.0,
         "colsample_bytree": 0.5,
     }
-    return Tries(first, _slower(first), (middle, small))
+    return Tries(first, (middle, small))
 
 
 def catboost_tries(size: Size) -> Tries:
@@ -119,32 +127,7 @@ def catboost_tries(size: Size) -> Tries:
     shared = {"border_count": size.bins - 1, "l2_leaf_reg": 3.0}
     first = shared | {"learning_rate": round(2 * size.rate, 3), "depth": min(size.depth + 2, 10)}
     small = shared | {"learning_rate": 0.06, "depth": max(5, size.depth - 2), "l2_leaf_reg": 6.0}
-    return Tries(first, _slower(first), (small,))
-
-
-# MERGED strong:
-# (its docstring heads the file)
-
-_LATE_ROUND = 300
-#: Large trees split ids of up to this many values themselves.
-_MOST_NATIVE_LEVELS = 255
-_SHARE_TO_COMPARE = 0.15  # of the time, for each choice of features that is not ahead
-#: With less time left than this many tries take to begin, a try is better left to run.
-_LEAST_STARTS_TO_COMPARE = 6
-
-
-class _Try(NamedTuple):
-    coding: Coding
-    params: Params
-    fitted: Fitted
-    booster: Booster
-    loss: float  # on validation
-    steps_before: int
-    was_cut: bool
-
-    def rank(self) -> tuple[float, bool]:
-        """Of two that are equally good, that with the library's own categories is the simpler."""
-        return self.loss, not self.coding.may_have_keys
+    return Tries(first, (small,))
 
 
 class Strong(Booster):
@@ -159,61 +142,30 @@ class Strong(Booster):
         self._plan(table, table, Monitor())
 
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        schema, codings = train.schema, self._codings(train, valid, monitor)
+        schema, choices = train.schema, self._feature_choices(train, valid, monitor)
         tries = self.tries(Size(count_rows(train), len(schema.numeric), bool(schema.classes)))
-        unset = {self.rules.names[key] for key, value in self.setup.params.items() if value is None}
-        watch = _AcrossTries(monitor, self.setup.metric)
+        search = _Search(self, given, train, valid, monitor)
+        search.choose_features(choices, tries.first)
+        search.choose_settings(tries)
 
-        def under_given(setting: Params) -> Params:
-            return {key: value for key, value in setting.items() if key not in unset} | given
-
-        def better(setting: Params, coding: Coding, best: _Try | None) -> _Try:
-            """Make a try, and return it or `best`."""
-            monitor.prepares_again()
-            booster, params = copy(self), under_given(setting)
-            if best and best.coding is coding:
-                booster._features = best.booster._features
-            else:
-                booster._features = self._fit_features(given, train, coding, monitor)
-            fitted = booster._fit_trees(params, train, valid, watch)
-            latest = _Try(coding, params, fitted, booster, *watch.end_try(fitted.steps))
-            return min(best or latest, latest, key=_Try.rank)
-
-        if codings[1:]:
-            watch.cut_unless_below(-math.inf)
-        best = better(tries.first, codings[0], None)
-        if codings[1:] and watch.has_time_to_begin():
-            watch.cut_unless_below(best.loss)
-            best = better(tries.first, codings[1], best)
-        if best.was_cut and watch.has_time_to_begin():
-            best = better(tries.first, best.coding, best)
-
-        is_late, coding = best.fitted.best_step >= _LATE_ROUND, best.coding
-        if not is_late and coding.most_levels > MOST_NATIVE_LEVELS:
-            coding = coding._replace(most_levels=MOST_NATIVE_LEVELS)
-        for setting in [tries.slower] if is_late else tries.smaller:
-            if under_given(setting) == best.params or not watch.has_time_to_begin():
-                break
-            best, before = better(setting, coding, best), best
-            if best is before:
-                break
+        best = search.best
         vars(self).update(vars(best.booster))
-        notes = best.fitted.note, f"it kept {_name(best.coding)}" if codings[1:] else ""
+        notes = best.fitted.note, f"it kept {_name(best.features)}" if choices[1:] else ""
         return replace(
             best.fitted,
-            steps=watch.steps_before,
+            steps=search.clock.steps_before,
             best_step=best.steps_before + best.fitted.best_step,
             note="; ".join(filter(None, notes)),
         )
 
-    def _codings(self, train: Table, valid: Table, monitor: Monitor) -> list[Coding]:
-        """One, or two if they differ on this table. With `encoding: crossed`, both have crosses.
+    def _feature_choices(self, train: Table, valid: Table, monitor: Monitor) -> list[FeatureChoice]:
+        """One, or two if they differ on this table. With `enchoice: crossed`, both have crosses.
 
         The likelier winner comes last, as only the last can run on without a new start.
         """
         encoding, plan = self.setup.encoding, self._plan(train, valid, monitor)
         plain = plan if encoding == "crossed" else replace(plan, crosses=Crosses())
-        native = Coding(plain, _MOST_NATIVE_LEVELS)
+        native = FeatureChoice(plain, _MOST_NATIVE_LEVELS)
         if encoding == "published":
             return [native]
         few = most_one_hot(plan.units)
@@ -222,16 +174,87 @@ class Strong(Booster):
         has_native_ids = n_native > sum(len(keys) <= few for keys in levels.values())
         if not has_native_ids and len(plan.crosses.each) == len(plain.crosses.each):
             return [native]
-        ours = Coding(plan, few, may_have_keys=False)
+        ours = FeatureChoice(plan, few, may_have_keys=False)
         return [ours, native] if plan.units.by_row and not plan.crosses.each else [native, ours]
 
     def _plan(self, train: Table, valid: Table, monitor: Monitor) -> FeaturePlan:
         return plan_features(train, self.setup, valid, monitor, MOST_CROSSES)
 
 
-def _name(coding: Coding) -> str:
-    categories = "the library's own categories" if coding.may_have_keys else "target means"
-    return f"{categories} and crosses" if coding.plan.crosses.each else categories
+def _name(choice: FeatureChoice) -> str:
+    categories = "the library's own categories" if choice.may_have_keys else "target means"
+    return f"{categories} and crosses" if choice.plan.crosses.each else categories
+
+
+class _Try(NamedTuple):
+    features: FeatureChoice
+    params: Params
+    fitted: Fitted
+    booster: Booster
+    loss: float  # on validation
+    steps_before: int
+    was_cut: bool
+
+    def rank(self) -> tuple[float, bool]:
+        """Of two that are equally good, that with the library's own categories is the simpler."""
+        return self.loss, not self.features.may_have_keys
+
+
+class _Search:
+    """Trains copies of one booster in turn, and holds on to the `best`."""
+
+    best: _Try
+
+    def __init__(
+        self, booster: Booster, given: Params, train: Table, valid: Table, monitor: Monitor
+    ) -> None:
+        self._booster, self._given, self._train, self._valid = booster, given, train, valid
+        self._monitor, self.clock = monitor, _AcrossTries(monitor, booster.setup.metric)
+
+    def choose_features(self, choices: list[FeatureChoice], setting: Params) -> None:
+        """Of two choices each gets a share of the time, and the better one is trained in full."""
+        if choices[1:]:
+            self.clock.cut_unless_below(-math.inf)
+        self.best = self._train_one(setting, choices[0])
+        if choices[1:] and self.clock.has_time_to_begin():
+            self.clock.cut_unless_below(self.best.loss)
+            self._improves(setting, choices[1])
+        if self.best.was_cut and self.clock.has_time_to_begin():
+            self._improves(setting, self.best.features)
+
+    def choose_settings(self, tries: Tries) -> None:
+        """A lower rate if the best round came late, and otherwise ever smaller trees."""
+        came_late, features = self.best.fitted.best_step >= _LATE_ROUND, self.best.features
+        if not came_late and features.most_levels > MOST_NATIVE_LEVELS:
+            features = features._replace(most_levels=MOST_NATIVE_LEVELS)
+        for setting in [tries.slower] if came_late else tries.smaller:
+            is_new = self._params(setting) != self.best.params
+            can_try = is_new and self.clock.has_time_to_begin()
+            if not (can_try and self._improves(setting, features)):
+                break
+
+    def _improves(self, setting: Params, features: FeatureChoice) -> bool:
+        fitted = self.best.booster._features if self.best.features is features else None
+        latest = self._train_one(setting, features, fitted)
+        self.best = min(self.best, latest, key=_Try.rank)
+        return self.best is latest
+
+    def _train_one(
+        self, setting: Params, features: FeatureChoice, fitted_features: Features | None = None
+    ) -> _Try:
+        self._monitor.prepares_again()
+        booster, params = copy(self._booster), self._params(setting)
+        booster._features = fitted_features or booster._fit_features(
+            self._given, self._train, features, self._monitor
+        )
+        fitted = booster._fit_trees(params, self._train, self._valid, self.clock)
+        return _Try(features, params, fitted, booster, *self.clock.end_try(fitted.steps))
+
+    def _params(self, setting: Params) -> Params:
+        """The user's params over a try's. A null of the user's leaves that key to the library."""
+        asked, names = self._booster.setup.params, self._booster.rules.names
+        unset = {names[key] for key, value in asked.items() if value is None}
+        return {key: value for key, value in setting.items() if key not in unset} | self._given
 
 
 class _AcrossTries(Monitor):

@@ -1,4 +1,4 @@
-"""XGBoost behind the model contract."""
+"""XGBoost behind the model contract: the rules for its parameters, and then the adapter."""
 
 import json
 import re
@@ -20,10 +20,13 @@ from qfbench.models.features import Encoded, Features, spans
 from qfbench.task.metrics import MSE
 from qfbench.task.stopping import Stopper
 
-# MERGED xgboost_params:
-# XGBoost's parameters: which exist, which the harness owns, and which need others.
-#
-# XGBoost itself reports a key that belongs to another objective or booster, when it trains.
+_FILE = "xgboost.ubj"
+#: XGBoost's names for each task's default metric and its tie-break.
+_NATIVE_METRICS = {
+    "regression": ["rmse"],
+    "binary": ["error", "logloss"],
+    "multiclass": ["merror", "mlogloss"],
+}
 
 # The scikit-learn class lists the common keys. These are the rest.
 _RARER = (
@@ -41,6 +44,7 @@ _SYNONYMS = (
     ("nthread", "n_jobs"),
 )
 
+# `XgBoost.check` catches a key that belongs to another objective or booster.
 RULES = p.ParameterRules(
     library="XGBoost",
     names=p.main_names([*xgboost.XGBRegressor().get_params(), *_RARER.split()], _SYNONYMS),
@@ -70,73 +74,6 @@ RULES = p.ParameterRules(
     # A low verbosity would hide the very warnings that the trial is for.
     untried="monotone_constraints interaction_constraints verbosity",
 )
-
-
-# MERGED xgboost_input:
-# Handing a split to XGBoost without ever holding its values whole.
-
-
-class _ChunkIterator(xgboost.DataIter):
-    def __init__(self, split: Encoded) -> None:
-        super().__init__()
-        self._split, self._spans = split, list(spans(split.table))
-        self._next = 0
-
-    def next(self, input_data: Callable[..., None]) -> bool:
-        if self._next == len(self._spans):
-            return False
-        matrix, target = self._split.chunk(self._next)
-        weights, types = self._split.weights, _types(self._split.features)
-        weight = None if weights is None else weights[self._spans[self._next]]
-        input_data(data=matrix, label=target, weight=weight, feature_types=types)
-        self._next += 1
-        return True
-
-    def reset(self) -> None:
-        self._next = 0
-
-
-def binned(
-    split: Encoded, threads: int, max_bin: Any = None, reference: xgboost.DMatrix | None = None
-) -> xgboost.DMatrix:
-    """About a byte a value. Columns go unnamed, as XGBoost refuses some names."""
-    return xgboost.QuantileDMatrix(
-        _ChunkIterator(split),
-        ref=reference,
-        max_bin=max_bin,
-        nthread=threads,
-        enable_categorical=True,
-    )
-
-
-def unbinned(split: Encoded, threads: int) -> xgboost.DMatrix:
-    """For the tree methods that need the values themselves."""
-    matrix, target = split.whole()
-    types = _types(split.features)
-    return xgboost.DMatrix(
-        matrix,
-        target,
-        weight=split.weights,
-        feature_types=types,
-        nthread=threads,
-        enable_categorical=True,
-    )
-
-
-def _types(features: Features) -> list[str]:
-    return ["c" if column in features.native else "q" for column in range(features.width)]
-
-
-# MERGED xgboost:
-# (its docstring heads the file)
-
-_FILE = "xgboost.ubj"
-#: XGBoost's names for each task's default metric and its tie-break.
-_NATIVE_METRICS = {
-    "regression": ["rmse"],
-    "binary": ["error", "logloss"],
-    "multiclass": ["merror", "mlogloss"],
-}
 
 
 class XgBoost(Booster):
@@ -176,7 +113,7 @@ class XgBoost(Booster):
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
         threads = self.setup.threads
         if params.get("tree_method") in ("exact", "approx"):
-            train_set, valid_set = unbinned(train, threads), unbinned(valid, threads)
+            train_set, valid_set = _unbinned(train, threads), _unbinned(valid, threads)
         else:
             train_set = binned(train, threads, params.get("max_bin"))
             valid_set = binned(valid, threads, params.get("max_bin"), train_set)
@@ -213,6 +150,59 @@ class XgBoost(Booster):
 
 class XgBoostStrong(Strong, XgBoost):
     tries = staticmethod(xgboost_tries)
+
+
+class _ChunkIterator(xgboost.DataIter):
+    """Hands a split to XGBoost without ever holding its values whole."""
+
+    def __init__(self, split: Encoded) -> None:
+        super().__init__()
+        self._split, self._spans = split, list(spans(split.table))
+        self._next = 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if self._next == len(self._spans):
+            return False
+        matrix, target = self._split.chunk(self._next)
+        weights, types = self._split.weights, _types(self._split.features)
+        weight = None if weights is None else weights[self._spans[self._next]]
+        input_data(data=matrix, label=target, weight=weight, feature_types=types)
+        self._next += 1
+        return True
+
+    def reset(self) -> None:
+        self._next = 0
+
+
+def binned(
+    split: Encoded, threads: int, max_bin: Any = None, reference: xgboost.DMatrix | None = None
+) -> xgboost.DMatrix:
+    """About a byte a value. Columns go unnamed, as XGBoost refuses some names."""
+    return xgboost.QuantileDMatrix(
+        _ChunkIterator(split),
+        ref=reference,
+        max_bin=max_bin,
+        nthread=threads,
+        enable_categorical=True,
+    )
+
+
+def _unbinned(split: Encoded, threads: int) -> xgboost.DMatrix:
+    """For the tree methods that need the values themselves."""
+    matrix, target = split.whole()
+    types = _types(split.features)
+    return xgboost.DMatrix(
+        matrix,
+        target,
+        weight=split.weights,
+        feature_types=types,
+        nthread=threads,
+        enable_categorical=True,
+    )
+
+
+def _types(features: Features) -> list[str]:
+    return ["c" if column in features.native else "q" for column in range(features.width)]
 
 
 def _spell_list(key: str, value: Any) -> Any:

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,23 @@ from sklearn.utils.validation import has_fit_parameter
 
 from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Floats, Rows, Table, all_labels
+from qfbench.core.table import Floats, Rows, Schema, Table, all_labels
+from qfbench.features.plan import first_rows
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.features import Features, find_stand_ins, made_finite, whole_matrix
+from qfbench.models.features import (
+    Features,
+    find_stand_ins,
+    for_statistics,
+    made_finite,
+    plan_features,
+    whole_matrix,
+)
+
+if TYPE_CHECKING:
+    from qfbench.features.preprocessing import Preprocessor
 
 _ESTIMATOR, _STAND_INS = "estimator.skops", "stand-ins.safetensors"
-_SCALED = "scaled_input"
+_SCALED, _SCALED_FEATURES = "scaled_input", "scaled-features.safetensors"
 #: What `fit` may call the validation rows, their target (None: it takes pairs), and their weights.
 _VALIDATION_NAMES: tuple[tuple[Any, ...], ...] = (
     ("X_val", "y_val", "sample_weight_val"),
@@ -36,7 +47,7 @@ class EstimatorAdapter(Model):
     wrapped: ClassVar[type]
 
     _estimator: Any
-    _features: Any  # `Features` or `ScaledFeatures`
+    _features: "Features | _ScaledFeatures"
     #: (3, width): what replaces minus infinity, a missing value and infinity in each column.
     _stand_ins: Floats
 
@@ -93,12 +104,8 @@ class EstimatorAdapter(Model):
         params = {key: _plain(value) for key, value in resolved.items()}
         return Fitted(params, steps, steps, note=self._features.plan.note(train.schema))
 
-    def _features_class(self) -> Any:
-        if not self._wants_scaled_input():
-            return Features
-        from qfbench.models.own.scaled import ScaledFeatures  # imports Numba
-
-        return ScaledFeatures
+    def _features_class(self) -> type["Features | _ScaledFeatures"]:
+        return _ScaledFeatures if self._wants_scaled_input() else Features
 
     def _wants_scaled_input(self) -> bool:
         """A constructor with a parameter of that name keeps it for itself."""
@@ -175,6 +182,34 @@ class EstimatorAdapter(Model):
         model._features = model._features_class().load(folder, setup.schema)
         model._stand_ins = load_file(folder / _STAND_INS)["stand_ins"]
         return model
+
+
+class _ScaledFeatures:
+    """The networks' inputs, in place of `Features`. Only these import Numba."""
+
+    def __init__(self, preprocessor: "Preprocessor") -> None:
+        self._preprocessor = preprocessor
+        self.width, self.plan = preprocessor.width, preprocessor.plan
+
+    @classmethod
+    def fit(cls, train: Table, setup: Setup, valid: Table, monitor: Monitor) -> Self:
+        from qfbench.features.preprocessing import Preprocessor
+
+        plan, train = plan_features(train, setup, valid, monitor), for_statistics(train, setup)
+        arguments = train, first_rows(train), plan, setup.encoding, setup.seed
+        return cls(Preprocessor.fit(*arguments, monitor=monitor))
+
+    def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
+        return self._preprocessor.transform(rows, 1, first_train_row)
+
+    def save(self, folder: Path) -> None:
+        save_file(self._preprocessor.arrays(), folder / _SCALED_FEATURES)
+
+    @classmethod
+    def load(cls, folder: Path, schema: Schema) -> Self:
+        from qfbench.features.preprocessing import Preprocessor
+
+        return cls(Preprocessor.from_arrays(schema, load_file(folder / _SCALED_FEATURES)))
 
 
 def _import_skops() -> ModuleType:

@@ -1,21 +1,24 @@
-"""Categories as numbers, without letting a training row see the labels of its own unit.
+"""The one encoder of categories, which every model's features go through.
 
-A column with few values becomes one-hot. Any other becomes the smoothed mean of the target over
-the category's rows, and the logarithm of their count. `Units` says which rows those are for a
-training row. Missing is a category.
+A column with few values becomes one-hot. Any other, and each cross of the plan, is target encoded:
+it becomes the smoothed mean of the target over the category's rows, and the logarithm of their
+count. A training row never sees the labels of its own unit in them. Missing is a category.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core import migrations
-from qfbench.core.table import MISSING, Doubles, Floats, Rows, Schema, Table, chunks
+from qfbench.core.monitor import Monitor, TimeShare
+from qfbench.core.table import MISSING, ChangedTable, Doubles, Floats, Rows, Schema, Table, chunks
+from qfbench.features.plan import FeaturePlan, Mode
 from qfbench.features.target_encoding import (
+    MOST_ONE_HOT,
     SMOOTHING,
     Keys,
     Means,
@@ -25,20 +28,24 @@ from qfbench.features.target_encoding import (
 )
 from qfbench.features.units import N_FOLDS, Folds, Units
 
-MOST_ONE_HOT = 16
 #: A mean changes from period to period, so in time it no longer tells a model which value it has.
 _MOST_ONE_HOT_IN_TIME = 64
 MOST_MEANS = 8  # outputs a column, however many classes there are
 #: Ids times outputs, over all columns and for five folds. Past it, the rarest ids count as unseen.
 MOST_CELLS = 1 << 22
 _MOST_IDS = 1 << 20  # in one column
-_EACH_ROW = Units()
-
-Mode = Literal["leak-free", "crossed", "published"]
+_SHARE_TO_COUNT = 0.1  # of the time that is left, for a first pass over the rows
 
 
 def most_one_hot(units: Units) -> int:
     return _MOST_ONE_HOT_IN_TIME if units.by_time else MOST_ONE_HOT
+
+
+def levels_of(train: Table, plan: FeaturePlan, most: int, monitor: Monitor) -> dict[int, Keys]:
+    """The sorted keys of each categorical column that has at most `most`, by its number."""
+    coarse = ChangedTable(train, plan.coarsening.apply)
+    summaries, _ = count_keys(coarse, most, is_late=TimeShare(monitor, _SHARE_TO_COUNT))
+    return {at: seen.keys for at, seen in enumerate(summaries) if seen.has_at_most(most)}
 
 
 def texts_of(keys: Keys, column: str, schema: Schema) -> list[str]:
@@ -93,7 +100,7 @@ class _TargetMean:
         if schema.task != "multiclass":
             outputs = ["target mean"]
         elif schema.n_classes <= MOST_MEANS:
-            outputs = [f"share of {label}" for label in schema.classes]
+            outputs = [f"share of {name}" for name in schema.classes]
         else:
             outputs = [f"share of class group {number + 1}" for number in range(MOST_MEANS)]
         if self.train is not None:
@@ -107,17 +114,24 @@ class _TargetMean:
         return {f"{role}.{name}": x for role, table in tables.items() for name, x in table.items()}
 
 
-class CategoryEncoder:
-    """Turns the keys of all categorical columns into float32 (rows, `width`).
+class Encoder:
+    """Turns a table's categorical columns, and then its plan's crosses, into (rows, `width`).
 
-    `names` has a readable name for each output, and `indicator` says which are one-hot.
+    `skipped` numbers the columns that the model handles itself. `names` has a readable name for
+    each output, and `indicator` says which are one-hot.
     """
 
     def __init__(
-        self, schema: Schema, columns: list[_OneHot | _TargetMean], units: Units, salt: int
+        self,
+        schema: Schema,
+        plan: FeaturePlan,
+        skipped: Sequence[int],
+        columns: list[_OneHot | _TargetMean],
+        salt: int,
     ) -> None:
-        self._schema, self._columns, self._units = schema, columns, units
-        self._salt = np.uint64(salt)
+        self.plan, self.skipped = plan, skipped
+        self._places, self._schema = _encoded_columns(schema, plan, skipped)
+        self._columns, self._salt = columns, np.uint64(salt)
         one_hot = [isinstance(column, _OneHot) for column in columns for _ in range(column.width)]
         self.indicator = np.array(one_hot, bool)
         self.width = len(one_hot)
@@ -125,21 +139,30 @@ class CategoryEncoder:
     @classmethod
     def fit(
         cls,
-        table: Table,
-        units: Units = _EACH_ROW,
+        train: Table,
+        plan: FeaturePlan,
         *,
         mode: Mode = "leak-free",
         seed: int = 0,
-        is_late: Callable[[], bool] = bool,
+        monitor: Monitor | None = None,
+        skipped: Sequence[int] = (),
     ) -> Self:
-        """Read `table` at most twice. If the first pass grows late, the rest of it goes unused.
+        """Read `train` at most twice. If the first pass grows late, the rest of it goes unused.
 
         `published` is the leaky encoding behind the published Click scores: for every column the
         plain mean per id, a row's own label included, and the overall mean for an id seen once.
         """
+        places, schema = _encoded_columns(train.schema, plan, skipped)
+
+        def planned(rows: Rows) -> Rows:
+            rows = plan.apply(rows)
+            return replace(rows, keys=rows.keys[:, places]) if skipped else rows
+
+        table, units = ChangedTable(train, planned, schema), plan.units
+        is_late = TimeShare(monitor or Monitor(), _SHARE_TO_COUNT)
         random = np.random.default_rng(seed)
         salt = int(random.integers(1 << 63))
-        codes = _class_codes(table.schema, random)
+        codes = _class_codes(schema, random)
         n_outputs, n_folds = 1 if codes is None else codes.shape[1], units.others().shape[1]
         n_ids = MOST_CELLS * N_FOLDS // (n_outputs * max(n_folds, N_FOLDS))
         summaries, n_chunks = count_keys(table, _MOST_IDS, n_ids, is_late)
@@ -168,14 +191,14 @@ class CategoryEncoder:
             return _TargetMean(without_counts, None)
 
         # Each column's sums are popped, so that they are freed as soon as its means are known.
-        places = range(len(table.schema.categorical))
-        columns = [one_hot.get(at) or means(sums.pop(at)) for at in places]
-        return cls(table.schema, columns, units, salt)
+        columns = [one_hot.get(at) or means(sums.pop(at)) for at in range(len(places))]
+        return cls(train.schema, plan, skipped, columns, salt)
 
     @property
     def names(self) -> list[str]:
-        schema, columns = self._schema, zip(self._schema.categorical, self._columns, strict=True)
-        return [out for name, column in columns for out in column.names(name, schema, self._units)]
+        columns = zip(self._schema.categorical, self._columns, strict=True)
+        units = self.plan.units
+        return [out for name, column in columns for out in column.names(name, self._schema, units)]
 
     def known_keys(self, column: int) -> Keys:
         return self._columns[column].keys
@@ -186,32 +209,31 @@ class CategoryEncoder:
 
     def transform(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """Encode new rows, or consecutive rows of the fitted table from `first_train_row` on."""
-        folds = None
+        encoded, folds, start = np.empty((len(rows), self.width), np.float32), None, 0
+        if not self.width:
+            return encoded
+        rows = self.plan.apply(rows)
         if first_train_row is not None:
-            folds = self._units.readers(rows, first_train_row, self._salt)
-        encoded = np.empty((len(rows), self.width), np.float32)
-        start = 0
-        for index, column in enumerate(self._columns):
-            encoded[:, start : start + column.width] = column.encode(rows.keys[:, index], folds)
+            folds = self.plan.units.readers(rows, first_train_row, self._salt)
+        for place, column in zip(self._places, self._columns, strict=True):
+            encoded[:, start : start + column.width] = column.encode(rows.keys[:, place], folds)
             start += column.width
         return encoded
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """The whole state but the units, for safetensors."""
-        arrays: dict[str, NDArray[Any]] = {
-            "format": np.array([migrations.CATEGORY_ENCODER.newest], np.int64),
+        """The whole state, plan included, for safetensors."""
+        arrays = self.plan.arrays() | {
+            "format": np.array([migrations.ENCODER.newest], np.int64),
             "salt": np.array([self._salt], np.int64),
+            "skipped": np.array(self.skipped, np.int64),
         }
         for index, column in enumerate(self._columns):
             arrays |= {f"{index}.{name}": array for name, array in column.arrays().items()}
         return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
     @classmethod
-    def from_arrays(
-        cls, schema: Schema, arrays: Mapping[str, NDArray[Any]], units: Units = _EACH_ROW
-    ) -> Self:
-        version = int(arrays["format"][0])
-        arrays = migrations.CATEGORY_ENCODER.migrate(dict(arrays), version, "the category encoder")
+    def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """`arrays` are of the newest format: see `migrations.migrate_encoder`."""
 
         def means(prefix: str) -> Means:
             return Means(*(arrays[f"{prefix}.{field.name}"] for field in fields(Means)))
@@ -219,12 +241,22 @@ class CategoryEncoder:
         def column(index: int) -> _OneHot | _TargetMean:
             if f"{index}.levels" in arrays:
                 return _OneHot(arrays[f"{index}.levels"])
-            has_train = f"{index}.train.keys" in arrays
-            train = means(f"{index}.train") if has_train else None
+            train = means(f"{index}.train") if f"{index}.train.keys" in arrays else None
             return _TargetMean(means(f"{index}.new"), train)
 
-        columns = [column(index) for index in range(len(schema.categorical))]
-        return cls(schema, columns, units, int(arrays["salt"][0]))
+        plan, skipped = FeaturePlan.from_arrays(arrays), arrays["skipped"].tolist()
+        places, _ = _encoded_columns(schema, plan, skipped)
+        columns = [column(index) for index in range(len(places))]
+        return cls(schema, plan, skipped, columns, int(arrays["salt"][0]))
+
+
+def _encoded_columns(
+    schema: Schema, plan: FeaturePlan, skipped: Sequence[int]
+) -> tuple[list[int], Schema]:
+    """Their places among the keys that `plan.apply` gives, and the schema with just those."""
+    names = plan.crosses.schema(schema).categorical
+    places = [place for place in range(len(names)) if place not in skipped]
+    return places, replace(schema, categorical=tuple(names[place] for place in places))
 
 
 def _class_codes(schema: Schema, random: np.random.Generator) -> Doubles | None:
