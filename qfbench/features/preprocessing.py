@@ -3,6 +3,7 @@
 Its columns are, in order: each numeric column, quantile-transformed to a standard normal, with 0
 for a missing value; the categories' target means and counts, standardised; their one-hot columns;
 and a flag for each numeric column with missing values. Columns constant on the sample are left out.
+The quantile transform also makes huge and infinite values harmless.
 """
 
 from collections.abc import Mapping

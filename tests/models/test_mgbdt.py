@@ -70,7 +70,7 @@ def test_every_parameter_has_an_effect(change):
         build("mgbdt", train.schema, {"max_epochs": 2, "patience": None} | extra)
         for extra in ({}, change)
     ]
-    outcomes = [model.fit(train, valid, Recorder()) for model in models]
+    outcomes = [model.fit(train, train, Recorder()) for model in models]  # so each epoch gains
     assert not np.allclose(*(model.predict(valid.rows) for model in models))
     assert change.items() <= outcomes[1].params.items()
 

@@ -45,7 +45,7 @@ def test_a_noisy_table_is_tried_with_smaller_trees_and_the_record_has_the_best(
     )
     train, valid = splits("regression", 2000, noise=3)
     model, outcome, monitor = fitted(library, train, valid)
-    first, _, smaller = tries(library, 2000)
+    first, smaller = tries(library, 2000)
     assert among([first, *smaller] if library == "catboost" else smaller, outcome.params)
     assert outcome.steps > outcome.best_step + 100 or not among([first], outcome.params)
     assert list(monitor.curve) == list(range(1, outcome.steps + 1))
