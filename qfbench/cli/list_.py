@@ -1,23 +1,28 @@
-"""`qfbench list`."""
+"""`qfbench list`. Its table of searches also ends `tune`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich.filesize import decimal
 
 from qfbench.cli import options, terminal
 from qfbench.cli.terminal import print_runs, print_table, score_text
+from qfbench.core.errors import InputError
+from qfbench.core.wording import format_score
+
+if TYPE_CHECKING:
+    from qfbench.runs.study import StudyRecord
+
+_Kind = Literal["datasets", "models", "configs", "runs", "searches"]
 
 
 def list_(
-    kind: Annotated[
-        Literal["datasets", "models", "configs", "runs"], typer.Argument(help="What to list.")
-    ],
+    kind: Annotated[_Kind, typer.Argument(help="What to list.")],
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
-    """Show the data sets, models, shipped configs or runs, and their state."""
+    """Show the data sets, models, shipped configs, runs or searches, and their state."""
     match kind:
         case "datasets":
             _print_datasets(data_dir)
@@ -27,6 +32,8 @@ def list_(
             _print_configs()
         case "runs":
             _print_runs(results_dir)
+        case "searches":
+            _print_searches(results_dir)
 
 
 def _print_datasets(data_dir: Path) -> None:
@@ -94,9 +101,34 @@ def _print_runs(results_dir: Path) -> None:
     records = sorted(
         (run.record for run in runs), key=lambda r: (r.dataset, r.label, r.seed, r.setup, r.fold)
     )
-    rows = [
-        [r.id, r.dataset, r.label, str(r.seed), r.status, score_text(r), r.finished[:16]]
-        for r in records
-    ]
-    headers = ["Run", "Data set", "Model", "Seed", "Status", "Test", "Finished (UTC)"]
-    print_runs(headers, rows, [record.fold for record in records])
+    rows = [[record.status, score_text(record), record.finished[:16]] for record in records]
+    print_runs(records, ["Status", "Test", "Finished (UTC)"], rows)
+
+
+def _print_searches(results_dir: Path) -> None:
+    from qfbench.core.record import tuning_folder
+    from qfbench.runs.study import read_study
+
+    studies = []
+    for path in tuning_folder(results_dir).glob("*.json"):
+        try:
+            studies.append(read_study(path))
+        except InputError as error:
+            terminal.warn(str(error))
+    if not studies:
+        terminal.note(f"There is no search in {results_dir}. Make one with `qfbench tune`.")
+        return
+    print_studies(sorted(studies, key=lambda study: (study.label, study.place)))
+
+
+def print_studies(studies: "list[StudyRecord]") -> None:
+    rows = []
+    for study in studies:
+        ended, best = [trial for trial in study.trials if not trial.is_open], study.best
+        counts = [str(len(ended)), str(sum(trial.status != "ok" for trial in ended))]
+        valid = [study.trials[0].valid if ended else None, best.valid if best else None]
+        scores = ["" if score is None else format_score(score) for score in valid]
+        chosen = ([f"{k}={v}" for k, v in best.params.items()] or ["unchanged"]) if best else []
+        rows.append([study.place, study.label, *counts, *scores, ", ".join(chosen)])
+    figures = ("Trials", "Failed", "Valid, untuned", "Valid, best")
+    print_table(("Data set", "Model", *figures, "Best parameters"), rows, right=figures)

@@ -13,9 +13,6 @@ import typer
 
 from qfbench import __version__
 from qfbench.cli import compare, download, explain, import_, list_, predict, terminal, train
-from qfbench.cli import compare as report
-from qfbench.cli import predict as export
-from qfbench.cli import train as tune
 from qfbench.core.errors import QfbenchError, describe
 
 #: Each command, with the example that ends its help. The first word is its name.
@@ -23,12 +20,12 @@ _COMMANDS: dict[Callable[..., None], str] = {
     download.download: "download higgs --rows 20000",
     import_.import_: "import houses.csv --name houses --target price --drop id",
     train.train: "train --dataset houses --model forest --set limits.time=10m",
-    tune.tune: "tune --dataset houses --trials 30 -o tuned.yaml",
+    train.tune: "tune --dataset houses --trials 30 -o tuned.yaml",
     compare.compare: "compare --dataset higgs --format markdown",
-    report.report: "report -o report.html --figures figures",
+    compare.report: "report -o report.html --figures figures",
     predict.predict: "predict 3fa2c1 new_houses.csv -o prices.csv",
     explain.explain: "explain 3fa2c1 --rows 2000",
-    export.export: "export houses/forest-plus -o model.onnx",
+    predict.export: "export houses/forest-plus -o model.onnx",
     list_.list_: "list runs --results-dir results",
 }
 

@@ -44,7 +44,7 @@ Datasets = Annotated[
     list[str] | None,
     typer.Option("--dataset", metavar="NAME", help="Replace the config's data sets. Repeatable."),
 ]
-Labels = Annotated[
+EntryNames = Annotated[
     list[str] | None,
     typer.Option("--model", metavar="LABEL", help="Only this label or model. Repeatable."),
 ]

@@ -12,7 +12,7 @@ from rich.table import Table
 from qfbench.core.wording import format_score
 
 if TYPE_CHECKING:
-    from qfbench.core.record import Record
+    from qfbench.core.record import Record, RunSpec
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NEVER_FOLDED = {"Run", "Name"}  # these columns are copied into other commands
@@ -61,11 +61,10 @@ def score_text(record: "Record") -> str:
     return "" if record.test is None else f"{record.metric} {format_score(record.test)}"
 
 
-def print_runs(headers: list[str], rows: list[list[str]], folds: list[int | None]) -> None:
-    """A table with a column "Seed". A column of the folds follows it, if any run has one."""
-    if any(fold is not None for fold in folds):
-        place = headers.index("Seed") + 1
-        headers.insert(place, "Fold")
-        for row, fold in zip(rows, folds, strict=True):
-            row.insert(place, "" if fold is None else str(fold))
-    print_table(headers, rows, right={"Seed", "Fold"})
+def print_runs(runs: "Sequence[RunSpec]", headers: list[str], rows: list[list[str]]) -> None:
+    """Columns that say which run each row is, and then the given ones."""
+    numbers = ["Seed", "Fold"] if any(run.folds for run in runs) else ["Seed"]
+    for run, row in zip(runs, rows, strict=True):
+        own = [str(run.seed), "" if run.fold is None else str(run.fold)]
+        row[:0] = [run.id, run.dataset, run.label, *own[: len(numbers)]]
+    print_table(["Run", "Data set", "Model", *numbers, *headers], rows, right=numbers)

@@ -1,28 +1,25 @@
-"""`qfbench train`."""
+"""`qfbench train` and `qfbench tune`."""
 
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from qfbench.cli import options, terminal
-from qfbench.cli.terminal import print_runs, print_table, score_text
+from qfbench.cli.list_ import print_studies
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.core.wording import counted, format_score, parse_seconds
+from qfbench.core.wording import counted, parse_seconds
 
 if TYPE_CHECKING:
-    from qfbench.runs.study import Study
     from qfbench.runs.suite import SuiteRun
-
-# MERGED train:
-# (its docstring heads the file)
 
 
 def train(
     config: options.ConfigName = None,
     datasets: options.Datasets = None,
-    labels: options.Labels = None,
+    entry_names: options.EntryNames = None,
     seeds: options.Seeds = None,
     settings: options.Settings = None,
     metric: options.MetricName = None,
@@ -40,33 +37,25 @@ def train(
 ) -> None:
     """Run every data set x model x seed x fold that is not done yet."""
     from qfbench.cli.progress import showing_progress
-    from qfbench.runs.dispatch import Resources
-    from qfbench.runs.experiment import plan_experiment
-    from qfbench.runs.overrides import chosen_config
+    from qfbench.runs.config import chosen_config
+    from qfbench.runs.dispatch import work_through
+    from qfbench.runs.experiment import Experiment
     from qfbench.runs.suite import Suite
 
-    chosen = chosen_config(
-        config, datasets, labels, seeds, settings, metric, folds, with_strong=True
-    )
-    experiment = plan_experiment(chosen, data_dir)
-    suite = Suite(experiment, Resources(data_dir, results_dir, jobs, scheduler), force=force)
-    for message in experiment.skipped:
-        terminal.warn(f"skipped: {message}")
-    for message in suite.warnings:
-        terminal.warn(message)
+    flags = datasets, entry_names, seeds, settings, metric, folds
+    experiment = Experiment(chosen_config(config, *flags, with_strong=True), data_dir)
+    suite = Suite(experiment, results_dir, force=force)
     n_done = len(suite.runs) - suite.n_left
     with showing_progress() as progress:
-        if dry_run:
-            suite.check(progress)
-        else:
-            signal = suite.run(progress)
+        signal = work_through(suite, jobs, scheduler, progress, dry_run)
     entries = list(suite.runs.values())
-    _print_runs(entries)
+    rows = [[one.state, terminal.score_text(one.result) if one.result else ""] for one in entries]
+    terminal.print_runs([entry.run for entry in entries], ["Status", "Test"], rows)
     if dry_run:
         terminal.note(f"{n_done} done, {suite.n_left} left.")
         raise typer.Exit(1 if experiment.skipped else 0)
     if signal is None:
-        _print_verdict(entries, results_dir)
+        _print_verdict(set(suite.runs), results_dir)
     terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
     if signal is not None:
         raise typer.Exit(128 + signal)
@@ -74,20 +63,11 @@ def train(
     raise typer.Exit(0 if all_scored and not experiment.skipped else 1)
 
 
-def _print_runs(entries: "list[SuiteRun]") -> None:
-    rows = []
-    for entry in entries:
-        run, score = entry.run, score_text(entry.result) if entry.result else ""
-        rows.append([run.id, run.dataset, run.label, str(run.seed), entry.state, score])
-    headers = ["Run", "Data set", "Model", "Seed", "Status", "Test"]
-    print_runs(headers, rows, [entry.run.fold for entry in entries])
-
-
-def _print_verdict(entries: "list[SuiteRun]", results_dir: Path) -> None:
+def _print_verdict(run_ids: set[str], results_dir: Path) -> None:
     from qfbench.report.compare import verdicts_beside
     from qfbench.report.tables.terminal import print_verdicts
 
-    verdicts, warnings = verdicts_beside({entry.run.id for entry in entries}, results_dir)
+    verdicts, warnings = verdicts_beside(run_ids, results_dir)
     print_verdicts(verdicts, terminal.stdout_console())
     for warning in warnings:
         terminal.warn(warning)
@@ -115,10 +95,6 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
     return text
 
 
-# MERGED tune:
-# `qfbench tune`.
-
-
 def tune(
     config: options.ConfigName = None,
     trials: Annotated[
@@ -138,7 +114,7 @@ def tune(
         ),
     ] = None,
     datasets: options.Datasets = None,
-    labels: options.Labels = None,
+    entry_names: options.EntryNames = None,
     seeds: options.Seeds = None,
     settings: options.Settings = None,
     metric: options.MetricName = None,
@@ -154,9 +130,9 @@ def tune(
 ) -> None:
     """Search each model's space on validation, and write the winners as a config."""
     from qfbench.cli.progress import showing_progress
-    from qfbench.runs.dispatch import Resources
-    from qfbench.runs.experiment import plan_experiment
-    from qfbench.runs.overrides import chosen_config
+    from qfbench.runs.config import chosen_config
+    from qfbench.runs.dispatch import work_through
+    from qfbench.runs.experiment import Experiment
     from qfbench.runs.search import Search, output_path, write_winners
     from qfbench.runs.study import TuningBudget
 
@@ -166,56 +142,29 @@ def tune(
         budget = TuningBudget(trials, None if time is None else parse_seconds(time))
     except ValueError as error:
         raise InputError(f"--time: {error}") from error
-    chosen = chosen_config(config, datasets, labels, seeds, settings, metric, folds)
-    experiment = plan_experiment(chosen, data_dir)
+    flags = datasets, entry_names, seeds, settings, metric, folds
+    experiment = Experiment(chosen_config(config, *flags), data_dir)
     path = output_path(output, config, results_dir)
-    search = Search(
-        experiment, Resources(data_dir, results_dir, jobs, scheduler), budget, nested=nested
-    )
-    for message in search.warnings:
-        terminal.warn(message)
-    for message in experiment.skipped:
-        terminal.warn(f"skipped: {message}")
+    search = Search(experiment, results_dir, budget, nested=nested)
     for entry in experiment.config.models:
-        if not any(study.base.label == entry.label for study in search.studies):
-            terminal.note(f"{entry.label} has nothing to search, and stays as it is")
-    with showing_progress() as progress:
-        signal = search.run(progress)
-    _print_studies(search.studies)
+        spaces = [study.space for study in search.studies if study.untuned.label == entry.label]
+        keys = ", ".join(dict.fromkeys(chain(*spaces)))
+        terminal.note(f"searching {entry.label}: {keys or 'nothing, so it stays as it is'}")
+    with search.resumed(), showing_progress() as progress:
+        signal = work_through(search, jobs, scheduler, progress)
+    print_studies(results := [study.result for study in search.studies])
     if signal is not None:
         terminal.note("Stopped. The same command resumes the search.")
         raise typer.Exit(128 + signal)
-    unscored = [study for study in search.studies if study.best is None]
-    if len(unscored) == len(search.studies):
+    unscored = [result for result in results if result.best is None]
+    if len(unscored) == len(results):
         raise QfbenchError("no trial gave a score, so no config was written. See their logs.")
-    for study in unscored:
-        terminal.warn(f"no trial of {study.name} gave a score: it is not tuned.")
-    write_winners(path, experiment, search.studies)
-    if chosen.folds and not nested:
+    for result in unscored:
+        terminal.warn(f"no trial of {result.name} gave a score: it is not tuned.")
+    write_winners(path, experiment, results)
+    if experiment.config.folds and not nested:
         terminal.note(
             "The folds left out the test split. To score the winners on folds, use --nested."
         )
     terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
     raise typer.Exit(1 if unscored or experiment.skipped else 0)
-
-
-def _print_studies(studies: "list[Study]") -> None:
-    rows = []
-    for study in studies:
-        ended, best = [trial for trial in study.trials if not trial.is_open], study.best
-        untuned = ended[0].valid if ended and not ended[0].params else None
-        scores = (untuned, best.valid if best else None)
-        chosen = ", ".join(f"{key}={value}" for key, value in best.params.items()) if best else ""
-        rows.append(
-            (
-                study.base.dataset
-                + ("" if study.base.fold is None else f", fold {study.base.fold}"),
-                study.base.label,
-                str(len(ended)),
-                str(sum(trial.status != "ok" for trial in ended)),
-                *("" if score is None else format_score(score) for score in scores),
-                chosen or ("unchanged" if best else ""),
-            )
-        )
-    figures = ("Trials", "Failed", "Valid, untuned", "Valid, best")
-    print_table(("Data set", "Model", *figures, "Best parameters"), rows, right=figures)

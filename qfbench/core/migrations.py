@@ -6,7 +6,10 @@ to `tests/fixtures/formats/`.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +21,8 @@ from qfbench.core.errors import DamagedError, NewerFormatError, damaged, describ
 #: Something stored, as parsed JSON or as named arrays.
 Document = dict[str, Any]
 Parsed = TypeVar("Parsed", bound=BaseModel)
+#: Under this key, the steps of `Format.read` find the path of the document's file.
+_FILE = "_file"
 
 
 class Format:
@@ -64,8 +69,9 @@ class Format:
         except OSError as error:
             raise DamagedError(f"{what} cannot be read. {describe(error)}") from error
 
-        version = value.get("format") if isinstance(value, dict) else None
-        value = self.migrate(value, version, what, cure) | {"format": self.newest}
+        value = (value if isinstance(value, dict) else {}) | {_FILE: source}
+        value = self.migrate(value, value.get("format"), what, cure) | {"format": self.newest}
+        value.pop(_FILE, None)
         try:
             return model.model_validate(value)
         except ValidationError as error:
@@ -110,8 +116,44 @@ IMPORT_RECIPE = Format(_only_keys_were_added, _plain_names_in_the_recipe)
 
 #: Version 2 adds weights, folds and the choice of metric.
 RECORD = Format(_only_keys_were_added)
-SEARCH = Format()
+
+
+def _with_metric_and_fold(search: Document) -> Document:
+    """Version 1 named neither. The records of its trials do, and they are known by their scores."""
+    first_folds = [trial.get("fold_scores", {}).get("0") for trial in search["trials"]]
+    is_averaged = any(score is not None for score in first_folds)
+    own = set(first_folds if is_averaged else [one["valid"] for one in search["trials"]]) - {None}
+    known = _trial_scores(search[_FILE].resolve().parent)[search["dataset"], search["label"]]
+    matches = [key for key, scores in known.items() if own <= scores]
+    metrics, folds = {metric for metric, _ in matches}, {fold for _, fold in matches}
+    return search | {
+        "metric": metrics.pop() if len(metrics) == 1 else "",
+        "fold": folds.pop() if len(folds) == 1 and not is_averaged else None,
+    }
+
+
+@cache
+def _trial_scores(tuning: Path) -> dict[tuple[str, str], dict[tuple[str, int | None], set[float]]]:
+    """By data set and label, and then by metric and fold."""
+    scores: Any = defaultdict(lambda: defaultdict(set))
+    for path in tuning.glob("trials/*/record.json"):
+        with suppress(ValueError, KeyError):  # a damaged one tells nothing
+            one = json.loads(path.read_bytes())
+            scores[one["dataset"], one["label"]][one["metric"], one.get("fold")].add(one["valid"])
+    return scores
+
+
+SEARCH = Format(_with_metric_and_fold)
 EXPLANATION = Format()
+
+
+def unlisted_tuning(entry: Document) -> list[str]:
+    """The data sets that are missing from the `tuned_on` of a config's entry.
+
+    At first `tune` wrote no `tuned_on`, and only the label showed that the parameters were tuned.
+    """
+    tuned = entry["per_dataset"] if entry["label"].endswith("-tuned") else ()
+    return [name for name in tuned if name not in (*entry["tuned_on"], *entry["per_fold"])]
 
 
 # Saved models

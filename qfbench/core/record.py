@@ -40,10 +40,10 @@ class Environment(BaseModel):
     shared: bool = False  # other runs had the machine at the same time
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+class RunSpec(BaseModel):
+    """What a run is. All of this is settled when it is planned."""
 
-    format: int = 1
+    format: int = migrations.RECORD.newest
     id: str
     #: The id's hash without the seed and the fold. Only runs with the same `setup` may be averaged.
     setup: str
@@ -60,13 +60,25 @@ class Record(BaseModel):
     folds: int | None = None  # how many there are
     rolling: str | None = None  # for folds in time, a hash of the times that decide them
     official: int | None = None  # for a data set's own folds, how many there are in each repeat
-    source: str | None = None  # for a model of the user's, a hash of its source
+    source: str | None = None  # for a model of the user's, a hash of its code
     weighted: bool = False
     encoding: str
+    #: The user's, laid over the model's defaults. In a record, also what the fit has resolved.
     params: dict[str, Any]
     #: The user's parameters that differ from the model's defaults. `compare` names rows by them.
     overrides: dict[str, Any] = {}
     limits: dict[str, float] = {}  # "seconds" and "memory_mb", where set
+
+    def is_outdated_by(self, code_hash: str | None) -> bool:
+        """Whether the model has been edited since. Without both hashes, nobody can tell."""
+        return bool(self.source and code_hash and self.source != code_hash)
+
+
+class Record(RunSpec):
+    """A run's spec, and the outcome of its latest attempt."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
     status: Status
     message: str = ""
     stopped_by_time: bool = False  # scored at its best so far, as the time limit drew near
@@ -89,10 +101,6 @@ class Record(BaseModel):
     finished: str  # ISO 8601, UTC
     environment: Environment
 
-    def is_outdated_by(self, source: str | None) -> bool:
-        """Whether the model has been edited since. Without both hashes, nobody can tell."""
-        return bool(self.source and source and self.source != source)
-
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -114,6 +122,10 @@ def model_size_mb(folder: Path) -> float | None:
 
 def runs_folder(results_dir: Path) -> Path:
     return results_dir / "runs"
+
+
+def tuning_folder(results_dir: Path) -> Path:
+    return results_dir / "tuning"
 
 
 def read_record(folder: Path) -> Record:

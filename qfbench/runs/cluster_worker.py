@@ -25,12 +25,10 @@ from qfbench.data.store.manifest import MANIFEST, Manifest, SplitName, dataset_f
 from qfbench.data.store.reader import open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
-from qfbench.runs.process.attempt import perform
 from qfbench.runs.process.hardware import MachineShare
-from qfbench.runs.process.locks import try_lock
-from qfbench.runs.process.preflight import SetupCheck, checking
-from qfbench.runs.process.supervisor import AttemptControl, StatusLine
-from qfbench.runs.process.workspace import Workspace, has_score
+from qfbench.runs.process.preflight import Problems, checking
+from qfbench.runs.process.supervisor import AttemptControl, StatusLine, perform
+from qfbench.runs.process.workspace import Workspace, read_any_record, try_lock
 
 PIECE_BYTES = 8 << 20
 
@@ -63,8 +61,8 @@ async def call(
     return await asyncio.to_thread(function, _cache(dask_worker), *arguments)
 
 
-def answer(cache: Path, checks: Sequence[SetupCheck]) -> list[str | None]:
-    with checking(checks, MachineShare(data_dir=cache, threads=1)) as problems:
+def check(cache: Path, runs: list[PlannedRun]) -> Problems:
+    with checking(runs, MachineShare(data_dir=cache, threads=1), warm_up=False) as problems:
         return problems
 
 
@@ -118,7 +116,9 @@ def attempt(run: PlannedRun, cached: CachedDataset, shared: bool, afresh: bool) 
     _controls[key] = control
     threading.Thread(target=_stop_if_unwanted, args=(worker, key, control), daemon=True).start()
     try:
-        _warm_up(run, share)
+        if (kind := (run.model, run.label, run.fingerprint)) not in _warmed:
+            with checking([run], share, warm_up=True):
+                _warmed.add(kind)
         workspace = _workspace(cache, run)
         # The attempt of a killed client may still be saving its checkpoint.
         while (lock := try_lock(workspace.root, run.id)) is None:
@@ -128,7 +128,7 @@ def attempt(run: PlannedRun, cached: CachedDataset, shared: bool, afresh: bool) 
         with lock:
             if afresh:
                 workspace.discard()
-            if not has_score(workspace.output):  # one that an earlier client never fetched
+            if not run.is_done_by(read_any_record(workspace.output)):  # done, and never fetched
                 perform(run, share, workspace, control)
     finally:
         del _controls[key]
@@ -174,13 +174,6 @@ def _has_fingerprint(cache: Path, cached: CachedDataset, split: SplitName) -> bo
     except InputError:
         return False
     return True
-
-
-def _warm_up(run: PlannedRun, share: MachineShare) -> None:
-    if (run.model, run.label, run.fingerprint) not in _warmed:
-        schema = open_dataset(share.data_dir, run.dataset).schema
-        with checking([SetupCheck.of(run, schema, warm_up=True)], share):
-            _warmed.add((run.model, run.label, run.fingerprint))
 
 
 def _stop_if_unwanted(worker: Worker, key: str, control: AttemptControl) -> None:

@@ -1,33 +1,41 @@
-"""An experiment config: what it may hold, and where to find one."""
+"""An experiment's config: what it may hold, where to find it, and the flags laid over it."""
 
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
-from qfbench.core.errors import InputError, suggestion
+from qfbench.core import migrations
+from qfbench.core.errors import InputError, suggestion, unknown
 from qfbench.core.files import shipped_folder
-from qfbench.core.table import Task
 from qfbench.core.validation import validated
 from qfbench.core.wording import parse_megabytes, parse_seconds
-from qfbench.core.yaml_files import read_yaml
+from qfbench.core.yaml_files import parse_yaml, read_yaml
+from qfbench.models.defaults import STRONG
+from qfbench.models.registry import model_spec, model_specs
 from qfbench.runs.planned_run import Encoding
 from qfbench.task.metrics import metric_named
 
-# MERGED space:
-# A search space: for each parameter, a list of choices or a range.
+MOST_LABEL = 100
+_MOST_SEED = 2**31 - 1  # the boosters take no more
+_MOST_THREADS = 4096
+_MOST_FOLDS = 100
+
+#: What `train --dataset NAME` compares when there is no config.
+_DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
+#: On a longer table the libraries' defaults are weak, and would flatter the forests.
+_MOST_ROWS_WITHOUT_STRONG = 50_000
+
+_TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
+#: A model's parameter may have one of these names too, and then `--set` means that.
+_SHARED_KEYS = ("metric", "folds")
 
 
 class Range(BaseModel):
@@ -39,7 +47,7 @@ class Range(BaseModel):
     high: float
     log: bool = False
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _not_empty(self) -> Self:
         if self.low >= self.high:
             raise ValueError(
@@ -74,16 +82,6 @@ def parse_space(value: dict[str, Any]) -> Space:
     return {key: _dimension(dimension) for key, dimension in value.items()}
 
 
-# MERGED config:
-# (its docstring heads the file)
-
-MOST_SEED = 2**31 - 1  # the boosters take no more
-MOST_THREADS = 4096
-MOST_LABEL = 100
-MOST_FOLDS = 100
-TUNED = "-tuned"  # ends the labels that `tune` writes
-
-
 def _finite(params: dict[str, Any]) -> dict[str, Any]:
     for key, value in params.items():
         try:
@@ -115,20 +113,20 @@ def _metrics(value: Any) -> str | dict[str, str]:
 
 
 def _folds(value: Any) -> Any:
-    if value == "official" or (type(value) is int and 2 <= value <= MOST_FOLDS):
+    if value == "official" or (type(value) is int and 2 <= value <= _MOST_FOLDS):
         return value
-    raise ValueError(f"give a number from 2 to {MOST_FOLDS}, or official, not {value!r}.")
+    raise ValueError(f"give a number from 2 to {_MOST_FOLDS}, or official, not {value!r}.")
 
 
 Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Params = Annotated[dict[str, Any], AfterValidator(_finite)]
-Seed = Annotated[int, Field(ge=0, le=MOST_SEED)]
+Seed = Annotated[int, Field(ge=0, le=_MOST_SEED)]
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, value: Any) -> Any:
         """`params:` with all its lines commented out is as good as no `params`."""
@@ -156,11 +154,12 @@ class ModelEntry(_Section):
     space: Space | None = None
     tuned_on: list[Name] = []  # the data sets whose training and validation rows chose `params`
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _labelled(self) -> Self:
         if len(self.label) > MOST_LABEL or re.search(r"[\x00-\x1f\x7f-\x9f]", self.label):
             raise ValueError(f"a label must be one line of at most {MOST_LABEL} characters.")
         self.label = self.label.strip() or self.model
+        self.tuned_on += migrations.unlisted_tuning(dict(self))
         return self
 
     def params_for(self, dataset: str) -> dict[str, Any]:
@@ -170,10 +169,10 @@ class ModelEntry(_Section):
         """Whether it runs on a data set of so many rows, in all splits together."""
         return True
 
-    def was_tuned_on(self, dataset: str) -> bool:
-        """A config that `tune` wrote before it noted `tuned_on` is known by its label."""
-        has_winner = self.label.endswith(TUNED) and dataset in self.per_dataset
-        return dataset in self.tuned_on or (has_winner and dataset not in self.per_fold)
+
+class _ForLongTables(ModelEntry):
+    def takes_part(self, n_rows: int) -> bool:
+        return n_rows > _MOST_ROWS_WITHOUT_STRONG
 
 
 def _spelt_out(value: Any) -> Any:
@@ -197,20 +196,15 @@ class Config(_Section):
     folds: Annotated[int | Literal["official"], PlainValidator(_folds)] | None = None
     limits: Limits = Limits()
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: Annotated[int, Field(ge=1, le=MOST_THREADS)] | None = None
+    threads: Annotated[int, Field(ge=1, le=_MOST_THREADS)] | None = None
     models: Annotated[list[Annotated[ModelEntry, BeforeValidator(_spelt_out)]], Field(min_length=1)]
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _one_entry_per_label(self) -> Self:
         for label, count in Counter(entry.label for entry in self.models).items():
             if count > 1:
                 raise ValueError(f"two models have the label {label!r}. Give each its own `label`.")
         return self
-
-    def metric_for(self, dataset: str, task: Task | None = None) -> str | None:
-        if isinstance(self.metric, dict):
-            return self.metric.get(dataset) or self.metric.get(str(task))
-        return self.metric
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -232,3 +226,126 @@ def find_config(name: str) -> Path:
 
 def read_config(path: Path) -> Config:
     return validated(Config, read_yaml(path), str(path))
+
+
+def chosen_config(
+    name: str | None = None,
+    datasets: Sequence[str] | None = None,
+    entry_names: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    settings: Sequence[str] | None = None,
+    metric: str | None = None,
+    folds: int | str | None = None,
+    *,
+    with_strong: bool = False,
+) -> Config:
+    """The config of that name, or the default comparison, with the user's changes.
+
+    `with_strong` adds the strong boosters to the default comparison, for long tables.
+    """
+    config = Config.model_validate(_DEFAULT) if name is None else read_config(find_config(name))
+    if entry_names:
+        config.models = _chosen_entries(config.models, entry_names)
+    elif name is None and with_strong:
+        config.models += [_ForLongTables(model=model) for model in STRONG]
+    for entry in config.models:
+        model_spec(entry.model)  # raises for an unknown model
+    for setting in settings or ():
+        _apply_setting(config, setting)
+    for key, values, flag in ("datasets", datasets, "--dataset"), ("seeds", seeds, "--seed"):
+        if values:
+            _set_top(config, key, list(dict.fromkeys(values)), flag)
+    if isinstance(folds, str):
+        folds = parse_yaml(folds, "--folds")
+    for key, value in ("metric", metric), ("folds", folds):
+        if value is not None:
+            _set_top(config, key, value, f"--{key}")
+    if not config.datasets:
+        cure = "list `datasets` in the config" if name else "--config FILE_OR_SHIPPED_NAME"
+        raise InputError(f"no data set is chosen. Give --dataset NAME, or {cure}.")
+    return config
+
+
+def _chosen_entries(entries: list[ModelEntry], names: Sequence[str]) -> list[ModelEntry]:
+    """A model that the config lacks gets a new entry, with its defaults."""
+    chosen: dict[str, ModelEntry] = {}
+    for name in names:
+        found = _entries_called(name, entries)
+        if not found and ":" not in name and "." not in name:
+            known = [spec.name for spec in model_specs()]
+            if name not in known:
+                raise unknown("model", name, [*known, *(entry.label for entry in entries)])
+        chosen |= {entry.label: entry for entry in found or [ModelEntry(model=name)]}
+    return list(chosen.values())
+
+
+def _entries_called(name: str, entries: list[ModelEntry]) -> list[ModelEntry]:
+    """The entry with that label, or else all the entries of that model."""
+    labelled = [entry for entry in entries if entry.label == name]
+    return labelled or [entry for entry in entries if entry.model == name]
+
+
+def _apply_setting(config: Config, setting: str) -> None:
+    flag = f"--set {setting}"
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not (key and equals and text):
+        raise InputError(f"{flag}: write it as KEY=VALUE, as in --set forest.depth=4.")
+    if key in ("datasets", "seeds") and not text.startswith("["):
+        text = f"[{text}]"
+    value = parse_yaml(text, flag)
+    is_shared = key in _SHARED_KEYS and all(key not in _known_keys(one) for one in config.models)
+    if key in _TOP_KEYS or is_shared:
+        _set_top(config, key, value, flag)
+        return
+    entries, name = _addressed(config.models, key, flag)
+    for entry in entries:
+        _set_in_entry(entry, name, value, flag)
+
+
+def _set_top(config: Config, key: str, value: Any, flag: str) -> None:
+    if key.startswith("limits."):
+        name = key.removeprefix("limits.")
+        setattr(config.limits, name, getattr(validated(Limits, {name: value}, flag), name))
+    else:
+        checked = validated(Config, {key: value, "models": ["constant"]}, flag)
+        setattr(config, key, getattr(checked, key))
+
+
+def _addressed(entries: list[ModelEntry], key: str, flag: str) -> tuple[list[ModelEntry], str]:
+    """The entries that `key` speaks of, and the name that it sets in them."""
+    owner, _, name = key.removeprefix("models.").rpartition(".")
+    if owner.endswith(".training") and not _entries_called(owner, entries):
+        owner, name = owner.removesuffix(".training"), f"training.{name}"
+    owner = owner.removesuffix(".params")
+    if owner in ("", "params"):
+        if found := [entry for entry in entries if name in _known_keys(entry)]:
+            return found, name
+        known = set(_TOP_KEYS).union(_SHARED_KEYS, *map(_known_keys, entries))
+        raise InputError(
+            f"{flag}: no chosen model has {name!r}. {suggestion(name, known)} "
+            f"For a key of a model's own library, write LABEL.{name}."
+        )
+    if found := _entries_called(owner, entries):
+        return found, name
+    if owner == "limits":
+        raise InputError(f"{flag}: unknown key {key!r}. {suggestion(key, _TOP_KEYS)}")
+    hint = suggestion(owner, [entry.label for entry in entries])
+    raise InputError(f"{flag}: no chosen model has the label {owner!r}. {hint}")
+
+
+def _known_keys(entry: ModelEntry) -> set[str]:
+    """The keys that an entry is known to take, without importing its library."""
+    spec = model_spec(entry.model)
+    per_dataset = [key for params in entry.per_dataset.values() for key in params]
+    return {"encoding", *spec.defaults, *spec.space, *entry.params, *per_dataset}
+
+
+def _set_in_entry(entry: ModelEntry, name: str, value: Any, flag: str) -> None:
+    if name == "encoding":
+        entry.encoding = validated(ModelEntry, {"model": entry.model, name: value}, flag).encoding
+        return
+    validated(ModelEntry, {"model": entry.model, "params": {name: value}}, flag)
+    entry.params = {**entry.params, name: value}
+    # The command line has the last word, also over what a data set or a search would choose.
+    for chosen in chain([entry.space or {}], entry.per_dataset.values(), *entry.per_fold.values()):
+        chosen.pop(name, None)

@@ -1,4 +1,8 @@
-"""The loop that hands runs to free slots until none is left, or a signal says to stop."""
+"""Handing the runs of a command to free slots, on this machine or on a cluster.
+
+`train` and `tune` each have a `Backlog` of runs. An `Executor` has the slots, and `work_through`
+fills them until no run is left or a signal says to stop.
+"""
 
 import signal
 import threading
@@ -6,27 +10,27 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
-from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.errors import InputError, QfbenchError, missing_extra
 from qfbench.core.machine import usable_cores
 from qfbench.core.progress import Activity, Progress
 from qfbench.core.record import LOG, Record
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
+from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
-from qfbench.runs.process.attempt import perform
 from qfbench.runs.process.hardware import MachineShare, divide_machine
-from qfbench.runs.process.locks import try_lock
-from qfbench.runs.process.preflight import SetupCheck, checking
-from qfbench.runs.process.supervisor import AttemptControl
-from qfbench.runs.process.workspace import Workspace
+from qfbench.runs.process.preflight import Problems, checking
+from qfbench.runs.process.supervisor import AttemptControl, perform
+from qfbench.runs.process.workspace import Workspace, require_writable, try_lock
 
-# MERGED executor:
-# Where attempts take place: what the dispatcher needs of such a place, and this machine as one.
+_TICK_SECONDS = 0.2
+_MOST_SLOTS = 1024
+_MOST_LOSSES = 5  # of machines under one run, after which the run is the likelier cause
 
 
 class SlotLost(Exception):
@@ -37,88 +41,89 @@ class Executor(Protocol):
     def slots(self) -> Sequence[str]:
         """Names for the places that exist now, each good for one run at a time."""
 
-    def checking(self, checks: Sequence[SetupCheck]) -> AbstractContextManager[list[str | None]]:
+    def checking(self, runs: list[PlannedRun], warm_up: bool) -> AbstractContextManager[Problems]:
         """As `preflight.checking`, on a machine where the runs would take place."""
 
-    def perform(
-        self, run: PlannedRun, slot: str, workspace: Workspace, control: AttemptControl
-    ) -> None:
-        """As `attempt.perform`. Called in a thread of its own."""
-
-
-class LocalExecutor:
-    def __init__(self, shares: Sequence[MachineShare]) -> None:
-        self._shares = shares
-
-    def slots(self) -> list[str]:
-        return [str(number) for number in range(len(self._shares))]
-
-    def checking(self, checks: Sequence[SetupCheck]) -> AbstractContextManager[list[str | None]]:
-        return checking(checks, self._shares[0])
-
-    def perform(
-        self, run: PlannedRun, slot: str, workspace: Workspace, control: AttemptControl
-    ) -> None:
-        perform(run, self._shares[int(slot)], workspace, control)
-
-
-# MERGED resources:
-# The folders and machines that a command works with.
-
-
-@dataclass(frozen=True)
-class Resources:
-    data_dir: Path
-    results_dir: Path
-    n_jobs: int = 1
-    scheduler: str | None = None
-
-    def executor(self, threads: int | None, progress: Progress) -> AbstractContextManager[Executor]:
-        """The scheduler's workers if there is one, or else this machine."""
-        if self.scheduler is None:
-            if (wanted := self.n_jobs * (threads or 1)) > usable_cores():
-                progress.warn(
-                    f"{wanted} threads will share {usable_cores()} cores, which slows every run. "
-                    "Lower `threads` or --jobs."
-                )
-            return nullcontext(LocalExecutor(divide_machine(self.data_dir, self.n_jobs, threads)))
-        if self.n_jobs != 1:
-            raise InputError(
-                "with --scheduler each Dask worker takes one run at a time. Leave out --jobs, and "
-                "start as many workers as you want runs."
-            )
-        if not self.scheduler.strip():  # as from a variable that is not set
-            raise InputError("--scheduler is empty. Give an address, such as tcp://HOST:8786.")
-        if find_spec("distributed") is None:
-            raise InputError(
-                "--scheduler needs Dask. Install the `cluster` extra: pip install '.[cluster]' in "
-                "qfbench's folder."
-            )
-        from qfbench.runs.cluster_client import connected  # imports Dask, which is optional
-
-        return connected(self.scheduler, self.data_dir, progress)
-
-
-# MERGED dispatch:
-# (its docstring heads the file)
-
-_TICK_SECONDS = 0.2
-_MOST_SLOTS = 1024
-_MOST_LOSSES = 5  # of machines under one run, after which the run is the likelier cause
+    def perform(self, run: PlannedRun, slot: str, work: Workspace, control: AttemptControl) -> None:
+        """As `supervisor.perform`. Called in a thread of its own."""
 
 
 class Backlog(Protocol):
-    """The work of one command: the runs of `train`, or the trials of `tune`."""
+    experiment: Experiment
+    root: Path  # where the runs' folders go
+    warnings: list[str]
 
-    root: Path  # where their folders go
+    @property
+    def n_left(self) -> int | None:
+        """How many runs are left, or None if there are some and their number is not known."""
+
+    def check(self, executor: Executor, *, warm_up: bool) -> None:
+        """Raise `InputError` if what is left cannot take place."""
 
     def candidates(self) -> Iterator[PlannedRun]:
         """The runs that have not ended, most urgent first. Read only as far as is needed."""
 
-    def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
+    def claim(self, run: PlannedRun, workspace: Workspace) -> Record | None:
         """Get ready for an attempt, or return the record if another command has done the run."""
 
-    def ended(self, run: PlannedRun, record: Record) -> None: ...
+    def finish(self, run: PlannedRun, record: Record) -> None: ...
+
+
+def work_through(
+    backlog: Backlog, n_jobs: int, scheduler: str | None, progress: Progress, dry_run: bool = False
+) -> int | None:
+    """Check what is left, and do it. Returns the number of the signal that cut it short, if any."""
+    for message in [f"skipped: {why}" for why in backlog.experiment.skipped] + backlog.warnings:
+        progress.warn(message)
+    if backlog.n_left == 0:
+        return None
+    if not dry_run:
+        require_writable(backlog.root)
+    with _executor(backlog.experiment, n_jobs, scheduler, progress) as executor:
+        if not dry_run:
+            progress.note("checking the models (after an install, this compiles the kernels)")
+        backlog.check(executor, warm_up=not dry_run)
+        return None if dry_run else _Dispatcher(backlog, executor, progress).run()
+
+
+@dataclass(frozen=True)
+class _LocalExecutor:
+    shares: list[MachineShare]
+
+    def slots(self) -> list[str]:
+        return [str(number) for number in range(len(self.shares))]
+
+    def checking(self, runs: list[PlannedRun], warm_up: bool) -> AbstractContextManager[Problems]:
+        return checking(runs, self.shares[0], warm_up)
+
+    def perform(self, run: PlannedRun, slot: str, work: Workspace, control: AttemptControl) -> None:
+        perform(run, self.shares[int(slot)], work, control)
+
+
+def _executor(
+    experiment: Experiment, n_jobs: int, scheduler: str | None, progress: Progress
+) -> AbstractContextManager[Executor]:
+    """The scheduler's workers if there is one, or else this machine."""
+    threads = experiment.config.threads
+    if scheduler is None:
+        if (wanted := n_jobs * (threads or 1)) > usable_cores():
+            progress.warn(
+                f"{wanted} threads will share {usable_cores()} cores, which slows every run. "
+                "Lower `threads` or --jobs."
+            )
+        return nullcontext(_LocalExecutor(divide_machine(experiment.data_dir, n_jobs, threads)))
+    if n_jobs != 1:
+        raise InputError(
+            "with --scheduler each Dask worker takes one run at a time. Leave out --jobs, and "
+            "start as many workers as you want runs."
+        )
+    if not scheduler.strip():  # as from a variable that is not set
+        raise InputError("--scheduler is empty. Give an address, such as tcp://HOST:8786.")
+    if find_spec("distributed") is None:
+        raise missing_extra("--scheduler", "cluster")
+    from qfbench.runs.cluster_client import ClusterExecutor  # imports Dask, which is optional
+
+    return closing(ClusterExecutor(scheduler, experiment.data_dir, progress))
 
 
 @dataclass
@@ -138,12 +143,10 @@ class _Attempt:
         self.showed_time_left |= has_time_left
 
 
-class Dispatcher:
-    def __init__(
-        self, backlog: Backlog, executor: Executor, progress: Progress, n_runs: int | None = None
-    ) -> None:
+class _Dispatcher:
+    def __init__(self, backlog: Backlog, executor: Executor, progress: Progress) -> None:
         self._backlog, self._executor, self._progress = backlog, executor, progress
-        self._n_runs, self._n_ended = n_runs, 0
+        self._n_runs, self._n_ended = backlog.n_left, 0
         self._threads = ThreadPoolExecutor(_MOST_SLOTS)
         self._attempts: dict[str, _Attempt] = {}  # by slot
         self._signals: list[int] = []
@@ -151,7 +154,6 @@ class Dispatcher:
         self._said: set[str] = set()
 
     def run(self) -> int | None:
-        """Work through the backlog. Returns the number of the signal that cut it short, if any."""
         with _catching_signals(self._signals), self._threads:
             try:
                 while not self._signals and self._fill_slots():
@@ -179,7 +181,7 @@ class Dispatcher:
                 held.enter_context(lock)
                 workspace = Workspace(self._backlog.root, run.id)
                 workspace.recover()
-                if (record := self._backlog.locked(run, workspace)) is None:
+                if (record := self._backlog.claim(run, workspace)) is None:
                     self._start(run, workspace, held.pop_all(), free.pop(0))
                 else:
                     self._end(run, record, workspace.destination)
@@ -230,7 +232,7 @@ class Dispatcher:
             raise
 
     def _end(self, run: PlannedRun, record: Record, log_folder: Path) -> None:
-        self._backlog.ended(run, record)
+        self._backlog.finish(run, record)
         self._n_ended += 1
         count = f"{self._n_ended}/{self._n_runs}" if self._n_runs else self._n_ended
         self._progress.note(f"[{count}] {run.title}: {_ending_text(record, log_folder)}")

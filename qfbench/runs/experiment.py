@@ -1,48 +1,137 @@
-"""A config with its data sets opened, and the runs that follow from it."""
+"""A config with its data sets opened: whether it can be run, and the runs that follow from it."""
 
-from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from qfbench.core.errors import InputError, unknown
-from qfbench.core.table import Task
+from qfbench.core.table import Rows, Task
+from qfbench.core.wording import counted
 from qfbench.data import catalog
 from qfbench.data.catalog import dataset_name, dataset_names, task_id_of
 from qfbench.data.store.manifest import is_prepared
-from qfbench.data.store.reader import Dataset, open_dataset
+from qfbench.data.store.reader import Dataset, StoredTable, each_labels, open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.config import Config, ModelEntry
-from qfbench.runs.parts import check_parts
-from qfbench.runs.planned_run import PlannedRun
-from qfbench.task.metrics import Metric, chosen_metric, default_metric
+from qfbench.runs.planned_run import PlannedRun, folds_of, short_hash
+from qfbench.task.metrics import JointMetric, Metric, UndefinedScore, chosen_metric
 
 
-@dataclass(frozen=True)
 class Experiment:
-    """`skipped` has a message, with the cure, for each data set that cannot be used yet."""
-
-    config: Config
-    datasets: dict[str, Dataset]
-    skipped: list[str]
+    def __init__(self, config: Config, data_dir: Path) -> None:
+        names = dataset_names(config.datasets, data_dir)
+        _check_names(config, names, data_dir)
+        self.config, self.data_dir = config, data_dir
+        self.datasets: dict[str, Dataset] = {}
+        #: A message, with the cure, for each data set that cannot be used yet.
+        self.skipped: list[str] = []
+        for name in names:
+            try:
+                self.datasets[name] = _open_prepared(data_dir, name)
+            except InputError as error:
+                self.skipped.append(str(error))
+        if not self.datasets:
+            heading = "nothing can run:\n" if len(names) > 1 else ""
+            raise InputError(heading + "\n".join(self.skipped))
+        self.specs = {name: model_spec(name) for name in {entry.model for entry in config.models}}
+        self._code_hashes = {name: spec.source() for name, spec in self.specs.items()}
 
     def runs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
-        firsts = [self.run(entry, name) for name in self.datasets for entry in self.entries(name)]
-        seeded = [run.changed(seed=seed) for seed in self.config.seeds for run in firsts]
-        return [of_fold for run in seeded for of_fold in run.in_each_fold()]
+        runs = []
+        for seed, name, entry in product(self.config.seeds, self.datasets, self.config.models):
+            splits = self.datasets[name].manifest.splits.values()
+            if entry.takes_part(sum(split.rows for split in splits)):
+                runs += self.runs_of(entry, name, seed, {})
+        return runs
 
-    def entries(self, name: str) -> list[ModelEntry]:
-        """Those that take part on one data set."""
-        n_rows = sum(split.rows for split in self.datasets[name].manifest.splits.values())
-        return [entry for entry in self.config.models if entry.takes_part(n_rows)]
+    def runs_of(
+        self, entry: ModelEntry, name: str, seed: int, drawn: dict[str, Any], *, inner: bool = False
+    ) -> list[PlannedRun]:
+        """The run of `entry` on one data set, or one for each fold. `drawn` are a trial's params.
 
-    def metric(self, name: str) -> Metric:
-        task = self.datasets[name].schema.task
-        # A key such as `binary` stands for a task, unless a data set is called that.
-        name_of_metric = self.config.metric_for(name, None if task in self.datasets else task)
-        return chosen_metric(name_of_metric, task)
+        This is where a run's settings are resolved, and where it gets its id: the hash of all that
+        decides its result. The device, the threads and the limits are only recorded. So is the
+        hash of a user's code, so that an edit repeats a run in its old place.
+        """
+        config, dataset, spec = self.config, self.datasets[name], self.specs[entry.model]
+        params, device = spec.defaults | entry.params_for(name) | drawn, config.device
+        if spec.device_in_params and isinstance(params.get("device"), str):
+            device = params.pop("device")
+        per_fold, (folds, official) = entry.per_fold.get(name, []), self._folds(name)
+        decisive: dict[str, Any] = {
+            "dataset": name,
+            "fingerprint": dataset.fingerprint,
+            "times": (times := dataset.time_fingerprint),
+            "label": entry.label,
+            "model": entry.model,
+            "revision": spec.revision,
+            "encoding": entry.encoding,
+            "metric": self._metric(name).name,
+            "folds": folds,
+            "official": official,
+            "inner": inner,
+        }
+        setup, runs = short_hash([decisive, params, per_fold]), []
+        limits = {"seconds": config.limits.time, "memory_mb": config.limits.memory}
+        for fold in range(folds) if folds else [None]:
+            own = params | (per_fold[fold or 0] if per_fold else {})
+            run = PlannedRun(
+                **decisive,
+                id=short_hash([setup, seed, fold]),
+                setup=setup,
+                seed=seed,
+                fold=fold,
+                params=own,
+                overrides=dict(item for item in own.items() if item not in spec.defaults.items()),
+                task=dataset.schema.task,
+                columns=dataset.schema,
+                origin=dataset.origin,
+                weighted=dataset.manifest.weight_column is not None,
+                rolling=short_hash(times) if folds and times else None,
+                source=self._code_hashes[entry.model],
+                limits={key: limit for key, limit in limits.items() if limit},
+                device=device,
+                threads=config.threads,
+            )
+            runs.append(run)
+        return runs
 
-    def folds(self, name: str) -> tuple[int | None, int | None]:
+    def check_data(self, *, inner: bool = False) -> list[str]:
+        """Raise `InputError` for a metric or folds that a data set cannot have. Return warnings.
+
+        Without folds, no test row is read.
+        """
+        warnings = []
+        for name, dataset in self.datasets.items():
+            (n_folds, official), metric = self._folds(name), self._metric(name)
+            _check_metric_suits(metric, dataset)
+            may_lack_a_score = isinstance(metric, JointMetric) or dataset.manifest.weight_column
+            if n_folds:
+                folds = folds_of(dataset, n_folds, inner=inner, official=bool(official))
+                for fold in range(n_folds):
+                    for split, view in folds.views(fold).items():
+                        if may_lack_a_score:
+                            _check_has_score(metric, view, f"{split} rows of {name}'s fold {fold}")
+                if most := max(folds.n_left_out.values()):
+                    rows = f"up to {counted(most, 'row')} whose group began too early"
+                    warnings.append(f"{name}: a fold leaves out {rows}.")
+            elif may_lack_a_score:
+                _check_has_score(metric, dataset.split("valid"), f"valid rows of {name}")
+            for entry in self.config.models:
+                _check_tuning_is_unseen(entry, name, None if inner else n_folds)
+        return warnings
+
+    def _metric(self, name: str) -> Metric:
+        asked, task = self.config.metric, self.datasets[name].schema.task
+        if isinstance(asked, dict):
+            # A key such as `binary` stands for a task, unless a data set is called that.
+            asked = asked.get(name) or (None if task in self.datasets else asked.get(task))
+        return chosen_metric(asked, task)
+
+    def _folds(self, name: str) -> tuple[int | None, int | None]:
         """How many there are in all and, if they are the official ones, in each repeat."""
         if self.config.folds != "official":
             return self.config.folds, None
@@ -53,81 +142,9 @@ class Experiment:
             )
         return official.n_folds * official.n_repeats, official.n_folds
 
-    def check_data(self, *, inner: bool = False) -> list[str]:
-        """Raise `InputError` for a metric or folds that a data set cannot have. Return warnings."""
-        warnings = []
-        for name, dataset in self.datasets.items():
-            (folds, official), metric = self.folds(name), self.metric(name)
-            warnings += check_parts(dataset, metric, folds, inner=inner, official=bool(official))
-            for entry in self.config.models:
-                _check_tuning_is_unseen(entry, name, None if inner else folds)
-        return warnings
 
-    def run(self, entry: ModelEntry, name: str) -> PlannedRun:
-        """The run of `entry` on one data set, with the first seed and no fold yet."""
-        dataset, spec, config = self.datasets[name], model_spec(entry.model), self.config
-        params, device = {**spec.defaults, **entry.params_for(name)}, config.device
-        if spec.device_in_params and isinstance(params.get("device"), str):
-            device = params.pop("device")  # where it runs, which is no part of an id
-        metric, (folds, official) = self.metric(name), self.folds(name)
-        return PlannedRun(
-            dataset=name,
-            fingerprint=dataset.fingerprint,
-            task=dataset.schema.task,
-            origin=dataset.origin,
-            label=entry.label,
-            model=entry.model,
-            revision=spec.revision,
-            encoding=entry.encoding,
-            params=params,
-            seed=config.seeds[0],
-            metric_name=None if metric is default_metric(dataset.schema.task) else metric.name,
-            folds=folds,
-            official=official,
-            per_fold=entry.per_fold.get(name, []),
-            times=dataset.time_fingerprint,
-            source=spec.source(),
-            weighted=dataset.manifest.weight_column is not None,
-            device=device,
-            threads=config.threads,
-            limit_seconds=config.limits.time,
-            limit_memory_mb=config.limits.memory,
-        )
-
-
-def plan_experiment(config: Config, data_dir: Path) -> Experiment:
-    config = config.model_copy(update={"datasets": dataset_names(config.datasets, data_dir)})
-    _check_names(config, data_dir)
-    datasets, skipped = {}, []
-    for name in config.datasets:
-        if not is_prepared(data_dir, name):
-            skipped.append(_not_prepared(name, data_dir))
-            continue
-        try:
-            datasets[name] = open_dataset(data_dir, name)
-        except InputError as error:
-            skipped.append(str(error))
-    if not datasets:
-        raise InputError("\n".join(["nothing can run:", *skipped]) if skipped[1:] else skipped[0])
-    return Experiment(config, datasets, skipped)
-
-
-def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None) -> None:
-    if dataset in entry.per_fold and (tuned := len(entry.per_fold[dataset])) != folds:
-        raise InputError(
-            f"{entry.label} has parameters for each of {tuned} folds of {dataset}, and any other "
-            f"test rows helped to choose them. Train it with --folds {tuned}."
-        )
-    if folds and entry.was_tuned_on(dataset):
-        raise InputError(
-            f"{entry.label} was tuned on rows of {dataset} that folds would test it on. Leave out "
-            f"the folds, or tune the untuned model with --folds {folds} --nested."
-        )
-
-
-def _check_names(config: Config, data_dir: Path) -> None:
-    named = [*config.datasets, *(name for entry in config.models for name in entry.per_dataset)]
-    named += [name for entry in config.models for name in entry.per_fold]
+def _check_names(config: Config, datasets: list[str], data_dir: Path) -> None:
+    named = datasets + [name for one in config.models for name in one.per_dataset | one.per_fold]
     named += set(config.metric) - set(get_args(Task)) if isinstance(config.metric, dict) else ()
     for name in named:
         if (task_id := task_id_of(name)) and name != dataset_name(task_id):
@@ -142,8 +159,54 @@ def _check_names(config: Config, data_dir: Path) -> None:
             )
 
 
-def _not_prepared(name: str, data_dir: Path) -> str:
-    message = f"{name} is not prepared. Run `{catalog.prepare_command(data_dir, name)}`"
+def _open_prepared(data_dir: Path, name: str) -> Dataset:
+    if is_prepared(data_dir, name):
+        return open_dataset(data_dir, name)
+    cure = f"Run `{catalog.prepare_command(data_dir, name)}`"
     if is_prepared(data_dir, f"{name}-sample"):
-        return f"{message}, or use its sample with --dataset {name}-sample."
-    return f"{message}."
+        cure += f", or use its sample with --dataset {name}-sample"
+    raise InputError(f"{name} is not prepared. {cure}.")
+
+
+def _check_metric_suits(metric: Metric, dataset: Dataset) -> None:
+    schema = dataset.schema
+    metric.require_task(schema.task, dataset.name)
+    if metric.needs_groups and dataset.manifest.group_column is None:
+        raise InputError(
+            f"{metric.name} ranks the rows of each group, and {dataset.name} has no groups. "
+            "Import it with --group COL, or choose another metric."
+        )
+    if metric.needs_groups and schema.n_classes > 2 and not all(map(str.isdigit, schema.classes)):
+        raise InputError(
+            f"{metric.name} needs grades of relevance, and the classes of {dataset.name} have no "
+            "order. Write them as 0, 1, 2 and so on, and import it again."
+        )
+
+
+def _check_has_score(metric: Metric, table: StoredTable, which: str) -> None:
+    labels = Rows.join([_extremes(rows) for rows in each_labels(table)])
+    anything = np.zeros(table.schema.prediction_shape(len(labels)))
+    try:
+        metric.score(labels.labels(), anything, labels.weight, labels.group)
+    except UndefinedScore as error:
+        raise InputError(error.explained(f"the {which}", metric.label)) from error
+
+
+def _extremes(rows: Rows) -> Rows:
+    """A few rows that have a score only if all do: the lowest, and the ends of those that count."""
+    target, counts = rows.labels(), rows.weights() > 0
+    lowest, highest = np.where(counts, target, np.inf), np.where(counts, target, -np.inf)
+    return rows.take(np.array([target.argmin(), lowest.argmin(), highest.argmax()]))
+
+
+def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None) -> None:
+    if dataset in entry.per_fold and (tuned := len(entry.per_fold[dataset])) != folds:
+        raise InputError(
+            f"{entry.label} has parameters for each of {tuned} folds of {dataset}, and any other "
+            f"test rows helped to choose them. Train it with --folds {tuned}."
+        )
+    if folds and dataset in entry.tuned_on:
+        raise InputError(
+            f"{entry.label} was tuned on rows of {dataset} that folds would test it on. Leave out "
+            f"the folds, or tune the untuned model with --folds {folds} --nested."
+        )

@@ -1,16 +1,20 @@
-"""One run before it has happened: what it is, and the id that follows from that."""
+"""One run before it has happened: its settings, and the rows that it trains and is scored on."""
 
 import hashlib
 import json
-from functools import cached_property
-from typing import Any, Literal
+import math
+from dataclasses import replace
+from typing import Literal
 
-from pydantic import BaseModel
+import numpy as np
 
-from qfbench.core.table import Schema, Task
-from qfbench.data.store.manifest import Origin
-from qfbench.models.base import Setup
-from qfbench.task.metrics import Metric, chosen_metric
+from qfbench.core.errors import InputError
+from qfbench.core.record import Record, RunSpec
+from qfbench.core.table import ChangedTable, Schema, Table, count_rows
+from qfbench.data.store.folds import Folds
+from qfbench.data.store.manifest import SPLITS, SplitName
+from qfbench.data.store.reader import Dataset, StoredTable, each_labels
+from qfbench.models.base import Model, Setup
 
 Encoding = Literal["leak-free", "crossed", "published"]
 
@@ -20,64 +24,28 @@ NEAR_THE_LIMIT = 0.95
 _ID_LENGTH = 12
 
 
-class PlannedRun(BaseModel, frozen=True):
-    """One data set, one model, one seed, one fold. `params` are the user's, laid over our defaults.
+class PlannedRun(RunSpec):
+    """One data set, one model, one seed and one fold, as `Experiment.runs_of` has resolved them.
 
-    With a `trial` number it is scored on validation alone: it reads no test row, and saves no
-    model.
+    With a `trial` number it is scored on validation alone. It reads no test row and saves no model.
     """
 
-    dataset: str
-    fingerprint: str
-    task: Task
-    origin: Origin
-    label: str
-    model: str
-    revision: int
+    columns: Schema
     encoding: Encoding
-    params: dict[str, Any]
-    seed: int
-    metric_name: str | None = None  # None for the task's default, however it was asked for
-    folds: int | None = None
-    fold: int | None = None
-    inner: bool = False  # the folds are cut from the training and validation splits alone
-    per_fold: list[dict[str, Any]] = []  # laid over `params`
-    times: str | None = None  # `Dataset.time_fingerprint`, which decides periods and folds
-    official: int | None = None  # the folds in each repeat, if they are the data set's own
-    source: str | None = None  # `ModelSpec.source`. An edit repeats the run, under the same id
-    weighted: bool = False
-    device: str = "auto"
-    threads: int | None = None
-    limit_seconds: float | None = None
-    limit_memory_mb: float | None = None
+    metric: str
+    inner: bool  # the folds are cut from the training and validation splits alone
+    times: str | None  # `Dataset.time_fingerprint`, which decides periods and folds
+    device: str
+    threads: int | None
     trial: int | None = None
 
-    @cached_property
-    def setup_id(self) -> str:
-        """The same for runs that differ only in their seed and fold."""
-        data = [self.dataset, self.fingerprint]
-        facts = [data, self.label, self.model, self.revision, self.encoding, self.params]
-        if self.metric_name or self.folds or self.times:
-            facts += [self.metric_name, self.folds, self.inner, self.per_fold, self.times]
-        if self.official:
-            facts.append("official")
-        return short_hash(facts)
-
-    @cached_property
-    def id(self) -> str:
-        return short_hash([self.setup_id, self.seed, *([self.fold] if self.folds else [])])
+    @property
+    def limit_seconds(self) -> float:
+        return self.limits.get("seconds", math.inf)
 
     @property
-    def metric(self) -> Metric:
-        return chosen_metric(self.metric_name, self.task)
-
-    @property
-    def own_params(self) -> dict[str, Any]:
-        return self.params | (self.per_fold[self.fold or 0] if self.per_fold else {})
-
-    @property
-    def needs_test_file(self) -> bool:
-        return self.trial is None or bool(self.folds and not self.inner)
+    def limit_memory_mb(self) -> float:
+        return self.limits.get("memory_mb", math.inf)
 
     @property
     def title(self) -> str:
@@ -85,25 +53,61 @@ class PlannedRun(BaseModel, frozen=True):
         fold = "" if self.fold is None else f", fold {self.fold}"
         return f"{self.label} on {self.dataset}, {which}{fold}"
 
-    def in_each_fold(self) -> list["PlannedRun"]:
-        if not self.folds or self.fold is not None:
-            return [self]
-        return [self.changed(fold=fold) for fold in range(self.folds)]
+    def is_done_by(self, stored: Record | None) -> bool:
+        """Whether a stored score stands, so that the run is not trained again."""
+        if stored is None or stored.is_outdated_by(self.source):
+            return False
+        if self.trial is None:
+            return stored.test is not None
+        # Another search may have given the same trial less time.
+        return stored.status == "ok" and not stored.stopped_by_time
 
-    def changed(self, **fields: Any) -> "PlannedRun":
-        """A copy with other values. `model_copy` would keep the cached ids."""
-        return PlannedRun(**{**self.model_dump(), **fields})
-
-    def setup(self, schema: Schema, threads: int) -> Setup:
+    def model_setup(self, threads: int) -> Setup:
         return Setup(
-            schema,
-            self.own_params,
-            self.seed,
-            threads,
-            self.device,
-            self.encoding,
-            self.metric_name,
+            self.columns, self.params, self.seed, threads, self.device, self.encoding, self.metric
         )
+
+    def require_weights(self, model: Model) -> None:
+        if self.weighted and not model.takes_weights():
+            raise InputError(
+                "the data set has weights, and this model cannot take them. Choose a model that "
+                "can, such as an estimator whose `fit` has `sample_weight`, or import without "
+                "--weight."
+            )
+
+
+class RunParts:
+    """A run's training, validation and test rows: the data set's splits, or a fold's views."""
+
+    def __init__(self, dataset: Dataset, run: RunSpec, *, inner: bool = False) -> None:
+        self._dataset, self._views = dataset, None
+        if run.folds:
+            folds = folds_of(dataset, run.folds, inner=inner, official=bool(run.official))
+            self._views = folds.views(run.fold or 0)
+
+    def stored(self, name: SplitName) -> StoredTable:
+        """A split's file is not opened until it is asked for."""
+        return self._dataset.split(name) if self._views is None else self._views[name]
+
+    def for_model(self, name: SplitName) -> Table:
+        """With weights that average 1, as the models' penalties assume."""
+        table = self.stored(name)
+        if self._dataset.manifest.weight_column is None:
+            return table
+        n_rows = count_rows(table)
+        mean = sum(float((np.asarray(rows.weight) / n_rows).sum()) for rows in each_labels(table))
+        return ChangedTable(
+            table, lambda rows: replace(rows, weight=np.asarray(rows.weight) / mean)
+        )
+
+
+def folds_of(dataset: Dataset, n_folds: int, *, inner: bool, official: bool) -> Folds:
+    if inner and official:
+        raise InputError(
+            "official folds test on every row, so one search for them all would see test rows. "
+            "Add --nested, or tune with a number of folds."
+        )
+    return Folds(dataset, n_folds, SPLITS[:2] if inner else SPLITS, official=official)
 
 
 def short_hash(value: object) -> str:

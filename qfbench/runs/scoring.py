@@ -12,17 +12,8 @@ from qfbench.core.record import Record
 from qfbench.core.table import Doubles, Rows, Schema, Table, chunks
 from qfbench.core.wording import percent
 from qfbench.models.base import Model
-from qfbench.task.metrics import (
-    ERROR,
-    LOG_LOSS,
-    LOPSIDED,
-    MAE,
-    MSE,
-    Metric,
-    UndefinedScore,
-    area_under_curve,
-    scored_classes,
-)
+from qfbench.task import metrics
+from qfbench.task.metrics import Metric, UndefinedScore
 from qfbench.task.predictions import StoredPredictions, reading_predictions, writing_predictions
 
 _MOST_PREDICTED_VALUES = 1 << 21
@@ -74,11 +65,12 @@ def checked_score(metric: Metric, rows: str, compute: Callable[[], float]) -> fl
     return score
 
 
-def add_scores(record: Record, metric: Metric, valid: Path, test: Path | None) -> None:
+def add_scores(record: Record, valid: Path, test: Path | None) -> None:
     """Fill in the record from its files of predictions, or raise `QfbenchError`."""
+    metric = metrics.metric_named(record.metric)
     with reading_predictions(valid) as stored:
         record.valid = checked_score(metric, "the valid rows", lambda: stored.score(metric))
-        if metric is ERROR and (why := _why_an_early_step_was_kept(record, stored)):
+        if metric is metrics.ERROR and (why := _why_an_early_step_was_kept(record, stored)):
             record.message = "; ".join(filter(None, [why, record.message]))
     if test is not None:
         with reading_predictions(test) as stored:
@@ -90,7 +82,7 @@ def add_scores(record: Record, metric: Metric, valid: Path, test: Path | None) -
 def _why_an_early_step_was_kept(record: Record, valid: StoredPredictions) -> str | None:
     kept, taken, share = record.best_step or 0, record.steps or 0, valid.commonest_share()
     is_a_guess = (record.valid or 0.0) >= 1 - share - 1e-12
-    if kept < taken and share < 1 and (is_a_guess or (kept == 1 and share >= LOPSIDED)):
+    if kept < taken and share < 1 and (is_a_guess or (kept == 1 and share >= metrics.LOPSIDED)):
         return (
             f"it kept step {kept:,} of {taken:,}, as later ones had no lower error rate: one class "
             f"is {percent(share)} of the rows, and always guessing it is hard to beat. Train with "
@@ -100,18 +92,19 @@ def _why_an_early_step_was_kept(record: Record, valid: StoredPredictions) -> str
 
 
 def _regression_metrics(test: StoredPredictions) -> dict[str, float]:
-    target, weight, mse = test.column("target"), test.weights(), test.score(MSE)
+    target, weight, mse = test.column("target"), test.weights(), test.score(metrics.MSE)
     mean = np.full(len(target), np.average(target, weights=weight))
-    variance = MSE.score(target, mean, weight)
+    variance = metrics.MSE.score(target, mean, weight)
     r2 = 1 - mse / variance if np.ptp(target) and variance else math.nan
-    return {"rmse": math.sqrt(mse), "mae": test.score(MAE), "r2": r2}
+    return {"rmse": math.sqrt(mse), "mae": test.score(metrics.MAE), "r2": r2}
 
 
 def _class_metrics(test: StoredPredictions) -> dict[str, float]:
     """The AUC is `metrics.AUC`, but taken a column at a time, as there may be 1,000 classes."""
-    target, _, weight, _ = test.outcomes(ERROR)
+    target, _, weight, _ = test.outcomes(metrics.ERROR)
     areas = [
-        area_under_curve(target == number, test.column(f"probability_{number}"), weight)[0]
-        for number in scored_classes(target, weight, test.n_classes)
+        metrics.area_under_curve(target == number, test.column(f"probability_{number}"), weight)[0]
+        for number in metrics.scored_classes(target, weight, test.n_classes)
     ]
-    return {"auc": float(np.mean(areas)) if areas else math.nan, "log_loss": test.score(LOG_LOSS)}
+    auc = float(np.mean(areas)) if areas else math.nan
+    return {"auc": auc, "log_loss": test.score(metrics.LOG_LOSS)}

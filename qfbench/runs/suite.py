@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
 from qfbench.core.record import Record, runs_folder
-from qfbench.runs.dispatch import Dispatcher, Executor, Resources
+from qfbench.runs.dispatch import Executor
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
-from qfbench.runs.process.locks import require_writable
-from qfbench.runs.process.preflight import SetupCheck
 from qfbench.runs.process.workspace import Workspace, read_any_record
 
 
@@ -43,68 +41,44 @@ class SuiteRun:
 
 
 class Suite:
-    """An experiment's runs, set against what the results folder holds. `force` repeats them all."""
+    """The `Backlog` of `train`: an experiment's runs, less the done ones unless `force` is set."""
 
-    def __init__(self, experiment: Experiment, resources: Resources, *, force: bool) -> None:
+    def __init__(self, experiment: Experiment, results_dir: Path, *, force: bool) -> None:
+        self.experiment, self.root = experiment, runs_folder(results_dir)
         self.warnings = experiment.check_data()
-        self.root = runs_folder(resources.results_dir)
-        self._experiment, self._resources, self._force = experiment, resources, force
-        self.runs = {run.id: self._look_up(run) for run in experiment.runs()}
-        self._discarded: set[str] = set()
-        edited = {
-            entry.run.model: None
-            for entry in self.runs.values()
-            if entry.record and entry.record.is_outdated_by(entry.run.source)
-        }
-        self.warnings += [f"the source of {name} has changed, so it runs again." for name in edited]
+        self.runs: dict[str, SuiteRun] = {}
+        for run in experiment.runs():
+            workspace = Workspace(self.root, run.id)
+            record = read_any_record(workspace.destination)
+            to_do = force or not run.is_done_by(record)
+            self.runs[run.id] = SuiteRun(run, record, to_do, not force and workspace.can_resume())
+            warning = f"the source of {run.model} has changed, so it runs again."
+            if record and record.is_outdated_by(run.source) and warning not in self.warnings:
+                self.warnings.append(warning)
+        self._to_discard = set(self.runs) if force else set()
 
     @property
     def n_left(self) -> int:
         return sum(entry.to_do for entry in self.runs.values())
 
-    def check(self, progress: Progress) -> None:
-        """Raise `InputError` if `run` would."""
-        if self.n_left:
-            with self._resources.executor(self._experiment.config.threads, progress) as executor:
-                self._preflight(executor, warm_up=False)
-
-    def run(self, progress: Progress) -> int | None:
-        """Do what is left. Returns the number of the signal that cut it short, if any."""
-        if not self.n_left:
-            return None
-        require_writable(self.root)
-        with self._resources.executor(self._experiment.config.threads, progress) as executor:
-            progress.note("checking the models (after an install, this compiles the kernels)")
-            self._preflight(executor, warm_up=True)
-            return Dispatcher(self, executor, progress, self.n_left).run()
+    def check(self, executor: Executor, *, warm_up: bool) -> None:
+        runs = list({run.setup: run for run in self.candidates()}.values())
+        with executor.checking(runs, warm_up) as problems:
+            for run in runs:
+                if run.id in problems:
+                    raise InputError(f"{run.label} on {run.dataset}: {problems[run.id]}")
 
     def candidates(self) -> Iterator[PlannedRun]:
         return (entry.run for entry in list(self.runs.values()) if entry.to_do)
 
-    def locked(self, run: PlannedRun, workspace: Workspace) -> Record | None:
+    def claim(self, run: PlannedRun, workspace: Workspace) -> Record | None:
         found = read_any_record(workspace.destination)
         if found and found != self.runs[run.id].record and found.status != "interrupted":
             return found
-        if self._force and run.id not in self._discarded:
-            self._discarded.add(run.id)
+        if run.id in self._to_discard:
+            self._to_discard.remove(run.id)
             workspace.discard()
         return None
 
-    def ended(self, run: PlannedRun, record: Record) -> None:
+    def finish(self, run: PlannedRun, record: Record) -> None:
         self.runs[run.id] = SuiteRun(run, record, to_do=False)
-
-    def _look_up(self, run: PlannedRun) -> SuiteRun:
-        record = read_any_record(self.root / run.id)
-        is_done = record and record.test is not None and not record.is_outdated_by(run.source)
-        to_do = self._force or not is_done
-        resumable = to_do and not self._force and Workspace(self.root, run.id).can_resume()
-        return SuiteRun(run, record, to_do, resumable)
-
-    def _preflight(self, executor: Executor, *, warm_up: bool) -> None:
-        runs = {run.setup_id: run for run in self.candidates()}.values()
-        datasets = self._experiment.datasets
-        checks = [SetupCheck.of(run, datasets[run.dataset].schema, warm_up=warm_up) for run in runs]
-        with executor.checking(checks) as problems:
-            for run, problem in zip(runs, problems, strict=True):
-                if problem is not None:
-                    raise InputError(f"{run.label} on {run.dataset}: {problem}")

@@ -17,7 +17,7 @@ from qfbench.data.read.recipe import ColumnRecipe, recipe_of
 from qfbench.data.store.manifest import Manifest, is_prepared
 from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Model
-from qfbench.runs.parts import RunParts
+from qfbench.runs.planned_run import RunParts
 from qfbench.runs.saved_model import SavedModel
 from qfbench.runs.scoring import checked_predictions, checked_score
 from qfbench.task.splits import group_hashes, last_group_of_sample, permute
@@ -78,9 +78,7 @@ def validation_rows(record: Record, trained_on: Manifest, data_dir: Path) -> Tab
             f"the data set {name!r} has changed since run {record.id} was trained, so its "
             "validation rows may be ones that the model has seen. Train on it again."
         )
-    return RunParts(dataset, record.folds, record.fold, official=bool(record.official)).stored(
-        "valid"
-    )
+    return RunParts(dataset, record).stored("valid")
 
 
 def sample(table: Table, n_rows: int, *, whole_groups: bool = False) -> Rows:

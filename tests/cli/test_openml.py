@@ -11,10 +11,11 @@ from sklearn.datasets import load_diabetes, load_wine
 from qfbench.core.table import Rows, chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import open_dataset
-from qfbench.runs.parts import RunParts
+from qfbench.runs.planned_run import RunParts
 from qfbench.task.columns import category_keys
 from tests.data.openml_server import API, serve_error, serve_suite, serve_task
 from tests.data.server import Reply, loopback
+from tests.made_up_runs import make_record
 
 
 def wine():
@@ -55,7 +56,7 @@ def test_we_read_what_the_official_client_reads(cli, server, tmp_path, monkeypat
     assert len(dataset.schema.categorical) == sum(is_nominal) == 1
     assert list(dataset.schema.classes) == task.class_labels
     for repeat, fold in np.ndindex(*task.get_split_dimensions()[:2]):
-        parts = RunParts(dataset, 6, 3 * repeat + fold, official=True)
+        parts = RunParts(dataset, make_record(folds=6, fold=3 * repeat + fold, official=3))
         train, valid, test = (whole(parts.stored(name)) for name in SPLITS)
         theirs = task.get_train_test_split_indices(fold, repeat)
         for rows, expected in zip((Rows.join([train, valid]), test), theirs, strict=True):

@@ -14,11 +14,11 @@ from qfbench.core.errors import InputError
 from qfbench.core.table import all_labels
 from qfbench.core.yaml_files import read_yaml
 from qfbench.data.store.reader import open_dataset
-from qfbench.runs.overrides import chosen_config
-from qfbench.runs.parts import RunParts
+from qfbench.runs.config import chosen_config
+from qfbench.runs.planned_run import RunParts
 from qfbench.serving.lookup import find_run
 from tests.data.importing.tables import refusal
-from tests.made_up_runs import add_predicted_run, add_run
+from tests.made_up_runs import add_predicted_run, add_run, make_record
 from tests.runs.tables import make_dataset
 
 BOOSTER = {"model": "lightgbm", "params": {"n_estimators": 20}}
@@ -83,14 +83,14 @@ def test_a_weighted_run_by_auc_is_scored_explained_and_used_by_its_name(project,
 
 def test_models_get_weights_that_average_one(project, imported):
     imported("t", "--weight", "w")
-    parts = RunParts(open_dataset(Path("datasets"), "t"), 3, 1)
+    parts = RunParts(open_dataset(Path("datasets"), "t"), make_record(folds=3, fold=1))
     stored, given = (
         all_labels(table).weight for table in (parts.stored("train"), parts.for_model("train"))
     )
     np.testing.assert_allclose(given, stored / stored.mean())
 
 
-def test_the_default_metric_keeps_a_runs_id_and_anything_else_changes_it(project, cli):
+def test_a_runs_id_follows_its_metric_and_folds_however_they_were_asked_for(project, cli):
     project.configure("constant")
     flags = (
         [],

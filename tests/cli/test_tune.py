@@ -40,9 +40,12 @@ def test_a_search_resumes_never_opens_the_test_split_and_writes_a_config(project
         len({entry["pid"] for entry in project.diary("began")}) == len(project.diary("began")) == 3
     )
     assert project.records() == []
+    listed = cli("list", "searches").out.splitlines()[-1].split()
     found = trials(project.results)
     best = min(found, key=lambda trial: trial["valid"])
     assert found[0]["params"] == {} and best is not found[0]
+    assert listed[:4] == ["toy", "scripted", "3", "0"]
+    assert listed[-1] == f"rate={best['params']['rate']}"
     assert read_yaml(Path("best.yaml"))["models"][0]["per_dataset"] == {"toy": best["params"]}
 
     test.write_bytes(intact)

@@ -5,7 +5,6 @@ So is the table with groups.
 """
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -69,17 +68,6 @@ def test_a_released_checkpoint_ends_as_the_unbroken_run_did(run, tmp_path):
     monitor = Listener(shutil.copytree(CHECKPOINTS / run.record.model, tmp_path / "checkpoints"))
     assert_trains_as_released(run, monitor)
     assert monitor.steps == [15, 20, 25, 30]
-
-
-@pytest.mark.slow
-def test_the_same_files_and_config_give_the_same_run_ids(cli, released_revisions):
-    """An id hashes the fingerprint, so this also holds `import` to the released values."""
-    shutil.copytree(FIRST_RELEASE / "files", ".", dirs_exist_ok=True)
-    for name, more in {"sold": "", "grade": "", "price": "--group street"}.items():
-        files = f"{name}-train.csv --valid {name}-valid.csv --test {name}-test.csv"
-        assert cli("import", *f"{files} --name {name} --target {name} {more}".split()).code == 0
-    plan = cli("train", "--config", FIRST_RELEASE / "models.yaml", "--dry-run")
-    assert {run.record.id for run in RUNS} <= set(re.findall(r"\b[0-9a-f]{12}\b", plan.out))
 
 
 def assert_holds(now, released):

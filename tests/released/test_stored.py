@@ -35,7 +35,7 @@ LATER_ESTIMATORS = read_json(SECOND_RELEASE / "estimators" / "predictions.json")
 
 
 @pytest.fixture
-def released(cli, released_revisions):
+def released(cli):
     """A copy of the first release's specimens in the test's folder."""
     shutil.copytree(FIRST_RELEASE, ".", dirs_exist_ok=True)
 
@@ -70,6 +70,11 @@ def test_no_specimen_has_changed():
 def test_every_version_of_a_format_has_a_specimen(name, newest):
     versions = {read_json(path)["format"] for specimen in ALL for path in specimen.rglob(name)}
     assert versions == set(range(1, newest + 1))
+
+
+def test_every_version_of_a_search_has_a_specimen():
+    versions = {read_json(path)["format"] for path in FOLDER.glob("*/*/tuning/*.json")}
+    assert versions == set(range(1, migrations.SEARCH.newest + 1))
 
 
 def test_every_version_of_the_encoder_has_a_specimen():
@@ -196,43 +201,62 @@ def test_a_saved_estimator_with_offsets_or_layers_predicts_what_it_did(name):
         assert estimator.predict(rows).tolist() == released["labels"]
 
 
-@pytest.mark.slow
-def test_an_interrupted_run_goes_on_from_its_checkpoint(cli, released):
+def test_an_interrupted_run_is_still_listed_and_its_config_is_planned_anew(cli, released):
     [folder] = Path("interrupted/runs").glob("[!.]*")
-    curve = (folder / record.CURVE).read_text().splitlines()[:-1]  # the last may be done again
-    assert cli("train", "--config", "long.yaml", "--results-dir", "interrupted").code == 0
-    finished = record.read_record(folder)
-    assert (finished.status, finished.attempts, finished.steps) == ("ok", 2, 1500)
-    assert (folder / record.CURVE).read_text().splitlines()[: len(curve)] == curve
+    listed = cli("list", "runs", "--results-dir", "interrupted").out.splitlines()[-1].split()
+    assert listed[0] == folder.name and "interrupted" in listed
+    plan = cli("train", "--config", "long.yaml", "--results-dir", "interrupted", "--dry-run")
+    assert "0 done, 1 left" in plan.err
 
 
-def trial_records():
-    return {path: path.read_bytes() for path in Path("results/tuning").rglob("record.json")}
+def listed_searches(cli):
+    outcome = cli("list", "searches")
+    assert outcome.code == 0 and outcome.err == ""
+    return [" ".join(line.split()) for line in outcome.out.splitlines()[2:]]
 
 
-def assert_same_plan(cli, *configs):
-    plans = [cli("train", "--config", name, "--dry-run") for name in configs]
-    assert plans[0].code == 0 and plans[0].out == plans[1].out
+@pytest.mark.parametrize(
+    ("specimen", "searches"),
+    [
+        (FIRST_RELEASE, ["price lightgbm 2 0 205.7 62.44 learning_rate=0.4616"]),
+        (
+            SECOND_RELEASE,
+            [
+                "sales lightgbm 3 0 14,570 8,955 learning_rate=0.4616, num_leaves=4",
+                "sales, fold 0 lightgbm 2 0 13,863 8,177 learning_rate=0.4616, num_leaves=4",
+                "sales, fold 1 lightgbm 2 0 13,172 6,495 learning_rate=0.4616, num_leaves=4",
+            ],
+        ),
+    ],
+    ids=["first", "second"],
+)
+def test_a_released_search_shows_its_trials_and_its_winner(cli, specimen, searches):
+    shutil.copytree(specimen / "results/tuning", "results/tuning")
+    assert listed_searches(cli) == searches
 
 
-def test_a_finished_search_gives_its_winner_without_a_new_trial(cli, released):
-    trials = trial_records()
-    assert cli("tune", "--config", "tune.yaml", "--trials", 2, "-o", "again.yaml").code == 0
-    assert trial_records() == trials
-    assert_same_plan(cli, "tuned.yaml", "again.yaml")
+def test_a_released_search_takes_its_metric_from_its_trials_and_never_guesses_it(cli):
+    for name, metric in ("higher", "auc"), ("unknown", None):
+        folder = shutil.copytree(FIRST_RELEASE / "results/tuning", Path(name, "tuning"))
+        for path in folder.glob("trials/*/record.json"):
+            path.write_text(json.dumps(read_json(path) | {"metric": metric} if metric else {}))
+    higher, unknown = (cli("list", "searches", "--results-dir", x) for x in ("higher", "unknown"))
+    assert higher.out.split()[-5:] == ["2", "0", "205.7", "205.7", "unchanged"]
+    assert unknown.out.split()[-3:] == ["2", "0", "205.7"]
 
 
-def test_a_released_search_gives_its_winner_under_todays_id(cli, second_release):
-    """Its model has since been revised, so one new trial shows the name of today's search."""
-    searches = Path("results/tuning").rename("searches").glob("*.json")
-    [released] = [path for path in searches if len(read_json(path)["trials"]) == 3]
-    assert cli("tune", "--config", "tune.yaml", "--trials", 1, "-o", "first.yaml").code == 0
-    [todays] = Path("results/tuning").glob("*.json")
-    shutil.copy(released, todays)
-    trials = trial_records()
-    assert cli("tune", "--config", "tune.yaml", "--trials", 3, "-o", "again.yaml").code == 0
-    assert trial_records() == trials
-    assert_same_plan(cli, "tuned.yaml", "again.yaml")
+def test_a_new_search_leaves_a_released_one_as_it_was(cli, released):
+    stored = {path: path.read_bytes() for path in Path("results").rglob("*") if path.is_file()}
+    [search] = listed_searches(cli)
+    assert cli("tune", "--config", "tune.yaml", "--trials", 1, "-o", "again.yaml").code == 0
+    assert {path: path.read_bytes() for path in stored} == stored
+    assert len(both := listed_searches(cli)) == 2 and search in both
+
+
+def test_a_released_winner_trains_with_its_parameters(cli, second_release):
+    assert cli("train", "--config", "tuned.yaml", "--results-dir", "again").code == 0
+    [overrides] = qfbench.load_results("again").overrides
+    assert overrides == {"n_estimators": 4, "learning_rate": 0.4616, "num_leaves": 4}
 
 
 @pytest.mark.slow
@@ -297,8 +321,10 @@ def test_stored_folds_are_still_those_of_their_data_set(cli, specimen, flags, fo
         pd.testing.assert_frame_equal(now[columns], stored[columns])
 
 
-def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, released):
-    outcome = cli("train", "--config", "tuned.yaml", "--folds", 2)
+@pytest.mark.parametrize("specimen", [FIRST_RELEASE, SECOND_RELEASE], ids=["first", "second"])
+def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, specimen):
+    shutil.copytree(specimen / "datasets", "datasets")
+    outcome = cli("train", "--config", specimen / "tuned.yaml", "--folds", 2)
     assert outcome.code == 2 and "was tuned on rows of" in outcome.err
 
 

@@ -1,15 +1,16 @@
 """Configs, the command line over them, and the ids that follow."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from qfbench.core.errors import InputError
 from qfbench.core.wording import parse_megabytes, parse_seconds
-from qfbench.models.registry import model_spec
-from qfbench.runs.config import read_config, shipped_configs
-from qfbench.runs.experiment import plan_experiment
-from qfbench.runs.overrides import chosen_config
+from qfbench.models.registry import ModelSpec, model_spec
+from qfbench.runs import experiment
+from qfbench.runs.config import chosen_config, read_config, shipped_configs
+from qfbench.runs.experiment import Experiment
 from tests.runs.tables import make_dataset
 
 SIX = {"forest", "node", "mgbdt", "lightgbm", "xgboost", "catboost"}
@@ -40,30 +41,60 @@ def choose(tmp_path):
 def plan(tmp_path):
     for name in ("toy", "other"):
         make_dataset(tmp_path, name)
-    return lambda config: plan_experiment(config, tmp_path).runs()
+    return lambda config: Experiment(config, tmp_path).runs()
 
 
 def test_parameters_are_laid_over_the_defaults_and_per_dataset_over_them(choose, plan):
-    jobs = plan(choose())
-    assert len({job.id for job in jobs}) == 8 and len({job.setup_id for job in jobs}) == 4
-    forests = {job.dataset: job for job in jobs if job.label == "v1.5"}
+    runs = plan(choose())
+    assert len({run.id for run in runs}) == 8 and len({run.setup for run in runs}) == 4
+    forests = {run.dataset: run for run in runs if run.label == "v1.5"}
     assert forests["toy"].params == model_spec("forest").defaults | {
         "learning_rate": 0.001,
         "depth": 4,
     }
     assert forests["other"].params["depth"] == 6
-    assert (jobs[0].limit_seconds, jobs[0].limit_memory_mb) == (7200, 16384)
+    assert (runs[0].limit_seconds, runs[0].limit_memory_mb) == (7200, 16384)
 
 
-def test_an_id_follows_what_decides_the_result_and_nothing_else(choose, plan):
-    job = plan(choose())[0]
-    same = {"threads": 7, "device": "cpu", "limit_seconds": 1, "limit_memory_mb": 1}
-    assert job.changed(**same, params=dict(reversed(job.params.items()))).id == job.id
-    other = {"dataset": "x", "fingerprint": "x", "label": "x", "model": "x", "revision": 99}
-    other |= {"encoding": "published", "params": {"x": 1}, "seed": 99}
-    assert len({job.id, *(job.changed(**{key: other[key]}).id for key in other)}) == 9
-    # Ids name folders that users keep, so the hash must never drift.
-    assert job.changed(**other).id == "a271a152039b"
+def test_an_id_follows_what_decides_the_result_and_nothing_else(choose, plan, monkeypatch):
+    def id_of(entry="params: {a: 1, b: 2}", top="seeds: [0]", dataset="toy", model="constant"):
+        text = f"{{{top}, models: [{{model: {model}, {entry}}}]}}"
+        return plan(choose(text, datasets=[dataset]))[0].id
+
+    same = [
+        id_of(),
+        id_of("params: {b: 2, a: 1}"),
+        id_of("params: {a: 1}, per_dataset: {toy: {b: 2}, other: {b: 3}}"),
+        id_of(top="metric: error, threads: 7, device: cpu, limits: {time: 1s, memory: 1MB}"),
+    ]
+    assert len(set(same)) == 1
+    others = [
+        id_of(dataset="other"),
+        id_of("params: {a: 1, b: 3}"),
+        id_of("params: {a: 1, b: 2}, label: x"),
+        id_of("params: {a: 1, b: 2}, label: constant", model="sklearn.dummy:DummyClassifier"),
+        id_of("params: {a: 1, b: 2}, encoding: published"),
+        *(id_of(top=top) for top in ("seeds: [1]", "metric: auc", "folds: 2", "folds: 3")),
+    ]
+    revised = replace(model_spec("constant"), revision=99)
+    monkeypatch.setattr(experiment, "model_spec", lambda name: revised)
+    assert len({same[0], *others, id_of()}) == 11
+
+
+def test_each_fold_has_its_own_id_and_parameters_and_all_share_a_setup(choose, plan):
+    def folds(second):
+        entry = f"{{model: constant, params: {{a: 0}}, per_fold: {{toy: [{{}}, {{a: {second}}}]}}}}"
+        return plan(choose(f"{{datasets: [toy], folds: 2, models: [{entry}]}}"))
+
+    first, second = folds(1)
+    assert (first.params, second.params, second.overrides) == ({"a": 0}, {"a": 1}, {"a": 1})
+    assert first.id != second.id and first.setup == second.setup != folds(2)[0].setup
+
+
+def test_a_models_code_is_hashed_once(choose, plan, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(ModelSpec, "source", lambda spec: hashed.append(spec.name))
+    assert len(plan(choose())) == 8 and sorted(hashed) == ["forest", "lightgbm"]
 
 
 @pytest.mark.parametrize("model", ["forest", "forest-plus", "node"])
@@ -87,7 +118,7 @@ def test_set_reaches_top_keys_labels_and_every_model_that_has_a_key(choose):
 
 
 def test_flags_replace_the_lists(choose):
-    config = choose(datasets=["a", "a"], seeds=[7], labels=["forest", "xgboost", "v1.5"])
+    config = choose(datasets=["a", "a"], seeds=[7], entry_names=["forest", "xgboost", "v1.5"])
     assert (config.datasets, config.seeds) == (["a"], [7])
     assert [entry.label for entry in config.models] == ["v1.5", "xgboost"]
 
@@ -105,8 +136,8 @@ def test_the_times_are_part_of_a_runs_id(cli, tmp_path):
         (tmp_path / "rows.csv").write_text(rows)
         options = "--name", "rows", "--target", "y", "--time", "t", "--drop", "t", "--force"
         assert cli("import", tmp_path / "rows.csv", *options).code == 0
-        config = chosen_config(datasets=["rows"], labels=["lightgbm"])
-        return plan_experiment(config, Path("datasets")).runs()[0]
+        config = chosen_config(datasets=["rows"], entry_names=["lightgbm"])
+        return Experiment(config, Path("datasets")).runs()[0]
 
     daily, in_fours = planned(1), planned(4)
     assert daily.fingerprint == in_fours.fingerprint and daily.id != in_fours.id
@@ -120,28 +151,30 @@ def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp
 
     def strong(**choice):
         config = chosen_config(datasets=["short", "long"], with_strong=True, **choice)
-        runs = plan_experiment(config, Path("datasets")).runs()
+        runs = Experiment(config, Path("datasets")).runs()
         return [(r.dataset, r.label, r.encoding) for r in runs if r.model.endswith("-strong")]
 
     three = [f"{name}-strong" for name in ("lightgbm", "xgboost", "catboost")]
     assert strong() == [("long", label, "leak-free") for label in three]
     assert strong(settings=["encoding=published"]) == [("long", x, "published") for x in three]
     for label in three:
-        assert strong(labels=[label]) == [(name, label, "leak-free") for name in ("short", "long")]
-    assert strong(labels=["forest"]) == strong(name="quick") == []
+        assert strong(entry_names=[label]) == [
+            (name, label, "leak-free") for name in ("short", "long")
+        ]
+    assert strong(entry_names=["forest"]) == strong(name="quick") == []
 
 
 @pytest.mark.parametrize(
     ("choice", "words"),
     [
         ({"settings": ["max_step=5"]}, "Did you mean 'max_steps'"),
-        ({"settings": ["max_steps=5"], "labels": ["lightgbm"]}, "no chosen model has"),
+        ({"settings": ["max_steps=5"], "entry_names": ["lightgbm"]}, "no chosen model has"),
         ({"settings": ["lightgmb.max_bin=5"]}, "Did you mean 'lightgbm'"),
         ({"settings": ["limits.tme=5"]}, "Did you mean 'limits.time'"),
         ({"settings": ["threads=0"]}, "threads should be greater"),
         ({"settings": ["depth=.nan"]}, "finite"),
         ({"settings": ["depth"]}, "KEY=VALUE"),
-        ({"labels": ["v15"]}, "Did you mean 'v1.5'"),
+        ({"entry_names": ["v15"]}, "Did you mean 'v1.5'"),
         ({"seeds": [-1]}, "--seed"),
         ({"datasets": ["higs"]}, "Did you mean 'higgs'"),
         ({"datasets": ["../toy"]}, "unknown data set"),

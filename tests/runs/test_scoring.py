@@ -5,7 +5,6 @@ from sklearn import metrics
 from qfbench.core.errors import QfbenchError
 from qfbench.core.table import MemoryTable, Rows, chunks
 from qfbench.runs.scoring import add_scores
-from qfbench.task.metrics import metric_named
 from qfbench.task.predictions import writing_predictions
 from tests.made_up_runs import make_record
 
@@ -19,7 +18,7 @@ def scored(tmp_path, metric, target, predictions, weight=None, **fields):
         for first, rows in chunks(table):
             write(rows, predictions[first : first + len(rows)])
     record = make_record(metric=metric, **fields)
-    add_scores(record, metric_named(metric), path, path)
+    add_scores(record, path, path)
     return record
 
 

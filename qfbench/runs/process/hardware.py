@@ -24,15 +24,11 @@ class MachineShare(BaseModel, frozen=True):
     shared: bool = False
 
 
-def _default_threads() -> int:
-    """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(usable_cores(), int(asked)) if re.fullmatch(r"[1-9]\d*", asked) else usable_cores()
-
-
 def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[MachineShare]:
-    """Equal shares of the cores, and the GPUs dealt out in turn."""
-    threads = threads or max(1, min(_default_threads(), usable_cores() // n_jobs))
+    """Equal shares of the cores, up to any OMP_NUM_THREADS, and the GPUs given out in turn."""
+    if threads is None:
+        asked, cores = os.environ.get("OMP_NUM_THREADS", ""), max(1, usable_cores() // n_jobs)
+        threads = min(cores, int(asked)) if re.fullmatch(r"[1-9]\d*", asked) else cores
     gpus = _visible_gpus() if n_jobs > 1 else []
     return [
         MachineShare(
@@ -46,7 +42,7 @@ def divide_machine(data_dir: Path, n_jobs: int, threads: int | None) -> list[Mac
 
 
 def describe_environment(
-    share: MachineShare, device: str, *, kernel: str | None, libraries: dict[str, str], shared: bool
+    share: MachineShare, device: str, kernel: str | None, libraries: dict[str, str], *, shared: bool
 ) -> Environment:
     return Environment(
         qfbench=__version__,

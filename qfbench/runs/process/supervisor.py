@@ -1,20 +1,31 @@
-"""Watching a run's process: measure it, hold it to its limits, and say how it ended."""
+"""One attempt at a run: start its process, hold it to its limits, and record how it ended."""
 
 import math
+import os
 import re
+import shutil
 import signal
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from qfbench.core.errors import QfbenchError
+from qfbench.core.files import write_json
 from qfbench.core.machine import usable_memory_bytes
-from qfbench.core.record import LOG, Status
+from qfbench.core.record import LOG, PREDICTIONS, RECORD, Record, Status, model_size_mb
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
-from qfbench.runs.process.children import ChildProcess, Instructions, WorkerState
+from qfbench.runs.planned_run import PlannedRun
+from qfbench.runs.process import worker
+from qfbench.runs.process.children import ChildProcess
+from qfbench.runs.process.hardware import MachineShare, describe_environment
 from qfbench.runs.process.journal import History
 from qfbench.runs.process.memory import MB, MemoryGauge, memory_kills
+from qfbench.runs.process.worker import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
+from qfbench.runs.scoring import add_scores
+from qfbench.task.metrics import metric_named
 
 #: How long an interrupted run has to save a checkpoint.
 CHECKPOINT_GRACE_SECONDS = 8.0
@@ -42,18 +53,75 @@ class AttemptControl:
     abandon: bool = False  # end now
 
 
-class Supervisor:
-    def __init__(
-        self,
-        instructions: Instructions,
-        child: ChildProcess,
-        workspace: Workspace,
-        earlier: History,
-    ) -> None:
+def perform(
+    run: PlannedRun, share: MachineShare, workspace: Workspace, control: AttemptControl
+) -> None:
+    """Make one attempt on this machine. However it ends, `workspace.output` is then whole."""
+    workspace.prepare(run.source)
+    workspace.journal.add_attempt(resumed=workspace.can_resume())
+    earlier = workspace.journal.replay()
+    with workspace.log.open("a", encoding="utf-8") as log:
+        log.write(f"--- {run.title}: attempt {earlier.attempts}\n")
+    root, seconds = workspace.root.absolute(), earlier.train_seconds
+    instructions = Instructions(run=run, share=share, root=root, earlier_seconds=seconds)
+    path = workspace.folder / "instructions.json"
+    path.write_text(instructions.model_dump_json(), encoding="utf-8")
+    with workspace.at_work(), ChildProcess(worker.__name__, path, share, workspace.log) as child:
+        supervisor = _Supervisor(instructions, child, earlier)
+        state = supervisor.watch(control)
+
+    history, output = workspace.journal.replay(), workspace.output
+    record = _record(run, share, state, history, supervisor.gauge.method)
+    if record.status == "ok":
+        test = output / PREDICTIONS if run.trial is None else None
+        try:
+            add_scores(record, workspace.valid_predictions, test)
+            record.model_size_mb = model_size_mb(output)
+        except QfbenchError as error:
+            record.status, record.message, state.resumable = "failed", str(error), False
+    workspace.valid_predictions.unlink(missing_ok=True)
+    if record.status != "ok":
+        record.valid = record.test = None
+        record.stopped_by_time = record.stopped_by_cap = False
+        shutil.rmtree(output)
+        output.mkdir()
+    if not state.resumable:
+        shutil.rmtree(workspace.checkpoints, ignore_errors=True)
+    history.write_tables(output)
+    shutil.copyfile(workspace.log, output / LOG)
+    # After a power cut, no record may vouch for files that never reached the disk.
+    for path in filter(Path.is_file, output.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+    write_json(output / RECORD, record.model_dump(mode="json"))
+
+
+def _record(
+    run: PlannedRun, share: MachineShare, state: WorkerState, history: History, memory_method: str
+) -> Record:
+    """The run, the fit and the worker name their values as the record does."""
+    known = dict(run) | (vars(state.fitted) if state.fitted else {}) | dict(state)
+    known |= {
+        "params": known["params"] or run.params,
+        "higher_is_better": metric_named(run.metric).higher_is_better,
+        "peak_memory_mb": history.peak_mb or None,
+        "memory_method": memory_method,
+        "train_seconds": state.train_seconds or history.train_seconds,
+        "attempts": history.attempts,
+        "finished": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "environment": describe_environment(
+            share, known["device"], known.get("kernel"), state.libraries, shared=history.shared
+        ),
+    }
+    return Record(**{key: known[key] for key in Record.model_fields if key in known})
+
+
+class _Supervisor:
+    def __init__(self, instructions: Instructions, child: ChildProcess, earlier: History) -> None:
         self.gauge, self._kills_before = MemoryGauge(child.process.pid), memory_kills()
-        self._run, self._shared = instructions.run, instructions.share.shared
-        self._child, self._workspace, self._earlier = child, workspace, earlier
-        self._state = WorkerState()
+        self._run, self._workspace = instructions.run, instructions.workspace
+        self._child, self._earlier = child, earlier
+        self._state, self._shared = WorkerState(), instructions.share.shared
         self._phase_began = time.monotonic()
         # The memory trace goes on from where the earlier attempts left it.
         self._trace_began = self._phase_began - (earlier.trace[-1][0] if earlier.trace else 0.0)
@@ -92,7 +160,7 @@ class Supervisor:
 
     @property
     def _peak_mb(self) -> float:
-        return max(self.gauge.peak_mb, self._state.peak_memory_mb or 0.0)
+        return max(self.gauge.peak_mb, self._state.peak_memory_mb)
 
     @property
     def _train_seconds(self) -> float:
@@ -117,9 +185,9 @@ class Supervisor:
         state, has_time_left = self._state, False
         text: str = state.phase
         if state.phase == "training" and state.score is not None:
-            text = f"step {state.step:,}, valid {self._run.metric.name} {format_score(state.score)}"
+            text = f"step {state.step:,}, valid {self._run.metric} {format_score(state.score)}"
             if state.expected_seconds is not None:
-                end = min(state.expected_seconds, self._run.limit_seconds or math.inf)
+                end = min(state.expected_seconds, self._run.limit_seconds)
                 left = format_seconds(max(0.0, end - self._train_seconds))
                 text, has_time_left = f"{text}, {left} left if no further gain", True
         if memory_mb:
@@ -128,7 +196,7 @@ class Supervisor:
 
     def _over_memory(self) -> _Ending | None:
         limit = self._run.limit_memory_mb
-        if limit is None or self._peak_mb <= limit:
+        if self._peak_mb <= limit:
             return None
         held, allowed = format_megabytes(self._peak_mb), format_megabytes(limit)
         return "out_of_memory", f"it held {held}, and the limit is {allowed}"
@@ -140,8 +208,6 @@ class Supervisor:
         A start-up that cannot be cut short is waited for, or the run would end without a score.
         """
         limit, phase = self._run.limit_seconds, self._state.phase
-        if limit is None:
-            return None
         allowed = max(limit, _LEAST_OTHER_PHASE_SECONDS)
         if phase == "training":
             overrun = max(_OVERRUN_SHARE * limit, _LEAST_OVERRUN_SECONDS)

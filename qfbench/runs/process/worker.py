@@ -1,5 +1,6 @@
 """The process of one run: load, fit, predict, save.
 
+It reads its `Instructions` from a file, and sends its supervisor a `WorkerState` after each change.
 Its peak memory is the run's, so it imports little and holds one chunk of rows at a time.
 """
 
@@ -12,7 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from pydantic import BaseModel
 
 from qfbench.core import record
 from qfbench.core.errors import QfbenchError, is_out_of_memory
@@ -24,9 +28,9 @@ from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
-from qfbench.runs.parts import RunParts, require_weights
-from qfbench.runs.planned_run import NEAR_THE_LIMIT
-from qfbench.runs.process.children import Instructions, WorkerState, run_as_child
+from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, RunParts
+from qfbench.runs.process.children import run_as_child
+from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.memory import MB, own_peak_mb
 from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.saved_model import save_model
@@ -34,9 +38,43 @@ from qfbench.runs.saved_model import save_model
 _LOOK_FOR_STOP_SECONDS = 0.1
 
 
+class Instructions(BaseModel):
+    run: PlannedRun
+    share: MachineShare
+    root: Path
+    earlier_seconds: float  # of training, in the attempts that this one continues
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.root, self.run.id)
+
+
+class WorkerState(BaseModel):
+    """All that the worker has found out so far."""
+
+    phase: Literal["starting", "training", "scoring"] = "starting"
+    is_preparing: bool = False  # it will heed the clock once it has its next score
+    step: int | None = None  # of the latest validation
+    score: float | None = None
+    expected_seconds: float | None = None  # of all training, if the score does not improve again
+    predicted_parts: int = 0  # a sign of life while scoring
+    resumable: bool = True  # False if a fault may lie in the checkpoint
+    libraries: dict[str, str] = {}
+    fitted: Fitted | None = None
+
+    # These go into the record under the same names.
+    status: record.Status | None = None  # set once the run has ended
+    message: str = ""
+    stopped_by_time: bool = False
+    train_seconds: float | None = None
+    predict_seconds: float | None = None
+    import_memory_mb: float | None = None
+    peak_memory_mb: float = 0.0
+
+
 class _RunMonitor(Monitor):
     def __init__(self, instructions: Instructions, send: Callable[..., None]) -> None:
-        self._workspace = Workspace(instructions.root, instructions.run.id)
+        self._workspace = instructions.workspace
         self.checkpoint_folder = self._workspace.checkpoints
         self.ran_out_of_time = self.was_cut = False
         self._instructions, self._send = instructions, send
@@ -66,7 +104,7 @@ class _RunMonitor(Monitor):
 
     def out_of_time(self) -> bool:
         """Near the limit, or if the longest stretch between two calls would not fit again."""
-        limit, now = self._instructions.run.limit_seconds or math.inf, self.seconds
+        limit, now = self._instructions.run.limit_seconds, self.seconds
         self._longest_stretch = max(self._longest_stretch, now - self._asked_at)
         self._asked_at = now
         # Neither the time nor the longest stretch ever falls, so once true this stays true.
@@ -84,7 +122,7 @@ class _RunMonitor(Monitor):
 
     def seconds_left(self) -> float | None:
         limit = self._instructions.run.limit_seconds
-        return None if limit is None else max(0.0, NEAR_THE_LIMIT * limit - self.seconds)
+        return None if limit == math.inf else max(0.0, NEAR_THE_LIMIT * limit - self.seconds)
 
     def interrupted(self) -> bool:
         if time.monotonic() - self._looked > _LOOK_FOR_STOP_SECONDS:
@@ -103,52 +141,40 @@ class _Worker:
         self._state, self._model_name = WorkerState(), self._run.model
 
     def perform(self) -> None:
+        run = self._run
         try:
-            dataset = self._open_dataset()
-            model = self._build(dataset)
-            run = self._run
-            parts = RunParts(
-                dataset, run.folds, run.fold, inner=run.inner, official=bool(run.official)
-            )
+            dataset = open_dataset(self._instructions.share.data_dir, run.dataset)
+            if (dataset.fingerprint, dataset.time_fingerprint) != (run.fingerprint, run.times):
+                raise QfbenchError(f"{run.dataset} has been replaced. Run the same command again.")
+            model = self._build(dataset.manifest.splits["train"].rows)
+            parts = RunParts(dataset, run, inner=run.inner)
             if model_spec(run.model).is_ours and (why := nothing_to_learn(parts.stored("train"))):
                 model = self._constant_in_place_of(model, why)
             self._train(model, parts)
             self._predict(model, parts, dataset)
         except Interrupted:
-            self._tell(status="interrupted")
+            self._send(status="interrupted")
         except (Exception, SystemExit) as error:
-            self._tell(**_failure(error))
+            self._send(**_failure(error))
             traceback.print_exc()
         else:
-            self._tell(status="ok")
+            self._send(status="ok")
 
     def _send(self, **news: Any) -> None:
-        state = self._state.model_copy(update=news)
+        state = self._state.model_copy(update=news | {"peak_memory_mb": own_peak_mb()})
         self._channel.write(state.model_dump_json() + "\n")
         self._state = state
 
-    def _tell(self, **news: Any) -> None:
-        """As `_send`, and with the peak memory so far."""
-        self._send(**news, peak_memory_mb=own_peak_mb())
-
-    def _open_dataset(self) -> Dataset:
-        dataset = open_dataset(self._instructions.share.data_dir, self._run.dataset)
-        run = self._run
-        if (dataset.fingerprint, dataset.time_fingerprint) != (run.fingerprint, run.times):
-            raise QfbenchError(f"{dataset.name} has been replaced. Run the same command again.")
-        return dataset
-
-    def _build(self, dataset: Dataset) -> Model:
-        adapter = model_spec(self._run.model).load_class()
-        self._tell(import_memory_mb=own_peak_mb())
-        model = adapter(self._run.setup(dataset.schema, self._instructions.share.threads))
-        if self._run.trial is not None:  # its parameters were drawn after the checks
+    def _build(self, n_train_rows: int) -> Model:
+        run, adapter = self._run, model_spec(self._run.model).load_class()
+        self._send(import_memory_mb=round(own_peak_mb(), 1))
+        model = adapter(run.model_setup(self._instructions.share.threads))
+        if run.trial is not None:  # its parameters were drawn after the checks
             model.check()
-        require_weights(model, weighted=self._run.weighted)
-        needed = model.least_memory_mb(dataset.manifest.splits["train"].rows)
-        allowed = min(self._run.limit_memory_mb or math.inf, usable_memory_bytes() / MB)
-        if needed > allowed:
-            whose = "the limit" if allowed == self._run.limit_memory_mb else "this machine's memory"
+        run.require_weights(model)
+        allowed = min(run.limit_memory_mb, usable_memory_bytes() / MB)
+        if (needed := model.least_memory_mb(n_train_rows)) > allowed:
+            whose = "the limit" if allowed == run.limit_memory_mb else "this machine's memory"
             raise MemoryError(
                 f"it needs at least {format_megabytes(needed)}, and {whose} is "
                 f"{format_megabytes(allowed)}"
@@ -163,11 +189,11 @@ class _Worker:
 
     def _train(self, model: Model, parts: RunParts) -> None:
         libraries = _versions(("numpy", "pyarrow", *model.libraries))
-        self._tell(phase="training", libraries=libraries, is_preparing=model.heeds_the_clock)
+        self._send(phase="training", libraries=libraries, is_preparing=model.heeds_the_clock)
         train, valid = parts.for_model("train"), parts.for_model("valid")
         monitor = _RunMonitor(self._instructions, self._send)
         fitted = model.fit(train, valid, monitor)
-        self._tell(
+        self._send(
             phase="scoring",
             train_seconds=monitor.seconds,
             stopped_by_time=monitor.ran_out_of_time or monitor.was_cut,
@@ -176,7 +202,7 @@ class _Worker:
         )
 
     def _predict(self, model: Model, parts: RunParts, dataset: Dataset) -> None:
-        workspace = Workspace(self._instructions.root, self._run.id)
+        workspace = self._instructions.workspace
         # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
         valid = parts.stored("test" if self._run.inner else "valid")
         scoring.store_predictions(model, valid, workspace.valid_predictions, self._count_part)
@@ -190,7 +216,7 @@ class _Worker:
         folder, train = output / record.MODEL, parts.stored("train")
         unsaved = save_model(folder, self._model_name, model, dataset.manifest, train)
         notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
-        self._tell(predict_seconds=seconds, message="; ".join(filter(None, notes)))
+        self._send(predict_seconds=seconds, message="; ".join(filter(None, notes)))
 
     def _count_part(self) -> None:
         self._send(predicted_parts=self._state.predicted_parts + 1)

@@ -2,19 +2,22 @@
 
 ROOT/ID/          a run that has ended: always whole
 ROOT/.work/ID/    one that has not: checkpoints, journal, and `output`, which becomes ROOT/ID
+ROOT/.locks/ID    held by the command that works on it
 """
 
 import contextlib
+import errno
 import os
 import shutil
 import socket
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 from qfbench.core import migrations
-from qfbench.core.errors import DamagedError
+from qfbench.core.errors import DamagedError, InputError
 from qfbench.core.record import LOG, RECORD, Record
 from qfbench.runs.process.journal import Journal
 
@@ -35,10 +38,10 @@ class Workspace:
         self.log = self.folder / LOG
         self.discarded = False
 
-    def prepare(self, source: str | None = None) -> None:
-        """Make room for a new attempt, keeping what earlier ones with the same `source` left."""
-        marker = self.folder / f"source-{source}"
-        if source and not marker.exists():
+    def prepare(self, code_hash: str | None = None) -> None:
+        """Make room for a new attempt, keeping what earlier ones with the same code left."""
+        marker = self.folder / f"source-{code_hash}"
+        if code_hash and not marker.exists():
             shutil.rmtree(self.checkpoints, ignore_errors=True)
             for path in (*self.folder.glob("source-*"), self.journal.path):
                 path.unlink(missing_ok=True)
@@ -46,7 +49,7 @@ class Workspace:
         self.output.mkdir(parents=True)
         self.checkpoints.mkdir(exist_ok=True)
         self.stop.unlink(missing_ok=True)
-        if source:
+        if code_hash:
             marker.touch()
 
     @contextlib.contextmanager
@@ -69,7 +72,7 @@ class Workspace:
     def publish(self) -> Record | None:
         """Move a whole `output` into place, and return its record.
 
-        A failure never replaces an earlier score of the same source. If a kill cuts this short,
+        A failure never replaces an earlier score of the same code. If a kill cuts this short,
         the next `recover` completes it.
         """
         record = read_any_record(self.output)
@@ -97,7 +100,7 @@ class Workspace:
 
     def recover(self) -> None:
         """Publish a score that a killed command had made and not yet moved into place."""
-        if has_score(self.output):
+        if (record := read_any_record(self.output)) and record.status == "ok":
             self.publish()
 
     def discard(self) -> None:
@@ -106,17 +109,39 @@ class Workspace:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def try_lock(root: Path, name: str) -> contextlib.AbstractContextManager[object] | None:
+    """Take the lock of a run or a study, unless a live process has it.
+
+    It is held from now until a `with` block on it ends. The system frees that of a dead process.
+    """
+    from filelock import FileLock, Timeout  # too large for a run's own process
+
+    (root / ".locks").mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(root / ".locks" / name, thread_local=False).acquire(timeout=0)
+    except Timeout:
+        return None
+
+
+def require_writable(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"cannot write to {root}: {error.strerror}. Change its permissions, or choose another "
+            "folder with --results-dir."
+        ) from error
+
+
 def read_any_record(folder: Path) -> Record | None:
     """The record of a run or a trial, or None if there is no whole one."""
     try:
         return migrations.RECORD.read(folder / RECORD, Record, cure="")
     except DamagedError:
         return None
-
-
-def has_score(folder: Path) -> bool:
-    record = read_any_record(folder)
-    return record is not None and record.status == "ok"
 
 
 def _is_at_work_here(holder: Path) -> bool:

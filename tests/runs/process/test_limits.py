@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from qfbench.runs.process import hardware, supervisor, worker
+from qfbench.runs.process.workspace import Workspace
 
 
 def by_label(project):
@@ -75,7 +76,7 @@ def test_near_its_time_limit_a_run_is_scored_at_its_best_so_far(project, cli):
         pytest.param(100, 0, [0, 30, 31, 50, 70], [71, 71, 72], id="the longest counts"),
         pytest.param(100, 0, [80, 81, 82], [95], id="the start is no stretch"),
         pytest.param(100, 60, [1, 11, 21], [31], id="nor are earlier attempts"),
-        pytest.param(None, 0, [0, 1e9, 2e9], [], id="no limit"),
+        pytest.param(np.inf, 0, [0, 1e9, 2e9], [], id="no limit"),
     ],
 )
 def test_the_monitor_is_out_of_time_before_a_stretch_that_would_overrun(
@@ -84,8 +85,8 @@ def test_the_monitor_is_out_of_time_before_a_stretch_that_would_overrun(
     now = 0.0
     monkeypatch.setattr(worker, "time", SimpleNamespace(monotonic=lambda: now))
     monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
-    run = SimpleNamespace(id="run", limit_seconds=limit)
-    instructions = SimpleNamespace(run=run, root=tmp_path, earlier_seconds=earlier)
+    run, workspace = SimpleNamespace(limit_seconds=limit), Workspace(tmp_path, "run")
+    instructions = SimpleNamespace(run=run, workspace=workspace, earlier_seconds=earlier)
     monitor = worker._RunMonitor(instructions, send=print)
     for now in [*in_time, *too_late]:
         assert monitor.out_of_time() == monitor.ran_out_of_time == (now in too_late), now
@@ -125,7 +126,7 @@ def test_scoring_may_outlast_the_limit_while_it_gets_on(project, cli, monkeypatc
     assert ("still scoring" in record.message) == (status == "timeout")
 
 
-def test_jobs_divide_the_cores_and_deal_out_the_gpus(monkeypatch):
+def test_jobs_divide_the_cores_and_share_out_the_gpus(monkeypatch):
     monkeypatch.setattr(hardware, "usable_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
