@@ -7,19 +7,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import torch
 
 from benchmarks.shapes import SHAPES, prepare
 from benchmarks.step import CORES, seconds
+from qfbench.core.monitor import Monitor
 from qfbench.core.table import count_rows
 from qfbench.data.store.reader import open_dataset
-from qfbench.forest.learner import ForestLearner
-from qfbench.forest.settings import ForestSettings
+from qfbench.models.base import Setup
+from qfbench.models.forest import ForestModel
 from qfbench.training.batches import Batches, PreparedChunks
-from qfbench.training.learner import LearnerConfig
 from qfbench.training.trainer import Trainer
 
 ROWS = {
@@ -41,21 +40,22 @@ def streaming_share(name: str, work: Path) -> float:
 
     It includes the validation rows, which on a wide table are read again for each validation.
     """
-    shape, settings = SHAPES[name], ForestSettings(device="cpu")
+    shape = SHAPES[name]
     dataset = prepare(shape, ROWS[name] / shape.rows[0], work)
     train = open_dataset(work / "datasets", dataset).split("train")
-    learner = ForestLearner.start(LearnerConfig("forest", settings, n_threads=CORES), train)
-    width, n_steps = learner.preprocessor.width, count_rows(train) // settings.batch_size
-    chunks = PreparedChunks(train, partial(learner.examples, training=True), width)
-    batches, start = Batches(chunks, settings.batch_size, seed=0), time.perf_counter()
+    learner = ForestModel(Setup(train.schema, threads=CORES, device="cpu"))
+    plan = learner.start(train, None, Monitor())
+    width, n_steps = learner.preprocessor.width, count_rows(train) // plan.batch_size
+    chunks = PreparedChunks(train, learner.examples, width)
+    batches, start = Batches(chunks, plan.batch_size, seed=0), time.perf_counter()
     for step in range(n_steps):
         batch = batches[step]
     reading = (time.perf_counter() - start) / n_steps
     # Training rows stand in for the validation split, which is too short at this scale.
-    valid = PreparedChunks(train, learner.examples, width, settings.validation_rows)
-    reading += seconds(lambda: sum(1 for _ in valid), turns=2)[0] / settings.validate_every
+    valid = PreparedChunks(train, learner.examples, width, plan.validation_rows)
+    reading += seconds(lambda: sum(1 for _ in valid), turns=2)[0] / plan.validate_every
     torch.set_num_threads(1)  # as in a run
-    trainer = Trainer(learner.module, settings, learner.target)
+    trainer = Trainer(learner.module, plan)
     return reading / seconds(lambda: trainer.step(batch))[0]
 
 

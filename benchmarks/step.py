@@ -20,12 +20,14 @@ import torch
 
 from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
+from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.forest.learner import ForestLearner
 from qfbench.forest.settings import SETTINGS
+from qfbench.models.base import Setup
+from qfbench.models.registry import model_spec
 from qfbench.training.batches import Batches, PreparedChunks
 from qfbench.training.devices import has_bf16
-from qfbench.training.learner import LearnerConfig
+from qfbench.training.settings import TrainingPlan
 from qfbench.training.trainer import Trainer
 
 TREES, DEPTH, ROWS = 1024, 5, 512
@@ -45,24 +47,24 @@ def on_threads(n_threads: int, work: Work) -> Work:
 
 def started(
     width: int, model: str, n_threads: int, n_classes: int = 0, **settings: Any
-) -> tuple[ForestLearner, MemoryTable]:
+) -> tuple[Any, TrainingPlan, MemoryTable]:
     values = np.random.default_rng(0).standard_normal((4032, width), np.float32)
     target = np.arange(len(values)) % n_classes if n_classes else np.sin(values[:, 0])
     rows = Rows(values, np.empty((len(values), 0), np.uint64), target.astype(float))
     names, classes = (tuple(map(str, range(count))) for count in (width, n_classes))
     table = MemoryTable(Schema("multiclass" if classes else "regression", names, (), classes), rows)
-    chosen = SETTINGS[model](**{"device": "cpu"} | settings)
-    config = LearnerConfig(model, chosen, n_threads=n_threads)
-    return ForestLearner.start(config, table), table
+    setup = Setup(table.schema, settings, threads=n_threads, device="cpu")
+    learner: Any = model_spec(model).load_class()(setup)
+    return learner, learner.start(table, None, Monitor()), table
 
 
 def our_step(width: int, model: str = "forest", n_threads: int = CORES, **settings: Any) -> Work:
     """The very step that `train` takes."""
-    learner, table = started(width, model, n_threads, **settings)
-    size = learner.config.settings.batch_size
+    learner, plan, table = started(width, model, n_threads, **settings)
+    size = plan.batch_size
     batches = Batches(PreparedChunks(table, learner.examples, width), size, seed=0)
-    trainer = Trainer(learner.module, learner.config.settings, learner.target)
-    torch_threads = learner.torch_threads(learner.config)
+    trainer = Trainer(learner.module, plan)
+    torch_threads = learner.torch_threads()
     return on_threads(torch_threads, lambda: trainer.step(batches[trainer.progress.step]))
 
 
@@ -173,7 +175,7 @@ def threads(peak: float) -> None:
 
 
 def predict(peak: float) -> None:
-    learner, table = started(28, "forest", CORES)
+    learner, _, table = started(28, "forest", CORES)
     step, whole = seconds(our_step(28), lambda: learner.predict(table.rows), turns=9)
     training, predicting = ROWS / step, len(table.rows) / whole
     detail = f"{predicting:,.0f} rows a second against {training:,.0f}"
@@ -187,7 +189,7 @@ def node(peak: float) -> None:
 
 def deep(peak: float) -> None:
     """As on a long table. Its operations are those of its matrices, in all three products."""
-    long = SETTINGS["forest-plus"]().sized_for(10**6, Schema("regression", ("x",)))
+    long = SETTINGS["forest-plus"]().resolve(10**6, Schema("regression", ("x",))).settings
     sizes = long.model_dump(include=set(long.follows_table)) | {"crosses": 0}
     steps = (our_step(28, "forest-plus", **sizes, kernel=kernel) for kernel in ("numba", "torch"))
     ours, theirs = seconds(*steps, turns=7)

@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 
 _FORESTS = ("ForestClassifier", "ForestPlusClassifier", "ForestPlusRegressor", "ForestRegressor")
 _MODULES = dict.fromkeys(_FORESTS, "qfbench.serving.estimators") | {
-    "load_results": "qfbench.serving.loading",
+    "load_results": "qfbench.serving.lookup",
     "load_run": "qfbench.serving.loading",
 }
 
-__all__ = list(_FORESTS)  # released programs loop over it as the list of estimators
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,22 +3,17 @@
 Everything else is the model's own: inputs, sizes, optimizers and schedule.
 """
 
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
-from qfbench.core.monitor import Monitor
-from qfbench.core.table import Table
 from qfbench.forest.backends.base import ComputeOptions
 from qfbench.forest.layers import TreeStream
-from qfbench.forest.learner import MODULES
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.models.base import Fitted, Setup
-from qfbench.models.forest import ForestPlusAdapter
+from qfbench.models.forest import ForestPlusModel
 from qfbench.training.module import ParameterGroup
 
 # This, and the size of the units' outputs, were tuned on covertype's validation rows.
@@ -93,22 +88,9 @@ class _ReluPlus(_WithStream):
         return super().parameter_groups(settings) | groups
 
 
-class _Variant(ForestPlusAdapter):
-    module: type[ForestPlus]
-
-    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        with patch.dict(MODULES, {self.name: self.module}):
-            return super().fit(train, valid, monitor)
-
-    @classmethod
-    def load(cls, folder: Path, setup: Setup) -> Self:
-        with patch.dict(MODULES, {cls.name: cls.module}):
-            return super().load(folder, setup)
+class ReluLayers(ForestPlusModel):
+    module_class = _ReluPlus
 
 
-class ReluLayers(_Variant):
-    module = _ReluPlus
-
-
-class AttendingLayers(_Variant):
-    module = _AttendingPlus
+class AttendingLayers(ForestPlusModel):
+    module_class = _AttendingPlus

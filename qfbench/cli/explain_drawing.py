@@ -75,7 +75,7 @@ def _print_tree(drawing: TreeDrawing, classes: Sequence[str]) -> None:
 
 
 def _branch(drawing: TreeDrawing, node: int, answer: str, classes: Sequence[str]) -> Tree:
-    """Nodes are numbered level by level: the gates first, and then the leaves."""
+    """Nodes are numbered from the root down: the gates first, and then the leaves."""
     if node >= len(drawing.gates):
         text = _leaf_text(drawing.leaves[node - len(drawing.gates)], classes)
         return Tree(terminal.printable(answer + text))
@@ -100,7 +100,7 @@ def _gate_text(gate: Gate) -> str:
 def _leaf_text(responses: list[float], classes: Sequence[str]) -> str:
     if len(responses) == len(classes):
         strongest = sorted(zip(responses, classes, strict=True), reverse=True)[:_MOST_RESPONSES]
-        return ", ".join(f"{label} {response:+.3g}" for response, label in strongest)
+        return ", ".join(f"{name} {response:+.3g}" for response, name in strongest)
     if len(responses) == 1 and len(classes) == 2:
         return f"{responses[0]:+.3g} for {classes[1]}"
     shown = ", ".join(f"{response:+.3g}" for response in responses[:_MOST_RESPONSES])

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import compare, download, explain, import_, list_, predict, terminal, train
+from qfbench.cli import compare, download, import_, list_, predict, terminal, train
 from qfbench.core.errors import QfbenchError, describe
 
 #: Each command, with the example that ends its help. The first word is its name.
@@ -24,7 +24,7 @@ _COMMANDS: dict[Callable[..., None], str] = {
     compare.compare: "compare --dataset higgs --format markdown",
     compare.report: "report -o report.html --figures figures",
     predict.predict: "predict 3fa2c1 new_houses.csv -o prices.csv",
-    explain.explain: "explain 3fa2c1 --rows 2000",
+    predict.explain: "explain 3fa2c1 --rows 2000",
     predict.export: "export houses/forest-plus -o model.onnx",
     list_.list_: "list runs --results-dir results",
 }

@@ -1,7 +1,7 @@
-"""`qfbench predict`."""
+"""The commands that use a finished run: `qfbench predict`, `explain` and `export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,26 +13,6 @@ from qfbench.data.read.options import ReadOptions
 if TYPE_CHECKING:
     from qfbench.core.record import StoredRun
     from qfbench.runs.saved_model import SavedModel
-
-# MERGED finished_run:
-# Opening the run that `predict`, `explain` or `export` is given.
-
-
-def open_run(
-    results_dir: Path, name: str, *, trust: bool, device: str
-) -> "tuple[StoredRun, SavedModel]":
-    from qfbench.runs.saved_model import edit_warning, load_run
-    from qfbench.serving.lookup import find_run
-
-    stored = find_run(results_dir, name)
-    saved = load_run(stored, trust=trust, device=device)
-    if warning := edit_warning(stored):
-        terminal.warn(warning)
-    return stored, saved
-
-
-# MERGED predict:
-# (its docstring heads the file)
 
 
 @import_.with_reading_flags
@@ -47,23 +27,54 @@ def predict(
     device: options.Device = "auto",
     read_options: ReadOptions,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
-    data_dir: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Predict the rows of a file with a run's model."""
     from qfbench.serving.predict import predict_file
 
-    _, saved = open_run(results_dir, run, trust=trust, device=device)
+    _, saved = _open_run(results_dir, run, trust=trust, device=device)
     messages = import_.HeldMessages()
-    if data_dir is not None:  # accepted, because scripts pass the same folders to every command
-        messages.note("predict needs only the run's folder, so --data-dir was not read")
     n_rows = predict_file(saved, file, output, read_options, messages)
     messages.print()
     predictions = counted(n_rows, "prediction")
     terminal.note(f"Wrote {predictions} to {'stdout' if output == Path('-') else output}.")
 
 
-# MERGED export:
-# `qfbench export`.
+def explain(
+    run: options.Run,
+    rows: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="Validation rows to use; by default up to 10,000."),
+    ] = None,
+    tree: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="A forest's tree to draw; by default the most influential."
+        ),
+    ] = None,
+    trust: options.Trust = False,
+    device: options.Device = "auto",
+    data_dir: options.DataDir = options.DATA_DIR,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Show what a run's model relies on."""
+    from qfbench.cli.explain_drawing import print_explanation
+    from qfbench.cli.progress import showing_progress
+    from qfbench.core.errors import describe
+    from qfbench.core.files import write_json
+    from qfbench.core.record import EXPLANATION
+    from qfbench.serving import explain as explaining
+
+    stored, saved = _open_run(results_dir, run, trust=trust, device=device)
+    valid = explaining.validation_rows(stored.record, saved.manifest, data_dir)
+    with showing_progress() as progress:
+        found = explaining.explain(saved, valid, n_rows=rows, tree=tree, progress=progress)
+    print_explanation(stored.record, found, valid.schema.classes)
+    try:
+        write_json(path := stored.folder / EXPLANATION, found.model_dump(mode="json"))
+    except OSError as error:
+        terminal.warn(f"not saved for the report: {describe(error)}")
+    else:
+        terminal.note(f"Saved in full to {path}; `qfbench report` draws it.")
 
 
 def export(
@@ -74,7 +85,6 @@ def export(
     ],
     trust: options.Trust = False,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
-    data_dir: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Write a run's forest or network as one ONNX file, with its preprocessing."""
     if output.suffix.lower() != ".onnx":
@@ -82,10 +92,16 @@ def export(
 
     from rich.filesize import decimal
 
-    from qfbench.serving.export import export_model
+    from qfbench.serving.export import export_run
 
-    _, saved = open_run(results_dir, run, trust=trust, device="cpu")
-    export_model(saved, output)
-    if data_dir is not None:  # accepted, because scripts pass the same folders to every command
-        terminal.note("note: export needs only the run's folder, so --data-dir was not read")
+    _, saved = _open_run(results_dir, run, trust=trust, device="cpu")
+    export_run(saved, output)
     terminal.note(f"Wrote {output} ({decimal(output.stat().st_size)}).")
+
+
+def _open_run(results_dir: Path, name: str, **loading: Any) -> "tuple[StoredRun, SavedModel]":
+    from qfbench.runs.saved_model import model_of_run
+    from qfbench.serving.lookup import find_run
+
+    stored = find_run(results_dir, name)
+    return stored, model_of_run(stored, terminal.warn, **loading)

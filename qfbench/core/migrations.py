@@ -7,7 +7,7 @@ to `tests/fixtures/formats/`.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -159,10 +159,54 @@ def unlisted_tuning(entry: Document) -> list[str]:
 # Saved models
 
 CHECKSUMS = Format()
+
+
+def _schema_in_the_manifest_alone(description: Document) -> Document:
+    """Version 2 repeated the schema in the setup. Its first releases wrote no checksums."""
+    setup = {key: value for key, value in description["setup"].items() if key != "schema"}
+    return {"has_checksums": False} | description | {"setup": setup}
+
+
+def _one_file_for_runs_and_estimators(header: Document) -> Document:
+    """Version 2 had the schema in each model's header, and the categories' text in three places.
+
+    `header` also holds the `path` of its file.
+    """
+    if "recipe" not in header:  # a checkpoint, or RealMLP
+        return header
+    # What the first releases did not name: NODE's one logit, and how an estimator read its columns.
+    model, schema, estimator = header["recipe"]["model"], header["schema"], header["extra"]
+    settings = ({"binary_logits": 1} if model == "node" else {}) | header["recipe"]["settings"]
+    if estimator:
+        n = len(schema["numeric"])
+        unnamed = {"kinds": [None] * n, "offsets": [0.0] * n, "names": []}
+        columns = unnamed | {k: x for k, x in estimator["columns"].items() if x or k not in unnamed}
+        estimator = estimator | {"schema": schema, "columns": columns}
+
+    beside = header["path"].parent.parent / "categories.parquet"
+    parts: Iterable[tuple[int, list[str]]]
+    if "categories" in header:  # an estimator's, as one list
+        parts = enumerate(json.loads(header["categories"]))
+    elif not estimator and beside.is_file():  # a run's
+        from pyarrow.parquet import ParquetFile
+
+        tables = (batch.drop_null().to_pydict() for batch in ParquetFile(beside).iter_batches())
+        parts = ((at, [text]) for table in tables for at, text in zip(*table.values(), strict=True))
+    else:  # none was kept, but the schema has those of the columns with few
+        parts = enumerate(schema["levels"].get(name, []) for name in schema["categorical"])
+    return {
+        "settings": settings,
+        "target": header["target"],
+        "steps": header["steps"],
+        "categories": bytearray("".join(json.dumps(part) + "\n" for part in parts).encode()),
+        "estimator": estimator,
+    }
+
+
 #: Version 2 adds the choice of metric.
-SAVED_MODEL = Format(_only_keys_were_added)
+SAVED_MODEL = Format(_only_keys_were_added, _schema_in_the_manifest_alone)
 #: Version 2 adds crosses, the layers of forest-plus, NODE's second logit and offsets.
-TORCH_FILE = Format(_only_keys_were_added)
+TORCH_FILE = Format(_only_keys_were_added, _one_file_for_runs_and_estimators)
 
 
 # The encoder of categories, and the features that are stored with it

@@ -25,7 +25,6 @@ from qfbench.forest.trees import (
 )
 from qfbench.kernels import LANES
 from qfbench.training.module import S, TrainableModule
-from qfbench.training.schedule import Averaging, Snapshots, Weights
 
 # MERGED ensemble:
 # (its docstring heads the file)
@@ -233,9 +232,6 @@ class Node(TreeEnsemble[NodeSettings]):
             layer.start_from(inputs, "range", generator)
             if layer is not self._layers[-1]:
                 inputs = torch.cat([inputs, layer(inputs).flatten(1)], dim=1)
-
-    def averaging(self, settings: NodeSettings, weights: Weights) -> Averaging:
-        return Snapshots(weights, settings.snapshots, settings.validate_every)
 
 
 def _shapes(settings: NodeSettings, n_outputs: int) -> list[LayerShape]:

@@ -1,6 +1,7 @@
 """Looking inside a fitted forest: its attention over rows, and one tree in the features' names."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,9 +9,8 @@ from torch import Tensor
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ColumnRule, ForestView, Gate, TreeDrawing, TreeWeight
-from qfbench.core.table import Rows
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.learner import ForestLearner
+from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.kernels import LANES
 
 _MAIN_FEATURES = 3
@@ -19,13 +19,13 @@ _PART_ROWS, _SPREAD_ROWS = 256, 2048
 
 
 @torch.no_grad()
-def look_inside(learner: ForestLearner, rows: Rows, tree: int | None = None) -> ForestView:
-    """Draws `tree` or, by default, the one whose weighted response varies most over `rows`."""
-    module = learner.module
+def look_inside(
+    module: TreeEnsemble[Any], preprocessor: Preprocessor, inputs: Tensor, tree: int | None = None
+) -> ForestView:
+    """Draws `tree` or, by default, the one whose weighted response varies most over `inputs`."""
     trees, attention = module.tree_layers()[0], module.pooling.attention
     if tree is not None and not 0 <= tree < trees.shape.n_trees:
         raise InputError(f"there is no tree {tree}. Choose from 0 to {trees.shape.n_trees - 1}.")
-    inputs = torch.from_numpy(learner.preprocessor.transform(rows, learner.config.n_threads))
     weights, sums, squares = [], torch.zeros(()), torch.zeros(())
     for part in inputs.to(module.device).split(_PART_ROWS):
         responses = trees(module.tree_inputs(part))
@@ -36,21 +36,20 @@ def look_inside(learner: ForestLearner, rows: Rows, tree: int | None = None) -> 
         squares = squares + responses.double().square().sum(0)
     if tree is None:
         tree = int((squares - sums.square() / len(inputs)).sum(1).argmax())
-    names = module.tree_input_names(learner.preprocessor.names)
-    gates = _gates(learner, tree, names, _spreads(learner, inputs, tree), inputs[:_SPREAD_ROWS])
+    gates = _gates(module, preprocessor, inputs[:_SPREAD_ROWS], tree)
     return ForestView(
         attention=_summaries(torch.cat(weights).cpu().numpy()) if weights else [],
         tree=TreeDrawing(tree=tree, gates=gates, leaves=module.leaf_outputs(tree).tolist()),
     )
 
 
-def _spreads(learner: ForestLearner, inputs: Tensor, tree: int) -> Tensor | None:
+def _spreads(module: TreeEnsemble[Any], inputs: Tensor, tree: int) -> Tensor | None:
     """The deviation of each column of the tree's own view, if it has one.
 
     A view shrinks a useless feature and leaves its weights large, so weights alone would mislead.
     """
-    module, seen = learner.module, []
-    for part in inputs[:_SPREAD_ROWS].to(module.device).split(_PART_ROWS):
+    seen = []
+    for part in inputs.to(module.device).split(_PART_ROWS):
         views = module.tree_inputs(part)
         if views.ndim == 2:
             return None
@@ -67,20 +66,21 @@ def _summaries(weights: np.ndarray) -> list[TreeWeight]:
 
 
 def _gates(
-    learner: ForestLearner, tree: int, names: list[str], spreads: Tensor | None, inputs: Tensor
+    module: TreeEnsemble[Any], preprocessor: Preprocessor, inputs: Tensor, tree: int
 ) -> list[Gate]:
-    trees, (block, lane) = learner.module.tree_layers()[0], divmod(tree, LANES)
+    trees, (block, lane) = module.tree_layers()[0], divmod(tree, LANES)
     mixtures = trees.mixtures(slice(block, block + 1))[0, :, :, lane].T
+    names, spreads = module.tree_input_names(preprocessor.names), _spreads(module, inputs, tree)
     if spreads is not None:
         mixtures = mixtures * spreads
     places = range(len(names)) if trees.columns is None else trees.columns[block].tolist()
     names, thresholds = [names[at] for at in places], trees.thresholds[block, :, lane].tolist()
     gates = [_gate(mixture, at, names) for mixture, at in zip(mixtures, thresholds, strict=True)]
-    if learner.module.tree_inputs(inputs[:1].to(learner.module.device)).ndim == 2:  # not a view
+    if spreads is None:  # the gates read the features themselves
         for gate, mixture in zip(gates, mixtures.cpu(), strict=True):
-            gate.rule = _rule(learner.preprocessor, mixture, gate.threshold, places, inputs)
+            gate.rule = _rule(preprocessor, mixture, gate.threshold, places, inputs)
     if trees.shape.oblivious:
-        gates = [gate.model_copy() for level, gate in enumerate(gates) for _ in range(2**level)]
+        gates = [gate.model_copy() for depth, gate in enumerate(gates) for _ in range(2**depth)]
     return gates
 
 
@@ -105,8 +105,8 @@ def _rule(
     place, weight, means = places[main], float(mixture[main]), inputs.mean(0)[list(places)]
     if abs(weight) <= _ONE_COLUMN * float(mixture.abs().sum()):
         return None
-    level = float(means[main] + (threshold - mixture @ means) / weight)
-    value = preprocessor.value_at(place, level)
-    if value is None and not (place >= preprocessor.n_continuous and 0 < level < 1):
+    at = float(means[main] + (threshold - mixture @ means) / weight)
+    value = preprocessor.value_at(place, at)
+    if value is None and not (place >= preprocessor.n_continuous and 0 < at < 1):
         return None  # a target mean has no units of the user's
     return ColumnRule(column=preprocessor.names[place], above=weight > 0, value=value)

@@ -23,7 +23,6 @@ from qfbench.forest.layers import (
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.trees import LayerShape, Pooling, Readout, Rng, Trees
 from qfbench.training.module import ParameterGroup
-from qfbench.training.schedule import Averaging, MovingAverage, Weights
 
 _LEAF_DEVIATION = 0.1
 # The changes of a gate's weights add up in its logit, so gates wider than this get a lower rate.
@@ -159,10 +158,6 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             "stream.thresholds": ParameterGroup(1, weight_decay_multiplier=0),
             "stream.leaves": ParameterGroup(0.3, muon=orthogonal),
         }
-
-    def averaging(self, settings: ForestPlusSettings, weights: Weights) -> Averaging:
-        decay = settings.average_decay
-        return MovingAverage(weights, decay) if decay else Averaging(weights)
 
 
 def _stream_shape(settings: ForestPlusSettings) -> StreamShape | None:

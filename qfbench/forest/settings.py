@@ -1,7 +1,10 @@
-"""Each forest's parameters, with their defaults, ranges and search spaces. Imports no torch."""
+"""The forests' parameters, with their defaults and ranges. Imports no torch.
+
+The paper's forest and NODE have fixed defaults. Those of forest-plus follow the table.
+"""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, StrictBool, model_validator
 
@@ -10,18 +13,23 @@ from qfbench.core.table import Schema
 from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest.backends import BACKENDS
 from qfbench.kernels import LANES
-from qfbench.training.settings import Count, Integer, NonNegative, Positive, TrainingSettings
+from qfbench.training.settings import (
+    Count,
+    Integer,
+    NonNegative,
+    Positive,
+    TrainingPlan,
+    TrainingSettings,
+)
 
 if TYPE_CHECKING:
     Kernel = str
 else:
     Kernel = Literal["auto", *BACKENDS]
-
-# MERGED tree_settings:
-# The parameters that all three forests have. Imports no torch.
-
+Attention = Literal["sigmoid", "softmax", "none"]
 Selection = Literal["entmax", "dense"]
 Precision = Literal["float32", "bf16"]
+_WholeBlocks = Annotated[Count, Field(multiple_of=LANES)]
 
 #: What a torch module does not take: its owner trains it, and moves it with `.to`.
 TRAINING_ONLY = {
@@ -53,208 +61,24 @@ class TreeSettings(TrainingSettings, _TreeSize):
         return {k: v for k, v in given.items() if k not in cls.follows_table or v != "auto"}
 
     @classmethod
-    def of_module(cls, given: dict[str, Any]) -> Self:
-        for name in TRAINING_ONLY & given.keys():
-            raise TypeError(f"{name} is a matter of training. Give it to an estimator instead.")
-        return cls(**given)
-
-    def idle(self) -> dict[str, str]:
-        """Each parameter that was changed although another makes it meaningless, and why."""
-        return {
-            name: why
-            for name, why in self._unused().items()
-            if getattr(self, name) != type(self).model_fields[name].default
-        }
-
-    def _unused(self) -> dict[str, str]:
-        return {}
-
-
-# MERGED plus_sizes:
-# How the defaults of forest-plus follow the table. Imports no torch.
-
-LEAST_ROWS_FOR_LAYERS = 40_000
-_LEAST_ROWS_FOR_FEW_MEMBERS = 100_000
-_MOST_LEAF_VALUES = 32
-_PASSES_OF_PATIENCE, _LEAST_PATIENCE = 16, 1000
-_FULL_DECAY_ROWS, _FULL_SHRINK_ROWS = 2500, 5000
-_LEAST_STEPS_UNVALIDATED, _MOST_STEPS_UNVALIDATED = 20, 100
-# Predicting a row costs a third of training on it, so validation takes a fifteenth of the time.
-_ROWS_PER_VALIDATED_ROW = 5
-
-
-def layers_for(n_rows: int) -> int:
-    if n_rows < LEAST_ROWS_FOR_LAYERS:
-        return 1
-    return 3 if n_rows < _LEAST_ROWS_FOR_FEW_MEMBERS else 6
-
-
-def leaf_values(schema: Schema) -> int | None:
-    return _MOST_LEAF_VALUES if schema.n_classes > _MOST_LEAF_VALUES else None
-
-
-def deep_defaults(n_rows: int, schema: Schema, trees_per_member: int) -> dict[str, Any]:
-    """For a model of several layers."""
-    is_long = n_rows >= _LEAST_ROWS_FOR_FEW_MEMBERS
-    return {
-        "n_trees": (4 if is_long else 8) * trees_per_member,
-        "depth": min(max(2 if is_long else 4, math.ceil(math.log2(max(1, schema.n_classes)))), 6),
-        "stream_width": LANES * min(max(4, math.ceil(schema.n_classes / 8)), 16),
-        "crosses": MOST_CROSSES,
-        "learning_rate": 0.008 if is_long else 0.016,
-        "cooldown": 0.5,
-        "batch_size": 1024 if is_long else 512,
-    }
-
-
-def patience_for(n_rows: int, batch_size: int) -> int:
-    return max(_LEAST_PATIENCE, _PASSES_OF_PATIENCE * n_rows // batch_size)
-
-
-def steps_between_validations(n_rows: int, batch_size: int, validation_rows: int) -> int:
-    """At most two passes. A long table validates at most 16 times in one."""
-    two_passes = max(_LEAST_STEPS_UNVALIDATED, 2 * n_rows // batch_size)
-    if n_rows < LEAST_ROWS_FOR_LAYERS:
-        return min(two_passes, _MOST_STEPS_UNVALIDATED)
-    rows_between = max(n_rows // 16, _ROWS_PER_VALIDATED_ROW * validation_rows)
-    return min(two_passes, math.ceil(rows_between / batch_size))
-
-
-def scaled_decay(decay: float, n_rows: int, n_layers: int, learning_rate: float) -> float:
-    """More rows need less of it. Several layers shrink by as much at any learning rate."""
-    if n_layers == 1:
-        return decay * (_FULL_DECAY_ROWS / max(n_rows, _FULL_DECAY_ROWS))
-    shrink = decay * _FULL_SHRINK_ROWS / max(n_rows, LEAST_ROWS_FOR_LAYERS)
-    return min(shrink, 1) / learning_rate  # more would flip the weights' signs
-
-
-# MERGED plus_settings:
-# The parameters of forest-plus, with their defaults and ranges. Imports no torch.
-
-_MOST_FEATURES_WITH_TWO_CURVES = 80
-_CURVES_OF_A_STREAM, _MOST_CURVES = 256, 8
-_OF_THE_STREAM = "stream_width", "stream_trees", "stream_depth"
-#: Step 0 is the prior. A model can be overfitted before its first regular validation.
-_EARLY_STEPS = 0, 4, 8, 16, 32, 64
-
-
-class ForestPlusSettings(TreeSettings):
-    """An ensemble of small forests over learned embeddings.
-
-    The defaults here are those of a single layer. `sized_for` gives a long table more of them.
-    """
-
-    follows_table: ClassVar[tuple[str, ...]] = (
-        *("n_layers", "n_trees", "depth", *_OF_THE_STREAM, "response_dim", "crosses"),
-        *("learning_rate", "cooldown", "batch_size", "patience"),
-    )
-
-    n_trees: Annotated[Count, Field(multiple_of=16)] = 256
-    depth: Count = 6
-    learning_rate: Positive = 0.016
-    weight_decay: NonNegative = 0.3
-    batch_size: Count = 256
-    patience: Count | None = 1000
-    validate_every: Count | None = None  # type: ignore[assignment]  # `for_rows` gives a number
-    trees_per_member: Annotated[Count, Field(multiple_of=16)] = 16
-    n_layers: Count = 1
-    stream_width: Annotated[Count, Field(multiple_of=16)] = 64
-    stream_trees: Annotated[Count, Field(multiple_of=16)] = 16
-    stream_depth: Count = 4
-    response_dim: Count | None = None  # None: one for each output, and no `Readout`
-    embedding_dim: Annotated[Integer, Field(ge=0)] | None = None
-    crosses: Annotated[Integer, Field(ge=0)] = 0
-    rank_by_value: StrictBool = True
-    feature_scaling: StrictBool = True
-    orthogonal_steps: StrictBool = True  # Muon, for the gates' weights
-    start_sharpness: Annotated[Positive, Field(le=100)] | None = None
-    start_steps: Annotated[NonNegative, Field(le=100)] = 3.0  # scales the initial jumps
-    leaf_pace: Positive = 8.0  # the leaves' learning-rate multiplier
-    average_decay: Annotated[NonNegative, Field(lt=1)] = 0.997
-    cooldown: Annotated[NonNegative, Field(le=1)] = 0.0
-
-    _validates_early: bool = False
-
-    @model_validator(mode="after")
-    def _whole_members(self) -> Self:
-        if "n_trees" in self.model_fields_set and self.n_trees % self.trees_per_member:
-            raise ValueError("n_trees must be a multiple of trees_per_member")
-        return self
+    def defaults(cls) -> dict[str, Any]:
+        """As a config or an estimator shows them."""
+        return cls().model_dump() | dict.fromkeys(cls.follows_table, "auto")
 
     @classmethod
     def of_module(cls, given: dict[str, Any]) -> Self:
-        """A module sees no table, so it has the defaults of one layer."""
-        return cls(**super().of_module(given).model_dump())
+        """A module sees no table, so what is not given has the default in the class."""
+        for name in TRAINING_ONLY & given.keys():
+            raise TypeError(f"{name} is a matter of training. Give it to an estimator instead.")
+        return cls(**cls(**given).model_dump())
 
-    @property
-    def n_members(self) -> int:
-        return self.n_trees // self.trees_per_member
-
-    def ranks_values(self) -> bool:
-        return self.rank_by_value
-
-    def most_crosses(self) -> int:
-        return self.crosses
-
-    def share_to_cool(self) -> float:
-        return self.cooldown
-
-    def eases_decay(self) -> bool:
-        return self.n_layers > 1
-
-    def validates_at(self, step: int) -> bool:
-        return (self._validates_early and step in _EARLY_STEPS) or super().validates_at(step)
-
-    def n_curves(self, n_continuous: int) -> int:
-        """A feature's second curve costs a column, so by default wide tables do without."""
-        if self.embedding_dim is not None:
-            return self.embedding_dim
-        if self.n_layers > 1:  # only the inlet reads them
-            return min(max(1, _CURVES_OF_A_STREAM // max(1, n_continuous)), _MOST_CURVES)
-        return 2 if n_continuous <= _MOST_FEATURES_WITH_TWO_CURVES else 1
-
-    def sharpness(self, n_features: int) -> float:
-        """The deviation of the gates' first logits. Gates over fewer features start sharper."""
-        n_features = n_features if self.n_layers == 1 else self.stream_width
-        return self.start_sharpness or min(5, max(1.5, 12 / math.sqrt(n_features)))
-
-    def sized_for(self, n_rows: int, schema: Schema) -> Self:
-        given = self.model_dump(include=self.model_fields_set)
-        n_layers = layers_for(n_rows)
-        if given.keys() & _OF_THE_STREAM:
-            n_layers = max(n_layers, 2)
-        n_layers = given.get("n_layers", n_layers)
-        n_trees = math.ceil(self.n_trees / self.trees_per_member) * self.trees_per_member
-        chosen = self.model_dump()
-        chosen.update(n_layers=n_layers, n_trees=n_trees, response_dim=leaf_values(schema))
-        if n_layers > 1:
-            chosen |= deep_defaults(n_rows, schema, self.trees_per_member)
-        chosen |= given
-        if "patience" not in given and n_rows >= LEAST_ROWS_FOR_LAYERS:
-            chosen["patience"] = patience_for(n_rows, chosen["batch_size"])
-        return type(self)(**chosen)
-
-    def for_rows(self, n_rows: int) -> Self:
-        every = steps_between_validations(n_rows, self.batch_size, self.validation_rows)
-        if self.patience is not None and n_rows >= LEAST_ROWS_FOR_LAYERS:
-            every = min(every, math.ceil(self.patience / 4))
-        decay = scaled_decay(self.weight_decay, n_rows, self.n_layers, self.learning_rate)
-        changes = {"weight_decay": decay, "validate_every": self.validate_every or every}
-        scaled = self.model_copy(update=changes)
-        scaled._validates_early = self.validate_every is None
-        return scaled
+    def idle(self) -> dict[str, str]:
+        """Each parameter that was changed although another makes it meaningless, and why."""
+        fields = type(self).model_fields
+        return {k: why for k, why in self._unused().items() if vars(self)[k] != fields[k].default}
 
     def _unused(self) -> dict[str, str]:
-        unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
-        if self.n_layers == 1 and "n_layers" in self.model_fields_set:
-            unused |= dict.fromkeys(_OF_THE_STREAM, "with n_layers: 1")
-        return unused
-
-
-# MERGED settings:
-# (its docstring heads the file)
-
-Attention = Literal["sigmoid", "softmax", "none"]
+        return {}
 
 
 class ForestSettings(TreeSettings):
@@ -281,7 +105,8 @@ class NodeSettings(TreeSettings):
     n_layers: Count = 1
     response_dim: Count | None = None  # None: 3 for regression, else classes + 1
     snapshots: Count = 5
-    binary_logits: Annotated[Count, Field(le=2)] = 2  # for two classes; its authors have two
+    #: For two classes. Its authors have two, and with one it learns more slowly.
+    binary_logits: Annotated[Count, Field(le=2)] = 2
 
     def n_outputs(self, schema: Schema) -> int:
         if schema.task == "binary":
@@ -292,33 +117,157 @@ class NodeSettings(TreeSettings):
         return {"response_dim": "with n_layers: 1"} if self.n_layers == 1 else {}
 
 
+class _Sizes(NamedTuple):
+    n_layers: int
+    n_members: int
+    depth: int
+    learning_rate: float
+    batch_size: int
+    cooldown: float
+    crosses: int
+
+
+# The sizes of forest-plus, by the training rows. On a small table a member is one layer of deep
+# trees, and the mean of many members cancels their overfitting. A larger table has the rows for
+# layers that build on one another, so it gets more layers and fewer members. The values were chosen
+# on tables of up to 407,000 training rows.
+#
+# fmt: off
+#                layers  members  depth  rate   batch  cooldown  crosses
+_SMALL  = _Sizes(1,      16,      6,     0.016, 256,   0.0,      0)
+_MEDIUM = _Sizes(3,      8,       4,     0.016, 512,   0.5,      MOST_CROSSES)
+_LARGE  = _Sizes(6,      4,       2,     0.008, 1024,  0.5,      MOST_CROSSES)
+# fmt: on
+_MEDIUM_ROWS, _LARGE_ROWS = 40_000, 100_000  # from which they hold
+
+_MOST_LEAF_VALUES = 32  # for more classes, one matrix maps a leaf's values to the logits
+_PASSES_OF_PATIENCE = 16
+_STREAM_SHAPE = "stream_width", "stream_trees", "stream_depth"
+#: Step 0 is the prior, so the result is never worse than a constant. And a small table can be
+#: overfitted before its first regular validation.
+_EARLY_VALIDATIONS = 0, 4, 8, 16, 32, 64
+
+
+class ForestPlusSettings(TreeSettings):
+    """An ensemble of small forests over learned embeddings, with the defaults of a small table."""
+
+    follows_table: ClassVar[tuple[str, ...]] = (
+        *("n_layers", "n_trees", "depth", *_STREAM_SHAPE, "response_dim", "crosses"),
+        *("learning_rate", "cooldown", "batch_size", "patience"),
+    )
+
+    n_trees: _WholeBlocks = _SMALL.n_members * LANES
+    depth: Count = _SMALL.depth
+    learning_rate: Positive = _SMALL.learning_rate
+    weight_decay: NonNegative = 0.3  # before `_scaled_decay`
+    batch_size: Count = _SMALL.batch_size
+    patience: Count | None = 1000
+    validate_every: Count | None = None  # type: ignore[assignment]  # None: by the rows
+    trees_per_member: _WholeBlocks = LANES
+    n_layers: Count = _SMALL.n_layers
+    stream_width: _WholeBlocks = 64
+    stream_trees: _WholeBlocks = LANES
+    stream_depth: Count = 4
+    response_dim: Count | None = None  # None: one for each output, and no `Readout`
+    embedding_dim: Annotated[Integer, Field(ge=0)] | None = None  # None: see `n_curves`
+    crosses: Annotated[Integer, Field(ge=0)] = _SMALL.crosses
+    rank_by_value: StrictBool = True
+    feature_scaling: StrictBool = True
+    orthogonal_steps: StrictBool = True  # Muon, for the gates' weights
+    start_sharpness: Annotated[Positive, Field(le=100)] | None = None  # None: see `sharpness`
+    start_steps: Annotated[NonNegative, Field(le=100)] = 3.0  # scales the initial jumps
+    leaf_pace: Positive = 8.0  # the leaves' learning-rate multiplier
+    average_decay: Annotated[NonNegative, Field(lt=1)] = 0.997
+    cooldown: Annotated[NonNegative, Field(le=1)] = _SMALL.cooldown
+
+    @model_validator(mode="after")
+    def _whole_members(self) -> Self:
+        if "n_trees" in self.model_fields_set and self.n_trees % self.trees_per_member:
+            raise ValueError("n_trees must be a multiple of trees_per_member")
+        return self
+
+    @property
+    def n_members(self) -> int:
+        return self.n_trees // self.trees_per_member
+
+    def n_curves(self, n_continuous: int) -> int:
+        """The curves that embed each continuous feature."""
+        if self.embedding_dim is not None:
+            return self.embedding_dim
+        if self.n_layers > 1:  # only the map into the stream reads them, so about 256 are cheap
+            return min(max(1, 256 // max(1, n_continuous)), 8)
+        return 2 if n_continuous <= 80 else 1  # a second one costs each gate a weight
+
+    def sharpness(self, n_features: int) -> float:
+        """The deviation of the gates' first logits. Gates over fewer features start sharper."""
+        n_features = n_features if self.n_layers == 1 else self.stream_width
+        return self.start_sharpness or min(5, max(1.5, 12 / math.sqrt(n_features)))
+
+    def resolve(self, n_rows: int, schema: Schema) -> TrainingPlan:
+        given = self.model_dump(include=self.model_fields_set)
+        sized = type(self)(**self._automatic(n_rows, schema.n_classes) | given)
+        return sized._plan(
+            schema,
+            weight_decay=sized._scaled_decay(n_rows),
+            eases_decay=sized.n_layers > 1,
+            validate_every=sized.validate_every or sized._steps_between_validations(n_rows),
+            early_validations=() if sized.validate_every else _EARLY_VALIDATIONS,
+        )
+
+    def _automatic(self, n_rows: int, n_classes: int) -> dict[str, Any]:
+        """The values for "auto" on this table. They fit the settings that were given."""
+        given = self.model_fields_set
+        sizes = _SMALL if n_rows < _MEDIUM_ROWS else _MEDIUM if n_rows < _LARGE_ROWS else _LARGE
+        n_layers = self.n_layers if "n_layers" in given else sizes.n_layers
+        if n_layers == 1 and "n_layers" not in given and given.intersection(_STREAM_SHAPE):
+            n_layers = 2  # a stream was asked for
+        # Whatever the rows, one layer has the sizes of a small table, and several never do.
+        sizes = _SMALL if n_layers == 1 else _MEDIUM if sizes is _SMALL else sizes
+
+        values = sizes._asdict() | {"n_layers": n_layers}
+        n_members = values.pop("n_members")
+        if n_layers == 1:  # larger members share out the same trees
+            n_members = math.ceil(n_members * LANES / self.trees_per_member)
+        else:  # each class needs a leaf, and two values of the stream
+            values["depth"] = min(max(sizes.depth, math.ceil(math.log2(max(1, n_classes)))), 6)
+            values["stream_width"] = min(max(64, LANES * math.ceil(2 * n_classes / LANES)), 256)
+        values["n_trees"] = n_members * self.trees_per_member
+        if n_classes > _MOST_LEAF_VALUES:
+            values["response_dim"] = _MOST_LEAF_VALUES
+        if n_rows >= _MEDIUM_ROWS:
+            batch_size = self.batch_size if "batch_size" in given else sizes.batch_size
+            values["patience"] = max(1000, _PASSES_OF_PATIENCE * n_rows // batch_size)
+        return values
+
+    def _scaled_decay(self, n_rows: int) -> float:
+        """More rows need less of it, so it falls as 1 / rows."""
+        if self.n_layers == 1:
+            return self.weight_decay * (2500 / max(n_rows, 2500))
+        # Layers shrink by this share in each step, at any learning rate.
+        shrink = self.weight_decay * 5000 / max(n_rows, _MEDIUM_ROWS)
+        return min(shrink, 1) / self.learning_rate  # more would flip the weights' signs
+
+    def _steps_between_validations(self, n_rows: int) -> int:
+        two_passes = max(20, 2 * n_rows // self.batch_size)
+        if n_rows < _MEDIUM_ROWS:
+            return min(two_passes, 100)
+        # Predicting a row costs a third of training on it. So with five training rows for each
+        # validated one, validation takes a fifteenth of the time. 16 in a pass are enough.
+        rows_between = max(5 * self.validation_rows, n_rows // 16)
+        steps = min(two_passes, math.ceil(rows_between / self.batch_size))
+        return steps if self.patience is None else min(steps, math.ceil(self.patience / 4))
+
+    def _unused(self) -> dict[str, str]:
+        unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
+        if self.n_layers == 1 and "n_layers" in self.model_fields_set:
+            unused |= dict.fromkeys(_STREAM_SHAPE, "with n_layers: 1")
+        return unused
+
+
 SETTINGS: dict[str, type[TreeSettings]] = {
     "forest": ForestSettings,
     "forest-plus": ForestPlusSettings,
     "node": NodeSettings,
-}
-
-#: Where `tune` looks when the config gives no space.
-SEARCH_SPACES: dict[str, dict[str, Any]] = {
-    "forest": {
-        "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
-        "depth": [4, 5, 6],
-        "n_trees": [256, 512, 1024],
-        "attention": ["sigmoid", "softmax", "none"],
-        "selection": ["entmax", "dense"],
-    },
-    "forest-plus": {
-        "learning_rate": {"low": 3e-3, "high": 5e-2, "log": True},
-        "depth": [4, 5, 6, 7],
-        "weight_decay": {"low": 0.03, "high": 3.0, "log": True},
-        "start_sharpness": {"low": 1.0, "high": 8.0, "log": True},
-        "embedding_dim": [0, 1, 2, 3],
-    },
-    "node": {
-        "n_layers": [2, 4, 8],
-        "n_trees": [1024, 2048],
-        "depth": [6, 8],
-    },
 }
 
 
@@ -326,9 +275,3 @@ def checked_response_dim(response_dim: int, n_outputs: int) -> int:
     if response_dim < n_outputs:
         raise InputError(f"response_dim must be at least {n_outputs}, the number of outputs.")
     return response_dim
-
-
-def defaults(model: str) -> dict[str, Any]:
-    """The defaults that decide a result. The device is the run's to choose, and is left out."""
-    kind = SETTINGS[model]
-    return kind().model_dump(exclude={"device"}) | dict.fromkeys(kind.follows_table, "auto")

@@ -1,87 +1,165 @@
-"""The differentiable forests in the table: the paper's, forest-plus, and NODE."""
+"""The differentiable forests as whole models: the paper's, forest-plus, and NODE."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
+from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema, Table
-from qfbench.core.validation import validated
 from qfbench.features.crosses import MOST_CROSSES
+from qfbench.forest.backends import base
+from qfbench.forest.ensemble import Forest, Node, TreeEnsemble
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.learner import ForestLearner, check_settings, least_bytes
-from qfbench.forest.settings import SETTINGS, TreeSettings
-from qfbench.models.base import Fitted
-from qfbench.models.on_trainer import TrainerAdapter
-from qfbench.training.learner import LearnerConfig
+from qfbench.forest.layers import LabelledRows, signals_of
+from qfbench.forest.plus import ForestPlus
+from qfbench.forest.settings import (
+    TRAINING_ONLY,
+    ForestPlusSettings,
+    ForestSettings,
+    NodeSettings,
+    TreeSettings,
+)
+from qfbench.models.base import Fitted, Setup
+from qfbench.models.on_trainer import TorchModel
+from qfbench.training.devices import find_device, has_bf16
+
+_START_ROWS = 1024  # each threshold starts at a random quantile of these
+_PART_VALUES = 1 << 20
 
 
-class _TreesAdapter(TrainerAdapter):
+class TreesModel(TorchModel[TreeEnsemble[Any]]):
     libraries = ("torch", "numba")
     file_name = "forest.safetensors"
-    learner: ForestLearner
+    settings_class: type[TreeSettings]
+    module_class: ClassVar[type[TreeEnsemble[Any]]]
 
-    def _settings(self) -> TreeSettings:
-        return validated(SETTINGS[self.name], self._with_setup(self.setup.params), "params")
+    def build(self, n_outputs: int, generator: torch.Generator) -> TreeEnsemble[Any]:
+        shape = self.settings.model_dump(exclude=TRAINING_ONLY)
+        module = self.module_class.reading(
+            self.preprocessor, n_outputs, generator=generator, **shape
+        )
+        return module.compute_with(n_threads=self.setup.threads)
 
-    def _learner_class(self) -> type[ForestLearner]:
-        return ForestLearner
+    def initialize(self, sample: Rows, generator: torch.Generator) -> None:
+        self.module.start_from_labels(self._labelled_parts(sample))
+        inputs = self.examples(sample.take(slice(_START_ROWS)), 0).inputs
+        self.module.start_from(torch.from_numpy(inputs), generator)
+        self.module.shift_outputs(self._best_constant(sample).float())
+
+    def _labelled_parts(self, sample: Rows) -> Iterator[LabelledRows]:
+        size = max(_START_ROWS, _PART_VALUES // self.preprocessor.width)
+        units = self.preprocessor.plan.units
+        clusters = units.clusters(units.declared(sample))
+        order = np.arange(len(sample)) if clusters is None else np.argsort(clusters, kind="stable")
+        for first in range(0, len(sample), size):
+            rows = order[first : first + size]
+            inputs, target, weight = map(torch.from_numpy, self.examples(sample.take(rows), first))
+            own = None if clusters is None else torch.from_numpy(clusters[rows])
+            yield LabelledRows(inputs, signals_of(target, self.setup.schema), weight, own)
+
+    def _best_constant(self, sample: Rows) -> torch.Tensor:
+        """(outputs,): the logits of the classes' shares, or 0 for a standardised target."""
+        schema = self.setup.schema
+        if not schema.classes:
+            return torch.zeros(1)
+        counts = np.bincount(sample.labels().astype(np.intp), sample.weight, schema.n_classes)
+        logs, has_one_logit = np.log(counts + 1.0), self.settings.n_outputs(schema) == 1
+        return torch.from_numpy(logs[1:] - logs[0] if has_one_logit else logs - logs.mean())
+
+    def saved_settings(self, saved: dict[str, Any]) -> TreeSettings:
+        """A model predicts wherever its kernel or its precision is not to be had."""
+        settings: TreeSettings = super().saved_settings(saved | {"precision": "float32"})
+        try:
+            device = self.choose_device(settings)
+        except InputError:
+            settings = settings.model_copy(update={"kernel": "auto"})
+            device = find_device(settings.device)
+        as_saved = settings.model_copy(update={"precision": saved["precision"]})
+        return as_saved if has_bf16(device) else settings
+
+    def choose_device(self, settings: TreeSettings) -> torch.device:
+        return base.choose_device(settings)
+
+    def torch_threads(self) -> int:
+        preferred = next(base.candidates(self.settings.kernel))
+        return 1 if preferred.has_own_threads else self.setup.threads
+
+    def use_threads(self, n_threads: int) -> None:
+        self.setup = replace(self.setup, threads=n_threads)
+        self.module.compute_with(n_threads=n_threads)
 
     def check(self) -> None:
-        settings = self._settings()
-        check_settings(self.name, settings, self.setup.schema)
+        super().check()
+        settings = self.given_settings()
+        self.module_class.footprint(settings, self.setup.schema)  # refuses an impossible shape
         for name, why in settings.idle().items():
             raise InputError(f"{name} has no effect {why}. Remove it.")
 
+    def check_size(self, n_rows: int) -> None:
+        needed, available = self._least_bytes(self.settings, n_rows), usable_memory_bytes()
+        if needed > available:
+            raise InputError(
+                f"{self.settings.n_trees:,} trees of depth {self.settings.depth} need at least "
+                f"{needed / 2**30:,.1f} GB of memory, and this machine has "
+                f"{available / 2**30:,.1f} GB. Lower n_trees, depth or batch_size."
+            )
+
     def least_memory_mb(self, n_train_rows: int) -> float:
-        return least_bytes(self.name, self._settings(), self.setup.schema, n_train_rows) / 2**20
+        plan = self.given_settings().resolve(n_train_rows, self.setup.schema)
+        return self._least_bytes(plan.settings, n_train_rows) / 2**20
+
+    def _least_bytes(self, settings: TreeSettings, n_rows: int) -> int:
+        """The main memory that a fit is sure to need."""
+        device = self.choose_device(settings)
+        footprint = self.module_class.footprint(settings, self.setup.schema)
+        if device.type == "cuda":  # it holds all but the first copy of the weights
+            return 4 * footprint.n_weights()
+        batch_size = min(settings.batch_size, n_rows or settings.batch_size)
+        return 4 * footprint.n_values(batch_size, base.choose_backend(settings.kernel, device.type))
 
     def warm_up(self) -> None:
         """A tiny fit needs the same kernels as a large one."""
-        chosen = self._settings().model_dump(include={"kernel", "precision", "device"})
-        settings = SETTINGS[self.name](**chosen, **self._tiny_shape(), max_steps=1)
+        params = self.given_settings().model_dump(include={"kernel", "precision", "device"})
+        params |= {"n_trees": 32, "depth": 2, "max_steps": 1}
+        if self.settings_class is ForestPlusSettings and self.setup.params.get("n_layers") != 1:
+            params["n_layers"] = 2
         values = np.arange(8.0)
         rows = Rows(values.astype(np.float32)[:, None], np.empty((8, 0), np.uint64), values)
         table = MemoryTable(Schema("regression", ("x",)), rows)
-        ForestLearner.fit(LearnerConfig(self.name, settings), table, table, Monitor())
+        type(self)(Setup(table.schema, params)).fit(table, table, Monitor())
 
-    def _tiny_shape(self) -> dict[str, Any]:
-        return {"n_trees": 32, "depth": 2}
-
-    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        fitted = super().fit(train, valid, monitor)
-        return replace(fitted, kernel=self.learner.module.backend().name)
+    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
+        return replace(super().fit(train, valid, monitor), kernel=self.module.backend().name)
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
-        return look_inside(self.learner, rows, tree)
+        inputs = torch.from_numpy(self.preprocessor.transform(rows, self.setup.threads))
+        return look_inside(self.module, self.preprocessor, inputs, tree)
 
 
-class ForestAdapter(_TreesAdapter):
-    name = "forest"
+class ForestModel(TreesModel):
+    name, settings_class, module_class = "forest", ForestSettings, Forest
 
 
-class ForestPlusAdapter(_TreesAdapter):
-    name = "forest-plus"
+class NodeModel(TreesModel):
+    name, settings_class, module_class = "node", NodeSettings, Node
 
-    def _tiny_shape(self) -> dict[str, Any]:
-        n_layers = 1 if self.setup.params.get("n_layers") == 1 else 2
-        return super()._tiny_shape() | {"n_layers": n_layers}
 
-    def _settings(self) -> TreeSettings:
+class ForestPlusModel(TreesModel):
+    name, settings_class, module_class = "forest-plus", ForestPlusSettings, ForestPlus
+
+    def given_settings(self) -> ForestPlusSettings:
         """An encoding that decides on crosses does so in the record too."""
-        settings, encoding = super()._settings(), self.setup.encoding
-        given = settings.most_crosses() if "crosses" in settings.model_fields_set else None
+        settings: ForestPlusSettings = super().given_settings()
+        encoding, given = self.setup.encoding, settings.crosses
         if encoding == "leak-free":
             return settings
-        if given is not None and bool(given) != (encoding == "crossed"):
+        if "crosses" in settings.model_fields_set and bool(given) != (encoding == "crossed"):
             raise InputError(f"crosses: {given} contradicts encoding: {encoding}. Remove one.")
-        return settings.model_copy(
-            update={"crosses": given or MOST_CROSSES * (encoding == "crossed")}
-        )
-
-
-class NodeAdapter(_TreesAdapter):
-    name = "node"
+        crosses = (given or MOST_CROSSES) if encoding == "crossed" else 0
+        return settings.model_copy(update={"crosses": crosses})

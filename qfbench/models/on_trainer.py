@@ -1,73 +1,126 @@
-"""What every model on our trainer does alike: the forests, the networks, and a user's module."""
+"""A whole model around a torch module: preprocessing, training, predicting, saving and loading.
 
+The forests, the networks and a user's own module are all such models, in a run and in an estimator.
+A kind of model names its settings, and says how to `build` its module.
+"""
+
+import json
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
-from qfbench.core.errors import InputError
+from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Floats, Rows, Table
+from qfbench.core.table import Doubles, Rows, Table, count_rows, nothing_to_learn
 from qfbench.core.validation import validated
+from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
+from qfbench.features.target import TargetScale, without_outliers
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.defaults import NetworkSettings
 from qfbench.task.metrics import MAE
-from qfbench.training.devices import find_device, why_not_gpu
-from qfbench.training.learner import Learner, LearnerConfig
-from qfbench.training.module import TrainableModule
-from qfbench.training.schedule import Averaging, MovingAverage, Weights
-from qfbench.training.settings import TrainingSettings
+from qfbench.task.stopping import StoppingState
+from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
+from qfbench.training.checkpoints import resumed_features, save_features
+from qfbench.training.devices import find_device, torch_defaults, why_not_gpu
+from qfbench.training.module import TrainableModule, mean_prediction
+from qfbench.training.settings import ROBUST_LOSSES, TrainingPlan, TrainingSettings
+from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
+from qfbench.training.trainer import Trainer, Validation
 
-# MERGED on_trainer:
-# (its docstring heads the file)
+_MOST_DEVIATIONS = 1e9
+
+M = TypeVar("M", bound=TrainableModule[Any])
 
 
-class TrainerAdapter(Model):
+class TorchModel(Model, Generic[M]):
     exports_to_onnx = heeds_the_clock = True
     name: str
     file_name: str
-    #: Set by `fit` and by `load`.
-    learner: Learner[Any]
+    settings_class: type[TrainingSettings]
+
+    # Set by `fit` and by `load`.
+    settings: Any  # of `settings_class`, as resolved for the training table
+    preprocessor: Preprocessor
+    scale: TargetScale
+    module: M
+    progress: StoppingState
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._category_texts = bytearray()  # lines of JSON: [column, [text, ...]]
 
     @abstractmethod
-    def _settings(self) -> TrainingSettings: ...
+    def build(self, n_outputs: int, generator: torch.Generator) -> M:
+        """A new module on the CPU, by `self.settings`, for the rows of `self.preprocessor`."""
 
-    @abstractmethod
-    def _learner_class(self) -> type[Learner[Any]]: ...
+    def initialize(self, sample: Rows, generator: torch.Generator) -> None:
+        """Fit the new module's weights to a sample of the training rows, before the first step."""
 
-    def _with_setup(self, params: dict[str, Any]) -> dict[str, Any]:
-        """The run's device, and the loss that suits its metric, unless `params` name their own."""
+    def given_settings(self) -> Any:
+        return self._validated(self.setup.params, "params")
+
+    def _validated(self, params: dict[str, Any], place: str) -> Any:
+        """With the run's device and the loss that suits its metric, unless `params` name theirs."""
         params = {"device": self.setup.device} | params
         if self.setup.metric is MAE and params.get("loss") is None:
             params["loss"] = "mae"
-        return params
+        return validated(self.settings_class, params, place)
+
+    def saved_settings(self, saved: dict[str, Any]) -> Any:
+        """Those of a fit, for predicting on this machine."""
+        return self.settings_class.model_validate(saved | {"device": self.setup.device})
+
+    def choose_device(self, settings: Any) -> torch.device:
+        return find_device(settings.device)
+
+    def torch_threads(self) -> int:
+        return self.setup.threads
+
+    def check(self) -> None:
+        settings = self.given_settings()
+        self.choose_device(settings)
+        settings.loss_for(self.setup.schema.task)
+
+    def check_size(self, n_rows: int) -> None:
+        """Raise `InputError`, before any work, if a fit by `self.settings` cannot succeed."""
 
     def takes_weights(self) -> bool:
         return True
 
-    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        setup, settings = self.setup, self._settings()
-        config = LearnerConfig(self.name, settings, setup.seed, setup.threads, setup.encoding)
-        self.learner = self._learner_class().fit(config, train, valid, monitor, setup.metric)
-        device, progress = self.learner.module.device, self.learner.progress
-        settings = self.learner.config.settings
-        loss = settings.loss_for(setup.schema.task)
+    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
+        """Without `valid`, it trains to `max_steps` and keeps its last state."""
+        plan = self.start(train, valid, monitor)
+        setup, width, validation = self.setup, self.preprocessor.width, None
+        chunks = PreparedChunks(train, self.examples, width)
+        if valid is not None:
+            held_out = PreparedChunks(
+                valid, self._held_out, width, plan.validation_rows, setup.metric.needs_groups
+            )
+            validation = Validation(held_out, self._decode)
+        with torch_defaults(self.torch_threads()):
+            batches = Batches(chunks, plan.batch_size, setup.seed)
+            self.progress = Trainer(self.module, plan).run(
+                batches, validation, setup.metric, monitor
+            )
+        self.module.release_memory()
+
+        device = self.module.device
         notes = (
-            self.learner.preprocessor.plan.note(setup.schema),
-            why_not_gpu() if settings.device == "auto" else "",
+            self.preprocessor.plan.note(setup.schema),
+            why_not_gpu() if self.settings.device == "auto" else "",
         )
         return Fitted(
-            params=settings.model_dump(exclude={"device"}) | {"loss": loss},
-            steps=progress.step,
-            best_step=progress.best_step,
-            stopped_by_cap=progress.was_cut_short(settings.max_steps, settings.patience),
+            params=self.settings.model_dump(exclude={"device"}) | {"loss": plan.loss},
+            steps=self.progress.step,
+            best_step=self.progress.best_step,
+            stopped_by_cap=self.progress.was_cut_short(plan.max_steps, plan.patience),
             device=str(device),
             peak_gpu_memory_mb=(
                 torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
@@ -75,107 +128,130 @@ class TrainerAdapter(Model):
             note="; ".join(filter(None, notes)),
         )
 
-    def predict(self, rows: Rows) -> NDArray[np.float64]:
-        return self.learner.predict(rows)
+    def start(self, train: Table, valid: Table | None, monitor: Monitor) -> TrainingPlan:
+        """All before the first step: resolve the settings, and fit the rest to a sample."""
+        schema, n_rows = self.setup.schema, count_rows(train)
+        plan: TrainingPlan = self.given_settings().resolve(n_rows, schema)
+        self.settings, is_robust = plan.settings, plan.loss in ROBUST_LOSSES
+        self.check_size(n_rows)
+        if is_robust:
+            train, valid = without_outliers(train), valid and without_outliers(valid)
+        sample = first_rows(train)
+        self.scale = _target_scale(train, sample, is_robust)
+        with torch_defaults(self.torch_threads()):
+            self.preprocessor = self._fit_preprocessor(plan, train, valid, sample, monitor)
+            generator = torch.Generator().manual_seed(self.setup.seed)
+            self.module = self.build(self.settings.n_outputs(schema), generator)
+            self.initialize(sample, generator)
+            self.module.to(self.choose_device(self.settings))
+        return plan
+
+    def _fit_preprocessor(
+        self, plan: TrainingPlan, train: Table, valid: Table | None, sample: Rows, monitor: Monitor
+    ) -> Preprocessor:
+        """What it holds may depend on the clock, so a resumed run takes that of its checkpoint."""
+        if arrays := resumed_features(monitor.checkpoint_folder):
+            return Preprocessor.from_arrays(train.schema, arrays)
+        encoding = self.setup.encoding
+        features = FeaturePlan.make(train, valid, encoding, plan.crosses, monitor)
+        fitted = Preprocessor.fit(
+            train, sample, features, encoding, self.setup.seed, plan.rank_by_value, monitor
+        )
+        save_features(monitor.checkpoint_folder, fitted.arrays())
+        return fitted
+
+    def examples(self, rows: Rows, first_row: int) -> Examples:
+        """Consecutive training rows, as the trainer takes them."""
+        inputs = self.preprocessor.transform(rows, self.setup.threads, first_row)
+        target = self.scale.apply(self._within_reach(rows.labels()))
+        return Examples(inputs, target, rows.weights().astype(np.float32))
+
+    def _held_out(self, rows: Rows, first_row: int) -> HeldOut:
+        labels = replace(rows.without_features(), target=self._within_reach(rows.labels()))
+        return HeldOut(self.preprocessor.transform(rows, self.setup.threads), labels)
+
+    def _within_reach(self, target: Doubles) -> Doubles:
+        """Under an absolute loss, a target that no prediction nears need not swamp the sums."""
+        if not (self.settings.loss in ROBUST_LOSSES and self.scale.unit):
+            return target
+        centre, reach = self.scale.centre, _MOST_DEVIATIONS * self.scale.unit
+        return target.clip(centre - reach, centre + reach)
+
+    def predict(self, rows: Rows) -> Doubles:
+        out = np.empty(self.setup.schema.prediction_shape(len(rows)))
+        with torch_defaults(self.torch_threads()):
+            inputs = self.preprocessor.transform(rows, self.setup.threads)
+            for part, members in self.module.predict_in_parts(inputs):
+                out[part] = self._decode(members)
+        return out
+
+    def _decode(self, members: torch.Tensor) -> Doubles:
+        return mean_prediction(members, self.setup.schema, self.scale)
+
+    def keep_category_texts(self, column: int, texts: Sequence[str], keys: NDArray[Any]) -> None:
+        """Add texts of a categorical column, with their keys, to what is saved.
+
+        The model itself knows only the keys, and an export needs the texts. Those that it would
+        take as unseen are dropped, but a cross may know a category that its own column does not.
+        """
+        parts = (part for cross in self.preprocessor.plan.crosses.each for part in cross)
+        if not any(part.edges is None and part.column == column for part in parts):
+            texts = [*compress(texts, np.isin(keys, self.preprocessor.encoder.known_keys(column)))]
+        self._category_texts += json.dumps([column, texts]).encode() + b"\n"
+
+    def category_texts(self) -> list[list[str]]:
+        """For each categorical column."""
+        found: list[list[str]] = [[] for _ in self.setup.schema.categorical]
+        for column, texts in map(json.loads, self._category_texts.splitlines()):
+            found[column] += texts
+        return found
 
     def save(self, folder: Path) -> None:
-        self.learner.save(folder / self.file_name)
+        self.write(folder / self.file_name)
 
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
-        model, path = cls(setup), folder / cls.file_name
-        model.learner, _ = model._learner_class().load(path, setup.device, setup.threads)
-        return model
+        return cls(setup).read(TensorFile(folder / cls.file_name))
+
+    def write(self, path: Path, **more: Any) -> None:
+        """All that was fitted, as one file. `more` is the caller's own part of the header."""
+        header = {
+            "settings": self.settings.model_dump(),
+            "target": [self.scale.centre, self.scale.unit],
+            "steps": [self.progress.step, self.progress.best_step],
+            "categories": self._category_texts,
+        }
+        network = {f"network.{name}": x for name, x in self.module.state_dict().items()}
+        arrays = {f"preprocessing.{name}": x for name, x in self.preprocessor.arrays().items()}
+        write_tensors(path, header | more, network | arrays)
+
+    def read(self, file: TensorFile) -> Self:
+        schema, header = self.setup.schema, file.header
+        try:
+            self.settings = self.saved_settings(header["settings"])
+            self.preprocessor = Preprocessor.from_arrays(schema, file.arrays("preprocessing."))
+            self.scale = TargetScale(*header["target"])
+            self.progress = StoppingState(*header["steps"])
+            self._category_texts = header["categories"]
+            with torch_defaults(self.torch_threads()):
+                self.module = self.build(self.settings.n_outputs(schema), torch.Generator())
+            self.module.load_state_dict(file.tensors("network."))
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise damaged(file.path) from error
+        self.module.to(self.choose_device(self.settings))
+        return self
 
 
-# MERGED network:
-# A plain torch module on our trainer.
-
-#: As `Preprocessor.quantiles`.
-Levels = list[Floats | None]
-
-_TRAINING = "training"
-
-
-class NetworkModule(TrainableModule[NetworkSettings]):
-    """`layers` give (rows, outputs) or, for an ensemble, (rows, members, outputs)."""
-
-    def __init__(self, layers: nn.Module, seed: int) -> None:
-        super().__init__()
-        self.layers, self._seed = layers, seed
-
-    def members(self, inputs: Tensor) -> Tensor:
-        output: Tensor = self.layers(inputs)
-        return output[:, None] if output.ndim == 2 else output
-
-    def changing_buffers(self) -> Weights:
-        return dict(self.named_buffers())
-
-    def before_step(self, step: int) -> None:
-        torch.manual_seed(self._seed + step * 1_000_003)  # the CPU's generator reads 32 bits
-
-    def averaging(self, settings: NetworkSettings, weights: Weights) -> Averaging:
-        decay = settings.average_decay
-        return MovingAverage(weights, decay) if decay else Averaging(weights)
-
-    def prediction_rows(self) -> int:
-        return 128  # an ensemble multiplies them, and blocks past the cache are slow
-
-    def predict_in_parts(self, inputs: Floats) -> Iterator[tuple[slice, Tensor]]:
-        with _seeded(self._seed):  # some modules draw at random in eval mode too
-            yield from super().predict_in_parts(inputs)
-
-
-class NetworkAdapter(TrainerAdapter):
-    libraries: tuple[str, ...] = ("torch",)
-    file_name = "network.safetensors"
-    settings_class: type[NetworkSettings] = NetworkSettings
-
-    @abstractmethod
-    def layers(self, settings: Any, width: int, levels: Levels, n_outputs: int) -> nn.Module:
-        """The first inputs, one for each of `levels`, are continuous. The rest are 0 or 1."""
-
-    def _split_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The module's own, and those under `training` or named like `training.max_steps`."""
-        params, prefix = dict(self.setup.params), f"{_TRAINING}."
-        training = params.pop(_TRAINING, None) or {}
-        if not isinstance(training, dict):
-            raise InputError(f"params: training should hold `key: value` pairs, not {training!r}.")
-        dotted = [key for key in params if key.startswith(prefix)]
-        return params, training | {key.removeprefix(prefix): params.pop(key) for key in dotted}
-
-    def _settings(self) -> NetworkSettings:
-        own, training = self._split_params()
-        return validated(self.settings_class, self._with_setup(own | training), "params")
-
-    def check(self) -> None:
-        settings, schema = self._settings(), self.setup.schema
-        find_device(settings.device)
-        settings.loss_for(schema.task)
-
-    def _learner_class(self) -> type[Learner[NetworkModule]]:
-        """Bound to this adapter, so that no saved file decides which code is run."""
-        adapter = self
-
-        class NetworkLearner(Learner[NetworkModule]):
-            @staticmethod
-            def build(
-                config: LearnerConfig, features: Preprocessor, n_outputs: int, _: torch.Generator
-            ) -> NetworkModule:
-                sizes = features.width, features.quantiles, n_outputs
-                with _seeded(config.seed):
-                    return NetworkModule(adapter.layers(config.settings, *sizes), config.seed)
-
-            @staticmethod
-            def read_settings(model: str, saved: dict[str, Any]) -> NetworkSettings:
-                return adapter.settings_class(**saved)
-
-        return NetworkLearner
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """The caller's own random numbers on the CPU go on as if nothing had been drawn."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+def _target_scale(train: Table, sample: Rows, is_robust: bool) -> TargetScale:
+    """A regression target is standardised. With nothing to learn, it stays at the best constant."""
+    if train.schema.classes:
+        return TargetScale()
+    if not nothing_to_learn(train):
+        return TargetScale.of(sample)
+    values = sample.labels()
+    centre = np.median(values) if is_robust else np.average(values, weights=sample.weight)
+    return TargetScale(float(centre), unit=0.0)

@@ -1,7 +1,7 @@
 """Which models exist. Looking one up imports neither torch nor a booster."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -17,13 +17,13 @@ _RIVALS = ("tabm", "rtdl_num_embeddings", "pytabkit", "pytorch_lightning")
 _STRONG = "sized to the table and chosen on validation"
 #: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
-    "forest": ("forest:ForestAdapter", 2, "The paper's differentiable forest, with tree attention"),
+    "forest": ("forest:ForestModel", 2, "The paper's differentiable forest, with tree attention"),
     "forest-plus": (
-        "forest:ForestPlusAdapter",
+        "forest:ForestPlusModel",
         6,
         "The forest, reworked for accuracy without tuning",
     ),
-    "node": ("forest:NodeAdapter", 3, "Neural oblivious decision ensembles"),
+    "node": ("forest:NodeModel", 3, "Neural oblivious decision ensembles"),
     "mgbdt": ("boosters.mgbdt:Mgbdt", 2, "Layers of boosted trees, trained by target propagation"),
     "lightgbm": ("boosters.lightgbm:LightGbm", 2, "LightGBM, stopped on validation"),
     "xgboost": ("boosters.xgboost:XgBoost", 2, "XGBoost, stopped on validation"),
@@ -31,8 +31,8 @@ _BUILT_IN = {
     "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 2, f"LightGBM, {_STRONG}"),
     "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 2, f"XGBoost, {_STRONG}"),
     "catboost-strong": ("boosters.catboost:CatBoostStrong", 2, f"CatBoost, {_STRONG}"),
-    "mlp": ("neural.mlp:MlpAdapter", 2, "An MLP over piecewise-linear embeddings"),
-    "tabm": ("neural.tabm:TabmAdapter", 2, "TabM: 32 MLPs that share most of their weights"),
+    "mlp": ("neural.network:MlpModel", 2, "An MLP over piecewise-linear embeddings"),
+    "tabm": ("neural.tabm:TabmModel", 2, "TabM: 32 MLPs that share most of their weights"),
     "realmlp": ("neural.realmlp:RealMlp", 2, "RealMLP, with pytabkit's tuned defaults"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
@@ -62,10 +62,6 @@ class ModelSpec:
     def needs_trust(self) -> bool:
         """Whether loading a saved run can run code that its files name. Ask before `load_class`."""
         return False
-
-    @property
-    def is_forest(self) -> bool:
-        return self.adapter.startswith("qfbench.models.forest:")
 
     @property
     def is_ours(self) -> bool:
@@ -126,15 +122,11 @@ def model_specs() -> list[ModelSpec]:
 
 def _built_in_spec(name: str) -> ModelSpec:
     adapter, revision, summary = _BUILT_IN[name]
-    spec = ModelSpec(name, f"qfbench.models.{adapter}", revision, summary)
-    if spec.is_forest:
-        from qfbench.forest import settings
-
-        params, space = settings.defaults(name), settings.SEARCH_SPACES[name]
-    else:
-        params, space = deepcopy((defaults.PARAMETERS.get(name, {}), defaults.SPACES.get(name, {})))
-    on_trainer = spec.is_forest or name in defaults.NETWORKS
-    return replace(spec, defaults=params, space=space, device_in_params=on_trainer)
+    params, space = deepcopy((defaults.PARAMETERS.get(name, {}), defaults.SPACES.get(name, {})))
+    has_device = params.pop("device", None) is not None  # the config's `device` is the default
+    return ModelSpec(
+        name, f"qfbench.models.{adapter}", revision, summary, params, space, has_device
+    )
 
 
 def _own_class_spec(name: str) -> ModelSpec:

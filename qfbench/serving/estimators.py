@@ -1,15 +1,16 @@
-"""What the scikit-learn estimators share: fitting, predicting, saving and loading."""
+"""The forests as scikit-learn estimators.
+
+An estimator turns its caller's data into tables and its parameters into a `Setup`. From there on,
+it fits, predicts and is saved as the same model does in a run.
+"""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import compress
+from dataclasses import asdict, make_dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
@@ -27,9 +28,8 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Rows, Schema, Task
 from qfbench.core.validation import validated
 from qfbench.forest.ensemble import TreeEnsemble
-from qfbench.forest.learner import ForestLearner
-from qfbench.forest.settings import SETTINGS
-from qfbench.serving.export import ExportedInputs, lacks_texts, write_onnx
+from qfbench.models.base import Setup
+from qfbench.models.forest import ForestModel, ForestPlusModel, TreesModel
 from qfbench.serving.frames import (
     ColumnPlaces,
     UserTable,
@@ -39,39 +39,15 @@ from qfbench.serving.frames import (
     hold_out_tenth,
 )
 from qfbench.task.columns import category_keys
-from qfbench.task.metrics import MAE, Metric, metric_named
 from qfbench.training.devices import callers_threads
-from qfbench.training.learner import Learner, LearnerConfig
+from qfbench.training.settings import ROBUST_LOSSES
+from qfbench.training.tensor_file import TensorFile
 
-# MERGED importances:
-# `feature_importances_`: how far the predictions move when one column is shuffled.
-
+#: The parameters that an estimator has besides its model's settings. Each defaults to None.
+_OWN_PARAMETERS = "eval_metric", "threads", "random_state"
+_SAVED_ARRAYS = "classes_", "feature_names_in_", "validation_curve_", "feature_importances_"
+#: `feature_importances_` predicts about 20,000 rows in all, but for each column 16 to 256.
 _PREDICTED_ROWS, _LEAST_ROWS, _MOST_ROWS = 20_000, 16, 256
-
-
-def feature_importances(learner: Learner[Any], table: UserTable) -> Doubles:
-    """Each column's share of the mean squared change, in the order of the caller's columns."""
-    places = table.columns
-    n_columns = len(places.numeric) + len(places.categorical)
-    size = min(max(_PREDICTED_ROWS // n_columns, _LEAST_ROWS), _MOST_ROWS)
-    sample = places.read(table.matrix, table.order[:size])
-    rows = Rows(sample.numeric.copy(), sample.keys)
-    unshuffled, changes = learner.predict(rows), np.zeros(n_columns)
-    for matrix, own in (rows.numeric, places.numeric), (rows.keys, places.categorical):
-        for column, place in zip(matrix.T, own, strict=True):
-            column[:] = np.roll(column, len(rows) // 2)
-            moved = (learner.predict(rows) - unshuffled) / (learner.target.scale.unit or 1)
-            changes[place] = np.square(moved).mean()
-            column[:] = np.roll(column, -(len(rows) // 2))
-    return changes / (changes.sum() or 1)
-
-
-# MERGED base:
-# (its docstring heads the file)
-
-
-class _Threads(BaseModel):
-    threads: int | None = Field(ge=1)
 
 
 class _CurveRecorder(Monitor):
@@ -82,14 +58,10 @@ class _CurveRecorder(Monitor):
         self.points.append((step, score))
 
 
-class SoftTreesEstimator(BaseEstimator):
-    """A subclass names its model and lists its parameters; a task's mixin reads the target."""
+class _Estimator(BaseEstimator):
+    """It reads the target as numbers. `_Classifier` reads it as classes."""
 
-    _model: str
-    threads: int | None
-    eval_metric: str | None
-    #: The text of each categorical column's values, for `to_onnx`.
-    _categories: Sequence[Sequence[str]] = ()
+    _model_class: ClassVar[type[TreesModel]]  # see `_parameters`
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -97,7 +69,7 @@ class SoftTreesEstimator(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_learner")
+        return "_model" in vars(self)
 
     def fit(
         self, X: Any, y: Any, eval_set: Any = None, sample_weight: Any = None, groups: Any = None
@@ -108,95 +80,64 @@ class SoftTreesEstimator(BaseEstimator):
         when `patience` is None. `groups` has an id for each row, such as its patient's. Whole
         groups are then held out, and no row is encoded with the labels of its own group.
         """
-        config = self._config()
+        name, params = type(self).__name__, self._plain_params()
+        seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
+        settings = {k: x for k, x in params.items() if k not in (*_OWN_PARAMETERS, "class_weight")}
+        patience = validated(self._model_class.settings_class, settings, name).patience
+        n_threads = _thread_count(params["threads"])
         if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None"
-            )
-        self.__dict__.pop("_learner", None)  # a fit that fails must not leave the last one's model
-        train = self._training_table(
-            self._checked_matrix(X, reset=True), y, sample_weight, config.seed
-        )
+            raise InputError(f"{name} requires y to be passed, but the target y is None")
+        self.__dict__.pop("_model", None)  # a fit that fails must not leave the last one's model
+        train = self._training_table(self._checked_matrix(X, reset=True), y, sample_weight, seed)
         if groups is not None:
             train = replace(train, group=group_numbers(groups, len(train.target)))
         valid = None
         if eval_set is not None:
             valid = self._validation_table(eval_set, train)
-        elif config.settings.patience is not None:
-            classes = train.target if train.schema.classes else None
-            if train.group is None:
-                kept, held = hold_out_tenth(train.order, classes)
-            else:
-                kept, held = hold_out_groups(train.order, train.group, config.seed)
-            valid = replace(train, order=held if len(held) else kept)
-            train = replace(train, order=kept)
-        curve = _CurveRecorder()
-        learner = ForestLearner.fit(config, train, valid, curve, self._metric(train.schema))
+        elif patience is not None:
+            train, valid = _hold_out(train, seed)
+
+        setup = Setup(train.schema, settings, seed, n_threads, metric_name=self._metric_name())
+        setup.metric.require_task(train.schema.task, "y")
+        if setup.metric.needs_groups:
+            raise InputError(f"{setup.metric.name} is for `qfbench train` alone. Choose another.")
+        model, curve = self._model_class(setup), _CurveRecorder()
+        model.fit(train, valid, curve)
+        for column, (_, texts) in enumerate(train.columns.categories(train.matrix)):
+            model.keep_category_texts(column, texts, category_keys(texts))
         self.validation_curve_ = np.array(curve.points).reshape(-1, 2)
-        self.feature_importances_ = feature_importances(learner, train)
-        known = learner.preprocessor.encoder.known_keys
-        self._categories = [
-            list(compress(texts, np.isin(category_keys(texts), known(column))))
-            for column, (_, texts) in enumerate(train.columns.categories(train.matrix))
-        ]
-        self._columns, self._learner = train.columns, learner
+        self.feature_importances_ = _feature_importances(model, train)
+        self._columns, self._model = train.columns, model
         return self
 
     @property
-    def network_(self) -> TreeEnsemble:
+    def network_(self) -> TreeEnsemble[Any]:
         """The fitted torch module. It reads preprocessed rows."""
-        check_is_fitted(self)
-        return self._learner.module
+        return self._fitted().module
 
     @property
     def n_steps_(self) -> int:
-        check_is_fitted(self)
-        return self._learner.progress.step
+        return self._fitted().progress.step
 
     @property
     def best_step_(self) -> int:
-        check_is_fitted(self)
-        return self._learner.progress.best_step
+        return self._fitted().progress.best_step
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one safetensors file."""
-        check_is_fitted(self)
-        params = {name: _plain(value) for name, value in self.get_params().items()}
+        model, params = self._fitted(), self._plain_params()
         if not isinstance(params["random_state"], int):
             params["random_state"] = None
         if isinstance(weights := params.get("class_weight"), dict):  # JSON's keys are all text
             params["class_weight"] = [[*map(_plain, pair)] for pair in weights.items()]
         arrays = {
-            name: {
-                "values": [*map(_plain, value.tolist())],
-                "dtype": value.dtype.str,
-                "shape": value.shape,
-            }
-            for name in (
-                "classes_",
-                "feature_names_in_",
-                "validation_curve_",
-                "feature_importances_",
-            )
-            if (value := getattr(self, name, None)) is not None
+            name: {"values": [*map(_plain, x.tolist())], "dtype": x.dtype.str, "shape": x.shape}
+            for name in _SAVED_ARRAYS
+            if (x := getattr(self, name, None)) is not None
         }
-        extra = {"class": type(self).__name__, "params": params, "arrays": arrays}
-        extra["columns"] = asdict(self._columns)
-        self._learner.save(Path(path), extra, categories=self._categories)
-
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write one ONNX file, with the preprocessing. It needs the extra `onnx`."""
-        check_is_fitted(self)
-        schema, places = self._learner.target.schema, self._columns
-        categories = self._categories or [[]] * len(schema.categorical)
-        if lacks_texts(self._learner, categories):
-            raise InputError(
-                "this model is from a qfbench that did not keep the text of its categories, which "
-                "an export needs. Fit it again."
-            )
-        spellings = [{"": None} | {text: text for text in texts} for texts in categories]
-        offsets = places.offsets or [0.0] * len(places.numeric)
-        write_onnx(Path(path), self._learner, ExportedInputs(offsets, spellings, schema.classes))
+        own = {"class": type(self).__name__, "params": params, "arrays": arrays}
+        own |= {"schema": asdict(model.setup.schema), "columns": asdict(self._columns)}
+        model.write(Path(path), estimator=own)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str = "auto") -> Self:
@@ -206,38 +147,49 @@ class SoftTreesEstimator(BaseEstimator):
                 f"{path} is a folder. Name the file that `save` wrote or, for a run of "
                 "`qfbench train`, use qfbench.load_run."
             )
-        learner, extra = ForestLearner.load(Path(path), device, _thread_count(None))
-        if extra.get("class") != cls.__name__:
-            cure = f"{extra['class']}.load" if "class" in extra else "qfbench.load_run"
+        file = TensorFile(Path(path))
+        own = file.header.get("estimator")
+        if not own or own["class"] != cls.__name__:
+            cure = f"{own['class']}.load" if own else "qfbench.load_run"
             raise InputError(f"{path} holds no {cls.__name__}. Use {cure}.")
-        if isinstance(pairs := extra["params"].get("class_weight"), list):
-            extra["params"]["class_weight"] = dict(pairs)
-        self = cls(**extra["params"] | {"device": device})
-        self._categories = extra.get("categories", ())
-        self._learner, self._columns = learner, ColumnPlaces(**extra["columns"])
+        if isinstance(pairs := own["params"].get("class_weight"), list):
+            own["params"]["class_weight"] = dict(pairs)
+        self = cls(**own["params"] | {"device": device})
+        setup = Setup(Schema.from_json(own["schema"]), threads=_thread_count(None), device=device)
+        self._model = cls._model_class(setup).read(file)
+        self._columns = ColumnPlaces(**own["columns"])
         self.n_features_in_ = len(self._columns.numeric) + len(self._columns.categorical)
-        for name, array in extra["arrays"].items():
+        for name, array in own["arrays"].items():
             setattr(self, name, np.array(array["values"], array["dtype"]).reshape(array["shape"]))
         return self
 
-    def _config(self) -> LearnerConfig:
-        params = {name: _plain(value) for name, value in self.get_params().items()}
-        seed = check_random_state(params.pop("random_state")).randint(2**31 - 1)
-        n_threads = _thread_count(params.pop("threads"))
-        params.pop("class_weight", None)
-        if params.pop("eval_metric") == MAE.name and isinstance(self, Regression):
-            params["loss"] = params["loss"] or "mae"
-        settings = validated(SETTINGS[self._model], params, type(self).__name__)
-        return LearnerConfig(self._model, settings, int(seed), n_threads)
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write one ONNX file, with the preprocessing. It needs the extra `onnx`."""
+        from qfbench.serving.export import ExportedInputs, write_onnx  # with all that runs need
 
-    def _metric(self, schema: Schema) -> Metric | None:
-        if self.eval_metric is None:
-            return None
-        metric = metric_named(str(self.eval_metric))
-        metric.require_task(schema.task, "y")
-        if metric.needs_groups:
-            raise InputError(f"{metric.name} is for `qfbench train` alone. Choose another.")
-        return metric
+        model = self._fitted()
+        spellings = [{"": None} | {x: x for x in texts} for texts in model.category_texts()]
+        inputs = ExportedInputs(self._columns.offsets, spellings, model.setup.schema.classes)
+        write_onnx(Path(path), model, inputs)
+
+    def _fitted(self) -> TreesModel:
+        check_is_fitted(self)
+        return self._model
+
+    def _predict(self, X: Any) -> Doubles:
+        model = self._fitted()
+        model.use_threads(_thread_count(_plain(self.threads)))
+        matrix, size = self._columns.in_order(self._checked_matrix(X)), self._columns.chunk_rows
+        parts = (slice(start, start + size) for start in range(0, matrix.shape[0], size))
+        return np.concatenate([model.predict(self._columns.read(matrix, rows)) for rows in parts])
+
+    def _plain_params(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self.get_params().items()}
+
+    def _metric_name(self) -> str | None:
+        if self.eval_metric is not None:
+            return str(self.eval_metric)
+        return "mae" if isinstance(self, _Regressor) and self.loss in ROBUST_LOSSES else None
 
     def _training_table(self, matrix: Any, y: Any, sample_weight: Any, seed: int) -> UserTable:
         y = self._checked_target(matrix, y)
@@ -268,11 +220,9 @@ class SoftTreesEstimator(BaseEstimator):
             raise InputError("eval_set must be one pair: (X, y), or [(X, y)].")
         matrix = train.columns.in_order(self._checked_matrix(pair[0]))
         target = self._encode_target(self._checked_target(matrix, pair[1]))
-        of_class = train.class_weights
+        of_class, order = train.class_weights, np.arange(len(target))
         weight = None if of_class is None else of_class[target.astype(np.intp)]
-        return UserTable(
-            train.schema, matrix, train.columns, np.arange(len(target)), target, weight
-        )
+        return UserTable(train.schema, matrix, train.columns, order, target, weight)
 
     def _checked_matrix(self, X: Any, *, reset: bool = False) -> Any:
         return validate_data(self, as_matrix(X, self), reset=reset, skip_check_array=True)
@@ -283,28 +233,6 @@ class SoftTreesEstimator(BaseEstimator):
         check_consistent_length(matrix, checked)
         return checked
 
-    def _predict(self, X: Any) -> Doubles:
-        check_is_fitted(self)
-        matrix = self._columns.in_order(self._checked_matrix(X))
-        learner = self._learner.on_threads(_thread_count(self.threads))
-        size = self._columns.chunk_rows
-        parts = (slice(start, start + size) for start in range(0, matrix.shape[0], size))
-        return np.concatenate([learner.predict(self._columns.read(matrix, rows)) for rows in parts])
-
-    def _class_weights(self, target: Doubles, weight: Doubles | None) -> Doubles | None:
-        return None
-
-    def _learn_target(self, y: NDArray[Any]) -> tuple[Task, tuple[str, ...]]:
-        raise NotImplementedError
-
-    def _encode_target(self, y: NDArray[Any]) -> Doubles:
-        raise NotImplementedError
-
-
-class Regression(RegressorMixin, SoftTreesEstimator):
-    def predict(self, X: Any) -> Doubles:
-        return self._predict(X)
-
     def _learn_target(self, y: NDArray[Any]) -> tuple[Task, tuple[str, ...]]:
         return "regression", ()
 
@@ -312,31 +240,23 @@ class Regression(RegressorMixin, SoftTreesEstimator):
         values: Doubles = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return values
 
-
-class Classification(ClassifierMixin, SoftTreesEstimator):
-    class_weight: Any
-
     def _class_weights(self, target: Doubles, weight: Doubles | None) -> Doubles | None:
-        if self.class_weight is None:
-            return None
-        if self.class_weight == "balanced":
-            totals = np.bincount(target.astype(np.intp), weight).astype(np.float64)
-            return np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
-        found: Doubles = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=self.classes_
-        )
-        if not (np.isfinite(found).all() and found.min() >= 0 and found.any()):
-            raise InputError("class_weight needs finite weights of 0 or more, and not all 0.")
-        return found
+        return None
 
+
+class _Regressor(RegressorMixin, _Estimator):
+    def predict(self, X: Any) -> Doubles:
+        return self._predict(X)
+
+
+class _Classifier(ClassifierMixin, _Estimator):
     def predict_proba(self, X: Any) -> Doubles:
         """(rows, classes), in the order of `classes_`."""
         return self._predict(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        numbers = self._predict(X).argmax(1)
-        labels: NDArray[Any] = self.classes_[numbers]
-        return labels
+        numbers = self._predict(X).argmax(1)  # first, as it checks that there is a model
+        return self.classes_.take(numbers)
 
     def _learn_target(self, y: NDArray[Any]) -> tuple[Task, tuple[str, ...]]:
         check_classification_targets(y)
@@ -347,110 +267,85 @@ class Classification(ClassifierMixin, SoftTreesEstimator):
 
     def _encode_target(self, y: NDArray[Any]) -> Doubles:
         if len(unseen := y[~np.isin(y, self.classes_)]):
-            raise InputError(
-                f"eval_set has the class {_plain(unseen[0])!r}, which y lacks. Drop it."
-            )
+            first = _plain(unseen[0])
+            raise InputError(f"eval_set has the class {first!r}, which y lacks. Drop it.")
         return np.searchsorted(self.classes_, y).astype(np.float64)
 
+    def _class_weights(self, target: Doubles, weight: Doubles | None) -> Doubles | None:
+        if self.class_weight is None:
+            return None
+        if self.class_weight == "balanced":
+            totals = np.bincount(target.astype(np.intp), weight).astype(np.float64)
+            return np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
+        classes = self.classes_
+        found: Doubles = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        if not (np.isfinite(found).all() and found.min() >= 0 and found.any()):
+            raise InputError("class_weight needs finite weights of 0 or more, and not all 0.")
+        return found
 
-def _thread_count(threads: object) -> int:
+
+def _parameters(model_class: type[TreesModel], *more: str) -> Any:
+    """A base class whose parameters are the model's settings, with their defaults.
+
+    It is a dataclass, as scikit-learn wants an `__init__` that only stores each named parameter.
+    """
+    defaults = model_class.settings_class.defaults() | dict.fromkeys([*_OWN_PARAMETERS, *more])
+    fields = [(name, Any, default) for name, default in defaults.items()]
+    made: Any = make_dataclass("Parameters", fields, kw_only=True, repr=False, eq=False)
+    made._model_class = model_class
+    return made
+
+
+class ForestRegressor(_Regressor, _parameters(ForestModel)):  # type: ignore[misc]
+    """The attention-augmented differentiable forest (arXiv:2010.02921), for regression."""
+
+
+class ForestClassifier(_Classifier, _parameters(ForestModel, "class_weight")):  # type: ignore[misc]
+    """The attention-augmented differentiable forest (arXiv:2010.02921), for two or more classes."""
+
+
+class ForestPlusRegressor(_Regressor, _parameters(ForestPlusModel)):  # type: ignore[misc]
+    """An ensemble of differentiable forests over learned embeddings, for regression."""
+
+
+class ForestPlusClassifier(_Classifier, _parameters(ForestPlusModel, "class_weight")):  # type: ignore[misc]
+    """An ensemble of differentiable forests over learned embeddings, for two or more classes."""
+
+
+def _hold_out(table: UserTable, seed: int) -> tuple[UserTable, UserTable]:
+    """The rows to train on, and a tenth to stop on. With too few rows, both are the same."""
+    if table.group is None:
+        kept, held = hold_out_tenth(table.order, table.target if table.schema.classes else None)
+    else:
+        kept, held = hold_out_groups(table.order, table.group, seed)
+    return replace(table, order=kept), replace(table, order=held if len(held) else kept)
+
+
+def _feature_importances(model: TreesModel, table: UserTable) -> Doubles:
+    """Each column's share of the squared change in the predictions when it is shuffled."""
+    places = table.columns
+    n_columns = len(places.numeric) + len(places.categorical)
+    size = min(max(_PREDICTED_ROWS // n_columns, _LEAST_ROWS), _MOST_ROWS)
+    sample = places.read(table.matrix, table.order[:size])
+    rows = Rows(sample.numeric.copy(), sample.keys)
+    unshuffled, changes = model.predict(rows), np.zeros(n_columns)
+    for matrix, own in (rows.numeric, places.numeric), (rows.keys, places.categorical):
+        for column, place in zip(matrix.T, own, strict=True):
+            column[:] = np.roll(column, len(rows) // 2)
+            moved = (model.predict(rows) - unshuffled) / (model.scale.unit or 1)
+            changes[place] = np.square(moved).mean()
+            column[:] = np.roll(column, -(len(rows) // 2))
+    return changes / (changes.sum() or 1)
+
+
+def _thread_count(threads: Any) -> int:
     """By default the usable cores, or fewer where torch is limited, as in joblib's workers."""
-    chosen = validated(_Threads, {"threads": _plain(threads)}, "the estimator").threads
-    return chosen or min(usable_cores(), callers_threads())
+    if threads is None:
+        return min(usable_cores(), callers_threads())
+    if not isinstance(threads, int) or threads < 1:
+        raise InputError(f"threads should be a whole number of 1 or more, not {threads!r}.")
+    return threads
 
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
-
-
-# MERGED forests:
-# The forests as scikit-learn estimators. `forest.settings` has each parameter's range.
-#
-# They are dataclasses because scikit-learn wants an `__init__` that only stores each named
-# parameter.
-
-#: The value follows the size of the table.
-Auto = Literal["auto"]
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class _SharedParameters(SoftTreesEstimator):
-    loss: str | None = None
-    eval_metric: str | None = None
-    optimizer: str = "qhadam"
-    max_steps: int = 100_000
-    validation_rows: int = 30_000
-    precision: str = "float32"
-    kernel: str = "auto"
-    device: str = "auto"
-    threads: int | None = None
-    random_state: Any = None
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class _ForestParameters(_SharedParameters):
-    _model = "forest"
-
-    n_trees: int = 1024
-    depth: int = 5
-    attention: str = "sigmoid"
-    reduction: int = 16
-    selection: str = "entmax"
-    response_dim: int | None = None
-    feature_fraction: float = 1.0
-    learning_rate: float = 0.002
-    weight_decay: float = 0.0
-    batch_size: int = 512
-    patience: int | None = 2000
-    validate_every: int = 100
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class _ForestPlusParameters(_SharedParameters):
-    _model = "forest-plus"
-
-    n_layers: int | Auto = "auto"
-    n_trees: int | Auto = "auto"
-    depth: int | Auto = "auto"
-    trees_per_member: int = 16
-    stream_width: int | Auto = "auto"
-    stream_trees: int | Auto = "auto"
-    stream_depth: int | Auto = "auto"
-    response_dim: int | Auto | None = "auto"
-    crosses: int | Auto = "auto"
-    embedding_dim: int | None = None
-    rank_by_value: bool = True
-    feature_scaling: bool = True
-    orthogonal_steps: bool = True
-    start_sharpness: float | None = None
-    start_steps: float = 3.0
-    leaf_pace: float = 8.0
-    average_decay: float = 0.997
-    learning_rate: float | Auto = "auto"
-    cooldown: float | Auto = "auto"
-    weight_decay: float = 0.3
-    batch_size: int | Auto = "auto"
-    patience: int | Auto | None = "auto"
-    validate_every: int | None = None
-
-
-class ForestRegressor(Regression, _ForestParameters):
-    """The attention-augmented differentiable forest (arXiv:2010.02921), for regression."""
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class ForestClassifier(Classification, _ForestParameters):
-    """The attention-augmented differentiable forest (arXiv:2010.02921), for two or more classes."""
-
-    class_weight: Any = None
-
-
-class ForestPlusRegressor(Regression, _ForestPlusParameters):
-    """An ensemble of differentiable forests over learned embeddings, for regression."""
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class ForestPlusClassifier(Classification, _ForestPlusParameters):
-    """An ensemble of differentiable forests over learned embeddings, for two or more classes."""
-
-    class_weight: Any = None

@@ -13,7 +13,7 @@ from qfbench.core.progress import Progress
 from qfbench.core.record import Record
 from qfbench.core.table import Rows, Table, chunks, count_rows
 from qfbench.data.catalog import prepare_command
-from qfbench.data.read.recipe import ColumnRecipe, recipe_of
+from qfbench.data.read.recipe import ColumnRecipe
 from qfbench.data.store.manifest import Manifest, is_prepared
 from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Model
@@ -22,8 +22,7 @@ from qfbench.runs.saved_model import SavedModel
 from qfbench.runs.scoring import checked_predictions, checked_score
 from qfbench.task.splits import group_hashes, last_group_of_sample, permute
 
-SHUFFLES = 5
-
+_SHUFFLES = 5
 _SEED = 0
 _FEWEST_ROWS, _MOST_ROWS = 500, 10_000
 _ROWS_TIMES_COLUMNS = 200_000
@@ -38,8 +37,7 @@ def explain(
     progress: Progress | None = None,
 ) -> Explanation:
     """By default, the wider the table the fewer rows are used, which bounds the time."""
-    recipe = recipe_of(saved.manifest)
-    columns = recipe.columns
+    columns = saved.recipe.columns
     if n_rows is None:
         n_rows = min(max(_ROWS_TIMES_COLUMNS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
     rows = sample(valid, n_rows, whole_groups=saved.model.setup.metric.needs_groups)
@@ -48,7 +46,7 @@ def explain(
         raise InputError(f"--tree is for the forests, and this run is {saved.name}. Leave it out.")
     for gate in forest.tree.gates if forest else ():
         if (rule := gate.rule) and rule.value is not None:
-            value = rule.value + recipe.offsets.get(rule.column, 0.0)
+            value = rule.value + saved.recipe.offsets.get(rule.column, 0.0)
             gate.rule = rule.model_copy(update={"value": value})
     importances = []
     with (progress or Progress()).start("shuffling", "columns") as activity:
@@ -102,7 +100,7 @@ def _importances(model: Model, rows: Rows, columns: Sequence[ColumnRecipe]) -> I
     }
     orders = [
         permute(np.arange(len(rows)), len(rows), _SEED + 1 + shuffle).astype(np.intp)
-        for shuffle in range(SHUFFLES)
+        for shuffle in range(_SHUFFLES)
     ]
     unshuffled = _loss(model, rows)
     for column in columns:

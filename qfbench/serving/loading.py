@@ -16,46 +16,15 @@ from sklearn.utils import Tags
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.core.record import Record, StoredRun, read_runs
+from qfbench.core.record import StoredRun
 from qfbench.core.table import Doubles
 from qfbench.data.read.input_file import CellBatch, RawTable, typed_batch_rows
 from qfbench.data.read.options import ReadOptions
-from qfbench.data.read.recipe import recipe_of
-from qfbench.runs import saved_model as saving
-from qfbench.serving.export import export_model
+from qfbench.runs.saved_model import model_of_run
+from qfbench.serving.export import export_run
 from qfbench.serving.lookup import find_run, results_folder
-from qfbench.serving.predict import labels_of, predictions, typed_labels
+from qfbench.serving.predict import predictions, typed_classes
 from qfbench.task.columns import decoded, one_array
-
-# MERGED frame:
-# A data frame in memory, read as its Parquet file would be.
-
-
-def read_frame(frame: pd.DataFrame) -> RawTable:
-    step = typed_batch_rows(frame.shape[1])
-
-    def batches() -> Iterator[CellBatch]:
-        for start in range(0, len(frame), step):
-            part = frame.iloc[start : start + step]
-            columns = [_to_arrow(column) for _, column in part.items()]
-            yield CellBatch(columns, np.arange(start + 1, start + len(part) + 1))
-
-    return RawTable("the data frame", list(map(str, frame.columns)), batches, line_word="row")
-
-
-def _to_arrow(column: pd.Series) -> pa.Array:
-    """A column that mixes kinds of values becomes text, as in a CSV file."""
-    try:
-        values = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        values = pa.array(
-            column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True
-        )
-    return decoded(one_array(values))
-
-
-# MERGED estimator:
-# (its docstring heads the file)
 
 
 def load_run(
@@ -85,10 +54,8 @@ class FinishedRun(BaseEstimator):
 
     def __init__(self, stored: StoredRun, **loading: Any) -> None:
         self.record, self.folder = stored.record, stored.folder.absolute()
-        self._loading, self._saved = loading, saving.load_run(stored, **loading)
-        if warning := saving.edit_warning(stored):
-            warnings.warn(warning, stacklevel=3)
-        names = [column.name for column in recipe_of(self._saved.manifest).columns]
+        self._loading, self._saved = loading, model_of_run(stored, _AsWarnings().warn, **loading)
+        names = [column.name for column in self._saved.recipe.columns]
         self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
 
     def fit(self, X: Any, y: Any = None, **_: Any) -> NoReturn:
@@ -99,7 +66,7 @@ class FinishedRun(BaseEstimator):
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """As `qfbench export`."""
-        export_model(self._saved, Path(path))
+        export_run(self._saved, Path(path))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """None can be set. Those of the training are in `record.params`."""
@@ -144,30 +111,36 @@ class RunRegressor(RegressorMixin, FinishedRun):
 class RunClassifier(ClassifierMixin, FinishedRun):
     @property
     def classes_(self) -> NDArray[Any]:
-        """Integers or booleans if all labels are, and otherwise their text."""
-        return np.array(typed_labels(labels_of(self._saved)).to_numpy(zero_copy_only=False))
+        """Integers or booleans if all classes are, and otherwise their text."""
+        return np.array(typed_classes(self._saved.class_names).to_numpy(zero_copy_only=False))
 
     def predict_proba(self, X: Any) -> Doubles:
         """(rows, classes), in the order of `classes_`."""
         return self._predictions(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        labels: NDArray[Any] = self.classes_[self._predictions(X).argmax(1)]
-        return labels
+        return self.classes_.take(self._predictions(X).argmax(1))
 
 
-# MERGED results:
-# `load_results`: the runs of a results folder as a data frame.
+def read_frame(frame: pd.DataFrame) -> RawTable:
+    """A data frame in memory, read as its Parquet file would be."""
+    step = typed_batch_rows(frame.shape[1])
+
+    def batches() -> Iterator[CellBatch]:
+        for start in range(0, len(frame), step):
+            part = frame.iloc[start : start + step]
+            columns = [_to_arrow(column) for _, column in part.items()]
+            yield CellBatch(columns, np.arange(start + 1, start + len(part) + 1))
+
+    return RawTable("the data frame", list(map(str, frame.columns)), batches, line_word="row")
 
 
-def load_results(results_dir: str | os.PathLike[str] | None = None) -> pd.DataFrame:
-    """One row for each run, whatever its status: the keys of its record, and its `folder`."""
-    if not (folder := results_folder(results_dir)).is_dir():
-        raise InputError(
-            f"there is no folder {folder}. Name the one that `qfbench train` wrote to."
+def _to_arrow(column: pd.Series) -> pa.Array:
+    """A column that mixes kinds of values becomes text, as in a CSV file."""
+    try:
+        values = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        values = pa.array(
+            column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True
         )
-    runs, problems = read_runs(folder)
-    for problem in problems:
-        warnings.warn(problem, stacklevel=2)
-    rows = [run.record.model_dump(mode="json") | {"folder": str(run.folder)} for run in runs]
-    return pd.DataFrame(rows, columns=[*Record.model_fields, "folder"])
+    return decoded(one_array(values))

@@ -1,12 +1,32 @@
-"""Finding the run that a user means."""
+"""Finding runs in a results folder: the one that a user means, or all of them as a data frame."""
 
 import os
+import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from qfbench.core.errors import InputError, suggestion
-from qfbench.core.record import RECORD, StoredRun, read_record, read_runs, run_folders
+from qfbench.core.record import RECORD, Record, StoredRun, read_record, read_runs, run_folders
 from qfbench.core.wording import listed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def load_results(results_dir: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
+    """One row for each run, whatever its status: the keys of its record, and its `folder`."""
+    import pandas as pd  # `predict` does without it
+
+    if not (folder := results_folder(results_dir)).is_dir():
+        raise InputError(
+            f"there is no folder {folder}. Name the one that `qfbench train` wrote to."
+        )
+    runs, problems = read_runs(folder)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    rows = [run.record.model_dump(mode="json") | {"folder": str(run.folder)} for run in runs]
+    return pd.DataFrame(rows, columns=[*Record.model_fields, "folder"])
 
 
 def results_folder(given: str | os.PathLike[str] | None) -> Path:

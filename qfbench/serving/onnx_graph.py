@@ -1,4 +1,8 @@
-"""`Preprocessor.transform` as ONNX nodes. torch's exporter has no strings, so these are by hand."""
+"""A torch model as an ONNX graph: the user's columns in, and predictions out.
+
+The module goes through torch's exporter. That has no strings, so the nodes that repeat
+`Preprocessor.transform` are written by hand.
+"""
 
 import json
 import logging
@@ -11,16 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    compose,
-    helper,
-    numpy_helper,
-)
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 from torch import Tensor, nn
 
 from qfbench import __version__
@@ -31,22 +26,22 @@ from qfbench.features.crosses import Cross, Part
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.kernels.features import N_KNOTS
+from qfbench.models.on_trainer import TorchModel
 from qfbench.serving.export import ExportedInputs
 from qfbench.task.columns import category_keys
 from qfbench.task.splits import SPLITMIX_GAMMA, SPLITMIX_ROUNDS
-from qfbench.training.learner import Learner
-
-# MERGED graph:
-# Putting an ONNX graph together, a node at a time.
 
 OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 3
+_IR_VERSION = 9  # the newest would need the newest onnxruntime
+_ROWS_AT_A_TIME = 64
+_UNSEEN = 2  # a key that no text has, but for a chance of 1 in 2**64
 
 #: The name of a node's output, or a constant.
 Operand = str | NDArray[Any] | np.generic
 
 
 class GraphBuilder:
-    """Its own names begin with `prefix`, which keeps them apart from the user's."""
+    """A graph, a node at a time. Its names begin with `prefix`, to differ from the user's."""
 
     def __init__(self, prefix: str) -> None:
         self._names = (f"{prefix}{number}" for number in count())
@@ -67,11 +62,9 @@ class GraphBuilder:
         return self.op("LabelEncoder", value, domain=ML_DOMAIN, default_int64=default, **table)
 
     def columns(self, matrix: str, which: ArrayLike) -> str:
-        return self.op("Gather", matrix, integers(which), axis=1)
+        return self.op("Gather", matrix, _int64(which), axis=1)
 
-    def graph(
-        self, name: str, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]
-    ) -> GraphProto:
+    def graph(self, name: str, inputs: list[Any], outputs: list[Any]) -> GraphProto:
         return helper.make_graph(self.nodes, name, inputs, outputs, self.constants)
 
     def _constant(self, value: ArrayLike) -> str:
@@ -79,93 +72,41 @@ class GraphBuilder:
         return self.constants[-1].name
 
 
-def integers(values: ArrayLike) -> NDArray[np.int64]:
+def _int64(values: ArrayLike) -> NDArray[np.int64]:
     return np.asarray(values, np.int64)
 
 
-# MERGED network:
-# The torch module, through torch's exporter, in a loop that bounds the memory for many rows.
+def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
+    schema, scale = model.setup.schema, model.scale
+    names = (*schema.numeric, *schema.categorical)
+    output = "probabilities" if schema.classes else "prediction"
+    if output in names:
+        raise InputError(
+            f"a feature is called {output!r}, as the output is. Rename it, and train again."
+        )
+    prefix = unused_name("qfbench", {name.partition("/")[0] for name in names}) + "/"
+    graph = GraphBuilder(prefix)
+    features = add_preprocessing(graph, model.preprocessor, schema, inputs)
+    values = graph.cast(_add_network(graph, model, features, prefix), np.float64)
+    if not schema.classes:
+        values = graph.op("Mul", graph.op("Squeeze", values, _int64([1])), np.float64(scale.unit))
+        values = graph.op("Add", values, np.float64(scale.centre))
+    graph.op("Identity", values, output=output)
 
-_ROWS_AT_A_TIME = 64
-
-
-class _Decoding(nn.Module):
-    """As `TargetTransform.decode`, short of the target's scale: (rows, 1 or classes)."""
-
-    def __init__(self, learner: Learner[Any]) -> None:
-        super().__init__()
-        self.module = deepcopy(learner.module).cpu()
-        if isinstance(self.module, TreeEnsemble):
-            self.module.compute_with(kernel="torch", precision="float32")
-        self._has_classes = bool(learner.target.schema.classes)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        members: Tensor = self.module.members(inputs)
-        if not self._has_classes:
-            return members.mean(1)
-        if members.shape[2] == 1:
-            members = torch.cat([torch.zeros_like(members), members], 2)
-        return members.softmax(2).mean(1)
-
-
-def add_network(graph: GraphBuilder, learner: Learner[Any], features: str, prefix: str) -> str:
-    """float32 (rows, 1) standardised values, or (rows, classes) probabilities."""
-    network = compose.add_prefix_graph(_exported(learner), f"{prefix}network/")
-    turn, goes_on, so_far = (f"{prefix}loop/{name}" for name in ("turn", "goes_on", "so_far"))
-    body, size = GraphBuilder(f"{prefix}loop/"), integers([_ROWS_AT_A_TIME])
-    start = body.op("Mul", turn, size)
-    part = features, start, body.op("Add", start, size), integers([0])
-    body.op("Slice", *part, output=network.input[0].name)
-    body.nodes += network.node
-    body.constants += network.initializer
-    joined = body.op("Concat", so_far, network.output[0].name, axis=0)
-
-    width, typed = learner.target.schema.n_classes or 1, helper.make_tensor_value_info
-    inputs = [typed(turn, TensorProto.INT64, []), typed(goes_on, TensorProto.BOOL, [])]
-    inputs.append(typed(so_far, TensorProto.FLOAT, [None, width]))
-    outputs = [typed(body.op("Identity", goes_on), TensorProto.BOOL, [])]
-    outputs.append(typed(joined, TensorProto.FLOAT, [None, width]))
-    n_rows = graph.op("Gather", graph.op("Shape", features), integers(0))
-    n_turns = graph.op("Div", graph.op("Add", n_rows, size[0] - 1), size[0])
-    nothing = np.empty((0, width), np.float32)
-    return graph.op("Loop", n_turns, np.True_, nothing, body=body.graph("rows", inputs, outputs))
-
-
-def _exported(learner: Learner[Any]) -> GraphProto:
-    example, log = torch.zeros(3, learner.preprocessor.width), logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)  # it lists the operators of packages that are not installed
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(
-                _Decoding(learner).eval(),
-                (example,),
-                dynamo=True,
-                dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
-                opset_version=OPSET,
-                verbose=False,
-            )
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        why = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise QfbenchError(
-            f"torch cannot export this module ({why}). Write it without branches on values or on "
-            "the number of rows, or use it with `qfbench.load_run`."
-        ) from error
-    finally:
-        log.setLevel(level)
-    assert program is not None
-    graph: GraphProto = program.model_proto.graph
-    for node in graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
-    return graph
-
-
-# MERGED preprocessing:
-# (its docstring heads the file)
-
-_UNSEEN = 2  # a key that no text has, but for a chance of 1 in 2**64
+    typed = helper.make_tensor_value_info
+    columns = [typed(name, TensorProto.DOUBLE, ["rows", 1]) for name in schema.numeric]
+    columns += [typed(name, TensorProto.STRING, ["rows", 1]) for name in schema.categorical]
+    result = typed(output, TensorProto.DOUBLE, ["rows", *schema.prediction_shape(0)[1:]])
+    proto = helper.make_model(
+        graph.graph(model.name, columns, [result]),
+        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="qfbench",
+        producer_version=__version__,
+    )
+    classes = json.dumps(list(inputs.classes), ensure_ascii=False)
+    helper.set_model_props(proto, {"task": schema.task, "classes": classes})
+    return proto
 
 
 def add_preprocessing(
@@ -198,23 +139,23 @@ def add_preprocessing(
     return graph.op("Concat", *parts, axis=1)
 
 
-def _interpolated(graph: GraphBuilder, values: str, knots: Floats, levels: Floats) -> str:
-    """As `kernels.quantiles`: a binary search of each column's knots, and a line between two."""
-    starts = integers(np.arange(len(knots)) * N_KNOTS)
+def _interpolated(graph: GraphBuilder, values: str, knots: Floats, scores: Floats) -> str:
+    """As `kernels.features`: a binary search of each column's knots, and a line between two."""
+    starts = _int64(np.arange(len(knots)) * N_KNOTS)
     inside = graph.op("Min", graph.op("Max", values, knots[:, 0]), knots[:, -1])
     places = graph.op("Expand", starts, graph.op("Shape", values))
     for step in N_KNOTS >> np.arange(1, N_KNOTS.bit_length()):
-        further = graph.op("Add", places, integers(step))
+        further = graph.op("Add", places, _int64(step))
         is_past = graph.op("LessOrEqual", graph.op("Gather", knots.ravel(), further), inside)
         places = graph.op("Where", is_past, further, places)
-    wide_knots, wide_levels = knots.astype(np.float64), levels.astype(np.float64)
-    runs, rises = (np.diff(x, append=x[:, -1:]) for x in (wide_knots, wide_levels))
+    wide_knots, wide_scores = knots.astype(np.float64), scores.astype(np.float64)
+    runs, rises = (np.diff(x, append=x[:, -1:]) for x in (wide_knots, wide_scores))
     slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
-    knot, slope, level = (
-        graph.op("Gather", x.ravel(), places) for x in (wide_knots, slopes, wide_levels)
+    knot, slope, score = (
+        graph.op("Gather", x.ravel(), places) for x in (wide_knots, slopes, wide_scores)
     )
     along = graph.op("Sub", graph.cast(inside, np.float64), knot)
-    mapped = graph.cast(graph.op("Add", level, graph.op("Mul", along, slope)), np.float32)
+    mapped = graph.cast(graph.op("Add", score, graph.op("Mul", along, slope)), np.float32)
     return graph.op("Where", graph.op("IsNaN", values), np.float32(0), mapped)
 
 
@@ -227,7 +168,7 @@ def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None]) -> s
 def _encoded(graph: GraphBuilder, preprocessor: Preprocessor, column: int, key: str) -> str:
     keys = np.append(preprocessor.encoder.known_keys(column), np.uint64(_UNSEEN))
     table = {"keys_int64s": keys.view(np.int64).tolist(), "values_int64s": [*range(len(keys))]}
-    places = graph.op("Squeeze", graph.look_up(key, len(keys) - 1, **table), integers([1]))
+    places = graph.op("Squeeze", graph.look_up(key, len(keys) - 1, **table), _int64([1]))
     return graph.op("Gather", preprocessor.encoder.encode_column(column, keys), places)
 
 
@@ -251,12 +192,12 @@ def _code(graph: GraphBuilder, part: Part, numbers: str, keys: list[str]) -> str
         return keys[part.column]
     edges = np.append(np.float32("-inf"), part.edges)  # NaN does not even pass this, and gets 0
     passed = graph.op("GreaterOrEqual", graph.columns(numbers, [part.column]), edges)
-    return graph.op("ReduceSum", graph.cast(passed, np.int64), integers([1]))
+    return graph.op("ReduceSum", graph.cast(passed, np.int64), _int64([1]))
 
 
 def _hashed(graph: GraphBuilder, value: str) -> str:
     """As `salted_hash` with a salt of 1. Signed sums and products wrap around alike."""
-    value = graph.op("Add", graph.op("Mul", value, SPLITMIX_GAMMA.view(np.int64)), integers(1))
+    value = graph.op("Add", graph.op("Mul", value, SPLITMIX_GAMMA.view(np.int64)), _int64(1))
     for shift, factor in SPLITMIX_ROUNDS:
         shifted = graph.op("BitShift", graph.cast(value, np.uint64), shift, direction="RIGHT")
         value = graph.op("BitwiseXor", value, graph.cast(shifted, np.int64))
@@ -264,40 +205,74 @@ def _hashed(graph: GraphBuilder, value: str) -> str:
     return value
 
 
-# MERGED model:
-# The whole ONNX model: the user's columns in, and predictions out.
+def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, prefix: str) -> str:
+    """The module, in a loop that bounds the memory for many rows. It gives float32."""
+    network = compose.add_prefix_graph(_exported(model), f"{prefix}network/")
+    turn, goes_on, so_far = (f"{prefix}loop/{name}" for name in ("turn", "goes_on", "so_far"))
+    body, size = GraphBuilder(f"{prefix}loop/"), _int64([_ROWS_AT_A_TIME])
+    start = body.op("Mul", turn, size)
+    part = features, start, body.op("Add", start, size), _int64([0])
+    body.op("Slice", *part, output=network.input[0].name)
+    body.nodes += network.node
+    body.constants += network.initializer
+    joined = body.op("Concat", so_far, network.output[0].name, axis=0)
 
-_IR_VERSION = 9  # the newest would need the newest onnxruntime
+    width, typed = model.setup.schema.n_classes or 1, helper.make_tensor_value_info
+    inputs = [typed(turn, TensorProto.INT64, []), typed(goes_on, TensorProto.BOOL, [])]
+    inputs.append(typed(so_far, TensorProto.FLOAT, [None, width]))
+    outputs = [typed(body.op("Identity", goes_on), TensorProto.BOOL, [])]
+    outputs.append(typed(joined, TensorProto.FLOAT, [None, width]))
+    n_rows = graph.op("Gather", graph.op("Shape", features), _int64(0))
+    n_turns = graph.op("Div", graph.op("Add", n_rows, size[0] - 1), size[0])
+    nothing = np.empty((0, width), np.float32)
+    return graph.op("Loop", n_turns, np.True_, nothing, body=body.graph("rows", inputs, outputs))
 
 
-def build_model(learner: Learner[Any], inputs: ExportedInputs) -> ModelProto:
-    schema, scale = learner.target.schema, learner.target.scale
-    names = (*schema.numeric, *schema.categorical)
-    output = "probabilities" if schema.classes else "prediction"
-    if output in names:
-        raise InputError(
-            f"a feature is called {output!r}, as the output is. Rename it, and train again."
-        )
-    prefix = unused_name("qfbench", {name.partition("/")[0] for name in names}) + "/"
-    graph = GraphBuilder(prefix)
-    features = add_preprocessing(graph, learner.preprocessor, schema, inputs)
-    values = graph.cast(add_network(graph, learner, features, prefix), np.float64)
-    if not schema.classes:
-        values = graph.op("Mul", graph.op("Squeeze", values, integers([1])), np.float64(scale.unit))
-        values = graph.op("Add", values, np.float64(scale.centre))
-    graph.op("Identity", values, output=output)
+def _exported(model: TorchModel[Any]) -> GraphProto:
+    example, log = torch.zeros(3, model.preprocessor.width), logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)  # it lists the operators of packages that are not installed
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                _Decoding(model).eval(),
+                (example,),
+                dynamo=True,
+                dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        why = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise QfbenchError(
+            f"torch cannot export this module ({why}). Write it without branches on values or on "
+            "the number of rows, or use it with `qfbench.load_run`."
+        ) from error
+    finally:
+        log.setLevel(level)
+    assert program is not None
+    graph: GraphProto = program.model_proto.graph
+    for node in graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return graph
 
-    typed = helper.make_tensor_value_info
-    columns = [typed(name, TensorProto.DOUBLE, ["rows", 1]) for name in schema.numeric]
-    columns += [typed(name, TensorProto.STRING, ["rows", 1]) for name in schema.categorical]
-    result = typed(output, TensorProto.DOUBLE, ["rows", *schema.prediction_shape(0)[1:]])
-    model = helper.make_model(
-        graph.graph(learner.config.model, columns, [result]),
-        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="qfbench",
-        producer_version=__version__,
-    )
-    classes = json.dumps(list(inputs.classes), ensure_ascii=False)
-    helper.set_model_props(model, {"task": schema.task, "classes": classes})
-    return model
+
+class _Decoding(nn.Module):
+    """As `mean_prediction`, short of the target's scale: (rows, 1 or classes)."""
+
+    def __init__(self, model: TorchModel[Any]) -> None:
+        super().__init__()
+        self.module = deepcopy(model.module).cpu()
+        if isinstance(self.module, TreeEnsemble):
+            self.module.compute_with(kernel="torch", precision="float32")
+        self._has_classes = bool(model.setup.schema.classes)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        members: Tensor = self.module.members(inputs)
+        if not self._has_classes:
+            return members.mean(1)
+        if members.shape[2] == 1:
+            members = torch.cat([torch.zeros_like(members), members], 2)
+        return members.softmax(2).mean(1)

@@ -21,7 +21,6 @@ from qfbench.core.table import Doubles
 from qfbench.data.read.input_file import RawTable
 from qfbench.data.read.new_rows import read_rows
 from qfbench.data.read.options import ReadOptions
-from qfbench.data.read.recipe import recipe_of
 from qfbench.runs.saved_model import SavedModel
 from qfbench.runs.scoring import checked_predictions, in_parts
 
@@ -41,7 +40,7 @@ def predict_file(
     """Write a row of `output` for each row of `path`, and return their number."""
     _check_output(output, path)
     n_rows = 0
-    with _writing_predictions(output, labels_of(saved), progress) as write:
+    with _writing_predictions(output, saved.class_names, progress) as write:
         for values in predictions(saved, path, options, progress):
             write(values)
             n_rows += len(values)
@@ -56,12 +55,7 @@ def predictions(
             yield checked_predictions(saved.model, rows)
 
 
-def labels_of(saved: SavedModel) -> Sequence[str]:
-    """The classes as the user's file spelt them."""
-    return recipe_of(saved.manifest).class_names or saved.manifest.columns.classes
-
-
-def _check_output(output: Path, source: Path) -> None:
+def _check_output(output: Path, table_file: Path) -> None:
     if output.is_dir():
         raise InputError(
             f"{output} is a folder. Name a file, such as {output / 'predictions.csv'}."
@@ -70,7 +64,7 @@ def _check_output(output: Path, source: Path) -> None:
         raise InputError(
             f"cannot write {output.suffix} files. End the name in .csv, .tsv or .parquet."
         )
-    if output.exists() and source.exists() and output.samefile(source):
+    if output.exists() and table_file.exists() and output.samefile(table_file):
         raise InputError(f"{output} is the file to predict, and would be lost. Choose another -o.")
     if not output.parent.is_dir():
         raise InputError(f"there is no folder {output.parent}. Make it, or choose another -o.")
@@ -78,19 +72,21 @@ def _check_output(output: Path, source: Path) -> None:
 
 @contextmanager
 def _writing_predictions(
-    output: Path, labels: Sequence[str], progress: Progress
+    output: Path, classes: Sequence[str], progress: Progress
 ) -> Iterator[Write]:
-    """`labels` are the classes, if any. What is yielded takes values, or rows of probabilities."""
-    names = ["prediction", *(f"probability_{label}" for label in labels)]
+    """What is yielded takes values, or rows of probabilities."""
+    names = ["prediction", *(f"probability_{name}" for name in classes)]
     with _whole_or_nothing(output) as file:
         if output.suffix.lower() in _PARQUET:
-            typed = typed_labels(labels) if labels else pa.array([], pa.float64())
-            schema = pa.schema(zip(names, [typed.type, *[pa.float64()] * len(labels)], strict=True))
+            typed = typed_classes(classes) if classes else pa.array([], pa.float64())
+            schema = pa.schema(
+                zip(names, [typed.type, *[pa.float64()] * len(classes)], strict=True)
+            )
             with pq.ParquetWriter(file, schema, use_dictionary=["prediction"]) as writer:
                 yield lambda values: writer.write_batch(_batch(values, typed, schema))
             return
-        harmless = [f"'{label}" if _FORMULA.match(label) else label for label in labels]
-        if harmless != list(labels):
+        harmless = [f"'{name}" if _FORMULA.match(name) else name for name in classes]
+        if harmless != list(classes):
             progress.note(
                 "labels that a spreadsheet would run as a formula begin with ' in the output; "
                 "a .parquet output has them unchanged"
@@ -120,21 +116,21 @@ def _whole_or_nothing(output: Path) -> Iterator[IO[bytes]]:
                 shutil.copyfileobj(file, device)
 
 
-def typed_labels(labels: Sequence[str]) -> pa.Array:
-    if all(map(_INTEGER.fullmatch, labels)):
-        return pa.array(map(int, labels), pa.int64())
-    if {label.lower() for label in labels} == {"false", "true"}:
-        return pa.array([label.lower() == "true" for label in labels])
-    return pa.array(labels, pa.string())
+def typed_classes(classes: Sequence[str]) -> pa.Array:
+    if all(map(_INTEGER.fullmatch, classes)):
+        return pa.array(map(int, classes), pa.int64())
+    if {name.lower() for name in classes} == {"false", "true"}:
+        return pa.array([name.lower() == "true" for name in classes])
+    return pa.array(classes, pa.string())
 
 
-def _batch(values: Doubles, labels: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
-    columns = [values] if values.ndim == 1 else [labels.take(values.argmax(1)), *values.T]
+def _batch(values: Doubles, classes: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [values] if values.ndim == 1 else [classes.take(values.argmax(1)), *values.T]
     return pa.record_batch(columns, schema=schema)
 
 
-def _rows(values: Doubles, labels: Sequence[str]) -> Iterator[Sequence[object]]:
+def _rows(values: Doubles, classes: Sequence[str]) -> Iterator[Sequence[object]]:
     if values.ndim == 1:
         return zip(values.tolist())
     chosen = values.argmax(1).tolist()
-    return ([labels[best], *row.tolist()] for best, row in zip(chosen, values, strict=True))
+    return ([classes[best], *row.tolist()] for best, row in zip(chosen, values, strict=True))

@@ -1,1 +1,1 @@
-"""One trainer for any torch module, and the learner that joins it to preprocessing and storage."""
+"""One trainer for any torch module. `models.on_trainer` makes a whole model of the two."""

@@ -11,7 +11,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
@@ -30,8 +29,7 @@ def save_features(folder: Path | None, arrays: dict[str, NDArray[Any]]) -> None:
     """They never change, so they are written once and not with each checkpoint."""
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        write_tensors(folder / _FEATURES, {}, tensors)
+        write_tensors(folder / _FEATURES, {}, arrays)
 
 
 def resumed_features(folder: Path | None) -> dict[str, NDArray[Any]] | None:
@@ -39,12 +37,11 @@ def resumed_features(folder: Path | None) -> dict[str, NDArray[Any]] | None:
     if folder is None or not all((folder / name).exists() for name in (_CHECKPOINT, _FEATURES)):
         return None
     try:
-        file = TensorFile(folder / _FEATURES)
+        return TensorFile(folder / _FEATURES).arrays()
     except InputError:
         _log.warning(_UNUSABLE)
         (folder / _CHECKPOINT).unlink()
         return None
-    return {name: file[name].numpy().copy() for name in file.names}
 
 
 class Checkpoints:

@@ -1,4 +1,4 @@
-"""The device to train on, and what it can do."""
+"""Where torch computes: the device and what it can do, and the threads and dtype."""
 
 import logging
 import threading
@@ -12,10 +12,12 @@ from numba.core.codegen import get_host_cpu_features
 from qfbench.core.errors import InputError
 from qfbench.core.table import Floats
 
-# MERGED devices:
-# (its docstring heads the file)
-
 _log = logging.getLogger(__name__)
+
+_LOCK = threading.Lock()
+#: The caller's threads and dtype, once for each open `torch_defaults`. Both belong to the process,
+#: so a second thread must not take the first one's values for the caller's.
+_CALLERS: list[tuple[int, torch.dtype]] = []
 
 
 def find_device(name: str) -> torch.device:
@@ -70,17 +72,9 @@ def has_bf16(device: torch.device) -> bool:
     return any(name in features for name in ("+avx512bf16", "+amx-bf16", "+bf16"))
 
 
-# MERGED torch_defaults:
-# Putting aside the threads, dtype and gradient mode that the caller has set in torch.
-
-_LOCK = threading.Lock()
-#: The caller's threads and dtype, once for each block that is open. Both belong to the process, so
-#: a second thread must not take the first one's values for the caller's.
-_CALLERS: list[tuple[int, torch.dtype]] = []
-
-
 @contextmanager
 def torch_defaults(n_threads: int) -> Iterator[None]:
+    """Put aside the threads, the dtype and the gradient mode that the caller has set."""
     with _LOCK:
         own = torch.get_num_threads(), torch.get_default_dtype()
         _CALLERS.append(_CALLERS[0] if _CALLERS else own)

@@ -1,25 +1,27 @@
-"""What a torch module may tell the trainer."""
+"""What a torch module may tell the trainer, and what its outputs mean."""
 
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qfbench.core.table import Floats
+from qfbench.core.table import Doubles, Floats, Schema
+from qfbench.features.target import TargetScale
 from qfbench.training.optimizers import TrainingBackend, Update
-from qfbench.training.schedule import Averaging, Weights
+from qfbench.training.schedule import Weights
 from qfbench.training.settings import TrainingSettings
 
 S = TypeVar("S", bound=TrainingSettings)
 
 
 class ParameterGroup(NamedTuple):
-    """How some parameters are stepped. The multipliers apply to the values in the settings."""
+    """How some parameters are stepped. The multipliers apply to the values in the plan."""
 
     learning_rate_multiplier: float = 1.0
     weight_decay_multiplier: float = 1.0
-    muon: bool = False  # otherwise the settings' `optimizer` steps them
+    muon: bool = False  # otherwise the plan's `optimizer` steps them
 
 
 class TrainableModule(nn.Module, Generic[S]):
@@ -41,10 +43,6 @@ class TrainableModule(nn.Module, Generic[S]):
     def parameter_groups(self, settings: S) -> dict[str, ParameterGroup]:
         """The group of each parameter that is not in the default one, by the parameter's name."""
         return {}
-
-    def averaging(self, settings: S, weights: Weights) -> Averaging:
-        """Which weights are validated and kept."""
-        return Averaging(weights)
 
     def changing_buffers(self) -> Weights:
         """Those that training changes, such as running means. They are kept with the weights."""
@@ -84,3 +82,14 @@ class FusedUpdateLayer(nn.Module):
     weights: nn.Parameter
     #: Set by the optimizer for the length of one step. Without it, return the gradient as usual.
     pending_update: Update | None = None
+
+
+def mean_prediction(members: Tensor, schema: Schema, scale: TargetScale) -> Doubles:
+    """From (rows, members, outputs) to (rows,) values, or (rows, classes) probabilities."""
+    members = members.cpu().double()
+    if not schema.classes:
+        return scale.undo(members.mean(1)[:, 0].numpy())
+    if members.shape[2] > 1:
+        return members.softmax(2).mean(1).numpy()
+    positive = members.sigmoid().mean(1).numpy()
+    return np.hstack([1 - positive, positive])

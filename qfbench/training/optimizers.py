@@ -1,4 +1,12 @@
-"""The arithmetic of a training step: the loss and the optimizers, in PyTorch or in Numba."""
+"""The arithmetic of a training step: the loss and two optimizers, in PyTorch and in Numba.
+
+QHAdam is quasi-hyperbolic Adam (Ma and Yarats, arXiv:1810.06801), of which Adam is a special case.
+
+Adam scales each weight alone, so it is slow to learn what sets two similar inputs apart. Muon
+(Jordan and others, 2024) makes a whole matrix's step nearly orthogonal, so that it has the same
+length along every mix of the inputs. For Muon a parameter is a stack of matrices with a row for
+each input: (matrices, rows, ...), where the remaining axes make up the columns.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,15 +19,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from qfbench.kernels import LANES
-from qfbench.kernels import optimizers as loss_kernels
-from qfbench.kernels import optimizers as muon_kernels
+from qfbench.kernels import optimizers as kernels
 from qfbench.kernels.jit import aligned_zeros
 from qfbench.kernels.optimizers import LEAST_SQUARES, N_ROUNDS, POLYNOMIAL, UpdateArrays, update_all
 from qfbench.kernels.tensors import as_array, launch
 from qfbench.training.settings import Loss
 
-# MERGED losses:
-# The losses. Each is taken on every member's output, as in the paper's Eq. 7 and Algorithm 1.
+# Muon's cost for each weight grows with the number of rows taken together.
+_MOST_ROWS = 32
+_TYPICAL_STEP = 0.3  # of one weight under Muon, in learning rates: about that of QHAdam
+_EPSILON = 1e-8
+# (nus, betas). A step follows nu parts of a running mean, and 1 - nu parts of the latest gradient.
+_VARIANTS = {"qhadam": ((0.7, 1.0), (0.95, 0.998)), "adam": ((1.0, 1.0), (0.9, 0.999))}
+_MOST_SCALAR_CLASSES = 32  # for more, torch's vectorised softmax is the faster
 
 _OF_ONE_OUTPUT: dict[Loss, Callable[..., Tensor]] = {
     "cross-entropy": functional.binary_cross_entropy_with_logits,
@@ -30,7 +42,7 @@ _OF_ONE_OUTPUT: dict[Loss, Callable[..., Tensor]] = {
 
 
 def mean_loss(kind: Loss, output: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-    """The mean over rows and members of weight * loss; `output` is (rows, members, outputs)."""
+    """The mean of weight * loss over (rows, members, outputs), as in the paper's Eq. 7."""
     targets, n_outputs = target[:, None].expand(output.shape[:2]), output.shape[2]
     if n_outputs > 1:
         # Members first, which is how a `Readout` leaves them.
@@ -41,20 +53,6 @@ def mean_loss(kind: Loss, output: Tensor, target: Tensor, weight: Tensor) -> Ten
     return (losses * weight[:, None]).mean()
 
 
-# MERGED muon:
-# Muon (Jordan and others, 2024): a step of the same length along every mix of the inputs.
-#
-# Adam scales each weight alone, so it is slow to learn what sets two similar inputs apart. Muon
-# makes
-# a whole matrix's step nearly orthogonal. Here a parameter is a stack of matrices with a row for
-# each
-# input: (matrices, rows, ...), where the remaining axes make up the columns.
-
-# The cost for each weight grows with the number of rows taken together.
-_MOST_ROWS = 32
-_TYPICAL_STEP = 0.3  # of one weight, in learning rates: about that of QHAdam
-
-
 class MuonUpdate(NamedTuple):
     mean: Tensor  # the running mean of the gradient
     shrink: float
@@ -63,34 +61,14 @@ class MuonUpdate(NamedTuple):
 
 
 def muon_update_for(mean: Tensor, rate: float, decay: float) -> MuonUpdate:
-    longer_side = max(strip_rows(mean), mean[0, 0].numel())
+    longer_side = max(_strip_rows(mean), mean[0, 0].numel())
     return MuonUpdate(mean, 1 - rate * decay, rate * _TYPICAL_STEP * math.sqrt(longer_side))
 
 
-def strip_rows(weights: Tensor) -> int:
+def _strip_rows(weights: Tensor) -> int:
     """How many neighbouring rows are taken together."""
     n_rows = weights.shape[1]
     return math.ceil(n_rows / math.ceil(n_rows / _MOST_ROWS))
-
-
-def apply_muon(weights: Tensor, gradient: Tensor, update: MuonUpdate) -> None:
-    a, b, c = POLYNOMIAL
-    direction = gradient.lerp(update.mean.lerp_(gradient, 1 - update.momentum), update.momentum)
-    strip = strip_rows(weights)
-    for own, x in zip(weights.split(strip, 1), direction.flatten(2).split(strip, 1), strict=True):
-        x = x / (x.square().sum((1, 2), keepdim=True) + LEAST_SQUARES).sqrt()
-        for _ in range(N_ROUNDS):
-            gram = x @ x.mT
-            x = a * x + torch.baddbmm(gram, gram, gram, beta=b, alpha=c) @ x
-        own.mul_(update.shrink).sub_(x.view_as(own), alpha=update.length)
-
-
-# MERGED qhadam:
-# Quasi-hyperbolic Adam (Ma and Yarats, arXiv:1810.06801), of which Adam is a special case.
-
-_EPSILON = 1e-8
-# (nus, betas). A step follows nu parts of a running mean, and 1 - nu parts of the latest gradient.
-_VARIANTS = {"qhadam": ((0.7, 1.0), (0.95, 0.998)), "adam": ((1.0, 1.0), (0.9, 0.999))}
 
 
 class Coefficients(NamedTuple):
@@ -121,21 +99,6 @@ def qhadam_update_for(
     return Update(moments, Coefficients(beta1, beta2, 1 - rate * decay, _EPSILON, *shares))
 
 
-def apply_qhadam(weights: Tensor, gradient: Tensor, update: Update) -> None:
-    (first, second), c = update
-    square = gradient.square()
-    first.lerp_(gradient, 1 - c.beta1)
-    second.lerp_(square, 1 - c.beta2)
-    size = (c.of_square * square + c.of_second * second).sqrt_().add_(c.epsilon)
-    weights.mul_(c.shrink).sub_((c.of_gradient * gradient + c.of_first * first) / size)
-
-
-# MERGED backends:
-# (its docstring heads the file)
-
-_MOST_SCALAR_CLASSES = 32  # for more, torch's vectorised softmax is the faster
-
-
 @dataclass(frozen=True)
 class TrainingBackend:
     """In plain PyTorch, on any device. A subclass replaces what it can do faster."""
@@ -145,17 +108,32 @@ class TrainingBackend:
     def backward(
         self, loss: Loss, output: Tensor, target: Tensor, weight: Tensor
     ) -> Tensor | float:
-        """Run the backward pass from `losses.mean_loss`, and return that loss."""
+        """Run the backward pass from `mean_loss`, and return that loss."""
         value = mean_loss(loss, output, target, weight)
         value.backward()
         return value.detach()
 
     def qhadam_step(self, weights: Tensor, gradient: Tensor, update: Update) -> None:
-        apply_qhadam(weights, gradient, update)
+        (first, second), c = update
+        square = gradient.square()
+        first.lerp_(gradient, 1 - c.beta1)
+        second.lerp_(square, 1 - c.beta2)
+        size = (c.of_square * square + c.of_second * second).sqrt_().add_(c.epsilon)
+        weights.mul_(c.shrink).sub_((c.of_gradient * gradient + c.of_first * first) / size)
 
     def muon_step(self, weights: Tensor, gradient: Tensor, update: MuonUpdate) -> None:
         """It may overwrite `gradient`."""
-        apply_muon(weights, gradient, update)
+        a, b, c = POLYNOMIAL
+        direction = gradient.lerp(update.mean.lerp_(gradient, 1 - update.momentum), update.momentum)
+        strip = _strip_rows(weights)
+        for own, x in zip(
+            weights.split(strip, 1), direction.flatten(2).split(strip, 1), strict=True
+        ):
+            x = x / (x.square().sum((1, 2), keepdim=True) + LEAST_SQUARES).sqrt()
+            for _ in range(N_ROUNDS):
+                gram = x @ x.mT
+                x = a * x + torch.baddbmm(gram, gram, gram, beta=b, alpha=c) @ x
+            own.mul_(update.shrink).sub_(x.view_as(own), alpha=update.length)
 
 
 class NumbaTrainingBackend(TrainingBackend):
@@ -168,7 +146,7 @@ class NumbaTrainingBackend(TrainingBackend):
             return super().backward(loss, output, target, weight)
         gradient = np.empty(output.shape, np.float32)
         arrays = map(as_array, (output, target, weight))
-        value: float = loss_kernels.loss_and_gradient(loss_kernels.KINDS[loss], *arrays, gradient)
+        value: float = kernels.loss_and_gradient(kernels.KINDS[loss], *arrays, gradient)
         # The same as output.backward(gradient), which imports SymPy: 34 MB in each run.
         (output * torch.from_numpy(gradient)).sum().backward()
         return value
@@ -183,11 +161,11 @@ class NumbaTrainingBackend(TrainingBackend):
     def muon_step(self, weights: Tensor, gradient: Tensor, update: MuonUpdate) -> None:
         arrays = weights.numpy(), gradient.contiguous().numpy(), update.mean.numpy()
         numbers = np.array([update.momentum, update.shrink, update.length], np.float32)
-        strip = strip_rows(weights)
+        strip = _strip_rows(weights)
         space = 4, strip, math.ceil(strip / LANES), LANES
         launch(
             self.n_threads,
-            lambda ticket: muon_kernels.step(ticket, *arrays, numbers, aligned_zeros(*space)),
+            lambda ticket: kernels.step(ticket, *arrays, numbers, aligned_zeros(*space)),
         )
 
 

@@ -1,6 +1,11 @@
-"""The trainer's parameters, with their defaults and ranges. Imports no torch."""
+"""The trainer's parameters: as a user gives them, and as resolved for one table. Imports no torch.
 
-from typing import Annotated, Literal, Self
+`TrainingSettings` has the defaults and the ranges, and each model extends it with its own. Once in
+a fit, `resolve` turns them into a `TrainingPlan`, which is all that the trainer reads.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -21,11 +26,40 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 
 Loss = Literal["cross-entropy", "mse", "mae", "huber"]
+#: The losses under which a few huge targets must decide nothing else either.
+ROBUST_LOSSES = "mae", "huber"
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
+@dataclass(frozen=True)
+class TrainingPlan:
+    """How one model is trained on one table. A setting fills the field that has its name."""
+
+    settings: Any  # the model's own, with a value for each "auto". They are saved and recorded
+    loss: Loss
+    optimizer: str
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    max_steps: int
+    patience: int | None
+    validate_every: int
+    validation_rows: int
+    early_validations: tuple[int, ...] = ()  # further steps at which to validate
+    cooldown: float = 0.0  # the last share of the run, in which the learning rate falls to 0
+    eases_decay: bool = False  # whether the weight decay falls with the training loss
+    gradient_norm: float | None = None  # what the gradient of all parameters is clipped to
+    average_decay: float = 0.0  # above 0, a moving average of the weights is validated and kept
+    snapshots: int = 1  # above 1, the mean of the weights at so many validations is
+    crosses: int = 0  # how many crosses of columns the inputs may gain
+    rank_by_value: bool = False  # see `Preprocessor.fit`
+
+    def validates_at(self, step: int) -> bool:
+        return step in self.early_validations or (step > 0 and step % self.validate_every == 0)
+
+
 class TrainingSettings(BaseModel):
-    """A model's settings extend these with its own."""
+    """The defaults here are those of the paper's forest."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -35,10 +69,19 @@ class TrainingSettings(BaseModel):
     weight_decay: NonNegative = 0.0
     batch_size: Count = 512
     max_steps: Count = 100_000
-    patience: Count | None = 2000
+    patience: Count | None = 2000  # None: train to `max_steps`. The best state is kept either way
     validate_every: Count = 100
     validation_rows: Count = 30_000
     device: Annotated[str, Field(pattern=DEVICE_PATTERN)] = "auto"
+
+    def resolve(self, n_rows: int, schema: Schema) -> TrainingPlan:
+        """The plan for a training table. Settings that follow the table override this."""
+        return self._plan(schema)
+
+    def _plan(self, schema: Schema, **derived: Any) -> TrainingPlan:
+        named = self.model_dump(include={field.name for field in fields(TrainingPlan)})
+        named.update(derived, loss=self.loss_for(schema.task))
+        return TrainingPlan(self, **named)
 
     def loss_for(self, task: Task) -> Loss:
         """The loss to train with. Raises `InputError` if the chosen one does not suit the task."""
@@ -50,41 +93,6 @@ class TrainingSettings(BaseModel):
             raise InputError(f"loss {self.loss!r} does not suit a {task} task. Use {cure}.")
         return self.loss
 
-    @property
-    def resists_outliers(self) -> bool:
-        return self.loss in ("mae", "huber")
-
     def n_outputs(self, schema: Schema) -> int:
         """The module's: a logit for each of several classes, and otherwise one value."""
         return schema.n_classes if schema.task == "multiclass" else 1
-
-    def ranks_values(self) -> bool:
-        """Whether a column that is mostly one value is ranked among its distinct values too."""
-        return False
-
-    def most_crosses(self) -> int:
-        """How many crosses of columns the inputs may gain."""
-        return 0
-
-    def share_to_cool(self) -> float:
-        """The last part of the run, over which the learning rate falls to 0."""
-        return 0.0
-
-    def eases_decay(self) -> bool:
-        """Whether the weight decay falls with the training loss."""
-        return False
-
-    def longest_gradient(self) -> float | None:
-        """The norm that the gradient of all parameters is clipped to."""
-        return None
-
-    def validates_at(self, step: int) -> bool:
-        return step > 0 and step % self.validate_every == 0
-
-    def sized_for(self, n_rows: int, schema: Schema) -> Self:
-        """With a value for each setting that was left to the table, as saved and recorded."""
-        return self
-
-    def for_rows(self, n_rows: int) -> Self:
-        """The settings that the trainer gets, for a training table of this size."""
-        return self

@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -18,10 +20,20 @@ from qfbench.core import migrations
 from qfbench.core.errors import DamagedError, InputError, is_out_of_memory
 from qfbench.core.files import replacing
 
+#: The header holds at most 100 MB, so each of its values that is a `bytearray` becomes a tensor.
+_OF_THE_HEADER = "extra."
 
-def write_tensors(path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+
+def write_tensors(
+    path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor | NDArray[Any]]
+) -> None:
+    header, tensors = dict(header), dict(tensors)
+    for name in [name for name, value in header.items() if isinstance(value, bytearray)]:
+        tensors[_OF_THE_HEADER + name] = np.frombuffer(header.pop(name), np.uint8)
     on_cpu, storages = {}, set()
     for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor):
+            tensor = torch.from_numpy(np.require(tensor, requirements=["C", "WRITEABLE"]))
         plain = tensor.detach().cpu().contiguous()
         storage = plain.untyped_storage().data_ptr()
         on_cpu[name] = plain.clone() if storage in storages else plain  # tied weights share one
@@ -47,17 +59,22 @@ class TensorFile:
     """An intact file. Its tensors are read one by one, so that only one is mapped at a time."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         try:
             with safe_open(path, "pt") as file:
                 metadata, self.names = file.metadata() or {}, sorted(file.keys())
-            migrations.TORCH_FILE.migrate({}, int(metadata["format"]), str(path))
+            version = int(metadata["format"])
+            if version > migrations.TORCH_FILE.newest:  # which may be summed in another way
+                migrations.TORCH_FILE.migrate({}, version, str(path))
             checksum = zlib.crc32(metadata["header"].encode())
             for name in self.names:
                 checksum = _add(checksum, name, self[name])
             if str(checksum) != metadata["crc32"]:
                 raise SafetensorError("wrong checksum")
-            self.header: dict[str, Any] = json.loads(metadata["header"])
+            header = json.loads(metadata["header"]) | {"path": path}  # for the migrations
+            header |= {k: bytearray(x.numpy()) for k, x in self.tensors(_OF_THE_HEADER).items()}
+            self.header = migrations.TORCH_FILE.migrate(header, version, str(path))
+            self.header.pop("path", None)
         except InputError:
             raise
         except FileNotFoundError as error:
@@ -68,9 +85,16 @@ class TensorFile:
             raise damaged(path) from error
 
     def __getitem__(self, name: str) -> Tensor:
-        with safe_open(self._path, "pt") as file:
+        with safe_open(self.path, "pt") as file:
             tensor: Tensor = file.get_tensor(name)
         return tensor
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        """Those whose names begin with `prefix`, by the rest of the name."""
+        return {n.removeprefix(prefix): self[n] for n in self.names if n.startswith(prefix)}
+
+    def arrays(self, prefix: str = "") -> dict[str, NDArray[Any]]:
+        return {name: tensor.numpy().copy() for name, tensor in self.tensors(prefix).items()}
 
 
 def damaged(path: Path) -> DamagedError:

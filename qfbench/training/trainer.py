@@ -3,202 +3,57 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.table import Rows, Schema
-from qfbench.features.target import TargetScale
+from qfbench.core.table import Doubles
 from qfbench.kernels.jit import aligned_zeros
 from qfbench.task.metrics import Metric, UndefinedScore, ValidationTally
 from qfbench.task.stopping import Keep, Stopper, StoppingState
-from qfbench.training import optimizers
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.checkpoints import Checkpoints
 from qfbench.training.devices import sent_ahead
-from qfbench.training.module import FusedUpdateLayer, ParameterGroup, S, TrainableModule
-from qfbench.training.schedule import STEADY, Pace, Schedule, Weights
-
-# MERGED late_losses:
-# Reading the steps' losses without making a GPU wait for the host at every step.
+from qfbench.training.module import FusedUpdateLayer, ParameterGroup, TrainableModule
+from qfbench.training.optimizers import Update, muon_update_for, qhadam_update_for
+from qfbench.training.schedule import Multipliers, Schedule, Weights, averaging
+from qfbench.training.settings import TrainingPlan
 
 #: By the type of device. Reading a loss waits until the device has done all that it was given.
 STEPS_BETWEEN_READS = {"cpu": 1, "cuda": 16}
-
-
-class LateLosses:
-    def __init__(self, device: torch.device) -> None:
-        self._every = STEPS_BETWEEN_READS[device.type]
-        #: The losses since the last reading, for checkpoints.
-        self.arrays: Weights = {}
-        if self._every > 1:
-            self.arrays["unread"] = torch.zeros(self._every, device=device)
-
-    def add(self, step: int, loss: Tensor | float) -> dict[int, float]:
-        """Take the loss of a step, the first of which is 1. Returns any that are due, by step."""
-        if not self.arrays:
-            return {step: float(loss)}
-        unread = self.arrays["unread"]
-        unread[(step - 1) % self._every] = loss
-        if step % self._every:
-            return {}
-        return dict(enumerate(unread.tolist(), start=step - self._every + 1))
-
-
-# MERGED optimizer:
-# Stepping each of a module's parameters as its group says.
-#
-# This is no `torch.optim.Optimizer`: those import torch's compiler, a second and 70 MB in each run.
-
-
-class Optimizer:
-    """Call `begin`, then run the forward and the backward pass, then call `finish`."""
-
-    def __init__(self, module: TrainableModule[S], settings: S) -> None:
-        self._parameters = dict(module.named_parameters())
-        self._groups = dict.fromkeys(self._parameters, ParameterGroup())
-        self._groups |= module.parameter_groups(settings)
-        self._settings, self._backend = settings, module.backend()
-        self._pace = STEADY
-        self._fused_layers = {
-            name: layer
-            for layer in module.modules()
-            if isinstance(layer, FusedUpdateLayer)
-            for name, parameter in self._parameters.items()
-            if parameter is layer.weights and not self._groups[name].muon
-        }
-        #: The running means of each parameter's gradient and, for QHAdam, of its square.
-        self.moments = {
-            name: torch.from_numpy(
-                aligned_zeros(1 if self._groups[name].muon else 2, *parameter.shape)
-            ).to(parameter)
-            for name, parameter in self._parameters.items()
-        }
-
-    def begin(self, step: int, pace: Pace = STEADY) -> None:
-        self._pace = pace
-        for name, layer in self._fused_layers.items():
-            layer.pending_update = self._qhadam_update(name, step)
-
-    def finish(self, step: int) -> None:
-        for layer in self._fused_layers.values():
-            layer.pending_update = None
-        for name, parameter in self._parameters.items():
-            if parameter.grad is None:  # it is frozen, or its layer has stepped it
-                continue
-            weights, gradient, parameter.grad = parameter.detach(), parameter.grad, None
-            if self._groups[name].muon:
-                update = optimizers.muon_update_for(
-                    self.moments[name][0], *self._rate_and_decay(name)
-                )
-                self._backend.muon_step(weights, gradient, update)
-            else:
-                self._backend.qhadam_step(weights, gradient, self._qhadam_update(name, step))
-
-    def _qhadam_update(self, name: str, step: int) -> optimizers.Update:
-        variant = self._settings.optimizer
-        return optimizers.qhadam_update_for(
-            self.moments[name], variant, step, *self._rate_and_decay(name)
-        )
-
-    def _rate_and_decay(self, name: str) -> tuple[float, float]:
-        settings, group = self._settings, self._groups[name]
-        rate = settings.learning_rate * group.learning_rate_multiplier * self._pace.learning_rate
-        return rate, settings.weight_decay * group.weight_decay_multiplier * self._pace.weight_decay
-
-
-# MERGED target:
-# The target as the loss sees it, and outputs as the user sees them.
-
-
-@dataclass(frozen=True)
-class TargetTransform:
-    """A regression target is standardised. Classes keep their numbers."""
-
-    schema: Schema
-    scale: TargetScale = field(default_factory=TargetScale)
-
-    @classmethod
-    def fit(cls, schema: Schema, sample: Rows) -> Self:
-        if schema.task != "regression":
-            return cls(schema)
-        return cls(schema, TargetScale.of(sample))
-
-    def prior(self, sample: Rows, n_outputs: int) -> NDArray[np.float64]:
-        """The best constant output (outputs,)."""
-        if self.schema.task == "regression":
-            return np.zeros(1)
-        counts = np.bincount(sample.labels().astype(np.intp), sample.weight, self.schema.n_classes)
-        logs: NDArray[np.float64] = np.log(counts + 1.0)
-        return logs[1:] - logs[0] if n_outputs == 1 else logs - logs.mean()
-
-    def decode(self, members: Tensor) -> NDArray[np.float64]:
-        """The members' mean prediction: (rows,) values, or (rows, classes) probabilities."""
-        members = members.cpu().double()
-        if self.schema.task == "regression":
-            return self.scale.undo(members.mean(1)[:, 0].numpy())
-        if members.shape[2] > 1:
-            return members.softmax(2).mean(1).numpy()
-        positive = members.sigmoid().mean(1).numpy()
-        return np.hstack([1 - positive, positive])
-
-
-# MERGED trainer:
-# (its docstring heads the file)
-
 _TIMED_STEPS = 4
 _COST_OF_PREDICTING = 0.4  # a row, as a share of training on it
+_AS_PLANNED = Multipliers()
+
+
+class Validation(NamedTuple):
+    chunks: PreparedChunks[HeldOut]
+    decode: Callable[[Tensor], Doubles]  # from the members' outputs to predictions
 
 
 class Trainer:
-    def __init__(self, module: TrainableModule[S], settings: S, target: TargetTransform) -> None:
+    def __init__(self, module: TrainableModule[Any], plan: TrainingPlan) -> None:
         self.progress = StoppingState()
-        self._module, self._settings, self._target = module, settings, target
-        self._loss = settings.loss_for(target.schema.task)
+        self._module, self._plan = module, plan
         self._device, self._backend = module.device, module.backend()
         self._weights = {name: p.detach() for name, p in module.named_parameters()}
-        self._optimizer = Optimizer(module, settings)
-        self._average = module.averaging(settings, self._weights)
+        self._optimizer = _Optimizer(module, plan)
+        self._average = averaging(plan, self._weights)
         self._losses = LateLosses(self._device)
         self._best = {name: x.clone() for name, x in self._with_buffers(self._weights).items()}
         module.train()
 
-    def step(self, batch: Examples, pace: Pace = STEADY) -> dict[int, float]:
-        """One step of the optimizer. Returns the losses that were read after it, by step."""
-        step = self.progress.step + 1
-        inputs, target, weight = (sent_ahead(array, self._device) for array in batch)
-        self._module.before_step(step)
-        self._optimizer.begin(step, pace)
-        loss = self._backend.backward(self._loss, self._module.members(inputs), target, weight)
-        if longest := self._settings.longest_gradient():
-            clip_grad_norm_(self._module.parameters(), longest)
-        self._optimizer.finish(step)
-        losses = self._losses.add(step, loss)
-        for at, value in losses.items():
-            if not math.isfinite(value):
-                raise _diverged("loss", at)
-        self._average.observe(step)
-        self.progress.step = step
-        return losses
-
     def run(
-        self,
-        batches: Batches,
-        valid: PreparedChunks[HeldOut] | None,
-        metric: Metric,
-        monitor: Monitor,
+        self, batches: Batches, valid: Validation | None, metric: Metric, monitor: Monitor
     ) -> StoppingState:
         """Train, and leave the module at its best weights or, without `valid`, at its last."""
-        settings = self._settings
-        patience = None if valid is None else settings.patience
-        schedule = Schedule(settings, patience, batches.steps_per_pass, monitor)
+        plan = self._plan if valid else replace(self._plan, patience=None)
+        schedule = Schedule(plan, batches.steps_per_pass, monitor)
         checkpoints = Checkpoints(
             monitor.checkpoint_folder,
             lambda: {
@@ -211,8 +66,8 @@ class Trainer:
             },
         )
         progress = self.progress = checkpoints.resume() or self.progress
-        keep: Keep = "last" if valid is None else "best"
-        stopper = Stopper(metric, monitor, settings.max_steps, patience, keep, progress)
+        keep: Keep = "best" if valid else "last"
+        stopper = Stopper(metric, monitor, plan.max_steps, plan.patience, keep, progress)
 
         def pause() -> None:
             if monitor.interrupted():
@@ -221,40 +76,57 @@ class Trainer:
             if checkpoints.is_due():
                 checkpoints.save(progress)
 
-        durations: list[float] = []  # of the first steps
+        seconds_per_row: list[float] = []  # of the first steps
         while True:
             # A checkpoint may fall inside a validation, so a resumed run does that one again.
             ending = progress.step and (stopper.at_limit() or schedule.is_over(progress.step))
-            if ending or settings.validates_at(progress.step):
-                if valid is not None:
+            if ending or plan.validates_at(progress.step):
+                if valid:
                     self._validate(valid, stopper, pause)
                 if ending or (progress.step and stopper.is_done()):
                     break
             pause()
             batch, started = batches[progress.step], time.monotonic()
-            for at, loss in self.step(batch, schedule.next_pace(progress)).items():
+            for at, loss in self.step(batch, schedule.next_multipliers(progress)).items():
                 schedule.observe(at, loss)
-            if valid is not None and len(durations) < _TIMED_STEPS:
-                durations.append((time.monotonic() - started) / len(batch.target))
-                if len(durations) == _TIMED_STEPS:  # the time may end before the first validation
-                    monitor.reserve(min(durations) * _COST_OF_PREDICTING * int(valid.sizes.sum()))
+            if valid and len(seconds_per_row) < _TIMED_STEPS:
+                seconds_per_row.append((time.monotonic() - started) / len(batch.target))
+                if len(seconds_per_row) == _TIMED_STEPS:  # the time may end before any validation
+                    n_rows = int(valid.chunks.sizes.sum())
+                    monitor.reserve(min(seconds_per_row) * _COST_OF_PREDICTING * n_rows)
 
         stopper.finish()
-        kept = self._average.value(progress.step) if valid is None else self._best
+        kept = self._best if valid else self._average.value(progress.step)
         _copy(kept, self._with_buffers(self._weights))
         if not all(math.isfinite(weight.sum()) for weight in self._weights.values()):
             raise _diverged("weights", progress.step)
         return progress
 
-    def _validate(
-        self, valid: PreparedChunks[HeldOut], stopper: Stopper, pause: Callable[[], None]
-    ) -> None:
+    def step(self, batch: Examples, multipliers: Multipliers = _AS_PLANNED) -> dict[int, float]:
+        """One step of the optimizer. Returns the losses that were read after it, by step."""
+        step = self.progress.step + 1
+        inputs, target, weight = (sent_ahead(array, self._device) for array in batch)
+        self._module.before_step(step)
+        self._optimizer.begin(step, multipliers)
+        loss = self._backend.backward(self._plan.loss, self._module.members(inputs), target, weight)
+        if self._plan.gradient_norm:
+            clip_grad_norm_(self._module.parameters(), self._plan.gradient_norm)
+        self._optimizer.finish()
+        losses = self._losses.add(step, loss)
+        for at, value in losses.items():
+            if not math.isfinite(value):
+                raise _diverged("loss", at)
+        self._average.observe(step)
+        self.progress.step = step
+        return losses
+
+    def _validate(self, valid: Validation, stopper: Stopper, pause: Callable[[], None]) -> None:
         averaged, tally = self._average.value(self.progress.step), ValidationTally(stopper.metric)
         self._lend(averaged)
         try:
-            for inputs, labels in valid:
+            for inputs, labels in valid.chunks:
                 for rows, members in self._module.predict_in_parts(inputs):
-                    tally.add(labels.take(rows), self._target.decode(members))
+                    tally.add(labels.take(rows), valid.decode(members))
                     pause()
         finally:
             self._lend(self._weights)
@@ -279,8 +151,79 @@ class Trainer:
             parameter.data = weights[name]
 
 
-def _copy(source: Weights, destination: Weights) -> None:
-    for name, weight in source.items():
+class _Optimizer:
+    """Steps each parameter as its group says: `begin`, the forward and backward pass, `finish`.
+
+    This is no `torch.optim.Optimizer`: those import torch's compiler, a second and 70 MB a run.
+    """
+
+    def __init__(self, module: TrainableModule[Any], plan: TrainingPlan) -> None:
+        self._parameters = dict(module.named_parameters())
+        self._groups = dict.fromkeys(self._parameters, ParameterGroup())
+        self._groups |= module.parameter_groups(plan.settings)
+        self._plan, self._backend = plan, module.backend()
+        self._fused_layers = {
+            name: layer
+            for layer in module.modules()
+            if isinstance(layer, FusedUpdateLayer)
+            for name, parameter in self._parameters.items()
+            if parameter is layer.weights and not self._groups[name].muon
+        }
+        #: The running means of each parameter's gradient and, for QHAdam, of its square.
+        self.moments: Weights = {}
+        for name, parameter in self._parameters.items():
+            zeros = aligned_zeros(1 if self._groups[name].muon else 2, *parameter.shape)
+            self.moments[name] = torch.from_numpy(zeros).to(parameter)
+
+    def begin(self, step: int, multipliers: Multipliers) -> None:
+        self._step, self._multipliers = step, multipliers
+        for name, layer in self._fused_layers.items():
+            layer.pending_update = self._qhadam_update(name)
+
+    def finish(self) -> None:
+        for layer in self._fused_layers.values():
+            layer.pending_update = None
+        for name, parameter in self._parameters.items():
+            if parameter.grad is None:  # it is frozen, or its layer has stepped it
+                continue
+            weights, gradient, parameter.grad = parameter.detach(), parameter.grad, None
+            if self._groups[name].muon:
+                update = muon_update_for(self.moments[name][0], *self._rate_and_decay(name))
+                self._backend.muon_step(weights, gradient, update)
+            else:
+                self._backend.qhadam_step(weights, gradient, self._qhadam_update(name))
+
+    def _qhadam_update(self, name: str) -> Update:
+        rate, decay = self._rate_and_decay(name)
+        return qhadam_update_for(self.moments[name], self._plan.optimizer, self._step, rate, decay)
+
+    def _rate_and_decay(self, name: str) -> tuple[float, float]:
+        plan, group, now = self._plan, self._groups[name], self._multipliers
+        rate = plan.learning_rate * group.learning_rate_multiplier * now.learning_rate
+        return rate, plan.weight_decay * group.weight_decay_multiplier * now.weight_decay
+
+
+class LateLosses:
+    """Reads the steps' losses without making a GPU wait for the host at every step."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._every = STEPS_BETWEEN_READS[device.type]
+        #: The losses since the last reading, for checkpoints.
+        self.arrays = {"unread": torch.zeros(self._every, device=device)} if self._every > 1 else {}
+
+    def add(self, step: int, loss: Tensor | float) -> dict[int, float]:
+        """Take the loss of a step, the first of which is 1. Returns any that are due, by step."""
+        if not self.arrays:
+            return {step: float(loss)}
+        unread = self.arrays["unread"]
+        unread[(step - 1) % self._every] = loss
+        if step % self._every:
+            return {}
+        return dict(enumerate(unread.tolist(), start=step - self._every + 1))
+
+
+def _copy(origin: Weights, destination: Weights) -> None:
+    for name, weight in origin.items():
         destination[name].copy_(weight)
 
 

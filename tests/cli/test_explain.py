@@ -16,6 +16,7 @@ from qfbench.core.explanation import (
 )
 from qfbench.core.record import EXPLANATION
 from qfbench.core.table import MemoryTable, Rows
+from qfbench.data.read.recipe import recipe_of
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
@@ -71,7 +72,8 @@ def test_it_agrees_with_scikit_learn(cli, tmp_path):
     model.predict = lambda rows: linear.predict(rows.numeric)
 
     found = explain(
-        SavedModel("linear", model, dataset.manifest, dataset.folder), dataset.split("valid")
+        SavedModel("linear", model, dataset.manifest, recipe_of(dataset.manifest), dataset.folder),
+        dataset.split("valid"),
     ).importances
     theirs = permutation_importance(
         linear, valid.numeric, valid.target, scoring="neg_mean_squared_error", random_state=0

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.core.checksums import write_checksums
 from qfbench.core.record import MODEL, PREDICTIONS, RECORD
 from qfbench.data.read import delimited
 from qfbench.models.registry import model_specs
+from qfbench.runs.saved_model import write_checksums
 from tests.data.importing.tables import houses, refusal, save
 from tests.runs.trained import TREE_ESTIMATOR, train, trained_on_houses  # noqa: F401
 

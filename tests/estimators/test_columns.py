@@ -9,7 +9,6 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from qfbench import ForestClassifier, ForestPlusClassifier, ForestPlusRegressor, ForestRegressor
-from qfbench.forest.inspection import look_inside
 
 SMALL = {"n_trees": 16, "depth": 2, "max_steps": 80, "learning_rate": 0.05, "random_state": 0}
 RANDOM = np.random.default_rng(0)
@@ -123,8 +122,8 @@ def test_class_weight_is_a_weight_for_each_row(tmp_path):
 def test_a_gate_on_one_column_has_its_threshold_in_that_columns_units():
     prices = np.exp(X[:, :1] + 8)
     model = ForestRegressor(**SMALL).fit(prices, X[:, 0])
-    learner = model._learner
-    for gate in look_inside(learner, model._columns.read(prices, slice(None))).tree.gates:
+    learner = model._model
+    for gate in learner.look_inside(model._columns.read(prices, slice(None))).tree.gates:
         at_rule = model._columns.read(np.array([[gate.rule.value]]), slice(None))
         assert learner.preprocessor.transform(at_rule, 1).item() == pytest.approx(
             gate.threshold, abs=1e-3

@@ -18,12 +18,12 @@ import qfbench
 from qfbench import ForestClassifier, ForestPlusRegressor, ForestRegressor
 from qfbench.core.errors import InputError
 from qfbench.forest.ensemble import Forest
-from qfbench.forest.learner import ForestLearner
-from qfbench.forest.settings import defaults
+from qfbench.models.forest import ForestModel
+from qfbench.models.registry import model_spec
 from qfbench.serving.frames import hold_out_tenth
 
 QUICK = {"n_trees": 16, "depth": 3, "max_steps": 60, "learning_rate": 0.05, "threads": 1}
-ESTIMATORS = [getattr(qfbench, name) for name in qfbench.__all__]
+ESTIMATORS = [getattr(qfbench, name) for name in qfbench.__all__ if name.startswith("Forest")]
 
 
 def frame(n_rows=400, seed=0):
@@ -57,7 +57,7 @@ def test_parameters_are_those_of_the_configs(kind):
     others = {"device": "auto", "threads": None, "random_state": None, "eval_metric": None}
     if "Classifier" in kind.__name__:
         others["class_weight"] = None
-    assert kind().get_params() == defaults(kind._model) | others
+    assert kind().get_params() == model_spec(kind._model_class.name).defaults | others
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -144,8 +144,8 @@ def test_the_held_out_tenth_leaves_every_class_in_training():
 
 
 def test_whole_groups_are_held_out_and_none_learns_from_its_own_labels(monkeypatch):
-    random, fits, fit = np.random.default_rng(0), [], ForestLearner.fit
-    monkeypatch.setattr(ForestLearner, "fit", lambda *given: fits.append(given) or fit(*given))
+    random, fits, fit = np.random.default_rng(0), [], ForestModel.fit
+    monkeypatch.setattr(ForestModel, "fit", lambda *given: fits.append(given) or fit(*given))
     numbers = random.integers(0, 100, 2000)
     patients = pd.Series(numbers).map("p{}".format).where(numbers > 0).set_axis(range(2000, 0, -1))
     data = pd.DataFrame({"x": random.normal(size=2000), "ward": (numbers % 50).astype(str)})
@@ -153,8 +153,7 @@ def test_whole_groups_are_held_out_and_none_learns_from_its_own_labels(monkeypat
 
     def inputs_of(y):
         model = ForestRegressor(**QUICK, random_state=0).fit(data, y, groups=patients)
-        learner, train = model._learner, fits[-1][1]
-        return learner.preprocessor.encoder.transform(train.chunk(0), 0)
+        return model._model.preprocessor.encoder.transform(fits[-1][1].chunk(0), 0)
 
     before, (_, train, valid, *_) = inputs_of(target), fits[0]
     assert set(numbers[train.order]).isdisjoint(numbers[valid.order])

@@ -6,9 +6,8 @@ import torch
 
 from qfbench.core.monitor import Interrupted
 from qfbench.forest import Forest, ForestPlus, Node
-from qfbench.forest.learner import ForestLearner
 from tests.forest.test_backends import assert_paths_agree, started
-from tests.forest.test_training import fit, predictions
+from tests.forest.test_training import fit, predictions, saved_and_loaded
 from tests.training.tables import Recorder, score, table
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -31,8 +30,7 @@ def test_it_learns_on_the_gpu_and_loads_on_the_cpu(model, shape, kernel, tmp_pat
     learner = fit(model, "multiclass", device="cuda", kernel=kernel, max_steps=400, **shape)
     test = table("multiclass", 400, seed=2).rows
     assert learner.module.device.type == "cuda" and score(learner, test) < 0.2
-    learner.save(tmp_path / "model")
-    loaded, _ = ForestLearner.load(tmp_path / "model", "cpu", 1)
+    loaded = saved_and_loaded(learner, tmp_path)
     assert np.allclose(loaded.predict(test), learner.predict(test), atol=1e-3)
 
 

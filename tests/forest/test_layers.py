@@ -9,12 +9,10 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.core.table import Schema
 from qfbench.forest.backends.base import ComputeOptions
-from qfbench.forest.inspection import look_inside
 from qfbench.forest.layers import StreamShape, TreeStream
-from qfbench.forest.learner import ForestLearner
-from qfbench.forest.settings import ForestPlusSettings, defaults
+from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.trees import LayerShape
-from tests.forest.test_training import TASKS, fit, predictions
+from tests.forest.test_training import TASKS, fit, predictions, saved_and_loaded
 from tests.models.tables import build, splits
 from tests.training.tables import Recorder, score, table
 
@@ -40,10 +38,9 @@ def test_a_layer_worked_by_hand(kernel):
 def test_it_learns_and_predicts_the_same_after_loading(task, tmp_path):
     learner, test = fit("forest-plus", task, max_steps=400, **DEEP), table(task, 400, seed=2).rows
     assert score(learner, test) < (0.15 * test.target.var() if task == "regression" else 0.2)
-    learner.save(tmp_path / "model")
-    loaded, _ = ForestLearner.load(tmp_path / "model", "cpu", 2)
+    loaded = saved_and_loaded(learner, tmp_path)
     assert np.array_equal(loaded.predict(test), learner.predict(test))
-    assert look_inside(loaded, test).tree.gates[0].features[0][0].startswith("stream value")
+    assert loaded.look_inside(test).tree.gates[0].features[0][0].startswith("stream value")
 
 
 @pytest.mark.slow
@@ -55,7 +52,7 @@ def test_more_classes_than_a_leaf_has_values_are_learnt(n_layers):
     model = ForestPlusClassifier(n_layers=n_layers, max_steps=150, random_state=0)
     assert model.fit(x[400:], y[400:]).score(x[:400], y[:400]) > 0.9
     schema = Schema("multiclass", ("x",), classes=tuple(map(str, range(40))))
-    assert ForestPlusSettings(n_layers=n_layers).sized_for(2000, schema).response_dim == 32
+    assert ForestPlusSettings(n_layers=n_layers).resolve(2000, schema).settings.response_dim == 32
 
 
 @pytest.mark.slow
@@ -86,31 +83,31 @@ def test_a_resumed_fit_equals_an_unbroken_one(question, patience, tmp_path):
 
 @pytest.mark.parametrize(("n_rows", "n_layers"), [(39_999, 1), (40_000, 3), (10**7, 6)])
 def test_the_layers_follow_the_rows(n_rows, n_layers):
-    sized = ForestPlusSettings(**defaults("forest-plus")).sized_for(n_rows, NUMBERS)
+    sized = ForestPlusSettings(**ForestPlusSettings.defaults()).resolve(n_rows, NUMBERS).settings
     assert sized.n_layers == n_layers
     assert (sized.crosses > 0) == (sized.cooldown > 0) == (n_layers > 1)
-    assert sized.sized_for(5, NUMBERS) == sized
+    assert sized.resolve(5, NUMBERS).settings == sized
 
 
-def test_a_short_table_keeps_the_released_defaults():
-    sized = ForestPlusSettings(**defaults("forest-plus")).sized_for(30_000, NUMBERS)
+def test_a_short_table_gets_one_layer_of_deep_trees():
+    sized = ForestPlusSettings(**ForestPlusSettings.defaults()).resolve(30_000, NUMBERS).settings
     found = sized.n_trees, sized.depth, sized.learning_rate, sized.batch_size, sized.patience
     assert found == (256, 6, 0.016, 256, 1000)
 
 
 def test_what_is_given_stays_even_if_it_equals_a_default():
     given = {"n_trees": 256, "depth": 6, "batch_size": 256, "patience": None, "crosses": 0}
-    sized = ForestPlusSettings(**given).sized_for(10**6, NUMBERS)
+    sized = ForestPlusSettings(**given).resolve(10**6, NUMBERS).settings
     assert sized.model_dump(include=set(given)) == given and sized.n_layers == 6
-    assert ForestPlusSettings(trees_per_member=48).sized_for(10**6, NUMBERS).n_members == 4
-    assert ForestPlusSettings(trees_per_member=48).sized_for(100, NUMBERS).n_trees == 288
-    assert ForestPlusSettings(stream_width=64).sized_for(100, NUMBERS).n_layers == 2
+    assert ForestPlusSettings(trees_per_member=48).resolve(10**6, NUMBERS).settings.n_members == 4
+    assert ForestPlusSettings(trees_per_member=48).resolve(100, NUMBERS).settings.n_trees == 288
+    assert ForestPlusSettings(stream_width=64).resolve(100, NUMBERS).settings.n_layers == 2
 
 
 @pytest.mark.parametrize("n_layers", ["auto", 1])
 @pytest.mark.parametrize("n_rows", [100_000, 350_000, 8_000_000])
 def test_patience_and_validation_follow_the_passes(n_rows, n_layers):
-    chosen = ForestPlusSettings(n_layers=n_layers).sized_for(n_rows, NUMBERS).for_rows(n_rows)
+    chosen = ForestPlusSettings(n_layers=n_layers).resolve(n_rows, NUMBERS)
     assert chosen.patience * chosen.batch_size == pytest.approx(16 * n_rows, rel=0.01)
     assert chosen.validate_every * chosen.batch_size >= 5 * chosen.validation_rows
 
@@ -133,7 +130,8 @@ def test_an_encoding_that_decides_on_crosses_is_not_contradicted(encoding, own, 
 
 def test_every_decay_that_tune_tries_has_its_own_effect():
     found = [
-        ForestPlusSettings(n_layers=3, weight_decay=d).for_rows(100).weight_decay for d in (1, 3)
+        ForestPlusSettings(n_layers=3, weight_decay=d).resolve(100, NUMBERS).weight_decay
+        for d in (1, 3)
     ]
     assert found[1] == pytest.approx(3 * found[0])
 

@@ -12,12 +12,11 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest.backends.base import ComputeOptions
-from qfbench.forest.inspection import look_inside
 from qfbench.forest.layers import N_BINS, LabelledRows, PiecewiseLinearEmbedding, initial_jumps
-from qfbench.forest.learner import ForestLearner
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.training.learner import LearnerConfig
+from qfbench.models.base import Setup
+from qfbench.models.forest import ForestPlusModel
 
 SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}
 
@@ -88,7 +87,9 @@ def test_settings_that_would_do_nothing_are_named():
     ("n_rows", "decay", "every"), [(0, 0.3, 20), (5000, 0.15, 39), (7_500_000, 1e-4, 250)]
 )
 def test_decay_and_validation_follow_the_rows(n_rows, decay, every):
-    settings = ForestPlusSettings().for_rows(n_rows)
+    settings = ForestPlusSettings(n_layers=1, patience=1000).resolve(
+        n_rows, Schema("regression", ("x",))
+    )
     assert (settings.weight_decay, settings.validate_every) == (pytest.approx(decay), every)
 
 
@@ -137,11 +138,12 @@ def test_the_drawn_tree_passes_over_useless_columns(monkeypatch):
     x = np.random.default_rng(0).standard_normal((3000, 20)).astype(np.float32)
     rows = Rows(x, np.empty((3000, 0), np.uint64), x[:, :3].prod(1).astype(np.float64))
     table = MemoryTable(Schema("regression", tuple(f"x{i}" for i in range(20))), rows)
-    settings = ForestPlusSettings(n_trees=32, depth=3, max_steps=800, device="cpu")
-    learner = ForestLearner.fit(LearnerConfig("forest-plus", settings), table, None, Monitor())
+    settings = {"n_trees": 32, "depth": 3, "max_steps": 800}
+    learner = ForestPlusModel(Setup(table.schema, settings, device="cpu"))
+    learner.fit(table, None, Monitor())
 
     def useful_share():
-        gates = [gate for tree in range(32) for gate in look_inside(learner, rows, tree).tree.gates]
+        gates = [gate for tree in range(32) for gate in learner.look_inside(rows, tree).tree.gates]
         return np.mean([gate.features[0][0].split()[0] in {"x0", "x1", "x2"} for gate in gates])
 
     drawn = useful_share()

@@ -5,12 +5,10 @@ import torch
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import Schema
-from qfbench.forest.inspection import look_inside
-from qfbench.forest.learner import MODULES, ForestLearner
-from qfbench.forest.settings import SETTINGS
+from qfbench.models.base import Setup
+from qfbench.models.registry import model_spec
 from qfbench.training import batches
 from qfbench.training.devices import has_bf16
-from qfbench.training.learner import LearnerConfig
 from qfbench.training.trainer import Trainer
 from tests.features.tables import timetable
 from tests.training.tables import Recorder, score, table
@@ -20,10 +18,20 @@ TASKS = ["regression", "binary", "multiclass"]
 SMALL = {"n_trees": 32, "depth": 3, "batch_size": 64, "learning_rate": 0.02, "device": "cpu"}
 
 
+def untrained(name, schema, settings, **setup):
+    return model_spec(name).load_class()(Setup(schema, settings, **setup))
+
+
 def fit(model="forest", task="regression", monitor=None, seed=0, **settings):
-    chosen = SETTINGS[model](**SMALL | {"max_steps": 200, "validate_every": 20} | settings)
-    config = LearnerConfig(model, chosen, seed)
-    return ForestLearner.fit(config, table(task), table(task, 300, seed=1), monitor or Monitor())
+    settings, train = SMALL | {"max_steps": 200, "validate_every": 20} | settings, table(task)
+    learner = untrained(model, train.schema, settings, seed=seed)
+    learner.fit(train, table(task, 300, seed=1), monitor or Monitor())
+    return learner
+
+
+def saved_and_loaded(learner, folder):
+    learner.save(folder)
+    return type(learner).load(folder, Setup(learner.setup.schema, threads=2, device="cpu"))
 
 
 def predictions(learner, task="regression"):
@@ -35,8 +43,7 @@ def predictions(learner, task="regression"):
 def test_learns_and_predicts_the_same_after_loading(model, task, tmp_path):
     learner, test = fit(model, task, max_steps=400), table(task, 400, seed=2).rows
     assert score(learner, test) < (0.15 * test.target.var() if task == "regression" else 0.2)
-    learner.save(tmp_path / "model")
-    loaded, _ = ForestLearner.load(tmp_path / "model", "cpu", 2)
+    loaded = saved_and_loaded(learner, tmp_path)
     assert np.array_equal(loaded.predict(test), learner.predict(test))
 
 
@@ -62,7 +69,9 @@ def test_muon_trains_alike_in_bf16():
 @pytest.mark.parametrize("attention", ["sigmoid", "softmax"])
 def test_both_attention_matrices_move(attention, kernel):
     learner = fit(attention=attention, kernel=kernel, max_steps=20)
-    before = ForestLearner.start(learner.config, table()).module.pooling.attention.matrices
+    fresh = type(learner)(learner.setup)
+    fresh.start(table(), None, Monitor())
+    before = fresh.module.pooling.attention.matrices
     moved = (learner.module.pooling.attention.matrices - before).abs().mean((1, 2))
     assert moved.min() > 0.01
 
@@ -155,10 +164,9 @@ def test_a_resumed_fit_keeps_its_features_though_it_has_no_time_to_find_them_aga
             return 0.0
 
     def crossed(monitor):
-        config = LearnerConfig(
-            "forest", SETTINGS["forest"](**SMALL, max_steps=20), encoding="crossed"
-        )
-        learner = ForestLearner.fit(config, timetable(), timetable(2000, seed=1), monitor)
+        train = timetable()
+        learner = untrained("forest", train.schema, SMALL | {"max_steps": 20}, encoding="crossed")
+        learner.fit(train, timetable(2000, seed=1), monitor)
         return learner.predict(timetable(100, seed=2).rows)
 
     with pytest.raises(Interrupted):
@@ -199,13 +207,13 @@ def test_a_forest_too_big_is_refused(model, size):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_drawn_tree_names_what_matters(model):
     learner, rows = fit(model), table(n_rows=100, seed=2).rows
-    view = look_inside(learner, rows)
+    view = learner.look_inside(rows)
     assert (len(view.tree.gates), len(view.tree.leaves)) == (7, 8)
     assert {gate.features[0][0].split()[0] for gate in view.tree.gates} & {"x", "y"}
     assert len(view.attention) == (32 if model == "forest" else 0)
     assert all(weight.low <= weight.high for weight in view.attention)
     with pytest.raises(InputError, match="from 0 to 31"):
-        look_inside(learner, rows, tree=32)
+        learner.look_inside(rows, tree=32)
 
 
 @pytest.mark.parametrize(
@@ -221,18 +229,19 @@ def test_the_drawn_tree_names_what_matters(model):
 def test_a_models_estimate_is_just_below_its_weights(model, settings):
     schema = Schema("multiclass", tuple(f"x{i}" for i in range(40)), classes=tuple("abc"))
     settings = {"n_trees": 96, "depth": 3} | settings
-    built = sum(p.numel() for p in MODULES[model](40, 3, **settings).parameters())
-    estimate = MODULES[model].footprint(SETTINGS[model](**settings), schema).n_weights()
+    kind = model_spec(model).load_class()
+    built = sum(p.numel() for p in kind.module_class(40, 3, **settings).parameters())
+    estimate = kind.module_class.footprint(kind.settings_class(**settings), schema).n_weights()
     assert 0.95 * built < estimate <= built
 
 
 @pytest.mark.parametrize(("kernel", "has_gradient"), [("numba", False), ("torch", True)])
 def test_the_numba_back_end_steps_the_gates_without_keeping_a_gradient(kernel, has_gradient):
-    settings = SETTINGS["forest"](**SMALL, kernel=kernel)
-    learner, seen = ForestLearner.start(LearnerConfig("forest", settings), table()), []
+    learner, seen = untrained("forest", table().schema, SMALL | {"kernel": kernel}), []
+    plan = learner.start(table(), None, Monitor())
     weights = learner.module.trees.weights
     before = weights.detach().clone()
     weights.register_hook(seen.append)
-    Trainer(learner.module, settings, learner.target).step(learner.examples(table().rows, 0))
+    Trainer(learner.module, plan).step(learner.examples(table().rows, 0))
     assert any(gradient is not None for gradient in seen) == has_gradient
     assert (weights != before).float().mean() > 0.5

@@ -62,7 +62,7 @@ def test_the_optimizer():
     values = torch.rand(4, 1500, generator=torch.Generator().manual_seed(0))
     ours, expected = values.clone().to(DEVICE), values.clone()
     fused = choose_backend("triton", DEVICE)().qhadam_step
-    for step, own in (fused, ours), (optimizers.apply_qhadam, expected):
+    for step, own in (fused, ours), (optimizers.TrainingBackend().qhadam_step, expected):
         step(own[0], own[1], optimizers.qhadam_update_for(own[2:], "qhadam", 3, 0.1, 0.5))
     assert torch.allclose(ours.cpu(), expected, atol=1e-6) and not torch.equal(expected, values)
 

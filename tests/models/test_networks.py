@@ -15,7 +15,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.models.base import Setup
 from qfbench.models.defaults import NetworkSettings, TabmSettings
-from qfbench.models.neural.mlp import BinEmbeddings, bin_edges
+from qfbench.models.neural.network import BinEmbeddings, bin_edges
 from qfbench.models.registry import model_spec
 from tests.models.tables import build, score, splits
 from tests.training.tables import Recorder
@@ -121,7 +121,7 @@ def test_a_clipped_gradient_changes_the_steps():
 
 def test_batches_and_patience_follow_the_table():
     schema = splits("binary", 20)[0].schema
-    small, large = (NetworkSettings().sized_for(n_rows, schema) for n_rows in (640, 1_024_000))
+    small, large = (NetworkSettings().resolve(n_rows, schema) for n_rows in (640, 1_024_000))
     assert (small.batch_size, small.validate_every, small.patience) == (32, 20, 320)
     assert (large.batch_size, large.validate_every, large.patience) == (1024, 196, 16_000)
 

@@ -181,8 +181,8 @@ def test_the_registry():
         name="mean", adapter=adapter, revision=2, summary="The mean", defaults={"a": 1}, space=space
     )
     assert spec == ModelSpec("mean", adapter, 2, "The mean", {"a": 1}, space)
-    assert spec.load_class() is Mean and not spec.needs_trust and not spec.is_forest
-    assert model_spec(name="node").is_forest and model_spec("sklearn.svm:SVR").needs_trust
+    assert spec.load_class() is Mean and not spec.needs_trust
+    assert model_spec("sklearn.svm:SVR").needs_trust
     assert set(MODELS) <= {spec.name for spec in model_specs()}
 
 

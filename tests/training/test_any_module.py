@@ -1,4 +1,4 @@
-"""The trainer and the learner on a plain `nn.Sequential`."""
+"""The trainer and a whole model around a plain `nn.Sequential`."""
 
 import subprocess
 import sys
@@ -11,8 +11,8 @@ from torch import nn
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.task.metrics import AUC
-from qfbench.training.learner import Learner, LearnerConfig
+from qfbench.models.base import Setup
+from qfbench.models.on_trainer import TorchModel
 from qfbench.training.module import ParameterGroup, TrainableModule
 from qfbench.training.settings import TrainingSettings
 from qfbench.training.trainer import Trainer
@@ -23,32 +23,35 @@ class Layers(nn.Sequential, TrainableModule):
     pass
 
 
-class SequentialLearner(Learner):
-    @staticmethod
-    def build(config, features, n_outputs, generator):
-        layers = Layers(nn.Linear(features.width, 24), nn.ReLU(), nn.Linear(24, n_outputs))
+class Sequential(TorchModel):
+    name, file_name, settings_class = "sequential", "model", TrainingSettings
+
+    def build(self, n_outputs, generator):
+        width = self.preprocessor.width
+        layers = Layers(nn.Linear(width, 24), nn.ReLU(), nn.Linear(24, n_outputs))
         for parameter in layers.parameters():
             nn.init.normal_(parameter, std=0.3, generator=generator)
         return layers
 
 
-def config(**settings):
-    usual = {"learning_rate": 0.02, "batch_size": 64, "validate_every": 20, "device": "cpu"}
-    return LearnerConfig("sequential", TrainingSettings(**usual | {"max_steps": 200} | settings))
+def chosen(task="regression", metric=None, **settings):
+    usual = {"learning_rate": 0.02, "batch_size": 64, "validate_every": 20, "max_steps": 200}
+    return Setup(table(task).schema, usual | settings, device="cpu", metric_name=metric)
 
 
 def fit(task="regression", monitor=None, **settings):
-    train, valid = table(task), table(task, 300, seed=1)
-    return SequentialLearner.fit(config(**settings), train, valid, monitor or Monitor())
+    model = Sequential(chosen(task, **settings))
+    model.fit(table(task), table(task, 300, seed=1), monitor or Monitor())
+    return model
 
 
 @pytest.mark.parametrize("task", ["regression", "binary", "multiclass"])
 def test_it_learns_and_predicts_the_same_after_loading(task, tmp_path):
-    learner, test = fit(task), table(task, 400, seed=2).rows
-    assert score(learner, test) < (0.1 * test.target.var() if task == "regression" else 0.15)
-    learner.save(tmp_path / "model")
-    loaded, _ = SequentialLearner.load(tmp_path / "model", "cpu", 1)
-    assert np.array_equal(loaded.predict(test), learner.predict(test))
+    model, test = fit(task), table(task, 400, seed=2).rows
+    assert score(model, test) < (0.1 * test.target.var() if task == "regression" else 0.15)
+    model.save(tmp_path)
+    loaded = Sequential.load(tmp_path, model.setup)
+    assert np.array_equal(loaded.predict(test), model.predict(test))
 
 
 @pytest.mark.parametrize("question", [21, 22, 57])  # inside and after a validation
@@ -64,10 +67,10 @@ def test_it_resumes_bit_for_bit(question, tmp_path):
 
 def test_without_patience_it_takes_every_step_and_keeps_the_best_weights():
     recorder = Recorder()
-    learner = fit(monitor=recorder, patience=None, learning_rate=0.3)
+    model = fit(monitor=recorder, patience=None, learning_rate=0.3)
     best_step = min(recorder.scores, key=recorder.scores.get)
-    assert learner.progress.best_step == best_step < learner.progress.step == 200
-    found = score(learner, table(n_rows=300, seed=1).rows)
+    assert model.progress.best_step == best_step < model.progress.step == 200
+    found = score(model, table(n_rows=300, seed=1).rows)
     assert found == pytest.approx(recorder.scores[best_step], rel=1e-4)
 
 
@@ -77,42 +80,39 @@ def test_dropout_acts_in_every_step_and_never_in_validation_or_prediction(tmp_pa
     def note(layer, inputs, output):
         calls.append((torch.is_grad_enabled(), not torch.equal(inputs[0], output)))
 
-    class DropoutLearner(Learner):
-        @staticmethod
-        def build(*arguments):
-            layers = SequentialLearner.build(*arguments).insert(2, nn.Dropout(0.5))
+    class WithDropout(Sequential):
+        def build(self, *arguments):
+            layers = super().build(*arguments).insert(2, nn.Dropout(0.5))
             layers[2].register_forward_hook(note)
             return layers.eval()
 
     test = table(n_rows=50, seed=2).rows
-    learner = DropoutLearner.fit(config(max_steps=40), table(), table(n_rows=50), Monitor())
+    model = WithDropout(chosen(max_steps=40))
+    model.fit(table(), table(n_rows=50), Monitor())
     assert calls == 2 * (20 * [(True, True)] + [(False, False)])
-    learner.save(tmp_path / "model")
-    loaded, _ = DropoutLearner.load(tmp_path / "model", "cpu", 1)
+    model.save(tmp_path)
+    loaded = WithDropout.load(tmp_path, model.setup)
     loaded.module.train()
-    assert np.array_equal(loaded.predict(test), learner.predict(test))
+    assert np.array_equal(loaded.predict(test), model.predict(test))
     assert calls[-2:] == 2 * [(False, False)]
 
 
 def test_a_validation_sample_of_one_class_names_its_cure():
     train, valid = table("binary"), table("binary", seed=1)
     with pytest.raises(QfbenchError, match=r"only one class\. Raise validation_rows"):
-        SequentialLearner.fit(
-            config(validation_rows=1), train, replace(valid, chunk_rows=600), Monitor(), AUC
-        )
+        model = Sequential(chosen("binary", "auc", validation_rows=1))
+        model.fit(train, replace(valid, chunk_rows=600), Monitor())
 
 
 def test_parameter_groups_step_as_those_of_torchs_adamw():
-    chosen, train = config(optimizer="adam", weight_decay=0.5), table()
-    ours, theirs = (SequentialLearner.start(chosen, train) for _ in range(2))
+    setup, train = chosen(optimizer="adam", weight_decay=0.5), table()
+    ours, theirs = Sequential(setup), Sequential(setup)
+    plan, _ = (model.start(train, None, Monitor()) for model in (ours, theirs))
     ours.module.parameter_groups = lambda settings: {"0.weight": ParameterGroup(0.1, 0)}
     first, *others = theirs.module.parameters()
     groups = [{"params": [first], "lr": 0.002, "weight_decay": 0}, {"params": others}]
     optimizer = torch.optim.AdamW(groups, lr=0.02, weight_decay=0.5)
-    trainer, batch = (
-        Trainer(ours.module, chosen.settings, ours.target),
-        ours.examples(train.rows, 0),
-    )
+    trainer, batch = Trainer(ours.module, plan), ours.examples(train.rows, 0)
     inputs, target, _ = map(torch.from_numpy, batch)
     for _ in range(10):
         trainer.step(batch)
@@ -126,7 +126,7 @@ def test_parameter_groups_step_as_those_of_torchs_adamw():
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("training.learner", "qfbench.forest"),
+        ("training.trainer", "qfbench.forest"),
         ("training.settings", "torch"),
         ("forest.settings", "torch"),
     ],

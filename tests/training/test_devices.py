@@ -9,7 +9,6 @@ import torch
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted
 from qfbench.forest.backends.base import choose_backend
-from qfbench.forest.learner import ForestLearner
 from qfbench.training import devices, trainer
 from tests.forest.test_training import fit, predictions
 from tests.models.tables import build, splits
@@ -71,5 +70,5 @@ def test_a_saved_kernel_that_the_device_lacks_is_replaced(kernel, expected, monk
     monkeypatch.setitem(sys.modules, "qfbench.forest.backends.triton.backend", None)
     monkeypatch.delattr("qfbench.forest.backends.triton.backend", raising=False)
     choose_backend.cache_clear()
-    saved = {"kernel": kernel, "device": "cpu"}
-    assert ForestLearner.read_settings("forest", saved).kernel == expected
+    model = build("forest", splits("regression")[0].schema, device="cpu")
+    assert model.saved_settings({"kernel": kernel, "precision": "float32"}).kernel == expected

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from qfbench.core.monitor import Monitor
+from qfbench.core.table import Schema
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.task.stopping import StoppingState
-from qfbench.training.schedule import STEADY, Schedule
+from qfbench.training.schedule import Multipliers, Schedule
 from qfbench.training.settings import TrainingSettings
+
+NUMBERS = Schema("regression", ("x",))
 
 
 class Clock(Monitor):
@@ -21,9 +24,12 @@ class Clock(Monitor):
 def rates(*, seconds=None, last_gain=10**9, patience=None, cost=lambda step: 1, **settings):
     """The share of the rate at each step. A step takes `cost` seconds."""
     clock, shares = Clock(seconds), []
-    schedule = Schedule(ForestPlusSettings(**{"validate_every": 1} | settings), patience, 10, clock)
+    chosen = ForestPlusSettings(**{"validate_every": 1, "patience": patience} | settings)
+    schedule = Schedule(chosen.resolve(100, NUMBERS), 10, clock)
     while not schedule.is_over(step := len(shares)) and (seconds is None or clock.left > 0):
-        shares.append(schedule.next_pace(StoppingState(step, last_gain=min(step, last_gain)))[0])
+        shares.append(
+            schedule.next_multipliers(StoppingState(step, last_gain=min(step, last_gain)))[0]
+        )
         clock.left = seconds and clock.left - cost(step)
     return np.array(shares)
 
@@ -64,14 +70,16 @@ def test_steps_that_are_not_validated_yet_are_no_stall():
 
 
 def test_the_decay_follows_the_loss_that_is_left_and_then_the_steps():
-    schedule = Schedule(ForestPlusSettings(n_layers=2), None, 500, Monitor())
+    schedule = Schedule(ForestPlusSettings(n_layers=2).resolve(100, NUMBERS), 500, Monitor())
     for step in range(1, 3000):
         schedule.observe(step, 4.0 if step <= 8 else 2.0)
-    found = [schedule.next_pace(StoppingState(step)).weight_decay for step in (3999, 7999)]
+    found = [schedule.next_multipliers(StoppingState(step)).weight_decay for step in (3999, 7999)]
     assert found == pytest.approx([1 / 4, 1 / 8])
 
 
-def test_other_models_keep_a_steady_pace_and_store_nothing():
-    schedule = Schedule(TrainingSettings(max_steps=10), 2, 1, Clock(0))
+def test_other_models_keep_their_rate_and_decay_and_store_nothing():
+    schedule = Schedule(
+        TrainingSettings(max_steps=10, patience=2).resolve(100, NUMBERS), 1, Clock(0)
+    )
     schedule.observe(9, 1.0)
-    assert schedule.next_pace(StoppingState(9)) == STEADY and not schedule.arrays
+    assert schedule.next_multipliers(StoppingState(9)) == Multipliers(1, 1) and not schedule.arrays

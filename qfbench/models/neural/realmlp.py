@@ -3,6 +3,8 @@
 pytabkit's estimators take no metric of ours and can only be pickled, so this uses their module.
 """
 
+from __future__ import annotations
+
 import inspect
 import logging
 import time
@@ -35,18 +37,150 @@ from qfbench.models.features import (
 from qfbench.task.metrics import MAE, ValidationTally
 from qfbench.task.stopping import Stopper
 from qfbench.training.devices import find_device
+from qfbench.training.module import mean_prediction
 from qfbench.training.tensor_file import TensorFile, write_tensors
-from qfbench.training.trainer import TargetTransform
-
-# MERGED realmlp_training:
-# pytabkit's own training of RealMLP, validated by our metric and fitted into our time.
 
 # Until this share of the time has gone, a slow start would pass for a shortage of time.
 _LEAST_SHARE_OF_TIME = 0.05
+_FILE = "realmlp.safetensors"
+_MOST_EMBEDDED_LEVELS = 100_000
+_MADE_UP_ROWS = 64
+#: pytabkit's parameters for what the harness decides: the rows, the metric, stopping, the machine.
+_NOT_THE_USERS = {
+    *("device", "random_state", "n_threads", "tmp_folder", "verbosity", "n_cv", "n_refit"),
+    *("n_repeats", "val_fraction", "val_metric_name", "calibration_method", "stop_epoch"),
+    *("use_early_stopping", "early_stopping_additive_patience", "use_best_mean_epoch_for_cv"),
+    *("early_stopping_multiplicative_patience", "sort_quantile_predictions"),
+}
 
 
-class RealMlpModule(TabNNModule):
-    """The first `n_train` rows of `rows` train, and the rest validate."""
+class RealMlp(Model):
+    """It embeds categories itself. A missing number becomes the median, with a flag beside it."""
+
+    libraries = ("torch", "pytabkit")
+    heeds_the_clock = True
+
+    _module: _PytabkitModule
+    _features: Features
+    _scale: TargetScale
+    _stand_ins: Floats
+    _flagged: list[int]  # the numeric columns that have missing values in training
+    _absent: list[int]  # the classes that no training row has
+    _n_codes: list[int]  # of each categorical column; code 0 is an unseen category
+
+    def _config(self) -> dict[str, Any]:
+        setup = self.setup
+        kind = RealMLP_TD_Classifier if setup.schema.classes else RealMLP_TD_Regressor
+        accepted = inspect.signature(kind).parameters.keys() - _NOT_THE_USERS
+        for key in setup.params.keys() - accepted:
+            raise unknown("realmlp parameter", key, accepted)
+        for_metric: dict[str, Any] = {}
+        if setup.metric is MAE:
+            for_metric["train_metric_name"] = "mae"
+        if setup.schema.classes and setup.metric.needs_probabilities:
+            for_metric["use_ls"] = False  # its authors advise label smoothing for errors alone
+        config: dict[str, Any] = kind(**for_metric | setup.params).get_config()
+        return {key: value for key, value in config.items() if key not in _NOT_THE_USERS}
+
+    def check(self) -> None:
+        n_epochs = self._config()["n_epochs"]
+        if type(n_epochs) is not int or n_epochs < 1:
+            raise InputError(f"n_epochs should be a whole number of 1 or more, not {n_epochs!r}.")
+        find_device(self.setup.device)
+        try:
+            self._untrained_module(1, [])
+        except Exception as error:  # pytabkit checks nothing until it builds the network
+            raise InputError(f"pytabkit refuses the parameters ({error}). Correct them.") from error
+
+    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        setup, config = self.setup, self._config()
+        torch.set_num_threads(setup.threads)
+        features = Features.fit(train, setup, valid, monitor, most_levels=_MOST_EMBEDDED_LEVELS)
+        self._features, note = features, features.plan.note(setup.schema)
+        train = for_statistics(train, setup)  # pytabkit takes its own scale from these targets
+        self._scale = scale = TargetScale.standardising(train)
+        matrix = whole_matrix(train, features.width, features.of)
+        n_train, n_numeric = len(matrix), features.native.start
+        self._flagged = np.flatnonzero(np.isnan(matrix[:, :n_numeric]).any(0)).tolist()
+        self._n_codes = [int(column.max()) + 2 for column in matrix.T[features.native]]
+        self._stand_ins = find_stand_ins(matrix)
+        self._stand_ins[1, features.native] = -1
+        held_out = whole_matrix(valid, features.width, lambda rows, _: features.of(rows))
+        labels = all_labels(valid)
+        target = scale.apply(all_labels(train).labels())
+        self._absent = np.setdiff1d(np.arange(setup.schema.n_classes), target).tolist()
+        target = np.pad(target, (0, len(labels)))  # pytabkit does not score the validation rows
+        rows = DictDataset.join(self._inputs(np.vstack([matrix, held_out])), self._labels(target))
+        del matrix, held_out
+
+        def scores(outputs: torch.Tensor) -> list[float]:
+            tally = ValidationTally(setup.metric)
+            tally.add(labels, self._decoded(outputs))
+            return tally.scores
+
+        device = str(find_device(setup.device))
+        self._module = _PytabkitModule(config, rows, n_train, setup.seed, device)
+        stopper = Stopper(setup.metric, monitor, config["n_epochs"], None, "best")
+        self._module.learn(stopper, scores)
+        steps = stopper.state.step, stopper.kept_step
+        return Fitted(config, *steps, device, stopped_by_cap=stopper.stopped_by_cap, note=note)
+
+    def _inputs(self, matrix: Floats) -> DictDataset:
+        flags, native = np.isnan(matrix[:, self._flagged]), self._features.native
+        matrix = made_finite(matrix, self._stand_ins)
+        numbers = np.hstack([np.delete(matrix, native, 1), flags], dtype=np.float32)
+        return _dataset(torch.from_numpy(numbers), matrix[:, native] + 1, self._n_codes)
+
+    def _labels(self, target: Floats) -> DictDataset:
+        n_classes, column = self.setup.schema.n_classes, torch.from_numpy(target)[:, None]
+        if n_classes:
+            return DictDataset({"y": column.long()}, {"y": TensorInfo(cat_sizes=[n_classes])})
+        return DictDataset({"y": column}, {"y": TensorInfo(feat_shape=[1])})
+
+    def _untrained_module(self, n_numbers: int, n_codes: list[int]) -> _PytabkitModule:
+        """pytabkit builds a network only from rows, so it gets made-up ones."""
+        with torch.random.fork_rng(devices=[]):
+            codes = np.zeros((_MADE_UP_ROWS, len(n_codes)), np.float32)
+            inputs = _dataset(torch.randn(_MADE_UP_ROWS, n_numbers), codes, n_codes)
+            labels = self._labels(np.arange(_MADE_UP_ROWS, dtype=np.float32) % 2)
+            rows, device = DictDataset.join(inputs, labels), str(find_device(self.setup.device))
+            return _PytabkitModule(self._config(), rows, _MADE_UP_ROWS - 1, 0, device)
+
+    def predict(self, rows: Rows) -> Doubles:
+        if not len(rows):
+            return np.empty(self.setup.schema.prediction_shape(0))
+        return self._decoded(self._module.outputs(self._inputs(self._features.of(rows))))
+
+    def _decoded(self, outputs: torch.Tensor) -> Doubles:
+        outputs[:, self._absent] = -torch.inf
+        return mean_prediction(outputs[:, None], self.setup.schema, self._scale)
+
+    def save(self, folder: Path) -> None:
+        self._features.save(folder)
+        self._scale.save(folder)
+        tensors = self._module.tensors() | {"stand_ins": self._stand_ins}
+        header = {"flagged": self._flagged, "codes": self._n_codes, "absent": self._absent}
+        write_tensors(folder / _FILE, header, tensors)
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        model, file = cls(setup), TensorFile(folder / _FILE)
+        model._features = features = Features.load(folder, setup.schema)
+        model._scale = TargetScale.load(folder)
+        model._stand_ins = file["stand_ins"].numpy().copy()
+        model._flagged, model._n_codes = file.header["flagged"], file.header["codes"]
+        model._absent = file.header["absent"]
+        n_numbers = features.width - len(features.native) + len(model._flagged)
+        model._module = model._untrained_module(n_numbers, model._n_codes)
+        model._module.restore(file.__getitem__)
+        return model
+
+
+class _PytabkitModule(TabNNModule):
+    """pytabkit's own training, validated by our metric and fitted into our time.
+
+    The first `n_train` of `rows` train, and the rest validate.
+    """
 
     def __init__(
         self, config: dict[str, Any], rows: DictDataset, n_train: int, seed: int, device: str
@@ -89,7 +223,7 @@ class RealMlpModule(TabNNModule):
         stopper.finish()
         self.to(self._device_name).restore(self._best.__getitem__)
 
-    def to(self, *arguments: Any, **options: Any) -> "RealMlpModule":
+    def to(self, *arguments: Any, **options: Any) -> _PytabkitModule:
         super().to(*arguments, **options)  # which returns nothing
         return self
 
@@ -115,144 +249,6 @@ class RealMlpModule(TabNNModule):
         """(rows, outputs)."""
         batches = self.get_predict_dataloader(rows.to(self._device_name))
         return torch.cat([self.predict_step(batch, 0)[0] for batch in batches])
-
-
-# MERGED realmlp:
-# (its docstring heads the file)
-
-_FILE = "realmlp.safetensors"
-_MOST_EMBEDDED_LEVELS = 100_000
-_MADE_UP_ROWS = 64
-#: pytabkit's parameters for what the harness decides: the rows, the metric, stopping, the machine.
-_NOT_THE_USERS = {
-    *("device", "random_state", "n_threads", "tmp_folder", "verbosity", "n_cv", "n_refit"),
-    *("n_repeats", "val_fraction", "val_metric_name", "calibration_method", "stop_epoch"),
-    *("use_early_stopping", "early_stopping_additive_patience", "use_best_mean_epoch_for_cv"),
-    *("early_stopping_multiplicative_patience", "sort_quantile_predictions"),
-}
-
-
-class RealMlp(Model):
-    """It embeds categories itself. A missing number becomes the median, with a flag beside it."""
-
-    libraries = ("torch", "pytabkit")
-    heeds_the_clock = True
-
-    _module: RealMlpModule
-    _features: Features
-    _target: TargetTransform
-    _stand_ins: Floats
-    _flagged: list[int]  # the numeric columns that have missing values in training
-    _absent: list[int]  # the classes that no training row has
-    _n_codes: list[int]  # of each categorical column; code 0 is an unseen category
-
-    def _config(self) -> dict[str, Any]:
-        setup = self.setup
-        kind = RealMLP_TD_Classifier if setup.schema.classes else RealMLP_TD_Regressor
-        accepted = inspect.signature(kind).parameters.keys() - _NOT_THE_USERS
-        for key in setup.params.keys() - accepted:
-            raise unknown("realmlp parameter", key, accepted)
-        for_metric: dict[str, Any] = {}
-        if setup.metric is MAE:
-            for_metric["train_metric_name"] = "mae"
-        if setup.schema.classes and setup.metric.needs_probabilities:
-            for_metric["use_ls"] = False  # its authors advise label smoothing for errors alone
-        config: dict[str, Any] = kind(**for_metric | setup.params).get_config()
-        return {key: value for key, value in config.items() if key not in _NOT_THE_USERS}
-
-    def check(self) -> None:
-        n_epochs = self._config()["n_epochs"]
-        if type(n_epochs) is not int or n_epochs < 1:
-            raise InputError(f"n_epochs should be a whole number of 1 or more, not {n_epochs!r}.")
-        find_device(self.setup.device)
-        try:
-            self._untrained_module(1, [])
-        except Exception as error:  # pytabkit checks nothing until it builds the network
-            raise InputError(f"pytabkit refuses the parameters ({error}). Correct them.") from error
-
-    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        setup, config = self.setup, self._config()
-        torch.set_num_threads(setup.threads)
-        features = Features.fit(train, setup, valid, monitor, most_levels=_MOST_EMBEDDED_LEVELS)
-        self._features, note = features, features.plan.note(setup.schema)
-        train = for_statistics(train, setup)  # pytabkit takes its own scale from these targets
-        scale = TargetScale.standardising(train)
-        self._target = TargetTransform(setup.schema, scale)
-        matrix = whole_matrix(train, features.width, features.of)
-        n_train, n_numeric = len(matrix), features.native.start
-        self._flagged = np.flatnonzero(np.isnan(matrix[:, :n_numeric]).any(0)).tolist()
-        self._n_codes = [int(column.max()) + 2 for column in matrix.T[features.native]]
-        self._stand_ins = find_stand_ins(matrix)
-        self._stand_ins[1, features.native] = -1
-        held_out = whole_matrix(valid, features.width, lambda rows, _: features.of(rows))
-        labels = all_labels(valid)
-        target = scale.apply(all_labels(train).labels())
-        self._absent = np.setdiff1d(np.arange(setup.schema.n_classes), target).tolist()
-        target = np.pad(target, (0, len(labels)))  # pytabkit does not score the validation rows
-        rows = DictDataset.join(self._inputs(np.vstack([matrix, held_out])), self._labels(target))
-        del matrix, held_out
-
-        def scores(outputs: torch.Tensor) -> list[float]:
-            tally = ValidationTally(setup.metric)
-            tally.add(labels, self._decoded(outputs))
-            return tally.scores
-
-        device = str(find_device(setup.device))
-        self._module = RealMlpModule(config, rows, n_train, setup.seed, device)
-        stopper = Stopper(setup.metric, monitor, config["n_epochs"], None, "best")
-        self._module.learn(stopper, scores)
-        steps = stopper.state.step, stopper.kept_step
-        return Fitted(config, *steps, device, stopped_by_cap=stopper.stopped_by_cap, note=note)
-
-    def _inputs(self, matrix: Floats) -> DictDataset:
-        flags, native = np.isnan(matrix[:, self._flagged]), self._features.native
-        matrix = made_finite(matrix, self._stand_ins)
-        numbers = np.hstack([np.delete(matrix, native, 1), flags], dtype=np.float32)
-        return _dataset(torch.from_numpy(numbers), matrix[:, native] + 1, self._n_codes)
-
-    def _labels(self, target: Floats) -> DictDataset:
-        n_classes, column = self.setup.schema.n_classes, torch.from_numpy(target)[:, None]
-        if n_classes:
-            return DictDataset({"y": column.long()}, {"y": TensorInfo(cat_sizes=[n_classes])})
-        return DictDataset({"y": column}, {"y": TensorInfo(feat_shape=[1])})
-
-    def _untrained_module(self, n_numbers: int, n_codes: list[int]) -> RealMlpModule:
-        """pytabkit builds a network only from rows, so it gets made-up ones."""
-        with torch.random.fork_rng(devices=[]):
-            codes = np.zeros((_MADE_UP_ROWS, len(n_codes)), np.float32)
-            inputs = _dataset(torch.randn(_MADE_UP_ROWS, n_numbers), codes, n_codes)
-            labels = self._labels(np.arange(_MADE_UP_ROWS, dtype=np.float32) % 2)
-            rows, device = DictDataset.join(inputs, labels), str(find_device(self.setup.device))
-            return RealMlpModule(self._config(), rows, _MADE_UP_ROWS - 1, 0, device)
-
-    def predict(self, rows: Rows) -> Doubles:
-        if not len(rows):
-            return np.empty(self.setup.schema.prediction_shape(0))
-        return self._decoded(self._module.outputs(self._inputs(self._features.of(rows))))
-
-    def _decoded(self, outputs: torch.Tensor) -> Doubles:
-        outputs[:, self._absent] = -torch.inf
-        return self._target.decode(outputs[:, None])
-
-    def save(self, folder: Path) -> None:
-        self._features.save(folder)
-        self._target.scale.save(folder)
-        tensors = self._module.tensors() | {"stand_ins": torch.from_numpy(self._stand_ins)}
-        header = {"flagged": self._flagged, "codes": self._n_codes, "absent": self._absent}
-        write_tensors(folder / _FILE, header, tensors)
-
-    @classmethod
-    def load(cls, folder: Path, setup: Setup) -> Self:
-        model, file = cls(setup), TensorFile(folder / _FILE)
-        model._features = features = Features.load(folder, setup.schema)
-        model._target = TargetTransform(setup.schema, TargetScale.load(folder))
-        model._stand_ins = file["stand_ins"].numpy().copy()
-        model._flagged, model._n_codes = file.header["flagged"], file.header["codes"]
-        model._absent = file.header["absent"]
-        n_numbers = features.width - len(features.native) + len(model._flagged)
-        model._module = model._untrained_module(n_numbers, model._n_codes)
-        model._module.restore(file.__getitem__)
-        return model
 
 
 def _dataset(numbers: torch.Tensor, codes: Floats, n_codes: list[int]) -> DictDataset:

@@ -7,23 +7,21 @@ from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import nn
 
 from qfbench.models.defaults import TabmSettings
-from qfbench.models.neural.mlp import Embedded, bin_edges
-from qfbench.models.on_trainer import Levels, NetworkAdapter
+from qfbench.models.neural.network import Embedded, NetworkModel, Quantiles, bin_edges
 
 
-class TabmAdapter(NetworkAdapter):
+class TabmModel(NetworkModel):
     """Built from the parts of `tabm.TabM`, which would embed the one-hot columns too."""
 
-    name = "tabm"
+    name, settings_class = "tabm", TabmSettings
     libraries = ("torch", "tabm", "rtdl_num_embeddings")
-    settings_class = TabmSettings
 
     def layers(
-        self, settings: TabmSettings, width: int, levels: Levels, n_outputs: int
+        self, settings: TabmSettings, width: int, quantiles: Quantiles, n_outputs: int
     ) -> nn.Module:
         layers, widths, scaling = nn.Sequential(), [1] * width, "random-signs"
-        if settings.d_embedding and (n_continuous := len(levels)):
-            edges = [bin_edges(own, settings.n_bins) for own in levels]
+        if settings.d_embedding and (n_continuous := len(quantiles)):
+            edges = [bin_edges(own, settings.n_bins) for own in quantiles]
             with warnings.catch_warnings(action="ignore"):  # a column of two values has one bin
                 bins = PiecewiseLinearEmbeddings(
                     edges, settings.d_embedding, activation=False, version="B"

@@ -11,28 +11,26 @@ from torch import nn
 from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, suggestion
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Table
-from qfbench.core.validation import validated
 from qfbench.models.base import Fitted, Setup
 from qfbench.models.defaults import NetworkSettings
-from qfbench.models.on_trainer import Levels, NetworkAdapter
+from qfbench.models.neural.network import NetworkModel, Quantiles
 
 _TRIAL_ROWS = 3
 
 
-class ModuleAdapter(NetworkAdapter):
+class ModuleAdapter(NetworkModel):
     wrapped: ClassVar[type]
 
-    def _settings(self) -> NetworkSettings:
-        training = self._with_setup(self._split_params()[1])
-        return validated(NetworkSettings, training, "params.training")
+    def given_settings(self) -> Any:
+        return self._validated(self._split_params()[1], "params.training")
 
     def check(self) -> None:
         super().check()
-        settings, schema = self._settings(), self.setup.schema
+        settings, schema = self.given_settings(), self.setup.schema
         width = max(1, len(schema.numeric) + len(schema.categorical))  # encoding may add some
         self.layers(settings, width, [], settings.n_outputs(schema))
 
-    def layers(self, settings: Any, width: int, levels: Levels, n_outputs: int) -> nn.Module:
+    def layers(self, settings: Any, width: int, quantiles: Quantiles, n_outputs: int) -> nn.Module:
         """The module, once it has given the right shape for a few rows."""
         params = self._split_params()[0]
         self._refuse_unknown(params)
@@ -73,7 +71,7 @@ class ModuleAdapter(NetworkAdapter):
                 cure = f"The trainer's parameters go under `training: {{{key}: ...}}`."
             raise InputError(f"unknown {self.wrapped.__name__} parameter {key!r}. {cure}")
 
-    def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
         fitted = super().fit(train, valid, monitor)
         return replace(fitted, params=self._split_params()[0] | {"training": fitted.params})
 
