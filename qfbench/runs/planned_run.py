@@ -14,7 +14,6 @@ from qfbench.core.table import ChangedTable, Schema, Table, count_rows
 from qfbench.data.store.folds import Folds
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, StoredTable, each_labels
-from qfbench.models.base import Model, Setup
 
 Encoding = Literal["leak-free", "crossed", "published"]
 
@@ -61,19 +60,6 @@ class PlannedRun(RunSpec):
             return stored.test is not None
         # Another search may have given the same trial less time.
         return stored.status == "ok" and not stored.stopped_by_time
-
-    def model_setup(self, threads: int) -> Setup:
-        return Setup(
-            self.columns, self.params, self.seed, threads, self.device, self.encoding, self.metric
-        )
-
-    def require_weights(self, model: Model) -> None:
-        if self.weighted and not model.takes_weights():
-            raise InputError(
-                "the data set has weights, and this model cannot take them. Choose a model that "
-                "can, such as an estimator whose `fit` has `sample_weight`, or import without "
-                "--weight."
-            )
 
 
 class RunParts:

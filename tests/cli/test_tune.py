@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from qfbench.core.yaml_files import read_yaml
+from qfbench.models.registry import ModelSpec
 from qfbench.runs.config import parse_space
 from qfbench.runs.study import proposals
 from tests.project import ended, wait_for
@@ -60,6 +61,14 @@ def test_failed_trials_are_survived_and_a_small_space_is_not_tried_twice(project
     assert [trial["status"] for trial in trials(project.results)] == ["ok", "failed", "failed"]
     written = read_yaml(project.results / "c-tuned.yaml")
     assert [entry["label"] for entry in written["models"]] == ["scripted-tuned", "constant"]
+
+
+def test_an_edited_model_gets_none_of_its_earlier_trials(project, tune, monkeypatch):
+    project.configure({})
+    for code_hash in ("one", "one", "other"):
+        monkeypatch.setattr(ModelSpec, "source", lambda spec, own=code_hash: own)
+        tune("--trials", 1)
+    assert len(project.diary("began")) == 2
 
 
 def test_a_budget_of_time_cuts_a_trial_short(project, tune):

@@ -1,7 +1,7 @@
 """Finding impossible settings before any run starts, without importing a model's library.
 
 For each library, a short process runs this module. It checks all that library's runs, and then
-fills its compiler caches.
+fills its compiler caches. A run's own process builds its model through the same checks.
 """
 
 import json
@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from qfbench.core.errors import InputError
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.wording import format_megabytes
+from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.children import ChildProcess, run_as_child
@@ -30,6 +31,33 @@ Problems = dict[str, str]
 class _Request(BaseModel):
     runs: list[PlannedRun]
     warm_up: bool
+
+
+class _TooLarge(MemoryError):
+    """The model's own estimate says so."""
+
+
+def build_model(
+    adapter: type[Model], run: PlannedRun, threads: int = 1, n_train_rows: int = 0, *, check: bool
+) -> Model:
+    """The run's model, if it can take the rows. With `check`, it also looks at its parameters."""
+    setup = Setup(run.columns, run.params, run.seed, threads, run.device, run.encoding, run.metric)
+    model = adapter(setup)
+    if check:
+        model.check()
+    if run.weighted and not model.takes_weights():
+        raise InputError(
+            "the data set has weights, and this model cannot take them. Choose a model that can, "
+            "such as an estimator whose `fit` has `sample_weight`, or import without --weight."
+        )
+    allowed = min(run.limit_memory_mb, usable_memory_bytes() / MB)
+    if (needed := model.least_memory_mb(n_train_rows)) > allowed:
+        whose = "the limit" if allowed == run.limit_memory_mb else "this machine's memory"
+        raise _TooLarge(
+            f"it needs at least {format_megabytes(needed)}, and {whose} is "
+            f"{format_megabytes(allowed)}"
+        )
+    return model
 
 
 @contextmanager
@@ -64,26 +92,18 @@ def _check_and_warm_up(file: bytes, channel: IO[str]) -> None:
     firsts = {(run.dataset, run.label): run for run in request.runs[::-1] if run.id not in problems}
     for run in firsts.values() if request.warm_up else ():
         with suppress(Exception):  # its runs will meet the same fault, and report it
-            model = model_spec(run.model).load_class()(run.model_setup(threads=1))
-            if model.least_memory_mb(0) < usable_memory_bytes() / MB:
-                model.warm_up()
+            build_model(model_spec(run.model).load_class(), run, check=False).warm_up()
 
 
 def _problem(run: PlannedRun) -> str | None:
     try:
-        model = model_spec(run.model).load_class()(run.model_setup(threads=1))
-        model.check()
-        run.require_weights(model)
-        needed, there = model.least_memory_mb(0), usable_memory_bytes() / MB
+        build_model(model_spec(run.model).load_class(), run, check=True)
     except InputError as error:
         return str(error)
+    except _TooLarge as error:  # under a limit, it is recorded as a run that ran out of memory
+        return None if "memory_mb" in run.limits else f"{error}. Make the model smaller."
     except Exception:  # a fault of the model's, not the user's: its runs will fail and say so
-        return None
-    if needed > there and "memory_mb" not in run.limits:  # or else the limit will stop it
-        return (
-            f"it needs at least {format_megabytes(needed)} of memory, and this machine has "
-            f"{format_megabytes(there)}. Make the model smaller."
-        )
+        pass
     return None
 
 

@@ -20,10 +20,8 @@ from pydantic import BaseModel
 
 from qfbench.core import record
 from qfbench.core.errors import QfbenchError, is_out_of_memory
-from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import nothing_to_learn
-from qfbench.core.wording import format_megabytes
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import model_spec
@@ -31,7 +29,8 @@ from qfbench.runs import scoring
 from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, RunParts
 from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.hardware import MachineShare
-from qfbench.runs.process.memory import MB, own_peak_mb
+from qfbench.runs.process.memory import own_peak_mb
+from qfbench.runs.process.preflight import build_model
 from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.saved_model import save_model
 
@@ -141,14 +140,18 @@ class _Worker:
         self._state, self._model_name = WorkerState(), self._run.model
 
     def perform(self) -> None:
-        run = self._run
+        run, share = self._run, self._instructions.share
         try:
-            dataset = open_dataset(self._instructions.share.data_dir, run.dataset)
+            spec, dataset = model_spec(run.model), open_dataset(share.data_dir, run.dataset)
             if (dataset.fingerprint, dataset.time_fingerprint) != (run.fingerprint, run.times):
                 raise QfbenchError(f"{run.dataset} has been replaced. Run the same command again.")
-            model = self._build(dataset.manifest.splits["train"].rows)
+            adapter = spec.load_class()
+            self._send(import_memory_mb=round(own_peak_mb(), 1))
+            # A trial's parameters were drawn after the checks.
+            n_rows, is_trial = dataset.manifest.splits["train"].rows, run.trial is not None
+            model = build_model(adapter, run, share.threads, n_rows, check=is_trial)
             parts = RunParts(dataset, run, inner=run.inner)
-            if model_spec(run.model).is_ours and (why := nothing_to_learn(parts.stored("train"))):
+            if spec.is_ours and (why := nothing_to_learn(parts.stored("train"))):
                 model = self._constant_in_place_of(model, why)
             self._train(model, parts)
             self._predict(model, parts, dataset)
@@ -164,22 +167,6 @@ class _Worker:
         state = self._state.model_copy(update=news | {"peak_memory_mb": own_peak_mb()})
         self._channel.write(state.model_dump_json() + "\n")
         self._state = state
-
-    def _build(self, n_train_rows: int) -> Model:
-        run, adapter = self._run, model_spec(self._run.model).load_class()
-        self._send(import_memory_mb=round(own_peak_mb(), 1))
-        model = adapter(run.model_setup(self._instructions.share.threads))
-        if run.trial is not None:  # its parameters were drawn after the checks
-            model.check()
-        run.require_weights(model)
-        allowed = min(run.limit_memory_mb, usable_memory_bytes() / MB)
-        if (needed := model.least_memory_mb(n_train_rows)) > allowed:
-            whose = "the limit" if allowed == run.limit_memory_mb else "this machine's memory"
-            raise MemoryError(
-                f"it needs at least {format_megabytes(needed)}, and {whose} is "
-                f"{format_megabytes(allowed)}"
-            )
-        return model
 
     def _constant_in_place_of(self, model: Model, why: str) -> Model:
         """Some libraries fail on such rows, and others give noise."""
