@@ -15,21 +15,26 @@ PATH, FOLDER, TASK = sys.argv[1:4]
 ROUNDS, THREADS = map(int, sys.argv[4:6])
 
 
-def open_split(split):
-    return pq.ParquetFile(Path(FOLDER, f"{split}.parquet"), pre_buffer=False)
+def files(split):
+    path = Path(FOLDER, f"{split}.parquet")  # a wide split is a folder
+    return (pq.ParquetFile(part, pre_buffer=False) for part in sorted(path.glob("*")) or [path])
+
+
+def count_rows(split):
+    return sum(file.metadata.num_rows for file in files(split))
 
 
 def chunks(split):
-    file = open_split(split)
-    for index in range(file.num_row_groups):
-        *features, target = file.read_row_group(index, use_threads=False).columns
-        yield np.column_stack(features), np.asarray(target, np.float32)
+    for file in files(split):
+        for index in range(file.num_row_groups):
+            *features, target = file.read_row_group(index, use_threads=False).columns
+            yield np.column_stack(features), np.asarray(target, np.float32)
 
 
 def whole(split, order="C"):
-    footer = open_split(split).metadata
-    matrix = np.empty((footer.num_rows, footer.num_columns - 1), np.float32, order)
-    target, at = np.empty(footer.num_rows, np.float32), 0
+    n_rows, n_columns = count_rows(split), next(files(split)).metadata.num_columns
+    matrix = np.empty((n_rows, n_columns - 1), np.float32, order)
+    target, at = np.empty(n_rows, np.float32), 0
     for features, labels in chunks(split):
         matrix[at : at + len(labels)], target[at : at + len(labels)] = features, labels
         at += len(labels)
@@ -42,8 +47,8 @@ def lightgbm(streamed):
     class Rows(lgb.Sequence):
         def __init__(self, split):
             self.split, self.start, self.stop = split, 1, 1
-            self.n_rows = open_split(split).metadata.num_rows
-            self.batch_size = open_split(split).metadata.row_group(0).num_rows
+            self.n_rows = count_rows(split)
+            self.batch_size = next(files(split)).metadata.row_group(0).num_rows
 
         def __len__(self):
             return self.n_rows
@@ -61,7 +66,7 @@ def lightgbm(streamed):
 
     def dataset(split, reference=None):
         if streamed or reference is not None:
-            target = np.asarray(open_split(split).read(["target"])[0], np.float32)
+            target = np.concatenate([f.read(["target"])[0] for f in files(split)], dtype="f4")
             return lgb.Dataset(Rows(split), target, reference=reference, params=params).construct()
         return lgb.Dataset(*whole(split), params=params).construct()
 

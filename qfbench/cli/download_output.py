@@ -33,7 +33,7 @@ def _summary_cells(outcome: Outcome) -> list[str]:
     return [
         "prepared" if is_new else "already prepared",
         *(f"{splits[split].rows:,}" for split in SPLITS),
-        decimal(sum(file.bytes for file in splits.values())),
+        decimal(dataset.manifest.n_bytes),
         record.source if record and not record.request else "--from",
     ]
 

@@ -65,7 +65,7 @@ def explain(
     from qfbench.serving import explain as explaining
 
     stored, saved = _open_run(results_dir, run, trust=trust, device=device)
-    valid = explaining.validation_rows(stored.record, saved.manifest, data_dir)
+    valid = explaining.validation_rows(stored.record, data_dir)
     with showing_progress() as progress:
         found = explaining.explain(saved, valid, n_rows=rows, tree=tree, progress=progress)
     print_explanation(stored.record, found, valid.schema.classes)

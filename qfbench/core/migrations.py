@@ -94,8 +94,31 @@ def _renamed(document: Document, names: dict[str, str]) -> Document:
 CARD = Format()
 PARTIAL_DOWNLOAD = Format()
 OPENML_SUITE = Format()
+
+
+def _wide_splits_in_parts(manifest: Document) -> Document:
+    """Up to version 2, the parts of a wide split lay in one file, and times had a hash of their
+    own. The fingerprint stays as it is, as the records of runs hold it.
+    """
+    splits = {}
+    for name, split in manifest["splits"].items():
+        segments = split.get("segments", [])  # the rows of each part, and where it ends
+        starts = [0, *(end for _, end in segments)]
+        parts = [(rows, end - start) for (rows, end), start in zip(segments, starts, strict=False)]
+        splits[name] = split | {"parts": parts, "parts_joined": bool(parts)}
+    changes: Document = {"splits": splits}
+    if download := manifest.get("download"):
+        changes["download"] = _renamed(download, {"recipe": "card_hash"})
+    if recipe := manifest.get("imported"):
+        was_split_by_time = recipe.get("split", "").startswith("in the order of")
+        changes["lacks_times"] = was_split_by_time and not manifest.get("time_column")
+        recipe = IMPORT_RECIPE.migrate(recipe, recipe["format"], "the recipe of an import")
+        changes["imported"] = recipe | {"format": IMPORT_RECIPE.newest}
+    return manifest | changes
+
+
 #: Version 2 adds weights.
-MANIFEST = Format(_only_keys_were_added)
+MANIFEST = Format(_only_keys_were_added, _wide_splits_in_parts)
 
 
 # How an imported file is read

@@ -58,7 +58,7 @@ class RunSpec(BaseModel):
     seed: int
     fold: int | None = None  # from 0
     folds: int | None = None  # how many there are
-    rolling: str | None = None  # for folds in time, a hash of the times that decide them
+    rolling: str | None = None  # for folds in time, a hash of the data that decide them
     official: int | None = None  # for a data set's own folds, how many there are in each repeat
     source: str | None = None  # for a model of the user's, a hash of its code
     weighted: bool = False

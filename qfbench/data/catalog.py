@@ -1,4 +1,7 @@
-"""Which data sets there are, in what state, and how a missing one is prepared."""
+"""Which data sets there are, in what state, and how a missing one is prepared.
+
+`openml:ID` names a task, which becomes the data set `openml-ID`. `openml-suite:ID` names a suite.
+"""
 
 import re
 import shlex
@@ -15,62 +18,6 @@ from qfbench.core.files import write_json
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
 from qfbench.data.store.manifest import is_prepared, prepared_names
 from qfbench.data.store.reader import Dataset, open_dataset
-
-# MERGED names:
-# `openml:ID` is a task, which becomes the data set `openml-ID`. `openml-suite:ID` is a suite.
-
-
-class _StoredSuite(BaseModel):
-    format: int = migrations.OPENML_SUITE.newest
-    tasks: list[int]
-
-
-def is_reference(name: str) -> bool:
-    return name.startswith(("openml:", "openml-suite:")) or task_id_of(name) is not None
-
-
-def task_id_of(name: str) -> int | None:
-    found = re.fullmatch(r"openml[:-]([0-9]{1,12})", name)
-    return int(found[1]) if found else None
-
-
-def suite_id_of(name: str) -> int | None:
-    found = re.fullmatch(r"openml-suite:([0-9]{1,12})", name)
-    return int(found[1]) if found else None
-
-
-def dataset_name(task_id: int) -> str:
-    return f"openml-{task_id}"
-
-
-def store_suite(data_dir: Path, suite_id: int, tasks: list[int]) -> None:
-    """So that a config can name the suite without a network."""
-    path = _suite_path(data_dir, suite_id)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_json(path, _StoredSuite(tasks=tasks).model_dump())
-
-
-def dataset_names(names: Iterable[str], data_dir: Path) -> list[str]:
-    """A config's names, with the data sets of each task and suite in its place."""
-    found: list[str] = []
-    for name in names:
-        if (suite_id := suite_id_of(name)) is not None:
-            path, cure = _suite_path(data_dir, suite_id), f"Run `qfbench download {name}`."
-            if not path.exists():
-                raise InputError(f"{name} is not prepared in {data_dir}. {cure}")
-            suite = migrations.OPENML_SUITE.read(path, _StoredSuite, cure=cure)
-            found += map(dataset_name, suite.tasks)
-        else:
-            found.append(dataset_name(task_id) if (task_id := task_id_of(name)) else name)
-    return list(dict.fromkeys(found))
-
-
-def _suite_path(data_dir: Path, suite_id: int) -> Path:
-    return data_dir / "openml" / f"suite-{suite_id}.json"
-
-
-# MERGED catalog:
-# (its docstring heads the file)
 
 SUGGESTED_SAMPLE_ROWS = 20_000
 
@@ -124,7 +71,7 @@ def list_datasets(data_dir: Path) -> list[DatasetInfo]:
 
 
 def _prepared_info(dataset: Dataset, cards: dict[str, Path]) -> DatasetInfo:
-    download, files = dataset.manifest.download, dataset.manifest.splits.values()
+    download = dataset.manifest.download
     try:
         terms = read_card(cards[download.card]).terms if download else ""
     except (KeyError, InputError):  # the rows outlive their card
@@ -133,9 +80,9 @@ def _prepared_info(dataset: Dataset, cards: dict[str, Path]) -> DatasetInfo:
         dataset.name,
         "prepared",
         dataset.schema.task,
-        rows=sum(file.rows for file in files),
+        rows=dataset.manifest.n_rows,
         features=len(dataset.schema.numeric) + len(dataset.schema.categorical),
-        bytes=sum(file.bytes for file in files),
+        bytes=dataset.manifest.n_bytes,
         terms=terms,
     )
 
@@ -150,3 +97,52 @@ def _card_info(name: str, card: Card) -> DatasetInfo:
         bytes=card.stored_bytes(card.split.total),
         terms=card.terms,
     )
+
+
+class _StoredSuite(BaseModel):
+    format: int = migrations.OPENML_SUITE.newest
+    tasks: list[int]
+
+
+def is_reference(name: str) -> bool:
+    return name.startswith(("openml:", "openml-suite:")) or task_id_of(name) is not None
+
+
+def task_id_of(name: str) -> int | None:
+    found = re.fullmatch(r"openml[:-]([0-9]{1,12})", name)
+    return int(found[1]) if found else None
+
+
+def suite_id_of(name: str) -> int | None:
+    found = re.fullmatch(r"openml-suite:([0-9]{1,12})", name)
+    return int(found[1]) if found else None
+
+
+def dataset_name(task_id: int) -> str:
+    return f"openml-{task_id}"
+
+
+def store_suite(data_dir: Path, suite_id: int, tasks: list[int]) -> None:
+    """So that a config can name the suite without a network."""
+    path = _suite_path(data_dir, suite_id)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, _StoredSuite(tasks=tasks).model_dump())
+
+
+def dataset_names(names: Iterable[str], data_dir: Path) -> list[str]:
+    """A config's names, with the data sets of each task and suite in its place."""
+    found: list[str] = []
+    for name in names:
+        if (suite_id := suite_id_of(name)) is not None:
+            path, cure = _suite_path(data_dir, suite_id), f"Run `qfbench download {name}`."
+            if not path.exists():
+                raise InputError(f"{name} is not prepared in {data_dir}. {cure}")
+            suite = migrations.OPENML_SUITE.read(path, _StoredSuite, cure=cure)
+            found += map(dataset_name, suite.tasks)
+        else:
+            found.append(dataset_name(task_id) if (task_id := task_id_of(name)) else name)
+    return list(dict.fromkeys(found))
+
+
+def _suite_path(data_dir: Path, suite_id: int) -> Path:
+    return data_dir / "openml" / f"suite-{suite_id}.json"

@@ -49,7 +49,7 @@ class EvaluationProtocol(NamedTuple):
     fingerprint: str
     stopped_on: str
     folds: int  # 0 for the data set's own splits
-    rolling: str  # as in the record, or ""
+    rolling: bool  # the folds follow each other in time
     official: int  # as in the record, or 0
 
     @property
@@ -66,7 +66,7 @@ class EvaluationProtocol(NamedTuple):
 
 def protocol_of(run: StoredRun) -> EvaluationProtocol:
     record = run.record
-    folds = record.folds or 0, record.rolling or "", record.official or 0
+    folds = record.folds or 0, bool(record.rolling), record.official or 0
     return EvaluationProtocol(record.dataset, record.fingerprint, run.stopped_on, *folds)
 
 
@@ -221,10 +221,8 @@ def _columns(cells: Sequence[Cell]) -> dict[EvaluationProtocol, DatasetColumn]:
             name += "@" + protocol.fingerprint[: unique_prefix_length(versions, _SHORT_FINGERPRINT)]
         if len({other.stopped_on for other in siblings}) > 1:
             details.append(protocol.stopped_on)
-        if protocol.folds and len({(other.folds_text, other.rolling) for other in siblings}) > 1:
+        if protocol.folds and len({other.folds_text for other in siblings}) > 1:
             details.append(protocol.folds_text)
-        if protocol.rolling and len({other.rolling for other in siblings} - {""}) > 1:
-            details.append(f"times {protocol.rolling[:_SHORT_FINGERPRINT]}")
         if details:
             name += f" [{', '.join(details)}]"
         columns[protocol] = DatasetColumn(name, protocol, cell.record.origin, cell.metric)

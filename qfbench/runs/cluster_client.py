@@ -25,7 +25,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
 from qfbench.core.progress import Progress
 from qfbench.core.record import RECORD
-from qfbench.data.store.manifest import SPLITS, SplitName, split_path
+from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.runs import cluster_worker as remote
 from qfbench.runs.dispatch import SlotLost
@@ -191,13 +191,14 @@ def _in_thread(function: Callable[[], T]) -> Future[T]:
 
 
 def _send(link: _Link, dataset: Dataset, cached: remote.CachedDataset, split: SplitName) -> None:
-    digest = hashlib.sha256()
-    with split_path(dataset.folder, split).open("rb") as file:
-        while piece := file.read(remote.PIECE_BYTES):
-            link.check()
-            link.call(remote.receive, cached, split, file.tell() - len(piece), piece)
-            digest.update(piece)
-    link.call(remote.install, cached, split, digest.hexdigest())
+    for part, path in enumerate(dataset.manifest.files(dataset.folder, split)):
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while piece := file.read(remote.PIECE_BYTES):
+                link.check()
+                link.call(remote.receive, cached, split, part, file.tell() - len(piece), piece)
+                digest.update(piece)
+        link.call(remote.install, cached, split, part, digest.hexdigest())
 
 
 def _fetch(link: _Link, run: PlannedRun, output: Path) -> None:

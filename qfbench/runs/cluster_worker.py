@@ -21,7 +21,13 @@ from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import write_text
 from qfbench.core.machine import usable_cores
-from qfbench.data.store.manifest import MANIFEST, Manifest, SplitName, dataset_folder, split_path
+from qfbench.data.store.manifest import (
+    MANIFEST,
+    SPLITS,
+    Manifest,
+    SplitName,
+    dataset_folder,
+)
 from qfbench.data.store.reader import open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
@@ -48,8 +54,10 @@ class CachedDataset:
     def data_dir(self, cache: Path) -> Path:
         return cache / "data" / short_hash([self.name, self.manifest])
 
-    def path(self, cache: Path, split: SplitName) -> Path:
-        return split_path(dataset_folder(self.data_dir(cache), self.name), split)
+    def files(self, cache: Path, split: SplitName) -> list[tuple[Path, int]]:
+        """Each part of a split, with its size."""
+        folder = dataset_folder(self.data_dir(cache), self.name)
+        return list(Manifest.model_validate_json(self.manifest).files(folder, split).items())
 
 
 async def call(
@@ -73,25 +81,26 @@ def missing_splits(
     folder = dataset_folder(cached.data_dir(cache), cached.name)
     folder.mkdir(parents=True, exist_ok=True)
     write_text(folder / MANIFEST, cached.manifest)
-    for split, expected in Manifest.model_validate_json(cached.manifest).splits.items():
-        with split_path(folder, split).open("ab") as file:
-            if file.tell() != expected.bytes:
-                file.truncate(expected.bytes)
+    for path, size in (file for split in SPLITS for file in cached.files(cache, split)):
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as file:
+            if file.tell() != size:
+                file.truncate(size)
     return [split for split in wanted if not _has_fingerprint(cache, cached, split)]
 
 
 def receive(
-    cache: Path, cached: CachedDataset, split: SplitName, offset: int, piece: bytes
+    cache: Path, cached: CachedDataset, split: SplitName, part: int, offset: int, piece: bytes
 ) -> None:
-    partial = cached.path(cache, split).with_suffix(".partial")
+    partial = cached.files(cache, split)[part][0].with_suffix(".partial")
     partial.touch()
     with partial.open("rb+") as file:
         file.seek(offset)
         file.write(piece)
 
 
-def install(cache: Path, cached: CachedDataset, split: SplitName, sha256: str) -> None:
-    path = cached.path(cache, split)
+def install(cache: Path, cached: CachedDataset, split: SplitName, part: int, sha256: str) -> None:
+    path, _ = cached.files(cache, split)[part]
     partial = path.with_suffix(".partial")
     try:
         if _has_fingerprint(cache, cached, split):  # another client was quicker

@@ -61,10 +61,10 @@ class Experiment:
         if spec.device_in_params and isinstance(params.get("device"), str):
             device = params.pop("device")
         per_fold, (folds, official) = entry.per_fold.get(name, []), self._folds(name)
+        is_rolling = folds and dataset.manifest.time_column
         decisive: dict[str, Any] = {
             "dataset": name,
             "fingerprint": dataset.fingerprint,
-            "times": (times := dataset.time_fingerprint),
             "label": entry.label,
             "model": entry.model,
             "revision": spec.revision,
@@ -90,7 +90,7 @@ class Experiment:
                 columns=dataset.schema,
                 origin=dataset.origin,
                 weighted=dataset.manifest.weight_column is not None,
-                rolling=short_hash(times) if folds and times else None,
+                rolling=short_hash(dataset.fingerprint) if is_rolling else None,
                 source=self._code_hashes[entry.model],
                 limits={key: limit for key, limit in limits.items() if limit},
                 device=device,

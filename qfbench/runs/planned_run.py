@@ -33,7 +33,6 @@ class PlannedRun(RunSpec):
     encoding: Encoding
     metric: str
     inner: bool  # the folds are cut from the training and validation splits alone
-    times: str | None  # `Dataset.time_fingerprint`, which decides periods and folds
     device: str
     threads: int | None
     trial: int | None = None

@@ -1,7 +1,6 @@
 """`explain`: what a run's model relies on, measured on validation rows and never on test."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from qfbench.core.record import Record
 from qfbench.core.table import Rows, Table, chunks, count_rows
 from qfbench.data.catalog import prepare_command
 from qfbench.data.read.recipe import ColumnRecipe
-from qfbench.data.store.manifest import Manifest, is_prepared
+from qfbench.data.store.manifest import is_prepared
 from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Model
 from qfbench.runs.planned_run import RunParts
@@ -61,7 +60,7 @@ def explain(
     )
 
 
-def validation_rows(record: Record, trained_on: Manifest, data_dir: Path) -> Table:
+def validation_rows(record: Record, data_dir: Path) -> Table:
     """The very rows that the run was stopped on."""
     name = record.dataset
     if not is_prepared(data_dir, name):
@@ -70,8 +69,7 @@ def validation_rows(record: Record, trained_on: Manifest, data_dir: Path) -> Tab
             f"Pass --data-dir, or prepare it with `{prepare_command(data_dir, name)}`."
         )
     dataset = open_dataset(data_dir, name)
-    same_times = dataset.time_fingerprint == replace(dataset, manifest=trained_on).time_fingerprint
-    if dataset.fingerprint != record.fingerprint or (record.folds and not same_times):
+    if dataset.fingerprint != record.fingerprint:
         raise InputError(
             f"the data set {name!r} has changed since run {record.id} was trained, so its "
             "validation rows may be ones that the model has seen. Train on it again."

@@ -233,8 +233,8 @@ def test_a_write_that_the_system_refuses_gives_one_message(cli, world, url, tmp_
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
     if stage == "storing":
         limit = (
-            "from qfbench.data.store import writer\nreal = writer.write_split\n"
-            f"writer.write_split = lambda *a, **k: ({limit}, real(*a, **k))[1]"
+            "from qfbench.data.store import writer\nreal = writer._write_file\n"
+            f"writer._write_file = lambda *a, **k: ({limit}, real(*a, **k))[1]"
         )
     child = start("toy", *given, prelude=f"import resource\n{limit}")
     last = child.communicate()[1].splitlines()[-1]
@@ -266,11 +266,11 @@ setattr(owner, path[-1], killing)
     ("target", "call", "seed_after"),
     [
         ("qfbench.data.fetch.raw_files:write_json", 1, 0),
-        ("qfbench.data.fetch.http:Transfer:_refuse_excess", 2, 0),
+        ("qfbench.data.fetch.http:Transfer:_check", 2, 0),
         ("qfbench.data.fetch.raw_files:RawFile:_complete", 1, 0),
         ("qfbench.data.fetch.splitter:Splitter:add", 1, 0),
         ("qfbench.data.fetch.splitter:Splitter:finish", 1, 0),
-        ("qfbench.data.store.writer:write_split", 2, 0),
+        ("qfbench.data.store.writer:_write_file", 2, 0),
         ("qfbench.data.store.writer:write_json", 1, 0),
         ("pathlib:Path:rename", 1, 0),
         ("pathlib:Path:rename", 2, 1),

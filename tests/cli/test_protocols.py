@@ -219,7 +219,8 @@ def test_data_from_before_times_were_stored_works_but_for_folds(project, cli, im
     train(cli)
     assert predictions(runs(project)[0]).time.min() == 160
     path = Path("datasets/prepared/t/manifest.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"time_column": None}))
+    earlier = {"format": 1, "time_column": None, "fingerprint": "0" * 64}
+    path.write_text(json.dumps(json.loads(path.read_text()) | earlier))
     assert "1 of 1 runs ok" in train(cli).err and len(runs(project)) == 2
     assert "Import it again" in refusal(cli("train", "--config", "c.yaml", "--folds", 2))
 

@@ -23,5 +23,5 @@ def make_dataset(data_dir, name="toy", task="binary", *, rows=300, grouped=False
             target = signal if cuts is None else np.digitize(signal, cuts)
             texts = pa.array(np.array(["red", "green", "blue"])[colour])
             groups = np.arange(n_rows) // 5 if grouped else None
-            writer.write(split, Block.of(numeric, target, [texts], groups))
+            writer.write(split, Block.of(numeric, target, [texts], group=groups))
         return writer.commit("imported")

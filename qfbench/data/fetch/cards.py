@@ -64,7 +64,7 @@ class Source(_Strict):
 
     name: str
     files: list[File] = Field(min_length=1)
-    format: Literal["csv", "tsv", "libsvm"] = "csv"
+    format: Literal["csv", "tsv", "libsvm", "parquet", "feather", "arff", "xlsx"] = "csv"
     header: Literal["none", "names", "skip", "optional"] = "none"
     escaped_tabs: bool = False
     dense: bool = False  # libsvm: if the first line has every feature, each line must
@@ -81,11 +81,18 @@ class Source(_Strict):
             raise ValueError("each of `parts` needs a file of its own.")
         if self.format == "libsvm" and self.header != "none":
             raise ValueError("a libsvm file has no header. Remove `header`.")
+        if self.names_its_columns and "header" in self.model_fields_set and self.header != "names":
+            raise ValueError(f"{self.format} files name their own columns. Remove `header`.")
         if self.dense and self.format != "libsvm":
             raise ValueError("`dense` is for `format: libsvm`. Remove it.")
         if self.escaped_tabs and self.format != "tsv":
             raise ValueError("`escaped_tabs` is for `format: tsv`. Remove it.")
         return self
+
+    @property
+    def names_its_columns(self) -> bool:
+        """Whether it is in one of the formats that `download` reads as `import` does."""
+        return self.format not in ("csv", "tsv", "libsvm")
 
     @property
     def can_be_fetched(self) -> bool:
@@ -144,10 +151,10 @@ class Card(_Strict):
             raise ValueError("each of `categorical` must be in `features`.")
         if self.task != task_of_classes:
             raise ValueError(
-                "`classes` lists no labels for regression, 2 for binary, 3 or more for multiclass."
+                "`classes` lists none for regression, 2 for binary, 3 or more for multiclass."
             )
         if _has_repeats([*classes, *aliases]):
-            raise ValueError("`classes` and `class_aliases` name a label twice.")
+            raise ValueError("`classes` and `class_aliases` name a class twice.")
         if not set(aliases.values()) <= set(classes):
             raise ValueError("each of `class_aliases` must stand for one of `classes`.")
         if method == "stratified" and not classes:
@@ -171,6 +178,10 @@ class Card(_Strict):
         return self.features
 
     @property
+    def files(self) -> list[File]:
+        return [file for source in self.sources for file in source.files]
+
+    @property
     def columns(self) -> Schema:
         numeric = tuple(name for name in self.feature_names if name not in self.categorical)
         return Schema(self.task, numeric, tuple(self.categorical), tuple(self.classes))
@@ -182,10 +193,10 @@ class Card(_Strict):
         return self.max_bytes or values * _MOST_BYTES_A_VALUE + _SPARE_BYTES
 
     @property
-    def recipe(self) -> str:
+    def rows_hash(self) -> str:
         """A hash of what decides the stored rows. New mirrors or new words do not change it."""
-        ignored = {"format", "title", "terms", "citation", "sources", "max_bytes", "member_sha256"}
-        ignored.add("if_unavailable")
+        ignored = {"format", "title", "terms", "citation", "if_unavailable"}
+        ignored |= {"sources", "max_bytes", "member_sha256"}
         text = json.dumps(self.model_dump(exclude=ignored, exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 

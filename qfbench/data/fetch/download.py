@@ -1,27 +1,20 @@
-"""Preparing a card's data set: from the first source that works, or from the user's own files."""
+"""Preparing a card's data set, from the first source that works or from the user's own files.
 
-from collections.abc import Sequence
+`probe_cards` only asks each source whether it has its files.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from qfbench.core.errors import DamagedError, InputError, QfbenchError
+from qfbench.core.progress import Progress
+from qfbench.data.fetch import http
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, File, Source, find_card, is_url, read_card
-from qfbench.data.fetch.http import (
-    TOKEN_VARIABLE,
-    AccessRefused,
-    FileVersion,
-    Network,
-    Transfer,
-    TransferError,
-    TransientError,
-    token,
-    without_secrets,
-)
+from qfbench.data.fetch.http import TOKEN_VARIABLE, Network, TransferError, token, without_secrets
 from qfbench.data.fetch.parts import PartReader, hash_of_files, user_file
 from qfbench.data.fetch.raw_files import RawFile, require_room
-from qfbench.data.fetch.splitter import Splitter
 from qfbench.data.read.unpack import BadFile, NeedsWholeFile, is_web_page
 from qfbench.data.store.manifest import (
     SPLITS,
@@ -33,8 +26,38 @@ from qfbench.data.store.manifest import (
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.data.store.writer import dataset_writer
 
-# MERGED prepare:
-# (its docstring heads the file)
+_PROBED_BYTES = 512
+
+ProbeState = Literal["ok", "failed", "needs token", "by hand"]
+
+
+def prepare_once(
+    data_dir: Path,
+    name: str,
+    progress: Progress,
+    prepare: Callable[[], Dataset],
+    is_current: Callable[[DownloadRecord], bool] = lambda record: True,
+) -> tuple[Dataset, bool]:
+    """The data set, and whether this call made it. One that is intact and current stays."""
+    waiting = f"waiting for another command that is preparing {name}"
+    with dataset_lock(data_dir, name, lambda: progress.note(waiting)):
+        try:
+            if is_prepared(data_dir, name):
+                dataset = open_dataset(data_dir, name)
+                if (record := dataset.manifest.download) is None:
+                    raise InputError(
+                        f"the name {name} is taken by a table that you imported. Move or delete "
+                        f"{dataset.folder}, or choose another --data-dir."
+                    )
+                for split in SPLITS:  # opening a file checks it
+                    dataset.split(split)
+                if dataset.manifest.official_folds:
+                    dataset.official_roles()
+                if is_current(record):
+                    return dataset, False
+        except DamagedError:
+            progress.warn(f"{name} is damaged, and will be prepared again")
+        return prepare(), True
 
 
 class Download:
@@ -60,48 +83,30 @@ class Download:
 
     def run(self) -> tuple[Dataset, bool]:
         """The data set, and whether this call made it."""
-        waiting = f"waiting for another command that is preparing {self.name}"
-        with dataset_lock(self._data_dir, self.name, lambda: self._progress.note(waiting)):
-            if dataset := self._up_to_date():
-                return dataset, False
-            self._announce()
-            dataset = self._from_user_files() if self._user_files else self._from_sources()
-        if not self._keep_raw:
-            self._delete_raw_files()
-        self._report_doubts(dataset)
-        return dataset, True
+        dataset, is_new = prepare_once(
+            self._data_dir, self.name, self._progress, self._prepare, self._is_current
+        )
+        if is_new:
+            if not self._keep_raw:
+                self._delete_raw_files()
+            self._report_doubts(dataset)
+        return dataset, is_new
 
-    def _up_to_date(self) -> Dataset | None:
-        """The prepared data set, if it is intact and is what this call would make."""
-        if not is_prepared(self._data_dir, self.name):
-            return None
-        try:
-            dataset = open_dataset(self._data_dir, self.name)
-            for split in SPLITS:
-                dataset.split(split)
-        except DamagedError:
-            self._progress.warn(f"{self.name} is damaged, and will be prepared again")
-            return None
-        if (record := dataset.manifest.download) is None:
-            raise InputError(
-                f"the name {self.name} is taken by a table that you imported. Move or delete "
-                f"{dataset.folder}, or choose another --data-dir."
-            )
+    def _is_current(self, record: DownloadRecord) -> bool:
         any_source_will_do = not self._user_files and not self._row_limit
-        same_source = any_source_will_do or record.request == self._user_files_hash
-        same_rows = (record.recipe, record.row_limit) == (self._card.recipe, self._row_limit)
-        return dataset if same_source and same_rows else None
+        same_rows = (record.card_hash, record.row_limit) == (self._card.rows_hash, self._row_limit)
+        return same_rows and (any_source_will_do or record.request == self._user_files_hash)
 
-    def _announce(self) -> None:
-        title = f": {self._card.title}" if self._card.title else ""
-        self._progress.note(f"preparing {self.name}{title}")
-        for label, text in (("terms", self._card.terms), ("cite", self._card.citation)):
+    def _prepare(self) -> Dataset:
+        card = self._card
+        self._progress.note(f"preparing {self.name}{card.title and f': {card.title}'}")
+        for heading, text in (("terms", card.terms), ("cite", card.citation)):
             if text:
-                self._progress.note(f"  {label}: {text}")
-
-    def _from_user_files(self) -> Dataset:
+                self._progress.note(f"  {heading}: {text}")
+        if not self._user_files:
+            return self._from_sources()
         try:
-            return self._from_files(self._user_files, self._card.sources)
+            return self._from_files(self._user_files, card.sources)
         except BadFile as error:
             if any(is_url(file.url) for file in self._user_files):
                 raise QfbenchError(str(error)) from error  # the download failed, not the user
@@ -126,7 +131,7 @@ class Download:
         )
 
     def _why_all_failed(self, tried: list[Source], last_error: Exception) -> str:
-        if isinstance(last_error, AccessRefused) and tried[-1].gated:
+        if isinstance(last_error, http.AccessRefused) and tried[-1].gated:
             url = without_secrets(tried[-1].files[0].url)
             return (
                 f"{url}: {last_error.cause}. {self._how_to_consent(tried[-1])} If you have "
@@ -176,20 +181,21 @@ class Download:
         with ExitStack() as stack:
             for url in sorted(copies):  # in one order, so that two commands cannot deadlock
                 stack.enter_context(copies[url].lock())
-            writer = stack.enter_context(dataset_writer(self._data_dir, self.name, card.columns))
-            splitter = stack.enter_context(closing(Splitter(card, writer)))
-            reader = PartReader(card, sources, limit, splitter, self._progress, len(files) == 1)
+            writer = stack.enter_context(
+                dataset_writer(self._data_dir, self.name, card.columns, self._progress)
+            )
+            reader = PartReader(card, sources, limit, writer, takes_any_name=len(files) == 1)
             self._read(reader, files, copies)
-            splitter.finish(self._progress)
+            reader.splitter.finish()
             record = DownloadRecord(
                 card=self._card_name,
-                recipe=card.recipe,
+                card_hash=card.rows_hash,
                 source=reader.sources[0].name,
                 files=reader.files,
                 row_limit=limit,
                 request=self._user_files_hash,
             )
-            return writer.commit("sample" if limit else "full", record, progress=self._progress)
+            return writer.commit("sample" if limit else "full", record)
 
     def _read(self, reader: PartReader, files: list[File], copies: dict[str, RawFile]) -> None:
         # Every file is fetched before any is parsed, so that a dead link costs no parsing.
@@ -207,7 +213,7 @@ class Download:
                 elif file.url in copies:
                     reader.read_file(copies[file.url].path, records[file.url], file.file_name)
                 elif is_url(file.url):
-                    transfer = Transfer(self._network, file.url, self._card.byte_limit)
+                    transfer = http.Transfer(self._network, file.url, self._card.byte_limit)
                     with closing(transfer.stream()) as chunks:
                         reader.read_stream(chunks, shown, file.file_name)
                 else:
@@ -223,8 +229,7 @@ class Download:
         """A sample deletes what it fetched. A full data set also deletes what was there."""
         copies = self._fetched
         if not self._row_limit:
-            on_card = [file for source in self._card.sources for file in source.files]
-            copies = list(self._local_copies(self._user_files or on_card).values())
+            copies = list(self._local_copies(self._user_files or self._card.files).values())
         for copy in copies:
             copy.delete_unless_needed(besides=self._card_name)
 
@@ -242,16 +247,7 @@ class Download:
                 self._progress.warn(f"{self.name}: train has only one class. Take more --rows.")
 
 
-# MERGED probe:
-# Asking each source whether it has its files, without fetching them.
-
-_HEAD_BYTES = 512
-
-ProbeState = Literal["ok", "failed", "needs token", "by hand"]
-
-
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     source: str
     file: File
     state: ProbeState
@@ -290,7 +286,7 @@ def _probe(
             size = _remote_size(file.url, network)
         else:
             size = (card_folder / file.url).stat().st_size
-    except (TransferError, TransientError) as error:
+    except (TransferError, http.TransientError) as error:
         return "failed", None, error.cause
     except OSError as error:
         return "failed", None, error.strerror or "cannot be read"
@@ -301,10 +297,10 @@ def _probe(
 
 def _remote_size(url: str, network: Network) -> int | None:
     """HEAD would not show a web page in the file's place, and signed addresses often refuse it."""
-    with network.get(url, {"Range": f"bytes=0-{_HEAD_BYTES - 1}"}) as response:
+    with network.get(url, {"Range": f"bytes=0-{_PROBED_BYTES - 1}"}) as response:
         head = next(response.iter_raw(), b"")
         if is_web_page(head):
             raise TransferError(url, "it sent a web page, not the file")
         if not head or response.status_code == 416:
             raise TransferError(url, "the file is empty")
-        return FileVersion.of(response).size
+        return http.FileVersion.of(response).size

@@ -1,16 +1,21 @@
-"""One HTTP request: redirects, the token, and which failures are worth another try."""
+"""The bytes of a URL, through redirects, retries and resumes.
+
+`Network` makes one request, and says which failures are worth another try. `Transfer` makes as many
+as one file needs, and never splices two versions of it.
+"""
 
 import hashlib
 import os
 import re
 import ssl
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from pathlib import Path
 from time import sleep
+from typing import NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
 import httpx
@@ -22,9 +27,6 @@ from qfbench.core.progress import Activity, Progress
 from qfbench.data.fetch.cards import File, is_url, name_in
 from qfbench.data.read.unpack import is_web_page, too_long
 
-# MERGED network:
-# (its docstring heads the file)
-
 TOKEN_VARIABLE = "HF_TOKEN"
 _BY_HAND = "Try again later, or get the file another way and pass it with --from."
 
@@ -32,6 +34,10 @@ _TOKEN_HOST = "https://huggingface.co"
 _MOST_REDIRECTS = 10
 _MOST_ERROR_BYTES = 1 << 14
 _TRANSIENT_STATUSES = {408, 425, 429}
+#: Seconds to wait after each failure in a row. A try that gets further resets the count.
+_BACK_OFF = (1.0, 2.0, 4.0, 8.0)
+_MOST_WAIT_SECONDS = 300
+_MOST_TRIES = 200
 
 
 class TransferError(QfbenchError):
@@ -191,15 +197,6 @@ def _retry_after(value: str) -> float | None:
         return None
 
 
-# MERGED transfer:
-# The bytes of one URL, through retries and resumes. Two versions of a file are never spliced.
-
-#: Seconds to wait after each failure in a row. A try that gets further resets the count.
-BACK_OFF = (1.0, 2.0, 4.0, 8.0)
-MOST_WAIT_SECONDS = 300
-MOST_TRIES = 200
-
-
 class FileVersion(BaseModel):
     """What a host says of a file. It shows whether a later reply is of the same file."""
 
@@ -219,128 +216,120 @@ class FileVersion(BaseModel):
         return cls(validator=usable, size=int(size) if size.isdecimal() else None)
 
 
+class Piece(NamedTuple):
+    """Some bytes of a file, and where in it they begin."""
+
+    offset: int
+    data: bytes
+    begins_reply: bool
+
+
 class Transfer:
-    """Fetches `url`, from `offset` on if the host still has `version`.
+    """Fetches `url`. `version` is what the host last said of the file.
 
     `expected` is the card's entry, if the caller will verify the whole file against it. With a
     checksum in it, a resume is safe even where the host gives no validator.
     """
 
     def __init__(
-        self,
-        network: Network,
-        url: str,
-        most_bytes: int,
-        expected: File | None = None,
-        title: str | None = None,
+        self, network: Network, url: str, most_bytes: int, expected: File | None = None
     ) -> None:
-        self._title = title or f"fetching {name_in(url)}"
         self._network, self._url, self._most_bytes = network, url, most_bytes
         self._card_size = expected.bytes if expected else None
         self._has_checksum = expected is not None and expected.has_checksum
-        self.offset = 0
-        self.version = FileVersion()
-        #: Called before the bytes of each reply, once `offset` and `version` are that reply's.
-        self.before_body: Callable[[], None] = lambda: None
+        self._offset, self.version = 0, FileVersion()
 
-    def chunks(self) -> Generator[bytes, None, None]:
-        """Each chunk ends at `offset`, which falls back to 0 where there is no resuming."""
-        failures, furthest = 0, self.offset
-        for tries in range(1, MOST_TRIES + 1):
+    def resume(self, offset: int, version: FileVersion) -> None:
+        """Begin at `offset`, if the host still has that version."""
+        self._offset, self.version = offset, version
+
+    def pieces(self, title: str = "") -> Generator[Piece, None, None]:
+        """Each piece follows the last, unless the host cannot resume: then they begin at 0 anew."""
+        failures, furthest = 0, self._offset
+        title = title or f"fetching {name_in(self._url)}"
+        for tries in range(1, _MOST_TRIES + 1):
             try:
-                with self._network.progress.start(self._title, "bytes") as activity:
-                    yield from self._try(activity)
+                with self._network.progress.start(title, "bytes") as activity:
+                    yield from self._request(activity)
                 return
             except TransientError as failure:
-                failures = 1 if self.offset > furthest else failures + 1
-                furthest = max(furthest, self.offset)
+                failures = 1 if self._offset > furthest else failures + 1
+                furthest = max(furthest, self._offset)
                 # A host that was never reached is seldom reached seconds later.
-                most_failures = len(BACK_OFF) if failure.connected or furthest else 1
-                if failures > most_failures or tries == MOST_TRIES:
+                most_failures = len(_BACK_OFF) if failure.connected or furthest else 1
+                if failures > most_failures or tries == _MOST_TRIES:
                     raise TransferError(self._url, f"{failure}, after {tries} tries") from None
-                self._wait(failure, BACK_OFF[failures - 1])
+                self._wait(failure, _BACK_OFF[failures - 1])
 
-    def stream(self) -> Generator[bytes, None, None]:
-        """Each byte once, for a reader that cannot go back. Bytes sent again must be the same."""
+    def stream(self, title: str = "") -> Generator[bytes, None, None]:
+        """Each byte once, for a reader that cannot go back.
+
+        If the pieces begin anew, those that were given already are skipped, and must be the same.
+        """
         given, n_given = hashlib.sha256(), 0
-        again = hashlib.sha256()
         changed = TransferError(self._url, "it changed during the transfer", "Run it again.")
-        with closing(self.chunks()) as chunks:
-            for chunk in chunks:
-                offset = self.offset - len(chunk)
-                if offset < n_given:
-                    again = again if offset else hashlib.sha256()
-                    again.update(chunk[: n_given - offset])
-                    if self.offset >= n_given and again.digest() != given.digest():
-                        raise changed
-                    chunk = chunk[n_given - offset :]
-                given.update(chunk)
-                n_given += len(chunk)
-                yield chunk
-        if self.offset < n_given:
+        with closing(self.pieces(title)) as pieces:
+            for offset, data, _ in pieces:
+                if offset == 0:
+                    skipped = hashlib.sha256()
+                old, new = data[: n_given - offset], data[n_given - offset :]
+                skipped.update(old)
+                has_caught_up = old and offset + len(old) == n_given
+                if has_caught_up and skipped.digest() != given.digest():
+                    raise changed
+                given.update(new)
+                n_given += len(new)
+                yield new
+        if self._offset < n_given:
             raise changed
 
     def _wait(self, failure: TransientError, back_off: float) -> None:
-        seconds = max(back_off, failure.wait or 0)
-        if seconds > MOST_WAIT_SECONDS:
+        seconds, shown = max(back_off, failure.wait or 0), without_secrets(self._url)
+        if seconds > _MOST_WAIT_SECONDS:
             raise TransferError(self._url, f"{failure}, and it asks for a wait of {seconds:,.0f} s")
-        self._network.progress.warn(
-            f"{without_secrets(self._url)}: {failure}; again in {seconds:.0f} s"
-        )
+        self._network.progress.warn(f"{shown}: {failure}; again in {seconds:.0f} s")
         sleep(seconds)
 
-    def _try(self, activity: Activity) -> Iterator[bytes]:
-        headers = self._resume_headers()
+    def _request(self, activity: Activity) -> Iterator[Piece]:
+        """One try, for the rest of the file if that is safe, and else for all of it."""
+        headers, validator = {}, self.version.validator
+        if self._offset and (validator or self._has_checksum):
+            headers["Range"] = f"bytes={self._offset}-"
+            if validator:
+                headers["If-Range"] = validator
         with self._network.get(self._url, headers) as response:
             if response.status_code == 200:
-                self.offset, self.version = 0, FileVersion.of(response)
+                self._offset, self.version = 0, FileVersion.of(response)
             elif not (headers and self._continues(response)):
-                self.offset = 0
+                self._offset = 0
                 raise TransientError("it sent another part of the file than was asked for")
-            for chunk in self._body(response):
-                self.offset += len(chunk)
-                activity.advance(self.offset, self._size)
-                self._refuse_excess()
-                yield chunk
-        if self.offset < (self._size or 1):  # without a length, a cut looks like the end
-            raise TransientError(f"it ended after {self.offset:,} bytes")
-
-    def _body(self, response: httpx.Response) -> Iterator[bytes]:
-        chunks = response.iter_raw()
-        first = next(chunks, b"")
-        if self.offset == 0 and is_web_page(first):
-            raise TransferError(self._url, "it sent a web page, not the file")
-        size = self.version.size
-        if self._card_size and size not in (None, self._card_size):
-            raise TransferError(
-                self._url, f"it has {size:,} bytes, not the card's {self._card_size:,}"
-            )
-        self.before_body()
-        yield first
-        yield from chunks
-
-    @property
-    def _size(self) -> int | None:
-        return self.version.size or self._card_size
-
-    def _resume_headers(self) -> dict[str, str]:
-        validator = self.version.validator
-        if not self.offset or not (validator or self._has_checksum):
-            return {}
-        return {"Range": f"bytes={self.offset}-"} | ({"If-Range": validator} if validator else {})
+            size = self.version.size or self._card_size
+            for number, data in enumerate(response.iter_raw()):
+                piece = Piece(self._offset, data, begins_reply=number == 0)
+                self._offset += len(data)
+                self._check(piece)
+                activity.advance(self._offset, size)
+                yield piece
+        if self._offset < (size or 1):  # without a length, a cut looks like the end
+            raise TransientError(f"it ended after {self._offset:,} bytes")
 
     def _continues(self, response: httpx.Response) -> bool:
         """Whether a 206 holds the rest of the same file. Not every host honours If-Range."""
         found = FileVersion.of(response)
         return (
-            response.headers.get("Content-Range", "").startswith(f"bytes {self.offset}-")
+            response.headers.get("Content-Range", "").startswith(f"bytes {self._offset}-")
             and found.validator in (None, self.version.validator)
             and (found.validator is not None or self._has_checksum)
             and self.version.size in (None, found.size)
         )
 
-    def _refuse_excess(self) -> None:
-        if self._card_size and self.offset > self._card_size:
-            raise TransferError(self._url, f"it has more bytes than the card's {self._card_size:,}")
-        if self.offset > self._most_bytes:
+    def _check(self, piece: Piece) -> None:
+        size, expected = self.version.size, self._card_size
+        if piece.offset == 0 and is_web_page(piece.data):
+            raise TransferError(self._url, "it sent a web page, not the file")
+        if expected and size not in (None, expected):
+            raise TransferError(self._url, f"it has {size:,} bytes, not the card's {expected:,}")
+        if expected and self._offset > expected:
+            raise TransferError(self._url, f"it has more bytes than the card's {expected:,}")
+        if self._offset > self._most_bytes:
             raise too_long(without_secrets(self._url), self._most_bytes)

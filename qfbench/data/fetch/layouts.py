@@ -1,4 +1,8 @@
-"""Reading the rows of a publisher's file, in the layout that its card and source give."""
+"""Reading the rows of a publisher's file, in the layout that its card and source give.
+
+The card says what each column holds, so nothing is guessed. CSV, TSV and LIBSVM are parsed as they
+stream by, straight into those types. The other formats go through the readers of `import`.
+"""
 
 import codecs
 import csv
@@ -6,14 +10,18 @@ import re
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
-from qfbench.core.errors import suggestion
+from qfbench.core.errors import InputError, suggestion
+from qfbench.core.progress import Progress
+from qfbench.core.table import Doubles, Integers
 from qfbench.data.fetch.cards import Card, Source
 from qfbench.data.read.libsvm import parse_libsvm
 from qfbench.data.read.lines import (
@@ -29,110 +37,83 @@ from qfbench.data.store.block import Block
 from qfbench.data.store.spool import read_ahead
 from qfbench.task.columns import to_floats
 
-# MERGED parsers:
-# Parsers that turn lines of a publisher's file into rows, with the columns that its card gives.
+_MOST_BLOCK_VALUES = 1 << 20  # a short sparse line can stand for many zeros
+# Arrow's CSV reader has a cost per call and column, so it gets larger blocks of text.
+_FEWEST_DELIMITED_BYTES, _DELIMITED_BYTES_A_COLUMN = 2 << 20, 3 << 10
+_USE_IMPORT = "For a table of your own, use `qfbench import`."
 
 
-class LibsvmParser:
-    """A line that lost its end is valid LIBSVM. Only in a file of full lines does it stand out."""
+def read_blocks(
+    member: Member,
+    card: Card,
+    source: Source,
+    row_limit: int | None,
+    folder: Path,
+    progress: Progress,
+) -> Generator[Block, None, None]:
+    """The file's rows, or its first `row_limit`. No row after those can cause an error.
 
-    def __init__(self, card: Card, may_be_dense: bool) -> None:
-        self._card, self._targets = card, TargetEncoder(card)
-        self._width = len(card.feature_names)
-        self._is_dense = None if may_be_dense else False  # None until the first row is seen
-
-    def __call__(self, text: bytes) -> Block:
-        rows = parse_libsvm(text)
-        numeric, counts = rows.dense(self._width), np.diff(rows.starts)
-        if self._is_dense is None and len(counts):
-            self._is_dense = bool(counts[0] == self._width)
-        if self._is_dense and (counts < self._width).any():
-            raise Malformed(f"it should have {self._width} features, and has {counts.min()}")
-        groups = _group_ids(rows.queries, "qid") if self._card.group else None
-        return Block.of(numeric, self._targets.from_numbers(rows.labels), group=groups)
-
-
-class DelimitedParser:
-    """Parses CSV or TSV whose columns are `names`. Those that the card lacks are passed over."""
-
-    def __init__(self, card: Card, names: list[str], delimiter: str) -> None:
-        self._card, self._schema, self._targets = card, card.columns, TargetEncoder(card)
-        self._names = names
-        types = dict.fromkeys(self._schema.numeric, pa.float32())
-        types |= dict.fromkeys(self._schema.categorical, pa.string())
-        types[card.target] = pa.string() if self._targets.are_text else pa.float64()
-        if card.group:
-            types[card.group] = pa.float64()
-        self._parse_options = pyarrow.csv.ParseOptions(delimiter=delimiter)
-        self._convert_options = pyarrow.csv.ConvertOptions(
-            column_types=types,
-            include_columns=list(types),
-            null_values=[""],
-            strings_can_be_null=True,
-        )
-
-    def __call__(self, text: bytes) -> Block:
-        table = self._read(text)
-        column = table[self._card.target]
-        if self._targets.are_text:
-            target = self._targets.from_texts(column)
-        else:
-            target = self._targets.from_numbers(to_floats(column, np.float64))
-        name = self._card.group
-        group = _group_ids(to_floats(table[name], np.float64), name) if name else None
-        return Block.from_arrow(table, self._schema, target, group)
-
-    def _read(self, text: bytes) -> pa.Table:
-        options = pyarrow.csv.ReadOptions(
-            use_threads=False, column_names=self._names, block_size=len(text) + 1
-        )
-        try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(text), options, self._parse_options, self._convert_options
-            )
-        except pa.ArrowInvalid as error:
-            raise Malformed(_in_plain_words(str(error))) from error
+    The readers of `import` go back and forth in a file, so they get a copy of it, in `folder`.
+    """
+    if not source.names_its_columns:
+        yield from _text_blocks(member, card, source, row_limit)
+        return
+    with (copy := folder / "table").open("wb") as file:
+        file.writelines(member.stream.chunks())
+    try:
+        yield from _table_blocks(copy, card, source, row_limit or sys.maxsize, progress)
+    except InputError as error:
+        raise BadFile(str(error).replace(str(copy), member.place)) from error
+    finally:
+        copy.unlink()
 
 
-def _in_plain_words(arrow_message: str) -> str:
-    if found := re.search(r"Expected (\d+) columns, got (\d+)", arrow_message):
-        return f"it should have {found[1]} columns, and has {found[2]}"
-    if found := re.search(r"column #(\d+).*?invalid value '(.*)'", arrow_message, re.DOTALL):
-        return f"{quoted(found[2])} in column {int(found[1]) + 1} is not a number"
-    return "it is not UTF-8 text" if "UTF8" in arrow_message else arrow_message[:200]
-
-
-class TargetEncoder:
-    """Turns a file's targets into the store's. Classes that are numbers compare as numbers."""
+class _CardColumns:
+    """The types of a card's columns, and the way from columns of those types to a block."""
 
     def __init__(self, card: Card) -> None:
-        self._classes, self._is_count = card.classes, card.target_is_count
-        numbers = {label: number for number, label in enumerate(card.classes)}
-        numbers |= {alias: numbers[label] for alias, label in card.class_aliases.items()}
-        self.are_text = not all(map(_is_number, numbers))
-        self._numbers = {k if self.are_text else float(k): v for k, v in numbers.items()}
+        self._card, self._schema = card, card.columns
+        numbers = {name: number for number, name in enumerate(card.classes)}
+        numbers |= {alias: numbers[name] for alias, name in card.class_aliases.items()}
+        self._has_words = not all(map(_is_number, numbers))  # if not, 1.0 is the class 1
+        self._numbers = {k if self._has_words else float(k): v for k, v in numbers.items()}
+        self.types = dict.fromkeys(self._schema.numeric, pa.float32())
+        self.types |= dict.fromkeys(self._schema.categorical, pa.string())
+        self.types[card.target] = pa.string() if self._has_words else pa.float64()
+        if card.group:
+            self.types[card.group] = pa.float64()
 
-    def could_be(self, cell: str) -> bool:
-        return cell in self._numbers if self.are_text else _is_number(cell)
+    def block(self, table: pa.Table) -> Block:
+        schema, column, group = self._schema, table[self._card.target], self._card.group
+        if self._has_words:
+            target = np.array([self._number(text or "") for text in column.to_pylist()], float)
+        else:
+            target = self.targets(to_floats(column, np.float64))
+        numeric = np.empty((len(schema.numeric), len(table)), np.float32)
+        for values, name in zip(numeric, schema.numeric, strict=True):
+            values[:] = to_floats(table[name], np.float32)
+        groups = _group_ids(to_floats(table[group], np.float64), group) if group else None
+        return Block.of(numeric.T, target, [table[n] for n in schema.categorical], group=groups)
 
-    def from_numbers(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def could_be_target(self, cell: str) -> bool:
+        return cell in self._numbers if self._has_words else _is_number(cell)
+
+    def targets(self, values: Doubles) -> Doubles:
+        """From the file's numbers to the store's: an amount, or the number of a class."""
         if not np.isfinite(values).all():
             raise Malformed("the target is missing or not finite")
-        if not self._classes:
+        if not self._card.classes:
             return values
-        if self._is_count:
+        if self._card.target_is_count:
             values = values.clip(max=1)
         distinct, positions = np.unique(values, return_inverse=True)
-        return np.array([self._number(label) for label in distinct.tolist()], float)[positions]
+        return np.array([self._number(value) for value in distinct.tolist()], float)[positions]
 
-    def from_texts(self, texts: pa.ChunkedArray) -> NDArray[np.float64]:
-        return np.array([self._number(text or "") for text in texts.to_pylist()], float)
-
-    def _number(self, label: str | float) -> int:
-        if label not in self._numbers:
-            text = quoted(label) if isinstance(label, str) else f"{label:g}"
-            raise Malformed(f"the label {text} is not one of {', '.join(self._classes)}")
-        return self._numbers[label]
+    def _number(self, target: str | float) -> int:
+        if target not in self._numbers:
+            text = quoted(target) if isinstance(target, str) else f"{target:g}"
+            raise Malformed(f"the label {text} is not one of {', '.join(self._card.classes)}")
+        return self._numbers[target]
 
 
 def _is_number(text: str) -> bool:
@@ -142,25 +123,69 @@ def _is_number(text: str) -> bool:
         return False
 
 
-def _group_ids(values: NDArray[np.float64], column: str) -> NDArray[np.int64]:
+def _group_ids(values: Doubles, column: str) -> Integers:
     if not ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
         raise Malformed(f"{column} is missing, or not a whole number below 2^53")
     return values.astype(np.int64)
 
 
-# MERGED layouts:
-# (its docstring heads the file)
+def _table_blocks(
+    path: Path, card: Card, source: Source, rows_left: int, progress: Progress
+) -> Iterator[Block]:
+    from qfbench.data.read.input_file import WantedNames
+    from qfbench.data.read.options import ReadOptions
+    from qfbench.data.read.source import TableSource
 
-_MOST_BLOCK_VALUES = 1 << 20  # a short sparse line can stand for many zeros
-# Arrow's CSV reader has a cost per call and column, so it gets larger blocks of text.
-_FEWEST_DELIMITED_BYTES, _DELIMITED_BYTES_A_COLUMN = 2 << 20, 3 << 10
-_USE_IMPORT = "For a table of your own, use `qfbench import`."
+    columns = _CardColumns(card)
+    names = list(columns.types)
+    reader = TableSource(path, ReadOptions(), WantedNames(names), progress, ())
+    _require_columns(names, list(reader.positions), str(path))
+    missing = pa.array(["", "?"] if source.format == "arff" else [""])
+
+    def typed(name: str, cells: pa.Array) -> pa.Array:
+        if cells.type in (pa.string(), pa.large_string()):
+            cells = pc.utf8_trim_whitespace(cells)
+            cells = pc.if_else(pc.is_in(cells, missing), None, cells)
+        try:
+            return cells.cast(columns.types[name], safe=False)
+        except pa.ArrowException as error:
+            wanted = "text" if columns.types[name] == pa.string() else "a number"
+            found = quoted(str(cells[-1]))
+            raise Malformed(f"{found} in column {name!r} is not {wanted}") from error
+
+    def parse(cells: list[pa.Array], n_rows: int) -> Block:
+        table = {name: typed(name, cells[reader.positions[name]][:n_rows]) for name in names}
+        return columns.block(pa.table(table))
+
+    for batch in reader.batches():
+        n_rows = min(len(batch), rows_left)
+        try:
+            yield parse(batch.columns, n_rows)
+        except Malformed as error:
+            row, fault = _first_fault(partial(parse, batch.columns), n_rows, error)
+            place = reader.table.place(batch.lines[row])
+            raise BadFile(f"{place}: {fault}. Correct the file or the card.") from error
+        if not (rows_left := rows_left - n_rows):
+            return
 
 
-def read_blocks(
+def _first_fault(
+    parse_first: Callable[[int], Block], n_bad: int, fault: Malformed
+) -> tuple[int, Malformed]:
+    """The first `n_bad` rows have a fault. Halving finds the first row with one, and what it is."""
+    n_good = 0
+    while n_bad > n_good + 1:
+        try:
+            parse_first(middle := (n_good + n_bad) // 2)
+            n_good = middle
+        except Malformed as error:
+            n_bad, fault = middle, error
+    return n_good, fault
+
+
+def _text_blocks(
     member: Member, card: Card, source: Source, row_limit: int | None
-) -> Generator[Block, None, None]:
-    """The file's rows, or its first `row_limit`. No line after those can cause an error."""
+) -> Iterator[Block]:
     _require_utf8(member)
     if source.format == "libsvm":
         size = BLOCK_BYTES
@@ -193,7 +218,7 @@ def _parsed(
 ) -> Iterator[Block]:
     parse: Callable[[bytes], Block]
     if source.format == "libsvm":
-        parse = LibsvmParser(card, source.dense)
+        parse = _LibsvmParser(card, source.dense)
     else:
         parse, texts = _past_header(texts, card, source, place)
     block_rows = max(1, _MOST_BLOCK_VALUES // len(card.feature_names))
@@ -223,21 +248,65 @@ def _cure(line: int) -> str:
     return "Correct that line, or get the file again."
 
 
+class _LibsvmParser:
+    """A line that lost its end is valid LIBSVM. Only in a file of full lines does it stand out."""
+
+    def __init__(self, card: Card, may_be_dense: bool) -> None:
+        self._card, self._columns = card, _CardColumns(card)
+        self._width = len(card.feature_names)
+        self._is_dense = None if may_be_dense else False  # None until the first row is seen
+
+    def __call__(self, text: bytes) -> Block:
+        rows = parse_libsvm(text)
+        numeric, counts = rows.dense(self._width), np.diff(rows.starts)
+        if self._is_dense is None and len(counts):
+            self._is_dense = bool(counts[0] == self._width)
+        if self._is_dense and (counts < self._width).any():
+            raise Malformed(f"it should have {self._width} features, and has {counts.min()}")
+        groups = _group_ids(rows.queries, "qid") if self._card.group else None
+        return Block.of(numeric, self._columns.targets(rows.labels), group=groups)
+
+
 def _past_header(
     texts: Iterator[LineBlock], card: Card, source: Source, place: str
-) -> tuple[DelimitedParser, Iterator[LineBlock]]:
+) -> tuple[Callable[[bytes], Block], Iterator[LineBlock]]:
     """The parser for a delimited file, and the lines that follow its header, if it has one."""
-    delimiter = "\t" if source.format == "tsv" else ","
+    columns, delimiter = _CardColumns(card), "\t" if source.format == "tsv" else ","
     names = [card.target, *filter(None, [card.group]), *card.feature_names]
     if source.header != "none" and (first := next(texts, None)):
         header, rest = first.split(1)
         cells = _cells(header.text, delimiter, place)
         if source.header == "names":
-            _require_columns(names, cells, place)
+            _require_columns(names, cells, f"{place}, line 1")
             names = cells
-        is_row = source.header == "optional" and TargetEncoder(card).could_be(cells[0])
+        is_row = source.header == "optional" and columns.could_be_target(cells[0])
         texts = chain([first if is_row else rest], texts)
-    return DelimitedParser(card, names, delimiter), texts
+    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter)
+    converting = pyarrow.csv.ConvertOptions(
+        column_types=columns.types,
+        include_columns=list(columns.types),  # any others are passed over
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+
+    def parse(text: bytes) -> Block:
+        size = len(text) + 1
+        reading = pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=size)
+        try:
+            table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, converting)
+        except pa.ArrowInvalid as error:
+            raise Malformed(_in_plain_words(str(error))) from error
+        return columns.block(table)
+
+    return parse, texts
+
+
+def _in_plain_words(arrow_message: str) -> str:
+    if found := re.search(r"Expected (\d+) columns, got (\d+)", arrow_message):
+        return f"it should have {found[1]} columns, and has {found[2]}"
+    if found := re.search(r"column #(\d+).*?invalid value '(.*)'", arrow_message, re.DOTALL):
+        return f"{quoted(found[2])} in column {int(found[1]) + 1} is not a number"
+    return "it is not UTF-8 text" if "UTF8" in arrow_message else arrow_message[:200]
 
 
 def _cells(line: bytes, delimiter: str, place: str) -> list[str]:
@@ -251,15 +320,15 @@ def _cells(line: bytes, delimiter: str, place: str) -> list[str]:
 def _require_columns(wanted: list[str], header: list[str], place: str) -> None:
     if len(header) == 1 and header[0] not in wanted:
         raise BadFile(
-            f"{place}, line 1 is no header with the card's separator. The file must have the "
+            f"{place} is no header with the card's separator. The file must have the "
             f"card's columns, such as {wanted[0]!r}, in its layout."
         )
     for name in wanted:
         if name not in header:
             near = suggestion(name, [cell[:40] for cell in header if cell not in wanted])
             raise BadFile(
-                f"{place}, line 1: there is no column {name!r}. {near} The file must have the "
+                f"{place}: there is no column {name!r}. {near} The file must have the "
                 "card's columns."
             )
         if header.count(name) > 1:
-            raise BadFile(f"{place}, line 1: two columns are called {name!r}. Rename one.")
+            raise BadFile(f"{place}: two columns are called {name!r}. Rename one.")

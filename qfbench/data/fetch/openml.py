@@ -1,10 +1,14 @@
-"""One OpenML task as a prepared data set. Its own three splits are those of its first fold."""
+"""One OpenML task as a prepared data set. Its own three splits are those of its first fold.
+
+The `openml` package is not used: it keeps pickles, reads a table whole, and cannot resume.
+"""
 
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urljoin
 from xml.etree import ElementTree
 
@@ -13,50 +17,171 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from qfbench.core.errors import DamagedError, InputError, QfbenchError
+from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.progress import Progress
-from qfbench.core.table import Integers, Schema
 from qfbench.data.catalog import dataset_name, store_suite, suite_id_of, task_id_of
 from qfbench.data.fetch.cards import File, is_url
+from qfbench.data.fetch.download import prepare_once
 from qfbench.data.fetch.http import Network, Transfer, TransferError, without_secrets
 from qfbench.data.fetch.raw_files import RawFile
-from qfbench.data.importing.plan import ImportRequest, make_plan
-from qfbench.data.importing.rows import spooled_file
+from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
+from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, spell_numbers
-from qfbench.data.read.convert import TargetReader
-from qfbench.data.read.input_file import RawTable, WantedNames, clean_name
+from qfbench.data.read.input_file import CellBatch, WantedNames, clean_name
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.source import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
-from qfbench.data.store.block import Block
-from qfbench.data.store.manifest import (
-    SPLITS,
-    DownloadRecord,
-    dataset_lock,
-    is_prepared,
-    prepared_root,
-)
-from qfbench.data.store.reader import Dataset, open_dataset
+from qfbench.data.store.manifest import DownloadRecord, prepared_root
+from qfbench.data.store.reader import Dataset
+from qfbench.data.store.spool import Spool
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task.splits import TEST, TRAIN, UNUSED, with_validation
-
-# MERGED api:
-# What OpenML's XML interface says of a suite, a task and its table.
-#
-# The `openml` package is not used: it keeps pickles, reads a table whole, and cannot resume.
 
 SERVER_VARIABLE = "OPENML_SERVER"
 
 _SERVER, _INTERFACE = "https://www.openml.org", "/api/v1/xml"
-_MOST_XML_BYTES = 16 << 20
+_MOST_XML_BYTES, _MOST_FILE_BYTES = 16 << 20, 64 << 30
 _CLASSIFICATION, _REGRESSION = "1", "2"  # task types
 #: The server's codes for an id that it does not know, by what was asked for.
 _UNKNOWN = {"task": "151", "study": "601", "data": "111"}
 _LATER = f"Try again later, and check {SERVER_VARIABLE} if you have set it."
+# In ARFF only `?` is missing, and a category may be called None or NA.
+_NOT_MISSING = tuple(sorted((ALWAYS_MISSING | MAYBE_MISSING) - {"?", "NaN", "nan"}))
+
+
+def task_ids(names: Iterable[str], data_dir: Path, network: Network) -> list[int]:
+    """Of the tasks that `names` stand for. The server is asked what each suite holds."""
+    found = []
+    for name in names:
+        if (suite_id := suite_id_of(name)) is not None:
+            store_suite(data_dir, suite_id, tasks := _Server(network).suite(suite_id))
+            found += tasks
+        elif (task_id := task_id_of(name)) is not None:
+            found.append(task_id)
+        else:
+            raise InputError(f"{name!r} has no id. Write one as in openml:31 or openml-suite:457.")
+    return list(dict.fromkeys(found))
 
 
 @dataclass(frozen=True)
-class OpenMlTask:
+class TaskDownload:
+    task_id: int
+    data_dir: Path
+    network: Network
+    keep_raw: bool = False
+
+    @property
+    def name(self) -> str:
+        return dataset_name(self.task_id)
+
+    def run(self) -> tuple[Dataset, bool]:
+        """The data set, and whether this call made it."""
+        return prepare_once(self.data_dir, self.name, self.network.progress, self._prepare)
+
+    def _prepare(self) -> Dataset:
+        task = _Server(self.network).task(self.task_id)
+        table, splits = (RawFile(self.data_dir, f, self.network) for f in (task.table, task.splits))
+        with table.lock(), splits.lock():
+            files = [raw.fetch(_MOST_FILE_BYTES, verify=True) for raw in (table, splits)]
+            record = DownloadRecord(card=f"openml:{self.task_id}", source="OpenML", files=files)
+            try:
+                dataset = self._store(task, table.path, splits.path, record)
+            except Exception:
+                splits.delete()  # it has no checksum, and may be what is wrong
+                raise
+            if not self.keep_raw:
+                table.delete()
+                splits.delete()
+        return dataset
+
+    def _store(self, task: "_Task", table: Path, splits: Path, record: DownloadRecord) -> Dataset:
+        progress, folder = self.network.progress, prepared_root(self.data_dir)
+        with closing(Spool(folder)) as cells, ExitStack() as stack:
+            plan = self._plan(task, table, cells)
+            roles = _read_roles(splits, cells.n_rows, progress)
+            rows = stack.enter_context(closing(ConvertedRows(plan, folder, numbered=True)))
+            schema = rows.read(None if task.has_classes else "regression", progress)
+            classes = np.zeros(cells.n_rows)
+            cells.close()
+            for labels in rows.pools["train"].labels() if task.has_classes else ():
+                classes[labels["row_number"]] = labels["target"]
+            roles = np.apply_along_axis(with_validation, 2, roles, classes)
+            with dataset_writer(self.data_dir, self.name, schema, progress) as writer:
+                rows.write(writer, {"train": lambda labels: roles[0, 0, labels["row_number"]]})
+                recipe = plan.recipe.model_dump(mode="json")
+                return writer.commit("full", record, recipe, official_folds=roles)
+
+    def _plan(self, task: "_Task", path: Path, cells: Spool) -> ImportPlan:
+        """Parsing ARFF is slow, so that is done once, into `cells`, and the plan reads those."""
+        arff = read_table(path, ReadOptions(), WantedNames(), self.network.progress)
+        levels: dict[str, set[str]] = {name: set() for name in arff.nominal}
+        for batch in arff.batches():
+            cells.add(parsed := pa.record_batch(batch.columns, arff.names))
+            for name, seen in levels.items():
+                seen.update(map(str.strip, parsed[name].drop_null().unique().to_pylist()))
+
+        def numbered_batches() -> Iterator[CellBatch]:
+            done = 0
+            for batch in cells:
+                yield CellBatch(batch.columns, np.arange(done, done := done + len(batch)) + 1)
+
+        verbatim = set(arff.strings)
+        for name, seen in levels.items():  # 1.1 and 1.10 may be two categories
+            if len(spell_numbers(pa.array(seen, pa.string())).unique()) < len(seen):
+                verbatim.add(name)
+        target = clean_name(task.target)
+        ignored = set(map(clean_name, task.ignored)).intersection(arff.names) - {target}
+        request = ImportRequest(
+            self.name,
+            target,
+            {"train": path},
+            task="multiclass" if task.has_classes else "regression",
+            categorical=tuple(sorted(arff.nominal - ignored - {target})),
+            drop=tuple(sorted(ignored)),
+            not_missing=_NOT_MISSING,
+            verbatim=tuple(verbatim if task.has_classes else verbatim - {target}),
+        )
+        table = replace(arff, batches=numbered_batches, line_word="row")
+        plan = make_plan(request, self.network.progress, table)
+        plan.recipe.split = "as in the task's first fold"
+        plan.recipe.dropped |= dict.fromkeys(request.drop, "ignored by OpenML")
+        return plan
+
+
+def _read_roles(path: Path, n_rows: int, progress: Progress) -> NDArray[np.uint8]:
+    """(repeats, folds, rows): which rows train and test. The file has a line for each of those."""
+    table = read_table(path, ReadOptions(), WantedNames(), progress)
+    folds: dict[tuple[int, int], NDArray[np.uint8]] = {}
+    try:
+        for batch in table.batches():
+            cells = dict(zip(table.names, map(pc.utf8_trim_whitespace, batch.columns), strict=True))
+            rows, repeat, fold = (
+                cells[name].cast(pa.uint32()).to_numpy() for name in ("rowid", "repeat", "fold")
+            )
+            kinds = pc.index_in(cells["type"], pa.array(["TRAIN", "TEST"])).to_numpy()
+            roles = np.array([TRAIN, TEST])[kinds]
+            for key in set(zip(repeat.tolist(), fold.tolist(), strict=True)):
+                own = (repeat == key[0]) & (fold == key[1])
+                if key not in folds:
+                    folds[key] = np.full(n_rows, UNUSED, np.uint8)
+                folds[key][rows[own]] = roles[own]
+        n_repeats, n_folds = (number + 1 for number in max(folds))
+        found = np.array([[folds[r, f] for f in range(n_folds)] for r in range(n_repeats)])
+    except (LookupError, ValueError) as error:
+        raise _misfit(n_rows) from error
+    if (found == UNUSED).any():  # a file that was cut short has no checksum to show it
+        raise _misfit(n_rows)
+    return found
+
+
+def _misfit(n_rows: int) -> BadFile:
+    return BadFile(
+        f"the task's splits do not give each of its {n_rows:,} rows a place in every fold. Run the "
+        "command again, and if that does not help, choose another task."
+    )
+
+
+class _Task(NamedTuple):
     has_classes: bool
     target: str
     ignored: tuple[str, ...]  # with the rows' id
@@ -64,7 +189,9 @@ class OpenMlTask:
     splits: File
 
 
-class OpenMlServer:
+class _Server:
+    """What OpenML's XML interface says of a suite, a task and its table."""
+
     def __init__(self, network: Network) -> None:
         server = (os.environ.get(SERVER_VARIABLE) or _SERVER).strip().rstrip("/")
         if not is_url(server):
@@ -82,7 +209,7 @@ class OpenMlServer:
             raise InputError(f"OpenML's study {suite_id} has no tasks. Name a suite of tasks.")
         return list(dict.fromkeys(tasks))
 
-    def task(self, task_id: int) -> OpenMlTask:
+    def task(self, task_id: int) -> _Task:
         task = self._ask("task", task_id, "task")
         if (kind := _text(task, "task_type_id")) not in (_CLASSIFICATION, _REGRESSION):
             raise InputError(
@@ -97,7 +224,7 @@ class OpenMlServer:
             files = File(url=self._address(_text(table, "url")), md5=md5)
         except ValueError as error:
             raise QfbenchError(f"OpenML describes the task's file wrongly. {_LATER}") from error
-        return OpenMlTask(
+        return _Task(
             has_classes=kind == _CLASSIFICATION,
             target=_text(task, "input/data_set/target_feature"),
             # Older descriptions list several names in one entry.
@@ -115,10 +242,8 @@ class OpenMlServer:
     def _ask(self, kind: str, number: int | str, called: str) -> ElementTree.Element:
         url = f"{self._base}/{kind}/{number}"
         try:
-            transfer = Transfer(
-                self._network, url, _MOST_XML_BYTES, title=f"asking for {called} {number}"
-            )
-            body, failure = b"".join(transfer.stream()), None
+            transfer = Transfer(self._network, url, _MOST_XML_BYTES)
+            body, failure = b"".join(transfer.stream(f"asking for {called} {number}")), None
         except TransferError as error:
             body, failure = error.body, error
         answer = _parsed(body)
@@ -157,168 +282,3 @@ def _text(parent: ElementTree.Element, path: str) -> str:
     if not (texts := _texts(parent, path)):
         raise QfbenchError(f"OpenML's answer lacks {path.rpartition('/')[2]}. {_LATER}")
     return texts[0]
-
-
-# MERGED splits:
-# A task's file of splits: which rows train and test in each fold of each repeat.
-
-
-def read_roles(path: Path, n_rows: int, progress: Progress) -> NDArray[np.uint8]:
-    """(repeats, folds, rows). The file has a line for each row of each fold."""
-    table = read_table(path, ReadOptions(), WantedNames(), progress)
-    folds: dict[tuple[int, int], NDArray[np.uint8]] = {}
-    try:
-        for batch in table.batches():
-            cells = dict(zip(table.names, map(pc.utf8_trim_whitespace, batch.columns), strict=True))
-            rows, repeat, fold = (
-                cells[name].cast(pa.uint32()).to_numpy() for name in ("rowid", "repeat", "fold")
-            )
-            kinds = pc.index_in(cells["type"], pa.array(["TRAIN", "TEST"])).to_numpy()
-            roles = np.array([TRAIN, TEST])[kinds]
-            for key in set(zip(repeat.tolist(), fold.tolist(), strict=True)):
-                own = (repeat == key[0]) & (fold == key[1])
-                if key not in folds:
-                    folds[key] = np.full(n_rows, UNUSED, np.uint8)
-                folds[key][rows[own]] = roles[own]
-        n_repeats, n_folds = (number + 1 for number in max(folds))
-        found = np.array([[folds[r, f] for f in range(n_folds)] for r in range(n_repeats)])
-    except (LookupError, ValueError) as error:
-        raise _misfit(n_rows) from error
-    if (found == UNUSED).any():  # a file that was cut short has no checksum to show it
-        raise _misfit(n_rows)
-    return found
-
-
-def _misfit(n_rows: int) -> BadFile:
-    return BadFile(
-        f"the task's splits do not give each of its {n_rows:,} rows a place in every fold. Run the "
-        "command again, and if that does not help, choose another task."
-    )
-
-
-# MERGED prepare:
-# (its docstring heads the file)
-
-_MOST_BYTES = 64 << 30
-# In ARFF only `?` is missing, and a category may be called None or NA.
-_NOT_MISSING = tuple(sorted((ALWAYS_MISSING | MAYBE_MISSING) - {"?", "NaN", "nan"}))
-
-
-def task_ids(names: Iterable[str], data_dir: Path, network: Network) -> list[int]:
-    """Of the tasks that `names` stand for. The server is asked what each suite holds."""
-    found = []
-    for name in names:
-        if (suite_id := suite_id_of(name)) is not None:
-            store_suite(data_dir, suite_id, tasks := OpenMlServer(network).suite(suite_id))
-            found += tasks
-        elif (task_id := task_id_of(name)) is not None:
-            found.append(task_id)
-        else:
-            raise InputError(f"{name!r} has no id. Write one as in openml:31 or openml-suite:457.")
-    return list(dict.fromkeys(found))
-
-
-@dataclass(frozen=True)
-class TaskDownload:
-    task_id: int
-    data_dir: Path
-    network: Network
-    keep_raw: bool = False
-
-    @property
-    def name(self) -> str:
-        return dataset_name(self.task_id)
-
-    def run(self) -> tuple[Dataset, bool]:
-        """The data set, and whether it is new."""
-        with dataset_lock(self.data_dir, self.name), ExitStack() as stack:
-            if found := self._existing():
-                return found, False
-            task = OpenMlServer(self.network).task(self.task_id)
-            table, splits = (
-                RawFile(self.data_dir, file, self.network) for file in (task.table, task.splits)
-            )
-            sources = []
-            for raw in table, splits:
-                stack.enter_context(raw.lock())
-                sources.append(raw.fetch(_MOST_BYTES, verify=True))
-            card = f"openml:{self.task_id}"
-            record = DownloadRecord(card=card, recipe="", source="OpenML", files=sources)
-            try:
-                dataset = self._store(task, table.path, splits.path, record)
-            except Exception:
-                splits.delete()  # it has no checksum, and may be what is wrong
-                raise
-            if not self.keep_raw:
-                table.delete()
-                splits.delete()
-            return dataset, True
-
-    def _existing(self) -> Dataset | None:
-        if not is_prepared(self.data_dir, self.name):
-            return None
-        try:
-            found = open_dataset(self.data_dir, self.name)
-        except DamagedError:
-            return None
-        if found.manifest.official_folds is None:
-            raise InputError(
-                f"{self.name} is a table that you imported, and would be lost. Delete "
-                f"{found.folder}, or choose another --data-dir."
-            )
-        return found
-
-    def _store(
-        self, task: OpenMlTask, table: Path, splits: Path, record: DownloadRecord
-    ) -> Dataset:
-        progress = self.network.progress
-        arff = read_table(table, ReadOptions(), WantedNames(), progress)
-        lines, verbatim = _look_over(arff)
-        roles = read_roles(splits, len(lines), progress)
-        target_name = clean_name(task.target)
-        ignored = set(map(clean_name, task.ignored)).intersection(arff.names) - {target_name}
-        request = ImportRequest(
-            self.name,
-            target_name,
-            {"train": table},
-            task="multiclass" if task.has_classes else "regression",
-            categorical=tuple(sorted(arff.nominal - ignored - {target_name})),
-            drop=tuple(sorted(ignored)),
-            not_missing=_NOT_MISSING,
-            verbatim=tuple(verbatim if task.has_classes else verbatim - {target_name}),
-        )
-        plan = make_plan(request, progress)
-        plan.recipe.split = "as in the task's first fold"
-        plan.recipe.dropped |= dict.fromkeys(request.drop, "ignored by OpenML")
-        target = TargetReader(plan.target)
-        with spooled_file(plan, "train", target, prepared_root(self.data_dir), lines) as file:
-            kind = target.settle(file.target_counts, None if task.has_classes else "regression")
-            classes = np.zeros(len(lines))
-            for block in map(Block, file.spool) if task.has_classes else ():
-                classes[block.group] = block.target
-            roles = np.apply_along_axis(with_validation, 2, roles, classes)
-            recipe = plan.recipe
-            schema = Schema(kind, recipe.numeric, recipe.categorical, tuple(target.classes))
-            with dataset_writer(self.data_dir, self.name, schema) as writer:
-                for spooled in map(Block, file.spool.drain()):
-                    block = spooled.with_target(target.encode(spooled.target))
-                    for role, split in enumerate(SPLITS):
-                        writer.write(split, block.take(roles[0, 0, block.group] == role))
-                return writer.commit("full", record, recipe.model_dump(mode="json"), roles=roles)
-
-
-def _look_over(arff: RawTable) -> tuple[Integers, set[str]]:
-    """The line of each row, and the columns to take as text: 1.1 and 1.10 may be two categories."""
-    lines = [np.empty(0, np.int64)]
-    values: dict[str, set[str]] = {name: set() for name in arff.nominal}
-    for batch in arff.batches():
-        lines.append(batch.lines)
-        for name, cells in zip(arff.names, batch.columns, strict=True):
-            if name in values:
-                values[name].update(map(str.strip, cells.drop_null().unique().to_pylist()))
-    verbatim = set(arff.strings)
-    for name, texts in values.items():
-        numbers = spell_numbers(pa.array(texts, pa.string()))
-        if len(numbers.unique()) < len(texts):
-            verbatim.add(name)
-    return np.concatenate(lines), verbatim

@@ -1,4 +1,7 @@
-"""DATA_DIR/raw/: fetched files, whole or half, until their data set is prepared."""
+"""DATA_DIR/raw/: fetched files, whole or half, until their data set is prepared.
+
+Here too are the checks of a file against its card, and of the disk for room.
+"""
 
 import hashlib
 import re
@@ -18,10 +21,106 @@ from qfbench.data.fetch.http import FileVersion, Network, Transfer, without_secr
 from qfbench.data.read.unpack import BadFile, file_chunks
 from qfbench.data.store.manifest import SourceFile, is_prepared, locked
 
-# MERGED checks:
-# Checking files against the sizes and checksums on their card, and the disk for room.
-
 _CURE = "Get the file again. If it is a part of the data on purpose, take a sample with --rows."
+
+
+class RawFile:
+    """The local copy of a URL. It has its own name only once it is whole."""
+
+    def __init__(self, data_dir: Path, file: File, network: Network) -> None:
+        self._data_dir, self._file, self._network = data_dir, file, network
+        self._progress = network.progress
+        self._folder = data_dir / "raw" / hashlib.sha256(file.url.encode()).hexdigest()[:12]
+        name = re.sub(r"[^A-Za-z0-9._-]", "_", file.file_name)[-100:].strip(".") or "file"
+        self.path = self._folder / name
+        self._partial = self._folder / ".partial"
+        self._partial_version = self._folder / ".partial.json"
+
+    def lock(self) -> AbstractContextManager[None]:
+        message = f"waiting for another download of {self.path.name}"
+        path = self._folder.with_name(f".{self._folder.name}.lock")
+        return locked(path, lambda: self._progress.note(message))
+
+    @property
+    def bytes_missing(self) -> int:
+        """What is still to be fetched, as far as the card knows."""
+        return 0 if self.path.exists() else max(0, (self._file.bytes or 0) - self._bytes_held())
+
+    def fetch(self, most_bytes: int, verify: bool) -> SourceFile:
+        """Complete the copy. With `verify`, check it against the card, and delete a wrong one."""
+        file, progress = self._file, self._progress
+        record = SourceFile(location=without_secrets(file.url))
+        is_new = not self.path.exists() and not self._bytes_held()
+        if not self.path.exists():
+            self._complete(Transfer(self._network, file.url, most_bytes, file if verify else None))
+        try:
+            if verify:
+                verify_file(self.path, record, file, progress)
+            return record
+        except BadFile:
+            self.delete()
+            if is_new:
+                raise
+        progress.warn(f"the copy of {self.path.name} was wrong; fetching it again")
+        return self.fetch(most_bytes, verify)
+
+    def delete(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def delete_unless_needed(self, besides: str) -> None:
+        """Keep the copy only if another card that is not prepared yet names its URL."""
+        if not self._folder.exists():
+            return
+        with self.lock():
+            for name, path in card_paths(self._data_dir).items():
+                if name != besides and not is_prepared(self._data_dir, name) and self._is_on(path):
+                    if self.path.exists():
+                        self._progress.note(f"kept {self.path} for {name}, which is not prepared")
+                    return
+            self.delete()
+
+    def _is_on(self, card_path: Path) -> bool:
+        try:
+            return any(file.url == self._file.url for file in read_card(card_path).files)
+        except InputError:
+            return False
+
+    def _complete(self, transfer: Transfer) -> None:
+        """Fetch what is missing. What has arrived is kept for the next call, if it may be right."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with suppress(InputError):  # without a usable version, the transfer starts afresh
+            version = migrations.PARTIAL_DOWNLOAD.read(self._partial_version, FileVersion, cure="")
+            # The last byte is asked for again, so that even a whole file has a range to ask for.
+            transfer.resume(max(0, self._bytes_held() - 1), version)
+        try:
+            with self._partial.open("ab") as file, closing(transfer.pieces()) as pieces:
+                for piece in pieces:
+                    if piece.begins_reply:
+                        # Cut first, so that no kill can leave old bytes beside the new version.
+                        file.truncate(piece.offset)
+                        self._begin_reply(transfer.version, piece.offset)
+                    file.write(piece.data)
+                    file.flush()
+        except BadFile:
+            self.delete()
+            raise
+        except OSError as error:
+            error.filename = error.filename or str(self.path)
+            raise
+        finally:
+            if not self._bytes_held():
+                self.delete()
+        self._partial.replace(self.path)
+        self._partial_version.unlink(missing_ok=True)
+
+    def _begin_reply(self, version: FileVersion, offset: int) -> None:
+        """See that the rest has room, and note which version the bytes on disk are of."""
+        require_room(self._folder, (version.size or 0) - offset, f"fetching {self.path.name}")
+        document = {"format": migrations.PARTIAL_DOWNLOAD.newest, **version.model_dump()}
+        write_json(self._partial_version, document)
+
+    def _bytes_held(self) -> int:
+        return self._partial.stat().st_size if self._partial.exists() else 0
 
 
 def verify_file(path: Path, record: SourceFile, expected: File | None, progress: Progress) -> None:
@@ -68,117 +167,3 @@ def require_room(folder: Path, n_bytes: int, purpose: str) -> None:
             f"{purpose} needs about {decimal(n_bytes)} of disk, and {folder} has {decimal(free)} "
             "free. Free some space, choose another --data-dir, or take a sample with --rows."
         )
-
-
-# MERGED raw:
-# (its docstring heads the file)
-
-
-class RawFile:
-    """The local copy of a URL. It has its own name only once it is whole."""
-
-    def __init__(self, data_dir: Path, file: File, network: Network) -> None:
-        self._data_dir, self._file, self._network = data_dir, file, network
-        self._folder = data_dir / "raw" / hashlib.sha256(file.url.encode()).hexdigest()[:12]
-        name = re.sub(r"[^A-Za-z0-9._-]", "_", file.file_name)[-100:].strip(".") or "file"
-        self.path = self._folder / name
-        self._partial = self._folder / ".partial"
-        self._partial_version = self._folder / ".partial.json"
-
-    def lock(self) -> AbstractContextManager[None]:
-        message = f"waiting for another download of {self.path.name}"
-        path = self._folder.with_name(f".{self._folder.name}.lock")
-        return locked(path, lambda: self._network.progress.note(message))
-
-    @property
-    def bytes_missing(self) -> int:
-        """What is still to be fetched, as far as the card knows."""
-        return 0 if self.path.exists() else max(0, (self._file.bytes or 0) - self._bytes_held())
-
-    def fetch(self, most_bytes: int, verify: bool) -> SourceFile:
-        """Complete the copy. With `verify`, check it against the card, and delete a wrong one."""
-        file, progress = self._file, self._network.progress
-        record = SourceFile(location=without_secrets(file.url))
-        is_new = not self.path.exists() and not self._bytes_held()
-        self._complete(Transfer(self._network, file.url, most_bytes, file if verify else None))
-        try:
-            if verify:
-                verify_file(self.path, record, file, progress)
-            return record
-        except BadFile:
-            self.delete()
-            if is_new:
-                raise
-        progress.warn(f"the copy of {self.path.name} was wrong; fetching it again")
-        return self.fetch(most_bytes, verify)
-
-    def delete(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def delete_unless_needed(self, besides: str) -> None:
-        """Keep the copy only if another card that is not prepared yet names its URL."""
-        if not self._folder.exists():
-            return
-        with self.lock():
-            cards = card_paths(self._data_dir)
-            waiting = (n for n in cards if n != besides and not is_prepared(self._data_dir, n))
-            other = next((name for name in waiting if self._is_on(cards[name])), None)
-            if other is None:
-                self.delete()
-            elif self.path.exists():
-                self._network.progress.note(f"kept {self.path} for {other}, which is not prepared")
-
-    def _is_on(self, card_path: Path) -> bool:
-        try:
-            sources = read_card(card_path).sources
-        except InputError:
-            return False
-        return any(file.url == self._file.url for source in sources for file in source.files)
-
-    def _complete(self, transfer: Transfer) -> None:
-        """What has arrived is kept for the next call, whatever goes wrong."""
-        if self.path.exists():
-            return
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with suppress(InputError):  # without a usable version, the transfer starts afresh
-            transfer.version = migrations.PARTIAL_DOWNLOAD.read(
-                self._partial_version, FileVersion, cure=""
-            )
-            # The last byte is asked for again, so that even a whole file has a range to ask for.
-            transfer.offset = max(0, self._bytes_held() - 1)
-        try:
-            self._append(transfer)
-        except BadFile:
-            self.delete()
-            raise
-        except OSError as error:
-            error.filename = error.filename or str(self.path)
-            raise
-        finally:
-            if not self._bytes_held():
-                self.delete()
-        self._partial.replace(self.path)
-        self._partial_version.unlink(missing_ok=True)
-
-    def _append(self, transfer: Transfer) -> None:
-        with self._partial.open("ab") as file:
-
-            def before_body() -> None:
-                # Cut first, so that no kill can leave old bytes beside the new version.
-                file.truncate(transfer.offset)
-                version = transfer.version
-                missing = (version.size or 0) - transfer.offset
-                require_room(self._folder.parent, missing, f"fetching {self.path.name}")
-                write_json(
-                    self._partial_version,
-                    {"format": migrations.PARTIAL_DOWNLOAD.newest, **version.model_dump()},
-                )
-
-            transfer.before_body = before_body
-            with closing(transfer.chunks()) as chunks:
-                for chunk in chunks:
-                    file.write(chunk)
-                    file.flush()
-
-    def _bytes_held(self) -> int:
-        return self._partial.stat().st_size if self._partial.exists() else 0

@@ -15,67 +15,14 @@ from numpy.typing import NDArray
 from qfbench.core.progress import Progress
 from qfbench.core.table import MISSING, Rows, chunks, count_rows
 from qfbench.core.wording import counted
-from qfbench.data.importing.rows import SpooledFile
 from qfbench.data.read.lines import quoted
 from qfbench.data.read.recipe import ImportRecipe
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, each_labels
+from qfbench.data.store.spool import Pool
 from qfbench.task.splits import hash_numbers
 
-# MERGED census:
-# Counts over a data set that has just been stored, for the summary and the warnings.
-
-_MOST_SOUGHT_ROWS = 20_000
-
-
-def class_counts(dataset: Dataset) -> NDArray[np.int64]:
-    """(splits, classes): the rows of each."""
-    counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
-    for row, split in zip(counts, SPLITS, strict=True):
-        for rows in each_labels(dataset.split(split)):
-            row += np.bincount(rows.labels().astype(np.intp), minlength=len(row))
-    return counts
-
-
-def time_spans(dataset: Dataset) -> dict[SplitName, tuple[float, float]]:
-    """The first and the last time of each split. NaN if it has none."""
-    spans = {}
-    for split in SPLITS:
-        first = last = np.nan
-        for rows in each_labels(dataset.split(split)):
-            first = np.fmin.reduce(np.asarray(rows.time), initial=first)
-            last = np.fmax.reduce(np.asarray(rows.time), initial=last)
-        spans[split] = float(first), float(last)
-    return spans
-
-
-def repeated_test_rows(dataset: Dataset) -> NDArray[np.bool_]:
-    """For evenly spaced test rows, whether a training row has the same features and target."""
-    test = dataset.split("test")
-    step = 1 + count_rows(test) // _MOST_SOUGHT_ROWS
-    sought = np.concatenate([_hashes(rows.take(slice(0, None, step))) for _, rows in chunks(test)])
-    distinct, places = np.unique(sought, return_inverse=True)
-    found = np.zeros(len(distinct), bool)
-    for _, rows in chunks(dataset.split("train")):
-        hashes = _hashes(rows)
-        nearest = distinct.searchsorted(hashes).clip(max=len(distinct) - 1)
-        found[nearest[distinct[nearest] == hashes]] = True
-    return found[places]
-
-
-def _hashes(rows: Rows) -> NDArray[np.uint64]:
-    numeric = np.where(np.isnan(rows.numeric), np.float32("nan"), rows.numeric)
-    parts = (numeric, rows.keys, rows.labels()[:, None])
-    hashes = np.zeros(len(rows), np.uint64)
-    for seed, part in enumerate(parts):
-        words = np.ascontiguousarray(part).view(np.uint32)
-        hashes += np.einsum("rw,w->r", words, hash_numbers(np.arange(words.shape[1]), seed))
-    return hashes
-
-
-# MERGED advice:
-# (its docstring heads the file)
-
+_MOST_SOUGHT_ROWS = 20_000  # test rows that are looked for among the training rows
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 20
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
@@ -88,11 +35,11 @@ _MOST_LIKELY_CLASSES = 20
 
 
 def warn_of_shared_groups(
-    files: Mapping[SplitName, SpooledFile], recipe: ImportRecipe, progress: Progress
+    pools: Mapping[SplitName, Pool], recipe: ImportRecipe, progress: Progress
 ) -> None:
-    trained, _ = files["train"].distinct("group")
-    for split, file in files.items():
-        if split != "train" and (shared := len(np.intersect1d(trained, file.distinct("group")[0]))):
+    trained, _ = pools["train"].counts("group")
+    for split, pool in pools.items():
+        if split != "train" and (shared := len(np.intersect1d(trained, pool.counts("group")[0]))):
             progress.warn(
                 f"{shared:,} of the groups in {recipe.files[split]} are also in "
                 f"{recipe.files['train']}, so scores may be too good. Keep a group whole."
@@ -112,7 +59,7 @@ def warn_of_overlapping_times(dataset: Dataset, progress: Progress) -> None:
 
 
 def warn_of_repeats(dataset: Dataset, progress: Progress) -> None:
-    repeated = repeated_test_rows(dataset)
+    repeated = _repeated_test_rows(dataset)
     if repeated.mean() >= _MANY_REPEATS and repeated.sum() >= _FEWEST_REPEATS:
         progress.warn(
             f"{repeated.mean():.0%} of the test rows repeat a training row, in all features and "
@@ -123,7 +70,7 @@ def warn_of_repeats(dataset: Dataset, progress: Progress) -> None:
 
 def warn_if_classes(target_values: Collection[float], dataset: Dataset, progress: Progress) -> None:
     """A few whole numbers, each of which recurs, may be classes rather than amounts."""
-    few = len(target_values) <= min(_MOST_LIKELY_CLASSES, _n_rows(dataset) / 3)
+    few = len(target_values) <= min(_MOST_LIKELY_CLASSES, dataset.manifest.n_rows / 3)
     if few and all(value.is_integer() for value in target_values):
         progress.warn(
             f"the target has only {len(target_values)} values, and was read as an amount. "
@@ -140,13 +87,12 @@ def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) 
     rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
     if len(rows) < _FEWEST_ROWS:
         return
-    n_rows = _n_rows(dataset)
     columns = {feature: column.name for column in recipe.columns for feature in column.features}
     features = (*schema.numeric, *schema.categorical)
     for feature, values in zip(features, (*rows.numeric.T, *rows.keys.T), strict=True):
         name = columns[feature]
         cure = f"import again with --drop {name!r} --force"
-        if feature == name and _is_id(name, values, n_rows):
+        if feature == name and _is_id(name, values, dataset.manifest.n_rows):
             progress.warn(
                 f"column {name!r} looks like an id: nearly every row has its own value. "
                 f"Models cannot learn from it, or learn the file's order; {cure}."
@@ -156,10 +102,6 @@ def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) 
                 f"column {name!r} alone gives the target away. If it is not known at the time "
                 f"of prediction, {cure}."
             )
-
-
-def _n_rows(dataset: Dataset) -> int:
-    return sum(file.rows for file in dataset.manifest.splits.values())
 
 
 def _warn_of_lookalikes(name: str, texts: Sequence[str], progress: Progress) -> None:
@@ -219,3 +161,48 @@ def _warn_of_rare_classes(dataset: Dataset, progress: Progress) -> None:
         )
     if len(rare) > _MOST_NAMED:
         progress.warn(f"{len(rare) - _MOST_NAMED} more classes are too rare to split.")
+
+
+def class_counts(dataset: Dataset) -> NDArray[np.int64]:
+    """(splits, classes): the rows of each."""
+    counts = np.zeros((len(SPLITS), dataset.schema.n_classes), np.int64)
+    for row, split in zip(counts, SPLITS, strict=True):
+        for rows in each_labels(dataset.split(split)):
+            row += np.bincount(rows.labels().astype(np.intp), minlength=len(row))
+    return counts
+
+
+def time_spans(dataset: Dataset) -> dict[SplitName, tuple[float, float]]:
+    """The first and the last time of each split. NaN if it has none."""
+    spans = {}
+    for split in SPLITS:
+        first = last = np.nan
+        for rows in each_labels(dataset.split(split)):
+            first = np.fmin.reduce(np.asarray(rows.time), initial=first)
+            last = np.fmax.reduce(np.asarray(rows.time), initial=last)
+        spans[split] = float(first), float(last)
+    return spans
+
+
+def _repeated_test_rows(dataset: Dataset) -> NDArray[np.bool_]:
+    """For evenly spaced test rows, whether a training row has the same features and target."""
+    test = dataset.split("test")
+    step = 1 + count_rows(test) // _MOST_SOUGHT_ROWS
+    sought = np.concatenate([_hashes(rows.take(slice(0, None, step))) for _, rows in chunks(test)])
+    distinct, places = np.unique(sought, return_inverse=True)
+    found = np.zeros(len(distinct), bool)
+    for _, rows in chunks(dataset.split("train")):
+        hashes = _hashes(rows)
+        nearest = distinct.searchsorted(hashes).clip(max=len(distinct) - 1)
+        found[nearest[distinct[nearest] == hashes]] = True
+    return found[places]
+
+
+def _hashes(rows: Rows) -> NDArray[np.uint64]:
+    numeric = np.where(np.isnan(rows.numeric), np.float32("nan"), rows.numeric)
+    parts = (numeric, rows.keys, rows.labels()[:, None])
+    hashes = np.zeros(len(rows), np.uint64)
+    for seed, part in enumerate(parts):
+        words = np.ascontiguousarray(part).view(np.uint32)
+        hashes += np.einsum("rw,w->r", words, hash_numbers(np.arange(words.shape[1]), seed))
+    return hashes

@@ -1,28 +1,27 @@
-"""`import`: a user's files become a prepared data set.
+"""`import`: a user's files become a prepared data set, and a summary says what was understood.
 
-The files are read twice: `planning` decides what each column is, and `spooling` converts the rows.
-They are then dealt out by `splitting` and stored, and `advice` looks the result over.
+The files are read twice: `plan` decides what each column is, and `rows` converts the rows. They are
+then split by the rule that is chosen here, and stored, and `advice` looks the result over.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.core.table import Schema
-from qfbench.core.wording import listed, percent
+from qfbench.core.record import SPLIT_BY_TIME
+from qfbench.core.wording import counted, listed, percent
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, card_paths
-from qfbench.data.importing import advice, rows
+from qfbench.data.importing import advice
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
-from qfbench.data.importing.rows import SpooledFile, spooled_file
-from qfbench.data.read.convert import TargetReader
-from qfbench.data.read.input_file import quoted_list
+from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.recipe import ColumnRecipe, recipe_of
-from qfbench.data.store.block import Block
+from qfbench.data.store.block import Labels
 from qfbench.data.store.manifest import (
     SPLITS,
     SplitName,
@@ -32,10 +31,19 @@ from qfbench.data.store.manifest import (
     prepared_root,
 )
 from qfbench.data.store.reader import Dataset
-from qfbench.data.store.writer import DatasetWriter, dataset_writer
+from qfbench.data.store.spool import Pool
+from qfbench.data.store.writer import SplitRule, dataset_writer, random_rule
+from qfbench.task.splits import UNUSED, GroupSplit, GroupStarts, Parts, share_out
 
-# MERGED importer:
-# (its docstring heads the file)
+_SEED = 0
+_MOST_NAMES = 30  # in one line of the summary
+_HEADINGS = {
+    "numbers": "numeric",
+    "booleans": "true/false",
+    "categories": "categorical",
+    "dates": "dates",
+    "times": "times",
+}
 
 
 @dataclass(frozen=True)
@@ -45,30 +53,40 @@ class Imported:
     time: ColumnRecipe | None
 
 
+class _Splitting(NamedTuple):
+    """How the main file is split."""
+
+    rule: SplitRule
+    words: str
+    groups_apart: bool = True
+
+
 def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> Imported:
     _check_name_is_free(request, data_dir)
     plan = make_plan(request, progress)
-    target = TargetReader(plan.target)
-    with dataset_lock(data_dir, request.name), ExitStack() as spools:
+    recipe = plan.recipe
+    with (
+        dataset_lock(data_dir, request.name),
+        closing(ConvertedRows(plan, prepared_root(data_dir))) as rows,
+    ):
         _check_name_is_free(request, data_dir)  # another import may have taken it meanwhile
-        files = {}
-        for split in request.files:
-            spooled = spooled_file(plan, split, target, prepared_root(data_dir))
-            files[split] = spools.enter_context(spooled)
-        target_values = {value for file in files.values() for value in file.target_counts}
-        _require_shared_classes(request, target, files)
-        task = target.settle(target_values, request.task)
-        schema = Schema(task, plan.recipe.numeric, plan.recipe.categorical, tuple(target.classes))
+        schema = rows.read(request.task, progress)
+        if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
+            spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
+            recipe.class_names = [spellings.get(name, name) for name in schema.classes]
+        rule, recipe.split, groups_apart = _splitting(plan, rows, progress)
         with dataset_writer(data_dir, request.name, schema) as writer:
-            dataset = _store(writer, plan, target, files)
-    if plan.time:
-        advice.warn_of_overlapping_times(dataset, progress)
-    if plan.group:
-        advice.warn_of_shared_groups(files, plan.recipe, progress)
-    if task == "regression" and request.task is None:
-        advice.warn_if_classes(target_values, dataset, progress)
+            rows.write(writer, {split: _all_to(split) for split in SPLITS} | {"train": rule})
+            imported = recipe.model_dump(mode="json")
+            dataset = writer.commit("imported", imported=imported, groups_apart=groups_apart)
+        if plan.time:
+            advice.warn_of_overlapping_times(dataset, progress)
+        if plan.group:
+            advice.warn_of_shared_groups(rows.pools, recipe, progress)
+    if schema.task == "regression" and request.task is None:
+        advice.warn_if_classes(rows.target_values, dataset, progress)
     advice.warn_of_repeats(dataset, progress)
-    advice.warn_of_columns(dataset, plan.recipe, progress)
+    advice.warn_of_columns(dataset, recipe, progress)
     tables = {split: converter.source.table for split, converter in plan.converters.items()}
     encodings = {split: table.encoding for split, table in tables.items() if table.encoding}
     return Imported(dataset, encodings, plan.time)
@@ -88,54 +106,82 @@ def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
         )
 
 
-def _require_shared_classes(
-    request: ImportRequest, target: TargetReader, files: dict[SplitName, SpooledFile]
-) -> None:
-    """Two files that spell every label differently would give each model an error of 1."""
-    trained = target.labels_of(files["train"].target_counts)
-    for split, file in files.items():
-        own = target.labels_of(file.target_counts)
-        if trained and set(trained).isdisjoint(own):
-            raise InputError(
-                f"{request.files[split]} shares no class with {request.files['train']}: it has "
-                f"{quoted_list(own)}, and that has {quoted_list(trained)}. Spell the labels alike."
-            )
+def _all_to(split: SplitName) -> SplitRule:
+    return lambda labels: np.full(len(labels["target"]), SPLITS.index(split))
 
 
-def _store(
-    writer: DatasetWriter,
-    plan: ImportPlan,
-    target: TargetReader,
-    files: dict[SplitName, SpooledFile],
-) -> Dataset:
-    recipe = plan.recipe
-    main_rule = rows.choose_rule(plan, target.classes.values(), files)
-    recipe.split = main_rule.words
-    if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
-        spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
-        recipe.class_names = [spellings.get(label, label) for label in target.classes]
-    for split, file in files.items():
-        rule = main_rule if split == "train" else rows.all_to(split)
-        for spooled in map(Block, file.spool.drain()):
-            block = spooled.with_target(target.encode(spooled.target))
-            parts = rule.deal(block)
-            for part in np.unique(parts[parts != rows.LEFT_OUT]).tolist():
-                writer.write(SPLITS[part], block.take(parts == part))
-    imported = recipe.model_dump(mode="json")
-    return writer.commit("imported", imported=imported, groups_apart=main_rule.groups_apart)
+def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Splitting:
+    pools, main = rows.pools, rows.pools["train"]
+    if len(pools) == len(SPLITS):
+        groups_apart = not (plan.time and plan.group and _groups_last(pools))
+        return _Splitting(_all_to("train"), "as given", groups_apart)
+    # In fifths of the main file. A split that has a file of its own takes none.
+    valid, test = (0 if split in pools else 1 for split in ("valid", "test"))
+    weights = [5 - valid - test, valid, test]
+    if plan.time:
+        moments = _whole("time", plan.time.name, main, weights)
+        words = f"{SPLIT_BY_TIME} {plan.time.name!r}"
+        by_time = _Splitting(lambda labels: moments.assign(labels["time"]), words)
+        if not plan.group:
+            return by_time
+        return _with_groups(by_time, moments, main, plan.group.name, progress)
+    if plan.group:
+        groups = _whole("group", plan.group.name, main, weights)
+        words = f"by whole groups of {plan.group.name!r}"
+        return _Splitting(lambda labels: groups.assign(labels["group"]), words)
+    classes = list(rows.target.classes.values())
+    rule = random_rule(main, share_out(main.n_rows, weights), classes, _SEED)
+    return _Splitting(rule, "at random within each class" if classes else "at random")
 
 
-# MERGED summary:
-# What an import understood, in words.
+def _groups_last(pools: Mapping[SplitName, Pool]) -> bool:
+    """Whether most rows of the test file belong to groups of the main file."""
+    (groups, counts), (trained, _) = pools["test"].counts("group"), pools["train"].counts("group")
+    return bool(2 * counts[np.isin(groups, trained)].sum() > counts.sum())
 
-_MOST = 30  # names in one line
-_HEADINGS = {
-    "numbers": "numeric",
-    "booleans": "true/false",
-    "categories": "categorical",
-    "dates": "dates",
-    "times": "times",
-}
+
+def _whole(role: str, column: str, pool: Pool, weights: list[int]) -> GroupSplit:
+    """Keeps each group whole, or each moment in time. Groups are shuffled, and moments are not."""
+    groups, counts = pool.counts(role)
+    if len(groups) < (n_splits := np.count_nonzero(weights)):
+        raise InputError(
+            f"--{role} {column!r} has {counted(len(groups), 'distinct value')}, and {n_splits} "
+            "splits need one each. Choose another column."
+        )
+    return GroupSplit(groups, counts, weights, _SEED if role == "group" else None)
+
+
+def _with_groups(
+    by_time: _Splitting, moments: GroupSplit, pool: Pool, column: str, progress: Progress
+) -> _Splitting:
+    """A group belongs to the split in which it begins, and its rows after that are left out.
+
+    Leaving out the earlier rows instead would choose the training rows by their future.
+    """
+    starts = GroupStarts((labels["group"], labels["time"]) for labels in pool.labels())
+
+    def rule(labels: Labels) -> Parts:
+        parts = by_time.rule(labels)
+        return np.where(parts == moments.assign(starts.of(labels["group"])), parts, UNUSED)
+
+    n_rows, n_lost = np.zeros((2, len(SPLITS)), np.intp)
+    for labels in pool.labels():
+        parts = by_time.rule(labels)
+        n_rows += np.bincount(parts, minlength=len(SPLITS))
+        n_lost += np.bincount(parts[rule(labels) == UNUSED], minlength=len(SPLITS))
+    if (2 * n_lost > n_rows).any():
+        progress.warn(
+            f"the same groups of {column!r} last from early rows to late ones, so time alone "
+            "decides the splits, and they share groups. The scores are for the future of known "
+            "groups. To score on new groups, leave out --time."
+        )
+        return by_time._replace(groups_apart=False)
+    if n_lost.any():
+        progress.warn(
+            f"left out {counted(int(n_lost.sum()), 'row')} whose group of {column!r} began in an "
+            "earlier split. To keep them, leave out --group."
+        )
+    return _Splitting(rule, f"{by_time.words}, with no group of {column!r} in two splits")
 
 
 def summary(imported: Imported) -> Iterator[tuple[str, str]]:
@@ -149,13 +195,9 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     if schema.classes:
         counts = advice.class_counts(dataset).sum(axis=0)
         shares = zip(recipe.class_names or schema.classes, counts / counts.sum(), strict=True)
-        yield (
-            "classes",
-            listed((f"{label} ({percent(share, 1)})" for label, share in shares), _MOST),
-        )
-    sizes = {split: file.rows for split, file in dataset.manifest.splits.items()}
-    parts = ", ".join(f"{rows:,} {split}" for split, rows in sizes.items())
-    yield "rows", f"{sum(sizes.values()):,}: {parts}; split {recipe.split}"
+        yield "classes", listed((f"{name} ({percent(x, 1)})" for name, x in shares), _MOST_NAMES)
+    parts = ", ".join(f"{one.rows:,} {split}" for split, one in dataset.manifest.splits.items())
+    yield "rows", f"{dataset.manifest.n_rows:,}: {parts}; split {recipe.split}"
     if time := imported.time:
         spans = advice.time_spans(dataset).items()
         texts = (f"{split} {_moment(a, time)} to {_moment(b, time)}" for split, (a, b) in spans)
@@ -165,9 +207,10 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     kinds = {c.name: "categories" if c.categorical else c.holds for c in recipe.columns}
     for kind, heading in _HEADINGS.items():
         if names := [name for name in kinds if kinds[name] == kind]:
-            yield heading, f"{len(names):,}: {listed(names, _MOST)}"
+            yield heading, f"{len(names):,}: {listed(names, _MOST_NAMES)}"
     if recipe.dropped:
-        yield "dropped", listed((f"{name} ({why})" for name, why in recipe.dropped.items()), _MOST)
+        dropped = [f"{name} ({why})" for name, why in recipe.dropped.items()]
+        yield "dropped", listed(dropped, _MOST_NAMES)
     if len(distinct := set(encodings.values())) == 1:
         yield "encoding", distinct.pop()
     elif encodings:

@@ -6,26 +6,22 @@ from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 
-import numpy as np
-
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.core.table import Doubles, Task
+from qfbench.core.table import Task
 from qfbench.data.read.column_types import ColumnSurvey, ColumnTyper
 from qfbench.data.read.convert import CellConverter, NotationFinder
-from qfbench.data.read.input_file import WantedNames, quoted_list
+from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
 from qfbench.data.read.source import TableSource
 from qfbench.data.store.manifest import SplitName
-from qfbench.task.columns import merging_warning, offset_for, sample_rows
-
-# MERGED request:
-# What the user asks of `import`, and the checks that need no file.
 
 
 @dataclass(frozen=True)
 class ImportRequest:
+    """What the user asks of `import`. Making one runs the checks that need no file."""
+
     name: str
     target: str
     #: The main file is under "train", and also feeds each split that has no file.
@@ -88,49 +84,6 @@ class ImportRequest:
             )
 
 
-# MERGED number_sample:
-# A sample of a file's numbers in full precision, to find the columns that need an offset.
-
-
-class NumberSample:
-    """The first rows, and evenly spaced ones. How the file is cut into batches plays no part."""
-
-    def __init__(self, n_columns: int) -> None:
-        self._size, self._n_seen, self._step = sample_rows(n_columns), 0, 1
-        self._first = self._spaced = np.empty((n_columns, 0))
-
-    def add(self, numeric: Doubles) -> None:
-        """`numeric` is (columns, rows)."""
-        if (room := self._size - self._n_seen) > 0:
-            self._first = np.hstack([self._first, numeric[:, :room]])
-        self._spaced = np.hstack(
-            [self._spaced, numeric[:, -self._n_seen % self._step :: self._step]]
-        )
-        self._n_seen += numeric.shape[1]
-        while self._spaced.shape[1] > self._size:
-            self._spaced, self._step = self._spaced[:, ::2], 2 * self._step
-
-    def offsets(self, recipe: ImportRecipe, progress: Progress) -> dict[str, float]:
-        """A date needs none, as its day and its hour are features of their own."""
-        plain, found = {c.name for c in recipe.columns if c.holds == "numbers"}, {}
-        for name, *parts in zip(recipe.numeric, self._first, self._spaced, strict=True):
-            if name in plain:
-                offset = offset_for(np.concatenate(parts))
-                if offset.value:
-                    found[name] = offset.value
-                    progress.note(
-                        f"column {name!r}: models see it less {offset.value:.15g}, which keeps its "
-                        "values apart in float32"
-                    )
-                if offset.still_merges:
-                    progress.warn(merging_warning(name))
-        return found
-
-
-# MERGED planning:
-# (its docstring heads the file)
-
-
 @dataclass(frozen=True)
 class ImportPlan:
     recipe: ImportRecipe
@@ -142,8 +95,19 @@ class ImportPlan:
     target_survey: ColumnSurvey
 
 
-def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
-    sources = _open_sources(request, progress)
+def make_plan(
+    request: ImportRequest, progress: Progress, opened: RawTable | None = None
+) -> ImportPlan:
+    """`opened` is the main file, if the caller has opened it already."""
+    sources: dict[SplitName, TableSource] = {}
+    wanted = WantedNames([request.target])
+    for split, path in request.files.items():
+        origin = opened if opened and split == "train" else path
+        source = TableSource(origin, request.options, wanted, progress, request.not_missing)
+        if split == "train":
+            source.require(request.named_columns)
+            wanted = WantedNames([request.target], sparse_names=source.table.names)
+        source.target, sources[split] = request.target, source
     main = sources["train"]
     # A LIBSVM file names its own groups, which count unless a flag asks for another split.
     group_name = request.group if request.time or request.group else main.table.group
@@ -200,19 +164,6 @@ def make_plan(request: ImportRequest, progress: Progress) -> ImportPlan:
             recipe.notation = finder.of_file
     _check_features(recipe, main)
     return ImportPlan(recipe, target, group, time, weight, converters, surveys[request.target])
-
-
-def _open_sources(request: ImportRequest, progress: Progress) -> dict[SplitName, TableSource]:
-    sources: dict[SplitName, TableSource] = {}
-    wanted = WantedNames([request.target])
-    for split, path in request.files.items():
-        source = TableSource(path, request.options, wanted, progress, request.not_missing)
-        if split == "train":
-            source.require(request.named_columns)
-            wanted = WantedNames([request.target], sparse_names=source.table.names)
-        source.target = request.target
-        sources[split] = source
-    return sources
 
 
 def _dropped_by_name(

@@ -10,13 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import DamagedError, InputError
-from qfbench.core.files import file_sha256
-from qfbench.core.record import SPLIT_BY_TIME
 from qfbench.core.table import Rows, Schema
-from qfbench.data.store.manifest import OFFICIAL_FOLDS, SPLITS, SplitName, damaged_dataset
+from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, Split
 from qfbench.task.columns import to_arrow
-from qfbench.task.splits import BEGAN_EARLIER, FoldRule, Parts, fold_rule, hash_numbers
+from qfbench.task.splits import BEGAN_EARLIER, Parts, fold_rule, hash_numbers
 
 #: The number of a stored chunk, and some of the rows that a view has in it.
 _Piece = tuple[int, range]
@@ -74,23 +72,24 @@ class Folds:
         #: For each fold that was viewed, the rows that it leaves out to keep groups apart.
         self.n_left_out: dict[int, int] = {}
         manifest = dataset.manifest
-        how = str((manifest.imported or {}).get("split"))
-        if how.startswith(SPLIT_BY_TIME) and manifest.time_column is None:
+        if manifest.lacks_times:  # folds that ignored the time would train on the future
             raise InputError(
                 f"{dataset.name} was imported by an earlier qfbench, which did not keep the times "
                 "that folds need. Import it again with --force."
             )
         opened = [dataset.split(name) for name in splits]
         self._stored = [(split, at) for split in opened for at in range(len(split.chunk_sizes))]
-        self._n_shuffled = len(opened[0].chunk_sizes)  # the training file's
+        self._n_train_chunks = len(opened[0].chunk_sizes)
         self._chunk_rows = max(size for split in opened for size in split.chunk_sizes)
+        self._roles: Callable[[int], Iterator[Parts]]  # of a fold's rows, for each stored chunk
         if official:
-            self._rule: FoldRule = _AsPublished(dataset, self._stored)
+            roles = dataset.official_roles()
+            self._roles = lambda fold: (roles[fold][s.row_numbers(at)] for s, at in self._stored)
             return
         try:
-            self._rule = fold_rule(
+            self._roles = fold_rule(
                 self._labels, dataset.schema, n_folds, groups_apart=manifest.groups_apart
-            )
+            ).roles
         except DamagedError:
             raise
         except InputError as error:
@@ -100,7 +99,7 @@ class Folds:
         masks: dict[SplitName, list[NDArray[np.uint8]]] = {name: [] for name in SPLITS}
         counts: dict[SplitName, list[int]] = {name: [] for name in SPLITS}
         left_out = np.zeros(len(SPLITS), np.intp)
-        for roles in self._rule.roles(fold):
+        for roles in self._roles(fold):
             for role, name in enumerate(SPLITS):
                 masks[name].append(np.packbits(roles == role))
                 counts[name].append(int((roles == role).sum()))
@@ -118,7 +117,7 @@ class Folds:
                     "number of folds, or add rows or groups."
                 )
             if name == "train":
-                layout = self._mixed(counts[name])
+                layout = self._training_layout(counts[name])
             else:
                 layout = [[(chunk, range(n))] for chunk, n in enumerate(counts[name]) if n]
             views[name] = FoldView(self._stored, masks[name], layout, shuffled=name == "train")
@@ -127,36 +126,29 @@ class Folds:
     def _labels(self) -> Iterator[Rows]:
         return (split.labels(at) for split, at in self._stored)
 
-    def _mixed(self, counts: list[int]) -> list[list[_Piece]]:
-        """A training chunk should be a fair sample, but only the training file is shuffled.
+    def _training_layout(self, counts: list[int]) -> list[list[_Piece]]:
+        """Lay out a fold's training rows, of which stored chunk i has `counts[i]`, as new chunks.
 
-        So each takes its share of that file, and of the other files in pieces from here and there.
+        Each new chunk must be a fair sample. The training split is stored shuffled, so any stretch
+        of it is one. The other splits are in their file's order, which may be sorted. So their
+        chunks are taken in a seeded order, and each is thinned into pieces: with four pieces, one
+        has rows 0, 4, 8..., and the next has rows 1, 5, 9... Every new chunk then gets an equal
+        share of both kinds of rows.
         """
         n_chunks = math.ceil(sum(counts) / self._chunk_rows)
-        shuffled = [(chunk, range(counts[chunk])) for chunk in range(self._n_shuffled)]
-        in_order = self._n_shuffled + _seeded_order(len(counts) - self._n_shuffled)
-        step = min(n_chunks, _MOST_PIECES)
-        scattered = [
-            (chunk, range(first, counts[chunk], step))
-            for first in range(step)
-            for chunk in in_order.tolist()
+        n_train, n_pieces = self._n_train_chunks, min(n_chunks, _MOST_PIECES)
+        from_train = [(chunk, range(counts[chunk])) for chunk in range(n_train)]
+        other_chunks = (n_train + _seeded_order(len(counts) - n_train)).tolist()
+        from_others = [
+            (chunk, range(piece, counts[chunk], n_pieces))
+            for piece in range(n_pieces)
+            for chunk in other_chunks
         ]
-        shares = zip(_shared_out(shuffled, n_chunks), _shared_out(scattered, n_chunks), strict=True)
+        shares = zip(_cut(from_train, n_chunks), _cut(from_others, n_chunks), strict=True)
         return [some + others for some, others in shares if some or others]
 
 
-class _AsPublished:
-    def __init__(self, dataset: Dataset, stored: Sequence[tuple[Split, int]]) -> None:
-        path, official = dataset.folder / OFFICIAL_FOLDS, dataset.manifest.official_folds
-        if not (official and path.is_file() and file_sha256(path) == official.sha256):
-            raise damaged_dataset(dataset.folder, f"{path.name} is missing or has changed")
-        self._roles, self._stored = np.load(path, mmap_mode="r"), stored
-
-    def roles(self, fold: int) -> Iterator[Parts]:
-        return (self._roles[fold][split.row_numbers(at)] for split, at in self._stored)
-
-
-def _shared_out(pieces: list[_Piece], n_shares: int) -> list[list[_Piece]]:
+def _cut(pieces: list[_Piece], n_shares: int) -> list[list[_Piece]]:
     """The pieces in order, cut into shares of equal rows."""
     total, done = sum(len(rows) for _, rows in pieces), 0
     ends = [total * (number + 1) // n_shares for number in range(n_shares)]

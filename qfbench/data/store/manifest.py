@@ -1,4 +1,8 @@
-"""manifest.json: what a prepared data set holds, and where it came from."""
+"""Where a prepared data set lies, and its manifest: what it holds, and where it came from.
+
+A data set is built in a hidden folder and takes its place by a rename, so that a reader, even after
+a kill, finds all of the old one or all of the new.
+"""
 
 import re
 import shutil
@@ -13,31 +17,38 @@ from qfbench.core import migrations
 from qfbench.core.errors import DamagedError, InputError, damaged
 from qfbench.core.table import Schema
 
-# MERGED manifest:
-# (its docstring heads the file)
-
 MANIFEST = "manifest.json"
-OFFICIAL_FOLDS = "folds.npy"  # uint8 (repeats * folds, rows), as in `task.folds`
+OFFICIAL_FOLDS = "folds.npy"  # uint8 (repeats * folds, rows): each row's role, as in `task.splits`
 
 SplitName = Literal["train", "valid", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")
 Origin = Literal["full", "sample", "imported"]
 
-#: The key under which a Parquet file repeats its `SplitFile.fingerprint`.
+#: What may follow the features in a split, in this order. `row_number` comes with official folds.
+LABEL_TYPES = {
+    "target": "float64",
+    "group": "int64",
+    "weight": "float64",
+    "time": "float64",
+    "row_number": "int64",
+}
+#: The key under which each Parquet file repeats its `StoredSplit.fingerprint`.
 FINGERPRINT_KEY = b"qfbench.fingerprint"
 
 _CURE = "Delete that folder, and download or import it again."
+_NAME = re.compile(r"\w(?:[\w.-]{0,98}\w)?")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_MOST_NAME_BYTES = 200
 
 
-class SplitFile(BaseModel):
+class StoredSplit(BaseModel):
     rows: int
     bytes: int
     fingerprint: str
-    #: For a wide table: the rows of each chunk, and the offset at which its segment ends. The
-    #: fingerprint follows the last.
-    segments: list[tuple[int, int]] = []
-    #: Times are hashed apart, and are no part of `Manifest.fingerprint`.
-    time_fingerprint: str | None = None
+    #: The rows and bytes of each file, if the split is wide, and so a folder of part files.
+    parts: list[tuple[int, int]] = []
+    #: Set by a migration: the parts lie end to end in one file, and the fingerprint follows them.
+    parts_joined: bool = False
 
 
 class SourceFile(BaseModel):
@@ -54,7 +65,7 @@ class DownloadRecord(BaseModel):
     """How `download` made the data set."""
 
     card: str
-    recipe: str  # a hash of what on the card decides the rows
+    card_hash: str = ""  # of what on the card decides the rows
     source: str  # the source on the card that the files came from, or whose layout they had
     files: list[SourceFile]
     row_limit: int | None = None
@@ -66,59 +77,70 @@ class OfficialFolds(BaseModel):
 
     n_folds: int  # in each repeat
     n_repeats: int
-    row_column: str  # the splits' last column: each row's number in the publisher's file
+    row_column: str  # each row's number in the publisher's file
     sha256: str
 
 
 class Manifest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    format: int = 1
+    format: int = migrations.MANIFEST.newest
     origin: Origin
-    #: A hash of the schema and of every value. Names of files and the Parquet bytes play no part.
+    #: A hash of all that a run depends on. Names of files and the Parquet bytes play no part.
     fingerprint: str
     columns: Schema
-    #: Holds the value (float64), or the position of the label in `columns.classes` (int32).
+    #: Holds the value (float64), or the position of the class in `columns.classes` (int32).
     target_column: str
     group_column: str | None = None
     weight_column: str | None = None
     time_column: str | None = None
     #: Whether a split by time keeps each group on one side. Not so if the same groups last.
     groups_apart: bool = True
-    splits: dict[SplitName, SplitFile] = Field(min_length=len(SPLITS))
+    #: Set by a migration: the rows were split by time, but their times were not stored.
+    lacks_times: bool = False
+    splits: dict[SplitName, StoredSplit] = Field(min_length=len(SPLITS))
     official_folds: OfficialFolds | None = None
     download: DownloadRecord | None = None
-    #: What `import` needs to read another file as it read this one.
+    #: The recipe: what `import` needs to read another file as it read this one.
     imported: dict[str, Any] | None = None
 
+    @property
+    def n_rows(self) -> int:
+        return sum(split.rows for split in self.splits.values())
 
-def split_path(folder: Path, split: SplitName) -> Path:
-    return folder / f"{split}.parquet"
+    @property
+    def n_bytes(self) -> int:
+        return sum(split.bytes for split in self.splits.values())
+
+    def files(self, folder: Path, split: SplitName) -> dict[Path, int]:
+        """The files of a split in order, each with its size."""
+        stored = self.splits[split]
+        if not stored.parts or stored.parts_joined:
+            return {split_path(folder, split): stored.bytes}
+        return {split_path(folder, split, n): size for n, (_, size) in enumerate(stored.parts)}
+
+
+def split_path(folder: Path, split: SplitName, part: int | None = None) -> Path:
+    path = folder / f"{split}.parquet"
+    return path if part is None else path / f"part-{part:06}.parquet"
 
 
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of the data set in `folder`, once its files are seen to have their sizes."""
     what = f"the data set in {folder}"
     manifest = migrations.MANIFEST.read(folder / MANIFEST, Manifest, cure=_CURE, what=what)
-    for split, expected in manifest.splits.items():
-        path = split_path(folder, split)
-        if not path.is_file():
-            raise damaged_dataset(folder, f"{path.name} is missing")
-        if (size := path.stat().st_size) != expected.bytes:
-            raise damaged_dataset(folder, f"{path.name} has {size:,} bytes, not {expected.bytes:,}")
+    for split in SPLITS:
+        for path, expected in manifest.files(folder, split).items():
+            name = path.relative_to(folder)
+            if not path.is_file():
+                raise damaged_dataset(folder, f"{name} is missing")
+            if (size := path.stat().st_size) != expected:
+                raise damaged_dataset(folder, f"{name} has {size:,} bytes, not {expected:,}")
     return manifest
 
 
 def damaged_dataset(folder: Path, why: str) -> DamagedError:
     return damaged(f"the data set in {folder}", why, _CURE)
-
-
-# MERGED folders:
-# Where a prepared data set lies, and how a new one takes its place in one step.
-
-_NAME = re.compile(r"\w(?:[\w.-]{0,98}\w)?")
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-_MOST_NAME_BYTES = 200
 
 
 def is_name(name: str) -> bool:

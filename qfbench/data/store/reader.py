@@ -9,11 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
+from qfbench.core.files import file_sha256
 from qfbench.core.table import Integers, Rows, Schema, Table
 from qfbench.data.store.manifest import (
     FINGERPRINT_KEY,
+    LABEL_TYPES,
+    OFFICIAL_FOLDS,
     Manifest,
     Origin,
     SplitName,
@@ -22,107 +26,101 @@ from qfbench.data.store.manifest import (
     read_manifest,
     split_path,
 )
-from qfbench.data.store.segments import Segment
 from qfbench.task.columns import category_keys, one_array, to_numpy
 
 # Columns are read this many at a time, so that Arrow never holds a second copy of a chunk.
 _SLAB_COLUMNS = 32
 
 
-class Split:
-    """One Parquet file as a `Table`. A chunk is a row group.
-
-    The file's columns are the numeric features, the categorical ones, the target, and any
-    group, weight and time.
-    """
-
-    def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
-        self._path = split_path(folder, name)
-        self._manifest, described = manifest, manifest.splits[name]
-        self._n_features = len(self.schema.numeric) + len(self.schema.categorical)
-        self._segment_ends = [end for _, end in described.segments]
-        self._sizes = [n_rows for n_rows, _ in described.segments]
-        self._last_segment: tuple[int, pq.ParquetFile] = (-1, None)
-        expected = described.fingerprint.encode()
-        with self._reading():
-            self._file = pa.OSFile(str(self._path))
-            if described.segments:
-                found = self._file.read_at(len(expected), self._segment_ends[-1])
-            else:
-                self._whole = _parquet(self._file)
-                footer = self._whole.metadata
-                found = (footer.metadata or {}).get(FINGERPRINT_KEY)
-                self._sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
-        if found != expected:
-            raise damaged_dataset(
-                folder, f"{self._path.name} is not the file that its manifest describes"
-            )
-
-    @property
-    def schema(self) -> Schema:
-        return self._manifest.columns
-
-    @property
-    def chunk_sizes(self) -> Sequence[int]:
-        return self._sizes
-
-    def chunk(self, index: int) -> Rows:
-        n_rows, n_numeric = self._sizes[index], len(self.schema.numeric)
-        numeric = np.empty((n_rows, n_numeric), np.float32)
-        for first in range(0, n_numeric, _SLAB_COLUMNS):
-            last = min(first + _SLAB_COLUMNS, n_numeric)
-            slab = [to_numpy(column, np.float32) for column in self._read(index, first, last)]
-            numeric[:, first:last] = np.stack(slab).T
-        keys = np.empty((n_rows, len(self.schema.categorical)), np.uint64)
-        for column in range(keys.shape[1]):
-            keys[:, column] = category_keys(self._column(index, n_numeric + column))
-        return replace(self.labels(index), numeric=numeric, keys=keys)
+class StoredTable(Table, Protocol):
+    """A split, or a part of a fold."""
 
     def labels(self, index: int) -> Rows:
         """A chunk without its features, and without their cost."""
-        manifest, n_rows = self._manifest, self._sizes[index]
-        columns = {
-            "target": manifest.target_column,
-            "group": manifest.group_column,
-            "weight": manifest.weight_column,
-            "time": manifest.time_column,
-        }
-        arrays: dict[str, Any] = {}
-        for position, role in enumerate(filter(columns.get, columns), self._n_features):
-            dtype: type = np.int64 if role == "group" else np.float64
-            stored = np.int32 if role == "target" and self.schema.classes else dtype
-            arrays[role] = to_numpy(self._column(index, position), stored).astype(dtype)
-        return Rows(np.empty((n_rows, 0), np.float32), np.empty((n_rows, 0), np.uint64), **arrays)
 
     def texts(self, index: int, column: int) -> pa.Array:
-        """A chunk of one categorical column, as it is spelt."""
-        return one_array(self._column(index, len(self.schema.numeric) + column))
+        """One categorical column of a chunk as it is spelt, in any order."""
+
+
+def each_labels(table: StoredTable) -> Iterator[Rows]:
+    return map(table.labels, range(len(table.chunk_sizes)))
+
+
+class Split:
+    """One split as a `StoredTable`. A chunk is a row group of its file, or one of its part files.
+
+    The columns are the numeric features, the categorical ones, and the labels.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest, name: SplitName) -> None:
+        self.schema = manifest.columns
+        self._path, self._stored = split_path(folder, name), manifest.splits[name]
+        self._files = list(manifest.files(folder, name))
+        named = {role: getattr(manifest, f"{role}_column") for role in ("group", "weight", "time")}
+        self._roles = ["target", *filter(named.get, named)]
+        self._n_features = len(self.schema.numeric) + len(self.schema.categorical)
+        last = max(0, len(self._stored.parts) - 1)  # a copy that was cut short lacks that one
+        with self._reading():
+            self._opened = last, self._open(last)
+        footer = self._opened[1].metadata
+        self.chunk_sizes: Sequence[int] = [n_rows for n_rows, _ in self._stored.parts] or [
+            footer.row_group(group).num_rows for group in range(footer.num_row_groups)
+        ]
+
+    def chunk(self, index: int) -> Rows:
+        n_rows, n_numeric = self.chunk_sizes[index], len(self.schema.numeric)
+        numeric = np.empty((n_rows, n_numeric), np.float32)
+        for first in range(0, n_numeric, _SLAB_COLUMNS):
+            last = min(first + _SLAB_COLUMNS, n_numeric)
+            slab = [to_numpy(c, np.float32) for c in self._read(index, range(first, last))]
+            numeric[:, first:last] = np.stack(slab).T
+        keys = np.empty((n_rows, len(self.schema.categorical)), np.uint64)
+        for column in range(keys.shape[1]):
+            keys[:, column] = category_keys(self.texts(index, column))
+        return replace(self.labels(index), numeric=numeric, keys=keys)
+
+    def labels(self, index: int) -> Rows:
+        n_rows, labels = self.chunk_sizes[index], dict[str, NDArray[Any]]()
+        for position, role in enumerate(self._roles, self._n_features):
+            stored = "int32" if role == "target" and self.schema.classes else LABEL_TYPES[role]
+            labels[role] = to_numpy(self._column(index, position), stored).astype(LABEL_TYPES[role])
+        return Rows(np.empty((n_rows, 0), np.float32), np.empty((n_rows, 0), np.uint64), **labels)
+
+    def texts(self, index: int, column: int) -> pa.Array:
+        texts = self._column(index, len(self.schema.numeric) + column)
+        return texts if texts.type == pa.large_string() else texts.cast(pa.large_string())
 
     def row_numbers(self, index: int) -> Integers:
         """For a data set with official folds: where a chunk's rows stood in their source."""
-        return to_numpy(self._column(index, self._n_features + 1), np.int64)
+        return to_numpy(self._column(index, self._n_features + len(self._roles)), np.int64)
 
-    def _column(self, index: int, column: int) -> pa.ChunkedArray:
-        return self._read(index, column, column + 1)[0]
+    def _column(self, index: int, column: int) -> pa.Array:
+        return one_array(self._read(index, [column])[0])
 
-    def _read(self, index: int, first: int, last: int) -> list[pa.ChunkedArray]:
-        index = range(len(self._sizes))[index]  # a negative index counts from the end
+    def _read(self, index: int, columns: Sequence[int]) -> list[pa.ChunkedArray]:
+        index = range(len(self.chunk_sizes))[index]  # a negative index counts from the end
+        part, group = (index, 0) if self._stored.parts else (0, index)
         with self._reading():
-            if self._segment_ends:
-                parquet, group = self._segment(index), 0
-            else:
-                parquet, group = self._whole, index
-            return parquet.reader.read_row_group(
-                group, column_indices=range(first, last), use_threads=False
-            ).columns
+            opened, file = self._opened
+            if opened != part:
+                self._opened = part, (file := self._open(part))
+            return file.reader.read_row_group(group, columns, use_threads=False).columns
 
-    def _segment(self, index: int) -> pq.ParquetFile:
-        opened, parquet = self._last_segment
-        if opened != index:
-            start = self._segment_ends[index - 1] if index else 0
-            parquet = _parquet(Segment(self._file, start, self._segment_ends[index]))
-            self._last_segment = index, parquet
-        return parquet
+    def _open(self, part: int) -> pq.ParquetFile:
+        """Each file is checked, as the data set may have been replaced since it was opened."""
+        stored, expected = self._stored, self._stored.fingerprint.encode()
+        if stored.parts_joined:
+            sizes, whole = [size for _, size in stored.parts], pa.memory_map(str(self._path))
+            whole.seek(sum(sizes[:part]))
+            file = _parquet(pa.BufferReader(whole.read_buffer(sizes[part])))
+            found = whole.read_at(len(expected), sum(sizes))
+        else:
+            file = _parquet(pa.OSFile(str(self._files[part])))
+            found = (file.metadata.metadata or {}).get(FINGERPRINT_KEY)
+        if found != expected:
+            why = f"{self._path.name} is not the file that its manifest describes"
+            raise damaged_dataset(self._path.parent, why)
+        return file
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -135,20 +133,7 @@ class Split:
             raise damaged_dataset(self._path.parent, f"{self._path.name}: {why}") from error
 
 
-class StoredTable(Table, Protocol):
-    """A split, or a part of a fold."""
-
-    def labels(self, index: int) -> Rows: ...
-
-    def texts(self, index: int, column: int) -> pa.Array:
-        """Those of one chunk and categorical column, in any order."""
-
-
-def each_labels(table: StoredTable) -> Iterator[Rows]:
-    return map(table.labels, range(len(table.chunk_sizes)))
-
-
-def _parquet(file: pa.NativeFile | Segment) -> pq.ParquetFile:
+def _parquet(file: pa.NativeFile) -> pq.ParquetFile:
     return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
 
@@ -163,14 +148,6 @@ class Dataset:
         return self.manifest.fingerprint
 
     @property
-    def time_fingerprint(self) -> str | None:
-        """Stands for all that decides periods and rolling folds, and is not in `fingerprint`."""
-        if self.manifest.time_column is None:
-            return None
-        digests = [str(file.time_fingerprint) for file in self.manifest.splits.values()]
-        return " ".join([*digests, str(self.manifest.groups_apart)])
-
-    @property
     def origin(self) -> Origin:
         return self.manifest.origin
 
@@ -179,12 +156,19 @@ class Dataset:
         return self.manifest.columns
 
     def split(self, name: SplitName) -> Split:
-        """Open a split. Its file stays open for as long as the result is kept."""
+        """Open a split. A file of it stays open for as long as the result is kept."""
         return Split(self.folder, self.manifest, name)
+
+    def official_roles(self) -> NDArray[np.uint8]:
+        """(repeats * folds, rows): the role of the row with each number, in each official fold."""
+        path, official = self.folder / OFFICIAL_FOLDS, self.manifest.official_folds
+        if not (official and path.is_file() and file_sha256(path) == official.sha256):
+            raise damaged_dataset(self.folder, f"{path.name} is missing or has changed")
+        return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def open_dataset(data_dir: Path, name: str) -> Dataset:
-    """Read the manifest, and check that the three files are there. No row is read."""
+    """Read the manifest, and check that the files are there. No row is read."""
     folder = dataset_folder(data_dir, name)
     if not folder.is_dir():
         raise InputError(

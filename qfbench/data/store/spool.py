@@ -1,4 +1,4 @@
-"""Rows set aside on disk, for a step that must see all of them before it can pass any on."""
+"""Rows set aside on disk, for the steps that must see all of them: splitting and shuffling."""
 
 import tempfile
 import weakref
@@ -8,17 +8,25 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from qfbench.core.table import Integers
+from qfbench.data.store.block import Block, Labels
 from qfbench.task.columns import to_arrow, to_numpy
 from qfbench.task.splits import hash_numbers
 
-# MERGED read_ahead:
-# Letting two steps of a stream run at the same time.
+_POOL_BLOCK_BYTES = 1 << 20
+
+_BUCKET_BITS = 8
+_N_BUCKETS = 1 << _BUCKET_BITS
+_SHUFFLE_SEED = 0x5348_5546  # apart from the small seeds of splits
+_RUN_BYTES = 8 << 20
+_OUTPUT_BATCH_BYTES = 1 << 20
+_MOST_SORTED_BYTES = 32 << 20
 
 T = TypeVar("T")
 
@@ -36,10 +44,6 @@ def read_ahead(items: Iterator[T], depth: int = 2) -> Generator[T, None, None]:
             yield item
     finally:
         thread.shutdown(cancel_futures=True)
-
-
-# MERGED spool:
-# (its docstring heads the file)
 
 
 class Spool:
@@ -91,15 +95,53 @@ def _discard(file: IO[bytes]) -> None:
         file.close()
 
 
-# MERGED shuffle:
-# Shuffling more rows than fit in memory.
+class Pool:
+    """Rows that wait for their split, which follows from counts over all of them.
 
-_BUCKET_BITS = 8
-_N_BUCKETS = 1 << _BUCKET_BITS
-_SHUFFLE_SEED = 0x5348_5546  # apart from the small seeds of splits
-_RUN_BYTES = 8 << 20
-_OUTPUT_BATCH_BYTES = 1 << 20
-_MOST_SORTED_BYTES = 32 << 20
+    Their labels are spooled apart too, so that counting does not read the features.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.n_rows = 0
+        self._blocks, self._labels = Spool(folder), Spool(folder)
+        self._waiting: list[Block] = []  # each block has a fixed cost, so small ones are joined
+        self._waiting_bytes = 0
+
+    def add(self, block: Block) -> None:
+        self.n_rows += len(block)
+        self._waiting.append(block)
+        self._waiting_bytes += block.batch.nbytes
+        if self._waiting_bytes >= _POOL_BLOCK_BYTES:
+            self._flush()
+
+    def labels(self) -> Iterator[Labels]:
+        self._flush()
+        return (Block(batch).labels for batch in self._labels)
+
+    def counts(self, role: str, n_rows: int | None = None) -> tuple[NDArray[Any], Integers]:
+        """The distinct values of a label, rising, and how many of the first `n_rows` have each."""
+        found, left = [], self.n_rows if n_rows is None else n_rows
+        for labels in self.labels():
+            found.append(np.unique(labels[role][:left], return_counts=True))
+            left = max(0, left - len(labels[role]))
+        values, counts = map(np.concatenate, zip(*found, strict=True))
+        distinct, positions = np.unique(values, return_inverse=True)
+        return distinct, np.bincount(positions, counts).astype(np.int64)
+
+    def drain(self) -> Iterator[Block]:
+        """The rows for the last time. Their labels can still be read."""
+        self._flush()
+        return map(Block, self._blocks.drain())
+
+    def close(self) -> None:
+        self._blocks.close()
+        self._labels.close()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            block, self._waiting, self._waiting_bytes = Block.join(self._waiting), [], 0
+            self._blocks.add(block.batch)
+            self._labels.add(block.batch.select(list(block.labels)))
 
 
 class Shuffler:

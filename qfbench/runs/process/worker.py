@@ -143,7 +143,7 @@ class _Worker:
         run, share = self._run, self._instructions.share
         try:
             spec, dataset = model_spec(run.model), open_dataset(share.data_dir, run.dataset)
-            if (dataset.fingerprint, dataset.time_fingerprint) != (run.fingerprint, run.times):
+            if dataset.fingerprint != run.fingerprint:
                 raise QfbenchError(f"{run.dataset} has been replaced. Run the same command again.")
             adapter = spec.load_class()
             self._send(import_memory_mb=round(own_peak_mb(), 1))

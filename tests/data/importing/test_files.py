@@ -140,11 +140,6 @@ def test_stray_quotes_that_swallow_rows_are_pointed_out(run_import, tmp_path):
     assert "lines 12 to 14 are one row" in outcome.err
 
 
-def test_a_total_without_a_label_is_pointed_out(run_import, tmp_path):
-    outcome = run_import(save(tmp_path / "t.csv", CLEAN + ROWS + ",,90\n"))
-    assert "line 22: the target is the sum of those above it" in outcome.err
-
-
 def test_a_category_named_total_stays(run_import, tmp_path):
     assert run_import(column_file(tmp_path / "t.csv", ["Shell", "Total"] * 5)).code == 0
     assert len(stored(tmp_path)) == 10

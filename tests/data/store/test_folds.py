@@ -8,7 +8,7 @@ import pytest
 
 from qfbench.core.errors import InputError
 from qfbench.core.table import Rows, Schema, chunks
-from qfbench.data.store import writer as split_file
+from qfbench.data.store import writer as writing
 from qfbench.data.store.block import Block
 from qfbench.data.store.folds import Folds
 from qfbench.data.store.manifest import SPLITS
@@ -21,10 +21,10 @@ RANDOM = np.random.default_rng(0)
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(split_file, "_FEWEST_CHUNK_ROWS", 1)
+    monkeypatch.setattr(writing, "_FEWEST_CHUNK_ROWS", 1)
 
     def make(target, n_classes=0, chunk_rows=100, groups_apart=True, **labels):
-        monkeypatch.setattr(split_file, "_MOST_CHUNK_ROWS", chunk_rows)
+        monkeypatch.setattr(writing, "_MOST_CHUNK_ROWS", chunk_rows)
         task = {0: "regression", 2: "binary"}.get(n_classes, "multiclass")
         schema = Schema(task, ("row",), classes=tuple("abcdef"[:n_classes]))
         numbers = np.arange(len(target))
@@ -33,7 +33,7 @@ def store(tmp_path, monkeypatch):
             for split, rows in zip(
                 SPLITS, np.split(numbers, [len(target) * 3 // 5, len(target) * 4 // 5]), strict=True
             ):
-                writer.write(split, block.take(rows))
+                writer.write(split, block.take(np.isin(numbers, rows)))
             return writer.commit("imported", groups_apart=groups_apart)
 
     return make
@@ -78,7 +78,7 @@ def test_the_folds_are_the_same_on_every_machine_and_for_any_chunks(store):
 
 @pytest.mark.parametrize("most_units", [1 << 16, 64])
 def test_no_group_is_in_two_parts_of_a_fold(store, monkeypatch, most_units):
-    monkeypatch.setattr(rules, "_MOST_UNITS", most_units)
+    monkeypatch.setattr(rules, "_MOST_KEYS", most_units)
     group = RANDOM.integers(-150, 150, N_ROWS) * 10**16
     folds = row_numbers(store(RANDOM.integers(2, size=N_ROWS), 2, group=group), 5)
     assert_each_row_is_tested_once(folds)
@@ -90,7 +90,7 @@ def test_no_group_is_in_two_parts_of_a_fold(store, monkeypatch, most_units):
 
 @pytest.mark.parametrize("most_units", [1 << 16, 64])
 def test_rolling_folds_test_on_later_rows_and_keep_a_moment_whole(store, monkeypatch, most_units):
-    monkeypatch.setattr(rules, "_MOST_UNITS", most_units)
+    monkeypatch.setattr(rules, "_MOST_KEYS", most_units)
     time = RANDOM.integers(-200, 200, N_ROWS) / 4
     folds = row_numbers(store(np.arange(N_ROWS), time=time), 4)
     for number, fold in enumerate(folds):
@@ -138,7 +138,7 @@ def test_folds_of_two_splits_never_open_the_third(store):
 
 @pytest.mark.parametrize("label", ["weight", "group", "time"])
 def test_memory_hardly_grows_with_the_rows(store, monkeypatch, label):
-    monkeypatch.setattr(rules, "_MOST_UNITS", 1024)
+    monkeypatch.setattr(rules, "_MOST_KEYS", 1024)
 
     def peak(n_rows):
         numbers = np.arange(n_rows) + 1

@@ -11,7 +11,7 @@ import pytest
 from qfbench.core.errors import InputError
 from qfbench.core.table import Schema, chunks
 from qfbench.data.store import spool
-from qfbench.data.store import writer as split_file
+from qfbench.data.store import writer as writing
 from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import SPLITS, check_name, prepared_names
 from qfbench.data.store.reader import open_dataset
@@ -32,14 +32,16 @@ def make(data_dir, width=NARROW, n_rows=500, block_rows=500, shift=0.0, name="t"
                 numeric = np.where(rows[:, None], rows[:, None] + np.arange(width), np.nan)
                 few = pa.array([(split, None, "é")[row % 3] for row in rows], pa.string())
                 many = pa.array([str(2**64 - 1 - int(row)) for row in rows])
-                writer.write(split, Block.of(numeric, rows + 0.1 + shift, [few, many], rows // 7))
+                writer.write(
+                    split, Block.of(numeric, rows + 0.1 + shift, [few, many], group=rows // 7)
+                )
         return writer.commit("imported")
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(split_file, "_FEWEST_CHUNK_ROWS", 1)
-    monkeypatch.setattr(split_file, "_MOST_CHUNK_ROWS", 30)
+    monkeypatch.setattr(writing, "_FEWEST_CHUNK_ROWS", 1)
+    monkeypatch.setattr(writing, "_MOST_CHUNK_ROWS", 30)
 
 
 @pytest.mark.parametrize(("width", "n_rows"), [(0, 99), (NARROW, 500), (WIDE, 70), (WIDE, 500)])
@@ -47,9 +49,10 @@ def test_our_reader_and_pandas_give_the_rows_back(tmp_path, small_chunks, width,
     dataset = make(tmp_path, width, n_rows, block_rows=64)
     table = dataset.split("train")
     frame = pd.read_parquet(dataset.folder / "train.parquet")
-    footer = pq.read_metadata(dataset.folder / "train.parquet")
-    assert footer.num_rows == sum(table.chunk_sizes) == n_rows
-    assert footer.num_row_groups == len(table.chunk_sizes) > 2
+    footers = [pq.read_metadata(path) for path in dataset.manifest.files(dataset.folder, "train")]
+    assert len(frame) == sum(table.chunk_sizes) == n_rows
+    assert sum(footer.num_row_groups for footer in footers) == len(table.chunk_sizes) > 2
+    assert len(footers) == (len(table.chunk_sizes) if width == WIDE else 1)
     for index in reversed(range(len(table.chunk_sizes))):
         chunk, seen = table.chunk(index), frame[30 * index : 30 * (index + 1)]
         rows = chunk.target.astype(int)
@@ -61,6 +64,7 @@ def test_our_reader_and_pandas_give_the_rows_back(tmp_path, small_chunks, width,
         assert seen[dataset.manifest.target_column].tolist() == chunk.target.tolist()
         assert chunk.group.tolist() == (rows // 7).tolist()
         assert seen["many"].tolist() == [str(2**64 - 1 - int(row)) for row in rows]
+        assert table.texts(index, 1) == pa.array(seen["many"].tolist(), pa.large_string())
         assert chunk.keys[:, 1].tolist() == category_keys(seen["many"].tolist()).tolist()
         assert ((chunk.keys[:, 0] == 0) == (rows % 3 == 1)).all()
     assert dataset.schema.levels == {"few": ("train", "é")}
@@ -77,35 +81,34 @@ def test_train_is_shuffled_and_the_others_keep_their_order(tmp_path):
 
 def test_the_fingerprint_follows_the_values_alone(tmp_path, monkeypatch, small_chunks):
     plain = make(tmp_path)
-    assert plain.fingerprint[:16] == "0de51411c079b731"
+    assert plain.fingerprint[:16] == "e5f8141ab5e8287f"
     assert make(tmp_path, shift=1e-9).fingerprint != plain.fingerprint
-    monkeypatch.setattr(split_file, "_MOST_CHUNK_ROWS", 77)
-    monkeypatch.setattr(split_file, "_MOST_COLUMNS_UNDER_ONE_FOOTER", 1)
+    monkeypatch.setattr(writing, "_MOST_CHUNK_ROWS", 77)
+    monkeypatch.setattr(writing, "_MOST_COLUMNS_IN_ONE_FILE", 1)
     monkeypatch.setattr(spool, "_RUN_BYTES", 3000)  # shuffled on disk
     assert make(tmp_path, block_rows=41, name="other").fingerprint == plain.fingerprint
     monkeypatch.setattr(spool, "_MOST_SORTED_BYTES", 2500)  # and large buckets are sorted again
     assert make(tmp_path, block_rows=13, name="third").fingerprint == plain.fingerprint
 
 
-def test_weights_change_the_fingerprint_and_times_change_neither_it_nor_the_chunks(tmp_path):
-    def written(**labels):
-        with dataset_writer(
-            tmp_path, "t", Schema("regression", tuple(map(str, range(99))))
-        ) as writer:
+def test_every_label_changes_the_fingerprint_and_times_do_not_change_the_chunks(tmp_path):
+    def written(groups_apart=True, **labels):
+        schema = Schema("regression", tuple(map(str, range(99))))
+        with dataset_writer(tmp_path, "t", schema) as writer:
             for split in SPLITS:
                 writer.write(split, Block.of(np.ones((len(rows), 99)), rows, **labels))
-            dataset = writer.commit("imported")
+            dataset = writer.commit("imported", groups_apart=groups_apart)
         table = dataset.split("train")
-        for name in labels:
-            assert getattr(table.chunk(1), name).tolist() == (table.chunk(1).target / 2).tolist()
-        return dataset, table.chunk_sizes
+        for name, values in labels.items():
+            chunk = table.chunk(1)
+            assert getattr(chunk, name).tolist() == values[chunk.target.astype(int)].tolist()
+        return dataset.fingerprint, table.chunk_sizes
 
     rows = np.arange(21_000)
-    (plain, sizes), (timed, timed_sizes) = written(), written(time=rows / 2)
-    assert (timed.fingerprint, timed_sizes, timed.manifest.format) == (plain.fingerprint, sizes, 1)
-    assert plain.time_fingerprint is None and timed.time_fingerprint
-    weighted, _ = written(weight=rows / 2, time=rows / 2)
-    assert weighted.fingerprint != plain.fingerprint and weighted.manifest.format == 2
+    plain, timed = written(), written(time=rows / 2)
+    assert plain[1] == timed[1]
+    others = [written(time=rows / 3), written(weight=rows / 2), written(False, time=rows / 2)]
+    assert len({fingerprint for fingerprint, _ in (plain, timed, *others)}) == 5
 
 
 def test_a_writer_that_fails_changes_nothing(tmp_path):
@@ -130,6 +133,18 @@ def test_a_data_set_caught_between_two_renames_is_still_there(tmp_path):
     assert not before.folder.with_name(".t.former").exists()
 
 
+def test_a_wide_split_never_mixes_the_parts_of_two_data_sets(tmp_path, small_chunks):
+    table = make(tmp_path, WIDE, n_rows=100).split("train")
+    make(tmp_path, WIDE, n_rows=100, shift=1)
+    with pytest.raises(InputError, match="not the file that its manifest describes"):
+        table.chunk(0)
+
+
+def first_file(folder, split):
+    path = folder / f"{split}.parquet"
+    return min(path.iterdir()) if path.is_dir() else path
+
+
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[200] ^= 1
@@ -150,9 +165,9 @@ def swap(folder):
         lambda folder: (folder / "manifest.json").unlink(),
         lambda folder: (folder / "manifest.json").write_text('{"format": 1, "ori'),
         lambda folder: (folder / "manifest.json").write_text('{"format": 1}'),
-        lambda folder: (folder / "test.parquet").unlink(),
-        lambda folder: (folder / "valid.parquet").write_bytes(b"PAR1"),
-        lambda folder: flip_a_bit(folder / "train.parquet"),
+        lambda folder: first_file(folder, "test").unlink(),
+        lambda folder: first_file(folder, "valid").write_bytes(b"PAR1"),
+        lambda folder: flip_a_bit(first_file(folder, "train")),
         swap,
     ],
 )
