@@ -5,7 +5,6 @@ The shapes are those of training steps. The figures are GFLOP/s, the best of thr
     python -m benchmarks.tiles
 """
 
-import importlib
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +14,7 @@ import numba
 import torch
 
 from qfbench.kernels import LANES, Array, product
-from qfbench.kernels.jit import aligned_zeros
-from qfbench.kernels.product import TileShape
+from qfbench.kernels.jit import aligned_zeros, routine
 from qfbench.kernels.simd import vectors
 
 #: Rows, terms, and vectors of columns.
@@ -27,21 +25,22 @@ SHAPES = {
     "stream's gates": (96, 64, 15),
     "stream's leaves": (96, 256, 4),
 }
-TILES = [TileShape(*each) for each in ((6, 1), (4, 1), (3, 2), (2, 3), (6, 2), (6, 4))]
+TILES = (6, 1), (4, 1), (3, 2), (2, 3), (6, 2), (6, 4)
 _FLOPS_A_TIMING = 2e9
 
 Repeated = Callable[[Array, Array, Array, int], None]
 
 
-def with_tile(tile: TileShape) -> Repeated:
-    with patch.object(product, "own_tile", lambda: tile):
-        multiply = importlib.reload(product).product
+def with_tile(rows: int, columns: int) -> Repeated:
+    multiply = routine(product.product.py_func)
 
     @numba.njit(_nrt=False)
     def repeated(a: Array, b: Array, c: Array, times: int) -> None:
         for _ in range(times):
             multiply(a, vectors(b), vectors(c), False)
 
+    with patch.multiple(product, TILE_ROWS=rows, TILE_COLUMNS=columns):  # read as it compiles
+        repeated(aligned_zeros(1, 1), aligned_zeros(1, 1, LANES), aligned_zeros(1, 1, LANES), 0)
     return repeated
 
 
@@ -66,7 +65,7 @@ def show(name: str, repeated: Repeated) -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print(" " * 16 + "".join(f"{name:>17}" for name in SHAPES))
-    for each in TILES:
-        mark = " (ours)" if each == product.own_tile() else ""
-        show(f"{each.rows} x {each.columns}{mark}", with_tile(each))
+    for rows, columns in TILES:
+        mark = " (ours)" if (rows, columns) == (product.TILE_ROWS, product.TILE_COLUMNS) else ""
+        show(f"{rows} x {columns}{mark}", with_tile(rows, columns))
     show("torch's BLAS", with_blas)

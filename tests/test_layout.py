@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -34,15 +35,18 @@ def nodes_of(path):
     return list(ast.walk(ast.parse(path.read_text("utf-8"))))
 
 
+def names_imported(nodes):
+    imported = set()
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imported |= {prefix + alias.name for alias in node.names}
+    return imported
+
+
 def imported_by(folder):
     """The dotted names that the files in `folder` import, at the top or inside a function."""
-    imported = set()
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in nodes_of(path):
-            if isinstance(node, ast.ImportFrom | ast.Import):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                imported |= {prefix + alias.name for alias in node.names}
-    return imported
+    return names_imported(node for path in (ROOT / folder).rglob("*.py") for node in nodes_of(path))
 
 
 def libraries_of(folder):
@@ -59,6 +63,40 @@ def reachable_from(package):
 def test_imports_point_one_way(package):
     ours = {name for name in imported_by(f"qfbench/{package}") if name.startswith("qfbench.")}
     assert {name.split(".")[1] for name in ours} - {"__version__"} <= reachable_from(package)
+
+
+def module_graph(folder, statements):
+    """For each module in `folder`, the modules of qfbench that `statements(path)` import."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("qfbench/**/*.py")
+    }
+    return {
+        module: {
+            name if name in paths else name.rpartition(".")[0]
+            for name in names_imported(statements(path))
+            if name.startswith("qfbench.")
+        }
+        for module, path in paths.items()
+        if path.is_relative_to(ROOT / folder)
+    }
+
+
+def test_no_modules_import_each_other_as_they_load():
+    graph = module_graph("qfbench", lambda path: nodes_of(path)[0].body)
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)  # or a CycleError
+
+
+def test_the_forest_has_no_circle_even_inside_functions_or_for_types():
+    graph = module_graph("qfbench/forest", nodes_of)
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index("qfbench.forest.backends.base") < order.index("qfbench.forest.trees")
+
+
+def test_back_ends_know_the_equations_and_not_the_modules():
+    imported = set().union(*module_graph("qfbench/forest/backends", nodes_of).values())
+    of_forest = {name.split(".")[2] for name in imported if name.startswith("qfbench.forest.")}
+    assert of_forest == {"backends", "equations"}
 
 
 def test_features_load_no_torch():

@@ -121,7 +121,7 @@ class Preprocessor:
         maps = fitted.numeric, fitted.knots, fitted.scores
         in_parallel(
             n_threads,
-            lambda ticket: interpolate(ticket, values, *maps, out, np.empty(STRIP, np.uint32)),
+            lambda counter: interpolate(counter, values, *maps, out, np.empty(STRIP, np.uint32)),
         )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:

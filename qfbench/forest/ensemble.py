@@ -1,4 +1,4 @@
-"""What the three models made of soft trees have in common."""
+"""The paper's forest and NODE as torch modules, and the base that forest-plus shares with them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -11,23 +11,15 @@ from torch import Tensor, nn
 from qfbench.core.errors import InputError
 from qfbench.core.table import Schema
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.backends.base import Backend, ComputeOptions
-from qfbench.forest.layers import LabelledRows, PiecewiseLinearEmbedding, TreeStream
+from qfbench.forest import equations
+from qfbench.forest.backends.base import Backend, LayerShape
+from qfbench.forest.compute import ComputeOptions
+from qfbench.forest.embedding import LabelledRows
 from qfbench.forest.settings import ForestSettings, NodeSettings, checked_response_dim
-from qfbench.forest.trees import (
-    LayerShape,
-    Pooling,
-    Rng,
-    TreeAttention,
-    Trees,
-    feature_subsets,
-    subset_width,
-)
+from qfbench.forest.trees import Pooling, Rng, TreeAttention, Trees
 from qfbench.kernels import LANES
+from qfbench.kernels.jit import Buffers
 from qfbench.training.module import S, TrainableModule
-
-# MERGED ensemble:
-# (its docstring heads the file)
 
 _LEAST_PREDICTED_ROWS, _MOST_PREDICTED_ROWS = 96, 2016  # whole tiles of the kernels
 
@@ -109,13 +101,12 @@ class TreeEnsemble(TrainableModule[S], ABC):
 
     def backend(self) -> Backend:
         trees = self.tree_layers()[0]
-        return trees.options.backend(trees.weights)
+        return trees.options.backend(trees.weights, trees.memory)
 
     def prediction_rows(self) -> int:
         trees = self.tree_layers()[0]
-        rows = self.backend().prediction_rows(
-            trees.shape, trees.n_features * self.pooling.n_members
-        )
+        width = trees.n_features * self.pooling.n_members
+        rows = self.backend().prediction_rows(trees.shape, width)
         return min(max(rows, _LEAST_PREDICTED_ROWS), _MOST_PREDICTED_ROWS)
 
     @torch.no_grad()
@@ -132,19 +123,12 @@ class TreeEnsemble(TrainableModule[S], ABC):
 
     def release_memory(self) -> None:
         for module in self.modules():
-            if isinstance(module, Trees | Pooling | PiecewiseLinearEmbedding | TreeStream):
-                module.memory.release()
-
-
-# MERGED paper:
-# The attention-augmented differentiable forest of arXiv:2010.02921.
-
-_LEAF_DEVIATION = 1.0
-_LOGIT_DEVIATION = 1.0
+            if hasattr(module, "memory"):
+                module.memory = Buffers()  # type: ignore[assignment]
 
 
 class Forest(TreeEnsemble[ForestSettings]):
-    """The forest as a torch module: (rows, n_features) -> (rows, n_outputs).
+    """The attention-augmented forest of arXiv:2010.02921: (rows, n_features) -> (rows, n_outputs).
 
     It passes gradients to its inputs, so it can sit inside another network. `settings` are those of
     `ForestSettings` that shape the model: `Forest(28, 1, n_trees=256, attention="softmax")`.
@@ -155,10 +139,14 @@ class Forest(TreeEnsemble[ForestSettings]):
     ) -> None:
         super().__init__()
         chosen = ForestSettings.of_module(settings)
-        shape, options = _shape(chosen, n_outputs), ComputeOptions(chosen.kernel, chosen.precision)
-        columns = feature_subsets(n_features, chosen.feature_fraction, shape.n_blocks, generator)
+        shape = _forest_shape(chosen, n_outputs)
+        width, columns = _subset_width(n_features, chosen), None
+        if width < n_features:  # each block sees a random subset of the features
+            order = torch.rand(shape.n_blocks, n_features, generator=generator).argsort(1)
+            columns = order[:, :width].sort(1).values
+        options = ComputeOptions(chosen.kernel, chosen.precision)
         self.trees = Trees(n_features, shape, options, columns)
-        self.trees.randomise(_LEAF_DEVIATION, generator)
+        self.trees.randomise(leaf_deviation=1.0, generator=generator)
         attention = None
         if chosen.attention != "none":
             attention = TreeAttention(chosen.n_trees, chosen.reduction, chosen.attention, generator)
@@ -168,33 +156,35 @@ class Forest(TreeEnsemble[ForestSettings]):
     def footprint(settings: ForestSettings, schema: Schema) -> Footprint:
         n_hidden = 0 if settings.attention == "none" else settings.n_trees // settings.reduction
         return Footprint(
-            [_shape(settings, settings.n_outputs(schema))],
-            subset_width(least_width(schema), settings.feature_fraction),
+            [_forest_shape(settings, settings.n_outputs(schema))],
+            _subset_width(least_width(schema), settings),
             other_weights=2 * settings.n_trees * n_hidden,
         )
 
     def members(self, inputs: Tensor) -> Tensor:
-        output: Tensor = self.pooling(self.trees, inputs)
-        return output
+        return self.pooling(self.trees, inputs)
 
     def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
-        self.trees.start_from(inputs, _LOGIT_DEVIATION, generator)
+        self.trees.start_from(inputs, spread=1.0, generator=generator)
 
 
-def _shape(settings: ForestSettings, n_outputs: int) -> LayerShape:
+def _forest_shape(settings: ForestSettings, n_outputs: int) -> LayerShape:
     response_dim = checked_response_dim(settings.response_dim or n_outputs, n_outputs)
-    return LayerShape(settings.n_trees, settings.depth, response_dim, settings.selection)
+    return LayerShape(
+        settings.n_trees, settings.depth, response_dim, settings.selection == "entmax"
+    )
 
 
-# MERGED node:
-# Neural oblivious decision ensembles (Popov, Morozov and Babenko, arXiv:1909.06312).
+def _subset_width(n_features: int, settings: ForestSettings) -> int:
+    return max(1, round(n_features * settings.feature_fraction))
 
 
 class Node(TreeEnsemble[NodeSettings]):
-    """Layers of oblivious trees. Each sees the features and all earlier layers' responses.
+    """Neural oblivious decision ensembles (Popov, Morozov and Babenko, arXiv:1909.06312).
 
-    The output is the mean over all trees of a response's first values. The others serve later
-    layers only, so the last layer does without them.
+    Each layer of oblivious trees sees the features and all earlier layers' responses. The output is
+    the mean over all trees of a response's first values. The others serve later layers only, so the
+    last layer does without them.
     """
 
     def __init__(
@@ -203,9 +193,9 @@ class Node(TreeEnsemble[NodeSettings]):
         super().__init__()
         chosen = NodeSettings.of_module(settings)
         self._layers = []
-        for shape in _shapes(chosen, n_outputs):
+        for shape in _node_shapes(chosen, n_outputs):
             layer = Trees(n_features, shape, ComputeOptions(chosen.kernel, chosen.precision))
-            layer.randomise(1.0, generator)
+            layer.randomise(leaf_deviation=1.0, generator=generator)
             self._layers.append(layer)
             n_features += shape.n_trees * shape.response_dim
         self.layers = nn.ModuleList(self._layers)
@@ -213,7 +203,7 @@ class Node(TreeEnsemble[NodeSettings]):
 
     @staticmethod
     def footprint(settings: NodeSettings, schema: Schema) -> Footprint:
-        layers = _shapes(settings, settings.n_outputs(schema))
+        layers = _node_shapes(settings, settings.n_outputs(schema))
         return Footprint(layers, least_width(schema), n_copies=4 + settings.snapshots)
 
     def members(self, inputs: Tensor) -> Tensor:
@@ -221,7 +211,8 @@ class Node(TreeEnsemble[NodeSettings]):
         total: Tensor = inputs.new_zeros(())
         for layer in earlier:
             responses = layer(inputs)
-            total = total + self.pooling.of_responses(responses) * layer.shape.n_trees
+            mean = equations.pooled(responses[..., : self.pooling.n_outputs], None, n_members=1)
+            total = total + mean * layer.shape.n_trees
             inputs = torch.cat([inputs, responses.flatten(1)], dim=1)
         total = total + self.pooling(last, inputs) * last.shape.n_trees
         return total / sum(layer.shape.n_trees for layer in self._layers)
@@ -234,7 +225,7 @@ class Node(TreeEnsemble[NodeSettings]):
                 inputs = torch.cat([inputs, layer(inputs).flatten(1)], dim=1)
 
 
-def _shapes(settings: NodeSettings, n_outputs: int) -> list[LayerShape]:
+def _node_shapes(settings: NodeSettings, n_outputs: int) -> list[LayerShape]:
     """The trees are shared out evenly; the first layers take any that are left over."""
     response_dim = checked_response_dim(settings.response_dim or max(3, n_outputs + 1), n_outputs)
     if settings.n_layers > settings.n_trees:

@@ -41,12 +41,11 @@ def gate_logits(projections: Tensor, thresholds: Tensor, log_temperatures: Tenso
 def leaf_probabilities(gates: Tensor, depth: int, oblivious: bool = False) -> Tensor:
     """Multiply the gates along each path (Eq. 3): (rows, trees, gates) -> (rows, trees, leaves).
 
-    Gates are numbered level by level. In an oblivious tree, all nodes of a level share one.
+    Gates are numbered breadth first. In an oblivious tree, all nodes at one depth share a gate.
     """
     reach = torch.ones_like(gates[..., :1])
-    for level in range(depth):
-        own = slice(level, level + 1) if oblivious else slice(2**level - 1, 2 ** (level + 1) - 1)
-        left = gates[..., own]
+    for d in range(depth):
+        left = gates[..., d : d + 1] if oblivious else gates[..., 2**d - 1 : 2 ** (d + 1) - 1]
         reach = torch.stack([reach * left, reach * (1 - left)], dim=-1).flatten(-2)
     return reach
 
@@ -66,8 +65,9 @@ def attention_weights(responses: Tensor, narrowing: Tensor, widening: Tensor, ki
     return 2 * scores.sigmoid() if kind == "sigmoid" else scores.shape[1] * scores.softmax(1)
 
 
-def pooled(responses: Tensor, weights: Tensor, n_members: int) -> Tensor:
+def pooled(responses: Tensor, weights: Tensor | None, n_members: int) -> Tensor:
     """The mean of the weighted responses (Eq. 6), for each member: (rows, members, values)."""
+    weights = responses.new_ones(1, 1) if weights is None else weights
     return (responses * weights[..., None]).unflatten(1, (n_members, -1)).mean(2)
 
 

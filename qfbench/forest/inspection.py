@@ -53,7 +53,7 @@ def _spreads(module: TreeEnsemble[Any], inputs: Tensor, tree: int) -> Tensor | N
         views = module.tree_inputs(part)
         if views.ndim == 2:
             return None
-        seen.append(views[module.tree_layers()[0].view_of(tree // LANES, len(views))].clone())
+        seen.append(views[module.tree_layers()[0].shape.view_of(tree // LANES, len(views))].clone())
     return torch.cat(seen).std(0, correction=0)
 
 
@@ -69,7 +69,7 @@ def _gates(
     module: TreeEnsemble[Any], preprocessor: Preprocessor, inputs: Tensor, tree: int
 ) -> list[Gate]:
     trees, (block, lane) = module.tree_layers()[0], divmod(tree, LANES)
-    mixtures = trees.mixtures(slice(block, block + 1))[0, :, :, lane].T
+    mixtures = trees.tensors().mixtures(slice(block, block + 1))[0, :, :, lane].T
     names, spreads = module.tree_input_names(preprocessor.names), _spreads(module, inputs, tree)
     if spreads is not None:
         mixtures = mixtures * spreads

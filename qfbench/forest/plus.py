@@ -5,23 +5,16 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from qfbench.core.table import Schema
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.backends.base import ComputeOptions
+from qfbench.forest.backends.base import LayerShape
+from qfbench.forest.compute import ComputeOptions
+from qfbench.forest.embedding import N_BINS, LabelledRows, PiecewiseLinearEmbedding, view_width
 from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
-from qfbench.forest.layers import (
-    N_BINS,
-    LabelledRows,
-    PiecewiseLinearEmbedding,
-    StreamShape,
-    TreeStream,
-    initial_jumps,
-    view_width,
-)
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.forest.trees import LayerShape, Pooling, Readout, Rng, Trees
+from qfbench.forest.trees import Pooling, Rng, Trees, TreeStream
 from qfbench.training.module import ParameterGroup
 
 _LEAF_DEVIATION = 0.1
@@ -54,16 +47,18 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         self.embedding = PiecewiseLinearEmbedding(chosen.n_members, *sizes, generator)
         self.embedding.scales.requires_grad_(chosen.feature_scaling)
         n_values = chosen.response_dim or n_outputs
-        shape = LayerShape(chosen.n_trees, chosen.depth, n_values, "dense")
-        width, between = view_width(*sizes), _stream_shape(chosen)
-        self.stream = None if between is None else TreeStream(width, between, generator)
-        width = width if between is None else between.width
+        shape = LayerShape(chosen.n_trees, chosen.depth, n_values, entmax=False)
+        width, self.stream = view_width(*sizes), None
+        if chosen.n_layers > 1:
+            layers = chosen.n_layers - 1, _stream_shape(chosen)
+            self.stream = TreeStream(width, chosen.n_members, *layers, generator)
+            width = chosen.stream_width
         self.trees = Trees(width, shape, ComputeOptions(chosen.kernel, chosen.precision))
         self.trees.randomise(_LEAF_DEVIATION, generator)
         self.pooling = Pooling(n_values, n_members=chosen.n_members)
         self.readout = None
         if chosen.response_dim:
-            self.readout = Readout(chosen.n_members, n_values, n_outputs, generator)
+            self.readout = _Readout(chosen.n_members, n_values, n_outputs, generator)
         self._sharpness = chosen.sharpness(n_features)
 
     @classmethod
@@ -77,10 +72,11 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         width = view_width(least_width(schema), n_continuous, n_curves)
         weights = settings.n_members * n_curves * n_continuous * N_BINS
         activations = 2 * settings.n_members * width
-        if between := _stream_shape(settings):
-            weights += between.n_weights(width)
-            activations += between.n_activations()
-            width = between.width
+        if n_layers := settings.n_layers - 1:  # of the stream
+            layer, n_inputs, width = _stream_shape(settings), width + 1, settings.stream_width
+            weights += settings.n_members * (n_inputs * width + n_layers * layer.n_weights(width))
+            per_layer = width + layer.n_trees * layer.n_gates
+            activations += settings.n_members * (n_layers * per_layer + 2 * width)
         n_outputs = settings.n_outputs(schema)
         if settings.response_dim:
             weights += settings.n_members * (settings.response_dim + 1) * n_outputs
@@ -95,7 +91,7 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
     def tree_input_names(self, names: list[str]) -> list[str]:
         if self.stream is None:
             return self.embedding.names(names)
-        return [f"stream value {i + 1}" for i in range(self.stream.shape.width)]
+        return [f"stream value {i + 1}" for i in range(self.trees.n_features)]
 
     def members(self, inputs: Tensor) -> Tensor:
         output: Tensor = self.pooling(self.trees, self.tree_inputs(inputs))
@@ -123,9 +119,7 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
 
     def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
         if self._settings.start_steps and self.embedding.rises.numel():
-            placed = (one._replace(features=self.embedding.places(one.features)) for one in parts)
-            jumps = initial_jumps(placed, N_BINS)
-            self.embedding.add_to_last_curves(jumps * self._settings.start_steps)
+            self.embedding.start_with_jumps(parts, self._settings.start_steps)
 
     @torch.no_grad()
     def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
@@ -160,9 +154,23 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         }
 
 
-def _stream_shape(settings: ForestPlusSettings) -> StreamShape | None:
-    """That of the layers before the last, if there are any."""
-    if settings.n_layers == 1:
-        return None
-    layer = LayerShape(settings.stream_trees, settings.stream_depth, settings.stream_width, "dense")
-    return StreamShape(settings.n_members, settings.n_layers - 1, layer)
+class _Readout(nn.Module):
+    """Each member's own linear map: (rows, members, values) -> (rows, members, outputs).
+
+    With it a leaf holds a few values, so that the trees do not pay for each of many classes.
+    """
+
+    def __init__(self, n_members: int, n_values: int, n_outputs: int, generator: Rng) -> None:
+        super().__init__()
+        matrices = torch.randn(n_members, n_values, n_outputs, generator=generator)
+        self.matrices = nn.Parameter(matrices * n_values**-0.5)
+        self.offsets = nn.Parameter(torch.zeros(n_members, 1, n_outputs))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.baddbmm(self.offsets, values.transpose(0, 1), self.matrices).transpose(0, 1)
+
+
+def _stream_shape(settings: ForestPlusSettings) -> LayerShape:
+    """That of each layer before the last."""
+    sizes = settings.stream_trees, settings.stream_depth, settings.stream_width
+    return LayerShape(*sizes, entmax=False)

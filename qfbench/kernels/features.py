@@ -1,12 +1,9 @@
-"""A piecewise-linear map of each column, through its own knots."""
+"""The inner loops of `features`: the quantile transform, and scoring a cross of two columns."""
 
 import numpy as np
 
 from qfbench.kernels import Array
-from qfbench.kernels.jit import Ticket, claim, inline, kernel
-
-# MERGED quantiles:
-# (its docstring heads the file)
+from qfbench.kernels.jit import TaskCounter, inline, kernel, tasks
 
 _HALVINGS = 8
 N_KNOTS = 2**_HALVINGS
@@ -14,10 +11,12 @@ N_KNOTS = 2**_HALVINGS
 LEAST_NORMAL = np.finfo(np.float32).smallest_normal
 _TILE = 512
 STRIP = 16  # columns whose knots stay in the first-level cache over a tile of rows
+#: A cross has a cell for each pair of codes. With more pairs than 2 to this power, some share one.
+MOST_CELL_BITS = 19
 
 
 @inline
-def _map_strip(values: Array, knots: Array, levels: Array, places: Array) -> None:
+def _map_strip(values: Array, knots: Array, heights: Array, places: Array) -> None:
     """Map one row's `values` (columns,) in place. The searches advance together, to overlap."""
     for i in range(len(values)):
         places[i] = 0
@@ -29,28 +28,27 @@ def _map_strip(values: Array, knots: Array, levels: Array, places: Array) -> Non
         value, at = values[i], places[i]
         after, knot = min(np.uint32(at + 1), np.uint32(N_KNOTS - 1)), np.float64(knots[i, at])
         along = min(1.0, max(0.0, (value - knot) / (knots[i, after] - knot + 1e-300)))
-        level = levels[i, at] + along * (levels[i, after] - levels[i, at])
-        values[i] = level if value == value else 0.0
+        height = heights[i, at] + along * (heights[i, after] - heights[i, at])
+        values[i] = height if value == value else 0.0
 
 
 @kernel
 def interpolate(
-    ticket: Ticket,
+    counter: TaskCounter,
     values: Array,
     columns: Array,
     knots: Array,
-    levels: Array,
+    heights: Array,
     out: Array,
     places: Array,
 ) -> None:
-    """Map `values[:, columns[i]]` to `out[:, i]`. A missing value becomes 0.
+    """Map `values[:, columns[i]]` to `out[:, i]`, linearly between knots. NaN becomes 0.
 
-    `knots` (columns, N_KNOTS) ascend, and may repeat; `levels` holds the result at each. Beyond the
-    first and last knot the map is flat, so huge and infinite values do no harm. `places` is the
-    thread's working space: uint32 (STRIP,).
+    `knots` (columns, N_KNOTS) ascend, and may repeat; `heights` holds the result at each. Beyond
+    the first and last knot the map is flat, so huge and infinite values do no harm. `places` is
+    the thread's working space: uint32 (STRIP,).
     """
-    start = claim(ticket) * _TILE
-    while start < len(values):
+    for start in tasks(counter, len(values), _TILE):
         for first in range(0, len(columns), STRIP):
             strip = slice(first, min(first + STRIP, len(columns)))
             for row in range(start, min(start + _TILE, len(values))):
@@ -58,15 +56,7 @@ def interpolate(
                 for i in range(len(own)):
                     value = values[row, columns[first + i]]
                     own[i] = 0 if abs(value) < LEAST_NORMAL else value
-                _map_strip(own, knots[strip], levels[strip], places)
-        start = claim(ticket) * _TILE
-
-
-# MERGED cells:
-# What the rows of its cell that lie in other units say about each row.
-
-#: With more pairs of codes than 2 to this power, some share their sums.
-MOST_CELL_BITS = 19
+                _map_strip(own, knots[strip], heights[strip], places)
 
 
 @inline

@@ -1,26 +1,30 @@
-"""How kernels are compiled, and where the compiled code is kept between runs."""
+"""How kernels are compiled and cached, how they run on threads, and the memory that they use.
+
+Kernels release the GIL and share one pool of threads. They use no pool of BLAS, OpenMP or Numba,
+because nested pools fight for the cores.
+"""
 
 import hashlib
 import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import numba.extending
 import numpy as np
-from numba import types
+from numba import extending, types
 from numpy.typing import NDArray
 
 from qfbench.kernels import LANES, Array
 
-# MERGED jit:
-# (its docstring heads the file)
+T = TypeVar("T")
+#: How threads share out a kernel's tasks: it counts those that some thread has taken.
+TaskCounter = NDArray[np.int64]
 
 # Kernels allocate nothing, so they need no reference counts, for which threads would contend.
 _OPTIONS: dict[str, Any] = {
@@ -31,20 +35,12 @@ _OPTIONS: dict[str, Any] = {
 }
 _INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
-
-def intrinsic(function: Callable[..., Any]) -> Any:
-    """Define a kernel function by the LLVM code that it emits."""
-    return numba.extending.intrinsic(function)
-
-
-def routine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other kernels call."""
-    return numba.njit(**_INTERNAL)(function)
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """Compile a few lines of an inner loop into their caller."""
-    return numba.njit(forceinline=True, **_INTERNAL)(function)
+#: Defines a kernel function by the LLVM code that it emits.
+intrinsic: Any = extending.intrinsic
+#: Compiles a function that only other kernels call.
+routine: Any = numba.njit(**_INTERNAL)
+#: Compiles a few lines of an inner loop into their caller.
+inline: Any = numba.njit(forceinline=True, **_INTERNAL)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -75,30 +71,30 @@ def _cache_folder(users_choice: str, package: Path) -> Path:
     return Path(users_choice or home) / "qfbench" / digest[:16]
 
 
-# MERGED threads:
-# One pool of threads for all kernels. They release the GIL and claim their tasks one by one.
-#
-# Nested pools (BLAS, OpenMP, Numba's own) fight for the cores, so the kernels use none of them.
-
-#: A counter that all threads share: `claim(ticket)` returns 0, 1, 2, ..., each of them once.
-Ticket = NDArray[np.int64]
-
-
 @intrinsic
-def claim(typing: Any, ticket: Any) -> Any:
+def next_task(typing: Any, counter: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        counter = context.make_array(ticket)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
+        count = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", count, context.get_constant(types.int64, 1), "monotonic")
 
-    return types.int64(ticket), generate
+    return types.int64(counter), generate
 
 
-def in_parallel(n_threads: int, work: Callable[[Ticket], None]) -> None:
-    """Call `work(ticket)` on each of `n_threads` threads, this one included."""
-    ticket = np.zeros(1, np.int64)
-    others = [_pool(n_threads - 1, os.getpid()).submit(work, ticket) for _ in range(1, n_threads)]
+@routine
+def tasks(counter: TaskCounter, end: int, step: int = 1) -> Iterator[int]:
+    """This thread's part of `range(0, end, step)`. Whichever thread is free takes the next."""
+    task = next_task(counter) * step
+    while task < end:
+        yield task
+        task = next_task(counter) * step
+
+
+def in_parallel(n_threads: int, work: Callable[[TaskCounter], None]) -> None:
+    """Call `work(counter)` on each of `n_threads` threads, this one included."""
+    counter = np.zeros(1, np.int64)
+    others = [_pool(n_threads - 1, os.getpid()).submit(work, counter) for _ in range(1, n_threads)]
     try:
-        work(ticket)
+        work(counter)
         for other in others:
             other.result()
     except BaseException:
@@ -110,12 +106,6 @@ def in_parallel(n_threads: int, work: Callable[[Ticket], None]) -> None:
 def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process as well, since threads do not survive a caller's fork."""
     return ThreadPoolExecutor(n_threads, "qfbench")
-
-
-# MERGED buffers:
-# Memory for the kernels: aligned, and reused from step to step.
-
-T = TypeVar("T")
 
 
 def aligned_zeros(*shape: int) -> Array:
@@ -157,9 +147,4 @@ class Buffers:
         thread = threading.get_ident()
         if thread not in self._threads_own or self._threads_own[thread][0] != key:
             self._threads_own[thread] = key, make()
-        made: T = self._threads_own[thread][1]
-        return made
-
-    def release(self) -> None:
-        self._free.clear()
-        self._threads_own.clear()
+        return self._threads_own[thread][1]

@@ -1,4 +1,7 @@
-"""Muon's step. `training.muon` has the same in PyTorch."""
+"""The loss with its gradient, and the steps of QHAdam and Muon, each in one pass.
+
+`training.optimizers` has the same in PyTorch.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,15 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from qfbench.kernels import Array
-from qfbench.kernels.jit import Ticket, claim, inline, kernel, routine
+from qfbench.kernels.jit import TaskCounter, inline, kernel, routine, tasks
 from qfbench.kernels.product import product
 from qfbench.kernels.simd import Vectors, flat, floats, lane_sum, splat, sqrt, vectors
 
-# MERGED losses:
-# The losses of `training.losses` and their gradients, in one pass.
-
 CROSS_ENTROPY, MSE, MAE, HUBER = range(4)
 KINDS = {"cross-entropy": CROSS_ENTROPY, "mse": MSE, "mae": MAE, "huber": HUBER}
+#: Muon: five rounds of this odd polynomial take any singular value from 0.002 to 1 near to 1.
+POLYNOMIAL, N_ROUNDS = (3.4445, -4.7750, 2.0315), 5
+#: Added to the sum of squares, so that a gradient of zero gives a step of zero.
+LEAST_SQUARES = 1e-24
+# The square matrices of Muon's working space.
+_GRAM, _FACTOR, _SPARE, _WHITENER = 0, 1, 2, 3
 
 
 @inline
@@ -64,16 +70,12 @@ def loss_and_gradient(kind: int, output: Array, target: Array, weight: Array, ou
     return total
 
 
-# MERGED qhadam:
-# QHAdam in one pass over the weights. `training.qhadam` has the same in PyTorch.
-
-
 class UpdateArrays(NamedTuple):
-    """One optimizer step for one array: its two running moments, and the step's coefficients."""
+    """One QHAdam step for one array: its two running moments, and the step's coefficients."""
 
     first: Array  # (size / lanes, lanes)
     second: Array  # (size / lanes, lanes)
-    coefficients: Array  # (8,), in the order of `training.qhadam.Coefficients`
+    coefficients: Array  # (8,), in the order of `training.optimizers.Coefficients`
 
 
 @routine
@@ -99,24 +101,13 @@ def update_all(weights: Array, gradient: Array, update: UpdateArrays) -> None:
     update_part(vectors(weights), vectors(gradient), update, 0)
 
 
-# MERGED muon:
-# (its docstring heads the file)
-
-#: Five rounds of this odd polynomial take any singular value from 0.002 to 1 near to 1.
-POLYNOMIAL, N_ROUNDS = (3.4445, -4.7750, 2.0315), 5
-#: Added to the sum of squares, so that a gradient of zero gives a step of zero.
-LEAST_SQUARES = 1e-24
-# The square matrices of the working space.
-_GRAM, _FACTOR, _SPARE, _WHITENER = 0, 1, 2, 3
-
-
 @routine
 def _multiply(left: Vectors, right: Vectors, out: Vectors) -> None:
     product(floats(left), right, out, False)
 
 
 @routine
-def _begin(direction: Vectors, space: Array, length: float) -> None:
+def _start_whitening(direction: Vectors, space: Array, length: float) -> None:
     """The Gram matrix of `direction` at a norm of 1, and the whitener before any round."""
     space[:] = 0
     gram, squares = floats(vectors(space[_GRAM])), np.float32(LEAST_SQUARES)
@@ -152,10 +143,10 @@ def _whiten(space: Array) -> None:
 
 
 @kernel
-def step(
-    ticket: Ticket, weights: Array, gradient: Array, mean: Array, c: Array, space: Array
+def muon_step(
+    counter: TaskCounter, weights: Array, gradient: Array, mean: Array, c: Array, space: Array
 ) -> None:
-    """The first three are (matrices, rows, columns / lanes, lanes), and all are overwritten.
+    """It overwrites the first three arrays: (matrices, rows, columns / lanes, lanes).
 
     `c` holds the momentum, shrink and length of a `MuonUpdate`. The shape of `space`,
     (4, strip, strip / lanes, lanes), sets how many rows go together.
@@ -163,8 +154,7 @@ def step(
     strip = space.shape[1]
     n_strips = -(-weights.shape[1] // strip)
     momentum, shrink = splat(c[0]), splat(c[1])
-    task = claim(ticket)
-    while task < len(weights) * n_strips:
+    for task in tasks(counter, len(weights) * n_strips):
         matrix, first = task // n_strips, task % n_strips * strip
         own = vectors(weights[matrix][first : first + strip])
         direction = vectors(gradient[matrix][first : first + strip])
@@ -175,7 +165,6 @@ def step(
             means[i] = now + momentum * (means[i] - now)
             slopes[i] = now + momentum * (means[i] - now)
             values[i] = shrink * values[i]
-        _begin(direction, space, -c[2])
+        _start_whitening(direction, space, -c[2])
         _whiten(space)
         product(floats(vectors(space[_WHITENER])), direction, own, True)
-        task = claim(ticket)

@@ -4,7 +4,7 @@ A BLAS would pack both operands for each of a step's hundreds of small products,
 multiply lane by lane, as the leaves need. Here the operands are laid out for the registers already.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import config, types
@@ -15,53 +15,26 @@ from qfbench.kernels import LANES, Array
 from qfbench.kernels.jit import intrinsic, routine
 from qfbench.kernels.simd import FLOATS, FUSE, Vectors, broadcast, floats, vectors
 
-# MERGED registers:
-# How large a tile of a matrix product fits the processor's vector registers.
-
-
-class Registers(NamedTuple):
-    number: int
-    floats: int  # in each
-
-
-class TileShape(NamedTuple):
-    rows: int
-    columns: int  # in vectors
-
-
-#: By the compiler's name for an instruction set, widest first.
-_REGISTERS = {"+avx512f": Registers(32, 16), "+avx": Registers(16, 8), "+neon": Registers(32, 4)}
-_OF_ANY_OTHER = Registers(16, 4)
-MOST_COLUMNS = 4
-_MOST_ROWS = 6  # each takes an address register
-
-
-def registers_of(features: str) -> Registers:
-    present = features.split(",")
-    return next((own for name, own in _REGISTERS.items() if name in present), _OF_ANY_OTHER)
-
-
-def tile_for(registers: Registers) -> TileShape:
-    """The largest whose sums fit beside a row of the right factor and a value of the left."""
-    n_vectors = (registers.number - 1) // (LANES // registers.floats)
-    widths = range(1, MOST_COLUMNS + 1)
-    fitting = (TileShape(min(n_vectors // width - 1, _MOST_ROWS), width) for width in widths)
-    return max(fitting, key=lambda tile: tile.rows * tile.columns)
-
-
-def own_tile() -> TileShape:
-    """For the processor that Numba compiles for."""
-    chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
-    return tile_for(registers_of(get_host_cpu_features() if chosen is None else chosen))
-
-
-# MERGED product:
-# (its docstring heads the file)
-
-# A tile of the result stays in registers.
-TILE_ROWS, _TILE_COLUMNS = own_tile()
+#: A tile of the result, (rows, columns in vectors), stays in registers. For each instruction set,
+#: widest first, this is the largest whose sums fit beside a row of the right factor and a value of
+#: the left. It has at most 6 rows, because each takes an address register.
+_TILES = {
+    "+avx512f": (6, 4),  # 24 + 4 + 1 of 32 registers, with 1 for a vector
+    "+avx": (6, 1),  # 12 + 2 + 1 of 16, with 2 for a vector
+    "+neon": (6, 1),  # 24 + 4 + 1 of 32, with 4 for a vector
+}
+_TILE_OF_ANY_OTHER = 2, 1  # 8 + 4 + 1 of 16
 # Terms added per visit to a tile. The part of `b` that they read stays in the first-level cache.
 _TERMS = 128
+
+
+def tile_for(features: str | None) -> tuple[int, int]:
+    """`features` are the instruction sets in the compiler's words, or None for this processor's."""
+    present = (get_host_cpu_features() if features is None else features).split(",")
+    return next((tile for name, tile in _TILES.items() if name in present), _TILE_OF_ANY_OTHER)
+
+
+TILE_ROWS, TILE_COLUMNS = tile_for(config.CPU_FEATURES)  # type: ignore[attr-defined]
 
 
 def _tile_of(n_columns: int) -> Any:
@@ -110,7 +83,7 @@ def _tile_of(n_columns: int) -> Any:
     return tile
 
 
-_tile_1, _tile_2, _tile_3, _tile_4 = map(_tile_of, range(1, MOST_COLUMNS + 1))
+_tile_1, _tile_2, _tile_3, _tile_4 = map(_tile_of, (1, 2, 3, 4))
 
 
 @routine
@@ -122,8 +95,8 @@ def product(a: Any, b: Vectors, c: Vectors, add: bool) -> None:
     for first in range(0, len(b), _TERMS):
         end = min(first + _TERMS, len(b))
         adding = add or first > 0
-        for column in range(0, c.shape[1], _TILE_COLUMNS):
-            n_columns = min(_TILE_COLUMNS, c.shape[1] - column)
+        for column in range(0, c.shape[1], TILE_COLUMNS):
+            n_columns = min(TILE_COLUMNS, c.shape[1] - column)
             for row in range(0, len(c), TILE_ROWS):
                 if n_columns == 4:
                     _tile_4(a, b, c, row, column, first, end, adding)

@@ -1,4 +1,4 @@
-"""A vector of 16 floats as a Numba type, with arithmetic.
+"""A vector of 16 floats as a Numba type: its arithmetic, and ways to see an array as vectors.
 
 Left to itself, the compiler vectorises some loops, at half width, behind checks for overlap. With
 the type spelled out, each operation is one instruction (AVX-512), two (AVX2) or four (NEON).
@@ -15,32 +15,34 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
 from qfbench.kernels import LANES
-from qfbench.kernels.jit import intrinsic
+from qfbench.kernels.jit import inline, intrinsic
 
-# MERGED simd:
-# (its docstring heads the file)
-
-#: Inside a kernel: 16 float32 values. Numba's types mean nothing to mypy.
-Vector = Any
+# Numba's types mean nothing to mypy, so these names are for the reader.
+Vector = Any  # 16 float32 values
+Vectors = Any  # an array of those
+Cursor = Any  # the address of a run of those; unlike an array it has no shape or negative index
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
 FUSE = ("contract",)  # lets a multiply and an add become one instruction; nothing is reordered
+_LOG2_E = 1.4426950408889634
+# Adding 1.5 * 2**23 rounds a float32 to a whole number, which lands in its low bits. 127 is the
+# bias of the exponent field.
+_ROUNDER = 1.5 * 2**23 + 127
 
 
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
+class _MachineType(types.Type):
+    """A Numba type that is just one of LLVM's."""
+
+    def __init__(self, name: str, in_llvm: Any) -> None:
+        super().__init__(name)
+        self.in_llvm = in_llvm
 
 
-vector = _VectorType()
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, FLOATS)
+register_model(_MachineType)(lambda owner, kind: models.PrimitiveModel(owner, kind, kind.in_llvm))
+_vector = _MachineType(f"float32x{LANES}", FLOATS)
+_cursor = _MachineType(f"float32x{LANES}*", FLOATS.as_pointer())
 
 
 def broadcast(builder: Any, value: Any) -> Any:
@@ -56,7 +58,7 @@ def _on_vectors(emit: Callable[..., Any]) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [
-            value if kind == vector else context.cast(builder, value, kind, types.float32)
+            value if kind == _vector else context.cast(builder, value, kind, types.float32)
             for value, kind in zip(values, signature.args, strict=True)
         ]
         return emit(builder, *(broadcast(builder, value) for value in operands))
@@ -67,8 +69,8 @@ def _on_vectors(emit: Callable[..., Any]) -> Any:
 def _lanewise(emit: Callable[..., Any]) -> Any:
     """Make a kernel function from `emit(builder, a)` or `emit(builder, a, b)`."""
     if emit.__code__.co_argcount == 2:
-        return intrinsic(lambda typing, a: (vector(a), _on_vectors(emit)))
-    return intrinsic(lambda typing, a, b: (vector(a, b), _on_vectors(emit)))
+        return intrinsic(lambda typing, a: (_vector(a), _on_vectors(emit)))
+    return intrinsic(lambda typing, a, b: (_vector(a, b), _on_vectors(emit)))
 
 
 def _call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
@@ -80,8 +82,8 @@ def _call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) 
 def _define_operator(method: str, *operators: Any) -> None:
     generate = _on_vectors(lambda builder, a, b: getattr(builder, method)(a, b, flags=FUSE))
     for symbol in operators:
-        type_callable(symbol)(lambda typing: lambda a, b: vector if vector in (a, b) else None)
-        for pair in (vector, vector), (vector, types.Number), (types.Number, vector):
+        type_callable(symbol)(lambda typing: lambda a, b: _vector if _vector in (a, b) else None)
+        for pair in (_vector, _vector), (_vector, types.Number), (types.Number, _vector):
             lower_builtin(symbol, *pair)(generate)
 
 
@@ -109,101 +111,85 @@ def low_bits_as_exponent(builder: Any, a: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(a, _INTS), _INTS([23] * LANES)), FLOATS)
 
 
-@intrinsic
-def lane_sum(typing: Any, a: Any) -> Any:
+def _across_lanes(operation: str, *start: Any, **options: Any) -> Any:
+    """Make a kernel function that reduces a vector to one float."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        zero = ir.FloatType()(0)
-        return _call(builder, "vector.reduce.fadd", zero.type, zero, *values, fastmath=("reassoc",))
+        name = f"vector.reduce.{operation}"
+        return _call(builder, name, ir.FloatType(), *start, *values, **options)
 
-    return types.float32(vector), generate
+    return intrinsic(lambda typing, a: (types.float32(_vector), generate))
 
 
-@intrinsic
-def lane_max(typing: Any, a: Any) -> Any:
+lane_sum = _across_lanes("fadd", ir.FloatType()(0), fastmath=("reassoc",))
+lane_max = _across_lanes("fmax")
+
+
+@inline
+def _power_of_two(x: Vector) -> tuple[Vector, Vector]:
+    """2**x within a millionth of itself, as a numerator and a denominator.
+
+    It is 2**round(x) times the best ratio of two mirrored quadratics in the rest. A call to libm
+    would not vectorise.
+    """
+    x = minimum(100.0, maximum(-100.0, x))
+    rounded = x + _ROUNDER
+    rest = x - (rounded - _ROUNDER)
+    even = rest * rest + 25.0391067
+    return (even + 8.6778388 * rest) * low_bits_as_exponent(rounded), even - 8.6778388 * rest
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    above, below = _power_of_two(x * _LOG2_E)
+    return above / below
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    above, below = _power_of_two(x * -_LOG2_E)
+    return below / (below + above)
+
+
+def _view(array: Any, item: Any, ndim: int, reshape: Callable[..., Any]) -> Any:
+    """The intrinsic for another view of a contiguous array. `reshape` maps shape and strides."""
+    result = types.Array(item, ndim, "C", aligned=item != _vector)
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _call(builder, "vector.reduce.fmax", ir.FloatType(), *values)
+        old = context.make_array(array)(context, builder, values[0])
+        new, in_llvm = context.make_array(result)(context, builder), context.get_data_type(item)
+        shape, strides = (cgutils.unpack_tuple(builder, own) for own in (old.shape, old.strides))
+        data = builder.bitcast(old.data, in_llvm.as_pointer())
+        shape, strides = reshape(builder, shape, strides)
+        populate_array(new, data, shape, strides, context.get_abi_sizeof(in_llvm), meminfo=None)
+        return new._getvalue()
 
-    return types.float32(vector), generate
-
-
-# MERGED vector_arrays:
-# Ways for a kernel to see float32 memory as vectors: as an array, or through a bare cursor.
-
-Vectors = Any
-Cursor = Any
-
-_INDEX = ir.IntType(32)
-
-
-def _retyped(context: Any, builder: Any, signature: Any, value: Any, reshape: Any) -> Any:
-    """Emit a view of an array with another item type; `reshape` maps its shape and strides."""
-    source = context.make_array(signature.args[0])(context, builder, value)
-    view = context.make_array(signature.return_type)(context, builder)
-    item = context.get_data_type(signature.return_type.dtype)
-    shape, strides = reshape(
-        cgutils.unpack_tuple(builder, source.shape), cgutils.unpack_tuple(builder, source.strides)
-    )
-    data = builder.bitcast(source.data, item.as_pointer())
-    populate_array(view, data, shape, strides, context.get_abi_sizeof(item), meminfo=None)
-    return view._getvalue()
+    return (result(array), generate) if array.layout == "C" else None
 
 
 @intrinsic
 def vectors(typing: Any, array: Any) -> Any:
-    """View contiguous float32 (..., lanes) as (...) vectors."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _retyped(context, builder, signature, values[0], lambda n, by: (n[:-1], by[:-1]))
-
-    if array.layout != "C" or array.dtype != types.float32:
-        return None
-    return types.Array(vector, array.ndim - 1, "C", aligned=False)(array), generate
+    """View float32 (..., lanes) as (...) vectors."""
+    view = _view(array, _vector, array.ndim - 1, lambda _, shape, by: (shape[:-1], by[:-1]))
+    return view if array.dtype == types.float32 else None
 
 
 @intrinsic
 def floats(typing: Any, array: Any) -> Any:
-    """View contiguous (..., n) vectors as (..., n * lanes) floats."""
+    """View (..., n) vectors as (..., n * lanes) floats."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def reshape(shape: Any, strides: Any) -> Any:
-            index = shape[-1].type
-            return [*shape[:-1], builder.mul(shape[-1], index(LANES))], [*strides[:-1], index(4)]
+    def reshape(builder: Any, shape: Any, strides: Any) -> Any:
+        index = shape[-1].type
+        return [*shape[:-1], builder.mul(shape[-1], index(LANES))], [*strides[:-1], index(4)]
 
-        return _retyped(context, builder, signature, values[0], reshape)
-
-    if array.layout != "C" or array.dtype != vector:
-        return None
-    return types.Array(types.float32, array.ndim, "C")(array), generate
+    return _view(array, types.float32, array.ndim, reshape) if array.dtype == _vector else None
 
 
 @intrinsic
 def flat(typing: Any, array: Any) -> Any:
-    """View contiguous (m, n) vectors as (m * n,)."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _retyped(
-            context, builder, signature, values[0], lambda n, by: ([builder.mul(*n)], by[1:])
-        )
-
-    if array.layout != "C" or array.ndim != 2:
-        return None
-    return array.copy(ndim=1)(array), generate
-
-
-class _CursorType(types.Type):
-    """The address of a run of vectors. Unlike an array, it has no shape and no negative index."""
-
-    def __init__(self) -> None:
-        super().__init__(name=f"{vector.name}*")
-
-
-_cursor = _CursorType()
-
-
-@register_model(_CursorType)
-class _CursorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, FLOATS.as_pointer())
+    """View (m, n) vectors as (m * n,)."""
+    view = _view(array, _vector, 1, lambda builder, shape, by: ([builder.mul(*shape)], by[1:]))
+    return view if (array.dtype, array.ndim) == (_vector, 2) else None
 
 
 @intrinsic
@@ -217,10 +203,10 @@ def cursor(typing: Any, array: Any) -> Any:
     return (_cursor(array), generate) if array.layout == "C" else None
 
 
-type_callable(operator.getitem)(lambda typing: lambda at, i: vector if at == _cursor else None)
+type_callable(operator.getitem)(lambda typing: lambda at, i: _vector if at == _cursor else None)
 type_callable(operator.add)(lambda typing: lambda at, i: _cursor if at == _cursor else None)
 type_callable(operator.setitem)(
-    lambda typing: lambda at, i, value: types.void if (at, value) == (_cursor, vector) else None
+    lambda typing: lambda at, i, value: types.void if (at, value) == (_cursor, _vector) else None
 )
 
 
@@ -234,7 +220,7 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(_advance(context, builder, signature, values), align=4)
 
 
-@lower_builtin(operator.setitem, _cursor, types.Integer, vector)
+@lower_builtin(operator.setitem, _cursor, types.Integer, _vector)
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> None:
     builder.store(values[2], _advance(context, builder, signature, values), align=4)
 
@@ -245,9 +231,9 @@ def prefetch(typing: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(values[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, into_second_level, data = _INDEX(0), _INDEX(2), _INDEX(1)
+        for_reading, into_second_level, data = _INT(0), _INT(2), _INT(1)
         builder.call(function, [address, for_reading, into_second_level, data])
 
     return types.void(_cursor), generate

@@ -6,24 +6,24 @@ from collections.abc import Callable
 import torch
 
 from qfbench.kernels import Array
-from qfbench.kernels.jit import Ticket, in_parallel
+from qfbench.kernels.jit import TaskCounter, in_parallel
 
 
 def as_array(tensor: torch.Tensor) -> Array:
     return tensor.detach().contiguous().numpy()
 
 
-def launch(n_threads: int, work: Callable[[Ticket], None]) -> None:
+def launch(n_threads: int, work: Callable[[TaskCounter], None]) -> None:
     """`in_parallel`, with subnormal numbers flushed to zero on each thread.
 
     Products of saturated gates underflow, and some processors take 100 times longer over those.
     """
 
-    def flushing(ticket: Ticket) -> None:
+    def flushing(counter: TaskCounter) -> None:
         was_flushing = sys.float_info.min / 2 == 0
         torch.set_flush_denormal(True)
         try:
-            work(ticket)
+            work(counter)
         finally:
             torch.set_flush_denormal(was_flushing)
 

@@ -13,10 +13,10 @@ from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema, Table
 from qfbench.features.crosses import MOST_CROSSES
-from qfbench.forest.backends import base
+from qfbench.forest import compute
+from qfbench.forest.embedding import LabelledRows, signals_of
 from qfbench.forest.ensemble import Forest, Node, TreeEnsemble
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.layers import LabelledRows, signals_of
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import (
     TRAINING_ONLY,
@@ -84,10 +84,10 @@ class TreesModel(TorchModel[TreeEnsemble[Any]]):
         return as_saved if has_bf16(device) else settings
 
     def choose_device(self, settings: TreeSettings) -> torch.device:
-        return base.choose_device(settings)
+        return compute.choose_device(settings)
 
     def torch_threads(self) -> int:
-        preferred = next(base.candidates(self.settings.kernel))
+        preferred = next(compute.candidates(self.settings.kernel))
         return 1 if preferred.has_own_threads else self.setup.threads
 
     def use_threads(self, n_threads: int) -> None:
@@ -121,7 +121,9 @@ class TreesModel(TorchModel[TreeEnsemble[Any]]):
         if device.type == "cuda":  # it holds all but the first copy of the weights
             return 4 * footprint.n_weights()
         batch_size = min(settings.batch_size, n_rows or settings.batch_size)
-        return 4 * footprint.n_values(batch_size, base.choose_backend(settings.kernel, device.type))
+        return 4 * footprint.n_values(
+            batch_size, compute.choose_backend(settings.kernel, device.type)
+        )
 
     def warm_up(self) -> None:
         """A tiny fit needs the same kernels as a large one."""

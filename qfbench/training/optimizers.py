@@ -165,7 +165,7 @@ class NumbaTrainingBackend(TrainingBackend):
         space = 4, strip, math.ceil(strip / LANES), LANES
         launch(
             self.n_threads,
-            lambda ticket: kernels.step(ticket, *arrays, numbers, aligned_zeros(*space)),
+            lambda counter: kernels.muon_step(counter, *arrays, numbers, aligned_zeros(*space)),
         )
 
 

@@ -11,7 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from qfbench.forest import Forest, ForestPlus, Node
-from qfbench.forest.backends.triton.backend import TritonBackend
+from qfbench.forest.backends.triton import TritonBackend
 from qfbench.training.optimizers import qhadam_update_for
 
 run = triton.JITFunction.run

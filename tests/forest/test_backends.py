@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from qfbench.forest.backends import BACKENDS
-from qfbench.forest.backends.base import ComputeOptions
-from qfbench.forest.backends.plain import PlainBackend, leaf_probabilities
+from qfbench.forest.backends.base import Backend
+from qfbench.forest.compute import ComputeOptions
 from qfbench.forest.ensemble import Forest, Node
 from qfbench.forest.plus import ForestPlus
+from qfbench.kernels.jit import Buffers
 
 
 def started(kind, n_features, n_outputs, **settings):
@@ -145,7 +146,8 @@ def test_node_with_shut_gates():
     network = started(Node, 6, 1, n_trees=16, depth=4)
     with torch.no_grad():
         network.layers[0].log_temperatures -= 2.5
-    assert (leaf_probabilities(network.layers[0], torch.randn(9, 6)) == 0).float().mean() > 0.5
+    reach = network.layers[0].tensors().leaf_probabilities(torch.randn(9, 6))
+    assert (reach == 0).float().mean() > 0.5
     assert_paths_agree(network, 6, 200, tolerance=1e-3)
 
 
@@ -197,7 +199,7 @@ def test_wrong_width_is_refused_before_the_kernel_reads_it(kind):
     with pytest.raises(ValueError, match=r"expected \(rows, features\)"):
         kind(4, n_trees=32)(torch.zeros(2, 3, 4))
     with pytest.raises(ValueError, match="float32 on the CPU"):
-        ComputeOptions(kernel="numba").backend(torch.zeros(1, dtype=torch.float64))
+        ComputeOptions(kernel="numba").backend(torch.zeros(1, dtype=torch.float64), Buffers())
 
 
 @pytest.mark.parametrize(
@@ -211,7 +213,7 @@ def test_wrong_width_is_refused_before_the_kernel_reads_it(kind):
     ],
 )
 def test_kernel_device_and_dtype_choose_the_back_end(kernel, tensor, expected):
-    assert ComputeOptions(kernel).backend(tensor).name == expected
+    assert ComputeOptions(kernel).backend(tensor, Buffers()).name == expected
 
 
 def test_kernel_torch_has_second_derivatives():
@@ -221,7 +223,7 @@ def test_kernel_torch_has_second_derivatives():
     assert torch.autograd.grad(slopes.square().sum(), inputs)[0].any()
 
 
-class DoublingBackend(PlainBackend):
+class DoublingBackend(Backend):
     name = "doubling"
 
     def responses(self, trees, inputs):

@@ -8,10 +8,10 @@ from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.core.table import Schema
-from qfbench.forest.backends.base import ComputeOptions
-from qfbench.forest.layers import StreamShape, TreeStream
+from qfbench.forest.backends.base import LayerShape
+from qfbench.forest.compute import ComputeOptions
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.forest.trees import LayerShape
+from qfbench.forest.trees import TreeStream
 from tests.forest.test_training import TASKS, fit, predictions, saved_and_loaded
 from tests.models.tables import build, splits
 from tests.training.tables import Recorder, score, table
@@ -22,7 +22,7 @@ DEEP = {"n_layers": 3, "stream_depth": 2, "stream_width": 16}
 
 @pytest.mark.parametrize("kernel", ["numba", "torch"])
 def test_a_layer_worked_by_hand(kernel):
-    stream = TreeStream(1, StreamShape(1, 1, LayerShape(16, 2, 16)), None)
+    stream = TreeStream(1, 1, 1, LayerShape(16, 2, 16), None)
     with torch.no_grad():
         for parameter in stream.parameters():
             parameter.zero_()

@@ -11,8 +11,8 @@ from qfbench import ForestPlusClassifier, ForestPlusRegressor
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.forest.backends.base import ComputeOptions
-from qfbench.forest.layers import N_BINS, LabelledRows, PiecewiseLinearEmbedding, initial_jumps
+from qfbench.forest.compute import ComputeOptions
+from qfbench.forest.embedding import N_BINS, LabelledRows, PiecewiseLinearEmbedding, initial_jumps
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.models.base import Setup

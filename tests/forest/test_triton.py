@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from qfbench.core.errors import InputError
-from qfbench.forest.backends.base import choose_backend
+from qfbench.forest.compute import choose_backend
 from qfbench.forest.ensemble import Forest, Node
 from qfbench.forest.plus import ForestPlus
 from qfbench.training import optimizers
@@ -79,8 +79,8 @@ def test_auto_does_not_take_it():
 
 
 def test_without_its_library_it_says_so(monkeypatch):
-    monkeypatch.setitem(sys.modules, "qfbench.forest.backends.triton.backend", None)
-    monkeypatch.delattr("qfbench.forest.backends.triton.backend", raising=False)
+    monkeypatch.setitem(sys.modules, "qfbench.forest.backends.triton", None)
+    monkeypatch.delattr("qfbench.forest.backends.triton", raising=False)
     with pytest.raises(InputError, match="Install its library, or choose kernel 'torch'"):
         choose_backend.__wrapped__("triton", "cuda")
 

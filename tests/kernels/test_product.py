@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from qfbench.kernels.product import product, registers_of, tile_for, transpose_padded
+from qfbench.kernels.product import product, tile_for, transpose_padded
 from qfbench.kernels.simd import vectors
 
 
@@ -16,7 +16,7 @@ from qfbench.kernels.simd import vectors
     ],
 )
 def test_the_tile_fits_the_registers(features, tile):
-    assert tile_for(registers_of(features)) == tile
+    assert tile_for(features) == tile
 
 
 def test_products_and_transposes_equal_numpys():

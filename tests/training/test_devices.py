@@ -8,7 +8,7 @@ import torch
 
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted
-from qfbench.forest.backends.base import choose_backend
+from qfbench.forest.compute import choose_backend
 from qfbench.training import devices, trainer
 from tests.forest.test_training import fit, predictions
 from tests.models.tables import build, splits
@@ -67,8 +67,8 @@ def test_a_fit_resumes_with_unread_losses_and_still_sees_divergence(monkeypatch,
 
 @pytest.mark.parametrize(("kernel", "expected"), [("triton", "auto"), ("torch", "torch")])
 def test_a_saved_kernel_that_the_device_lacks_is_replaced(kernel, expected, monkeypatch):
-    monkeypatch.setitem(sys.modules, "qfbench.forest.backends.triton.backend", None)
-    monkeypatch.delattr("qfbench.forest.backends.triton.backend", raising=False)
+    monkeypatch.setitem(sys.modules, "qfbench.forest.backends.triton", None)
+    monkeypatch.delattr("qfbench.forest.backends.triton", raising=False)
     choose_backend.cache_clear()
     model = build("forest", splits("regression")[0].schema, device="cpu")
     assert model.saved_settings({"kernel": kernel, "precision": "float32"}).kernel == expected

@@ -1,133 +1,199 @@
-"""What the forests ask of a back end."""
+"""The back end in plain PyTorch, and the shapes and tensors that every back end is given.
 
-from __future__ import annotations
+Trees are stored 16 at a time, as (blocks, ..., lanes): tree t is lane t % 16 of block t // 16.
+Lanes past the last tree count for nothing.
+"""
 
-import pkgutil
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, ClassVar
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from qfbench.core.errors import InputError
-from qfbench.forest.backends import BACKENDS
-from qfbench.forest.settings import Kernel, Precision, TreeSettings
-from qfbench.training.devices import find_device, has_bf16
-from qfbench.training.optimizers import TrainingBackend
+from qfbench.forest import equations
+from qfbench.kernels import LANES
+from qfbench.kernels.jit import Buffers
+from qfbench.training.optimizers import TrainingBackend, Update
 
-if TYPE_CHECKING:
-    from qfbench.forest.layers import PiecewiseLinearEmbedding, TreeStream
-    from qfbench.forest.trees import LayerShape, Pooling, Trees
-
-# MERGED base:
-# (its docstring heads the file)
+_MOST_DEPTH = 30  # far past any machine's memory; it keeps the estimate of memory a small number
 
 
-class Backend(TrainingBackend, ABC):
-    """Computes the modules' outputs, with gradients for their parameters and their inputs.
+@dataclass(frozen=True)
+class LayerShape:
+    n_trees: int
+    depth: int
+    response_dim: int
+    entmax: bool = True  # otherwise the gates' weights are dense
+    oblivious: bool = False
 
-    It inherits the loss and the optimizers in plain PyTorch, and may replace those as well.
-    Its backward pass may apply `Trees.pending_update` in place of returning the weights' gradient.
+    def __post_init__(self) -> None:
+        if self.depth > _MOST_DEPTH:
+            raise InputError(
+                f"a tree of depth {self.depth} has over 1e{math.floor(self.depth * math.log10(2))} "
+                "leaves, more than any memory holds. Lower depth."
+            )
+
+    @property
+    def n_blocks(self) -> int:
+        return math.ceil(self.n_trees / LANES)
+
+    @property
+    def n_leaves(self) -> int:
+        return 1 << self.depth
+
+    @property
+    def n_gates(self) -> int:
+        return self.depth if self.oblivious else self.n_leaves - 1
+
+    def n_weights(self, width: int) -> int:
+        """The gates' weights and thresholds and the leaves' values, for `width` inputs."""
+        per_tree = self.n_gates * (width + 1) + self.n_leaves * self.response_dim
+        return self.n_blocks * LANES * per_tree
+
+    def by_tree(self, blocked: Tensor) -> Tensor:
+        """(blocks, ..., lanes) -> (trees, ...)."""
+        return blocked.movedim(-1, 1).flatten(0, 1)[: self.n_trees]
+
+    def view_of(self, block: int, n_views: int) -> int:
+        """Which view of the inputs a block reads. Each view serves an equal run of blocks."""
+        return block * n_views // self.n_blocks
+
+
+class TreeTensors(NamedTuple):
+    """A layer of trees. Its inputs are (rows, features), or (views, rows, features)."""
+
+    shape: LayerShape
+    weights: Tensor  # (blocks, width, gates, lanes)
+    thresholds: Tensor  # (blocks, gates, lanes)
+    log_temperatures: Tensor | None  # (blocks, gates, lanes), with entmax
+    leaves: Tensor  # (blocks, leaves, values, lanes)
+    columns: Tensor | None  # (blocks, width): the features that each block sees; None for all
+    bf16: bool  # the precision of the gates' matrix products
+    update: Update | None  # the backward pass may apply it, and give no gradient of the weights
+
+    def mixtures(self, blocks: slice = slice(None)) -> Tensor:
+        """The matrix A of Eq. 2: (blocks, width, gates, lanes)."""
+        weights = self.weights[blocks]
+        return equations.entmax15(weights, dim=1) if self.shape.entmax else weights
+
+    def project(self, inputs: Tensor, blocks: slice = slice(None)) -> Tensor:
+        """Ax: (blocks, rows, gates, lanes)."""
+        if inputs.ndim == 3:
+            own = range(self.shape.n_blocks)[blocks]
+            seen, axes = inputs[[self.shape.view_of(block, len(inputs)) for block in own]], "brf"
+        elif self.columns is None:
+            seen, axes = inputs, "rf"
+        else:
+            seen, axes = inputs[:, self.columns[blocks]], "rbf"
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16):
+            return torch.einsum(f"{axes},bfgl->brgl", seen, self.mixtures(blocks)).to(inputs.dtype)
+
+    def leaf_probabilities(self, inputs: Tensor) -> Tensor:
+        """(rows, trees, leaves)."""
+        by_tree, oblivious = self.shape.by_tree, self.shape.oblivious
+        logits = equations.gate_logits(
+            by_tree(self.project(inputs)).transpose(0, 1),
+            by_tree(self.thresholds),
+            None if self.log_temperatures is None else by_tree(self.log_temperatures),
+        )
+        gates = equations.entmoid15(logits) if oblivious else logits.sigmoid()
+        return equations.leaf_probabilities(gates, self.shape.depth, oblivious)
+
+
+class PoolingTensors(NamedTuple):
+    """Tree attention, and each member's mean over an equal run of blocks."""
+
+    n_members: int
+    n_outputs: int  # a response's first values; any others only inform the attention
+    attention: str = "none"  # or "sigmoid" or "softmax"
+    matrices: Tensor | None = None  # (2, trees, hidden): W1 and the transpose of W2 of Eq. 9
+
+
+class StreamTensors(NamedTuple):
+    """The layers of forest-plus before the last. Each member's layers are neighbours.
+
+    The axes of gates and of leaves run through (blocks, gates or leaves of a tree, lanes).
     """
 
-    name: ClassVar[str]  # its key in `BACKENDS`, and the record's `kernel`
-    takes: ClassVar[str]  # what it `accepts`, in words
+    inlet: Tensor  # (members, features, width / lanes, lanes)
+    offsets: Tensor  # (members, width / lanes, lanes)
+    weights: Tensor  # (members * layers, width, gates / lanes, lanes)
+    thresholds: Tensor  # (members * layers, gates / lanes, lanes)
+    leaves: Tensor  # (members * layers, leaves, width / lanes, lanes)
+
+
+@dataclass(frozen=True)
+class Backend(TrainingBackend):
+    """It runs on any device and dtype, and has second derivatives.
+
+    A subclass replaces what it can do faster, which may include the loss and the optimizers.
+    """
+
+    memory: Buffers = field(default_factory=Buffers)  # the calling module's, kept between steps
+
+    name: ClassVar[str] = "torch"  # its key in `BACKENDS`, and the record's `kernel`
+    takes: ClassVar[str] = "any tensor"  # what it `accepts`, in words
     #: If so, torch gets one thread in a fit, because its idle ones would spin on the same cores.
     has_own_threads: ClassVar[bool] = False
 
     @staticmethod
-    @abstractmethod
-    def accepts(device_type: str, dtype: torch.dtype) -> bool: ...
+    def accepts(device_type: str, dtype: torch.dtype) -> bool:
+        return True
 
-    @abstractmethod
-    def responses(self, trees: Trees, inputs: Tensor) -> Tensor:
-        """Eq. 2 to 5: (rows, features) or (views, rows, features) -> (rows, trees, values)."""
+    def responses(self, trees: TreeTensors, inputs: Tensor) -> Tensor:
+        """Eq. 2 to 5: (rows, trees, values)."""
+        probabilities = trees.leaf_probabilities(inputs)
+        return equations.responses(probabilities, trees.shape.by_tree(trees.leaves))
 
-    @abstractmethod
-    def pool(self, pooling: Pooling, trees: Trees, inputs: Tensor) -> Tensor:
+    def pool(self, pooling: PoolingTensors, trees: TreeTensors, inputs: Tensor) -> Tensor:
         """The responses, then Eq. 9 and 6: (rows, members, outputs)."""
+        responses, both, weights = self.responses(trees, inputs), pooling.matrices, None
+        if both is not None:
+            weights = equations.attention_weights(responses, both[0], both[1].T, pooling.attention)
+        return equations.pooled(responses[..., : pooling.n_outputs], weights, pooling.n_members)
 
-    @abstractmethod
-    def embed(self, embedding: PiecewiseLinearEmbedding, inputs: Tensor, places: Tensor) -> Tensor:
-        """Each member's view of the features: (members, rows, width)."""
+    def embed(self, inputs: Tensor, places: Tensor, rises: Tensor, scales: Tensor) -> Tensor:
+        """Each member's view: (members, rows, width). See `PiecewiseLinearEmbedding`."""
+        n_members, n_curves, n_continuous, n_bins = rises.shape
+        views = inputs.expand(n_members, -1, -1)
+        if n_curves:
+            heights = torch.nn.functional.pad(rises.cumsum(3), (1, 0))  # at the edges of the bins
+            heights = heights - heights.mean(3, keepdim=True)
+            bins = places.detach().long().clamp(0, n_bins - 1)  # (rows, continuous)
+            features = torch.arange(n_continuous, device=bins.device)
+            curves = heights[..., features, bins] + (places - bins) * rises[..., features, bins]
+            first, *others = curves.unbind(1)  # each (members, rows, continuous)
+            bent = views[..., :n_continuous] + first
+            views = torch.cat([bent, views[..., n_continuous:], *others], dim=2)
+        return views * scales[:, None]
 
-    def stream(self, stream: TreeStream, views: Tensor) -> Tensor:
-        """The layers before the last: (members, rows, width). By default, in plain PyTorch."""
-        return stream.in_torch(views)
+    def stream(self, shape: LayerShape, stream: StreamTensors, views: Tensor) -> Tensor:
+        """(members, rows, features) -> (members, rows, width). See `TreeStream`."""
+        values = torch.baddbmm(stream.offsets.flatten(1)[:, None], views, stream.inlet.flatten(2))
+        n_layers = len(stream.weights) // len(views)
+        for layer in range(n_layers):
+            own = slice(layer, None, n_layers)
+            weights, leaves = stream.weights[own].flatten(2), stream.leaves[own].flatten(2)
+            seen, offsets = equations.normalised(values), -stream.thresholds[own].flatten(1)
+            values = values + self.stream_layer(shape, seen, weights, offsets, leaves)
+        return equations.normalised(values)
+
+    def stream_layer(
+        self, shape: LayerShape, seen: Tensor, weights: Tensor, offsets: Tensor, leaves: Tensor
+    ) -> Tensor:
+        """The sum of one layer's responses to the normalised stream: (members, rows, width)."""
+        gates = torch.baddbmm(offsets[:, None], seen, weights).sigmoid()  # (members, rows, gates)
+        by_tree = gates.unflatten(2, (shape.n_blocks, shape.n_gates, LANES)).mT
+        return equations.leaf_probabilities(by_tree, shape.depth).mT.flatten(2) @ leaves
 
     @staticmethod
-    @abstractmethod
     def activations_per_tree(shape: LayerShape) -> int:
         """The fewest values that a training step holds for one row and one tree."""
+        return shape.n_gates + 3 * shape.n_leaves + 2 * shape.response_dim
 
     @staticmethod
-    @abstractmethod
     def prediction_rows(shape: LayerShape, input_width: int) -> int:
         """How many rows to predict at a time, so that the largest temporary array stays small."""
-
-
-# MERGED choice:
-# The one place where `kernel`, the device and the dtype decide on a back end.
-
-
-def candidates(kernel: str) -> Iterator[type[Backend]]:
-    """The back ends that `kernel` allows, the preferred one first."""
-    return (_imported(name) for name in BACKENDS if kernel in ("auto", name))
-
-
-def _imported(name: str) -> type[Backend]:
-    try:
-        backend: type[Backend] = pkgutil.resolve_name(BACKENDS[name])
-    except ImportError as error:
-        raise InputError(
-            f"kernel {name!r} cannot be imported ({error}). Install its library, or choose kernel "
-            "'torch'."
-        ) from error
-    return backend
-
-
-@cache
-def choose_backend(
-    kernel: str, device_type: str, dtype: torch.dtype = torch.float32
-) -> type[Backend]:
-    for backend in candidates(kernel):
-        if backend.accepts(device_type, dtype):
-            return backend
-    raise InputError(
-        f"kernel {kernel!r} takes {backend.takes} only. Choose kernel 'auto' or 'torch'."
-    )
-
-
-@dataclass(frozen=True)
-class ComputeOptions:
-    """How a module computes. Without `n_threads`, a back end takes as many as torch has."""
-
-    kernel: Kernel = "auto"
-    precision: Precision = "float32"
-    n_threads: int | None = None
-
-    def backend(self, tensor: torch.Tensor) -> Backend:
-        backend = choose_backend(self.kernel, tensor.device.type, tensor.dtype)
-        if tensor.numel() == 0:  # so that no kernel has to handle an empty batch
-            backend = choose_backend("torch", tensor.device.type, tensor.dtype)
-        return backend(self.n_threads or torch.get_num_threads())
-
-
-def choose_device(settings: TreeSettings) -> torch.device:
-    """The device that `settings` ask for, if it is there and suits their kernel and precision."""
-    name = settings.device
-    if name != "auto":
-        choose_backend(settings.kernel, torch.device(name).type)
-    elif not any(backend.accepts("cuda", torch.float32) for backend in candidates(settings.kernel)):
-        name = "cpu"
-    device = find_device(name)
-    choose_backend(settings.kernel, device.type)
-    if settings.precision == "bf16" and not has_bf16(device):
-        raise InputError(
-            f"this {'GPU' if device.type == 'cuda' else 'processor'} has no bfloat16 arithmetic. "
-            "Choose precision 'float32'."
-        )
-    return device
+        return (1 << 24) // max(shape.n_trees * shape.n_leaves, input_width)

@@ -1,4 +1,4 @@
-"""The piecewise-linear embedding and its gradient. `backends.plain` has the same in PyTorch."""
+"""The piecewise-linear embedding and its gradient. `Backend.embed` has the same in PyTorch."""
 
 from typing import Any, NamedTuple
 
@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from qfbench.forest.backends.base import Backend
 from qfbench.kernels import Array
-from qfbench.kernels.jit import Buffers, Ticket, claim, inline, kernel
+from qfbench.kernels.jit import TaskCounter, inline, kernel, tasks
 from qfbench.kernels.tensors import as_array, launch
 
 _STRIP = 16  # features whose curves stay in the first-level cache over all rows
@@ -21,6 +22,57 @@ class EmbeddingArrays(NamedTuple):
     places: Array  # (rows, continuous), from 0 to the number of bins
     rises: Array  # (members, curves, continuous, bins)
     scales: Array  # (members, width)
+
+
+class Embedded(torch.autograd.Function):
+    """The four tensors of `EmbeddingArrays` -> (members, rows, width)."""
+
+    @staticmethod
+    def forward(context: Any, backend: Backend, *tensors: Tensor) -> Tensor:
+        arrays = EmbeddingArrays(*map(as_array, tensors))
+        n_members, width = arrays.scales.shape
+        out = backend.memory.take("views", n_members, len(arrays.inputs), width)
+        launch(backend.n_threads, lambda counter: _forward(counter, arrays, out, _space(arrays)[0]))
+        context.backend = backend
+        context.save_for_backward(*tensors)
+        return torch.from_numpy(out)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        backend, arrays = context.backend, EmbeddingArrays(*map(as_array, context.saved_tensors))
+        slopes, to_inputs = _whole_rows(upstream), any(context.needs_input_grad[1:3])
+        of = EmbeddingArrays(
+            arrays.inputs[:0],
+            np.zeros((len(arrays.scales) if to_inputs else 0, *arrays.places.shape), np.float32),
+            backend.memory.take("of rises", *arrays.rises.shape),
+            np.zeros_like(arrays.scales),
+        )
+        launch(
+            backend.n_threads,
+            lambda counter: _backward(counter, arrays, slopes, of, _space(arrays)),
+        )
+        of_inputs = of_places = None
+        if to_inputs:
+            scaled = upstream * torch.from_numpy(arrays.scales)[:, None]
+            of_inputs = scaled.sum(0)[:, : arrays.inputs.shape[1]]
+            of_places = torch.from_numpy(of.places).sum(0)
+        return None, of_inputs, of_places, *map(torch.from_numpy, of[2:])
+
+
+def _whole_rows(upstream: Tensor) -> Array:
+    """The trees pad each row of their inputs' gradient. Take it with the padding, uncopied."""
+    n_members, n_rows, width = upstream.shape
+    padded = max(width, upstream.stride(1))
+    strides, n_bytes = (n_rows * padded, padded, 1), 4 * n_members * n_rows * padded
+    fills_storage = not upstream.storage_offset() and upstream.untyped_storage().nbytes() == n_bytes
+    if fills_storage and upstream.stride() == strides:
+        upstream = upstream.as_strided((n_members, n_rows, padded), strides)
+    return as_array(upstream)
+
+
+def _space(arrays: EmbeddingArrays) -> Array:
+    return np.empty((2, _STRIP, arrays.rises.shape[3] + 1), np.float32)
 
 
 @inline
@@ -66,11 +118,10 @@ def _first_column(arrays: EmbeddingArrays, curve: int) -> int:
 
 
 @kernel
-def _forward(ticket: Ticket, arrays: EmbeddingArrays, out: Array, heights: Array) -> None:
+def _forward(counter: TaskCounter, arrays: EmbeddingArrays, out: Array, heights: Array) -> None:
     n_members, n_curves, n_continuous, n_bins = arrays.rises.shape
     n_rows, n_features = arrays.inputs.shape
-    member = claim(ticket)
-    while member < n_members:
+    for member in tasks(counter, n_members):
         own, scales = out[member], arrays.scales[member]
         for row in range(n_rows):
             for i in range(n_features):
@@ -88,19 +139,21 @@ def _forward(ticket: Ticket, arrays: EmbeddingArrays, out: Array, heights: Array
                     for i in range(len(rises)):
                         at, along = _bin(places[i], n_bins)
                         values[i] += (heights[i, at] + along * rises[i, at]) * by[i]
-        member = claim(ticket)
 
 
 @kernel
 def _backward(
-    ticket: Ticket, arrays: EmbeddingArrays, upstream: Array, of: EmbeddingArrays, space: Array
+    counter: TaskCounter,
+    arrays: EmbeddingArrays,
+    upstream: Array,
+    of: EmbeddingArrays,
+    space: Array,
 ) -> None:
     """`of.scales` and `of.places` start at zero. The latter has no members if it is not wanted."""
     n_members, n_curves, n_continuous, n_bins = arrays.rises.shape
     n_rows, n_features = arrays.inputs.shape
     heights, of_heights = space[0], space[1]
-    member = claim(ticket)
-    while member < n_members:
+    for member in tasks(counter, n_members):
         own, scales, of_scales = upstream[member], arrays.scales[member], of.scales[member]
         for row in range(n_rows):
             for i in range(n_features):
@@ -127,58 +180,3 @@ def _backward(
                         of_heights[i, at] *= scale
                     of_scales[column + i] += total
                 _heights_back(of_heights, of.rises[member, curve][first : first + _STRIP])
-        member = claim(ticket)
-
-
-class EmbeddingFunction(torch.autograd.Function):
-    """The four tensors of `EmbeddingArrays` -> (members, rows, width)."""
-
-    @staticmethod
-    def forward(context: Any, buffers: Buffers, n_threads: int, *tensors: Tensor) -> Tensor:
-        arrays = EmbeddingArrays(*map(as_array, tensors))
-        n_members, width = arrays.scales.shape
-        out = buffers.take("views", n_members, len(arrays.inputs), width)
-        launch(n_threads, lambda ticket: _forward(ticket, arrays, out, _space(arrays)[0]))
-        context.buffers, context.n_threads = buffers, n_threads
-        context.save_for_backward(*tensors)
-        return torch.from_numpy(out)
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        arrays = EmbeddingArrays(*map(as_array, context.saved_tensors))
-        slopes, to_inputs = _whole_rows(upstream), any(context.needs_input_grad[2:4])
-        of = EmbeddingArrays(
-            arrays.inputs[:0],
-            np.zeros((len(arrays.scales) if to_inputs else 0, *arrays.places.shape), np.float32),
-            context.buffers.take("of rises", *arrays.rises.shape),
-            np.zeros_like(arrays.scales),
-        )
-        launch(
-            context.n_threads, lambda ticket: _backward(ticket, arrays, slopes, of, _space(arrays))
-        )
-        of_inputs = of_places = None
-        if to_inputs:
-            scaled = upstream * torch.from_numpy(arrays.scales)[:, None]
-            of_inputs = scaled.sum(0)[:, : arrays.inputs.shape[1]]
-            of_places = torch.from_numpy(of.places).sum(0)
-        return None, None, of_inputs, of_places, *map(torch.from_numpy, of[2:])
-
-
-def _whole_rows(upstream: Tensor) -> Array:
-    """The trees pad each row of their inputs' gradient. Take it with the padding, uncopied."""
-    n_members, n_rows, width = upstream.shape
-    padded = upstream.stride(1)
-    fits = upstream.untyped_storage().nbytes() == 4 * n_members * n_rows * padded
-    if (
-        fits
-        and not upstream.storage_offset()
-        and padded >= width
-        and upstream.stride() == (n_rows * padded, padded, 1)
-    ):
-        upstream = upstream.as_strided((n_members, n_rows, padded), upstream.stride())
-    return as_array(upstream)
-
-
-def _space(arrays: EmbeddingArrays) -> Array:
-    return np.empty((2, _STRIP, arrays.rises.shape[3] + 1), np.float32)
