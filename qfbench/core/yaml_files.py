@@ -9,8 +9,6 @@ from typing import Any
 
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.resolver import VersionedResolver
-from ruamel.yaml.scanner import Scanner
 
 from qfbench.core.errors import InputError
 
@@ -33,22 +31,23 @@ def read_yaml(path: Path) -> Any:
             f"{path} is larger than {MOST_BYTES // 1024} KB, the limit for YAML. Is it the right "
             "file? If so, split it."
         )
-    try:  # YAML has JSON's exact rule. charset-normalizer takes some short cp1252 files for UTF-16.
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "surrogateescape")  # the parser refuses what is left
+    try:
+        text = content.decode(json.detect_encoding(content))  # YAML has JSON's exact rule
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line} is not UTF-8 text. Save it as UTF-8.") from error
     return parse_yaml(text, str(path))
 
 
-def parse_yaml(text: str, source: str) -> Any:
-    """As `read_yaml`, for text. `source` names it in messages."""
+def parse_yaml(text: str, place: str) -> Any:
+    """As `read_yaml`, for text. `place` names it in messages."""
     try:
-        _check_size_and_tags(_yaml().parse(text), source)
+        _check_size_and_tags(_yaml().parse(text), place)
         yaml = _yaml()
         root = yaml.compose(text)
         if root is None:
             return None
-        _keep_names_as_text(root, source)
+        _keep_names_as_text(root, place)
         return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -58,9 +57,9 @@ def parse_yaml(text: str, source: str) -> Any:
             cure = "Indent with spaces, not tabs."
         elif "\N{NO-BREAK SPACE}" in text:
             cure = "It has non-breaking spaces, as text pasted from a page does. Retype them."
-        raise InputError(f"{source}{line}: {problem}. {cure}") from error
+        raise InputError(f"{place}{line}: {problem}. {cure}") from error
     except YAMLError as error:
-        raise InputError(f"{source} is not text. Give a YAML file, saved as UTF-8.") from error
+        raise InputError(f"{place} is not text. Give a YAML file, saved as UTF-8.") from error
 
 
 def dump_yaml(value: Any) -> str:
@@ -72,46 +71,20 @@ def dump_yaml(value: Any) -> str:
     return text.getvalue()
 
 
-class _Scanner(Scanner):
-    def scan_yaml_directive_value(self, start_mark: Any) -> Any:
-        """Ignore a `%YAML 1.1` line, so that `no` and `010` mean the same in every file."""
-        super().scan_yaml_directive_value(start_mark)
-        self.yaml_version = (1, 2)
-        return self.yaml_version
-
-    def fetch_plain(self) -> None:
-        """ruamel.yaml would make the colon in `{patience:}` or `{seeds:[1]}` part of the key."""
-        super().fetch_plain()
-        token = self.tokens[-1]
-        if token.value.endswith(":") and self.reader.peek() in ",[]{}":
-            token.value = token.value[:-1].rstrip()
-            self.reader.pointer -= 1
-            self.fetch_value()
-
-
-class _Resolver(VersionedResolver):
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        """ruamel.yaml knows `0.5e3` for a number, but would take `.5e3` for text."""
-        if kind is nodes.ScalarNode:
-            value = re.sub(r"^([-+]?)\.(?=[0-9])", r"\g<1>0.", value)
-        return super().resolve(kind, value, implicit)
-
-
 def _yaml() -> YAML:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner, yaml.Resolver = _Scanner, _Resolver
     yaml.composer.warn_double_anchors = False
     return yaml
 
 
-def _check_size_and_tags(parsed: Iterable[events.Event], source: str) -> None:
+def _check_size_and_tags(parsed: Iterable[events.Event], place: str) -> None:
     """Count values as if aliases were expanded, before anything is built."""
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     for event in parsed:
         if tag := getattr(event, "tag", None):
-            raise InputError(f"{source}: tags such as {tag} are not read. Remove them.")
+            raise InputError(f"{place}: tags such as {tag} are not read. Remove them.")
         if isinstance(event, events.AliasEvent):
             total += sizes.get(event.anchor, 1)
         elif isinstance(event, events.ScalarEvent):
@@ -125,28 +98,28 @@ def _check_size_and_tags(parsed: Iterable[events.Event], source: str) -> None:
             sizes[anchor] = total - before
         if total > MOST_VALUES or len(opened) > MOST_DEPTH:
             raise InputError(
-                f"{source} expands to more than {MOST_VALUES:,} values or {MOST_DEPTH} levels. "
+                f"{place} expands to more than {MOST_VALUES:,} values or {MOST_DEPTH} levels. "
                 "Use fewer aliases and less nesting."
             )
 
 
-def _keep_names_as_text(node: nodes.Node, source: str) -> None:
+def _keep_names_as_text(node: nodes.Node, place: str) -> None:
     """Every key is text, as for a data set called 2024, and so is any value that `_is_name`."""
     if isinstance(node, nodes.SequenceNode):
         for item in node.value:
-            _keep_names_as_text(item, source)
+            _keep_names_as_text(item, place)
     elif isinstance(node, nodes.MappingNode):
         seen = set()
         for key, value in node.value:
-            place = f"{source}, line {key.start_mark.line + 1}"
+            line = f"{place}, line {key.start_mark.line + 1}"
             if not isinstance(key, nodes.ScalarNode):
-                raise InputError(f"{place}: a key is a list or a mapping. Make it a name.")
+                raise InputError(f"{line}: a key is a list or a mapping. Make it a name.")
             if key.value in seen:  # ruamel.yaml does not check a mapping that has a `<<`
-                raise InputError(f"{place}: the key {key.value!r} appears twice. Keep one.")
+                raise InputError(f"{line}: the key {key.value!r} appears twice. Keep one.")
             seen.add(key.value)
             if key.tag != _TAG + "merge":
                 key.tag = _TAG + "str"
-            _keep_names_as_text(value, source)
+            _keep_names_as_text(value, place)
     elif _is_name(str(node.tag).removeprefix(_TAG), node.value):
         node.tag = _TAG + "str"
 
