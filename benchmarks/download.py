@@ -25,7 +25,7 @@ from benchmarks import commands
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.data.read.libsvm import parse_libsvm
-from qfbench.data.read.lines import line_blocks
+from qfbench.data.read.lines import LineReader
 from qfbench.data.read.unpack import file_chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.task.splits import share_out
@@ -144,7 +144,7 @@ def measure_parser() -> None:
     text = epsilon_text(500)
 
     def ours() -> list[np.ndarray]:
-        blocks = line_blocks(file_chunks(io.BytesIO(text)), "generated")
+        blocks = LineReader([text], "generated").blocks()
         return [parse_libsvm(block.text).dense(2000) for block in blocks]
 
     def theirs() -> object:

@@ -1,4 +1,4 @@
-"""`qfbench import`."""
+"""`qfbench import`, and what `predict` shares with it: the flags for reading a file."""
 
 import functools
 import inspect
@@ -9,36 +9,46 @@ from typing import Annotated, Any, Literal
 import typer
 
 from qfbench.cli import options, terminal
+from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.read.options import DateOrder, Decimal, ReadOptions
 
-# MERGED reading:
-# What `import` and `predict` share: the flags that settle how a file is read, and their notes.
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def flag(help: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(
-        *names, help=help, rich_help_panel="When the file leaves it open", **settings
-    )
+def _flag(help: str, **settings: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="When the file leaves it open", **settings)
 
 
 def _read_options(
     *,
     separator: Annotated[
-        str | None, flag("One character, 'tab' or 'space'.", metavar="CHAR")
+        str | None, _flag("One character, 'tab' or 'space'.", metavar="CHAR")
     ] = None,
-    encoding: Annotated[str | None, flag("Such as cp1250, cp1251 or gbk.", metavar="NAME")] = None,
+    encoding: Annotated[str | None, _flag("Such as cp1250, cp1251 or gbk.", metavar="NAME")] = None,
     header_line: Annotated[
-        int | None, flag("The line with the names; 0 if there is none.", min=0, metavar="N")
+        int | None, _flag("The line with the names; 0 if there is none.", min=0, metavar="N")
     ] = None,
-    sheet: Annotated[str | None, flag("The sheet of a workbook.", metavar="NAME")] = None,
-    decimal: Annotated[Decimal | None, flag("The decimal mark, as in 1.234.")] = None,
-    date_order: Annotated[DateOrder | None, flag("The order in 01/02/03.")] = None,
+    sheet: Annotated[str | None, _flag("The sheet of a workbook.", metavar="NAME")] = None,
+    decimal: Annotated[Decimal | None, _flag("The decimal mark, as in 1.234.")] = None,
+    date_order: Annotated[DateOrder | None, _flag("The order in 01/02/03.")] = None,
     missing: Annotated[
         list[str] | None,
-        flag("Stands for a missing value. Repeatable.", "--missing", "--gap", metavar="TEXT"),
+        _flag("Stands for a missing value. Repeatable.", metavar="TEXT"),
     ] = None,
 ) -> ReadOptions:
+    if separator is not None:
+        separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+            raise InputError(
+                f"--separator takes one character, 'tab' or 'space', not {separator!r}."
+            )
+    try:
+        "a".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, ValueError) as error:
+        raise InputError(
+            f"unknown --encoding {encoding!r}. Usual ones: utf-8, cp1252, cp1250, cp1251, gbk."
+        ) from error
     missing_values = tuple(missing or ())
     return ReadOptions(separator, encoding, header_line, sheet, decimal, date_order, missing_values)
 
@@ -82,10 +92,6 @@ class HeldMessages(Progress):
             terminal.warn(warning)
 
 
-# MERGED import_:
-# (its docstring heads the file)
-
-
 def _column(help: str) -> Any:
     return typer.Option(help=help, metavar="COL")
 
@@ -117,12 +123,7 @@ def import_(
     read_options: ReadOptions,
     not_missing: Annotated[
         list[str] | None,
-        flag(
-            "A value that looks missing, such as NA. Repeatable.",
-            "--not-missing",
-            "--not-gap",
-            metavar="TEXT",
-        ),
+        _flag("A value that looks missing, such as NA. Repeatable.", metavar="TEXT"),
     ] = None,
     data_dir: options.DataDir = options.DATA_DIR,
 ) -> None:

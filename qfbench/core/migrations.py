@@ -204,6 +204,7 @@ def _one_file_for_runs_and_estimators(header: Document) -> Document:
         n = len(schema["numeric"])
         unnamed = {"kinds": [None] * n, "offsets": [0.0] * n, "names": []}
         columns = unnamed | {k: x for k, x in estimator["columns"].items() if x or k not in unnamed}
+        columns["duration_unit"] = 86_400  # it counted durations in days
         estimator = estimator | {"schema": schema, "columns": columns}
 
     beside = header["path"].parent.parent / "categories.parquet"

@@ -1,10 +1,12 @@
-"""Reading a caller's columns, in `predict` as in `fit`, whatever dtype they arrive in."""
+"""A caller's array or data frame as a `Table`, read in `predict` as in `fit`, whatever its dtypes.
+
+Only one chunk of it is ever copied at a time.
+"""
 
 import datetime
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +14,20 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype
 from sklearn.utils import check_array
 
 from qfbench.core.errors import InputError
 from qfbench.core.table import Doubles, Rows, Schema
 from qfbench.core.wording import listed
+from qfbench.data.read.cells import BOOLEANS, date_readings, doubles, present, trimmed
 from qfbench.features.target_encoding import MOST_ONE_HOT
 from qfbench.task.columns import (
     DAY,
+    SECOND,
     Kind,
     category_keys,
-    category_text,
     count_time,
+    from_pandas,
     kind_of,
     merging_warning,
     offset_for,
@@ -32,14 +35,10 @@ from qfbench.task.columns import (
 )
 from qfbench.task.splits import GroupSplit
 
-# MERGED columns:
-# (its docstring heads the file)
-
 _CHUNK_VALUES = 1 << 21
 _MOSTLY = 0.9
 _FROM_ARRAY = "qfbench.from_array"  # marks a frame whose columns' names are only their places
-_TIMES = ("dates", "durations")
-_BOOLEANS = {"true": 1, "false": 0}
+_TIMES = {"dates", "durations"}
 _NOT_NUMBERS = (str, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64, type(pd.NA))
 
 
@@ -70,39 +69,32 @@ def _needs_a_frame(array: NDArray[Any]) -> bool:
 
 @dataclass(frozen=True)
 class ColumnPlaces:
-    """The places of the numeric and of the categorical columns, and how each was read in `fit`.
-
-    The last three are empty in a model of the first release.
-    """
+    """The places of the numeric and of the categorical columns, and how each was read in `fit`."""
 
     numeric: list[int]
     categorical: list[int]
-    kinds: Sequence[Kind] = ()  # of the numeric columns
-    offsets: Sequence[float] = ()  # subtracted from them, to keep their values apart in float32
-    names: Sequence[str] = ()  # of a data frame's columns, whatever their type
+    kinds: Sequence[Kind | None]  # of the numeric columns; None where any will do
+    offsets: Sequence[float]  # subtracted from them, to keep their values apart in float32
+    names: Sequence[str]  # of a data frame's columns, whatever their type
+    duration_unit: int = SECOND
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
-        places, names = range(matrix.shape[1]), []
-        kinds: dict[int, Kind] = dict.fromkeys(places, "numbers")
+        (n_rows, n_columns), names = matrix.shape, _names(matrix)
+        kinds: list[Kind] = ["numbers"] * n_columns
         if isinstance(matrix, pd.DataFrame):
-            names = _names(matrix)
-            kinds = {place: _kind(matrix.iloc[:, place]) for place in places}
-        numeric = [place for place in places if kinds[place] != "text"]
-        categorical = [place for place in places if kinds[place] == "text"]
-        plain = cls(numeric, categorical, [kinds[place] for place in numeric], names=names)
-        return replace(plain, offsets=plain._offsets(matrix))
+            kinds = [_kind(column) for _, column in matrix.items()]
+        numeric = [place for place, kind in enumerate(kinds) if kind != "text"]
+        categorical = [place for place, kind in enumerate(kinds) if kind == "text"]
+        plain = cls(numeric, categorical, [kinds[place] for place in numeric], [], names)
 
-    def _offsets(self, matrix: Any) -> list[float]:
-        n_rows, size = matrix.shape[0], sample_rows(matrix.shape[1])
+        size = sample_rows(n_columns)
         rows = np.union1d(np.arange(min(n_rows, size)), np.arange(0, n_rows, 1 + n_rows // size))
-        offsets = [offset_for(column) for column in self._doubles(_part(matrix, rows))]
-        for place, kind, offset in zip(self.numeric, self.kinds, offsets, strict=True):
-            if offset.still_merges and kind == "numbers":
-                warnings.warn(
-                    merging_warning(self.names[place] if self.names else place), stacklevel=2
-                )
-        return [offset.value for offset in offsets]
+        offsets = [offset_for(column) for column in plain._doubles(_part(matrix, rows))]
+        for place, offset in zip(numeric, offsets, strict=True):
+            if offset.still_merges and kinds[place] == "numbers":
+                warnings.warn(merging_warning(names[place] if names else place), stacklevel=2)
+        return replace(plain, offsets=[offset.value for offset in offsets])
 
     def in_order(self, matrix: Any) -> Any:
         """scikit-learn checks the names of columns only if they are text. This matches the rest."""
@@ -130,7 +122,7 @@ class ColumnPlaces:
                 return Rows(np.ascontiguousarray(part, np.float32), keys)
             numeric = np.empty((len(part), len(self.numeric)), np.float32)
             for i, column in enumerate(self._doubles(part)):
-                numeric[:, i] = column - (self.offsets[i] if self.offsets else 0)
+                numeric[:, i] = column - self.offsets[i]
         for i, (codes, texts) in enumerate(self.categories(part)):
             # A missing value has the code -1, which picks the None at the end.
             keys[:, i] = category_keys([*texts, None])[codes]
@@ -140,7 +132,7 @@ class ColumnPlaces:
         """For each categorical column, each row's code and the text of each code."""
         for place in self.categorical:
             codes, values = pd.factorize(pd.DataFrame(matrix, copy=False).iloc[:, place])
-            yield codes, list(map(category_text, values))
+            yield codes, list(map(_category_text, values))
 
     def _is_plain(self, part: Any) -> bool:
         return isinstance(part, np.ndarray) and not self.categorical
@@ -150,8 +142,15 @@ class ColumnPlaces:
             return (column.astype(np.float64) for column in part.T)
         frame = pd.DataFrame(part)
         return (
-            _numbers(frame.iloc[:, at], kind) for at, kind in zip_longest(self.numeric, self.kinds)
+            _numbers(frame.iloc[:, at], kind, self.duration_unit)
+            for at, kind in zip(self.numeric, self.kinds, strict=True)
         )
+
+
+def _category_text(value: Any) -> str:
+    """1 and 1.0 are one category, as one missing value turns a column of integers into floats."""
+    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value)) if is_whole else str(value)
 
 
 def _names(matrix: Any) -> list[str]:
@@ -169,7 +168,8 @@ def _kind(column: pd.Series) -> Kind:
         raise InputError(f"column {column.name!r} is complex. Give real numbers.")
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "text"
-    if (kind := _kind_of_values(column)) != "text":
+    dtype = from_pandas(column).type
+    if (kind := "numbers" if pa.types.is_null(dtype) else kind_of(dtype)) != "text":
         return kind
     values = pd.Series(column.head(1000).dropna().astype(str).unique())
     if len(values) > MOST_ONE_HOT and pd.to_numeric(values, "coerce").notna().mean() > _MOSTLY:
@@ -181,51 +181,40 @@ def _kind(column: pd.Series) -> Kind:
     return "text"
 
 
-def _kind_of_values(column: pd.Series) -> Kind:
-    """Among objects, `infer_dtype` skips only some kinds of missing value."""
-    return kind_of(infer_dtype(column.dropna() if column.dtype == object else column))
-
-
-def _numbers(column: pd.Series, in_fit: Kind | None) -> Doubles:
-    """Text is read as what the column held in `fit`."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object)
-    found = _kind_of_values(column)
+def _numbers(column: pd.Series, in_fit: Kind | None, duration_unit: int) -> Doubles:
+    """A date is its days since 1970. Text is read as what the column held in `fit`."""
+    values = from_pandas(column)
+    found = kind_of(values.type)
     kind = in_fit or found
     try:
-        if column.isna().all():
-            return np.full(len(column), np.nan)
-        if (found in _TIMES or kind in _TIMES) and found not in (kind, "text"):
-            raise TypeError(found)
-        if kind in _TIMES:
-            return _days(column, kind)
-        if kind == "booleans" and found == "text":
-            column = column.map(lambda value: _BOOLEANS.get(str(value).lower(), value))
-        if column.dtype == object:
-            column = column.where(column.notna(), np.nan)
-        numbers: Doubles = column.to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
+        if found == "text":
+            values = _parsed(trimmed(values.cast(pa.string())), kind)
+        elif found != kind and {found, kind} & _TIMES and values.null_count < len(values):
+            raise ValueError(found)
+        if kind_of(values.type) in _TIMES:
+            values = count_time(values, DAY if kind == "dates" else duration_unit)
+        return doubles(values.cast(pa.string()) if pa.types.is_decimal(values.type) else values)
+    except (pa.ArrowException, ValueError) as error:
         held = kind if kind in _TIMES else "numbers"
         raise InputError(
             f"column {column.name!r} held {held} in fit, and now holds something else ({error}). "
             f"Convert it to {held}."
         ) from error
-    return numbers
 
 
-def _days(column: pd.Series, kind: Kind) -> Doubles:
+def _parsed(texts: pa.Array, kind: Kind) -> pa.Array:
     if kind == "durations":
-        column = pd.to_timedelta(column)
-    elif column.dtype.kind != "M":  # one by one, as pandas 2 would make nanoseconds of them all
-        codes, values = pd.factorize(column)
-        moments = (datetime.datetime.fromisoformat(str(value).strip()) for value in values)
-        seconds = [at.replace(tzinfo=at.tzinfo or datetime.UTC).timestamp() for at in moments]
-        return np.array([*seconds, np.nan])[codes] / DAY
-    return np.asarray(count_time(pa.array(column), DAY), np.float64)
-
-
-# MERGED user_data:
-# A caller's array or data frame as a `Table`. Only one chunk of it is ever copied at a time.
+        return pa.array(pd.to_timedelta(texts.to_pandas()))
+    if kind == "dates":
+        seconds = date_readings(texts)
+        if (unclear := present(texts) & (seconds.min(axis=1) != seconds.max(axis=1))).any():
+            raise ValueError(f"{texts.filter(unclear)[0].as_py()!r} is no date like 2024-01-31")
+        return pa.array(seconds[:, 0] / DAY)
+    if kind == "booleans":
+        return pa.array(
+            [BOOLEANS.get(str(text).lower(), text) for text in texts.to_pylist()], pa.float64()
+        )
+    return texts
 
 
 @dataclass(frozen=True)

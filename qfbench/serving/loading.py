@@ -9,7 +9,6 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
@@ -24,7 +23,7 @@ from qfbench.runs.saved_model import model_of_run
 from qfbench.serving.export import export_run
 from qfbench.serving.lookup import find_run, results_folder
 from qfbench.serving.predict import predictions, typed_classes
-from qfbench.task.columns import decoded, one_array
+from qfbench.task.columns import from_pandas
 
 
 def load_run(
@@ -129,18 +128,7 @@ def read_frame(frame: pd.DataFrame) -> RawTable:
     def batches() -> Iterator[CellBatch]:
         for start in range(0, len(frame), step):
             part = frame.iloc[start : start + step]
-            columns = [_to_arrow(column) for _, column in part.items()]
+            columns = [from_pandas(column) for _, column in part.items()]
             yield CellBatch(columns, np.arange(start + 1, start + len(part) + 1))
 
     return RawTable("the data frame", list(map(str, frame.columns)), batches, line_word="row")
-
-
-def _to_arrow(column: pd.Series) -> pa.Array:
-    """A column that mixes kinds of values becomes text, as in a CSV file."""
-    try:
-        values = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        values = pa.array(
-            column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True
-        )
-    return decoded(one_array(values))

@@ -1,18 +1,12 @@
-"""The one rule for columns that come with a type: those of Parquet, Feather and data frames.
+"""Arrow columns as models take them, by one set of rules for `import` and for the estimators.
 
-`import` and the estimators both follow it. A column of numbers, booleans, dates or durations is
-numeric. Any other holds text, and so does a data frame's column of categories.
-
-The two differ in what saved models and stored data sets depend on, so this cannot be unified:
-
-- `import` counts a duration in seconds, and the estimators count it in days.
-- `import` must give one data set however a table is saved. So it takes booleans, dates and text
-  through `to_cells`, and reads them as the cells of a text file: " 1.5" is a number, "N/A" is
-  missing, and a date makes several features. To the estimators a date is one number, and each
-  text is a category as it stands, spelt by `category_text`.
+- A column that comes with a type, from Parquet, Feather or a data frame, has one of five kinds.
+- A category becomes a 64-bit hash of its text, so that reading it needs no vocabulary.
+- Numbers that float32 would merge, with its seven digits, are kept apart by an offset.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,64 +17,73 @@ from pyarrow import types
 
 from qfbench.core.table import MISSING, Doubles
 
-# MERGED arrays:
-# NumPy views of Arrow arrays, and back. PyArrow's own conversions import pandas.
+Kind = Literal["numbers", "booleans", "dates", "durations", "text"]
+SECOND, DAY = 1, 86_400
 
-
-def to_numpy(array: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
-    """The values of an array of `dtype` that has no nulls."""
-    if len(array) == 0:
-        return np.empty(0, dtype)
-    array = one_array(array)
-    width = np.dtype(dtype).itemsize
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * width)
-
-
-def to_floats(array: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
-    """The values of an array of `dtype`, with NaN for its nulls."""
-    if not array.null_count:
-        return to_numpy(array, dtype)
-    return np.where(
-        to_numpy(array.is_null().cast(pa.uint8()), np.uint8), np.nan, to_numpy(array, dtype)
-    )
-
-
-def to_arrow(values: NDArray[Any]) -> pa.Array:
-    """An array of numbers, from one dimension of NumPy's."""
-    values = np.ascontiguousarray(values)
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
-
-
-def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-
-
-def decoded(array: pa.Array) -> pa.Array:
-    """The values themselves, if they are codes into a dictionary."""
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
-# MERGED keys:
-# Categories as 64-bit keys: a hash of their text, so that reading them needs no vocabulary.
-#
-# Saved models hold these keys. That makes the hash part of the format, which is why it is written
-# here and not borrowed from a library that is free to change it.
-
-_FNV_OFFSET = np.uint64(0xCBF29CE484222325)
-_FNV_PRIME = np.uint64(0x100000001B3)
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_FNV_OFFSET, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 _FEW_TEXTS = 16
+_MOST_MERGED = 0.01  # of a column's distinct values; measured ones merge now and then by chance
+_ROUNDING = 1e-14  # relative; 0.1 + 0.2 and 0.3 are one value
+_SAMPLE_VALUES, _LEAST_ROWS, _MOST_ROWS = 1 << 20, 256, 8192
+
+
+def kind_of(dtype: pa.DataType) -> Kind:
+    if types.is_date(dtype) or types.is_timestamp(dtype):
+        return "dates"
+    if types.is_integer(dtype) or types.is_floating(dtype) or types.is_decimal(dtype):
+        return "numbers"
+    if types.is_duration(dtype):
+        return "durations"
+    return "booleans" if types.is_boolean(dtype) else "text"
+
+
+def to_cells(values: pa.Array) -> pa.Array | None:
+    """A column as numbers, as dates or as text; None for lists, structures and bytes."""
+    dtype, kind = values.type, kind_of(values.type)
+    if kind == "durations":
+        return count_time(values, SECOND)
+    if types.is_decimal(dtype):  # by way of its digits, as in a CSV; whole ones may be ids
+        digits = values.cast(pa.string())
+        return digits.cast(pa.float64()) if dtype.scale > 0 else digits
+    if types.is_timestamp(dtype):  # dropping the zone leaves UTC
+        return values.cast(pa.timestamp(dtype.unit)).cast(pa.timestamp("us"), safe=False)
+    if kind in ("numbers", "dates"):
+        return values.cast(pa.float32()) if types.is_float16(dtype) else values
+    if isinstance(dtype, pa.BaseExtensionType) and dtype.extension_name == "arrow.uuid":
+        return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowException:
+        return None
+
+
+def count_time(values: pa.Array, unit: int) -> pa.Array:
+    """Durations, or the time since 1970 in UTC, in a unit such as `DAY`."""
+    if types.is_date(values.type):
+        values = values.cast(pa.timestamp("ms"))
+    ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(ticks, _TICKS_PER_SECOND[values.type.unit] * unit)
+
+
+def from_pandas(column: Any) -> pa.Array:
+    """A data frame's column with the type that Parquet would give it. A mixed one becomes text."""
+    for as_objects in (False, True):  # Arrow takes a sparse column only as objects
+        with suppress(pa.ArrowException, TypeError, OverflowError):
+            values = pa.array(column.astype(object) if as_objects else column, from_pandas=True)
+            return decoded(one_array(values))
+    texts = column.astype(object).map(str, na_action="ignore")
+    return one_array(pa.array(texts, pa.string(), from_pandas=True))
 
 
 def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> NDArray[np.uint64]:
-    """FNV-1a of each text's UTF-8 bytes, and `MISSING` for a null."""
-    if isinstance(texts, pa.ChunkedArray):
-        texts = texts.combine_chunks()
-    elif not isinstance(texts, pa.Array):
+    """FNV-1a of each text's UTF-8 bytes, and `MISSING` for a null.
+
+    Saved models hold these keys, so the hash is not left to a library that is free to change it.
+    """
+    if not isinstance(texts, pa.Array | pa.ChunkedArray):
         texts = pa.array(list(texts), pa.large_string())
-    array = texts.cast(pa.large_string())
+    array = one_array(texts).cast(pa.large_string())
     if len(array) == 0:
         return np.empty(0, np.uint64)
     validity, offset_buffer, byte_buffer = array.buffers()
@@ -118,14 +121,6 @@ def _fnv1a(
     return keys
 
 
-# MERGED offsets:
-# Keeping distinct numbers distinct in float32, which has about seven digits.
-
-_MOST_MERGED = 0.01  # of a column's distinct values; measured ones merge now and then by chance
-_ROUNDING = 1e-14  # relative; 0.1 + 0.2 and 0.3 are one value
-_SAMPLE_VALUES, _LEAST_ROWS, _MOST_ROWS = 1 << 20, 256, 8192
-
-
 class Offset(NamedTuple):
     value: float  # to subtract from the column: 0 unless that keeps values apart
     still_merges: bool
@@ -160,69 +155,37 @@ def _merged_share(values: Doubles) -> float:
     return float(np.mean(np.diff(values.astype(np.float32)) == 0))
 
 
-# MERGED column_types:
-# (its docstring heads the file)
-
-Kind = Literal["numbers", "booleans", "dates", "durations", "text"]
-
-#: For each kind but text: the tests of an Arrow type, and the names that pandas' `infer_dtype` has.
-_KINDS: dict[Kind, tuple[list[Any], list[str]]] = {
-    "numbers": (
-        [types.is_integer, types.is_floating, types.is_decimal],
-        ["integer", "floating", "mixed-integer-float", "decimal", "empty"],
-    ),
-    "booleans": ([types.is_boolean], ["boolean"]),
-    "dates": ([types.is_date, types.is_timestamp], ["date", "datetime", "datetime64"]),
-    "durations": ([types.is_duration], ["timedelta", "timedelta64"]),
-}
-_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-SECOND, DAY = 1, 86_400
+def to_numpy(array: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
+    """A view of an array of `dtype` without nulls. PyArrow's own conversions import pandas."""
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    array = one_array(array)
+    width = np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * width)
 
 
-def kind_of(column_type: pa.DataType | str) -> Kind:
-    """The kind of an Arrow type, or of a data frame's column, given its `infer_dtype`."""
-    for kind, (tests, names) in _KINDS.items():
-        if isinstance(column_type, str):
-            if column_type in names:
-                return kind
-        elif any(test(column_type) for test in tests):
-            return kind
-    return "text"
+def to_floats(array: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
+    """The values of an array of `dtype`, with NaN for its nulls."""
+    if not array.null_count:
+        return to_numpy(array, dtype)
+    return np.where(
+        to_numpy(array.is_null().cast(pa.uint8()), np.uint8), np.nan, to_numpy(array, dtype)
+    )
 
 
-def to_cells(values: pa.Array) -> pa.Array | None:
-    """A column as numbers or as a text file holds it; None for lists, structures and bytes."""
-    dtype = values.type
-    if types.is_string(dtype):
-        return values
-    kind = kind_of(dtype)
-    if kind == "durations":
-        return count_time(values, SECOND)
-    if types.is_decimal(dtype):  # by way of its digits, as in a CSV; whole ones may be ids
-        digits = values.cast(pa.string())
-        return digits.cast(pa.float64()) if dtype.scale > 0 else digits
-    if kind == "numbers":
-        return values.cast(pa.float32()) if types.is_float16(dtype) else values
-    if types.is_timestamp(dtype):  # dropping the zone leaves UTC
-        values = values.cast(pa.timestamp(dtype.unit)).cast(pa.timestamp("us"), safe=False)
-    if isinstance(dtype, pa.BaseExtensionType) and dtype.extension_name == "arrow.uuid":
-        return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
-    try:
-        return values.cast(pa.string())
-    except pa.ArrowException:
-        return None
+def to_arrow(values: NDArray[Any]) -> pa.Array:
+    """An array of numbers, from one dimension of NumPy's."""
+    values = np.ascontiguousarray(values)
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
-def count_time(values: pa.Array, unit: int) -> pa.Array:
-    """Durations, or the time from 1970 to each timestamp, in a unit such as `DAY`.
-
-    A timestamp without a zone is taken to be in UTC.
-    """
-    ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
-    return pc.divide(ticks, _TICKS_PER_SECOND[values.type.unit] * unit)
+def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
-def category_text(value: Any) -> str:
-    """1 and 1.0 are one category, as one missing value turns a column of integers into floats."""
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value)) if is_whole else str(value)
+def decoded(array: pa.Array) -> pa.Array:
+    """The values themselves, if they are codes into a dictionary."""
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

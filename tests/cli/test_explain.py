@@ -22,7 +22,7 @@ from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
 from qfbench.runs.saved_model import SavedModel
 from qfbench.serving.explain import explain, sample
-from tests.data.importing.tables import Sample, houses, refusal, save
+from tests.data.read.tables import Sample, houses, refusal, save
 from tests.runs.trained import train, trained_on_houses  # noqa: F401
 
 # ruff: noqa: F811

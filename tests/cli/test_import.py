@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from qfbench.data.store.reader import open_dataset
-from tests.data.importing.conftest import run_import  # noqa: F401
-from tests.data.importing.tables import Sample, houses, refusal, save, stored
+from tests.data.read.conftest import run_import  # noqa: F401
+from tests.data.read.tables import Sample, houses, refusal, save, stored
 
 # ruff: noqa: F811
 
@@ -63,7 +63,7 @@ def test_the_summary_names_each_files_encoding_where_they_differ(run_import, tmp
         (["NA", "EU", "APAC"], [], "multiclass", ("APAC", "EU", "NA")),
         (["yes", "no", "NA"], [], "binary", ("no", "yes")),
         (["yes", "no", "N/A"], ["--not-missing", "N/A"], "multiclass", ("N/A", "no", "yes")),
-        (["yes", "no", "N/A"], ["--not-gap", "N/A"], "multiclass", ("N/A", "no", "yes")),
+        (["yes", "no", "N/A"], ["--not-missing", "N/A"], "multiclass", ("N/A", "no", "yes")),
         (["10", "9", "2.0"], ["--task", "multiclass"], "multiclass", ("2", "9", "10")),
         (["1", "2", "3", "inf"], [], "regression", ()),
         (["0", "1"], ["--task", "regression"], "regression", ()),

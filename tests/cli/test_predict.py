@@ -10,7 +10,7 @@ from qfbench.core.record import MODEL, PREDICTIONS, RECORD
 from qfbench.data.read import delimited
 from qfbench.models.registry import model_specs
 from qfbench.runs.saved_model import write_checksums
-from tests.data.importing.tables import houses, refusal, save
+from tests.data.read.tables import houses, refusal, save
 from tests.runs.trained import TREE_ESTIMATOR, train, trained_on_houses  # noqa: F401
 
 # ruff: noqa: F811
@@ -135,7 +135,7 @@ def test_empty_rows_are_counted_but_for_blank_lines_at_the_end(cli, run, empty, 
 def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):
     path = run / MODEL / "manifest.json"
     manifest = json.loads(path.read_text())
-    manifest["imported"]["labels"] = ["=1+1", "-1"]
+    manifest["imported"]["class_names"] = ["=1+1", "-1"]
     path.write_text(json.dumps(manifest))
     write_checksums(run / MODEL)
     found = predicted(cli, run, houses().text())
@@ -153,8 +153,7 @@ def test_a_late_bad_cell_leaves_the_earlier_output(cli, run, tmp_path, monkeypat
     message = refusal(cli("predict", run.name, save(run / "new", sample.text()), "-o", output))
     assert "'many' in column 'rooms' is not a number" in message
     assert output.read_text() == "earlier" and not list(tmp_path.glob(".*"))
-    for flag in ("--missing", "--gap"):
-        assert len(predicted(cli, run, sample.text(), flag, "many")) == len(sample.rows)
+    assert len(predicted(cli, run, sample.text(), "--missing", "many")) == len(sample.rows)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +182,7 @@ def test_bad_input(cli, run, tmp_path, content, output, words):
         ("model/manifest.json", '"name": "rooms"', '"name": "other"', "damaged"),
         (
             "model/manifest.json",
-            '"imported": {\n    "format": 1',
+            '"imported": {\n    "format": 3',
             '"imported": {"format": 9',
             "Upgrade",
         ),

@@ -17,7 +17,7 @@ from qfbench.data.store.reader import open_dataset
 from qfbench.runs.config import chosen_config
 from qfbench.runs.planned_run import RunParts
 from qfbench.serving.lookup import find_run
-from tests.data.importing.tables import refusal
+from tests.data.read.tables import refusal
 from tests.made_up_runs import add_predicted_run, add_run, make_record
 from tests.runs.tables import make_dataset
 

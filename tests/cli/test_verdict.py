@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 from sklearn import metrics
 
-from tests.data.importing.tables import refusal
+from tests.data.read.tables import refusal
 from tests.made_up_runs import add_predicted_run, add_run, probabilities
 
 RANDOM = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import pytest
 from qfbench.cli.main import main
 from qfbench.core.record import read_runs
 from qfbench.models.registry import model_spec
-from tests.data.importing.tables import houses, save
+from tests.data.read.tables import houses, save
 
 TREE_ESTIMATOR = "sklearn.tree:DecisionTreeClassifier"
 

@@ -5,19 +5,17 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-from pandas.api.types import infer_dtype
 
 from qfbench.serving.frames import ColumnPlaces
-from qfbench.task.columns import category_keys, kind_of
-from tests.data.importing.tables import stored
+from qfbench.task.columns import category_keys, from_pandas, kind_of
+from tests.data.read.tables import stored
 
 NAN = np.nan
 NOON = pd.Series(pd.to_datetime(["1970-01-02 12:00", "1969-12-31 12:00", None]))
 SPANS = [dt.timedelta(days=1), dt.timedelta(hours=6), None]
 
-#: A column, its kind, and the numbers that it stands for. Dates and durations are in days.
+#: A column, its kind, and the numbers that it stands for. Dates are in days, durations in seconds.
 NUMERIC = {
     "bool": (pd.Series([True, False, True]), "booleans", [1, 0, 1]),
     "nullable bool": (pd.Series([True, False, None], dtype="boolean"), "booleans", [1, 0, NAN]),
@@ -30,8 +28,8 @@ NUMERIC = {
     "datetime in seconds": (NOON.astype("datetime64[s]"), "dates", [1.5, -0.5, NAN]),
     "datetime with zone": (NOON.dt.tz_localize("Etc/GMT-6"), "dates", [1.25, -0.75, NAN]),
     "date": (pd.Series([dt.date(1970, 1, 3), dt.date(1971, 1, 1), None]), "dates", [2, 365, NAN]),
-    "timedelta": (pd.Series(SPANS), "durations", [1, 0.25, NAN]),
-    "object timedelta": (pd.Series(SPANS, dtype=object), "durations", [1, 0.25, NAN]),
+    "timedelta": (pd.Series(SPANS), "durations", [86_400, 21_600, NAN]),
+    "object timedelta": (pd.Series(SPANS, dtype=object), "durations", [86_400, 21_600, NAN]),
 }
 #: A column, and its categories for the estimators and for `import`.
 CATEGORICAL = {
@@ -60,15 +58,26 @@ def as_an_estimator_reads(column):
 
 @pytest.mark.parametrize(("column", "kind", "numbers"), NUMERIC.values(), ids=NUMERIC)
 def test_a_numeric_column(column, kind, numbers, imported):
-    assert kind_of(infer_dtype(column)) == kind_of(pa.array(column).type) == kind
+    assert kind_of(from_pandas(column).type) == kind
     numbers = np.array(numbers, np.float32)
     np.testing.assert_array_equal(as_an_estimator_reads(column).numeric[:, 0], numbers)
-    in_import = numbers * 86_400 if kind == "durations" else numbers
-    np.testing.assert_array_equal(imported(column), in_import)
+    np.testing.assert_array_equal(imported(column), numbers)
 
 
 @pytest.mark.parametrize(("column", "fitted", "in_import"), CATEGORICAL.values(), ids=CATEGORICAL)
 def test_a_categorical_column(column, fitted, in_import, imported):
-    assert kind_of(infer_dtype(column)) == kind_of(pa.array(column).type) == "text"
     np.testing.assert_array_equal(as_an_estimator_reads(column).keys[:, 0], category_keys(fitted))
     assert imported(column).tolist() == in_import
+
+
+def test_a_sparse_column_is_numbers():
+    column = pd.Series([0, 2.5, 0], dtype=pd.SparseDtype(float, 0))
+    assert as_an_estimator_reads(column).numeric[:, 0].tolist() == [0, 2.5, 0]
+
+
+def test_a_typed_date_can_stand_for_a_missing_value(cli, tmp_path):
+    days = [dt.date(1900, 1, 1), *(dt.date(1970, 1, day) for day in range(1, 10))]
+    pd.DataFrame({"x": days, "target": np.arange(10) + 0.5}).to_parquet("t.parquet")
+    flags = ("--name", "t", "--target", "target", "--missing", "1900-01-01")
+    assert cli("import", "t.parquet", *flags).code == 0
+    np.testing.assert_array_equal(stored(tmp_path)["x (days)"], [NAN, *range(9)])

@@ -27,8 +27,8 @@ from qfbench.data.read.libsvm import parse_libsvm
 from qfbench.data.read.lines import (
     BLOCK_BYTES,
     LineBlock,
+    LineReader,
     Malformed,
-    line_blocks,
     parse_block,
     quoted,
 )
@@ -134,11 +134,11 @@ def _table_blocks(
 ) -> Iterator[Block]:
     from qfbench.data.read.input_file import WantedNames
     from qfbench.data.read.options import ReadOptions
-    from qfbench.data.read.source import TableSource
+    from qfbench.data.read.table_reader import TableReader
 
     columns = _CardColumns(card)
     names = list(columns.types)
-    reader = TableSource(path, ReadOptions(), WantedNames(names), progress, ())
+    reader = TableReader(path, ReadOptions(), WantedNames(names), progress, ())
     _require_columns(names, list(reader.positions), str(path))
     missing = pa.array(["", "?"] if source.format == "arff" else [""])
 
@@ -191,7 +191,7 @@ def _text_blocks(
         size = BLOCK_BYTES
     else:
         size = max(_FEWEST_DELIMITED_BYTES, len(card.feature_names) * _DELIMITED_BYTES_A_COLUMN)
-    texts = line_blocks(member.stream.chunks(), member.place, size, row_limit)
+    texts = LineReader(member.stream.chunks(), member.place).blocks(size, lazily=bool(row_limit))
     if source.escaped_tabs:
         texts = (LineBlock.of(t.text.replace(b"\\t", b"\t"), t.first_number) for t in texts)
     if row_limit:  # a sample reads no further than it must

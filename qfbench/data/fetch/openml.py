@@ -29,7 +29,7 @@ from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, spell_numbers
 from qfbench.data.read.input_file import CellBatch, WantedNames, clean_name
 from qfbench.data.read.options import ReadOptions
-from qfbench.data.read.source import read_table
+from qfbench.data.read.table_reader import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
 from qfbench.data.store.manifest import DownloadRecord, prepared_root
 from qfbench.data.store.reader import Dataset

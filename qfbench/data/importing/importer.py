@@ -87,7 +87,7 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
         advice.warn_if_classes(rows.target_values, dataset, progress)
     advice.warn_of_repeats(dataset, progress)
     advice.warn_of_columns(dataset, recipe, progress)
-    tables = {split: converter.source.table for split, converter in plan.converters.items()}
+    tables = {split: converter.reader.table for split, converter in plan.converters.items()}
     encodings = {split: table.encoding for split, table in tables.items() if table.encoding}
     return Imported(dataset, encodings, plan.time)
 

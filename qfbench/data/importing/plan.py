@@ -14,7 +14,7 @@ from qfbench.data.read.convert import CellConverter, NotationFinder
 from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
-from qfbench.data.read.source import TableSource
+from qfbench.data.read.table_reader import TableReader
 from qfbench.data.store.manifest import SplitName
 
 
@@ -99,22 +99,22 @@ def make_plan(
     request: ImportRequest, progress: Progress, opened: RawTable | None = None
 ) -> ImportPlan:
     """`opened` is the main file, if the caller has opened it already."""
-    sources: dict[SplitName, TableSource] = {}
+    readers: dict[SplitName, TableReader] = {}
     wanted = WantedNames([request.target])
     for split, path in request.files.items():
         origin = opened if opened and split == "train" else path
-        source = TableSource(origin, request.options, wanted, progress, request.not_missing)
+        reader = TableReader(origin, request.options, wanted, progress, request.not_missing)
         if split == "train":
-            source.require(request.named_columns)
-            wanted = WantedNames([request.target], sparse_names=source.table.names)
-        source.target, sources[split] = request.target, source
-    main = sources["train"]
+            reader.require(request.named_columns)
+            wanted = WantedNames([request.target], sparse_names=reader.table.names)
+        reader.target, readers[split] = request.target, reader
+    main = readers["train"]
     # A LIBSVM file names its own groups, which count unless a flag asks for another split.
     group_name = request.group if request.time or request.group else main.table.group
     dropped = _dropped_by_name(request, main, group_name)
     needed = (request.target, group_name, request.time, request.weight)
     names = [name for name in main.positions if name not in dropped or name in needed]
-    by_file = {split: _survey(source, names, main) for split, source in sources.items()}
+    by_file = {split: _survey(reader, names, main) for split, reader in readers.items()}
     surveys = {
         name: reduce(ColumnSurvey.merged, (file[name] for file in by_file.values()))
         for name in names
@@ -157,9 +157,9 @@ def make_plan(
     # Each file has its own notation. The main file comes first, and is the others' precedent.
     columns = [column for column in (*features, target, group, time, weight) if column]
     converters = {}
-    for split, source in sources.items():
-        finder = NotationFinder(source, by_file[split], columns, request.options, recipe.notation)
-        converters[split] = CellConverter(source, finder.of_columns(), importing=True)
+    for split, reader in readers.items():
+        finder = NotationFinder(reader, by_file[split], columns, request.options, recipe.notation)
+        converters[split] = CellConverter(reader, finder.of_columns(), importing=True)
         if split == "train":
             recipe.notation = finder.of_file
     _check_features(recipe, main)
@@ -167,7 +167,7 @@ def make_plan(
 
 
 def _dropped_by_name(
-    request: ImportRequest, main: TableSource, group: str | None
+    request: ImportRequest, main: TableReader, group: str | None
 ) -> dict[str, str]:
     """The columns that are no features, whatever they hold, and why."""
     asked_for = {request.target, *request.categorical, *request.numeric, *request.keep}
@@ -182,25 +182,25 @@ def _dropped_by_name(
     return dropped | dict.fromkeys(request.drop, "--drop")
 
 
-def _survey(source: TableSource, wanted: list[str], main: TableSource) -> dict[str, ColumnSurvey]:
+def _survey(reader: TableReader, wanted: list[str], main: TableReader) -> dict[str, ColumnSurvey]:
     """A further file must have the columns of the main file, except for the unnamed ones."""
-    names = [name for name in wanted if name in source.positions or name not in main.unnamed]
-    source.require(names, loosely=True)
-    surveys = source.survey(names)
-    target = surveys[str(source.target)]
+    names = [name for name in wanted if name in reader.positions or name not in main.unnamed]
+    reader.require(names, loosely=True)
+    surveys = reader.survey(names)
+    target = surveys[str(reader.target)]
     if not target.filled:
-        file = source.table.file
-        if source.n_unlabelled or target.missing_spellings:
-            raise InputError(f"no row of {file} has a value for the target {source.target!r}.")
+        file = reader.table.file
+        if reader.n_unlabelled or target.missing_spellings:
+            raise InputError(f"no row of {file} has a value for the target {reader.target!r}.")
         raise InputError(f"{file} has a header and no rows. Give a table with rows.")
-    if source is not main:
-        ignored = {*names, *source.index, *source.unnamed, *main.positions}
-        if extra := [name for name in source.positions if name not in ignored]:
-            source.progress.note(f"{source.table.file}: ignored {quoted_list(extra)}")
+    if reader is not main:
+        ignored = {*names, *reader.index, *reader.unnamed, *main.positions}
+        if extra := [name for name in reader.positions if name not in ignored]:
+            reader.progress.note(f"{reader.table.file}: ignored {quoted_list(extra)}")
     return {name: surveys.get(name, ColumnSurvey()) for name in wanted}
 
 
-def _check_features(recipe: ImportRecipe, main: TableSource) -> None:
+def _check_features(recipe: ImportRecipe, main: TableReader) -> None:
     if not recipe.columns:
         raise InputError(
             f"{main.table.file} has no column to learn from besides the target {recipe.target!r}. "

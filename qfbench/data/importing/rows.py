@@ -67,9 +67,9 @@ class ConvertedRows:
     def _read_file(self, split: SplitName, sample: "_NumberSample") -> set[float]:
         """Pool the rows that have a target and any time that is needed. Return their targets."""
         plan, pool, converter = self._plan, self.pools[split], self._plan.converters[split]
-        source, target_values = converter.source, set[float]()
+        reader, target_values = converter.reader, set[float]()
         n_unlabelled = n_timeless = 0
-        for batch in source.batches():
+        for batch in reader.batches():
             labels = {"target": self.target.read(converter, batch)}
             keep = ~np.isnan(labels["target"])
             n_unlabelled += int((~keep).sum())
@@ -99,12 +99,12 @@ class ConvertedRows:
             )
             pool.add(block)
 
-        name, progress = source.table.file, source.progress
+        name, progress = reader.table.file, reader.progress
         if not pool.n_rows:
             raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
-        if n_unlabelled := n_unlabelled + source.n_unlabelled:
+        if n_unlabelled := n_unlabelled + reader.n_unlabelled:
             dropped = f"{name}: dropped {counted(n_unlabelled, 'row')} without a target"
-            progress.note(dropped + self._class_hint(source.missing_targets))
+            progress.note(dropped + self._class_hint(reader.missing_targets))
         if n_timeless:
             progress.warn(
                 f"{name}: dropped {counted(n_timeless, 'row')} without a value for --time"
@@ -122,10 +122,10 @@ class ConvertedRows:
 
     def _require_shared_classes(self, values: Mapping[SplitName, set[float]]) -> None:
         """Two files that spell every class differently would give each model an error of 1."""
-        trained = self.target.labels_of(values["train"])
-        files = {split: one.source.table.file for split, one in self._plan.converters.items()}
+        trained = self.target.classes_among(values["train"])
+        files = {split: one.reader.table.file for split, one in self._plan.converters.items()}
         for split, file in files.items():
-            own = self.target.labels_of(values[split])
+            own = self.target.classes_among(values[split])
             if trained and set(trained).isdisjoint(own):
                 raise InputError(
                     f"{file} shares no class with {files['train']}: it has {quoted_list(own)}, "
@@ -141,7 +141,7 @@ def _weights(converter: CellConverter, batch: CellBatch, column: ColumnRecipe) -
         if weight < 0:
             found = f"negative ({found})"
         raise InputError(
-            f"{converter.source.table.place(line)}: the weight in column {column.name!r} is "
+            f"{converter.reader.table.place(line)}: the weight in column {column.name!r} is "
             f"{found}. Give every row a finite weight of 0 or more, or delete that row."
         )
     return weights

@@ -1,4 +1,11 @@
-"""Weka's ARFF, dense or sparse. SciPy's reader takes neither strings nor sparse rows."""
+"""Weka's ARFF, dense or sparse. SciPy's reader takes neither strings nor sparse rows.
+
+@attribute 'the word' {'a b', c}    % a comment
+@attribute x numeric
+@data
+'a b', 1.5
+{0 c, 1 2.5}                        % a sparse row: each place, and its value
+"""
 
 import itertools
 import re
@@ -15,19 +22,25 @@ from qfbench.data.read.input_file import (
     RawTable,
     clean_name,
     refuse_too_wide,
-    text_batch,
 )
-from qfbench.data.read.lines import LineReader, quoted
+from qfbench.data.read.lines import LineReader, Malformed, quoted
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# `*+` and `++` never give back what they took, which keeps the time linear in a line's length.
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""  # 'it\'s' or "it's"
+_BARE = r"""[^,'"][^,]*+"""  # up to the next comma
+#: A value, perhaps an empty one, with its spaces. It begins the text or follows a comma.
+_UP_TO_COMMA = re.compile(rf"(?<![^,])(\s*+(?:{_QUOTED}|{_BARE}|)\s*+),")
+#: A value that spaces or commas end, or a quote that is never closed.
+_WORD = re.compile(rf"""{_QUOTED}|['"]|[^\s,]++""")
+_PLACE_AND_VALUE = re.compile(rf"\s*+(\d+)\s++({_QUOTED}|[^,]*+)\s*+,")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
-_VALUE = re.compile(rf"\s*+({_QUOTED}|[^,'\"][^,]*+|)\s*+(,|$)")
-_BETWEEN_COMMAS = re.compile(rf"(?<![^,])(\s*+(?:{_QUOTED}|[^,'\"][^,]*+|)\s*+),")
-_WORD = re.compile(rf"{_QUOTED}|['\"]|[^\s,]++")
-_WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")
-#: A % begins a comment, unless it is quoted or ends a word, as in 5%.
-_BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%]|(?<=[^\s,}}'\"])%)*+")
-_SPARSE_VALUE = re.compile(rf"\s*+(\d+)\s++({_QUOTED}|[^,]*+)\s*+(,|$)")
+_WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")  # , {0.5}
+_BEFORE_COMMENT = re.compile(
+    rf"(?:(?<![^\s,{{])(?:{_QUOTED})"  # a quoted value, in which % is text
+    r"""|(?<=[^\s,}'"])%"""  # a % that ends a word, as in 5%
+    r"|[^%])*+"
+)
+#: Java's letters for the parts of a date, and Python's.
 _DATE_LETTERS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
 _DATE_LETTERS |= {"dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "a": "%p"}
 _DATE_LETTERS |= {"mm": "%M", "ss": "%S", "SSS": "%f", "EEE": "%a", "Z": "%z"}
@@ -37,9 +50,8 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 @dataclass(frozen=True)
 class _Attribute:
     name: str
-    nominal: bool
-    zero: str | None  # what a sparse row means by leaving it out
-    is_string: bool = False
+    kind: str  # "nominal", "string", "date" or "numeric"
+    zero: str | None = None  # what a sparse row means by leaving it out
     date_format: str | None = None  # for `strptime`, where the file declares one
 
 
@@ -50,26 +62,21 @@ def recognizes(file: InputFile) -> bool:
 
 def read(file: InputFile) -> RawTable:
     attributes = _header(file.name, file.lines())
-
     formats = {at: one.date_format for at, one in enumerate(attributes) if one.date_format}
 
     def batches() -> Iterator[CellBatch]:
-        lines = file.lines()
-        _header(file.name, lines)
-        cells = (
-            _row(f"{file.name}, line {lines.count}", line, attributes)
-            for line in _statements(lines)
-        )
-        rows = ((_with_iso_dates(row, formats), lines.count) for row in cells)
-        while part := list(itertools.islice(rows, max(1, BATCH_CELLS // len(attributes)))):
-            yield text_batch(*zip(*part, strict=True))
+        _header(file.name, lines := file.lines())
+        rows = ((_row(line, attributes, formats), lines.count) for line in _statements(lines))
+        try:
+            while part := list(itertools.islice(rows, max(1, BATCH_CELLS // len(attributes)))):
+                yield CellBatch.of_rows(*zip(*part, strict=True))
+        except Malformed as error:
+            raise InputError(f"{file.name}, line {lines.count} {error}") from error
 
-    names = [attribute.name for attribute in attributes]
-    nominal = {clean_name(attribute.name) for attribute in attributes if attribute.nominal}
-    strings = {clean_name(attribute.name) for attribute in attributes if attribute.is_string}
-    return RawTable(
-        file.name, names, batches, encoding=file.encoding, nominal=nominal, strings=strings
-    )
+    table = RawTable(file.name, [one.name for one in attributes], batches, encoding=file.encoding)
+    table.nominal = {one.name for one in attributes if one.kind == "nominal"}
+    table.strings = {one.name for one in attributes if one.kind == "string"}
+    return table
 
 
 def _statements(lines: Iterable[str]) -> Iterator[str]:
@@ -98,17 +105,16 @@ def _attribute(place: str, line: str) -> _Attribute:
             f"{place}: {quoted(line)} is not a numeric, nominal, string or date @attribute. "
             "Repair the line."
         )
-    name, kind = _unquoted(parts[1]) or "?", parts[2]
+    name, kind = clean_name(_unquoted(parts[1]) or "?"), parts[2]
     if kind.startswith("{"):
         declared = kind[1 : kind.rfind("}")]
-        first = (
-            _VALUE.match(declared) if "," in declared else re.search(f"({_WORD.pattern})", declared)
-        )
-        return _Attribute(name, True, _unquoted(first[1]) if first else None)
+        levels = (_UP_TO_COMMA if "," in declared else _WORD).findall(declared)
+        return _Attribute(name, "nominal", zero=_unquoted(levels[0]) if levels else None)
     if kind.lower().startswith("date"):
-        return _Attribute(name, False, None, date_format=_date_format(_unquoted(kind[4:]) or ""))
-    is_string = kind.lower().startswith("string")
-    return _Attribute(name, False, None if is_string else "0", is_string)
+        return _Attribute(name, "date", date_format=_date_format(_unquoted(kind[4:]) or ""))
+    if kind.lower().startswith("string"):
+        return _Attribute(name, "string")
+    return _Attribute(name, "numeric", zero="0")
 
 
 def _date_format(java: str) -> str | None:
@@ -119,51 +125,47 @@ def _date_format(java: str) -> str | None:
     return "".join(_DATE_LETTERS.get(part, part.strip("'").replace("%", "%%")) for part in parts)
 
 
-def _with_iso_dates(cells: list[str | None], formats: dict[int, str]) -> list[str | None]:
-    for index, date_format in formats.items():
+def _row(line: str, attributes: list[_Attribute], formats: dict[int, str]) -> list[str | None]:
+    """A row's cells, with its dates in ISO 8601."""
+    if line[-1] == "}" and _WEIGHT.search(line[-64:]):
+        raise Malformed(
+            "ends with a weight in braces. Make the weights an attribute, and pass it to --weight."
+        )
+    is_sparse = line[0] == "{" and line[-1] == "}"
+    cells = _sparse_row(line[1:-1], attributes) if is_sparse else _dense_row(line, len(attributes))
+    for at, date_format in formats.items():
         with suppress(ValueError):  # a missing value, or a cell that is reported with its line
-            cells[index] = datetime.strptime((cells[index] or "").strip(), date_format).isoformat()
+            cells[at] = datetime.strptime((cells[at] or "").strip(), date_format).isoformat()
     return cells
 
 
-def _row(place: str, line: str, attributes: list[_Attribute]) -> list[str | None]:
-    cells: list[str | None]
-    if line[-1] == "}" and _WEIGHT.search(line[-64:]):
-        raise InputError(
-            f"{place} ends with a weight in braces. Make the weights an attribute, and pass it "
-            "to --weight."
-        )
-    if line[0] == "{" and line[-1] == "}":
-        cells, pairs = [attribute.zero for attribute in attributes], line[1:-1].strip(", \t")
-        for parts in _sparse_values(place, pairs) if pairs else ():
-            if int(parts[1]) >= len(cells):
-                raise InputError(f"{place}: there is no attribute {parts[1]}. Repair the line.")
-            cells[int(parts[1])] = _unquoted(parts[2])
-        return cells
-    # To Weka, commas, tabs and spaces all part values. Other writers leave a text with spaces
-    # unquoted, or a missing value empty, so the commas alone are tried first.
+def _dense_row(line: str, width: int) -> list[str | None]:
+    """To Weka, commas, tabs and spaces all part values.
+
+    Other writers leave a text with spaces unquoted, or a missing value empty, so the commas alone
+    are tried first.
+    """
     has_quotes = "'" in line or '"' in line
-    by_commas = _BETWEEN_COMMAS.findall(line + ",") if has_quotes else line.split(",")
-    is_whole = sum(map(len, by_commas)) + len(by_commas) > len(line)
-    values = by_commas if is_whole and len(by_commas) == len(attributes) else _WORD.findall(line)
-    if len(values) != len(attributes) or any(value in ("'", '"') for value in values):
-        if not is_whole:
-            raise InputError(f"{place}: {quoted(line)} has a stray quote. Repair the line.")
-        raise InputError(
-            f"{place} has {len(by_commas)} values for {len(attributes)} attributes. "
-            "Repair the line."
-        )
-    return [*map(_unquoted, values)] if has_quotes else [*values]
+    by_commas = _UP_TO_COMMA.findall(line + ",") if has_quotes else line.split(",")
+    covers_line = sum(map(len, by_commas)) + len(by_commas) > len(line)
+    values = by_commas if covers_line and len(by_commas) == width else _WORD.findall(line)
+    if len(values) == width and "'" not in values and '"' not in values:
+        return [*map(_unquoted, values)] if has_quotes else [*values]
+    if not covers_line:
+        raise Malformed(f"has a stray quote: {quoted(line)}. Repair the line.")
+    raise Malformed(f"has {len(by_commas)} values for {width} attributes. Repair the line.")
 
 
-def _sparse_values(place: str, text: str) -> Iterator[re.Match[str]]:
-    position = 0
-    while parts := _SPARSE_VALUE.match(text, position):
-        yield parts
-        if not parts.groups()[-1]:
-            return
-        position = parts.end()
-    raise InputError(f"{place}: {quoted(text[position:])} is not an ARFF value. Repair the line.")
+def _sparse_row(pairs: str, attributes: list[_Attribute]) -> list[str | None]:
+    cells, position = [attribute.zero for attribute in attributes], 0
+    pairs = pairs.strip(", \t") + ","
+    while position < len(pairs) - 1:
+        pair = _PLACE_AND_VALUE.match(pairs, position)
+        if pair is None or int(pair[1]) >= len(cells):
+            rest = quoted(pairs[position:-1])
+            raise Malformed(f"has no attribute's number and value at {rest}. Repair the line.")
+        cells[int(pair[1])], position = _unquoted(pair[2]), pair.end()
+    return cells
 
 
 def _unquoted(token: str) -> str | None:

@@ -1,12 +1,14 @@
-"""Dates and times of day, as seconds since 1970, and the features that are made from them.
+"""What the text of one cell can mean: a missing value, a category, a number, a date or a time.
 
-A time with a zone is converted to UTC; one without is taken as it stands.
+Every function takes a column, or its distinct texts. Dates become seconds since 1970. A time with a
+zone is converted to UTC, and one without is taken as it stands.
 """
 
 import decimal
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -18,10 +20,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles
 from qfbench.data.read.options import DateOrder, Decimal
-from qfbench.task.columns import DAY
-
-# MERGED basics:
-# Missing values, and the two forms that every column is brought to: Arrow text or numbers.
+from qfbench.task.columns import DAY, SECOND, count_time, kind_of
 
 Mask = NDArray[np.bool_]
 
@@ -33,6 +32,67 @@ ALWAYS_MISSING = frozenset(
 MAYBE_MISSING = frozenset(
     ("NA", "na", "None", "none", "NONE", "nil", "missing", "Missing", "-", "--", "–", "—", ".")
 )
+BOOLEAN = r"(?i:true|false)"
+BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+_MOST_DIGITS = 40
+
+# Numbers as people write them: 1,234.5 and 1.234,5; (12) and 12-; $5, 5% and 5 kg.
+CURRENCIES = "$€£¥₹₩₽"
+#: One mark before three digits: a thousand times more or less, depending on the writer.
+AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_CURRENCY_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|US\$|R\$"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_INFINITY = r"(?i:inf|infinity)"
+#: A number under each decimal mark, with its thousands marked or not. India writes 12,34,567.
+_PATTERNS: dict[Decimal, str] = {
+    "point": rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|{_INFINITY}"
+    r"|(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:[ ']\d{3})+)|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?)",
+    "comma": rf"[-+]?(?:(?:\d+|\d*,\d+){_EXPONENT}|{_INFINITY}"
+    r"|[1-9]\d{0,2}(?:(?:\.\d{3})+|(?:[ ']\d{3})+)(?:,\d+)?)",
+}
+_BARE = rf"[-+]?(?:[\d.,' ]*\d\.?{_EXPONENT}|{_INFINITY})"
+# A first sieve, in Arrow, for what is worth a look in Python.
+_DECORATED_ROUGHLY = (
+    rf"[-(]?(?:{_CURRENCY_CODES})?"
+    r"[^\pL\p{Nd}]{0,4}\p{Nd}[^\pL]*(?:[eE][-+−]?\d+)?\D{0,10}|[-+−]?∞|−(?i:inf)"
+)
+_DECORATED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? ?"
+    rf"(?P<before>[{CURRENCIES}]|{_CURRENCY_CODES})? ?(?P<inner_sign>-)?"
+    rf"(?P<digits>[\d.,' ]*\d{_EXPONENT}|inf)(?P<last_sign>-)?"
+    rf" ?(?P<after>[%{CURRENCIES}]|[A-Za-zµμ°℃][A-Za-z/²³]{{0,7}})?(?(open)\))",
+    re.ASCII,
+)
+_LOOKALIKES = str.maketrans(
+    dict(zip("０１２３４５６７８９．，－＋％", "0123456789.,-+%", strict=True))
+    | {"−": "-", "–": "-", "’": "'", "∞": "inf", "\u00a0": " ", "\u202f": " ", "\u2009": " "}
+)
+
+ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+DATE_FEATURES = ("days", "year", "month", "day", "weekday")
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\s?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?"
+)
+_CLOCK_ALONE = re.compile(_CLOCK)
+#: Such as "wed, 31st jan 2024 11:15 pm". The three fields' meaning is settled later.
+_MOMENT = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
+    r"(?P<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
+    rf"(?:(?:(?P=mark)|,) ?(?P<last>\d{{1,4}})(?:(?:t|,? +){_CLOCK})?)?"
+)
+_ROUGHLY = r"(?i)(?:[a-z]{3,9},? )?(?:\d{1,4}|[a-z]{3,9})[a-z]{0,2}[-/. ].{0,12}\d.{0,36}"
+_NUMBER_TYPES, _ISO_TYPES = [pa.float64()], [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+_EPOCH = date(1970, 1, 1).toordinal()
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -62,7 +122,9 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
 
 
 def doubles(numbers: pa.Array) -> Doubles:
-    """NaN for a null."""
+    """NaN for a null. Typed dates are seconds since 1970."""
+    if kind_of(numbers.type) == "dates":
+        numbers = count_time(numbers, SECOND)
     return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
@@ -84,17 +146,6 @@ class DistinctTexts:
         return texts.take(self._indices)
 
 
-# MERGED categories:
-# One spelling for each category, whichever program saved the file.
-#
-# A saved model knows a category by a hash of this spelling, so the rules here are part of its
-# format.
-
-BOOLEAN = r"(?i:true|false)"
-
-_MOST_DIGITS = 40
-
-
 def tidy_texts(texts: pa.Array) -> pa.Array:
     """Accents composed, no-break spaces made plain, and one kind of line end."""
     if pc.string_is_ascii(texts).false_count:
@@ -105,7 +156,10 @@ def tidy_texts(texts: pa.Array) -> pa.Array:
 
 
 def spell_texts(texts: pa.Array, digits: int = 0) -> pa.Array:
-    """Undo what a trip through a spreadsheet or a data frame does: TRUE, 12.0, 1234 for 01234."""
+    """Undo what a trip through a spreadsheet or a data frame does: TRUE, 12.0, 1234 for 01234.
+
+    A saved model knows a category by a hash of its spelling, so these rules are part of its format.
+    """
     texts = pc.replace_substring_regex(tidy_texts(texts), r"^(-?\d+)\.0+$", r"\1")
     texts = pc.if_else(matches(texts, BOOLEAN), pc.ascii_lower(texts), texts)
     if digits:
@@ -115,7 +169,7 @@ def spell_texts(texts: pa.Array, digits: int = 0) -> pa.Array:
 
 def spell_numbers(texts: pa.Array) -> pa.Array:
     """The shortest spelling of each plain number, with every digit kept: 1.50 is 1.5, 1e3 1000."""
-    unusual = ~matches(texts, r"0|-?[1-9]\d*") & texts.is_valid().to_numpy(zero_copy_only=False)
+    unusual = ~matches(texts, r"0|-?[1-9]\d*") & present(texts)
     if not unusual.any():
         return texts
     spelt = pa.array(map(_spell_number, texts.filter(unusual).to_pylist()), pa.string())
@@ -141,48 +195,13 @@ def _spell_number(text: str) -> str | None:
     return spelt.rstrip("0").rstrip(".") if "." in spelt else spelt
 
 
-# MERGED numbers:
-# Numbers as people write them: 1,234.5 and 1.234,5; (12) and 12-; $5, 5% and 5 kg.
-
-CURRENCIES = "$€£¥₹₩₽"
-#: One mark before three digits: a thousand times more or less, depending on the writer.
-AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
-
-_CURRENCY_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|US\$|R\$"
-_EXPONENT = r"(?:[eE][-+]?\d+)?"
-_INFINITY = r"(?i:inf|infinity)"
-_PATTERNS: dict[Decimal, str] = {
-    "point": rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|{_INFINITY}"
-    r"|(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:[ ']\d{3})+)|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?)",
-    "comma": rf"[-+]?(?:(?:\d+|\d*,\d+){_EXPONENT}|{_INFINITY}"
-    r"|[1-9]\d{0,2}(?:(?:\.\d{3})+|(?:[ ']\d{3})+)(?:,\d+)?)",
-}
-_BARE = rf"[-+]?(?:[\d.,' ]*\d\.?{_EXPONENT}|{_INFINITY})"
-# A first sieve, in Arrow, for what is worth a look in Python.
-_DECORATED_ROUGHLY = (
-    rf"[-(]?(?:{_CURRENCY_CODES})?"
-    r"[^\pL\p{Nd}]{0,4}\p{Nd}[^\pL]*(?:[eE][-+−]?\d+)?\D{0,10}|[-+−]?∞|−(?i:inf)"
-)
-_DECORATED = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])? ?"
-    rf"(?P<before>[{CURRENCIES}]|{_CURRENCY_CODES})? ?(?P<inner_sign>-)?"
-    rf"(?P<digits>[\d.,' ]*\d{_EXPONENT}|inf)(?P<last_sign>-)?"
-    rf" ?(?P<after>[%{CURRENCIES}]|[A-Za-zµμ°℃][A-Za-z/²³]{{0,7}})?(?(open)\))",
-    re.ASCII,
-)
-_LOOKALIKES = str.maketrans(
-    dict(zip("０１２３４５６７８９．，－＋％", "0123456789.,-+%", strict=True))
-    | {"−": "-", "–": "-", "’": "'", "∞": "inf", "\u00a0": " ", "\u202f": " ", "\u2009": " "}
-)
-
-
-def plain_numbers(texts: pa.Array) -> Doubles | None:
-    """The values, if every text is a number as a program writes it."""
-    try:
-        texts[:16].cast(pa.float64())  # a cast that fails is slow, so let it fail early
-        return doubles(texts)
-    except pa.ArrowInvalid:
-        return None
+def plain_numbers(texts: pa.Array, kinds: Iterable[pa.DataType] = _NUMBER_TYPES) -> Doubles | None:
+    """The values, if every text is of one of `kinds` as a program writes it. This is quick."""
+    for kind in kinds:
+        with suppress(pa.ArrowInvalid):
+            texts[:16].cast(kind)  # a cast that fails is slow, so let it fail early
+            return doubles(texts.cast(kind))
+    return None
 
 
 @dataclass(frozen=True)
@@ -238,42 +257,13 @@ def _without_decoration(text: str) -> tuple[str | None, str]:
     return sign + parts["digits"], parts["before"] or parts["after"] or ""
 
 
-# MERGED dates:
-# (its docstring heads the file)
-
-ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
-DATE_FEATURES = ("days", "year", "month", "day", "weekday")
-
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
-_CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\s?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?"
-)
-_CLOCK_ALONE = re.compile(_CLOCK)
-_MOMENT = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
-    r"(?P<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
-    rf"(?:(?:(?P=mark)|,) ?(?P<last>\d{{1,4}})(?:(?:t|,? +){_CLOCK})?)?"
-)
-_ROUGHLY = r"(?i)(?:[a-z]{3,9},? )?(?:\d{1,4}|[a-z]{3,9})[a-z]{0,2}[-/. ].{0,12}\d.{0,36}"
-_EPOCH = date(1970, 1, 1).toordinal()
-
-
 def date_readings(texts: pa.Array) -> Doubles:
     """(texts, `ORDERS`): each text's moment under each order, or NaN."""
     readings = np.full((len(texts), len(ORDERS)), np.nan)
     likely = matches(texts, _ROUGHLY)
     if likely.any():
         texts = texts.filter(likely)
-        iso = _iso_seconds(texts)
+        iso = plain_numbers(texts, _ISO_TYPES)
         if iso is None:
             readings[likely] = [_readings(text) for text in texts.to_pylist()]
         else:
@@ -304,17 +294,6 @@ def date_feature(seconds: Doubles, feature: str) -> Doubles:
         "hour": lambda: seconds % DAY / 3600,
     }[feature]()
     return np.where(known, values, np.nan)
-
-
-def _iso_seconds(texts: pa.Array) -> Doubles | None:
-    """The quick way, if every text is in ISO 8601."""
-    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:
-            texts[:16].cast(kind)  # a cast that fails is slow, so let it fail early
-            return doubles(texts.cast(kind).cast(pa.int64())) / 1e6
-        except pa.ArrowInvalid:
-            continue
-    return None
 
 
 def _readings(text: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""A first pass over a whole file, which counts what each column's cells could be.
+"""What each column holds: a first pass counts what its cells could be, and then rules decide.
 
 Nothing is decided from a sample: the cell that tells 1,234 from 1.234 may be the last one.
 """
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,26 +17,16 @@ from numpy.typing import NDArray
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.core.table import Doubles, Task
-from qfbench.data.read import cells as basics
-from qfbench.data.read import cells as dates
-from qfbench.data.read.cells import (
-    AMBIGUOUS,
-    BOOLEAN,
-    CURRENCIES,
-    MAYBE_MISSING,
-    DistinctTexts,
-    Mask,
-    NumberTexts,
-    matches,
-    plain_numbers,
-)
+from qfbench.data.read import cells
+from qfbench.data.read.cells import BOOLEAN, CURRENCIES, ORDERS, Mask, matches, plain_numbers
 from qfbench.data.read.lines import quoted
 from qfbench.data.read.recipe import ColumnRecipe, Holds
-from qfbench.task.columns import DAY
+from qfbench.task.columns import DAY, kind_of
 
-# MERGED survey:
-# (its docstring heads the file)
-
+#: With this share of numbers (or dates), a column's other cells are errors.
+_MOSTLY = 0.8
+#: With this share, the column is text, but the user gets a warning.
+_PARTLY = 0.2
 _MOST_UNITS = 64
 _MOST_TEXTS = 16
 #: After this many decimal points, a column of plain numbers is no longer looked at closely.
@@ -43,13 +34,12 @@ _ENOUGH_POINTS = 100
 _LONG_INTEGER = 10**15
 
 
-@dataclass(frozen=True)
-class ExampleCell:
+class ExampleCell(NamedTuple):
     text: str
     line: int
 
 
-class _Cells(DistinctTexts):
+class _TextCounts(cells.DistinctTexts):
     """A batch of a column, to be asked about the rows whose distinct text is in a mask."""
 
     def __init__(self, texts: pa.Array, lines: NDArray[np.int64]) -> None:
@@ -114,21 +104,22 @@ class ColumnSurvey:
         """Whole numbers with leading zeros, such as postcodes."""
         return self.zero_led > 0 and not self.decimals.total()
 
-    def add(self, cells: pa.Array, lines: NDArray[np.int64], missing: Collection[str]) -> None:
-        """`cells` are text or numbers, and `missing` the spellings of a missing value."""
-        if not basics.is_text(cells):
-            self._add_typed(cells)
-        elif (values := plain_numbers(cells)) is not None:
-            self.empty += cells.null_count
-            self._add_plain(cells, values, lines)
+    def add(self, column: pa.Array, lines: NDArray[np.int64], missing: Collection[str]) -> None:
+        """`column` is text, numbers or dates, and `missing` the spellings of a missing value."""
+        if not cells.is_text(column):
+            self._add_typed(column)
+        elif (values := plain_numbers(column)) is not None:
+            self.empty += column.null_count
+            self._add_plain(column, values, lines)
         else:
-            cells = self._without_missing(cells, missing)
-            if (values := plain_numbers(cells)) is not None:
-                self._add_plain(cells, values, lines)
+            column = self._without_missing(column, missing)
+            if (values := plain_numbers(column)) is not None:
+                self._add_plain(column, values, lines)
             else:
-                self._add_texts(cells, lines)
+                self._add_texts(column, lines)
         if len(self.first_texts) < _MOST_TEXTS:
-            self.first_texts.update(map(str, cells.drop_null().unique()[:_MOST_TEXTS].to_pylist()))
+            some = column.drop_null().unique()[:_MOST_TEXTS]
+            self.first_texts.update(some.cast(pa.string()).to_pylist())
 
     def merged(self, other: "ColumnSurvey") -> "ColumnSurvey":
         """The survey of both files: counts add up, collections unite, and an example is kept."""
@@ -143,90 +134,86 @@ class ColumnSurvey:
                 setattr(both, name, mine or theirs)
         return both
 
-    def _without_missing(self, cells: pa.Array, missing: Collection[str]) -> pa.Array:
-        texts = basics.trimmed(cells)
+    def _without_missing(self, column: pa.Array, missing: Collection[str]) -> pa.Array:
+        texts = cells.trimmed(column)
         self.empty += texts.null_count
         spelt = texts.filter(pc.is_in(texts, pa.array(list(missing), pa.string())))
         self.missing_spellings.update(spelt.to_pylist())
-        return basics.without(texts, missing)
+        return cells.without(texts, missing)
 
-    def _count_numbers(self, count: int) -> None:
-        self.filled += count
-        self.units += Counter({"": count})
-
-    def _add_typed(self, numbers: pa.Array) -> None:
-        values = basics.doubles(numbers)
-        n_missing = int(np.isnan(values).sum())
-        self.empty += n_missing
-        self._count_numbers(len(values) - n_missing)
-        if pa.types.is_integer(numbers.type):
+    def _add_typed(self, column: pa.Array) -> None:
+        values = cells.doubles(column)
+        values = values[~np.isnan(values)]
+        self.empty += len(column) - len(values)
+        self.filled += len(values)
+        if kind_of(column.type) == "dates":
+            self.dates += len(values)
+            self.orders.update(dict.fromkeys(ORDERS, len(values)))
+            self.has_clock |= bool((values % DAY).any())
+            return
+        self.units += Counter({"": len(values)})
+        if pa.types.is_integer(column.type):
             self.long_integers += int((np.abs(values) >= _LONG_INTEGER).sum())
 
     def _add_plain(self, texts: pa.Array, values: Doubles, lines: NDArray[np.int64]) -> None:
         count = len(values) - int(np.isnan(values).sum())
-        self._count_numbers(count)
+        self.filled += count
+        self.units += Counter({"": count})
         if self.decimals["point"] >= _ENOUGH_POINTS:  # count on, to outvote a stray decimal comma
             self.decimals["point"] += count
         elif count:
-            cells = _Cells(texts, lines)
-            self._note_digits(cells, cells.texts, matches(cells.texts, r".*\..*"))
+            column = _TextCounts(texts, lines)
+            self._note_digits(column, column.texts, matches(column.texts, r".*\..*"))
 
     def _add_texts(self, texts: pa.Array, lines: NDArray[np.int64]) -> None:
-        cells = _Cells(texts, lines)
+        column = _TextCounts(texts, lines)
         self.filled += len(texts) - texts.null_count
-        self.booleans += cells.count_matches(BOOLEAN)
-        self.capital_codes += cells.count_matches("[A-Z]{2,5}")
-        self.times += cells.count(~np.isnan(dates.clock_hours(cells.texts)))
-        self._note_numbers(cells)
-        self._note_dates(cells)
+        self.booleans += column.count_matches(BOOLEAN)
+        self.capital_codes += column.count_matches("[A-Z]{2,5}")
+        self.times += column.count(~np.isnan(cells.clock_hours(column.texts)))
+        self._note_numbers(column)
+        self._note_dates(column)
 
-    def _note_numbers(self, cells: _Cells) -> None:
-        numbers = NumberTexts.of(cells.texts)
+    def _note_numbers(self, column: _TextCounts) -> None:
+        numbers = cells.NumberTexts.of(column.texts)
         point, comma = numbers.readable("point"), numbers.readable("comma")
         is_number = point | comma
         if not is_number.any():
             return
         for unit in sorted(set(numbers.units[is_number]))[:_MOST_UNITS]:
             if unit in self.units or len(self.units) < _MOST_UNITS:
-                self.units[unit] += cells.count(is_number & (numbers.units == unit))
-        self._note_digits(cells, numbers.bare, point & ~comma)
-        self.decimals["comma"] += cells.count(comma & ~point)
+                self.units[unit] += column.count(is_number & (numbers.units == unit))
+        self._note_digits(column, numbers.bare, point & ~comma)
+        self.decimals["comma"] += column.count(comma & ~point)
 
-    def _note_digits(self, cells: _Cells, bare: pa.Array, pointed: Mask) -> None:
+    def _note_digits(self, column: _TextCounts, bare: pa.Array, pointed: Mask) -> None:
         """Count decimal points, and the signs that integers are codes."""
-        ambiguous = matches(bare, AMBIGUOUS)
-        self.decimals["point"] += cells.count(pointed & ~ambiguous)
-        self.ambiguous_number = self.ambiguous_number or cells.example(ambiguous)
-        self.zero_led += cells.count_matches(r"0\d+")
-        self.long_integers += cells.count_matches(r"-?[1-9]\d{15,}")
-        widths = pc.utf8_length(cells.texts.filter(matches(cells.texts, r"\d+")))
+        ambiguous = matches(bare, cells.AMBIGUOUS)
+        self.decimals["point"] += column.count(pointed & ~ambiguous)
+        self.ambiguous_number = self.ambiguous_number or column.example(ambiguous)
+        self.zero_led += column.count_matches(r"0\d+")
+        self.long_integers += column.count_matches(r"-?[1-9]\d{15,}")
+        widths = pc.utf8_length(column.texts.filter(matches(column.texts, r"\d+")))
         self.integer_widths.update(widths.unique().to_pylist())
 
-    def _note_dates(self, cells: _Cells) -> None:
-        readings = dates.date_readings(cells.texts)
+    def _note_dates(self, column: _TextCounts) -> None:
+        readings = cells.date_readings(column.texts)
         readable = ~np.isnan(readings)
         if not readable.any():
             return
-        self.dates += cells.count(np.asarray(readable.any(axis=1)))
+        self.dates += column.count(np.asarray(readable.any(axis=1)))
         self.has_clock |= bool((readings[readable] % DAY).any())
-        for one, order in enumerate(dates.ORDERS):
-            self.orders[order] += cells.count(readable[:, one])
-            for two, other in enumerate(dates.ORDERS[:one]):
-                if example := cells.example(np.abs(readings[:, one] - readings[:, two]) > 0):
+        for one, order in enumerate(ORDERS):
+            self.orders[order] += column.count(readable[:, one])
+            for two, other in enumerate(ORDERS[:one]):
+                if example := column.example(np.abs(readings[:, one] - readings[:, two]) > 0):
                     self.ambiguous_dates.setdefault((other, order), example)
-
-
-# MERGED types:
-# From what the survey counted, and the user's flags, to the type of each column.
-
-# With this share of numbers (or dates), the other cells are errors.
-_MOSTLY = 0.8
-# With this share, the column is text, but the user gets a warning.
-_PARTLY = 0.2
 
 
 @dataclass(frozen=True)
 class ColumnTyper:
+    """The rules: from what the surveys counted, and the user's flags, to each column's type."""
+
     surveys: Mapping[str, ColumnSurvey]
     nominal: Collection[str]  # the columns that the file itself declares as categories
     declared_missing: Collection[str]  # --missing
@@ -280,13 +267,13 @@ class ColumnTyper:
                     "--target."
                 )
             return self._numbers(name)
-        # Two labels are classes even where they pass for amounts: "0" and "1+", "5 kg" and "9 kg".
+        # Two values are classes even where they pass for amounts: "0" and "1+", "5 kg" and "9 kg".
         n_texts = len(survey.first_texts)
-        two_labels = (n_texts == 2 and survey.numbers < survey.filled) or (
+        two_classes = (n_texts == 2 and survey.numbers < survey.filled) or (
             n_texts <= 2 and survey.unit
         )
         holds = _holds(survey, _MOSTLY)
-        if task or name in self.nominal or two_labels or holds == "booleans":
+        if task or name in self.nominal or two_classes or holds == "booleans":
             return self.categories(name)
         if holds in ("dates", "times"):
             raise InputError(
@@ -321,7 +308,7 @@ class ColumnTyper:
         survey = self.surveys[name]
         widths = survey.integer_widths
         digits = min(widths) if survey.zero_led and len(widths) == 1 else 0
-        doubtful = MAYBE_MISSING.intersection(survey.missing_spellings)
+        doubtful = cells.MAYBE_MISSING.intersection(survey.missing_spellings)
         values = []
         for word in sorted(doubtful.difference(self.declared_missing)):
             reading, flag = "a missing value", "--not-missing"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,6 @@ import pyarrow.parquet as pq
 from qfbench.core.errors import InputError
 from qfbench.data.read.input_file import (
     CellBatch,
-    Content,
     InputFile,
     RawTable,
     clean_name,
@@ -23,16 +23,13 @@ _PARQUET, _FEATHER, _ARROW_STREAM = b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff"
 
 
 def recognizes(file: InputFile) -> bool:
-    return file.content.head.startswith((_PARQUET, _FEATHER, _ARROW_STREAM))
+    return file.head.startswith((_PARQUET, _FEATHER, _ARROW_STREAM))
 
 
 def read(file: InputFile) -> RawTable:
-    with _opened(file.content) as (schema, _):
-        pass
-
     def batches() -> Iterator[CellBatch]:
         done, step = 0, typed_batch_rows(len(schema))
-        with _opened(file.content) as (_, stored):
+        with _opened(file) as (_, _, stored):
             for whole in stored:
                 for start in range(0, len(whole), step):
                     part = whole.slice(start, step)
@@ -40,45 +37,39 @@ def read(file: InputFile) -> RawTable:
                     yield CellBatch(columns, np.arange(done + 1, done + len(part) + 1))
                     done += len(part)
 
-    return RawTable(
-        file.name,
-        schema.names,
-        batches,
-        line_word="row",
-        fingerprint=_fingerprint(file.content),
-        nominal={clean_name(name) for name in _categories(schema)},
-        index={name for name in schema.names if name.startswith("__index_level_")},
-    )
+    with _opened(file) as (schema, metadata, _):
+        return RawTable(
+            file.name,
+            schema.names,
+            batches,
+            line_word="row",
+            fingerprint=metadata.get(FINGERPRINT_KEY, b"").decode(errors="replace") or None,
+            nominal={clean_name(name) for name in _categories(schema)},
+        )
 
 
 @contextmanager
-def _opened(content: Content) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    with content.seekable() as stream:
+def _opened(file: InputFile) -> Iterator[tuple[pa.Schema, Any, Iterator[pa.RecordBatch]]]:
+    """The schema, the keys and values of Parquet's footer, and the rows."""
+    with file.seekable() as stream:
         try:
-            if content.head.startswith(_PARQUET):
-                file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-                rows = typed_batch_rows(len(file.schema_arrow))
-                yield file.schema_arrow, file.iter_batches(rows, use_threads=False)
-            elif content.head.startswith(_FEATHER):
+            if file.head.startswith(_PARQUET):
+                reader = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+                schema = reader.schema_arrow
+                stored = reader.iter_batches(typed_batch_rows(len(schema)), use_threads=False)
+                yield schema, reader.metadata.metadata or {}, stored
+            elif file.head.startswith(_FEATHER):
                 reader = pa.ipc.open_file(stream)
-                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+                yield reader.schema, {}, map(reader.get_batch, range(reader.num_record_batches))
             else:
                 reader = pa.ipc.open_stream(stream)
-                yield reader.schema, iter(reader)
+                yield reader.schema, {}, iter(reader)
         except MemoryError:
             raise
         except pa.ArrowException as error:
             raise InputError(
-                f"{content.path} is cut short or damaged ({error}). Copy or save it again."
+                f"{file.name} is cut short or damaged ({error}). Copy or save it again."
             ) from error
-
-
-def _fingerprint(content: Content) -> str | None:
-    if not content.head.startswith(_PARQUET):
-        return None
-    with content.seekable() as stream:
-        found = (pq.read_metadata(stream).metadata or {}).get(FINGERPRINT_KEY)
-    return found and found.decode(errors="replace")
 
 
 def _categories(schema: pa.Schema) -> list[str]:

@@ -1,4 +1,9 @@
-"""Cells to values, by the recipe. A cell that does not fit its column stops the reading."""
+"""Cells to values, by the recipe. A cell that does not fit its column stops the reading.
+
+Where a cell can be read in two ways, the user's flag counts first, then the column's other cells,
+then the file's other columns, and last the file that the data set was made from. What stays open
+after that is asked, never guessed.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -12,25 +17,23 @@ import pyarrow.compute as pc
 from qfbench.core.errors import InputError
 from qfbench.core.table import Doubles, Floats, Task
 from qfbench.data.read import cells
-from qfbench.data.read import cells as basics
-from qfbench.data.read import cells as categories
-from qfbench.data.read import cells as dates
-from qfbench.data.read.cells import ORDERS, DistinctTexts, NumberTexts, plain_numbers
+from qfbench.data.read.cells import ORDERS, DistinctTexts, NumberTexts
 from qfbench.data.read.column_types import ColumnSurvey
 from qfbench.data.read.input_file import CellBatch, RawTable, quoted_list
 from qfbench.data.read.lines import quoted
 from qfbench.data.read.options import MOST_CLASSES, DateOrder, Decimal, ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, FileNotation
-from qfbench.data.read.source import TableSource
-
-# MERGED notation:
-# How one file writes each column's numbers and dates. What stays open is asked, never guessed.
-#
-# Where a cell can be read in two ways, the user's flag counts first, then the column's other cells,
-# then the file's other columns, and last the file that the data set was made from.
+from qfbench.data.read.table_reader import TableReader
+from qfbench.task.columns import kind_of
 
 _NEARLY_ALL = 0.8
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_ONE_CELL = {
+    "numbers": "a number",
+    "booleans": "true or false",
+    "dates": "a date",
+    "times": "a time of day",
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,9 @@ class ColumnNotation:
 
 @dataclass(frozen=True)
 class NotationFinder:
-    """`precedent` is the notation of the file that was imported first."""
+    """How a file writes numbers and dates. `precedent` is of the file that was imported first."""
 
-    source: TableSource
+    reader: TableReader
     surveys: Mapping[str, ColumnSurvey]
     columns: Sequence[ColumnRecipe]
     options: ReadOptions
@@ -52,7 +55,7 @@ class NotationFinder:
 
     @property
     def _table(self) -> RawTable:
-        return self.source.table
+        return self.reader.table
 
     def of_columns(self) -> dict[str, ColumnNotation]:
         file, notations = self.of_file, {}
@@ -81,12 +84,12 @@ class NotationFinder:
         decimals = set(marks.values())
         if len(decimals) > 1:
             name = next(name for name, mark in marks.items() if mark == "comma")
-            self.source.progress.warn(
+            self.reader.progress.warn(
                 f"{self._table.file}: {name!r} was read with a decimal comma, and other columns "
                 "with a point. If its cells are lists or codes, import it with --categorical."
             )
         elif decimals == {"comma"}:
-            self.source.progress.note(f"{self._table.file}: numbers have a decimal comma")
+            self.reader.progress.note(f"{self._table.file}: numbers have a decimal comma")
         return FileNotation(
             separator=self._table.separator,
             decimal=self.options.decimal or (decimals.pop() if len(decimals) == 1 else None),
@@ -133,7 +136,7 @@ class NotationFinder:
         )
 
     def _note_precedent(self, text: str, flag: str) -> None:
-        self.source.progress.note(
+        self.reader.progress.note(
             f"{self._table.file}: read {quoted(text)} and its like as in the imported file ({flag})"
         )
 
@@ -151,19 +154,6 @@ def _fitting_orders(survey: ColumnSurvey) -> list[DateOrder]:
     return [order for order in ORDERS if survey.orders[order] == most]
 
 
-# MERGED convert:
-# (its docstring heads the file)
-
-_ONE_CELL = {
-    "numbers": "a number",
-    "booleans": "true or false",
-    "dates": "a date",
-    "times": "a time of day",
-}
-_ROUNDED_ID = r"-?\d[.,]\d+[eE]\+?1[6-9]"
-_BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-
-
 def as_stored(numeric: Doubles) -> Floats:
     """(features, rows) -> (rows, features)."""
     with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
@@ -176,12 +166,11 @@ def as_stored(numeric: Doubles) -> Floats:
 class CellConverter:
     """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
 
-    source: TableSource
+    reader: TableReader
     notations: dict[str, ColumnNotation]
     importing: bool
     #: The cells of each --numeric column that were no number, and became missing values.
     _n_unreadable: Counter[str] = field(default_factory=Counter)
-    _warned_of_ids: set[str] = field(default_factory=set)
 
     def features(
         self, batch: CellBatch, columns: Sequence[ColumnRecipe], offsets: Mapping[str, float]
@@ -194,46 +183,41 @@ class CellConverter:
                 texts.append(self.texts(batch, column))
             elif column.holds == "dates":
                 seconds = self.values(batch, column)
-                numeric += [dates.date_feature(seconds, part) for part in column.date_features]
+                numeric += [cells.date_feature(seconds, part) for part in column.date_features]
             else:
                 numeric.append(self.values(batch, column) - offsets.get(column.name, 0.0))
         return np.array(numeric, np.float64).reshape(len(numeric), len(batch)), texts
 
     def values(self, batch: CellBatch, column: ColumnRecipe) -> Doubles:
         """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a missing value."""
-        cells = self.source.cells(batch, column.name)
+        given = self.reader.column(batch, column.name)
         # From the cheapest way to the dearest: as they are, tidied, and parsed text by text.
-        values = self._plain_numbers(cells, column)
+        if (values := self._by_a_cast(given, column)) is None:
+            given = self._without_missing(given.cast(pa.string()), column)
+            values = self._by_a_cast(given, column)
         if values is None:
-            cells = self._without_missing(cells.cast(pa.string()), column)
-            values = self._plain_numbers(cells, column)
-        if values is None:
-            distinct = DistinctTexts(cells)
+            distinct = DistinctTexts(given)
             values = distinct.spread(self._parse(distinct.texts, column))
-            unreadable = np.flatnonzero(np.isnan(values) & basics.present(cells))
+            unreadable = np.flatnonzero(np.isnan(values) & cells.present(given))
             if column.lenient:
                 self._n_unreadable[column.name] += len(unreadable)
             elif len(unreadable):
                 row = unreadable[0]
-                raise self._misfit_error(column, cells[row].as_py(), batch.lines[row])
-        if column.holds == "numbers" and len(self._missing_numbers):
-            values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+                raise self._misfit_error(column, given[row].as_py(), batch.lines[row])
+        if len(missing := self._missing_by_value.get(column.holds, ())):
+            values = np.where(np.isin(values, missing), np.nan, values)
         return values
 
     def texts(self, batch: CellBatch, column: ColumnRecipe, *, verbatim: bool = False) -> pa.Array:
         """Each category's one spelling, or null. With `verbatim`, text stays as it is written."""
-        cells = self.source.cells(batch, column.name)
-        is_text = basics.is_text(cells)
-        if is_text:
-            distinct = DistinctTexts(self._without_missing(cells, column))
-            texts = distinct.texts
-            spelt = categories.tidy_texts(texts) if verbatim else self._spell(texts, column)
+        given = self.reader.column(batch, column.name)
+        if kind_of(given.type) == "numbers":
+            distinct = DistinctTexts(given.cast(pa.string()))
+            spelt = cells.spell_texts(cells.spell_numbers(distinct.texts), column.digits)
         else:
-            distinct = DistinctTexts(cells.cast(pa.string()))
-            spelt = categories.spell_texts(categories.spell_numbers(distinct.texts), column.digits)
-        # In a column that is imported as text, 1.5e17 may be meant as it is written.
-        if not (self.importing and is_text and column.holds != "numbers"):
-            self._warn_of_rounded_ids(column.name, distinct.texts)
+            distinct = DistinctTexts(self._without_missing(given.cast(pa.string()), column))
+            texts = distinct.texts
+            spelt = cells.tidy_texts(texts) if verbatim else self._spell(texts, column)
         if column.holds == "booleans":
             spelt = pc.replace_substring_regex(spelt, "^1$", "true")
             spelt = pc.replace_substring_regex(spelt, "^0$", "false")
@@ -242,31 +226,32 @@ class CellConverter:
     def report_unreadable(self) -> None:
         for name, count in self._n_unreadable.items():
             if count:
-                self.source.progress.note(
-                    f"{self.source.table.file}: read {count:,} cells of {name!r} as missing "
+                self.reader.progress.note(
+                    f"{self.reader.table.file}: read {count:,} cells of {name!r} as missing "
                     "values (--numeric)"
                 )
         self._n_unreadable.clear()
 
     @cached_property
-    def _missing_numbers(self) -> Doubles:
-        """--missing=-999 also stands for -999.0, and for that number in a typed file."""
-        spellings = pa.array(list(self.source.missing_values), pa.string())
-        values = NumberTexts.of(spellings).values("point", unit="")
-        return values[~np.isnan(values)]
+    def _missing_by_value(self) -> dict[str, Doubles]:
+        """--missing=-999 also stands for -999.0 and for that number in a typed file; dates too."""
+        spellings = pa.array(list(self.reader.missing_values), pa.string())
+        numbers = NumberTexts.of(spellings).values("point", unit="")
+        dates = cells.date_readings(spellings)
+        is_plain_date = dates.min(axis=1) == dates.max(axis=1)  # the same in every order
+        return {"numbers": numbers[~np.isnan(numbers)], "dates": dates[is_plain_date, 0]}
 
     def _without_missing(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
-        spellings = self.source.missing_values.difference(column.not_missing)
-        return basics.without(basics.trimmed(texts), spellings)
+        spellings = self.reader.missing_values.difference(column.not_missing)
+        return cells.without(cells.trimmed(texts), spellings)
 
-    def _plain_numbers(self, cells: pa.Array, column: ColumnRecipe) -> Doubles | None:
+    def _by_a_cast(self, given: pa.Array, column: ColumnRecipe) -> Doubles | None:
         """The values, if a cast is all that they need."""
-        if column.holds != "numbers":
-            return None
-        if not basics.is_text(cells):
-            return basics.doubles(cells)
+        if not cells.is_text(given):
+            return cells.doubles(given) if kind_of(given.type) == column.holds else None
         notation = self.notations[column.name]
-        return plain_numbers(cells) if notation.decimal == "point" and not notation.unit else None
+        is_plain = column.holds == "numbers" and notation.decimal == "point" and not notation.unit
+        return cells.plain_numbers(given) if is_plain else None
 
     def _parse(self, texts: pa.Array, column: ColumnRecipe) -> Doubles:
         """NaN for each text that does not fit the column."""
@@ -274,32 +259,22 @@ class CellConverter:
         if column.holds == "numbers":
             return NumberTexts.of(texts).values(notation.decimal, notation.unit)
         if column.holds == "dates":
-            return dates.date_readings(texts)[:, dates.ORDERS.index(notation.date_order)]
+            return cells.date_readings(texts)[:, ORDERS.index(notation.date_order)]
         if column.holds == "times":
-            return dates.clock_hours(texts)
-        return np.array([_BOOLEANS.get(text.lower(), np.nan) for text in texts.to_pylist()])
+            return cells.clock_hours(texts)
+        return np.array([cells.BOOLEANS.get(text.lower(), np.nan) for text in texts.to_pylist()])
 
     def _spell(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
         """Numbers and dates are spelt by their value. Other text is one more category."""
-        as_text = categories.spell_texts(texts, column.digits)
+        as_text = cells.spell_texts(texts, column.digits)
         if column.holds == "numbers":
             numbers = NumberTexts.of(texts)
             plain = numbers.plain(self.notations[column.name].decimal)
-            is_number = basics.present(plain) & (numbers.units == "")
-            return pc.if_else(is_number, categories.spell_numbers(plain), as_text)
+            is_number = cells.present(plain) & (numbers.units == "")
+            return pc.if_else(is_number, cells.spell_numbers(plain), as_text)
         if column.holds == "dates":
-            return pc.coalesce(categories.spell_moments(self._parse(texts, column)), as_text)
+            return pc.coalesce(cells.spell_moments(self._parse(texts, column)), as_text)
         return as_text
-
-    def _warn_of_rounded_ids(self, name: str, texts: pa.Array) -> None:
-        rounded = texts.filter(basics.matches(texts, _ROUNDED_ID))
-        if len(rounded) and name not in self._warned_of_ids:
-            self._warned_of_ids.add(name)
-            self.source.progress.warn(
-                f"{self.source.table.file}: ids in column {name!r} were saved as floating-point "
-                f"numbers, such as {rounded[0]}, and may have lost digits. "
-                "Save them as integers or as text."
-            )
 
     def _misfit_error(self, column: ColumnRecipe, text: str, line: int) -> InputError:
         notation, expected = self.notations[column.name], _ONE_CELL[column.holds]
@@ -309,7 +284,7 @@ class CellConverter:
             expected += " with a decimal comma"
         like = "the column's other cells are" if self.importing else "in training"
         return InputError(
-            f"{self.source.table.place(line)}: {quoted(text)} in column {column.name!r} is not "
+            f"{self.reader.table.place(line)}: {quoted(text)} in column {column.name!r} is not "
             f"{expected}, as {like}. {self._cure(column, text)}"
         )
 
@@ -319,46 +294,45 @@ class CellConverter:
         cure = f"Correct or delete it, or pass --missing {quoted(text)} if it is a missing value."
         if not self.importing:
             return cure
-        if column.name == self.source.target:
+        if column.name == self.reader.target:
             return f"{cure} If the target's values are classes, pass --task multiclass."
         if column.holds == "numbers":
             cure += f" --numeric {column.name!r} takes all such text as missing, and"
         return f"{cure} --categorical {column.name!r} reads the column as categories."
 
 
-# MERGED target:
-# The target's values as the rows go by, and the task and classes that they come to.
-
-
 class TargetReader:
-    """Classes get their numbers only when all are known, so labels are first given a code."""
+    """The target's values as the rows go by, and the task and classes that they come to.
+
+    Classes get their numbers only when all are known, so each first gets a code.
+    """
 
     def __init__(self, column: ColumnRecipe) -> None:
         self._column = column
         self._codes: dict[str, int] = {}
-        #: Set by `settle`: each class's label, in order, with the value that `read` gave its rows.
+        #: Set by `settle`: each class's name, in order, with the value that `read` gave its rows.
         self.classes: dict[str, float] = {}
 
     def read(self, converter: CellConverter, batch: CellBatch) -> Doubles:
-        """Each row's number or the code of its label, and NaN where it has neither."""
+        """Each row's number or the code of its class, and NaN where it has neither."""
         column = self._column
         if not column.categorical:
             values = converter.values(batch, column) + 0.0  # turns -0.0 into 0.0
             return np.where(np.isfinite(values), values, np.nan)
         distinct = DistinctTexts(converter.texts(batch, column, verbatim=column.holds == "text"))
-        labels = distinct.texts.to_pylist()
-        codes = [self._codes.setdefault(label, len(self._codes)) for label in labels]
+        names = distinct.texts.to_pylist()
+        codes = [self._codes.setdefault(text, len(self._codes)) for text in names]
         if len(self._codes) > MOST_CLASSES:
             raise InputError(
                 f"the target {column.name!r} has more than {MOST_CLASSES:,} classes, the "
-                f"limit, such as {quoted(labels[-1])}. Choose another --target, or if its values "
+                f"limit, such as {quoted(names[-1])}. Choose another --target, or if its values "
                 "are amounts, pass --task regression."
             )
         return distinct.spread(np.array(codes, np.float64))
 
     def settle(self, seen: Collection[float], asked: Task | None) -> Task:
         """`seen` are the distinct values of `read` in the rows that stay; `asked` is --task."""
-        name, values = self._column.name, self._values_by_label(seen)
+        name, values = self._column.name, self._values_by_name(seen)
         if len(values) < 2:
             raise InputError(
                 f"the target {name!r} has only one value, {quoted(next(iter(values)))}, so "
@@ -373,12 +347,12 @@ class TargetReader:
                 f"classes ({quoted_list(list(values))}). Pass --task {task}."
             )
         classes = sorted(values, key=float) if self._column.holds == "numbers" else sorted(values)
-        self.classes = {label: values[label] for label in classes}
+        self.classes = {text: values[text] for text in classes}
         return task
 
-    def labels_of(self, seen: Collection[float]) -> list[str]:
+    def classes_among(self, seen: Collection[float]) -> list[str]:
         """The classes among some values of `read`, or none if the target may be an amount."""
-        return sorted(self._values_by_label(seen)) if self._column.categorical else []
+        return sorted(self._values_by_name(seen)) if self._column.categorical else []
 
     def encode(self, values: Doubles) -> Doubles:
         """From what `read` gave to what is stored: an amount, or the number of a class."""
@@ -388,9 +362,9 @@ class TargetReader:
         order = np.argsort(of_classes)
         return order[np.searchsorted(of_classes, values, sorter=order)].astype(np.float64)
 
-    def _values_by_label(self, seen: Collection[float]) -> dict[str, float]:
+    def _values_by_name(self, seen: Collection[float]) -> dict[str, float]:
         if self._column.categorical:
-            return {label: code for label, code in self._codes.items() if code in seen}
+            return {text: code for text, code in self._codes.items() if code in seen}
         values = sorted(seen)
-        labels = cells.spell_numbers(pa.array(values).cast(pa.string()))
-        return dict(zip(labels.to_pylist(), values, strict=True))
+        names = cells.spell_numbers(pa.array(values).cast(pa.string()))
+        return dict(zip(names.to_pylist(), values, strict=True))

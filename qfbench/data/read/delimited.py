@@ -1,4 +1,4 @@
-"""CSV and its kin.
+"""CSV and its kin: finding the separator, and cutting lines into cells.
 
 A block of plain lines goes to Arrow's fast parser. Any other goes to Python's `csv`, which knows
 the line of each row and notices a quote that is never closed, where Arrow would swallow rows.
@@ -9,111 +9,25 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from qfbench.core.errors import InputError
 from qfbench.core.wording import counted
-from qfbench.data.read.header import (
-    FIRST_ROWS,
-    Header,
-    TextRow,
-    find_header,
-    looks_like_value,
-    usual_width,
-)
-from qfbench.data.read.input_file import CellBatch, InputFile, RawTable, loose_name, text_batch
-from qfbench.data.read.lines import LineBlock, quoted
-from qfbench.data.read.options import LONGEST_LINE
+from qfbench.data.read.input_file import CellBatch, InputFile, RawTable, loose_name
+from qfbench.data.read.layout import FIRST_ROWS, TextRow, find_header, looks_like_value, usual_width
+from qfbench.data.read.lines import MOST_LINE_BYTES, LineBlock, quoted
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
-# MERGED separator:
-# Cutting lines into cells, and finding the separator that does it best.
-
-CODE_FENCE = "```"  # around a table that was copied from a Markdown page
+BATCH_BYTES = 2**21
 
 # In order of preference: a comma may be a decimal mark, so it loses a tie to the first two.
 _SEPARATORS = ("\t", ";", ",", "|")
 _TAB = re.compile(r'("[^"]*")|\t')  # outside quotes
 _RUN_OF_SPACES = re.compile(r"\S {2,}\S")
 _DECIMAL_COMMA = re.compile(r"(-?[\d.]+(,\d+)?)?\s*")
-
-
-class _SeparatorFit(NamedTuple):
-    finds_wanted_name: bool
-    even_share: float  # of the rows, those that it cuts into the usual number of cells
-
-
-def csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> "Reader":
-    if separator == " ":  # aligned columns: runs of spaces and tabs, also at a line's ends
-        lines = (_TAB.sub(lambda found: found[1] or " ", line.strip()) + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def filled_rows(lines: list[str], separator: str) -> list[TextRow]:
-    rows, n_read = [], 0
-    reader = csv_reader(lines, separator)
-    with suppress(csv.Error):  # it is reported with its line when the rows are read
-        for cells in reader:
-            row = TextRow(cells, n_read + 1, reader.line_num)
-            n_read = row.last_line
-            if row.filled and not cells[0].startswith(CODE_FENCE):
-                rows.append(row)
-    return rows
-
-
-def find_separator(lines: list[str], wanted: set[str]) -> str:
-    """The one that brings out a wanted name, and cuts the most rows into equally many cells."""
-    fits = {mark: _fit(filled_rows(lines, mark), wanted) for mark in _SEPARATORS}
-    best = max(fits, key=fits.__getitem__)
-    if fits[best].even_share == 0:
-        return " " if _is_spaced(lines, wanted) else ","
-    if best == "\t" and _holds_aligned_numbers(lines) and _is_spaced(lines, wanted):
-        return " "
-    if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
-        return ";"  # a single column of numbers with decimal commas
-    return best
-
-
-def _holds_aligned_numbers(lines: list[str]) -> bool:
-    """Whether, before the first tab, lines have numbers with runs of spaces between them."""
-    starts = [line.partition("\t")[0] for line in lines[1:] if line.strip()]
-    return 2 * sum(
-        bool(_RUN_OF_SPACES.search(start)) and all(map(looks_like_value, start.split()))
-        for start in starts
-    ) > len(starts)
-
-
-def _is_spaced(lines: list[str], wanted: set[str]) -> bool:
-    """Whether spaces separate columns, and not the words of a single column."""
-    rows = filled_rows(lines, " ")
-    has_numbers = any(looks_like_value(cell) for row in rows[1:] for cell in row.cells)
-    has_one_name = any(loose_name(line) in wanted for line in lines)
-    return has_numbers and not has_one_name and _fit(rows, wanted).even_share > 0.9
-
-
-def _fit(rows: list[TextRow], wanted: set[str]) -> _SeparatorFit:
-    cut = [row for row in rows if len(row.cells) > 1]
-    finds_name = any(loose_name(cell) in wanted for row in cut for cell in row.cells)
-    if not finds_name and 3 * len(cut) <= len(rows):
-        return _SeparatorFit(False, 0.0)
-    width = usual_width(cut)
-    # One cell fewer is a header without a closing separator, or without a name for the index.
-    n_even = sum(len(row.cells) in (width, width - 1) for row in cut)
-    return _SeparatorFit(finds_name, n_even / len(rows))
-
-
-# MERGED delimited:
-# (its docstring heads the file)
-
-BATCH_BYTES = 2**21
-
 _OTHER_QUOTING = re.compile(r"""^'[^']*$|\\$|\\\"""")
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
 def recognizes(file: InputFile) -> bool:
@@ -121,25 +35,15 @@ def recognizes(file: InputFile) -> bool:
 
 
 def read(file: InputFile) -> RawTable:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
     lines = _first_lines(file)
-    hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
-    if hint:
-        lines[0] = "\n"
-    separator = file.options.separator_character()
-    if separator is None:
-        separator = hint[1] if hint else find_separator(lines, file.wanted.loose)
-    header = find_header(file, filled_rows(lines, separator))
-    if hint and not header.last_line:  # without a header, the rows begin below the hint
-        header = Header(header.names, 1)
+    separator = file.options.separator or _separator(lines, file.wanted.loose)
+    header = find_header(file, _filled_rows(lines, separator))
 
     def batches() -> Iterator[CellBatch]:
-        reader = _BodyReader(file, separator, header)
-        yield from reader.batches()
-        table.n_hidden_empty_rows = reader.n_closing_empty_rows
+        return _BodyReader(file, separator, header.cells).batches(header.last_line)
 
-    table = RawTable(file.name, header.names, batches, separator, file.encoding, has_layout=True)
-    return table
+    return RawTable(file.name, header.cells, batches, separator, file.encoding, has_layout=True)
 
 
 def _first_lines(file: InputFile) -> list[str]:
@@ -154,27 +58,79 @@ def _first_lines(file: InputFile) -> list[str]:
     return lines
 
 
+def _separator(lines: list[str], wanted: set[str]) -> str:
+    """The one that brings out a wanted name, and cuts the most rows into equally many cells."""
+    fits = {mark: _fit(_filled_rows(lines, mark), wanted) for mark in _SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    _, even_share = fits[best]
+    if even_share == 0:
+        return " " if _is_spaced(lines, wanted) else ","
+    if best == "\t" and _holds_aligned_numbers(lines) and _is_spaced(lines, wanted):
+        return " "
+    if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
+        return ";"  # a single column of numbers with decimal commas
+    return best
+
+
+def _fit(rows: list[TextRow], wanted: set[str]) -> tuple[bool, float]:
+    """Whether the rows show a wanted name, and the share of them that have the usual width."""
+    cut = [row for row in rows if len(row.cells) > 1]
+    finds_name = any(loose_name(cell) in wanted for row in cut for cell in row.cells)
+    if not finds_name and 3 * len(cut) <= len(rows):
+        return False, 0.0
+    width = usual_width(cut)
+    # One cell fewer is a header without a closing separator, or without a name for the index.
+    return finds_name, sum(len(row.cells) in (width, width - 1) for row in cut) / len(rows)
+
+
+def _holds_aligned_numbers(lines: list[str]) -> bool:
+    """Whether, before the first tab, most lines have numbers with runs of spaces between them."""
+    starts = [line.partition("\t")[0] for line in lines[1:] if line.strip()]
+    spaced = [start.split() for start in starts if _RUN_OF_SPACES.search(start)]
+    return 2 * sum(all(map(looks_like_value, words)) for words in spaced) > len(starts)
+
+
+def _is_spaced(lines: list[str], wanted: set[str]) -> bool:
+    """Whether spaces separate columns, and not the words of a single column."""
+    rows = _filled_rows(lines, " ")
+    has_numbers = any(looks_like_value(cell) for row in rows[1:] for cell in row.cells)
+    has_one_name = any(loose_name(line) in wanted for line in lines)
+    return has_numbers and not has_one_name and _fit(rows, wanted)[1] > 0.9
+
+
+def _filled_rows(lines: list[str], separator: str) -> list[TextRow]:
+    rows, n_read = [], 0
+    reader = _csv_reader(lines, separator)
+    with suppress(csv.Error):  # it is reported with its line when the rows are read
+        for cells in reader:
+            rows.append(TextRow(cells, n_read + 1, reader.line_num))
+            n_read = reader.line_num
+    return [row for row in rows if row.filled]
+
+
+def _csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    if separator == " ":  # aligned columns: runs of spaces and tabs, also at a line's ends
+        lines = (_TAB.sub(lambda found: found[1] or " ", line.strip()) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
 class _BodyReader:
     """One pass over the rows below the header."""
 
-    def __init__(self, file: InputFile, separator: str, header: Header) -> None:
-        self._file, self._separator, self._header = file, separator, header
-        self._width = len(header.names)
-        # Arrow has a cost per call and column, so a wide table gets larger blocks.
-        self._lines = file.lines(BATCH_BYTES * min(16, 1 + self._width // 100))
+    def __init__(self, file: InputFile, separator: str, names: list[str]) -> None:
+        self._file, self._separator, self._names, self._width = file, separator, names, len(names)
+        self._lines = file.lines()
         self._prose: TextRow | None = None  # the first line of text below the table
         self._has_warned_of_quotes = False
-        self.n_closing_empty_rows = 0  # at the file's end, such as `,,`; a blank line is none
 
-    def batches(self) -> Iterator[CellBatch]:
-        for _ in itertools.islice(self._lines, self._header.last_line):
+    def batches(self, n_lines_above: int) -> Iterator[CellBatch]:
+        for _ in itertools.islice(self._lines, n_lines_above):
             pass
-        while block := self._lines.next_block():
-            self._count_closing_empty_rows(block.text)
-            if self._prose and not re.search(
-                rb"[\d%b]" % re.escape(self._separator.encode()), block.text
-            ):
-                continue  # more prose, as none of these lines could be a row
+        sign_of_a_row = re.compile(rb"[\d%b]" % re.escape(self._separator.encode()))
+        # Arrow has a cost per call and column, so a wide table gets larger blocks.
+        for block in self._lines.blocks(BATCH_BYTES * min(16, 1 + self._width // 100)):
+            if self._prose and not sign_of_a_row.search(block.text):
+                continue  # more prose
             if batch := self._plain_batch(block) or self._careful_batch(block):
                 yield batch
         if self._prose:
@@ -183,33 +139,22 @@ class _BodyReader:
                 f"{self._prose.line} on: {quoted(self._prose.cells[0])}"
             )
 
-    def _count_closing_empty_rows(self, text: bytes) -> None:
-        filled = len(text.rstrip(b'\n "' + self._separator.encode()))
-        lines = text[filled:].split(b"\n")[1 if filled else 0 :]
-        count = sum(bool(line.strip(b" ")) for line in lines)
-        self.n_closing_empty_rows = count + (0 if filled else self.n_closing_empty_rows)
-
     def _plain_batch(self, block: LineBlock) -> CellBatch | None:
         """None unless each line is a row of the right width, without quotes."""
         if self._prose or self._separator == " " or b'"' in block.text:
             return None
-        names = [str(number) for number in range(self._width)]
+        types = {str(number): pa.string() for number in range(self._width)}
+        reading = arrow_csv.ReadOptions(
+            use_threads=False, block_size=len(block.text) + 1, column_names=list(types)
+        )
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self._separator, quote_char=False, ignore_empty_lines=False
+        )
+        converting = arrow_csv.ConvertOptions(
+            check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
+        )
         try:
-            table = arrow_csv.read_csv(
-                pa.BufferReader(block.text),
-                arrow_csv.ReadOptions(
-                    use_threads=False, block_size=len(block.text) + 1, column_names=names
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self._separator, quote_char=False, ignore_empty_lines=False
-                ),
-                arrow_csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+            table = arrow_csv.read_csv(pa.BufferReader(block.text), reading, parsing, converting)
         except pa.ArrowInvalid:
             return None
         return CellBatch([column.combine_chunks() for column in table.columns], block.numbers())
@@ -223,12 +168,12 @@ class _BodyReader:
                     self._warn_of_stray_quotes(row)
                 rows.append(cells)
                 numbers.append(row.line)
-        return text_batch(rows, numbers)
+        return CellBatch.of_rows(rows, numbers)
 
     def _rows(self, block: LineBlock) -> Iterator[TextRow]:
         """The rows that begin in `block`. A quoted line break may take the last one beyond it."""
         lines = [line.decode() for line in block.lines()]
-        reader = csv_reader(itertools.chain(lines, self._lines), self._separator, strict=True)
+        reader = _csv_reader(itertools.chain(lines, self._lines), self._separator, strict=True)
         while (start := reader.line_num) < len(lines):
             number = block.first_number + start
             try:
@@ -242,12 +187,12 @@ class _BodyReader:
                         f"{self._file.name}, line {number}: a quote opens and is not closed "
                         'properly. Close it, and write a quote inside a cell as "", not as \\".'
                     ) from error
-                cells = next(csv_reader([line], self._separator))
+                cells = next(_csv_reader([line], self._separator))
             yield TextRow(cells, number, block.first_number + reader.line_num - 1)
 
     def _irregular_cells(self, row: TextRow) -> list[str] | None:
         """None for a line of prose, which is an error only if more rows follow."""
-        if not row.filled or row.cells[0].startswith(CODE_FENCE):
+        if not row.filled:
             return [""] * self._width
         if len(row.cells) == 1 and self._width > 1 and not looks_like_value(row.cells[0]):
             self._prose = self._prose or row
@@ -257,7 +202,7 @@ class _BodyReader:
     def _fitted(self, row: TextRow) -> list[str]:
         """Forgive empty cells beyond the last name, and nothing else."""
         count, width = len(row.cells), self._width
-        if any(text.strip() for text in (*row.cells[width:], *self._header.names[count:])):
+        if any(text.strip() for text in (*row.cells[width:], *self._names[count:])):
             cells = counted(count, "cell")
             cure = f"Repair the line, or pass --separator if it is not {self._separator!r}."
             if count > width and any(map(_OTHER_QUOTING.search, row.cells)):

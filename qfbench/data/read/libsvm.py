@@ -1,8 +1,9 @@
-"""LIBSVM text, `label [qid:N] index:value ... [# comment]`, parsed without a loop over values.
+"""LIBSVM text: `label qid:7 3:0.5 9:1 # comment`. Index N is the column fN; the rest are zero.
 
-The label and the query are given an index of their own, above any feature's, so that all is pairs.
-Each blank and colon is then overwritten with a zero: " 12:-0.5" becomes the words "0120" and
-"-0.5". Words that touch are an Arrow string array as they lie, and Arrow casts them to numbers.
+`download` and `import` share the parser, which has no loop over values. The label and the query
+are given an index of their own, above any feature's, so that all is pairs. Each blank and colon is
+then overwritten with a zero: " 12:-0.5" becomes the words "0120" and "-0.5". Words that touch are
+an Arrow string array as they lie, and Arrow casts them to numbers.
 """
 
 import io
@@ -23,14 +24,70 @@ from qfbench.data.read.input_file import (
     RawTable,
     refuse_too_wide,
 )
-from qfbench.data.read.lines import BLOCK_BYTES, LineBlock, Malformed, parse_block, quoted
+from qfbench.data.read.lines import LineBlock, Malformed, parse_block, quoted
 from qfbench.task.columns import to_numpy
-
-# MERGED libsvm:
-# (its docstring heads the file)
 
 _LABEL, _QUERY = 200_000_000, 200_000_001  # tenfold, these still fit 32 bits
 _NUMBER = rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"
+_TARGET, _GROUP = "target", "qid"
+_FIRST_FIELD = r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?(?:\s+qid:\S+)?"
+_BEGINNING = re.compile(rf"{_FIRST_FIELD}\s+\d+:[^\s:,;]+(?:\s|$)")
+_BATCH_BYTES = 2**22
+_DENSE_CELLS = 16 * BATCH_CELLS
+
+
+def recognizes(file: InputFile) -> bool:
+    """True if at least half of the first lines begin with a label and a pair."""
+    lines = [text for line in file.first_lines if (text := line.partition("#")[0].strip())]
+    # A row of zeros is its label alone, and tells nothing.
+    telling = [line for line in lines if not re.fullmatch(_FIRST_FIELD, line)][:5]
+    n_fitting = sum(_BEGINNING.match(line) is not None for line in telling)
+    return 2 * n_fitting >= len(telling) > 0 and not file.options.implies_delimited
+
+
+def read(file: InputFile) -> RawTable:
+    lowest, highest, grouped = 1, 1, False
+    for block in file.lines().blocks():
+        rows = _parse(file, block)
+        lowest = int(rows.indices.min(initial=lowest))
+        highest = int(rows.indices.max(initial=highest))
+        grouped |= not np.isnan(rows.queries).all()
+        refuse_too_wide(file.name, highest)
+    indices = _indices(file, range(lowest, highest + 1))
+    if lowest == 0:
+        file.progress.note(f"{file.name} counts its features from 0")
+    group = _GROUP if grouped else None
+    names = [*(f"f{index}" for index in indices), _TARGET, *filter(None, [group])]
+
+    def batches() -> Iterator[CellBatch]:
+        for rest in file.lines().blocks(_BATCH_BYTES):
+            while len(rest):
+                block, rest = rest.split(_DENSE_CELLS // len(indices))
+                rows = _parse(file, block)
+                features = np.ascontiguousarray(rows.dense(len(indices), indices.start).T)
+                columns = [*features, rows.labels, rows.queries][: len(names)]
+                is_row = [bool(line.partition(b"#")[0].strip()) for line in block.lines()]
+                yield CellBatch([*map(pa.array, columns)], block.numbers()[is_row])
+
+    return RawTable(file.name, names, batches, encoding=file.encoding, group=group)
+
+
+def _parse(file: InputFile, block: LineBlock) -> "SparseRows":
+    return parse_block(parse_libsvm, block, file.name, lambda _: "Repair the line.")
+
+
+def _indices(file: InputFile, found: range) -> range:
+    """The file's own, and those of the data set that it happens to leave at zero."""
+    known = [int(name[1:]) for name in file.wanted.sparse_names if re.fullmatch(r"f\d{1,5}", name)]
+    if not known:
+        return found
+    first = min(*known, 1)
+    if found.start < first or (found.start > first and found[-1] == max(known) + 1):
+        raise InputError(
+            f"{file.name} counts its features from {found.start}, and the data set from {first}. "
+            "Save it with the same numbering."
+        )
+    return range(first, max(found[-1], *known) + 1)
 
 
 @dataclass(frozen=True)
@@ -135,67 +192,3 @@ def _explain(text: bytes) -> str:
         if not re.fullmatch(rb"(\d{1,8}|qid):" + _NUMBER, word, re.IGNORECASE):
             return f"{quoted(word)} is not index:value"
     return "it is not `label index:value ...`"
-
-
-# MERGED libsvm:
-# LIBSVM text: `target qid:7 3:0.5 9:1 # comment`. Index N is the column fN; the rest are zero.
-
-_TARGET, _GROUP = "target", "qid"
-_FIRST_FIELD = r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?(?:\s+qid:\S+)?"
-_BEGINNING = re.compile(rf"{_FIRST_FIELD}\s+\d+:[^\s:,;]+(?:\s|$)")
-_BATCH_BYTES = 2**22
-_DENSE_CELLS = 16 * BATCH_CELLS
-
-
-def recognizes(file: InputFile) -> bool:
-    """True if at least half of the first lines begin with a label and a pair."""
-    lines = [text for line in file.first_lines if (text := line.partition("#")[0].strip())]
-    # A row of zeros is its label alone, and tells nothing.
-    telling = [line for line in lines if not re.fullmatch(_FIRST_FIELD, line)][:5]
-    n_fitting = sum(_BEGINNING.match(line) is not None for line in telling)
-    return 2 * n_fitting >= len(telling) > 0 and not file.options.implies_delimited
-
-
-def read(file: InputFile) -> RawTable:
-    lowest, highest, grouped = 1, 1, False
-    for block in file.blocks(BLOCK_BYTES):
-        rows = _parse(file, block)
-        lowest = int(rows.indices.min(initial=lowest))
-        highest = int(rows.indices.max(initial=highest))
-        grouped |= not np.isnan(rows.queries).all()
-        refuse_too_wide(file.name, highest)
-    indices = _indices(file, range(lowest, highest + 1))
-    if lowest == 0:
-        file.progress.note(f"{file.name} counts its features from 0")
-    group = _GROUP if grouped else None
-    names = [*(f"f{index}" for index in indices), _TARGET, *filter(None, [group])]
-
-    def batches() -> Iterator[CellBatch]:
-        for rest in file.blocks(_BATCH_BYTES):
-            while len(rest):
-                block, rest = rest.split(_DENSE_CELLS // len(indices))
-                rows = _parse(file, block)
-                features = np.ascontiguousarray(rows.dense(len(indices), indices.start).T)
-                columns = [*features, rows.labels, rows.queries][: len(names)]
-                is_row = [bool(line.partition(b"#")[0].strip()) for line in block.lines()]
-                yield CellBatch([*map(pa.array, columns)], block.numbers()[is_row])
-
-    return RawTable(file.name, names, batches, encoding=file.encoding, group=group)
-
-
-def _parse(file: InputFile, block: LineBlock) -> SparseRows:
-    return parse_block(parse_libsvm, block, file.name, lambda _: "Repair the line.")
-
-
-def _indices(file: InputFile, found: range) -> range:
-    """The file's own, and those of the data set that it happens to leave at zero."""
-    known = [int(name[1:]) for name in file.wanted.sparse_names if re.fullmatch(r"f\d{1,5}", name)]
-    if not known:
-        return found
-    first = min(*known, 1)
-    if found.start < first or (found.start > first and found[-1] == max(known) + 1):
-        raise InputError(
-            f"{file.name} counts its features from {found.start}, and the data set from {first}. "
-            "Save it with the same numbering."
-        )
-    return range(first, max(found[-1], *known) + 1)

@@ -1,15 +1,14 @@
-"""Cutting text into blocks of whole lines, and finding the line that a parser refused."""
+"""Text as single lines or as blocks of whole lines, and finding the line that a parser refused."""
 
 import io
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import AnyStr, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.errors import QfbenchError
-from qfbench.data.read.unpack import BadFile
+from qfbench.data.read.unpack import BadFile, Stream
 
 T = TypeVar("T")
 
@@ -19,10 +18,6 @@ MOST_LINE_BYTES = 16 << 20
 
 class Malformed(Exception):
     """A parser refuses some line of a text. For a text of one line, the message says why."""
-
-
-class UnreadableLine(Exception):
-    """A text breaks off at a fault. The message goes on from "FILE, line N"."""
 
 
 @dataclass(frozen=True)
@@ -56,91 +51,39 @@ class LineBlock:
 
 
 class LineReader:
-    """Hands out single lines or whole blocks, in any mix, and counts the lines."""
+    """Hands out the lines of UTF-8 text, singly or in blocks and in any mix, and counts them."""
 
-    def __init__(self, blocks: Iterator[LineBlock]) -> None:
-        self._blocks = blocks
-        self._begun = io.BytesIO()  # the block from which single lines are taken
+    def __init__(self, chunks: Iterable[bytes], place: str) -> None:
+        self._file, self._place = io.BufferedReader(Stream(chunks), BLOCK_BYTES), place
         self.count = 0
 
-    def __iter__(self) -> "LineReader":
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> str:
-        while not (line := self._begun.readline()):
-            self._begun = io.BytesIO(next(self._blocks).text)
+        if not (line := self._file.readline(MOST_LINE_BYTES + 1)):
+            raise StopIteration
         self.count += 1
+        if len(line) > MOST_LINE_BYTES:
+            raise self._too_long(self.count)
         return line.decode()
 
-    def next_block(self) -> LineBlock | None:
-        rest, self._begun = self._begun.read(), io.BytesIO()
-        block = LineBlock.of(rest, self.count + 1) if rest else next(self._blocks, None)
-        self.count += len(block or ())
-        return block
-
-
-def line_blocks(
-    chunks: Iterable[bytes], place: str, size: int = BLOCK_BYTES, enough_lines: int | None = None
-) -> Generator[LineBlock, None, None]:
-    """Whole lines, about `size` bytes at a time. The lines before a fault come before its error.
-
-    Once `enough_lines` have been seen, no more is read than is asked for.
-    """
-    too_long = (
-        f"is longer than the limit of {MOST_LINE_BYTES >> 20} MB. Check that it is the right "
-        "file, and that its lines end in LF or CRLF."
-    )
-    chunks = limit_lines(chunks, b"\n", MOST_LINE_BYTES, too_long)
-    number = 1
-    try:
-        for text in _whole_lines(chunks, size, enough_lines):
-            block = LineBlock.of(text, number)
-            number += len(block)
+    def blocks(self, size: int = BLOCK_BYTES, *, lazily: bool = False) -> Generator[LineBlock]:
+        """About `size` bytes at a time. `lazily` takes what has arrived, and waits for no more."""
+        while text := self._file.read1(size) if lazily else self._file.read(size):
+            if not text.endswith(b"\n"):
+                text += self._file.readline(MOST_LINE_BYTES).removesuffix(b"\n") + b"\n"
+            block = LineBlock.of(text, self.count + 1)
+            self.count += len(block)
+            if (too_long := np.diff(block.ends, prepend=0) > MOST_LINE_BYTES).any():
+                raise self._too_long(block.numbers()[too_long][0])
             yield block
-    except UnreadableLine as error:
-        raise BadFile(f"{place}, line {number:,} {error}") from error
 
-
-def _whole_lines(chunks: Iterable[bytes], size: int, enough_lines: int | None) -> Iterator[bytes]:
-    waiting: list[bytes | memoryview] = []
-    n_waiting = n_lines = 0
-    try:
-        for chunk in chunks:
-            if enough_lines:
-                n_lines += chunk.count(b"\n")
-            if enough_lines and n_lines >= enough_lines:
-                end = chunk.rfind(b"\n") + 1
-            else:
-                end = chunk.find(b"\n", max(0, size - n_waiting)) + 1
-            if end:
-                text = b"".join([*waiting, memoryview(chunk)[:end]])
-                waiting, n_waiting = [memoryview(chunk)[end:]], len(chunk) - end
-                yield text
-            else:
-                waiting.append(chunk)
-                n_waiting += len(chunk)
-    except (QfbenchError, UnreadableLine):
-        text = b"".join(waiting)
-        if end := text.rfind(b"\n") + 1:
-            yield text[:end]
-        raise
-    if text := b"".join(waiting):
-        yield text if text.endswith(b"\n") else text + b"\n"
-
-
-def limit_lines(
-    chunks: Iterable[AnyStr], line_feed: AnyStr, longest: int, complaint: str
-) -> Iterator[AnyStr]:
-    """Pass on `chunks`, which are shorter than `longest`, until a line grows longer than that."""
-    length = 0  # of the line that is still open
-    for chunk in chunks:
-        first_end = chunk.find(line_feed)
-        length += len(chunk) if first_end < 0 else first_end
-        if length > longest:
-            raise UnreadableLine(complaint)
-        if first_end >= 0:
-            length = len(chunk) - chunk.rfind(line_feed) - 1
-        yield chunk
+    def _too_long(self, number: int) -> BadFile:
+        return BadFile(
+            f"{self._place}, line {number:,} is longer than the limit of {MOST_LINE_BYTES >> 20} "
+            "MB. Check that the file is a table with a row a line, ending in LF or CRLF."
+        )
 
 
 def parse_block(

@@ -17,7 +17,7 @@ from qfbench.data.read.convert import CellConverter, NotationFinder, as_stored
 from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe, recipe_of
-from qfbench.data.read.source import TableSource
+from qfbench.data.read.table_reader import TableReader
 from qfbench.data.store.manifest import Manifest
 from qfbench.task.columns import category_keys
 
@@ -31,19 +31,19 @@ def read_rows(
     recipe = recipe_of(manifest)
     options = replace(options, missing_values=(*recipe.missing, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    source = TableSource(origin, options, WantedNames(names, names), progress, recipe.not_missing)
-    columns = _columns_in(source, recipe)
-    source.require([column.name for column in columns], loosely=True)
-    surveys = source.survey([column.name for column in columns])
-    finder = NotationFinder(source, surveys, columns, options, recipe.notation)
-    converter = CellConverter(source, finder.of_columns(), importing=False)
+    reader = TableReader(origin, options, WantedNames(names, names), progress, recipe.not_missing)
+    columns = _columns_in(reader, recipe)
+    reader.require([column.name for column in columns], loosely=True)
+    surveys = reader.survey([column.name for column in columns])
+    finder = NotationFinder(reader, surveys, columns, options, recipe.notation)
+    converter = CellConverter(reader, finder.of_columns(), importing=False)
     categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
-    n_rows, path = 0, source.table.file
-    is_own_file = source.table.fingerprint in [
+    n_rows, path = 0, reader.table.file
+    is_own_file = reader.table.fingerprint in [
         file.fingerprint for file in manifest.splits.values()
     ]
     offsets = {} if is_own_file else recipe.offsets  # there they have been subtracted already
-    for batch in source.batches():
+    for batch in reader.batches():
         numeric, texts = converter.features(batch, columns, offsets)
         if not n_rows:
             _warn_if_shifted(numeric, recipe.numeric, offsets, progress)
@@ -60,8 +60,8 @@ def read_rows(
     empty = [name for name, s in surveys.items() if not (s.filled or s.missing_spellings)]
     if empty and n_rows > 1:
         progress.warn(f"{path}: every value is missing in {quoted_list(empty)}")
-    if source.n_empty:
-        progress.warn(f"{path}: empty rows get no row in the output ({source.n_empty:,} skipped)")
+    if reader.n_empty:
+        progress.warn(f"{path}: empty rows get no row in the output ({reader.n_empty:,} skipped)")
 
 
 def _warn_if_shifted(
@@ -76,11 +76,11 @@ def _warn_if_shifted(
             )
 
 
-def _columns_in(source: TableSource, recipe: ImportRecipe) -> list[ColumnRecipe]:
+def _columns_in(reader: TableReader, recipe: ImportRecipe) -> list[ColumnRecipe]:
     """A data set's own Parquet files hold the features of a date in place of the date."""
     columns = []
     for column in recipe.columns:
-        if column.name not in source.positions and set(column.features) <= set(source.positions):
+        if column.name not in reader.positions and set(column.features) <= set(reader.positions):
             columns += [ColumnRecipe(name=feature, holds="numbers") for feature in column.features]
         else:
             columns.append(column)

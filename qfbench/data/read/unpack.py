@@ -48,7 +48,7 @@ _WEB_PAGE = re.compile(
 #: What the libraries raise for bad bytes. IndexError comes from damaged deflate64.
 _GENERAL_FAULTS = (EOFError, IndexError, OSError, RuntimeError, ValueError)
 _OWN_FAULTS = (isal_zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
-_FAULTS: tuple[type[Exception], ...] = _GENERAL_FAULTS + _OWN_FAULTS
+_FAULTS: tuple[Any, ...] = _GENERAL_FAULTS + _OWN_FAULTS
 
 #: The name and bytes of each member of an archive. They can be read until the next is sought.
 _Entries = Iterator[tuple[str, Iterable[bytes]]]

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from qfbench.core.errors import InputError, suggestion
-from qfbench.data.read.header import FIRST_ROWS, TextRow, find_header
 from qfbench.data.read.input_file import (
     BATCH_CELLS,
     CellBatch,
@@ -20,7 +19,8 @@ from qfbench.data.read.input_file import (
     refuse_too_wide,
     too_long_cell,
 )
-from qfbench.data.read.options import LONGEST_LINE
+from qfbench.data.read.layout import FIRST_ROWS, TextRow, find_header
+from qfbench.data.read.options import LONGEST_CELL
 from qfbench.data.read.unpack import DOCUMENT
 from qfbench.data.store.spool import Spool
 
@@ -28,16 +28,16 @@ _NumberedRow = tuple[int, list[Any]]
 
 
 def recognizes(file: InputFile) -> bool:
-    return bool(DOCUMENT.match(file.content.head))
+    return bool(DOCUMENT.match(file.head))
 
 
 def read(file: InputFile) -> RawTable:
     import openpyxl  # a slow import
 
-    if file.content.head[30:38] == b"mimetype":
+    if file.head[30:38] == b"mimetype":
         raise InputError(f"{file.name} is an OpenDocument file. Save it as xlsx or CSV.")
 
-    with file.content.seekable() as stream, warnings.catch_warnings():
+    with file.seekable() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which play no part
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
@@ -80,7 +80,7 @@ def _filled_rows(sheet: Any) -> Iterator[_NumberedRow]:
     sheet.reset_dimensions()  # some programs state a size that is too small
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         cells = list(values)
-        if any(isinstance(cell, str) and len(cell) > LONGEST_LINE for cell in cells):
+        if any(isinstance(cell, str) and len(cell) > LONGEST_CELL for cell in cells):
             raise too_long_cell(f"the sheet {sheet.title!r}, row {number}")
         while cells and (cells[-1] is None or not str(cells[-1]).strip()):
             cells.pop()
@@ -106,7 +106,7 @@ def _table(file: InputFile, rows: Iterator[_NumberedRow]) -> RawTable:
     def batches() -> Iterator[CellBatch]:
         return (CellBatch(batch.columns[1:], batch.column(0).to_numpy()) for batch in spool)
 
-    table = RawTable(file.name, header.names, batches, line_word="row", has_layout=True)
+    table = RawTable(file.name, header.cells, batches, line_word="row", has_layout=True)
     table.n_hidden_empty_rows = last_row - first_row + 1 - spool.n_rows
     return table
 

@@ -16,7 +16,7 @@ import pytest
 from qfbench.core.record import read_runs
 from qfbench.core.table import Rows, Schema
 from qfbench.runs.scoring import in_parts
-from tests.data.importing.tables import houses, save
+from tests.data.read.tables import houses, save
 from tests.runs.trained import trained_on_houses  # noqa: F401
 
 # ruff: noqa: F811

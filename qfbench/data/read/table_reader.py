@@ -1,6 +1,7 @@
 """A user's file, opened: its columns by name, and the rows that are data.
 
-This is the one reader behind `import` and `predict`.
+This is the one reader behind `import` and `predict`. The content tells the format. A new format is
+a module with `recognizes` and `read`, and a line in `_FORMATS`.
 """
 
 import difflib
@@ -16,13 +17,11 @@ import pyarrow.compute as pc
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.core.wording import unused_name
-from qfbench.data.read import arff, columnar, delimited, libsvm, workbook
-from qfbench.data.read import cells as basics
+from qfbench.data.read import arff, cells, columnar, delimited, libsvm, workbook
+from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, Mask
 from qfbench.data.read.column_types import ColumnSurvey
-from qfbench.data.read.header import DataRows
 from qfbench.data.read.input_file import (
     CellBatch,
-    Content,
     InputFile,
     RawTable,
     WantedNames,
@@ -30,15 +29,13 @@ from qfbench.data.read.input_file import (
     quoted_list,
     too_long_cell,
 )
+from qfbench.data.read.layout import without_rule_and_footer
 from qfbench.data.read.lines import quoted
-from qfbench.data.read.options import LONGEST_LINE, ReadOptions
+from qfbench.data.read.options import LONGEST_CELL, ReadOptions
 from qfbench.task.columns import to_cells
 
-# MERGED detect:
-# Telling a file's format from its content, and handing it to that format's reader.
-#
-# A new format is a module with `recognizes` and `read`, and a line in `_FORMATS`.
-
+#: What pandas calls an index without a name, in CSV and in Parquet.
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_.*")
 _FORMAT_OPTIONS = ("separator", "encoding", "header_line", "sheet")
 #: Each format, with those of the options above that it uses. They are tried in this order: binary
 #: formats before text, and last the one that takes any text.
@@ -73,9 +70,9 @@ def read_table(
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "a pipe or a device, and must be read twice"
         raise InputError(f"{path} is {kind}. Name a file that holds the table.")
-    file = InputFile(str(path), Content(path), options, wanted, progress)
+    file = InputFile(path, options, wanted, progress)
     for kind, marks in _REFUSED_FORMATS.items():
-        if file.content.head.startswith(marks):
+        if file.head.startswith(marks):
             raise InputError(f"{path} is {kind}. Save the table as CSV, Parquet or xlsx.")
     reader = next(reader for reader in _FORMATS if reader.recognizes(file))
     for name in _FORMAT_OPTIONS:
@@ -86,13 +83,7 @@ def read_table(
     return reader.read(file)
 
 
-# MERGED source:
-# (its docstring heads the file)
-
-_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?")
-
-
-class TableSource:
+class TableReader:
     """`missing_values` has every spelling of a missing value that is in force."""
 
     def __init__(
@@ -103,12 +94,10 @@ class TableSource:
         progress: Progress,
         not_missing: Collection[str],
     ) -> None:
-        table = (
-            read_table(origin, options, wanted, progress) if isinstance(origin, Path) else origin
-        )
-        self.table = table
-        self.progress = progress
-        usual = (basics.ALWAYS_MISSING | basics.MAYBE_MISSING).difference(not_missing)
+        if isinstance(origin, Path):
+            origin = read_table(origin, options, wanted, progress)
+        self.table, self.progress = origin, progress
+        usual = (ALWAYS_MISSING | MAYBE_MISSING).difference(not_missing)
         self.missing_values = usual.union(map(str.strip, options.missing_values))
         #: Set when importing. Rows that plainly lack a target are left out.
         self.target: str | None = None
@@ -118,11 +107,11 @@ class TableSource:
         self.positions: dict[str, int] = {}
         self.index: list[str] = []  # columns that only number the rows
         self.unnamed: list[str] = []  # any others without a name
-        taken = set(table.names)
-        for position, given_name in enumerate(table.names):
+        taken = set(origin.names)
+        for position, given_name in enumerate(origin.names):
             name = given_name or unused_name(f"column_{position + 1}", taken)
             self.positions[name] = position
-            if name in table.index or _INDEX_NAME.fullmatch(name):
+            if _INDEX_NAME.fullmatch(name):
                 self.index.append(name)
             elif not given_name:
                 (self.index if position == 0 else self.unnamed).append(name)
@@ -137,47 +126,58 @@ class TableSource:
         if absent := [name for name in names if name not in self.positions]:
             raise InputError(self._not_found(absent, self.positions.keys() - set(names)))
 
-    def cells(self, batch: CellBatch, name: str) -> pa.Array:
-        """A column as text or as numbers."""
+    def column(self, batch: CellBatch, name: str) -> pa.Array:
+        """A column as text, numbers or dates."""
         raw = batch.columns[self.positions[name]]
-        cells = to_cells(raw)
-        if cells is None:
+        column = to_cells(raw)
+        if column is None:
             raise InputError(
                 f"column {name!r} of {self.table.file} holds {raw.type}, not numbers, dates or "
                 f"text. Make plain columns of it, or import with --drop {name!r}."
             )
-        if basics.is_text(cells) and cells.nbytes > LONGEST_LINE:
-            lengths = pc.utf8_length(cells).fill_null(0).to_numpy()
-            if lengths.max() > LONGEST_LINE:
+        if cells.is_text(column) and column.nbytes > LONGEST_CELL:
+            lengths = pc.utf8_length(column).fill_null(0).to_numpy()
+            if lengths.max() > LONGEST_CELL:
                 raise too_long_cell(self.table.place(batch.lines[lengths.argmax()]))
-        return cells
+        return column
 
     def batches(self) -> Iterator[CellBatch]:
-        self.n_unlabelled = 0
-        data_rows = DataRows(self.table, self.progress)
-        for batch in data_rows if self.table.has_layout else self.table.batches():
+        self.n_unlabelled, self.n_empty = 0, self.table.n_hidden_empty_rows
+        batches = self.table.batches()
+        if self.table.has_layout:
+            filled = filter(len, map(self._without_empty_rows, batches))
+            batches = without_rule_and_footer(filled, self.table, self.progress)
+        for batch in batches:
             if self.target is not None:
                 labelled = self._has_target(batch, self.target)
                 self.n_unlabelled += len(batch) - int(labelled.sum())
                 batch = batch.where(labelled)
             if len(batch):
                 yield batch
-        self.n_empty = data_rows.n_empty + self.table.n_hidden_empty_rows
 
     def survey(self, names: Sequence[str]) -> dict[str, ColumnSurvey]:
         surveys = {name: ColumnSurvey() for name in names}
         for batch in self.batches():
             for name, survey in surveys.items():
-                survey.add(self.cells(batch, name), batch.lines, self.missing_values)
+                survey.add(self.column(batch, name), batch.lines, self.missing_values)
         return surveys
 
-    def _has_target(self, batch: CellBatch, target: str) -> basics.Mask:
-        cells = self.cells(batch, target)
-        if not basics.is_text(cells):
-            return ~np.isnan(basics.doubles(cells))
-        texts = basics.trimmed(cells)
-        spellings = self.missing_values & basics.ALWAYS_MISSING
-        labelled = basics.present(basics.without(texts, spellings))
+    def _without_empty_rows(self, batch: CellBatch) -> CellBatch:
+        filled = np.zeros(len(batch), bool)
+        for column in batch.columns:
+            filled |= cells.present(cells.trimmed(column) if cells.is_text(column) else column)
+            if filled.all():
+                break
+        self.n_empty += int((~filled).sum())
+        return batch.where(filled)
+
+    def _has_target(self, batch: CellBatch, target: str) -> Mask:
+        column = self.column(batch, target)
+        if not cells.is_text(column):
+            return ~np.isnan(cells.doubles(column))
+        texts = cells.trimmed(column)
+        spellings = self.missing_values & ALWAYS_MISSING
+        labelled = cells.present(cells.without(texts, spellings))
         self.missing_targets.update(texts.filter(~labelled).drop_null().unique().to_pylist())
         return labelled
 

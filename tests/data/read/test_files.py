@@ -15,11 +15,12 @@ import pyarrow as pa
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from qfbench.data.read.options import LONGEST_LINE, MOST_CLASSES, MOST_COLUMNS
+from qfbench.data.read.lines import MOST_LINE_BYTES
+from qfbench.data.read.options import MOST_CLASSES, MOST_COLUMNS
 from qfbench.data.store.manifest import prepared_names
 from qfbench.data.store.reader import open_dataset
-from tests.data.importing.tables import as_predicted, column_file, numbers, refusal, save, stored
 from tests.data.publishers import tarred
+from tests.data.read.tables import as_predicted, column_file, numbers, refusal, save, stored
 
 ROWS = "".join(f"{n},w{n % 3},{n}\n" for n in range(10))
 CLEAN = "a,b,target\n" + ROWS
@@ -64,8 +65,10 @@ BAD = {
     "header again": (CLEAN + CLEAN, "line 12: 'target'"),
     "open quote": ("a,target,b\n" + '1,2,"w\n' + "3,4,w\n" * 9, "line 2: a quote opens"),
     "unusual separator": (CLEAN.replace(",", "~"), "--separator"),
-    "cyrillic": (CLEAN.replace("w", "Москва").encode("cp1251"), "--encoding"),
-    "two encodings": ((CLEAN + "1,é,1\n").encode() + b"1,\xe9,1\n", "line 13 is not UTF-8"),
+    "late accent": (
+        b"a,target\n" + b"%b,1\n" % (b"w" * 2**20) * 9 + b"\xe9,1\n",
+        "line 11 is not UTF-8",
+    ),
     "one class": ("a,target\n" + "1,yes\n" * 9, "only one value, 'yes'"),
     "one number": ("a,target\n" + "1,2.0\n" * 9, "only one value, '2'"),
     "no targets": ("a,target\n" + "1,\n2,NA\n" * 5, "has a value for the target"),
@@ -77,7 +80,7 @@ BAD = {
     ),
     "taken feature": ("d,d (day),target\n" + "2024-01-31,1,2\n2024-01-31,1,3\n", "Rename it"),
     "nested": (pd.DataFrame({"a": [[1]], "target": [1]}).to_parquet(), "--drop 'a'"),
-    "long line": ("a,target\n" + "x" * (LONGEST_LINE + 9), "line 2 is longer than the limit"),
+    "long line": ("a,target\n" + "x" * (MOST_LINE_BYTES + 9), "line 2 is longer than the limit"),
     "wide": ("".join(f"c{n}," for n in range(MOST_COLUMNS)) + "target\n", "limit is 20,000"),
     "wide libsvm": ("1 99999999:1\n", "limit is 20,000"),
     "bad libsvm": ("1 1:2\n\n0 1:3\n1 1:x\n0 1:3\n", "line 4: '1:x' is not index:value"),

@@ -12,7 +12,7 @@ import pytest
 from qfbench.data.read import delimited
 from qfbench.data.store.reader import open_dataset
 from qfbench.task.columns import category_keys
-from tests.data.importing.tables import as_predicted, column_file, refusal, save, stored
+from tests.data.read.tables import as_predicted, column_file, refusal, save, stored
 
 NAN = np.nan
 
@@ -78,7 +78,7 @@ def test_late_text_among_numbers_is_named_and_each_cure_works(run_import, tmp_pa
     monkeypatch.setattr(delimited, "BATCH_BYTES", 100)
     path = column_file(tmp_path / "t.csv", [*range(60), "unknown"])
     assert "line 62: 'unknown' in column 'x' is not a number" in refusal(run_import(path))
-    for flags in (["--missing", "unknown"], ["--gap", "unknown"], ["--numeric", "x"]):
+    for flags in (["--missing", "unknown"], ["--numeric", "x"]):
         assert run_import(path, "--force", *flags).code == 0
         np.testing.assert_array_equal(stored(tmp_path).x, [*range(60), NAN])
     assert run_import(path, "--force", "--categorical", "x").code == 0
@@ -101,16 +101,16 @@ def test_a_column_of_numbers_and_text_is_categories_with_a_warning(run_import, t
 
 
 def test_a_number_can_stand_for_a_missing_value(read):
-    np.testing.assert_array_equal(read(["-999", "-999.0", "4"], "--gap=-999"), [NAN, NAN, 4])
+    np.testing.assert_array_equal(read(["-999", "-999.0", "4"], "--missing=-999"), [NAN, NAN, 4])
 
 
 @pytest.mark.parametrize(
     ("cells", "flags", "values"),
     [
         (["NA", "US", "DE"], [], ["NA", "US", "DE"]),
-        (["NA", "US", "DE"], ["--gap", "NA"], [None, "US", "DE"]),
+        (["NA", "US", "DE"], ["--missing", "NA"], [None, "US", "DE"]),
         (["NA", "red", "N/A"], [], [None, "red", None]),
-        (["NA", "red", "N/A"], ["--not-gap", "N/A"], [None, "red", "N/A"]),
+        (["NA", "red", "N/A"], ["--not-missing", "N/A"], [None, "red", "N/A"]),
         (["NA", "Europe", ""], [], ["NA", "Europe", None]),
         (["None", "brick", "-"], [], ["None", "brick", "-"]),
         (["007", "7", "70"], [], ["007", "7", "70"]),

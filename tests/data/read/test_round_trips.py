@@ -14,7 +14,7 @@ from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import recipe_of
 from qfbench.data.store.reader import open_dataset
 from qfbench.serving.loading import read_frame
-from tests.data.importing.tables import as_predicted, column_file, refusal, save, stored
+from tests.data.read.tables import as_predicted, column_file, refusal, save, stored
 
 WORDS = ["plain", "two words", "a, b", "it's", 'say "hi"', "50% off", "é;|", "{x}", "a\\b"]
 
@@ -180,8 +180,8 @@ def test_a_test_file_that_shares_no_class_is_refused(run_import, tmp_path):
 
 @pytest.mark.parametrize("form", ["parquet", "xlsx"])
 def test_a_cell_past_the_limit_is_refused(form, run_import, tmp_path, monkeypatch):
-    for module in "source", "workbook":
-        monkeypatch.setattr(f"qfbench.data.read.{module}.LONGEST_LINE", 100)
+    for module in "table_reader", "workbook":
+        monkeypatch.setattr(f"qfbench.data.read.{module}.LONGEST_CELL", 100)
     frame = random_table(0)
     frame.loc[4, "word"] = "x" * 101
     WRITERS[form](frame, path := tmp_path / f"t.{form}")

@@ -19,7 +19,7 @@ from qfbench.core.progress import Progress
 from qfbench.data.importing.importer import import_table
 from qfbench.data.importing.plan import ImportRequest
 from qfbench.data.read import delimited
-from tests.data.importing.tables import as_predicted, houses, numbers, save
+from tests.data.read.tables import as_predicted, houses, numbers, save
 
 
 def floats(spell):
@@ -110,6 +110,7 @@ FORMS = {
     "utf-16 unmarked": lambda s: s.text().encode("utf-16-be"),
     "cp1252": lambda s: s.text().encode("cp1252"),
     "decomposed accents": lambda s: unicodedata.normalize("NFD", s.text()),
+    "code fence": lambda s: f"```csv\n{s.text()}```\n",
     "title": lambda s: with_rows_above(s.text(), "Sales, 2024", ""),
     "titles with commas": lambda s: with_rows_above(s.text(";", floats(german)), "a, b", "c, d"),
     "padded title": lambda s: with_rows_above(s.text(), "target" + "," * (len(s.names) - 1)),

@@ -6,7 +6,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
 from qfbench.data.read.input_file import WantedNames
 from qfbench.data.read.options import ReadOptions
-from qfbench.data.read.source import read_table
+from qfbench.data.read.table_reader import read_table
 
 WESTERN = ["Zürich", "Größe", "à", "élève", "ação", "5 €", "£5", "n°1", "µg/m³", "“so”"]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -29,10 +29,12 @@ class Warnings(Progress):
 def read(tmp_path):
     """The first column with its name, the encoding found and the warnings."""
 
-    def run(content):
+    def run(content, encoding=None):
         (tmp_path / "t").write_bytes(content)
         warnings = Warnings()
-        table = read_table(tmp_path / "t", ReadOptions(), WantedNames(["target"]), warnings)
+        table = read_table(
+            tmp_path / "t", ReadOptions(encoding=encoding), WantedNames(["target"]), warnings
+        )
         cells = [cell for batch in table.batches() for cell in batch.columns[0].to_pylist()]
         return [table.names[0], *cells], table.encoding, warnings.text
 
@@ -58,7 +60,13 @@ def test_western_text_needs_no_flag(read, encoding, shape):
 def test_a_character_may_hold_the_byte_of_a_line_break(read, encoding, word):
     mark = "\ufeff" if encoding.startswith("marked") else ""
     for cells in (["city", word], ["towns", word, word], [f"the {word}", word], [word, "plain"]):
-        assert read((mark + table(cells)).encode(encoding.split()[-1]))[0] == cells
+        content = (mark + table(cells)).encode(encoding.split()[-1])
+        if encoding in ("utf-16-le", "utf-16-be") and cells == ["the 上不一", "上不一"]:
+            with pytest.raises(InputError, match="--encoding"):  # too short to tell, unmarked
+                read(content)
+            assert read(content, encoding)[0] == cells
+        else:
+            assert read(content)[0] == cells
 
 
 @pytest.mark.parametrize(
@@ -69,9 +77,23 @@ def test_valid_utf8_is_never_taken_for_another_encoding(read, word):
         assert read(table(shape(word)).encode()) == (shape(word), "utf-8", "")
 
 
-def test_a_code_page_that_passes_for_cp1252_shows_a_word_to_check(read):
-    warnings = read(table(["city", "Wrocław"]).encode("cp1250"))[2]
-    assert "If 'Wroc³aw' is misspelt" in warnings and "--encoding" in warnings
+def test_utf8_may_first_show_past_the_bytes_that_are_judged(read):
+    cells = ["city", *["w" * 2**20] * 9, "café"]
+    assert read(table(cells).encode()) == (cells, "utf-8", "")
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        (table(["city", "Wrocław"]).encode("cp1250"), "Wroc³aw"),
+        (table(["city", "Москва"]).encode("cp1251"), "Ìîñêâà"),
+        (table(["city", "café"]).encode() + b"caf\xe9,2\n", "cafÃ©"),
+    ],
+    ids=["cp1250", "cp1251", "two encodings"],
+)
+def test_what_passes_for_cp1252_shows_a_word_to_check(read, content, shown):
+    warnings = read(content)[2]
+    assert f"If '{shown}' is misspelt" in warnings and "--encoding" in warnings
 
 
 @pytest.mark.parametrize(
@@ -82,4 +104,4 @@ def test_a_code_page_that_passes_for_cp1252_shows_a_word_to_check(read):
 def test_a_later_line_in_another_encoding_is_named(read, encoding, fault, n_rows, after):
     content = table(["city", *["café"] * n_rows]).encode(encoding) + fault + after
     with pytest.raises(InputError, match=f"line {n_rows + 2:,} is not {encoding.upper()} text"):
-        read(content)
+        read(content, encoding)
