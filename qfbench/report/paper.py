@@ -243,7 +243,7 @@ def _caveat_notes(table: PublishedTable, name: str) -> tuple[Note, ...]:
 
 
 def _describe_departures(ours: dict[Cell, Sequence[str]]) -> str:
-    """Each departure once, with the labels and data sets that have it."""
+    """Each departure once, with the models and data sets that have it."""
     by_place = defaultdict(list)
     for departure in dict.fromkeys(one for own in ours.values() for one in own):
         found = [cell for cell, own in ours.items() if departure in own]

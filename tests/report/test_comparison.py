@@ -152,7 +152,8 @@ def test_a_split_by_time_without_its_times_is_not_tested_and_says_so(cli, tmp_pa
     runs = [add_run(tmp_path / "results", "d", f"m{n}", test=n) for n in (1, 2)]
     for run in runs:
         (run.folder / MODEL).mkdir()
-        manifest = {"format": 1, "imported": {"split": "in the order of 'day'"}}
+        recipe = {"format": 1, "columns": [], "split": "in the order of 'day'"}
+        manifest = {"format": 1, "splits": {}, "imported": recipe}
         (run.folder / MODEL / "manifest.json").write_text(json.dumps(manifest))
     outcome = cli("compare")
     assert "2.000 ?" in outcome.out and "Not tested against the best: m2." in outcome.out

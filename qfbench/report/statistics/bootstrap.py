@@ -139,9 +139,7 @@ class PairedTest:
             components.append(_Variance(unbiased, self._n_blocks - 1))
             variance = sum(component.value for component in components)
             # A harmonic mean. Satterthwaite's rule trusts the variance of a few seeds too much.
-            freedom = variance / sum(
-                component.value / component.freedom for component in components
-            )
+            freedom = variance / sum(part.value / part.freedom for part in components)
             student = np.sqrt(freedom / np.random.default_rng(SEED).chisquare(freedom, RESAMPLES))
         error = max(variance**0.5, self._noise[one] + self._noise[other])
         observed = max(abs(self._means[one] - self._means[other]) - self._noise[one], 0) / error
