@@ -20,10 +20,6 @@ MEMORY = "memory.csv"  # seconds, memory_mb
 LOG = "log.txt"
 EXPLANATION = "explanation.json"  # once `explain` has run
 
-#: How the manifest in a run's model begins its account of a split by time. For a data set that was
-#: imported before times were stored, nothing else tells.
-SPLIT_BY_TIME = "in the order of"
-
 
 class Environment(BaseModel):
     model_config = ConfigDict(extra="allow")

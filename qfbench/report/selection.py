@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, unknown
-from qfbench.core.record import MODEL, SPLIT_BY_TIME, Record, StoredRun, read_runs
+from qfbench.core.record import MODEL, Record, StoredRun, read_runs
 from qfbench.core.wording import counted
 from qfbench.task.metrics import metric_named
 
@@ -100,20 +99,22 @@ def _preference(run: StoredRun) -> tuple[bool, str, bool]:
     return run.record.status == "ok", run.record.finished, run.folder.name == run.record.id
 
 
-def is_split_by_time(run: StoredRun) -> bool:
-    return str(_from_manifest(run, "imported", "split")).startswith(SPLIT_BY_TIME)
+def lacks_times(run: StoredRun) -> bool:
+    """Whether its data set is split by time, but does not hold the times."""
+    return bool(_manifest(run).get("lacks_times"))
 
 
 def class_names(run: StoredRun, n_classes: int) -> list[str]:
     """Their numbers, if the run's model has been deleted."""
-    names = _from_manifest(run, "columns", "classes")
-    is_known = isinstance(names, list) and len(names) == n_classes
-    return list(map(str, names if is_known else range(n_classes)))
+    with suppress(LookupError, TypeError):
+        if len(names := _manifest(run)["columns"]["classes"]) == n_classes:
+            return list(map(str, names))
+    return list(map(str, range(n_classes)))
 
 
-def _from_manifest(run: StoredRun, section: str, key: str) -> Any:
-    """From the data set's manifest, which is saved with a run's model. None if it is not there."""
+def _manifest(run: StoredRun) -> migrations.Document:
+    """The data set's, which is saved with a run's model. Empty if it cannot be read."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads((run.folder / MODEL / "manifest.json").read_bytes())
-        return migrations.MANIFEST.migrate(stored, stored["format"], "a manifest")[section][key]
-    return None
+        return migrations.MANIFEST.migrate(stored, stored["format"], "a manifest")
+    return {}

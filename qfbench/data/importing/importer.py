@@ -14,7 +14,6 @@ import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.progress import Progress
-from qfbench.core.record import SPLIT_BY_TIME
 from qfbench.core.wording import counted, listed, percent
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import advice
@@ -120,7 +119,7 @@ def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Sp
     weights = [5 - valid - test, valid, test]
     if plan.time:
         moments = _whole("time", plan.time.name, main, weights)
-        words = f"{SPLIT_BY_TIME} {plan.time.name!r}"
+        words = f"in the order of {plan.time.name!r}"
         by_time = _Splitting(lambda labels: moments.assign(labels["time"]), words)
         if not plan.group:
             return by_time

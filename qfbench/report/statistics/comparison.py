@@ -24,7 +24,7 @@ from qfbench.core.files import write_text
 from qfbench.core.record import PREDICTIONS, StoredRun, runs_folder
 from qfbench.core.table import Doubles, Reals
 from qfbench.report.grid import Cell, EvaluationProtocol, Grid, build_grid, group_into_cells
-from qfbench.report.selection import is_split_by_time
+from qfbench.report.selection import lacks_times
 from qfbench.report.statistics import bootstrap
 from qfbench.report.statistics.bootstrap import (
     LEVEL,
@@ -286,7 +286,7 @@ class _PredictionReader:
             raise _UnusablePredictions(f"{path} gives no finite {self._metric.label}")
         if fold not in self.blocks:
             time = stored.column("time") if "time" in stored.names else None
-            self.lacks_times |= time is None and is_split_by_time(run)
+            self.lacks_times |= lacks_times(run)
             self._targets[fold] = rows.target
             self.blocks[fold] = cut_into_blocks(rows.weight, rows.group, time, record.folds or 1)
             if record.task != "regression":
