@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 from pyarrow import types
 
@@ -63,7 +62,9 @@ def count_time(values: pa.Array, unit: int) -> pa.Array:
     if types.is_date(values.type):
         values = values.cast(pa.timestamp("ms"))
     ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
-    return pc.divide(ticks, _TICKS_PER_SECOND[values.type.unit] * unit)
+    from pyarrow import compute  # a run on numeric columns does without its 7 MB
+
+    return compute.divide(ticks, _TICKS_PER_SECOND[values.type.unit] * unit)
 
 
 def from_pandas(column: Any) -> pa.Array:

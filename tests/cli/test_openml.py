@@ -164,3 +164,13 @@ def test_declared_categories_and_strings_stay_as_they_are(cli, server, tmp_path)
         '{datasets: ["openml:8"], metric: {"openml:8": auc}, models: [constant]}'
     )
     assert "must be written 'openml-8'" in cli("train", "--config", "c.yaml").err
+
+
+@pytest.mark.parametrize("name", ["folds.npy", "valid.parquet"])
+def test_a_damaged_task_is_prepared_again(cli, server, tmp_path, name):
+    cli("download", "openml:7")
+    path = tmp_path / "datasets/prepared/openml-7" / name
+    intact = path.read_bytes()
+    path.write_bytes(bytes(len(intact)))
+    assert "is damaged, and will be prepared again" in cli("download", "openml:7").err
+    assert path.read_bytes() == intact

@@ -130,3 +130,15 @@ def test_an_address_without_a_scheduler_is_refused(project):
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         assert "cannot reach a Dask scheduler" in project.finish("--scheduler", address, code=2)
+
+
+def test_a_wide_split_travels_part_by_part(project, cluster, monkeypatch):
+    monkeypatch.setattr("qfbench.data.store.writer._MOST_COLUMNS_IN_ONE_FILE", 1)
+    monkeypatch.setattr("qfbench.data.store.writer._chunk_rows", lambda n_columns: 100)
+    make_dataset(project.folder / "datasets", "toy", "regression")
+    project.configure({})
+    expected = unbroken(project)
+    cluster.add_workers(1)
+    project.finish(*cluster.option)
+    assert project.outcomes() == expected
+    assert len(list(project.folder.glob("worker-*/**/toy/train.parquet/*"))) == 3

@@ -10,7 +10,6 @@ import re
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -112,7 +111,7 @@ class _CardColumns:
     def _number(self, target: str | float) -> int:
         if target not in self._numbers:
             text = quoted(target) if isinstance(target, str) else f"{target:g}"
-            raise Malformed(f"the label {text} is not one of {', '.join(self._card.classes)}")
+            raise Malformed(f"the target {text} is not one of {', '.join(self._card.classes)}")
         return self._numbers[target]
 
 
@@ -132,7 +131,7 @@ def _group_ids(values: Doubles, column: str) -> Integers:
 def _table_blocks(
     path: Path, card: Card, source: Source, rows_left: int, progress: Progress
 ) -> Iterator[Block]:
-    from qfbench.data.read.input_file import WantedNames
+    from qfbench.data.read.input_file import CellBatch, WantedNames
     from qfbench.data.read.options import ReadOptions
     from qfbench.data.read.table_reader import TableReader
 
@@ -150,37 +149,24 @@ def _table_blocks(
             return cells.cast(columns.types[name], safe=False)
         except pa.ArrowException as error:
             wanted = "text" if columns.types[name] == pa.string() else "a number"
-            found = quoted(str(cells[-1]))
+            found = quoted(str(cells[0]))
             raise Malformed(f"{found} in column {name!r} is not {wanted}") from error
 
-    def parse(cells: list[pa.Array], n_rows: int) -> Block:
-        table = {name: typed(name, cells[reader.positions[name]][:n_rows]) for name in names}
-        return columns.block(pa.table(table))
+    def parse(batch: CellBatch) -> Block:
+        try:
+            table = {name: typed(name, batch.columns[reader.positions[name]]) for name in names}
+            return columns.block(pa.table(table))
+        except Malformed as fault:
+            is_early = np.arange(len(batch)) < len(batch) // 2
+            for half in (is_early, ~is_early) if len(batch) > 1 else ():
+                parse(batch.where(half))  # raises for the first bad row, if that half has it
+            place = reader.table.place(batch.lines[0])
+            raise BadFile(f"{place}: {fault}. Correct the file or the card.") from fault
 
     for batch in reader.batches():
-        n_rows = min(len(batch), rows_left)
-        try:
-            yield parse(batch.columns, n_rows)
-        except Malformed as error:
-            row, fault = _first_fault(partial(parse, batch.columns), n_rows, error)
-            place = reader.table.place(batch.lines[row])
-            raise BadFile(f"{place}: {fault}. Correct the file or the card.") from error
-        if not (rows_left := rows_left - n_rows):
+        yield parse(batch.where(np.arange(len(batch)) < rows_left))
+        if (rows_left := rows_left - len(batch)) <= 0:
             return
-
-
-def _first_fault(
-    parse_first: Callable[[int], Block], n_bad: int, fault: Malformed
-) -> tuple[int, Malformed]:
-    """The first `n_bad` rows have a fault. Halving finds the first row with one, and what it is."""
-    n_good = 0
-    while n_bad > n_good + 1:
-        try:
-            parse_first(middle := (n_good + n_bad) // 2)
-            n_good = middle
-        except Malformed as error:
-            n_bad, fault = middle, error
-    return n_good, fault
 
 
 def _text_blocks(

@@ -7,7 +7,8 @@ a module with `recognizes` and `read`, and a line in `_FORMATS`.
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,7 @@ from qfbench.data.read.input_file import (
 from qfbench.data.read.layout import without_rule_and_footer
 from qfbench.data.read.lines import quoted
 from qfbench.data.read.options import LONGEST_CELL, ReadOptions
+from qfbench.data.store.manifest import PART_FILES
 from qfbench.task.columns import to_cells
 
 #: What pandas calls an index without a name, in CSV and in Parquet.
@@ -67,6 +69,8 @@ def read_table(
 ) -> RawTable:
     if not path.exists():
         raise InputError(f"there is no file {path}. Check the path.")
+    if parts := sorted(path.glob(PART_FILES)):
+        return _joined(path, lambda part: read_table(part, options, wanted, Progress()), parts)
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "a pipe or a device, and must be read twice"
         raise InputError(f"{path} is {kind}. Name a file that holds the table.")
@@ -81,6 +85,21 @@ def read_table(
             flag = "--" + name.replace("_", "-")
             progress.warn(f"{flag} does not apply to the format of {path}, and was not used there")
     return reader.read(file)
+
+
+def _joined(folder: Path, read: Callable[[Path], RawTable], parts: list[Path]) -> RawTable:
+    """The part files of a wide split of a prepared data set, as one table."""
+    first = read(parts[0])
+
+    def batches() -> Iterator[CellBatch]:
+        done = 0
+        for table in map(read, parts):
+            if (table.names, table.fingerprint) != (first.names, first.fingerprint):
+                raise InputError(f"{table.file} is no part of the same table. Move it away.")
+            for batch in table.batches():
+                yield CellBatch(batch.columns, np.arange(done, done := done + len(batch)) + 1)
+
+    return replace(first, file=str(folder), batches=batches)
 
 
 class TableReader:

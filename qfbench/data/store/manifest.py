@@ -19,6 +19,7 @@ from qfbench.core.table import Schema
 
 MANIFEST = "manifest.json"
 OFFICIAL_FOLDS = "folds.npy"  # uint8 (repeats * folds, rows): each row's role, as in `task.splits`
+PART_FILES = "part-??????.parquet"  # in the folder of a wide split
 
 SplitName = Literal["train", "valid", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")

@@ -1,5 +1,6 @@
 """Reading a prepared data set a chunk at a time, in memory that does not grow with its rows."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -109,13 +110,13 @@ class Split:
     def _open(self, part: int) -> pq.ParquetFile:
         """Each file is checked, as the data set may have been replaced since it was opened."""
         stored, expected = self._stored, self._stored.fingerprint.encode()
+        whole = pa.OSFile(str(self._files[0 if stored.parts_joined else part]))
         if stored.parts_joined:
-            sizes, whole = [size for _, size in stored.parts], pa.memory_map(str(self._path))
-            whole.seek(sum(sizes[:part]))
-            file = _parquet(pa.BufferReader(whole.read_buffer(sizes[part])))
+            sizes = [size for _, size in stored.parts]
+            file = _parquet(_Stretch(whole, sum(sizes[:part]), sizes[part]))
             found = whole.read_at(len(expected), sum(sizes))
         else:
-            file = _parquet(pa.OSFile(str(self._files[part])))
+            file = _parquet(whole)
             found = (file.metadata.metadata or {}).get(FINGERPRINT_KEY)
         if found != expected:
             why = f"{self._path.name} is not the file that its manifest describes"
@@ -133,7 +134,27 @@ class Split:
             raise damaged_dataset(self._path.parent, f"{self._path.name}: {why}") from error
 
 
-def _parquet(file: pa.NativeFile) -> pq.ParquetFile:
+class _Stretch(io.RawIOBase):
+    """Some bytes of a file, as a file."""
+
+    def __init__(self, file: pa.NativeFile, start: int, size: int) -> None:
+        self._file, self._start, self._size, self._at = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = (0, self._at, self._size)[whence] + offset
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._at
+        data = self._file.read_at(left if size < 0 else min(size, left), self._start + self._at)
+        self._at += len(data)
+        return data
+
+
+def _parquet(file: pa.NativeFile | _Stretch) -> pq.ParquetFile:
     return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
 

@@ -186,3 +186,13 @@ def test_a_cell_past_the_limit_is_refused(form, run_import, tmp_path, monkeypatc
     frame.loc[4, "word"] = "x" * 101
     WRITERS[form](frame, path := tmp_path / f"t.{form}")
     assert "past the limit" in refusal(run_import(path))
+
+
+def test_a_wide_splits_folder_is_read_as_its_own_file(run_import, tmp_path, monkeypatch):
+    monkeypatch.setattr("qfbench.data.store.writer._MOST_COLUMNS_IN_ONE_FILE", 1)
+    monkeypatch.setattr("qfbench.data.store.writer._chunk_rows", lambda n_columns: 3)
+    run_import(column_file(tmp_path / "t.csv", [20240301 + n % 8 for n in range(40)]))
+    dataset = open_dataset(tmp_path / "datasets", "t")
+    folder = dataset.folder / "test.parquet"
+    assert recipe_of(dataset.manifest).offsets and len(list(folder.iterdir())) == 3
+    assert as_predicted(folder, dataset)[0][:, 0].tolist() == pd.read_parquet(folder).x.tolist()

@@ -70,7 +70,7 @@ def test_text_and_missing_values_are_kept(take, world, kind):
     ("frame", "phrase"),
     [
         (TOY.rename(columns={"f2": "F2"}), "toy.parquet: there is no column 'f2'"),
-        (TOY.assign(target=TOY.target.mask(TOY.f1 > 2998, 7)), "row 3000: the label 7 is not"),
+        (TOY.assign(target=TOY.target.mask(TOY.f1 > 2998, 7)), "row 3000: the target 7 is not"),
         (TOY.assign(f3=TOY.f3.astype(str).mask(TOY.f1 == 9, "x")), "row 10: 'x' in column 'f3'"),
         (TOY.assign(f3=pd.Timestamp("2024-01-31")), "in column 'f3' is not a number"),
         (TOY[1:], "has 3,999 rows, not the card's 4,000"),

@@ -131,7 +131,7 @@ def test_line_ends_and_marks_change_nothing(take, world, text):
         (b"1,2,3\n", "it should have 4 columns, and has 3"),
         (b"1,2,3,4,5\n", "it should have 4 columns, and has 5"),
         (b"1,2,x,4\n", "'x' in column 3 is not a number"),
-        (b"7,2,3,4\n", "the label 7 is not one of 0, 1"),
+        (b"7,2,3,4\n", "the target 7 is not one of 0, 1"),
         (b",2,3,4\n", "the target is missing"),
     ],
 )

@@ -51,14 +51,16 @@ def test_a_host_that_ignores_range_starts_again(cli, world):
 
 
 @pytest.mark.parametrize(
-    "habits", [{}, {"if_range": False}, {"etag": False}], ids=["proper", "no If-Range", "no ETag"]
+    "host",
+    [{}, {"if_range": False}, {"etag": False}],
+    ids=["proper", "no If-Range", "no ETag"],
 )
 @pytest.mark.parametrize("second_call", [False, True])
-def test_a_changed_file_is_not_spliced(cli, world, habits, second_call):
-    changed = Reply(content=toy_text(seed=1), **habits)
+def test_a_changed_file_is_not_spliced(cli, world, host, second_call):
+    changed = Reply(content=toy_text(seed=1), **host)
     assert len(changed.content) == len(TEXT)
     outage = [Reply(status=404)] * second_call
-    serve_toy(world, Reply(cut_after=30_000, **habits), *outage, then=changed)
+    serve_toy(world, Reply(cut_after=30_000, **host), *outage, then=changed)
     assert not second_call or cli("download", "toy").code == 1
     assert cli("download", "toy").code == 0
     world.assert_holds_toy(seed=1)
