@@ -25,13 +25,13 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
 from qfbench.core.progress import Progress
 from qfbench.core.record import RECORD
-from qfbench.data.store.manifest import SPLITS, SplitName
+from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.runs import cluster_worker as remote
 from qfbench.runs.dispatch import SlotLost
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.preflight import Problems
-from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl, StatusLine
+from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl
 from qfbench.runs.process.workspace import Workspace, read_any_record
 
 T = TypeVar("T")
@@ -90,15 +90,11 @@ class ClusterExecutor:
 
     def perform(self, run: PlannedRun, slot: str, work: Workspace, control: AttemptControl) -> None:
         link, host = _Link(self, slot, control), urlsplit(slot).hostname
-        dataset = open_dataset(self._data_dir, run.dataset)
-        cached = remote.CachedDataset(dataset.name, dataset.manifest.model_dump_json())
-        control.status = StatusLine("sending the data")
-        with self._sending[host, dataset.name]:  # workers on one machine share a cache
-            wanted = SPLITS if run.trial is None or (run.folds and not run.inner) else SPLITS[:2]
-            for split in link.call(remote.missing_splits, cached, wanted):
-                _send(link, dataset, cached, split)
+        control.status = "sending the data"
+        with self._sending[host, run.dataset]:  # workers on one machine share a cache
+            data_dir = _send(link, run, open_dataset(self._data_dir, run.dataset))
         shared = [urlsplit(worker).hostname for worker in self._workers()].count(host) > 1
-        link.attempt(run, cached, shared, work.discarded)
+        link.attempt(run, data_dir, shared, work.discarded)
         work.prepare()
         _fetch(link, run, work.output)
         record = read_any_record(work.output)
@@ -190,15 +186,20 @@ def _in_thread(function: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _send(link: _Link, dataset: Dataset, cached: remote.CachedDataset, split: SplitName) -> None:
-    for part, path in enumerate(dataset.manifest.files(dataset.folder, split)):
-        digest = hashlib.sha256()
-        with path.open("rb") as file:
-            while piece := file.read(remote.PIECE_BYTES):
-                link.check()
-                link.call(remote.receive, cached, split, part, file.tell() - len(piece), piece)
-                digest.update(piece)
-        link.call(remote.install, cached, split, part, digest.hexdigest())
+def _send(link: _Link, run: PlannedRun, dataset: Dataset) -> str:
+    """The files that the run reads and the worker lacks. Returns the worker's data folder."""
+    data_dir, missing = link.call(remote.lay_out, dataset.name, dataset.manifest.model_dump_json())
+    splits = SPLITS if run.trial is None or (run.folds and not run.inner) else SPLITS[:2]
+    for path in [one for split in splits for one in dataset.manifest.files(dataset.folder, split)]:
+        if stand_in := missing.get(path.relative_to(dataset.folder).as_posix()):
+            digest = hashlib.sha256()
+            with path.open("rb") as file:
+                while piece := file.read(remote.PIECE_BYTES):
+                    link.check()
+                    link.call(remote.receive, stand_in, file.tell() - len(piece), piece)
+                    digest.update(piece)
+            link.call(remote.install, stand_in, digest.hexdigest())
+    return data_dir
 
 
 def _fetch(link: _Link, run: PlannedRun, output: Path) -> None:

@@ -10,30 +10,22 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from distributed import Worker, get_worker
 
 from qfbench import __version__
-from qfbench.core.errors import InputError, QfbenchError
+from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_text
 from qfbench.core.machine import usable_cores
-from qfbench.data.store.manifest import (
-    MANIFEST,
-    SPLITS,
-    Manifest,
-    SplitName,
-    dataset_folder,
-)
-from qfbench.data.store.reader import open_dataset
+from qfbench.data.store.manifest import MANIFEST, SPLITS, Manifest, dataset_folder
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.preflight import Problems, checking
-from qfbench.runs.process.supervisor import AttemptControl, StatusLine, perform
+from qfbench.runs.process.supervisor import AttemptControl, perform
 from qfbench.runs.process.workspace import Workspace, read_any_record, try_lock
 
 PIECE_BYTES = 8 << 20
@@ -42,22 +34,6 @@ _WATCH_SECONDS = 0.2
 
 _controls: dict[str, AttemptControl] = {}  # by the key of their task
 _warmed: set[tuple[str, str, str]] = set()
-
-
-@dataclass(frozen=True)
-class CachedDataset:
-    """Names a data set in the cache. `manifest` is the JSON that the client has for it."""
-
-    name: str
-    manifest: str
-
-    def data_dir(self, cache: Path) -> Path:
-        return cache / "data" / short_hash([self.name, self.manifest])
-
-    def files(self, cache: Path, split: SplitName) -> list[tuple[Path, int]]:
-        """Each part of a split, with its size."""
-        folder = dataset_folder(self.data_dir(cache), self.name)
-        return list(Manifest.model_validate_json(self.manifest).files(folder, split).items())
 
 
 async def call(
@@ -74,54 +50,55 @@ def check(cache: Path, runs: list[PlannedRun]) -> Problems:
         return problems
 
 
-def missing_splits(
-    cache: Path, cached: CachedDataset, wanted: Sequence[SplitName]
-) -> list[SplitName]:
-    """Lay the data set out, with an empty stand-in for each file that has not come yet."""
-    folder = dataset_folder(cached.data_dir(cache), cached.name)
-    folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / MANIFEST, cached.manifest)
-    for path, size in (file for split in SPLITS for file in cached.files(cache, split)):
-        path.parent.mkdir(exist_ok=True)
-        with path.open("ab") as file:
-            if file.tell() != size:
-                file.truncate(size)
-    return [split for split in wanted if not _has_fingerprint(cache, cached, split)]
+def lay_out(cache: Path, name: str, manifest: str) -> tuple[str, dict[str, str]]:
+    """Make a data folder for a data set, with a blank stand-in for each file that has not come.
+
+    Returns that folder, and the paths of the stand-ins by their names within the data set.
+    """
+    data_dir = cache / "data" / short_hash([name, manifest])
+    folder, described = dataset_folder(data_dir, name), Manifest.model_validate_json(manifest)
+    missing = {}
+    for split in SPLITS:
+        for path, size in described.files(folder, split).items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                if file.tell() != size:
+                    file.truncate(size)
+            if not _has_come(path):
+                missing[path.relative_to(folder).as_posix()] = str(path)
+    write_text(folder / MANIFEST, manifest)
+    return str(data_dir), missing
 
 
-def receive(
-    cache: Path, cached: CachedDataset, split: SplitName, part: int, offset: int, piece: bytes
-) -> None:
-    partial = cached.files(cache, split)[part][0].with_suffix(".partial")
+def receive(cache: Path, stand_in: str, offset: int, piece: bytes) -> None:
+    partial = Path(f"{stand_in}.partial")
     partial.touch()
     with partial.open("rb+") as file:
         file.seek(offset)
         file.write(piece)
 
 
-def install(cache: Path, cached: CachedDataset, split: SplitName, part: int, sha256: str) -> None:
-    path, _ = cached.files(cache, split)[part]
-    partial = path.with_suffix(".partial")
+def install(cache: Path, stand_in: str, sha256: str) -> None:
+    path, partial = Path(stand_in), Path(f"{stand_in}.partial")
     try:
-        if _has_fingerprint(cache, cached, split):  # another client was quicker
-            return
-        with partial.open("rb+") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                raise QfbenchError(f"{path.name} of {cached.name} arrived damaged")
-            os.fsync(file.fileno())
-        partial.replace(path)
+        if not _has_come(path):  # another client may have been quicker
+            with partial.open("rb+") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                    raise QfbenchError(f"{path} arrived damaged")
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def attempt(run: PlannedRun, cached: CachedDataset, shared: bool, afresh: bool) -> None:
+def attempt(run: PlannedRun, data_dir: str, shared: bool, afresh: bool) -> None:
     """The Dask task: leave a whole output for `run` in the cache, unless told to stop first."""
     worker = get_worker()
     cache, key, control = _cache(worker), str(worker.get_current_task()), AttemptControl()
     if model_spec(run.model).revision != run.revision:
         raise QfbenchError(f"it has another revision of {run.model}")
     threads = run.threads or min(worker.state.nthreads, usable_cores())
-    share = MachineShare(data_dir=cached.data_dir(cache), threads=threads, shared=shared)
+    share = MachineShare(data_dir=Path(data_dir), threads=threads, shared=shared)
     _controls[key] = control
     threading.Thread(target=_stop_if_unwanted, args=(worker, key, control), daemon=True).start()
     try:
@@ -143,9 +120,9 @@ def attempt(run: PlannedRun, cached: CachedDataset, shared: bool, afresh: bool) 
         del _controls[key]
 
 
-def poll(cache: Path, key: str, stop: bool) -> StatusLine:
+def poll(cache: Path, key: str, stop: bool) -> str:
     if (control := _controls.get(key)) is None:
-        return StatusLine("waiting for its worker")
+        return "waiting for its worker"
     control.stop |= stop
     return control.status
 
@@ -177,12 +154,10 @@ def _workspace(cache: Path, run: PlannedRun) -> Workspace:
     return Workspace(cache / ("runs" if run.trial is None else "trials"), run.id)
 
 
-def _has_fingerprint(cache: Path, cached: CachedDataset, split: SplitName) -> bool:
-    try:
-        open_dataset(cached.data_dir(cache), cached.name).split(split)
-    except InputError:
-        return False
-    return True
+def _has_come(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() == b"PAR1"  # as every Parquet file ends
 
 
 def _stop_if_unwanted(worker: Worker, key: str, control: AttemptControl) -> None:

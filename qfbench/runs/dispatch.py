@@ -25,7 +25,7 @@ from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.hardware import MachineShare, divide_machine
 from qfbench.runs.process.preflight import Problems, checking
-from qfbench.runs.process.supervisor import AttemptControl, perform
+from qfbench.runs.process.supervisor import TIME_LEFT, AttemptControl, perform
 from qfbench.runs.process.workspace import Workspace, require_writable, try_lock
 
 _TICK_SECONDS = 0.2
@@ -138,7 +138,7 @@ class _Attempt:
 
     def show(self) -> None:
         """The first estimate of the time left goes into a log at once."""
-        text, has_time_left = self.control.status
+        has_time_left = TIME_LEFT in (text := self.control.status)
         self.activity.describe(text, milestone=has_time_left and not self.showed_time_left)
         self.showed_time_left |= has_time_left
 

@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from qfbench.data.store import writer
 from tests.project import ended, is_gone, wait_for
 from tests.runs.process.test_kills import SLOW, unbroken
 from tests.runs.tables import make_dataset
@@ -81,6 +82,19 @@ def test_workers_get_the_data_once_and_results_come_back(project, cluster):
 
     project.configure({"rate": -1})
     assert "rate must be above 0" in project.finish(*cluster.option, code=2)
+
+
+def test_a_wide_split_arrives_with_all_its_parts(project, cluster, monkeypatch):
+    monkeypatch.setattr(writer, "_MOST_COLUMNS_IN_ONE_FILE", 1)
+    monkeypatch.setattr(writer, "_MOST_CHUNK_ROWS", 100)
+    monkeypatch.setattr(writer, "_FEWEST_CHUNK_ROWS", 1)
+    dataset = make_dataset(project.folder / "datasets", "toy", "regression")
+    assert len(dataset.manifest.splits["train"].parts) == 3
+    project.configure("constant")
+    expected = unbroken(project)
+    cluster.add_workers(1)
+    project.finish(*cluster.option)
+    assert project.outcomes() == expected
 
 
 def test_a_lost_workers_run_goes_to_another(project, cluster):

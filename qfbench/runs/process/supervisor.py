@@ -9,7 +9,6 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_json
@@ -29,6 +28,8 @@ from qfbench.task.metrics import metric_named
 
 #: How long an interrupted run has to save a checkpoint.
 CHECKPOINT_GRACE_SECONDS = 8.0
+#: Follows the time left in a status, once that can be estimated.
+TIME_LEFT = "left if no further gain"
 
 _TICK_SECONDS = 0.05
 _NEIGHBOUR_SECONDS = 2.0
@@ -39,16 +40,11 @@ _LOG_TAIL_BYTES, _MOST_QUOTED = 16_384, 300
 _Ending = tuple[Status, str]  # with its message
 
 
-class StatusLine(NamedTuple):
-    text: str
-    has_time_left: bool = False
-
-
 @dataclass
 class AttemptControl:
     """Shared between the thread of an attempt and the one that started it."""
 
-    status: StatusLine = StatusLine("starting")  # noqa: RUF009
+    status: str = "starting"
     stop: bool = False  # save a checkpoint, and end
     abandon: bool = False  # end now
 
@@ -181,18 +177,15 @@ class _Supervisor:
             journal.add_totals(self._train_seconds, self._peak_mb, shared=self._shared)
             self._journaled_at, self._highest_unjournaled = now, 0.0
 
-    def _status_line(self, memory_mb: float) -> StatusLine:
-        state, has_time_left = self._state, False
+    def _status_line(self, memory_mb: float) -> str:
+        state = self._state
         text: str = state.phase
         if state.phase == "training" and state.score is not None:
             text = f"step {state.step:,}, valid {self._run.metric} {format_score(state.score)}"
             if state.expected_seconds is not None:
                 end = min(state.expected_seconds, self._run.limit_seconds)
-                left = format_seconds(max(0.0, end - self._train_seconds))
-                text, has_time_left = f"{text}, {left} left if no further gain", True
-        if memory_mb:
-            text += f", {format_megabytes(memory_mb)}"
-        return StatusLine(text, has_time_left)
+                text += f", {format_seconds(max(0.0, end - self._train_seconds))} {TIME_LEFT}"
+        return f"{text}, {format_megabytes(memory_mb)}" if memory_mb else text
 
     def _over_memory(self) -> _Ending | None:
         limit = self._run.limit_memory_mb
