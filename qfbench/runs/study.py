@@ -193,8 +193,8 @@ def proposals(
         params = {key: _encoded(space[key], params[key]) for key in space}
         study.add_trial(optuna.trial.create_trial(params=params, distributions=shapes, value=loss))
     at_random = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=seed))
-    for source in [study, *[at_random] * _MOST_DRAWS]:
-        drawn = source.ask(shapes).params
+    for asked in [study, *[at_random] * _MOST_DRAWS]:
+        drawn = asked.ask(shapes).params
         yield {key: _decoded(dimension, drawn[key]) for key, dimension in space.items()}
 
 

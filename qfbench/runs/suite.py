@@ -52,7 +52,7 @@ class Suite:
             record = read_any_record(workspace.destination)
             to_do = force or not run.is_done_by(record)
             self.runs[run.id] = SuiteRun(run, record, to_do, not force and workspace.can_resume())
-            warning = f"the source of {run.model} has changed, so it runs again."
+            warning = f"the code of {run.model} has changed, so it runs again."
             if record and record.is_outdated_by(run.source) and warning not in self.warnings:
                 self.warnings.append(warning)
         self._to_discard = set(self.runs) if force else set()

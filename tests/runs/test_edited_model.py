@@ -38,7 +38,7 @@ def test_the_hash_follows_a_module_and_its_neighbours_and_imports_neither(tmp_pa
     assert code_hash("absent") is None
 
 
-def test_a_checkpoint_does_not_outlive_its_source(tmp_path):
+def test_a_checkpoint_does_not_outlive_its_code(tmp_path):
     workspace = Workspace(tmp_path, "run")
     workspace.prepare("one")
     (workspace.checkpoints / "state").touch()

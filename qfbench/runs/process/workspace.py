@@ -40,10 +40,10 @@ class Workspace:
 
     def prepare(self, code_hash: str | None = None) -> None:
         """Make room for a new attempt, keeping what earlier ones with the same code left."""
-        marker = self.folder / f"source-{code_hash}"
+        marker = self.folder / f"code-{code_hash}"
         if code_hash and not marker.exists():
             shutil.rmtree(self.checkpoints, ignore_errors=True)
-            for path in (*self.folder.glob("source-*"), self.journal.path):
+            for path in (*self.folder.glob("code-*"), self.journal.path):
                 path.unlink(missing_ok=True)
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir(parents=True)

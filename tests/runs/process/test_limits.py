@@ -1,5 +1,6 @@
 """Peak memory, the limits, and the division of the machine."""
 
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,6 +25,12 @@ def test_the_peak_shows_a_freed_block_and_not_a_large_parent(project, cli):
     assert plain.import_memory_mb <= plain.peak_memory_mb < 200 < ballast.nbytes >> 20
     assert spiked.peak_memory_mb - plain.peak_memory_mb == pytest.approx(150, abs=20)
     assert spiked.memory_method == "VmHWM"
+
+
+def test_a_runs_process_starts_without_what_only_its_parent_needs():
+    script = "import sys, qfbench.runs.process.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"pyarrow.compute", "filelock", "ruamel.yaml", "optuna", "joblib"}.isdisjoint(loaded)
 
 
 @pytest.mark.slow
