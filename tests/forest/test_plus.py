@@ -147,7 +147,7 @@ def test_the_drawn_tree_passes_over_useless_columns(monkeypatch):
         return np.mean([gate.features[0][0].split()[0] in {"x0", "x1", "x2"} for gate in gates])
 
     drawn = useful_share()
-    monkeypatch.setattr("qfbench.forest.inspection._spreads", lambda *_: None)
+    monkeypatch.setattr("qfbench.forest.inspection._spreads", lambda *_: 1.0)
     by_weights_alone = useful_share()
     assert drawn > 2 * by_weights_alone  # some gates stay idle, and name any column
 
