@@ -6,6 +6,7 @@ Only one chunk of it is ever copied at a time.
 import datetime
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 from sklearn.utils import check_array
 
 from qfbench.core.errors import InputError
@@ -39,6 +41,8 @@ _CHUNK_VALUES = 1 << 21
 _MOSTLY = 0.9
 _FROM_ARRAY = "qfbench.from_array"  # marks a frame whose columns' names are only their places
 _TIMES = {"dates", "durations"}
+#: Objects that Arrow would misjudge: a float beside a huge integer, or a date beside a time.
+_MIXES = {"floating": "f8", "mixed-integer-float": "f8", "date": "M8[us]", "datetime64": "M8[us]"}
 _NOT_NUMBERS = (str, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64, type(pd.NA))
 
 
@@ -163,12 +167,20 @@ def _part(matrix: Any, rows: slice | NDArray[np.intp]) -> Any:
     return part.toarray() if scipy.sparse.issparse(part) else part
 
 
+def _as_arrow(column: pd.Series) -> pa.Array:
+    is_loose = column.dtype in (object, np.longdouble)
+    if is_loose and (dtype := _MIXES.get(infer_dtype(column.dropna()))):
+        with suppress(TypeError, ValueError):
+            column = column.where(column.notna(), None).astype(dtype)
+    return from_pandas(column)
+
+
 def _kind(column: pd.Series) -> Kind:
     if column.dtype.kind == "c":
         raise InputError(f"column {column.name!r} is complex. Give real numbers.")
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "text"
-    dtype = from_pandas(column).type
+    dtype = _as_arrow(column).type
     if (kind := "numbers" if pa.types.is_null(dtype) else kind_of(dtype)) != "text":
         return kind
     values = pd.Series(column.head(1000).dropna().astype(str).unique())
@@ -183,7 +195,7 @@ def _kind(column: pd.Series) -> Kind:
 
 def _numbers(column: pd.Series, in_fit: Kind | None, duration_unit: int) -> Doubles:
     """A date is its days since 1970. Text is read as what the column held in `fit`."""
-    values = from_pandas(column)
+    values = _as_arrow(column)
     found = kind_of(values.type)
     kind = in_fit or found
     try:
@@ -211,9 +223,8 @@ def _parsed(texts: pa.Array, kind: Kind) -> pa.Array:
             raise ValueError(f"{texts.filter(unclear)[0].as_py()!r} is no date like 2024-01-31")
         return pa.array(seconds[:, 0] / DAY)
     if kind == "booleans":
-        return pa.array(
-            [BOOLEANS.get(str(text).lower(), text) for text in texts.to_pylist()], pa.float64()
-        )
+        truths = [BOOLEANS.get(str(text).lower(), text) for text in texts.to_pylist()]
+        return pa.array(truths, pa.float64())
     return texts
 
 

@@ -1,6 +1,7 @@
 """`import` and the estimators against the values that each column was made from."""
 
 import datetime as dt
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -70,9 +71,24 @@ def test_a_categorical_column(column, fitted, in_import, imported):
     assert imported(column).tolist() == in_import
 
 
-def test_a_sparse_column_is_numbers():
-    column = pd.Series([0, 2.5, 0], dtype=pd.SparseDtype(float, 0))
-    assert as_an_estimator_reads(column).numeric[:, 0].tolist() == [0, 2.5, 0]
+@pytest.mark.parametrize(
+    ("column", "numbers"),
+    [
+        (pd.Series([0, 2.5], dtype=pd.SparseDtype(float, 0)), [0, 2.5]),
+        (pd.Series([2**60 + 1, 2.5, pd.NA], dtype=object), [2**60, 2.5, NAN]),
+        (pd.Series([dt.date(1970, 1, 2), dt.datetime(1970, 1, 2, 12), None]), [1, 1.5, NAN]),
+        (pd.Series([np.datetime64("1970-01-02"), None], dtype=object), [1, NAN]),
+    ],
+    ids=["sparse", "huge integer", "dates with times", "numpy's days"],
+)
+def test_a_column_that_no_file_could_hold(column, numbers):
+    np.testing.assert_array_equal(as_an_estimator_reads(column).numeric[:, 0], numbers)
+
+
+def test_an_estimator_that_was_fitted_on_days_keeps_them():
+    frame = pd.DataFrame({"x": SPANS})
+    places = replace(ColumnPlaces.of(frame), duration_unit=86_400)
+    np.testing.assert_array_equal(places.read(frame, slice(None)).numeric[:, 0], [1, 0.25, NAN])
 
 
 def test_a_typed_date_can_stand_for_a_missing_value(cli, tmp_path):

@@ -230,7 +230,6 @@ class CellConverter:
                     f"{self.reader.table.file}: read {count:,} cells of {name!r} as missing "
                     "values (--numeric)"
                 )
-        self._n_unreadable.clear()
 
     @cached_property
     def _missing_by_value(self) -> dict[str, Doubles]:

@@ -39,10 +39,9 @@ def read_rows(
     converter = CellConverter(reader, finder.of_columns(), importing=False)
     categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
     n_rows, path = 0, reader.table.file
-    is_own_file = reader.table.fingerprint in [
-        file.fingerprint for file in manifest.splits.values()
-    ]
-    offsets = {} if is_own_file else recipe.offsets  # there they have been subtracted already
+    # In the data set's own files, the offsets have been subtracted already.
+    own_files = [file.fingerprint for file in manifest.splits.values()]
+    offsets = {} if reader.table.fingerprint in own_files else recipe.offsets
     for batch in reader.batches():
         numeric, texts = converter.features(batch, columns, offsets)
         if not n_rows:
@@ -67,6 +66,7 @@ def read_rows(
 def _warn_if_shifted(
     numeric: Doubles, names: Sequence[str], offsets: dict[str, float], progress: Progress
 ) -> None:
+    """A data frame from one of the data set's own files has no fingerprint to show it."""
     for name, offset in offsets.items():
         values = numeric[names.index(name)]
         if np.mean(np.abs(values + offset) < np.abs(values)) > 0.9 and len(values) > 1:
