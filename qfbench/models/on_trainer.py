@@ -27,11 +27,16 @@ from qfbench.models.base import Fitted, Model, Setup
 from qfbench.task.metrics import MAE
 from qfbench.task.stopping import StoppingState
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
-from qfbench.training.checkpoints import resumed_features, save_features
 from qfbench.training.devices import find_device, torch_defaults, why_not_gpu
 from qfbench.training.module import TrainableModule, mean_prediction
 from qfbench.training.settings import ROBUST_LOSSES, TrainingPlan, TrainingSettings
-from qfbench.training.tensor_file import TensorFile, damaged, write_tensors
+from qfbench.training.storage import (
+    TensorFile,
+    damaged,
+    resumed_features,
+    save_features,
+    write_tensors,
+)
 from qfbench.training.trainer import Trainer, Validation
 
 _MOST_DEVIATIONS = 1e9

@@ -61,7 +61,7 @@ class ModelSpec:
     @property
     def needs_trust(self) -> bool:
         """Whether loading a saved run can run code that its files name. Ask before `load_class`."""
-        return False
+        return ":" in self.name  # an estimator, a torch module or an adapter, named in the config
 
     @property
     def is_ours(self) -> bool:
@@ -73,6 +73,8 @@ class ModelSpec:
 
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
+        if self.needs_trust:
+            return adapter_for(self.name)
         module, _, name = self.adapter.partition(":")
         try:
             adapter = getattr(import_module(module), name)
@@ -81,17 +83,6 @@ class ModelSpec:
         if not (isinstance(adapter, type) and issubclass(adapter, Model)):
             raise InputError(f"{self.adapter} must be a subclass of qfbench.models.base.Model.")
         return adapter
-
-
-class _OwnClassSpec(ModelSpec):
-    """An estimator, a torch module or an adapter, named in the config as "package.module:Class"."""
-
-    @property
-    def needs_trust(self) -> bool:
-        return True
-
-    def load_class(self) -> type[Model]:
-        return adapter_for(self.name)
 
 
 def model_spec(name: str) -> ModelSpec:
@@ -136,7 +127,7 @@ def _own_class_spec(name: str) -> ModelSpec:
             f"model {name!r} is not of the form package.module:Class. Name a module rather than "
             "a file, as in sklearn.ensemble:RandomForestRegressor or my_model:MyModel."
         )
-    return _OwnClassSpec(name, name, 2, summary="A class of your own")
+    return ModelSpec(name, name, 2, summary="A class of your own")
 
 
 def _entry_points() -> dict[str, EntryPoint]:

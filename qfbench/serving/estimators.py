@@ -41,7 +41,7 @@ from qfbench.serving.frames import (
 from qfbench.task.columns import category_keys
 from qfbench.training.devices import callers_threads
 from qfbench.training.settings import ROBUST_LOSSES
-from qfbench.training.tensor_file import TensorFile
+from qfbench.training.storage import TensorFile
 
 #: The parameters that an estimator has besides its model's settings. Each defaults to None.
 _OWN_PARAMETERS = "eval_metric", "threads", "random_state"

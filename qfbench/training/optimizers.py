@@ -125,10 +125,8 @@ class TrainingBackend:
         """It may overwrite `gradient`."""
         a, b, c = POLYNOMIAL
         direction = gradient.lerp(update.mean.lerp_(gradient, 1 - update.momentum), update.momentum)
-        strip = _strip_rows(weights)
-        for own, x in zip(
-            weights.split(strip, 1), direction.flatten(2).split(strip, 1), strict=True
-        ):
+        strip, matrices = _strip_rows(weights), direction.flatten(2)
+        for own, x in zip(weights.split(strip, 1), matrices.split(strip, 1), strict=True):
             x = x / (x.square().sum((1, 2), keepdim=True) + LEAST_SQUARES).sqrt()
             for _ in range(N_ROUNDS):
                 gram = x @ x.mT

@@ -50,7 +50,7 @@ class TrainingPlan:
     eases_decay: bool = False  # whether the weight decay falls with the training loss
     gradient_norm: float | None = None  # what the gradient of all parameters is clipped to
     average_decay: float = 0.0  # above 0, a moving average of the weights is validated and kept
-    snapshots: int = 1  # above 1, the mean of the weights at so many validations is
+    snapshots: int = 1  # above 1, their mean over so many validations is validated and kept
     crosses: int = 0  # how many crosses of columns the inputs may gain
     rank_by_value: bool = False  # see `Preprocessor.fit`
 

@@ -17,12 +17,12 @@ from qfbench.kernels.jit import aligned_zeros
 from qfbench.task.metrics import Metric, UndefinedScore, ValidationTally
 from qfbench.task.stopping import Keep, Stopper, StoppingState
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
-from qfbench.training.checkpoints import Checkpoints
 from qfbench.training.devices import sent_ahead
 from qfbench.training.module import FusedUpdateLayer, ParameterGroup, TrainableModule
 from qfbench.training.optimizers import Update, muon_update_for, qhadam_update_for
 from qfbench.training.schedule import Multipliers, Schedule, Weights, averaging
 from qfbench.training.settings import TrainingPlan
+from qfbench.training.storage import Checkpoints
 
 #: By the type of device. Reading a loss waits until the device has done all that it was given.
 STEPS_BETWEEN_READS = {"cpu": 1, "cuda": 16}

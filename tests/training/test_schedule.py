@@ -1,13 +1,14 @@
-"""The learning rate's rise and fall, and the easing of the weight decay."""
+"""The learning rate's rise and fall, the easing of the weight decay, and averaged weights."""
 
 import numpy as np
 import pytest
+import torch
 
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Schema
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.task.stopping import StoppingState
-from qfbench.training.schedule import Multipliers, Schedule
+from qfbench.training.schedule import MovingAverage, Multipliers, Schedule, Snapshots
 from qfbench.training.settings import TrainingSettings
 
 NUMBERS = Schema("regression", ("x",))
@@ -83,3 +84,18 @@ def test_other_models_keep_their_rate_and_decay_and_store_nothing():
     )
     schedule.observe(9, 1.0)
     assert schedule.next_multipliers(StoppingState(9)) == Multipliers(1, 1) and not schedule.arrays
+
+
+def test_averages_worked_by_hand():
+    def values(steps, kind, *arguments):
+        weight = torch.tensor(100.0)
+        average = kind({"w": weight}, *arguments)
+        for step in range(1, max(steps) + 1):
+            weight.fill_(step)
+            average.observe(step)
+            if step in steps:
+                yield average.value(step)["w"].item()
+
+    assert list(values([10, 20, 40, 44], Snapshots, 3, 10)) == [10, 15, 30, 38]
+    assert list(values([3, 5, 10], MovingAverage, 0.5)) == pytest.approx([3, 5, 10 - 5 / 32])
+    assert list(values([10], MovingAverage, 0.99)) == pytest.approx([10 - 5 * (10 / 18) ** 5])

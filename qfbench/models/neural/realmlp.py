@@ -38,7 +38,7 @@ from qfbench.task.metrics import MAE, ValidationTally
 from qfbench.task.stopping import Stopper
 from qfbench.training.devices import find_device
 from qfbench.training.module import mean_prediction
-from qfbench.training.tensor_file import TensorFile, write_tensors
+from qfbench.training.storage import TensorFile, write_tensors
 
 # Until this share of the time has gone, a slow start would pass for a shortage of time.
 _LEAST_SHARE_OF_TIME = 0.05

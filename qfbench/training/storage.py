@@ -1,11 +1,18 @@
-"""Tensors and a JSON header in one safetensors file, with a checksum. Reading one runs no code."""
+"""What training stores: files of tensors for models, and checkpoints for a killed run to resume.
+
+Each is one safetensors file with a JSON header. It has its own checksum, as an estimator's file
+travels alone. Reading one runs no code.
+"""
 
 import errno
 import json
+import logging
 import os
 import re
+import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +26,16 @@ from torch import Tensor
 from qfbench.core import migrations
 from qfbench.core.errors import DamagedError, InputError, is_out_of_memory
 from qfbench.core.files import replacing
+from qfbench.task.stopping import StoppingState
+from qfbench.training.schedule import Weights
+
+_log = logging.getLogger(__name__)
 
 #: The header holds at most 100 MB, so each of its values that is a `bytearray` becomes a tensor.
 _OF_THE_HEADER = "extra."
+_CHECKPOINT = "checkpoint.safetensors"
+_FEATURES = ".features.safetensors"  # hidden, as it alone makes no run resumable
+_UNUSABLE = "The checkpoint cannot be used. Training starts again from step 0."
 
 
 def write_tensors(
@@ -64,7 +78,7 @@ class TensorFile:
             with safe_open(path, "pt") as file:
                 metadata, self.names = file.metadata() or {}, sorted(file.keys())
             version = int(metadata["format"])
-            if version > migrations.TORCH_FILE.newest:  # which may be summed in another way
+            if version > migrations.TORCH_FILE.newest:  # say so, before its checksum can fail
                 migrations.TORCH_FILE.migrate({}, version, str(path))
             checksum = zlib.crc32(metadata["header"].encode())
             for name in self.names:
@@ -105,3 +119,68 @@ def _add(checksum: int, name: str, tensor: Tensor) -> int:
     checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
     content = tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else b""
     return zlib.crc32(content, checksum)
+
+
+class Checkpoints:
+    """Saves so often that a kill loses at most 10 seconds, or 20 times a save's own duration.
+
+    The batches are a function of seed and step, so the step is also the place in the data.
+    """
+
+    _LEAST_SECONDS, _DURATIONS = 8.0, 16
+
+    def __init__(self, folder: Path | None, parts: Callable[[], dict[str, Weights]]) -> None:
+        self._path = None if folder is None else folder / _CHECKPOINT
+        self._parts = parts
+        self._due = time.monotonic() + self._LEAST_SECONDS
+
+    @property
+    def _tensors(self) -> Weights:
+        parts = self._parts()
+        return {f"{part}.{name}": t for part in parts for name, t in parts[part].items()}
+
+    def resume(self) -> StoppingState | None:
+        """Fill the tensors from the checkpoint, if there is an intact one of this model."""
+        if self._path is None or not self._path.exists():
+            return None
+        try:
+            file = TensorFile(self._path)
+            shapes = {name: tensor.shape for name, tensor in self._tensors.items()}
+            if {name: file[name].shape for name in file.names} != shapes:
+                raise InputError(f"{self._path} belongs to another model.")
+        except InputError:
+            _log.warning(_UNUSABLE)
+            return None
+        for name, tensor in self._tensors.items():
+            tensor.copy_(file[name])
+        return StoppingState(**file.header)
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, progress: StoppingState) -> None:
+        if self._path is not None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            start = time.monotonic()
+            write_tensors(self._path, asdict(progress), self._tensors)
+            end = time.monotonic()
+            self._due = end + max(self._LEAST_SECONDS, self._DURATIONS * (end - start))
+
+
+def save_features(folder: Path | None, arrays: dict[str, NDArray[Any]]) -> None:
+    """The preprocessor's arrays never change, so they are not written with each checkpoint."""
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_tensors(folder / _FEATURES, {}, arrays)
+
+
+def resumed_features(folder: Path | None) -> dict[str, NDArray[Any]] | None:
+    """Those that the checkpoint was trained on. If they are damaged, it is of no use and goes."""
+    if folder is None or not all((folder / name).exists() for name in (_CHECKPOINT, _FEATURES)):
+        return None
+    try:
+        return TensorFile(folder / _FEATURES).arrays()
+    except InputError:
+        _log.warning(_UNUSABLE)
+        (folder / _CHECKPOINT).unlink()
+        return None

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.model_selection import TunedThresholdClassifierCV, cross_val_score
 
 import qfbench
-from tests.runs.trained import trained_on_houses  # noqa: F401
+from tests.runs.trained import train, trained_on_houses  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -117,3 +118,21 @@ def test_shap_gives_the_reasons_for_one_row(model_and_rows):
     [reasons] = explainer.shap_values(row, nsamples=100, silent=True)
     assert rows.columns[reasons.argmax()] == "rooms"
     assert reasons.sum() + explainer.expected_value == pytest.approx(dear(row)[0])
+
+
+def imported_by(code, *modules):
+    script = f"import sys, qfbench\n{code}\nprint(*set({modules}) & set(sys.modules))"
+    return subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+def test_an_estimator_imports_neither_the_readers_nor_what_runs_need():
+    unneeded = "qfbench.data.read.input_file", "qfbench.data.store", "qfbench.runs", "onnx"
+    assert imported_by("qfbench.ForestRegressor", "torch", *unneeded) == ["torch"]
+
+
+def test_predict_and_load_results_import_neither_scikit_learn_nor_torch(cli):
+    Path("t.csv").write_text("x,y\n" + "".join(f"{n % 7},{n}.5\n" for n in range(50)))
+    cli("import", "t.csv", "--name", "t", "--target", "y")
+    command = ["predict", train(Path.cwd(), "t", "constant").record.id, "t.csv", "-o", "out.csv"]
+    code = f"from qfbench.cli.main import main; assert main({command}) == 0; qfbench.load_results()"
+    assert imported_by(code, "pandas", "sklearn", "torch") == ["pandas"]

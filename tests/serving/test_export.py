@@ -1,7 +1,6 @@
 """An exported model gives the predictions of the one that it was made from."""
 
 import json
-import shutil
 import subprocess
 import sys
 import venv
@@ -16,17 +15,20 @@ import pytest
 from onnx import TensorProto, helper
 
 import qfbench
-from qfbench.core.table import Rows
+from qfbench.core.record import MODEL
+from qfbench.core.table import MISSING, Rows
+from qfbench.data.store.reader import open_dataset
 from qfbench.features.coarsening import Coarsening
 from qfbench.features.crosses import Crosses, Part
 from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.units import Units
+from qfbench.runs.saved_model import load_model
 from qfbench.serving.export import ExportedInputs
 from qfbench.serving.onnx_graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder, add_preprocessing
 from qfbench.task.columns import category_keys
 from tests.models.tables import generated
-from tests.released.specimens import FIRST_RELEASE
+from tests.released.specimens import FIRST_RELEASE, FOLDER, SECOND_RELEASE, runs_of
 from tests.runs.trained import train, trained_on_houses  # noqa: F401
 
 # ruff: noqa: F811
@@ -115,17 +117,34 @@ def test_without_the_extra_it_gives_the_command(cli, monkeypatch):
     assert not list(Path().iterdir())
 
 
+def stored_run(specimen, model):
+    return next(run for run in runs_of(specimen) if run.record.model == model)
+
+
 def test_a_released_run_without_its_categories_says_to_train_again(cli):
-    shutil.copytree(FIRST_RELEASE / "results", "results")
-    manifest = (
-        next(Path("results/runs").glob("*/model/state/forest.safetensors")).parents[1]
-        / "manifest.json"
-    )
-    described = json.loads(manifest.read_bytes())
-    described["columns"]["levels"] = {}  # as for columns of more than 64 values
-    manifest.write_text(json.dumps(described))
-    assert "Train it again" in cli("export", manifest.parents[1], "-o", "model.onnx").err
+    outcome = cli("export", stored_run(FIRST_RELEASE, "forest").folder, "-o", "model.onnx")
+    assert outcome.code == 2 and "Train it again" in outcome.err
     assert not Path("model.onnx").exists()
+
+
+@pytest.mark.parametrize("specimen", [SECOND_RELEASE, FOLDER / "data2-record2-model2"])
+def test_a_released_run_has_the_text_of_its_categories(specimen):
+    """The first kept them in a file of their own. The second has only its schema's."""
+    run = stored_run(specimen, "forest")
+    model = load_model(run.folder / MODEL).model
+    train = open_dataset(specimen / "datasets", run.record.dataset).split("train").chunk(0)
+    assert model.category_texts()
+    for texts, keys in zip(model.category_texts(), train.keys.T, strict=True):
+        assert set(category_keys(texts)) == set(keys) - {MISSING}
+
+
+def test_a_released_estimator_has_the_text_of_its_categories():
+    path = SECOND_RELEASE / "estimators" / "ForestRegressor.safetensors"
+    model = qfbench.ForestRegressor.load(path)._model
+    assert model.category_texts()
+    for column, texts in enumerate(model.category_texts()):
+        known = model.preprocessor.encoder.known_keys(column)
+        assert set(category_keys(texts)) == set(known) - {MISSING}
 
 
 @pytest.mark.slow

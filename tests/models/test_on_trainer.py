@@ -13,9 +13,11 @@ from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.models.base import Setup
 from qfbench.models.on_trainer import TorchModel
+from qfbench.task.columns import category_keys
 from qfbench.training.module import ParameterGroup, TrainableModule
 from qfbench.training.settings import TrainingSettings
 from qfbench.training.trainer import Trainer
+from tests.features.tables import timetable
 from tests.training.tables import Recorder, score, table
 
 
@@ -95,6 +97,18 @@ def test_dropout_acts_in_every_step_and_never_in_validation_or_prediction(tmp_pa
     loaded.module.train()
     assert np.array_equal(loaded.predict(test), model.predict(test))
     assert calls[-2:] == 2 * [(False, False)]
+
+
+@pytest.mark.parametrize("encoding", ["leak-free", "crossed"])
+def test_it_saves_the_texts_that_it_or_a_cross_may_know(encoding, tmp_path):
+    train, texts = timetable(), ["3", "never\nseen", "7"]
+    model = Sequential(Setup(train.schema, {"max_steps": 1}, device="cpu", encoding=encoding))
+    model.fit(train, timetable(2000, seed=1), Monitor())
+    for part in texts[:2], texts[2:]:
+        model.keep_category_texts(0, part, category_keys(part))
+    model.save(tmp_path)
+    expected = texts if encoding == "crossed" else ["3", "7"]
+    assert Sequential.load(tmp_path, model.setup).category_texts() == [expected, [], []]
 
 
 def test_a_validation_sample_of_one_class_names_its_cure():
