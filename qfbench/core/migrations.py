@@ -5,11 +5,13 @@ so no other module knows how it looked. To change a format, add a step to it her
 to `tests/fixtures/formats/`.
 """
 
+import gzip
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -191,40 +193,39 @@ def _schema_in_the_manifest_alone(description: Document) -> Document:
 
 
 def _one_file_for_runs_and_estimators(header: Document) -> Document:
-    """Version 2 had the schema in each model's header, and the categories' text in three places.
-
-    `header` also holds the `path` of its file.
-    """
+    """Version 2 had the schema in each model's header. `header` also holds its file's `path`."""
     if "recipe" not in header:  # a checkpoint, or RealMLP
         return header
-    # What the first releases did not name: NODE's one logit, and how an estimator read its columns.
-    model, schema, estimator = header["recipe"]["model"], header["schema"], header["extra"]
-    settings = ({"binary_logits": 1} if model == "node" else {}) | header["recipe"]["settings"]
-    if estimator:
-        n = len(schema["numeric"])
+    settings, estimator = header["recipe"]["settings"], header["extra"]
+    if header["recipe"]["model"] == "node":  # it had one logit before that could be chosen
+        settings = {"binary_logits": 1} | settings
+    if estimator:  # the first releases did not say how it read its columns
+        n = len(header["schema"]["numeric"])
         unnamed = {"kinds": [None] * n, "offsets": [0.0] * n, "names": []}
         columns = unnamed | {k: x for k, x in estimator["columns"].items() if x or k not in unnamed}
         columns["duration_unit"] = 86_400  # it counted durations in days
-        estimator = estimator | {"schema": schema, "columns": columns}
+        estimator = estimator | {"schema": header["schema"], "columns": columns}
+    categories = bytearray()
+    for part in _category_texts_of_version_2(header):
+        categories += gzip.compress(json.dumps(part).encode() + b"\n", compresslevel=1)
+    same = {key: header[key] for key in ("target", "steps")}
+    return same | {"settings": settings, "categories": categories, "estimator": estimator}
 
-    beside = header["path"].parent.parent / "categories.parquet"
-    parts: Iterable[tuple[int, list[str]]]
-    if "categories" in header:  # an estimator's, as one list
-        parts = enumerate(json.loads(header["categories"]))
-    elif not estimator and beside.is_file():  # a run's
+
+def _category_texts_of_version_2(header: Document) -> Iterator[tuple[int, list[str]]]:
+    """Columns and some of their texts, from whichever of three places has them."""
+    schema, of_run = header["schema"], header["path"].parent.parent / "categories.parquet"
+    if "categories" in header:  # an estimator's
+        yield from enumerate(json.loads(header["categories"]))
+    elif not header["extra"] and of_run.is_file():
         from pyarrow.parquet import ParquetFile
 
-        tables = (batch.drop_null().to_pydict() for batch in ParquetFile(beside).iter_batches())
-        parts = ((at, [text]) for table in tables for at, text in zip(*table.values(), strict=True))
+        for batch in ParquetFile(of_run).iter_batches():
+            rows = zip(*batch.drop_null().to_pydict().values(), strict=True)
+            for column, own in groupby(rows, key=lambda row: row[0]):
+                yield column, [text for _, text in own]
     else:  # none was kept, but the schema has those of the columns with few
-        parts = enumerate(schema["levels"].get(name, []) for name in schema["categorical"])
-    return {
-        "settings": settings,
-        "target": header["target"],
-        "steps": header["steps"],
-        "categories": bytearray("".join(json.dumps(part) + "\n" for part in parts).encode()),
-        "estimator": estimator,
-    }
+        yield from enumerate(schema["levels"].get(name, []) for name in schema["categorical"])
 
 
 #: Version 2 adds the choice of metric.

@@ -34,6 +34,8 @@ _PART_VALUES = 1 << 20
 
 
 class TreesModel(TorchModel[TreeEnsemble[Any]]):
+    """What all three do alike: start from the data, choose a back end, and estimate the memory."""
+
     libraries = ("torch", "numba")
     file_name = "forest.safetensors"
     settings_class: type[TreeSettings]
@@ -121,9 +123,8 @@ class TreesModel(TorchModel[TreeEnsemble[Any]]):
         if device.type == "cuda":  # it holds all but the first copy of the weights
             return 4 * footprint.n_weights()
         batch_size = min(settings.batch_size, n_rows or settings.batch_size)
-        return 4 * footprint.n_values(
-            batch_size, compute.choose_backend(settings.kernel, device.type)
-        )
+        backend = compute.choose_backend(settings.kernel, device.type)
+        return 4 * footprint.n_values(batch_size, backend)
 
     def warm_up(self) -> None:
         """A tiny fit needs the same kernels as a large one."""

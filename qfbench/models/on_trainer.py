@@ -4,6 +4,8 @@ The forests, the networks and a user's own module are all such models, in a run 
 A kind of model names its settings, and says how to `build` its module.
 """
 
+import gzip
+import io
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -59,7 +61,7 @@ class TorchModel(Model, Generic[M]):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._category_texts = bytearray()  # lines of JSON: [column, [text, ...]]
+        self._category_texts = bytearray()  # gzipped lines of JSON: [column, [text, ...]]
 
     @abstractmethod
     def build(self, n_outputs: int, generator: torch.Generator) -> M:
@@ -202,13 +204,15 @@ class TorchModel(Model, Generic[M]):
         parts = (part for cross in self.preprocessor.plan.crosses.each for part in cross)
         if not any(part.edges is None and part.column == column for part in parts):
             texts = [*compress(texts, np.isin(keys, self.preprocessor.encoder.known_keys(column)))]
-        self._category_texts += json.dumps([column, texts]).encode() + b"\n"
+        line = json.dumps([column, texts]) + "\n"
+        self._category_texts += gzip.compress(line.encode(), compresslevel=4, mtime=0)
 
     def category_texts(self) -> list[list[str]]:
         """For each categorical column."""
         found: list[list[str]] = [[] for _ in self.setup.schema.categorical]
-        for column, texts in map(json.loads, self._category_texts.splitlines()):
-            found[column] += texts
+        with gzip.open(io.BytesIO(self._category_texts)) as lines:
+            for column, texts in map(json.loads, lines):
+                found[column] += texts
         return found
 
     def save(self, folder: Path) -> None:

@@ -120,7 +120,7 @@ class RealMlp(Model):
 
         device = str(find_device(setup.device))
         self._module = _PytabkitModule(config, rows, n_train, setup.seed, device)
-        stopper = Stopper(setup.metric, monitor, config["n_epochs"], None, "best")
+        stopper = Stopper(setup.metric, monitor, config["n_epochs"], patience=None)
         self._module.learn(stopper, scores)
         steps = stopper.state.step, stopper.kept_step
         return Fitted(config, *steps, device, stopped_by_cap=stopper.stopped_by_cap, note=note)
