@@ -140,7 +140,7 @@ def test_the_times_are_part_of_a_runs_id(cli, tmp_path):
         return Experiment(config, Path("datasets")).runs()[0]
 
     daily, in_fours = planned(1), planned(4)
-    assert daily.fingerprint == in_fours.fingerprint and daily.id != in_fours.id
+    assert daily.fingerprint != in_fours.fingerprint and daily.id != in_fours.id
 
 
 def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp_path):
