@@ -149,7 +149,8 @@ def tune(
     for entry in experiment.config.models:
         spaces = [study.space for study in search.studies if study.untuned.label == entry.label]
         keys = ", ".join(dict.fromkeys(chain(*spaces)))
-        terminal.note(f"searching {entry.label}: {keys or 'nothing, so it stays as it is'}")
+        unchanged = f"{entry.label} has nothing to search, and stays as it is"
+        terminal.note(f"searching {entry.label}: {keys}" if keys else unchanged)
     with search.resumed(), showing_progress() as progress:
         signal = work_through(search, jobs, scheduler, progress)
     print_studies(results := [study.result for study in search.studies])

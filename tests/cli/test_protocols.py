@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from qfbench.core import record
+from qfbench.core import migrations, record
 from qfbench.core.errors import InputError
 from qfbench.core.table import all_labels
 from qfbench.core.yaml_files import read_yaml
@@ -64,16 +64,14 @@ def test_a_weighted_run_by_auc_is_scored_explained_and_used_by_its_name(project,
     assert "On t, by AUC, lightgbm scores" in train(cli).out
     by_dataset = {run.record.dataset: run for run in runs(project)}
     found, rows = by_dataset["t"].record, predictions(by_dataset["t"])
-    assert (found.metric, found.higher_is_better, found.weighted, found.format) == (
-        "auc",
-        True,
-        True,
-        2,
-    )
+    assert (found.metric, found.higher_is_better, found.weighted) == ("auc", True, True)
     auc = metrics.roc_auc_score(rows.target, rows.probability_1, sample_weight=rows.weight)
     assert found.test == pytest.approx(auc) and found.valid > 0.8 and rows.weight.max() > 900
     assert 0 < found.model_size_mb < 1
-    assert (by_dataset["toy"].record.metric, by_dataset["toy"].record.format) == ("mse", 1)
+    assert by_dataset["toy"].record.metric == "mse"
+    for run in by_dataset.values():
+        written = json.loads((run.folder / record.RECORD).read_text())
+        assert written["format"] == migrations.RECORD.newest
 
     assert "Fall in AUC" in cli("explain", "t/lightgbm").out
     x, spare = json.loads((by_dataset["t"].folder / record.EXPLANATION).read_text())["importances"]
