@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from qfbench.core import record
+from qfbench.core import migrations, record
 from qfbench.core.monitor import Monitor
 from qfbench.data.store.reader import open_dataset
 from qfbench.models.base import Setup
@@ -86,4 +86,7 @@ def assert_holds(now, released):
 def test_compare_gives_every_released_key_and_value(cli, name, flags):
     shutil.copytree(FIRST_RELEASE / "results", Path("results"))
     now = json.loads(cli("compare", "--format", "json", *flags).out)
-    assert_holds(now, read_json(FIRST_RELEASE / f"{name}.json"))
+    released = read_json(FIRST_RELEASE / f"{name}.json")
+    if flags:  # a record is given as the newest format has it
+        released = [one | {"format": migrations.RECORD.newest} for one in released]
+    assert_holds(now, released)
