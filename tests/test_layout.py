@@ -117,7 +117,7 @@ def test_the_dependencies_are_what_the_source_imports():
     declared = {re.split("[<>=]", line)[0].replace("-", "_") for line in requirements}
     names = {"sklearn": "scikit_learn", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
     libraries = libraries_of("qfbench") - {"qfbench", *sys.stdlib_module_names}
-    libraries.add("skops")  # imported by its name, in models/own/estimator.py
+    libraries.add("skops")  # imported by its name, in models/estimator.py
     libraries.add("onnxscript")  # torch's exporter imports it
     libraries.remove("triton")  # it comes with torch's CUDA build
     assert {names.get(library, library) for library in libraries} == declared

@@ -1,20 +1,29 @@
-"""Which models exist. Looking one up imports neither torch nor a booster."""
+"""Which models exist: ours, those that packages register, and any class that a config names.
 
+Looking one up imports neither torch nor a booster.
+"""
+
+import ast
+import hashlib
+import sys
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, entry_points, packages_distributions
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from qfbench.core.errors import InputError, is_out_of_memory, missing_extra, unknown
+from qfbench.core.errors import InputError, is_out_of_memory, missing_extra, suggestion, unknown
 from qfbench.models import defaults
 from qfbench.models.base import Model
-from qfbench.models.own.loading import adapter_for, code_hash
 
 ENTRY_POINT_GROUP = "qfbench.models"
 
 _RIVALS = ("tabm", "rtdl_num_embeddings", "pytabkit", "pytorch_lightning")
-_STRONG = "sized to the table and chosen on validation"
+_INSTALLED = {"site-packages", "dist-packages"}
+_SELF_TUNED = "sized to the table and chosen on validation"
 #: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
     "forest": ("forest:ForestModel", 2, "The paper's differentiable forest, with tree attention"),
@@ -28,12 +37,12 @@ _BUILT_IN = {
     "lightgbm": ("boosters.lightgbm:LightGbm", 2, "LightGBM, stopped on validation"),
     "xgboost": ("boosters.xgboost:XgBoost", 2, "XGBoost, stopped on validation"),
     "catboost": ("boosters.catboost:CatBoost", 2, "CatBoost, stopped on validation"),
-    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 2, f"LightGBM, {_STRONG}"),
-    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 2, f"XGBoost, {_STRONG}"),
-    "catboost-strong": ("boosters.catboost:CatBoostStrong", 2, f"CatBoost, {_STRONG}"),
-    "mlp": ("neural.network:MlpModel", 2, "An MLP over piecewise-linear embeddings"),
-    "tabm": ("neural.tabm:TabmModel", 2, "TabM: 32 MLPs that share most of their weights"),
-    "realmlp": ("neural.realmlp:RealMlp", 2, "RealMLP, with pytabkit's tuned defaults"),
+    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 2, f"LightGBM, {_SELF_TUNED}"),
+    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 2, f"XGBoost, {_SELF_TUNED}"),
+    "catboost-strong": ("boosters.catboost:CatBoostStrong", 2, f"CatBoost, {_SELF_TUNED}"),
+    "mlp": ("network:MlpModel", 2, "An MLP over piecewise-linear embeddings"),
+    "tabm": ("tabm:TabmModel", 2, "TabM: 32 MLPs that share most of their weights"),
+    "realmlp": ("realmlp:RealMlp", 2, "RealMLP, with pytabkit's tuned defaults"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
 
@@ -74,7 +83,7 @@ class ModelSpec:
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
         if self.needs_trust:
-            return adapter_for(self.name)
+            return _adapter_for(self.name)
         module, _, name = self.adapter.partition(":")
         try:
             adapter = getattr(import_module(module), name)
@@ -165,3 +174,106 @@ def _cannot_load(name: str, error: Exception) -> Exception:
         f"model {name!r} cannot be imported ({type(error).__name__}: {error}). "
         "Install or repair its package."
     )
+
+
+def _adapter_for(reference: str) -> type[Model]:
+    """Import the class, and wrap it unless it is an adapter already."""
+    found = _import_class(reference)
+    if issubclass(found, Model):
+        return found
+    # A class can only be a torch module if its own module has imported torch.
+    is_module = "torch" in sys.modules and issubclass(found, sys.modules["torch"].nn.Module)
+    base: type[Model]
+    if hasattr(found, "fit") and hasattr(found, "predict"):
+        from qfbench.models.estimator import EstimatorAdapter  # imports scikit-learn
+
+        base, library = EstimatorAdapter, "scikit-learn"
+    elif is_module:
+        from qfbench.models.network import ModuleAdapter
+
+        base, library = ModuleAdapter, "torch"
+    else:
+        raise InputError(
+            f"{reference} is no estimator. Name a class with `fit` and `predict`, or a subclass "
+            "of torch.nn.Module."
+        )
+    package = reference.partition(":")[0].partition(".")[0]
+    libraries = tuple({library, *packages_distributions().get(package, [])})
+    attributes = {
+        "__module__": base.__module__,
+        "wrapped": found,
+        "name": reference,
+        "libraries": libraries,
+    }
+    return type(found.__name__, (base,), attributes)
+
+
+def _import_class(reference: str) -> type:
+    module_name, _, class_name = reference.partition(":")
+    package = module_name.partition(".")[0]
+    # Only for a module that is not installed, and last, so that the folder shadows no library.
+    if package not in sys.modules and find_spec(package) is None:
+        sys.path.append(str(Path.cwd()))
+    try:
+        module = import_module(module_name)
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise InputError(
+                f"there is no module {missing!r} for the model {reference}. Install its package, "
+                "run qfbench in the folder that holds it, or add that folder to PYTHONPATH."
+            ) from error
+        raise InputError(
+            f"importing {module_name} failed ({type(error).__name__}: {error}). Correct it."
+        ) from error
+    found = getattr(module, class_name, None)
+    if not isinstance(found, type):
+        classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+        raise InputError(
+            f"{module_name} has no class {class_name!r}. {suggestion(class_name, classes)}"
+        )
+    return found
+
+
+def code_hash(module: str) -> str | None:
+    """Of a module, or all of a package. Nothing is imported. None if no code is found.
+
+    Unless it is installed, the hash also covers what it imports from the folder that it lies in.
+    """
+    top = find_spec(module.partition(".")[0])
+    places = top and (top.submodule_search_locations or [str(top.origin)])
+    root = Path(next(iter(places))).parent if places else Path.cwd()
+    waiting, texts = _files_of(module, root), {}
+    while waiting:
+        if (path := waiting.pop()) not in texts:
+            texts[path] = path.read_bytes()
+            if root.name not in _INSTALLED:
+                names = _imports(texts[path], path.relative_to(root).parent.parts)
+                waiting += [file for name in names for file in _files_of(name, root)]
+    digest = hashlib.sha256()
+    for path in sorted(texts):
+        digest.update(b"\n".join(texts[path].splitlines()))  # git may change the lines' ends
+    return digest.hexdigest()[:16] if texts else None
+
+
+def _files_of(module: str, root: Path) -> list[Path]:
+    path = root.joinpath(*module.split("."))
+    if (path / "__init__.py").is_file():
+        return [file for file in path.rglob("*.py") if file.stem.isidentifier()]
+    return [file] if (file := Path(f"{path}.py")).is_file() else []
+
+
+def _imports(code: bytes, package: Sequence[str]) -> Iterator[str]:
+    """Every dotted name that could be a module which `code` imports."""
+    try:
+        tree = ast.parse(code)
+    except (SyntaxError, ValueError):  # importing it will say so
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) + 1 - node.level] if node.level else []
+            parts = [*above, *filter(None, [node.module])]
+            yield ".".join(parts)
+            yield from (".".join([*parts, alias.name]) for alias in node.names)

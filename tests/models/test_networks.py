@@ -15,7 +15,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.models.base import Setup
 from qfbench.models.defaults import NetworkSettings, TabmSettings
-from qfbench.models.neural.network import BinEmbeddings, bin_edges
+from qfbench.models.network import BinEmbeddings, bin_edges
 from qfbench.models.registry import model_spec
 from tests.models.tables import build, score, splits
 from tests.training.tables import Recorder
@@ -155,7 +155,7 @@ def test_our_tabm_is_the_one_that_its_package_makes():
 
 
 def test_realmlp_fits_its_schedule_into_a_short_time(monkeypatch):
-    from qfbench.models.neural import realmlp
+    from qfbench.models import realmlp
 
     class Hurried(Recorder):
         ticks = 0
@@ -188,7 +188,7 @@ def test_realmlp_refuses_what_it_cannot_use(params, message):
 @pytest.mark.parametrize(("name", "library"), [("tabm", "tabm"), ("realmlp", "pytabkit")])
 def test_without_the_extra_a_rival_names_the_command(name, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"qfbench.models.neural.{name}", raising=False)
+    monkeypatch.delitem(sys.modules, f"qfbench.models.{name}", raising=False)
     with pytest.raises(InputError, match=r"pip install '\.\[rivals\]'"):
         model_spec(name).load_class()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.models.own.loading import code_hash
+from qfbench.models.registry import code_hash
 from qfbench.runs.process.workspace import Workspace
 
 SOURCE = """

@@ -7,7 +7,7 @@ from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import nn
 
 from qfbench.models.defaults import TabmSettings
-from qfbench.models.neural.network import Embedded, NetworkModel, Quantiles, bin_edges
+from qfbench.models.network import Embedded, NetworkModel, Quantiles, bin_edges
 
 
 class TabmModel(NetworkModel):

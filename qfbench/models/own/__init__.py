@@ -1,1 +1,0 @@
-"""A model that a config names as "package.module:Class": finding it, and wrapping it."""
