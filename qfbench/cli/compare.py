@@ -91,12 +91,11 @@ def report(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Write one web page with tables and figures, which needs no network."""
-    from qfbench.cli.progress import showing_progress
     from qfbench.report.page import write_report
     from qfbench.report.selection import Selection
 
     selection = Selection(datasets or (), models or (), metric)
-    with showing_progress() as progress, progress.start(str(output)) as activity:
+    with terminal.showing_progress() as progress, progress.start(str(output)) as activity:
         activity.describe("drawing the figures")
         warnings = write_report(results_dir, selection, output, figures)
     for warning in warnings:

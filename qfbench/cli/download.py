@@ -49,7 +49,7 @@ def download(
         raise InputError(f"--timeout takes seconds, above 0 and up to a day, not {timeout:g}.")
 
     from qfbench.cli.download_output import Outcome, print_probes, print_summary
-    from qfbench.cli.progress import showing_progress
+    from qfbench.cli.terminal import showing_progress
     from qfbench.data.catalog import is_reference
     from qfbench.data.fetch.cards import fetchable_cards
     from qfbench.data.fetch.download import Download, has_working_source, probe_cards

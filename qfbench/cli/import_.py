@@ -10,7 +10,7 @@ import typer
 
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.read.options import DateOrder, Decimal, ReadOptions
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}

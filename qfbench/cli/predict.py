@@ -58,7 +58,6 @@ def explain(
 ) -> None:
     """Show what a run's model relies on."""
     from qfbench.cli.explain_drawing import print_explanation
-    from qfbench.cli.progress import showing_progress
     from qfbench.core.errors import describe
     from qfbench.core.files import write_json
     from qfbench.core.record import EXPLANATION
@@ -66,7 +65,7 @@ def explain(
 
     stored, saved = _open_run(results_dir, run, trust=trust, device=device)
     valid = explaining.validation_rows(stored.record, data_dir)
-    with showing_progress() as progress:
+    with terminal.showing_progress() as progress:
         found = explaining.explain(saved, valid, n_rows=rows, tree=tree, progress=progress)
     print_explanation(stored.record, found, valid.schema.classes)
     try:

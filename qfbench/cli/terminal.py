@@ -1,21 +1,35 @@
-"""Messages on stderr, and plain lists on stdout. Whatever is printed is text, never markup."""
+"""Plain lists on stdout, and messages and progress on stderr.
+
+Whatever is printed is text, never markup. Progress is live lines on a terminal, and a plain line
+now and then in a log.
+"""
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
+import rich.progress
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.filesize import decimal
 from rich.table import Table
+from rich.text import Text
 
+from qfbench.core.monitor import Activity, Progress
 from qfbench.core.wording import format_score
 
 if TYPE_CHECKING:
     from qfbench.core.record import Record, RunSpec
 
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NEVER_FOLDED = {"Run", "Name"}  # these columns are copied into other commands
+_SECONDS_BETWEEN_FRAMES = 0.1
+_SECONDS_BETWEEN_LOGGED_COUNTS = 15.0
+_SECONDS_BETWEEN_LOGGED_STATUSES = 30.0
 
 
 def stdout_console() -> Console:
@@ -68,3 +82,96 @@ def print_runs(runs: "Sequence[RunSpec]", headers: list[str], rows: list[list[st
         own = [str(run.seed), "" if run.fold is None else str(run.fold)]
         row[:0] = [run.id, run.dataset, run.label, *own[: len(numbers)]]
     print_table(["Run", "Data set", "Model", *numbers, *headers], rows, right=numbers)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    is_log = not console.file.isatty() or console.is_dumb_terminal
+    with nullcontext() if is_log else _LiveLines(console) as lines:
+        yield _ShownProgress(lines)
+
+
+class _ShownProgress(Progress):
+    def __init__(self, lines: "_LiveLines | None") -> None:
+        self._lines = lines  # None in a log
+
+    def note(self, message: str) -> None:
+        if self._lines is None:
+            note(message)
+        else:
+            self._lines.console.print(printable(message), soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        self.note(f"warning: {message}")
+
+    def start(self, title: str, unit: str = "") -> Activity:
+        return _LiveActivity(self._lines, title, unit) if self._lines else _LogActivity(title, unit)
+
+
+class _LogActivity(Activity):
+    def __init__(self, title: str, unit: str) -> None:
+        self._title, self._unit = title, unit
+        self._logged_at = time.monotonic()
+
+    def advance(self, done: int, total: int | None = None) -> None:
+        if time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOGGED_COUNTS:
+            self._log(_amount_text(done, total, self._unit))
+
+    def describe(self, status: str, *, milestone: bool = False) -> None:
+        if milestone or time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOGGED_STATUSES:
+            self._log(status)
+
+    def _log(self, status: str) -> None:
+        self._logged_at = time.monotonic()
+        note(f"{self._title}: {status}")
+
+
+class _LiveLines(rich.progress.Progress):
+    """A bar for each activity that counts, and a line of text for each that describes itself."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TextColumn("{task.fields[amount]}", markup=False),
+            rich.progress.TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+        )
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        if counted := [task for task in self.tasks if "amount" in task.fields]:
+            yield self.make_tasks_table(counted)
+        for task in self.tasks:
+            if "status" in task.fields:
+                yield Text(f"{task.description}: {task.fields['status']}", style="cyan")
+
+
+class _LiveActivity(Activity):
+    def __init__(self, lines: _LiveLines, title: str, unit: str) -> None:
+        self._lines, self._unit = lines, unit
+        self._task = lines.add_task(printable(title), total=None)
+        self._drawn_at = time.monotonic()
+
+    def advance(self, done: int, total: int | None = None) -> None:
+        if time.monotonic() - self._drawn_at >= _SECONDS_BETWEEN_FRAMES:
+            self._drawn_at = time.monotonic()
+            amount = _amount_text(done, total, self._unit)
+            self._lines.update(self._task, completed=done, total=total, amount=amount, refresh=True)
+
+    def describe(self, status: str, *, milestone: bool = False) -> None:
+        self._lines.update(self._task, status=printable(status), refresh=True)
+
+    def __exit__(self, *_: object) -> None:
+        self._lines.remove_task(self._task)
+        self._lines.refresh()
+
+
+def _amount_text(done: int, total: int | None, unit: str) -> str:
+    counts = [done, total] if total else [done]
+    if unit == "bytes":
+        return " of ".join(map(decimal, counts))
+    return f"{' of '.join(f'{count:,}' for count in counts)} {unit}".rstrip()

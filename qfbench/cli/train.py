@@ -13,7 +13,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.wording import counted, parse_seconds
 
 if TYPE_CHECKING:
-    from qfbench.runs.suite import SuiteRun
+    from qfbench.runs.dispatch import SuiteRun
 
 
 def train(
@@ -36,17 +36,15 @@ def train(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed x fold that is not done yet."""
-    from qfbench.cli.progress import showing_progress
     from qfbench.runs.config import chosen_config
-    from qfbench.runs.dispatch import work_through
+    from qfbench.runs.dispatch import Suite, work_through
     from qfbench.runs.experiment import Experiment
-    from qfbench.runs.suite import Suite
 
     flags = datasets, entry_names, seeds, settings, metric, folds
     experiment = Experiment(chosen_config(config, *flags, with_strong=True), data_dir)
     suite = Suite(experiment, results_dir, force=force)
     n_done = len(suite.runs) - suite.n_left
-    with showing_progress() as progress:
+    with terminal.showing_progress() as progress:
         signal = work_through(suite, jobs, scheduler, progress, dry_run)
     entries = list(suite.runs.values())
     rows = [[one.state, terminal.score_text(one.result) if one.result else ""] for one in entries]
@@ -129,7 +127,6 @@ def tune(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Search each model's space on validation, and write the winners as a config."""
-    from qfbench.cli.progress import showing_progress
     from qfbench.runs.config import chosen_config
     from qfbench.runs.dispatch import work_through
     from qfbench.runs.experiment import Experiment
@@ -151,7 +148,7 @@ def tune(
         keys = ", ".join(dict.fromkeys(chain(*spaces)))
         unchanged = f"{entry.label} has nothing to search, and stays as it is"
         terminal.note(f"searching {entry.label}: {keys}" if keys else unchanged)
-    with search.resumed(), showing_progress() as progress:
+    with search.resumed(), terminal.showing_progress() as progress:
         signal = work_through(search, jobs, scheduler, progress)
     print_studies(results := [study.result for study in search.studies])
     if signal is not None:

@@ -1,5 +1,10 @@
-"""How a model in training talks to whoever started it."""
+"""How long work talks to whoever started it.
 
+A model in training reports to a `Monitor`, which also says when to stop. All other work reports to
+a `Progress`, which `cli/terminal.py` shows to the user.
+"""
+
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 
@@ -60,3 +65,34 @@ class TimeShare:
             return False
         self._monitor.cut_by_time()
         return True
+
+
+class Activity(AbstractContextManager["Activity"]):
+    """One piece of work, which ends with its `with` block. This base class shows nothing."""
+
+    def advance(self, done: int, total: int | None = None) -> None:
+        """`done` units are finished so far, out of `total` if that is known."""
+
+    def describe(self, status: str, *, milestone: bool = False) -> None:
+        """For work that cannot be counted. A log skips most statuses, but never a milestone."""
+
+    def __exit__(self, *_: object) -> None:
+        """The work is over, whether or not it went well."""
+
+
+class Progress:
+    """Receives notes, warnings and activities. This base class shows nothing.
+
+    with progress.start("reading higgs.csv", unit="rows") as activity:
+        activity.advance(n_rows, total)
+    """
+
+    def note(self, message: str) -> None:
+        """Something that the user may want to know."""
+
+    def warn(self, message: str) -> None:
+        """Something went wrong, and the work goes on."""
+
+    def start(self, title: str, unit: str = "") -> Activity:
+        """Begin an activity. `unit` is a plural noun; "bytes" are shown as kB, MB or GB."""
+        return Activity()

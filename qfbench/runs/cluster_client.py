@@ -23,7 +23,7 @@ from distributed import Client, KilledWorker
 from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.record import RECORD
 from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import Dataset, open_dataset

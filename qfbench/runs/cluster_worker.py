@@ -19,11 +19,10 @@ from distributed import Worker, get_worker
 from qfbench import __version__
 from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_text
-from qfbench.core.machine import usable_cores
+from qfbench.core.machine import MachineShare, usable_cores
 from qfbench.data.store.manifest import MANIFEST, SPLITS, Manifest, dataset_folder
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
-from qfbench.runs.process.hardware import MachineShare
 from qfbench.runs.process.preflight import Problems, checking
 from qfbench.runs.process.supervisor import AttemptControl, perform
 from qfbench.runs.process.workspace import Workspace, read_any_record, try_lock

@@ -8,7 +8,7 @@ import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.explanation import Explanation, Importance
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.record import Record
 from qfbench.core.table import Rows, Table, chunks, count_rows
 from qfbench.data.catalog import prepare_command

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.record import StoredRun
 from qfbench.core.table import Doubles
 from qfbench.data.read.input_file import CellBatch, RawTable, typed_batch_rows

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles
 from qfbench.data.read.input_file import RawTable
 from qfbench.data.read.new_rows import read_rows

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from qfbench.core.errors import DamagedError, InputError, QfbenchError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.fetch import http
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, File, Source, find_card, is_url, read_card
 from qfbench.data.fetch.http import TOKEN_VARIABLE, Network, TransferError, token, without_secrets

@@ -23,7 +23,7 @@ from pydantic import BaseModel
 
 from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.core.progress import Activity, Progress
+from qfbench.core.monitor import Activity, Progress
 from qfbench.data.fetch.cards import File, is_url, name_in
 from qfbench.data.read.unpack import is_web_page, too_long
 

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from qfbench.core.errors import InputError, suggestion
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Integers
 from qfbench.data.fetch.cards import Card, Source
 from qfbench.data.read.libsvm import parse_libsvm

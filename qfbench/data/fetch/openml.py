@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError, QfbenchError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.catalog import dataset_name, store_suite, suite_id_of, task_id_of
 from qfbench.data.fetch.cards import File, is_url
 from qfbench.data.fetch.download import prepare_once

@@ -15,7 +15,7 @@ from rich.filesize import decimal
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import write_json
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.fetch.cards import File, card_paths, read_card
 from qfbench.data.fetch.http import FileVersion, Network, Transfer, without_secrets
 from qfbench.data.read.unpack import BadFile, file_chunks

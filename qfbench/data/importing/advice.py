@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import MISSING, Rows, chunks, count_rows
 from qfbench.core.wording import counted
 from qfbench.data.read.lines import quoted

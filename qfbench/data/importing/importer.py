@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.wording import counted, listed, percent
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import advice

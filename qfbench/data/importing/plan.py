@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import Path
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import Task
 from qfbench.data.read.column_types import ColumnSurvey, ColumnTyper
 from qfbench.data.read.convert import CellConverter, NotationFinder

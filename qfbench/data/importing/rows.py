@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Schema, Task
 from qfbench.core.wording import counted
 from qfbench.data.importing.plan import ImportPlan

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Task
 from qfbench.data.read import cells
 from qfbench.data.read.cells import BOOLEAN, CURRENCIES, ORDERS, Mask, matches, plain_numbers

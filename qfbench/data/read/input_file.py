@@ -19,7 +19,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.wording import listed
 from qfbench.data.read.lines import LineReader, quoted
 from qfbench.data.read.options import LONGEST_CELL, MOST_COLUMNS, ReadOptions

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Rows
 from qfbench.data.read import cells
 from qfbench.data.read.convert import CellConverter, NotationFinder, as_stored

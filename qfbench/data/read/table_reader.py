@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.core.wording import unused_name
 from qfbench.data.read import arff, cells, columnar, delimited, libsvm, workbook
 from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, Mask

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.core.files import file_sha256, write_json
-from qfbench.core.progress import Activity, Progress
+from qfbench.core.monitor import Activity, Progress
 from qfbench.core.table import Schema
 from qfbench.core.wording import unused_name
 from qfbench.data.store import manifest as stored

@@ -16,7 +16,7 @@ from typing import IO, NoReturn, Self
 
 import psutil
 
-from qfbench.runs.process.hardware import MachineShare
+from qfbench.core.machine import MachineShare
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

@@ -15,14 +15,12 @@ from typing import IO
 from pydantic import BaseModel
 
 from qfbench.core.errors import InputError
-from qfbench.core.machine import usable_memory_bytes
+from qfbench.core.machine import MB, MachineShare, usable_memory_bytes
 from qfbench.core.wording import format_megabytes
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.children import ChildProcess, run_as_child
-from qfbench.runs.process.hardware import MachineShare
-from qfbench.runs.process.memory import MB
 
 #: What is wrong with the runs that cannot take place, by their ids.
 Problems = dict[str, str]

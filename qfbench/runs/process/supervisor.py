@@ -12,15 +12,20 @@ from pathlib import Path
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_json
-from qfbench.core.machine import usable_memory_bytes
+from qfbench.core.machine import (
+    MB,
+    MachineShare,
+    MemoryGauge,
+    describe_environment,
+    memory_kills,
+    usable_memory_bytes,
+)
 from qfbench.core.record import LOG, PREDICTIONS, RECORD, Record, Status, model_size_mb
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process import worker
 from qfbench.runs.process.children import ChildProcess
-from qfbench.runs.process.hardware import MachineShare, describe_environment
 from qfbench.runs.process.journal import History
-from qfbench.runs.process.memory import MB, MemoryGauge, memory_kills
 from qfbench.runs.process.worker import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.scoring import add_scores

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from qfbench.core import record
 from qfbench.core.errors import QfbenchError, is_out_of_memory
+from qfbench.core.machine import MachineShare, own_peak_mb
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import nothing_to_learn
 from qfbench.data.store.reader import Dataset, open_dataset
@@ -28,8 +29,6 @@ from qfbench.models.registry import model_spec
 from qfbench.runs import scoring
 from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, RunParts
 from qfbench.runs.process.children import run_as_child
-from qfbench.runs.process.hardware import MachineShare
-from qfbench.runs.process.memory import own_peak_mb
 from qfbench.runs.process.preflight import build_model
 from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.saved_model import save_model

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.read.new_rows import read_rows
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.store.manifest import SPLITS

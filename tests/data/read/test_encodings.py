@@ -3,7 +3,7 @@
 import pytest
 
 from qfbench.core.errors import InputError
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.read.input_file import WantedNames
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table

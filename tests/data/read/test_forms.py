@@ -15,7 +15,7 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from qfbench.core.progress import Progress
+from qfbench.core.monitor import Progress
 from qfbench.data.importing.importer import import_table
 from qfbench.data.importing.plan import ImportRequest
 from qfbench.data.read import delimited

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from qfbench.runs.process import hardware, supervisor, worker
+from qfbench.core import machine
+from qfbench.runs.process import supervisor, worker
 from qfbench.runs.process.workspace import Workspace
 
 
@@ -134,12 +135,12 @@ def test_scoring_may_outlast_the_limit_while_it_gets_on(project, cli, monkeypatc
 
 
 def test_jobs_divide_the_cores_and_share_out_the_gpus(monkeypatch):
-    monkeypatch.setattr(hardware, "usable_cores", lambda: 8)
+    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
 
     def shares(n_jobs, threads=None):
-        places = hardware.divide_machine(Path(), n_jobs, threads)
+        places = machine.divide_machine(Path(), n_jobs, threads)
         return [(place.threads, place.gpu, place.shared) for place in places]
 
     assert shares(1) == [(8, None, False)]

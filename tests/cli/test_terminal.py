@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from qfbench.cli.progress import showing_progress
+from qfbench.cli.terminal import showing_progress
 
 HOSTILE = "[bold]{x}\x1b[2J"
 SPELT_OUT = "[bold]{x}\\x1b[2J"
