@@ -25,7 +25,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
 from qfbench.core.monitor import Progress
 from qfbench.core.record import RECORD
-from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.manifest import OFFICIAL_FOLDS, SPLITS
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.runs import cluster_worker as remote
 from qfbench.runs.dispatch import SlotLost
@@ -190,7 +190,8 @@ def _send(link: _Link, run: PlannedRun, dataset: Dataset) -> str:
     """The files that the run reads and the worker lacks. Returns the worker's data folder."""
     data_dir, missing = link.call(remote.lay_out, dataset.name, dataset.manifest.model_dump_json())
     splits = SPLITS if run.trial is None or (run.folds and not run.inner) else SPLITS[:2]
-    for path in [one for split in splits for one in dataset.manifest.files(dataset.folder, split)]:
+    paths = [path for split in splits for path in dataset.manifest.files(dataset.folder, split)]
+    for path in [*paths, dataset.folder / OFFICIAL_FOLDS] if run.official else paths:
         if stand_in := missing.get(path.relative_to(dataset.folder).as_posix()):
             digest = hashlib.sha256()
             with path.open("rb") as file:

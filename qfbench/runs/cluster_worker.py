@@ -20,7 +20,7 @@ from qfbench import __version__
 from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_text
 from qfbench.core.machine import MachineShare, usable_cores
-from qfbench.data.store.manifest import MANIFEST, SPLITS, Manifest, dataset_folder
+from qfbench.data.store.manifest import MANIFEST, OFFICIAL_FOLDS, SPLITS, Manifest, dataset_folder
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.preflight import Problems, checking
@@ -65,6 +65,8 @@ def lay_out(cache: Path, name: str, manifest: str) -> tuple[str, dict[str, str]]
                     file.truncate(size)
             if not _has_come(path):
                 missing[path.relative_to(folder).as_posix()] = str(path)
+    if described.official_folds and not _has_come(folder / OFFICIAL_FOLDS):
+        missing[OFFICIAL_FOLDS] = str(folder / OFFICIAL_FOLDS)
     write_text(folder / MANIFEST, manifest)
     return str(data_dir), missing
 
@@ -154,6 +156,8 @@ def _workspace(cache: Path, run: PlannedRun) -> Workspace:
 
 
 def _has_come(path: Path) -> bool:
+    if path.name == OFFICIAL_FOLDS:  # which gets no stand-in, as only its own runs look for it
+        return path.exists()
     with path.open("rb") as file:
         file.seek(-4, os.SEEK_END)
         return file.read() == b"PAR1"  # as every Parquet file ends

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 from qfbench.data.store import writer
 from tests.project import ended, is_gone, wait_for
+from tests.released.specimens import SECOND_RELEASE
 from tests.runs.process.test_kills import SLOW, unbroken
 from tests.runs.tables import make_dataset
 
@@ -62,6 +64,15 @@ def test_folds_give_the_same_on_workers_and_tuning_sends_them_no_test_row(projec
     assert cluster.received("valid") and not cluster.received("test")
     project.finish(*cluster.option)
     assert project.outcomes() == expected and len(expected) == 2
+
+
+def test_official_folds_give_the_same_on_workers(project, cluster):
+    shutil.copytree(SECOND_RELEASE / "datasets", project.folder / "datasets", dirs_exist_ok=True)
+    project.configure("constant", datasets=["openml-31"], folds="official")
+    expected = unbroken(project)
+    cluster.add_workers(1)
+    project.finish(*cluster.option)
+    assert project.outcomes() == expected and len(expected) > 1
 
 
 def test_workers_get_the_data_once_and_results_come_back(project, cluster):
