@@ -8,7 +8,6 @@ from rich.filesize import decimal
 
 from qfbench.cli import options, terminal
 from qfbench.cli.terminal import print_runs, print_table, score_text
-from qfbench.core.errors import InputError
 from qfbench.core.wording import format_score
 
 if TYPE_CHECKING:
@@ -106,15 +105,11 @@ def _print_runs(results_dir: Path) -> None:
 
 
 def _print_searches(results_dir: Path) -> None:
-    from qfbench.core.record import tuning_folder
-    from qfbench.runs.study import read_study
+    from qfbench.runs.search import read_studies
 
-    studies = []
-    for path in tuning_folder(results_dir).glob("*.json"):
-        try:
-            studies.append(read_study(path))
-        except InputError as error:
-            terminal.warn(str(error))
+    studies, problems = read_studies(results_dir)
+    for problem in problems:
+        terminal.warn(problem)
     if not studies:
         terminal.note(f"There is no search in {results_dir}. Make one with `qfbench tune`.")
         return

@@ -7,10 +7,7 @@ to `tests/fixtures/formats/`.
 
 import gzip
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,8 +20,6 @@ from qfbench.core.errors import DamagedError, NewerFormatError, damaged, describ
 #: Something stored, as parsed JSON or as named arrays.
 Document = dict[str, Any]
 Parsed = TypeVar("Parsed", bound=BaseModel)
-#: Under this key, the steps of `Format.read` find the path of the document's file.
-_FILE = "_file"
 
 
 class Format:
@@ -53,17 +48,24 @@ class Format:
         return document
 
     def read(
-        self, source: Path | Document, model: type[Parsed], *, cure: str, what: str | None = None
+        self,
+        stored: Path | Document,
+        model: type[Parsed],
+        *,
+        cure: str,
+        what: str | None = None,
+        **context: object,
     ) -> Parsed:
         """A JSON document with a `format` key, from its file or its parsed form.
 
         Raises `NewerFormatError` if a later release wrote it, and `DamagedError` if it is missing
         or does not fit `model`. Messages call it `what` (by default, its path) and end with `cure`.
+        The steps find `context` among the document's keys.
         """
-        name = source.name if isinstance(source, Path) else "it"
-        what = what or str(source if isinstance(source, Path) else "a stored document")
+        name = stored.name if isinstance(stored, Path) else "it"
+        what = what or str(stored if isinstance(stored, Path) else "a stored document")
         try:
-            value = json.loads(source.read_bytes()) if isinstance(source, Path) else source
+            value = json.loads(stored.read_bytes()) if isinstance(stored, Path) else stored
         except FileNotFoundError as error:
             raise damaged(what, f"{name} is missing", cure) from error
         except (ValueError, RecursionError) as error:
@@ -71,9 +73,8 @@ class Format:
         except OSError as error:
             raise DamagedError(f"{what} cannot be read. {describe(error)}") from error
 
-        value = (value if isinstance(value, dict) else {}) | {_FILE: source}
+        value = (value if isinstance(value, dict) else {}) | context
         value = self.migrate(value, value.get("format"), what, cure) | {"format": self.newest}
-        value.pop(_FILE, None)
         try:
             return model.model_validate(value)
         except ValidationError as error:
@@ -109,6 +110,10 @@ def _wide_splits_in_parts(manifest: Document) -> Document:
         parts = [(rows, end - start) for (rows, end), start in zip(segments, starts, strict=False)]
         splits[name] = split | {"parts": parts, "parts_joined": bool(parts)}
     changes: Document = {"splits": splits}
+    if manifest.get("time_column"):
+        facts = [split.get("time_fingerprint") for split in splits.values()]
+        facts.append(manifest.get("groups_apart", True))
+        changes["time_fingerprint"] = " ".join(map(str, facts))
     if download := manifest.get("download"):
         changes["download"] = _renamed(download, {"recipe": "card_hash"})
     if recipe := manifest.get("imported"):
@@ -137,39 +142,37 @@ def _plain_names_in_the_recipe(recipe: Document) -> Document:
 IMPORT_RECIPE = Format(_only_keys_were_added, _plain_names_in_the_recipe)
 
 
-# Runs and searches
+# Runs
 
 #: Version 2 adds weights, folds and the choice of metric.
 RECORD = Format(_only_keys_were_added)
+EXPLANATION = Format()
+
+
+# Searches, and the configs that they write
 
 
 def _with_metric_and_fold(search: Document) -> Document:
-    """Version 1 named neither. The records of its trials do, and they are known by their scores."""
-    first_folds = [trial.get("fold_scores", {}).get("0") for trial in search["trials"]]
-    is_averaged = any(score is not None for score in first_folds)
-    own = set(first_folds if is_averaged else [one["valid"] for one in search["trials"]]) - {None}
-    known = _trial_scores(search[_FILE].resolve().parent)[search["dataset"], search["label"]]
-    matches = [key for key, scores in known.items() if own <= scores]
+    """Version 1 named neither, and did not say which of the `trial_records` beside it are its own.
+
+    They are those of the one metric and fold that have all its scores. Failing that, its trials
+    are shown without a winner.
+    """
+    first_folds = {trial.get("fold_scores", {}).get("0") for trial in search["trials"]} - {None}
+    own_scores = first_folds or {trial["valid"] for trial in search["trials"]} - {None}
+    scores: dict[tuple[str, int | None], set[float]] = {}
+    for record in search["trial_records"]:
+        if (record.dataset, record.label) == (search["dataset"], search["label"]):
+            scores.setdefault((record.metric, record.fold), set()).add(record.valid)
+    matches = [key for key, found in scores.items() if own_scores and own_scores <= found]
     metrics, folds = {metric for metric, _ in matches}, {fold for _, fold in matches}
     return search | {
         "metric": metrics.pop() if len(metrics) == 1 else "",
-        "fold": folds.pop() if len(folds) == 1 and not is_averaged else None,
+        "fold": folds.pop() if len(folds) == 1 and not first_folds else None,
     }
 
 
-@cache
-def _trial_scores(tuning: Path) -> dict[tuple[str, str], dict[tuple[str, int | None], set[float]]]:
-    """By data set and label, and then by metric and fold."""
-    scores: Any = defaultdict(lambda: defaultdict(set))
-    for path in tuning.glob("trials/*/record.json"):
-        with suppress(ValueError, KeyError):  # a damaged one tells nothing
-            one = json.loads(path.read_bytes())
-            scores[one["dataset"], one["label"]][one["metric"], one.get("fold")].add(one["valid"])
-    return scores
-
-
 SEARCH = Format(_with_metric_and_fold)
-EXPLANATION = Format()
 
 
 def unlisted_tuning(entry: Document) -> list[str]:

@@ -49,7 +49,7 @@ class EvaluationProtocol(NamedTuple):
     fingerprint: str
     stopped_on: str
     folds: int  # 0 for the data set's own splits
-    rolling: bool  # the folds follow each other in time
+    rolling: str  # as in the record, or ""
     official: int  # as in the record, or 0
 
     @property
@@ -66,7 +66,7 @@ class EvaluationProtocol(NamedTuple):
 
 def protocol_of(run: StoredRun) -> EvaluationProtocol:
     record = run.record
-    folds = record.folds or 0, bool(record.rolling), record.official or 0
+    folds = record.folds or 0, record.rolling or "", record.official or 0
     return EvaluationProtocol(record.dataset, record.fingerprint, run.stopped_on, *folds)
 
 
@@ -223,6 +223,9 @@ def _columns(cells: Sequence[Cell]) -> dict[EvaluationProtocol, DatasetColumn]:
             details.append(protocol.stopped_on)
         if protocol.folds and len({other.folds_text for other in siblings}) > 1:
             details.append(protocol.folds_text)
+        times = {other.rolling for other in siblings if other.fingerprint == protocol.fingerprint}
+        if protocol.rolling and len(times - {""}) > 1:
+            details.append(f"times {protocol.rolling[:_SHORT_FINGERPRINT]}")
         if details:
             name += f" [{', '.join(details)}]"
         columns[protocol] = DatasetColumn(name, protocol, cell.record.origin, cell.metric)

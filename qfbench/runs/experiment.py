@@ -42,8 +42,7 @@ class Experiment:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
         runs = []
         for seed, name, entry in product(self.config.seeds, self.datasets, self.config.models):
-            splits = self.datasets[name].manifest.splits.values()
-            if entry.takes_part(sum(split.rows for split in splits)):
+            if entry.takes_part(self.datasets[name].manifest.n_rows):
                 runs += self.runs_of(entry, name, seed, {})
         return runs
 
@@ -61,7 +60,8 @@ class Experiment:
         if spec.device_in_params and isinstance(params.get("device"), str):
             device = params.pop("device")
         per_fold, (folds, official) = entry.per_fold.get(name, []), self._folds(name)
-        is_rolling = folds and dataset.manifest.time_column
+        times = dataset.manifest.time_fingerprint or dataset.fingerprint
+        rolling = short_hash(times) if folds and dataset.manifest.time_column else None
         decisive: dict[str, Any] = {
             "dataset": name,
             "fingerprint": dataset.fingerprint,
@@ -74,7 +74,7 @@ class Experiment:
             "official": official,
             "inner": inner,
         }
-        setup, runs = short_hash([decisive, params, per_fold]), []
+        setup, runs = short_hash([decisive, times, params, per_fold]), []
         limits = {"seconds": config.limits.time, "memory_mb": config.limits.memory}
         for fold in range(folds) if folds else [None]:
             own = params | (per_fold[fold or 0] if per_fold else {})
@@ -90,7 +90,7 @@ class Experiment:
                 columns=dataset.schema,
                 origin=dataset.origin,
                 weighted=dataset.manifest.weight_column is not None,
-                rolling=short_hash(dataset.fingerprint) if is_rolling else None,
+                rolling=rolling,
                 source=self._code_hashes[entry.model],
                 limits={key: limit for key, limit in limits.items() if limit},
                 device=device,

@@ -17,8 +17,9 @@ from qfbench.runs.dispatch import Executor
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.workspace import Workspace, read_any_record, require_writable, try_lock
-from qfbench.runs.study import Study, StudyRecord, Trial, TuningBudget
+from qfbench.runs.study import Study, StudyRecord, Trial, TuningBudget, read_study
 
+_TRIALS = "trials"  # the folder of their runs, beside the studies' files
 _TUNED = "-tuned"
 _HEADING = "# Written by `qfbench tune`: for each data set, the best parameters on validation\n"
 
@@ -42,7 +43,7 @@ class Search:
                 raise InputError(f"{entry.label} is tuned for each fold. Tune the untuned config.")
         inner = bool(config.folds) and not nested
         self.warnings = experiment.check_data(inner=inner)
-        self.experiment, self.root = experiment, folder / "trials"
+        self.experiment, self.root = experiment, folder / _TRIALS
         self.studies: list[Study] = []
         for name, entry in product(experiment.datasets, config.models):
             if space := _space(entry, name, experiment.specs[entry.model].space):
@@ -137,6 +138,18 @@ def _judge(study: Study, answers: list[tuple[dict[str, Any], str | None]]) -> No
         if not any(item in taken for item in params.items()):
             where = "".join(f", {key} = {value!r} in its space" for key, value in params.items())
             raise InputError(f"{study.result.name}{where}: {problem}")
+
+
+def read_studies(results_dir: Path) -> tuple[list[StudyRecord], list[str]]:
+    """Every readable study, and one message for each that is not."""
+    folder, studies, problems = tuning_folder(results_dir), [], []
+    trial_records = list(filter(None, map(read_any_record, folder.glob(f"{_TRIALS}/[!.]*"))))
+    for path in folder.glob("*.json"):
+        try:
+            studies.append(read_study(path, trial_records))
+        except InputError as error:
+            problems.append(str(error))
+    return studies, problems
 
 
 def output_path(asked: Path | None, config: str | None, results_dir: Path) -> Path:

@@ -71,9 +71,10 @@ class StudyRecord(BaseModel):
         return math.inf if trial.valid is None else metric_named(self.metric).as_loss(trial.valid)
 
 
-def read_study(path: Path) -> StudyRecord:
+def read_study(path: Path, trial_records: Sequence[Record] = ()) -> StudyRecord:
+    """A migration may need the records of the trials in the same folder."""
     cure = "Delete it: the search will find its trials again."
-    return migrations.SEARCH.read(path, StudyRecord, cure=cure)
+    return migrations.SEARCH.read(path, StudyRecord, cure=cure, trial_records=trial_records)
 
 
 class Study:

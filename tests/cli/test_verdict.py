@@ -143,6 +143,12 @@ def test_rolling_folds_are_not_set_against_random_ones(cli, results):
     assert all(name in cli("compare").out for name in ("d [2 folds]", "d [2 rolling folds]"))
 
 
+def test_rolling_folds_on_other_times_get_a_column_of_their_own(cli, results):
+    for label, times in ("a", "abc"), ("b", "xyz"):
+        add_run(results, "d", label, fold=0, folds=2, rolling=times)
+    assert all(name in cli("compare").out for name in ("d [times abc]", "d [times xyz]"))
+
+
 def test_a_run_without_predictions_is_left_out_of_new_scores(cli, results):
     add_run(results, "d", "whole")
     add_run(results, "d", "lost", 1, status="failed")

@@ -321,6 +321,27 @@ def test_stored_folds_are_still_those_of_their_data_set(cli, specimen, flags, fo
         pd.testing.assert_frame_equal(now[columns], stored[columns])
 
 
+def test_new_rolling_folds_are_compared_with_released_ones(cli, second_release):
+    flags = ("--config", "sales.yaml", "--folds", 2, "--model", "constant")
+    assert cli("train", *flags, "--results-dir", "rolling").code == 0
+    runs = qfbench.load_results("rolling")
+    assert runs[runs.model == "constant"].setup.nunique() == 2 and runs["rolling"].nunique() == 1
+    compared = json.loads(cli("compare", "--format", "json", "--results-dir", "rolling").out)
+    assert len(compared["verdicts"]) == 1
+
+
+def test_a_released_data_set_with_other_times_gives_other_runs(cli, second_release):
+    def planned_id():
+        plan = cli("train", "--config", "sales.yaml", "--model", "constant", "--dry-run")
+        return plan.out.splitlines()[-1].split()[0]
+
+    first, path = planned_id(), Path("datasets/prepared/sales/manifest.json")
+    manifest = read_json(path)
+    manifest["splits"]["train"]["time_fingerprint"] = "other"
+    path.write_text(json.dumps(manifest))
+    assert planned_id() != first
+
+
 @pytest.mark.parametrize("specimen", [FIRST_RELEASE, SECOND_RELEASE], ids=["first", "second"])
 def test_a_released_winner_is_not_scored_on_rows_that_chose_it(cli, specimen):
     shutil.copytree(specimen / "datasets", "datasets")
