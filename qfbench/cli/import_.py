@@ -43,8 +43,8 @@ def _read_options(
             raise InputError(
                 f"--separator takes one character, 'tab' or 'space', not {separator!r}."
             )
-    try:
-        "a".encode("utf-8" if encoding is None else encoding)
+    try:  # codecs that are not for files, such as idna, refuse the error handler
+        b"text".decode("utf-8" if encoding is None else encoding, "backslashreplace")
     except (LookupError, ValueError) as error:
         raise InputError(
             f"unknown --encoding {encoding!r}. Usual ones: utf-8, cp1252, cp1250, cp1251, gbk."

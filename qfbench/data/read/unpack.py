@@ -16,11 +16,12 @@ import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from qfbench.core.errors import InputError, QfbenchError
 
@@ -32,11 +33,12 @@ _FIRST_CHUNK_BYTES, _CHUNK_BYTES = 4 << 10, 256 << 10
 _ZIP_END_BYTES, _MOST_ZIP_COMMENT_BYTES = 22, 0xFFFF
 _MOST_LAYERS, _MOST_MEMBERS = 8, 100_000
 
-_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": igzip.open,  # it outruns the standard library's
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+_GZIP = partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP)  # it outruns zlib
+_COMPRESSIONS: dict[bytes, Callable[["Stream"], Iterator[bytes]]] = {
+    rb"\x1f\x8b": lambda packed: _sections(_GZIP, packed),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda packed: _sections(bz2.BZ2Decompressor, packed),
+    rb"\xfd7zXZ\x00": lambda packed: _sections(lzma.LZMADecompressor, packed),
+    rb"\x28\xb5\x2f\xfd": lambda packed: file_chunks(pa.CompressedInputStream(packed, "zstd")),
 }
 _ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"
 #: A workbook or an OpenDocument file is a zip too. The name of its first member gives it away.
@@ -71,7 +73,6 @@ class Stream(io.RawIOBase):
         while len(self.head) < _HEAD_BYTES and (chunk := next(self._chunks, b"")):
             self.head += chunk
         self._begun = io.BytesIO(self.head)
-        self.was_read_to_end = False
 
     @property
     def is_zip(self) -> bool:
@@ -84,7 +85,6 @@ class Stream(io.RawIOBase):
         if not (count := self._begun.readinto(buffer)):
             self._begun = io.BytesIO(next(self._chunks, b""))
             count = self._begun.readinto(buffer)
-            self.was_read_to_end = not count
         return count
 
     def chunks(self) -> Iterator[bytes]:
@@ -143,7 +143,7 @@ class Unpacker:
         stream = Stream(self._limited(outer))
         outer = replace(outer, stream=stream)
         if magic := next((magic for magic in _COMPRESSIONS if re.match(magic, stream.head)), None):
-            unpacked = Stream(_decompressed(_COMPRESSIONS[magic], stream, place))
+            unpacked = Stream(_explained(_COMPRESSIONS[magic](stream), place))
             yield from self.members(replace(outer, stream=unpacked, layers=outer.layers + 1))
         elif stream.is_zip:
             yield from self._wanted_members(_streamed_zip_entries(stream, place), outer)
@@ -198,12 +198,22 @@ def _is_clutter(name: str) -> bool:
     return name.endswith("/") or PurePosixPath(name).name.startswith(("._", ".DS_Store"))
 
 
-def _decompressed(open_file: Callable[[Any], Any], packed: Stream, place: str) -> Iterator[bytes]:
-    with _faults_explained(place):
-        yield from file_chunks(open_file(packed))
-    # bz2 and lzma stop in silence at such bytes, which may be a damaged section full of rows.
-    if not packed.was_read_to_end:
-        raise _damaged(place, "other bytes follow its end")
+def _sections(new_decompressor: Callable[[], Any], packed: Stream) -> Iterator[bytes]:
+    """Parallel compressors write many sections, one after another. Tapes and xz pad with zeros.
+
+    `bz2.open` and `lzma.open` would stop in silence at padding, or at a damaged section.
+    """
+    chunks = packed.chunks()
+    for data in chunks:
+        while data := data.lstrip(b"\0"):
+            section = new_decompressor()
+            yield section.decompress(data, _CHUNK_BYTES)
+            while not section.eof:
+                data = b""
+                if section.needs_input and not (data := next(chunks, b"")):
+                    raise EOFError
+                yield section.decompress(data, _CHUNK_BYTES)
+            data = section.unused_data
 
 
 def _zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, place: str) -> Iterator[bytes]:
@@ -243,19 +253,22 @@ def _streamed_zip_entries(stream: Stream, place: str) -> _Entries:
 
 def _tar_entries(stream: Stream, place: str) -> _Entries:
     """Only plain files have bytes. Anything else is named as a zip names a folder."""
-
-    def content(member: tarfile.TarInfo) -> Iterator[bytes]:
-        with _faults_explained(place):
-            yield from file_chunks(archive.extractfile(member))
-
     with (
         _faults_explained(place),
         tarfile.open(fileobj=stream, mode="r|", bufsize=64 << 10) as archive,
     ):
         for member in archive:
-            yield (member.name, content(member)) if member.isfile() else (f"{member.name}/", ())
+            if member.isfile():
+                yield member.name, _explained(file_chunks(archive.extractfile(member)), place)
+            else:
+                yield f"{member.name}/", ()
     for _ in stream.chunks():  # a compressor's own checksum comes last
         pass
+
+
+def _explained(chunks: Iterable[bytes], place: str) -> Iterator[bytes]:
+    with _faults_explained(place):
+        yield from chunks
 
 
 @contextmanager

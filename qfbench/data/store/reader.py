@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from qfbench.core.errors import InputError
+from qfbench.core.errors import DamagedError, InputError
 from qfbench.core.files import file_sha256
 from qfbench.core.table import Integers, Rows, Schema, Table
 from qfbench.data.store.manifest import (
@@ -61,6 +61,12 @@ class Split:
         self._roles = ["target", *filter(named.get, named)]
         self._n_features = len(self.schema.numeric) + len(self.schema.categorical)
         last = max(0, len(self._stored.parts) - 1)  # a copy that was cut short lacks that one
+        # A run goes on if its data set is replaced. There may be more parts than a process may
+        # open, so each is kept alive by a mapping, which costs no memory until it is read.
+        self._mapped: dict[Path, pa.Buffer] = {}
+        for path in self._files if self._stored.parts else ():
+            with suppress(OSError), pa.memory_map(str(path)) as file:
+                self._mapped[path] = file.read_buffer()
         with self._reading():
             self._opened = last, self._open(last)
         footer = self._opened[1].metadata
@@ -108,9 +114,17 @@ class Split:
             return file.reader.read_row_group(group, columns, use_threads=False).columns
 
     def _open(self, part: int) -> pq.ParquetFile:
-        """Each file is checked, as the data set may have been replaced since it was opened."""
+        path = self._files[0 if self._stored.parts_joined else part]
+        try:
+            return self._checked(pa.OSFile(str(path)), part)
+        except (pa.ArrowException, OSError, DamagedError):
+            if path not in self._mapped:
+                raise
+            return self._checked(pa.BufferReader(self._mapped[path]), part)
+
+    def _checked(self, whole: pa.NativeFile, part: int) -> pq.ParquetFile:
+        """The part in `whole`, unless that is a file of another data set."""
         stored, expected = self._stored, self._stored.fingerprint.encode()
-        whole = pa.OSFile(str(self._files[0 if stored.parts_joined else part]))
         if stored.parts_joined:
             sizes = [size for _, size in stored.parts]
             file = _parquet(_Stretch(whole, sum(sizes[:part]), sizes[part]))
@@ -177,7 +191,7 @@ class Dataset:
         return self.manifest.columns
 
     def split(self, name: SplitName) -> Split:
-        """Open a split. A file of it stays open for as long as the result is kept."""
+        """Open a split. Its rows stay readable for as long as the result is kept."""
         return Split(self.folder, self.manifest, name)
 
     def official_roles(self) -> NDArray[np.uint8]:

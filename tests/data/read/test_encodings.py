@@ -8,7 +8,20 @@ from qfbench.data.read.input_file import WantedNames
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table
 
-WESTERN = ["Zürich", "Größe", "à", "élève", "ação", "5 €", "£5", "n°1", "µg/m³", "“so”"]
+WESTERN = [
+    "Zürich",
+    "Größe",
+    "à",
+    "élève",
+    "ação",
+    "5 €",
+    "£5",
+    "n°1",
+    "µg/m³",
+    "“so”",
+    "€€€€",
+    "ääni",
+]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 SHAPES = {
     "short": lambda word: ["city", word],
@@ -48,7 +61,7 @@ def table(cells, end="\n"):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
 def test_western_text_needs_no_flag(read, encoding, shape):
-    for word, end in zip(WESTERN, ["\n", "\r\n", "\r", "\n", "\r\n"] * 2, strict=True):
+    for word, end in zip(WESTERN, ["\n", "\r\n", "\r"] * 4, strict=True):
         cells = SHAPES[shape](word)
         found, name, warnings = read(table(cells, end).encode(encoding))
         assert (found, name) == (cells, encoding.removesuffix("-sig"))
@@ -77,23 +90,31 @@ def test_valid_utf8_is_never_taken_for_another_encoding(read, word):
         assert read(table(shape(word)).encode()) == (shape(word), "utf-8", "")
 
 
-def test_utf8_may_first_show_past_the_bytes_that_are_judged(read):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_last(read, encoding):
     cells = ["city", *["w" * 2**20] * 9, "café"]
-    assert read(table(cells).encode()) == (cells, "utf-8", "")
+    assert read(table(cells).encode(encoding))[:2] == (cells, encoding)
+
+
+def test_what_passes_for_cp1252_shows_a_word_to_check(read):
+    warnings = read(table(["city", "Wrocław"]).encode("cp1250"))[2]
+    assert "If 'Wroc³aw' is misspelt" in warnings and "--encoding" in warnings
 
 
 @pytest.mark.parametrize(
-    ("content", "shown"),
-    [
-        (table(["city", "Wrocław"]).encode("cp1250"), "Wroc³aw"),
-        (table(["city", "Москва"]).encode("cp1251"), "Ìîñêâà"),
-        (table(["city", "café"]).encode() + b"caf\xe9,2\n", "cafÃ©"),
-    ],
-    ids=["cp1250", "cp1251", "two encodings"],
+    ("encoding", "word"),
+    [("cp1251", "Москва"), ("koi8-r", "Москва"), ("cp1253", "Αθήνα"), ("gbk", "上海市浦东")],
 )
-def test_what_passes_for_cp1252_shows_a_word_to_check(read, content, shown):
-    warnings = read(content)[2]
-    assert f"If '{shown}' is misspelt" in warnings and "--encoding" in warnings
+def test_another_script_is_not_taken_for_cp1252(read, encoding, word):
+    cells = ["city", *["plain"] * 30_000, *[word] * 20]
+    with pytest.raises(InputError, match="--encoding"):
+        read(table(cells).encode(encoding))
+    assert read(table(cells).encode(encoding), encoding)[0] == cells
+
+
+def test_two_encodings_in_one_file_are_refused(read):
+    with pytest.raises(InputError, match="'café' in UTF-8, and later text in another"):
+        read(table(["city", "café"]).encode() + b"caf\xe9,2\n")
 
 
 @pytest.mark.parametrize(

@@ -65,10 +65,6 @@ BAD = {
     "header again": (CLEAN + CLEAN, "line 12: 'target'"),
     "open quote": ("a,target,b\n" + '1,2,"w\n' + "3,4,w\n" * 9, "line 2: a quote opens"),
     "unusual separator": (CLEAN.replace(",", "~"), "--separator"),
-    "late accent": (
-        b"a,target\n" + b"%b,1\n" % (b"w" * 2**20) * 9 + b"\xe9,1\n",
-        "line 11 is not UTF-8",
-    ),
     "one class": ("a,target\n" + "1,yes\n" * 9, "only one value, 'yes'"),
     "one number": ("a,target\n" + "1,2.0\n" * 9, "only one value, '2'"),
     "no targets": ("a,target\n" + "1,\n2,NA\n" * 5, "has a value for the target"),
@@ -113,6 +109,19 @@ def test_a_bad_file_gets_one_message_and_leaves_nothing(run_import, tmp_path, ca
 def test_a_flag_settles_it(run_import, tmp_path, content, flags, word):
     assert run_import(save(tmp_path / "t.csv", content), *flags).code == 0
     assert stored(tmp_path).b.tolist() == [f"{word}{n % 3}" for n in range(10)]
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_zeros_may_pad_each_section(run_import, tmp_path, compress):
+    content = compress(CLEAN.encode()) + bytes(4) + compress(ROWS.encode()) + bytes(10_240)
+    assert run_import(save(tmp_path / "t.csv", content)).code == 0
+    assert len(stored(tmp_path)) == 20
+
+
+@pytest.mark.parametrize("encoding", ["idna", "punycode", "hex", "latin-99"])
+def test_a_codec_that_is_not_for_files_is_refused(run_import, tmp_path, encoding):
+    outcome = run_import(save(tmp_path / "t.csv", CLEAN), "--encoding", encoding)
+    assert "unknown --encoding" in refusal(outcome)
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])

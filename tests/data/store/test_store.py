@@ -133,11 +133,16 @@ def test_a_data_set_caught_between_two_renames_is_still_there(tmp_path):
     assert not before.folder.with_name(".t.former").exists()
 
 
-def test_a_wide_split_never_mixes_the_parts_of_two_data_sets(tmp_path, small_chunks):
-    table = make(tmp_path, WIDE, n_rows=100).split("train")
-    make(tmp_path, WIDE, n_rows=100, shift=1)
-    with pytest.raises(InputError, match="not the file that its manifest describes"):
-        table.chunk(0)
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+@pytest.mark.parametrize("n_new_rows", [40, 100])
+def test_an_open_split_outlives_its_data_set(tmp_path, small_chunks, width, n_new_rows):
+    dataset = make(tmp_path, width, n_rows=100)
+    table = dataset.split("test")
+    make(tmp_path, width, n_rows=n_new_rows, shift=1)
+    targets = np.concatenate([rows.target for _, rows in chunks(table)])
+    assert targets.tolist() == (np.arange(100) + 0.1).tolist()
+    with pytest.raises(InputError, match="is damaged"):
+        dataset.split("test")
 
 
 def first_file(folder, split):
