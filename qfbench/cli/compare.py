@@ -70,8 +70,7 @@ def compare(
         if isinstance(sys.stdout, io.TextIOWrapper):  # documents are UTF-8 everywhere
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(view.text(output), end="", flush=True)
-    for warning in view.warnings:
-        terminal.warn(warning)
+    terminal.warn(*view.warnings)
 
 
 def report(
@@ -98,6 +97,5 @@ def report(
     with terminal.showing_progress() as progress, progress.start(str(output)) as activity:
         activity.describe("drawing the figures")
         warnings = write_report(results_dir, selection, output, figures)
-    for warning in warnings:
-        terminal.warn(warning)
+    terminal.warn(*warnings)
     terminal.note(f"wrote {output}" + (f", and the figures in {figures}" if figures else ""))

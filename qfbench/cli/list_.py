@@ -53,9 +53,7 @@ def _print_datasets(data_dir: Path) -> None:
     ]
     headers = ("Name", "State", "Task", "Rows", "Features", "On disk", "Terms")
     print_table(headers, rows, right={"Rows", "Features", "On disk"})
-    for info in infos:
-        if info.state == "damaged":
-            terminal.warn(info.note)
+    terminal.warn(*(info.note for info in infos if info.state == "damaged"))
     if any(info.state == "not prepared" for info in infos):
         terminal.note("Prepare one with `qfbench download NAME`; add --rows N for a sample.")
 
@@ -92,8 +90,7 @@ def _print_runs(results_dir: Path) -> None:
     from qfbench.core.record import read_runs
 
     runs, problems = read_runs(results_dir)
-    for problem in problems:
-        terminal.warn(problem)
+    terminal.warn(*problems)
     if not runs:
         terminal.note(f"There is no run in {results_dir}. Make one with `qfbench train`.")
         return
@@ -108,8 +105,7 @@ def _print_searches(results_dir: Path) -> None:
     from qfbench.runs.search import read_studies
 
     studies, problems = read_studies(results_dir)
-    for problem in problems:
-        terminal.warn(problem)
+    terminal.warn(*problems)
     if not studies:
         terminal.note(f"There is no search in {results_dir}. Make one with `qfbench tune`.")
         return

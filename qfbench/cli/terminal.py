@@ -47,8 +47,9 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def warn(message: str) -> None:
-    note(f"warning: {message}")
+def warn(*messages: str) -> None:
+    for message in messages:
+        note(f"warning: {message}")
 
 
 def error(message: str) -> None:
@@ -77,11 +78,12 @@ def score_text(record: "Record") -> str:
 
 def print_runs(runs: "Sequence[RunSpec]", headers: list[str], rows: list[list[str]]) -> None:
     """Columns that say which run each row is, and then the given ones."""
-    numbers = ["Seed", "Fold"] if any(run.folds for run in runs) else ["Seed"]
+    has_folds = any(run.folds for run in runs)
+    numbers, lines = ["Seed", "Fold"] if has_folds else ["Seed"], []
     for run, row in zip(runs, rows, strict=True):
-        own = [str(run.seed), "" if run.fold is None else str(run.fold)]
-        row[:0] = [run.id, run.dataset, run.label, *own[: len(numbers)]]
-    print_table(["Run", "Data set", "Model", *numbers, *headers], rows, right=numbers)
+        fold = ["" if run.fold is None else str(run.fold)] if has_folds else []
+        lines.append([run.id, run.dataset, run.label, str(run.seed), *fold, *row])
+    print_table(["Run", "Data set", "Model", *numbers, *headers], lines, right=numbers)
 
 
 @contextmanager

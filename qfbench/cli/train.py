@@ -36,6 +36,8 @@ def train(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed x fold that is not done yet."""
+    from qfbench.report.compare import verdicts_beside
+    from qfbench.report.tables.terminal import print_verdicts
     from qfbench.runs.config import chosen_config
     from qfbench.runs.dispatch import Suite, work_through
     from qfbench.runs.experiment import Experiment
@@ -53,22 +55,14 @@ def train(
         terminal.note(f"{n_done} done, {suite.n_left} left.")
         raise typer.Exit(1 if experiment.skipped else 0)
     if signal is None:
-        _print_verdict(set(suite.runs), results_dir)
+        verdicts, warnings = verdicts_beside(set(suite.runs), results_dir)
+        print_verdicts(verdicts, terminal.stdout_console())
+        terminal.warn(*warnings)
     terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
     if signal is not None:
         raise typer.Exit(128 + signal)
     all_scored = all(entry.result and entry.result.status == "ok" for entry in entries)
     raise typer.Exit(0 if all_scored and not experiment.skipped else 1)
-
-
-def _print_verdict(run_ids: set[str], results_dir: Path) -> None:
-    from qfbench.report.compare import verdicts_beside
-    from qfbench.report.tables.terminal import print_verdicts
-
-    verdicts, warnings = verdicts_beside(run_ids, results_dir)
-    print_verdicts(verdicts, terminal.stdout_console())
-    for warning in warnings:
-        terminal.warn(warning)
 
 
 def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force: bool) -> str:

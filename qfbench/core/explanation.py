@@ -54,7 +54,7 @@ class Gate(BaseModel):
 
 
 class TreeDrawing(BaseModel):
-    """Gates level by level: the children of gate i are 2i + 1 (left) and 2i + 2.
+    """Gates from the root down: the children of gate i are 2i + 1 (left) and 2i + 2.
 
     `leaves` holds each leaf's response vector, left to right.
     """

@@ -109,7 +109,7 @@ class ClusterExecutor:
         if worker not in self._workers():
             raise SlotLost(f"the worker {worker} was lost.")
 
-    def blame(self, worker: str, error: BaseException) -> SlotLost:
+    def drop(self, worker: str, error: BaseException) -> SlotLost:
         """After an error on a worker. If it is still there, it is not used again."""
         time.sleep(2 * _FRESH_SECONDS)  # for the scheduler to notice, if it died
         self.require(worker)
@@ -144,7 +144,7 @@ class _Link:
         while not wait([reply], _FRESH_SECONDS).done:
             self.check()
         if error := reply.exception():
-            raise self._cluster.blame(self._worker, error) from error
+            raise self._cluster.drop(self._worker, error) from error
         return reply.result()[self._worker]
 
     def attempt(self, *arguments: Any) -> None:
@@ -160,7 +160,7 @@ class _Link:
                 error = task.exception() if task.status == "error" else None
                 if error is None or isinstance(error, KilledWorker):
                     raise SlotLost(f"the worker {self._worker} was lost.")
-                raise self._cluster.blame(self._worker, error) from error
+                raise self._cluster.drop(self._worker, error) from error
         finally:
             task.release()
 

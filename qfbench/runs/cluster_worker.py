@@ -50,7 +50,7 @@ def check(cache: Path, runs: list[PlannedRun]) -> Problems:
 
 
 def lay_out(cache: Path, name: str, manifest: str) -> tuple[str, dict[str, str]]:
-    """Make a data folder for a data set, with a blank stand-in for each file that has not come.
+    """Make a data folder for a data set, with a blank stand-in for each file that it lacks.
 
     Returns that folder, and the paths of the stand-ins by their names within the data set.
     """
@@ -63,9 +63,9 @@ def lay_out(cache: Path, name: str, manifest: str) -> tuple[str, dict[str, str]]
             with path.open("ab") as file:
                 if file.tell() != size:
                     file.truncate(size)
-            if not _has_come(path):
+            if not _has_arrived(path):
                 missing[path.relative_to(folder).as_posix()] = str(path)
-    if described.official_folds and not _has_come(folder / OFFICIAL_FOLDS):
+    if described.official_folds and not _has_arrived(folder / OFFICIAL_FOLDS):
         missing[OFFICIAL_FOLDS] = str(folder / OFFICIAL_FOLDS)
     write_text(folder / MANIFEST, manifest)
     return str(data_dir), missing
@@ -82,7 +82,7 @@ def receive(cache: Path, stand_in: str, offset: int, piece: bytes) -> None:
 def install(cache: Path, stand_in: str, sha256: str) -> None:
     path, partial = Path(stand_in), Path(f"{stand_in}.partial")
     try:
-        if not _has_come(path):  # another client may have been quicker
+        if not _has_arrived(path):  # another client may have been quicker
             with partial.open("rb+") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
                     raise QfbenchError(f"{path} arrived damaged")
@@ -155,7 +155,7 @@ def _workspace(cache: Path, run: PlannedRun) -> Workspace:
     return Workspace(cache / ("runs" if run.trial is None else "trials"), run.id)
 
 
-def _has_come(path: Path) -> bool:
+def _has_arrived(path: Path) -> bool:
     if path.name == OFFICIAL_FOLDS:  # which gets no stand-in, as only its own runs look for it
         return path.exists()
     with path.open("rb") as file:

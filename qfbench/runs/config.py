@@ -175,8 +175,8 @@ class _ForLongTables(ModelEntry):
         return n_rows > _MOST_ROWS_WITHOUT_STRONG
 
 
-def _spelt_out(value: Any) -> Any:
-    """Also catches two slips for which the nearest key would be no help."""
+def _as_entry(value: Any) -> Any:
+    """A bare name is a model. Also catches two slips for which the nearest key is no help."""
     if not isinstance(value, dict):
         return {"model": value} if isinstance(value, str) else value
     strays = [
@@ -197,7 +197,7 @@ class Config(_Section):
     limits: Limits = Limits()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=_MOST_THREADS)] | None = None
-    models: Annotated[list[Annotated[ModelEntry, BeforeValidator(_spelt_out)]], Field(min_length=1)]
+    models: Annotated[list[Annotated[ModelEntry, BeforeValidator(_as_entry)]], Field(min_length=1)]
 
     @pydantic.model_validator(mode="after")
     def _one_entry_per_label(self) -> Self:
@@ -297,7 +297,7 @@ def _apply_setting(config: Config, setting: str) -> None:
     if key in _TOP_KEYS or is_shared:
         _set_top(config, key, value, flag)
         return
-    entries, name = _addressed(config.models, key, flag)
+    entries, name = _entries_set_by(config.models, key, flag)
     for entry in entries:
         _set_in_entry(entry, name, value, flag)
 
@@ -311,7 +311,7 @@ def _set_top(config: Config, key: str, value: Any, flag: str) -> None:
         setattr(config, key, getattr(checked, key))
 
 
-def _addressed(entries: list[ModelEntry], key: str, flag: str) -> tuple[list[ModelEntry], str]:
+def _entries_set_by(entries: list[ModelEntry], key: str, flag: str) -> tuple[list[ModelEntry], str]:
     """The entries that `key` speaks of, and the name that it sets in them."""
     owner, _, name = key.removeprefix("models.").rpartition(".")
     if owner.endswith(".training") and not _entries_called(owner, entries):

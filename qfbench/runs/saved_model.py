@@ -163,7 +163,7 @@ def load_model(
         if is_verified:
             raise QfbenchError(
                 f"{what} is intact, but cannot be loaded here ({type(error).__name__}: {error}). "
-                f"Install the versions that its record names, or train it again."
+                "Install the versions that its record names, or train it again."
             ) from error
         why = str(error).partition("\n")[0] or type(error).__name__
         raise damaged(what, why, _CURE) from error

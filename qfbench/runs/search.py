@@ -80,7 +80,7 @@ class Search:
         probes = [[(x, study.runs_with(x)[0]) for x in _probes(study.space)] for study in studies]
         with executor.checking([run for own in probes for _, run in own], warm_up) as problems:
             for study, own in zip(studies, probes, strict=True):
-                _judge(study, [(params, problems.get(run.id)) for params, run in own])
+                _check_space(study, [(params, problems.get(run.id)) for params, run in own])
 
     def candidates(self) -> Iterator[PlannedRun]:
         """Open trials, then new ones for whichever study has had the fewest."""
@@ -129,7 +129,7 @@ def _probes(space: Space) -> list[dict[str, Any]]:
     return [{}, *alone, *(together if len(ends) > 1 else [])]
 
 
-def _judge(study: Study, answers: list[tuple[dict[str, Any], str | None]]) -> None:
+def _check_space(study: Study, answers: list[tuple[dict[str, Any], str | None]]) -> None:
     """Refuse a value that the model takes in no probe. A bad combination is one failed trial."""
     taken = [item for params, problem in answers if problem is None for item in params.items()]
     for params, problem in answers:

@@ -26,7 +26,7 @@ from qfbench.task.metrics import Metric, metric_named
 
 _MOST_RUNS = 12
 _MOST_FEATURES = 15
-_MOST_DEPTH = 5
+_DEEPEST_DRAWN = 5
 _LONGEST_NAME = 22
 _TERMS_A_GATE = 3
 _VALUES_A_LEAF = 2
@@ -79,8 +79,8 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
             "column is in that column's units. Any other is a sum of rescaled features, and shows "
             "its largest terms, with their share of its weight."
         )
-        if _depth(forest.tree) > _MOST_DEPTH:
-            caption += f" Drawn to depth {_MOST_DEPTH} of {_depth(forest.tree)}."
+        if _depth(forest.tree) > _DEEPEST_DRAWN:
+            caption += f" Drawn to depth {_DEEPEST_DRAWN} of {_depth(forest.tree)}."
         plot = partial(_tree, forest.tree)
         figures.append(Figure(f"tree-{run}", f"Tree {forest.tree.tree}", caption, plot, False))
     return figures
@@ -122,7 +122,7 @@ def _attention(weights: list[TreeWeight], size: FigureSize) -> p9.ggplot:
 
 def _tree(tree: TreeDrawing, size: FigureSize) -> p9.ggplot:
     """The root is at the left. Node i has the children 2i + 1, drawn above, and 2i + 2."""
-    depth = min(_depth(tree), _MOST_DEPTH)
+    depth = min(_depth(tree), _DEEPEST_DRAWN)
     n_gates = 2**depth - 1
     gates = [(*_place(node), _gate_text(gate)) for node, gate in enumerate(tree.gates[:n_gates])]
     ends = [_leaf_text(leaf) for leaf in tree.leaves] if depth == _depth(tree) else []

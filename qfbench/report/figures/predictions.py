@@ -26,7 +26,7 @@ from qfbench.report.grid import Cell, Grid
 from qfbench.report.selection import class_names
 from qfbench.task.predictions import reading_predictions
 
-_MOST_ROWS, _MOST_VALUES = 100_000, 1 << 21  # that are read of one model
+_MOST_READ_ROWS, _MOST_READ_VALUES = 100_000, 1 << 21  # of one model
 _POINTS, _BINS = 200, 10
 _MOST_DOTS, _MOST_CLASSES, _MOST_MATRICES = 1000, 12, 12
 _EACH_IN_TURN = "With several classes, each is set against the rest, and all are pooled."
@@ -98,8 +98,10 @@ def _read_predicted(cell: Cell) -> Predicted | None:
         for run in runs:
             with reading_predictions(run.folder / PREDICTIONS) as stored:
                 target, weight = stored.column("target"), stored.weights()
-                most = min(_MOST_ROWS, _MOST_VALUES // max(1, stored.n_classes)) // len(runs)
-                rows = np.random.default_rng(0).permutation(len(target))[: max(1, most)]
+                most = min(_MOST_READ_ROWS, _MOST_READ_VALUES // max(1, stored.n_classes))
+                rows = np.random.default_rng(0).permutation(len(target))[
+                    : max(1, most // len(runs))
+                ]
                 names = [f"probability_{n}" for n in range(stored.n_classes)]
                 values = np.column_stack([stored.column(n)[rows] for n in names or ["prediction"]])
                 weight = np.ones(len(rows)) if weight is None else weight[rows]

@@ -19,7 +19,7 @@ NEAR_THE_BEST = 0.02
 
 _MOST_POINTS = 150
 _SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
-_COSTS: dict[str, tuple[Measure, Axes]] = {
+_TRADE_OFFS: dict[str, tuple[Measure, Axes]] = {
     "time": ("train_seconds", Axes("training time, seconds", "test score", log_x=True)),
     "memory": ("peak_memory_mb", Axes("peak memory, MB", "test score")),
 }
@@ -62,7 +62,7 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
     any_rises = any(column.metric.higher_is_better for column in columns)
     caption = "Nearer the left is cheaper." if any_rises else "Nearer the lower left is better."
     caption += " Bars span one standard deviation over runs."
-    for word, (cost, axes) in _COSTS.items():
+    for word, (cost, axes) in _TRADE_OFFS.items():
         plot, data = partial(_scatter, axes), _trade_offs(panels, cost)
         add(f"accuracy-against-{word}", f"Accuracy against {word}", caption, plot, data)
     return figures

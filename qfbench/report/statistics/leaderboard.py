@@ -11,7 +11,7 @@ from qfbench.report.grid import Cell, DatasetColumn, Grid, ModelRow
 from qfbench.report.statistics.bootstrap import LEVEL, SEED
 
 LEAST_DATASETS = 3
-_RESAMPLES = 1000
+_ELO_RESAMPLES = 1000
 MEAN_ELO = 1000.0
 #: Each pair gets this part of a drawn game. Or else a model that always wins has no finite rating.
 PRIOR_GAMES = 0.1
@@ -104,7 +104,7 @@ def leaderboard_of(grid: Grid) -> Leaderboard | None:
         return None
     games = np.array([_games([grid.cells[row, column] for row in rows]) for column in columns])
     evenly = np.full(len(columns), 1 / len(columns))
-    draws = np.random.default_rng(SEED).multinomial(len(columns), evenly, _RESAMPLES)
+    draws = np.random.default_rng(SEED).multinomial(len(columns), evenly, _ELO_RESAMPLES)
     ratings, shares = elo_ratings(games.sum(0)), games.mean(0)
     resampled = elo_ratings(np.tensordot(draws, games, 1))  # (resamples, models)
     lows, highs = np.quantile(resampled, [LEVEL / 2, 1 - LEVEL / 2], 0)

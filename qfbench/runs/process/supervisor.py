@@ -100,7 +100,7 @@ def perform(
 def _record(
     run: PlannedRun, share: MachineShare, state: WorkerState, history: History, memory_method: str
 ) -> Record:
-    """The run, the fit and the worker name their values as the record does."""
+    """The run, the fit and the worker name their values as the record does. Later ones win."""
     known = dict(run) | (vars(state.fitted) if state.fitted else {}) | dict(state)
     known |= {
         "params": known["params"] or run.params,
