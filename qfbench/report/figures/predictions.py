@@ -99,9 +99,8 @@ def _read_predicted(cell: Cell) -> Predicted | None:
             with reading_predictions(run.folder / PREDICTIONS) as stored:
                 target, weight = stored.column("target"), stored.weights()
                 most = min(_MOST_READ_ROWS, _MOST_READ_VALUES // max(1, stored.n_classes))
-                rows = np.random.default_rng(0).permutation(len(target))[
-                    : max(1, most // len(runs))
-                ]
+                n_rows = max(1, most // len(runs))
+                rows = np.random.default_rng(0).permutation(len(target))[:n_rows]
                 names = [f"probability_{n}" for n in range(stored.n_classes)]
                 values = np.column_stack([stored.column(n)[rows] for n in names or ["prediction"]])
                 weight = np.ones(len(rows)) if weight is None else weight[rows]
