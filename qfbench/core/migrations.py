@@ -76,7 +76,7 @@ class Format:
         value = (value if isinstance(value, dict) else {}) | context
         value = self.migrate(value, value.get("format"), what, cure) | {"format": self.newest}
         try:
-            return model.model_validate(value)
+            return model.model_validate({key: value[key] for key in value if key not in context})
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or name

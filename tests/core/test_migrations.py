@@ -26,6 +26,15 @@ def test_a_file_and_its_parsed_form_read_as_the_newest_version(tmp_path, value):
     assert read(path) == read(value) == Note(format=2, rows=3)
 
 
+def test_a_step_sees_the_context_and_the_result_does_not():
+    class OpenNote(Note, extra="allow"):
+        pass
+
+    counted = Format(lambda old: old | {"rows": len(old["lines"])})
+    note = counted.read({"format": 1}, OpenNote, cure="", lines=["a", "b"])
+    assert note.model_dump() == {"format": 2, "rows": 2}
+
+
 def test_a_newer_format_asks_for_an_upgrade_though_it_does_not_fit_the_model():
     with pytest.raises(NewerFormatError, match=r"the note has format 3.*up to 2\. Upgrade"):
         read({"format": 3, "lines": []}, what="the note")
