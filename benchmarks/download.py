@@ -24,8 +24,8 @@ import numpy as np
 from benchmarks import commands
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.data.fetch.cards import card_paths, read_card
+from qfbench.data.read.input_file import LineReader
 from qfbench.data.read.libsvm import parse_libsvm
-from qfbench.data.read.lines import LineReader
 from qfbench.data.read.unpack import file_chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.task.splits import share_out

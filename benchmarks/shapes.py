@@ -12,8 +12,8 @@ import pyarrow as pa
 from benchmarks.commands import environment
 from qfbench.core.record import Record, read_runs
 from qfbench.core.table import Schema
-from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import SPLITS, is_prepared
+from qfbench.data.store.spool import Block
 from qfbench.data.store.writer import dataset_writer
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")

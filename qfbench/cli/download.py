@@ -1,12 +1,22 @@
 """`qfbench download`"""
 
 from contextlib import closing
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.filesize import decimal
 
+from qfbench.cli import terminal
 from qfbench.cli.options import DATA_DIR, DataDir
-from qfbench.core.errors import InputError, QfbenchError
+from qfbench.cli.terminal import print_table, showing_progress
+from qfbench.core.errors import InputError, QfbenchError, describe
+
+if TYPE_CHECKING:
+    from qfbench.data.fetch.download import Probe
+    from qfbench.data.store.reader import Dataset
+
+    #: The data set and whether it is new, or what went wrong.
+    Outcome = tuple[Dataset, bool] | QfbenchError | OSError
 
 
 def download(
@@ -48,8 +58,6 @@ def download(
     if not 0 < timeout <= 86_400:
         raise InputError(f"--timeout takes seconds, above 0 and up to a day, not {timeout:g}.")
 
-    from qfbench.cli.download_output import Outcome, print_probes, print_summary
-    from qfbench.cli.terminal import showing_progress
     from qfbench.data.catalog import is_reference
     from qfbench.data.fetch.cards import fetchable_cards
     from qfbench.data.fetch.download import Download, has_working_source, probe_cards
@@ -63,7 +71,7 @@ def download(
     if check:
         with showing_progress() as progress, closing(Network(timeout, progress)) as network:
             probes = probe_cards(chosen, data_dir, network)
-        print_probes(probes)
+        _print_probes(probes)
         raise typer.Exit(0 if all(map(has_working_source, probes.values())) else 1)
 
     outcomes: dict[str, Outcome] = {}
@@ -83,5 +91,47 @@ def download(
                     raise
                 outcomes[one.name] = error
                 progress.warn(f"{one.name} failed; the summary says why")
-    print_summary(outcomes)
+    _print_summary(outcomes)
     raise typer.Exit(1 if any(isinstance(one, Exception) for one in outcomes.values()) else 0)
+
+
+def _print_summary(outcomes: dict[str, "Outcome"]) -> None:
+    """The table, and then what to do about each failure."""
+    numbers = ["Train", "Valid", "Test", "Size"]
+    rows = [[name, *_summary_cells(outcome)] for name, outcome in outcomes.items()]
+    print_table(["Name", "State", *numbers, "Source"], rows, numbers)
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, Exception):
+            message = describe(outcome)
+            terminal.error(message if name in message.split() else f"{name}: {message}")
+
+
+def _summary_cells(outcome: "Outcome") -> list[str]:
+    if isinstance(outcome, Exception):
+        return ["failed"]
+    dataset, is_new = outcome
+    splits, record = dataset.manifest.splits, dataset.manifest.download
+    return [
+        "prepared" if is_new else "already prepared",
+        *(f"{split.rows:,}" for split in splits.values()),
+        decimal(dataset.manifest.n_bytes),
+        record.source if record and not record.request else "--from",
+    ]
+
+
+def _print_probes(probes: dict[str, list["Probe"]]) -> None:
+    from qfbench.data.fetch.http import without_secrets
+
+    rows = [
+        [
+            name,
+            probe.source,
+            f"{probe.state}: {probe.problem}" if probe.problem else probe.state,
+            decimal(probe.size) if probe.size else "unknown",
+            "known" if probe.file.has_checksum else "none",
+            without_secrets(probe.file.url or probe.file.name),
+        ]
+        for name, found in probes.items()
+        for probe in found
+    ]
+    print_table(["Name", "Source", "State", "Size", "Checksum", "File"], rows, ["Size"])

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from qfbench.core.table import Schema
-from qfbench.data.store.block import Block
+from qfbench.data.store.spool import Block
 from qfbench.data.store.writer import dataset_writer
 
 CLASSES = {"regression": (), "binary": ("no", "yes"), "multiclass": ("a", "b", "c")}

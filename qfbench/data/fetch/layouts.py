@@ -22,18 +22,20 @@ from qfbench.core.errors import InputError, suggestion
 from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Integers
 from qfbench.data.fetch.cards import Card, Source
-from qfbench.data.read.libsvm import parse_libsvm
-from qfbench.data.read.lines import (
+from qfbench.data.read.input_file import (
     BLOCK_BYTES,
+    CellBatch,
     LineBlock,
     LineReader,
     Malformed,
+    WantedNames,
     parse_block,
     quoted,
 )
+from qfbench.data.read.libsvm import parse_libsvm
+from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.unpack import BadFile, Member
-from qfbench.data.store.block import Block
-from qfbench.data.store.spool import read_ahead
+from qfbench.data.store.spool import Block, read_ahead
 from qfbench.task.columns import to_floats
 
 _MOST_BLOCK_VALUES = 1 << 20  # a short sparse line can stand for many zeros
@@ -131,8 +133,6 @@ def _group_ids(values: Doubles, column: str) -> Integers:
 def _table_blocks(
     path: Path, card: Card, source: Source, rows_left: int, progress: Progress
 ) -> Iterator[Block]:
-    from qfbench.data.read.input_file import CellBatch, WantedNames
-    from qfbench.data.read.options import ReadOptions
     from qfbench.data.read.table_reader import TableReader
 
     columns = _CardColumns(card)

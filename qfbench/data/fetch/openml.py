@@ -4,7 +4,7 @@ The `openml` package is not used: it keeps pickles, reads a table whole, and can
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from qfbench.data.fetch.raw_files import RawFile
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, spell_numbers
-from qfbench.data.read.input_file import CellBatch, WantedNames, clean_name
+from qfbench.data.read.input_file import WantedNames, clean_name, numbered
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
@@ -119,12 +119,6 @@ class TaskDownload:
             cells.add(parsed := pa.record_batch(batch.columns, arff.names))
             for name, seen in levels.items():
                 seen.update(map(str.strip, parsed[name].drop_null().unique().to_pylist()))
-
-        def numbered_batches() -> Iterator[CellBatch]:
-            done = 0
-            for batch in cells:
-                yield CellBatch(batch.columns, np.arange(done, done := done + len(batch)) + 1)
-
         verbatim = set(arff.strings)
         for name, seen in levels.items():  # 1.1 and 1.10 may be two categories
             if len(spell_numbers(pa.array(seen, pa.string())).unique()) < len(seen):
@@ -141,7 +135,7 @@ class TaskDownload:
             not_missing=_NOT_MISSING,
             verbatim=tuple(verbatim if task.has_classes else verbatim - {target}),
         )
-        table = replace(arff, batches=numbered_batches, line_word="row")
+        table = replace(arff, batches=lambda: numbered(b.columns for b in cells), line_word="row")
         plan = make_plan(request, self.network.progress, table)
         plan.recipe.split = "as in the task's first fold"
         plan.recipe.dropped |= dict.fromkeys(request.drop, "ignored by OpenML")

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.data.fetch.cards import Card, Part, Source
-from qfbench.data.store.block import Block, Labels
+from qfbench.data.store.spool import Block, Labels
 from qfbench.data.store.writer import DatasetWriter, SplitRule, random_rule
 from qfbench.task.splits import TEST, GroupSplit, Parts, hash_numbers, share_out
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from qfbench.core.monitor import Progress
 from qfbench.core.table import MISSING, Rows, chunks, count_rows
 from qfbench.core.wording import counted
-from qfbench.data.read.lines import quoted
+from qfbench.data.read.input_file import quoted
 from qfbench.data.read.recipe import ImportRecipe
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, each_labels

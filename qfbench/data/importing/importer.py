@@ -20,7 +20,6 @@ from qfbench.data.importing import advice
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.recipe import ColumnRecipe, recipe_of
-from qfbench.data.store.block import Labels
 from qfbench.data.store.manifest import (
     SPLITS,
     SplitName,
@@ -30,7 +29,7 @@ from qfbench.data.store.manifest import (
     prepared_root,
 )
 from qfbench.data.store.reader import Dataset
-from qfbench.data.store.spool import Pool
+from qfbench.data.store.spool import Labels, Pool
 from qfbench.data.store.writer import SplitRule, dataset_writer, random_rule
 from qfbench.task.splits import UNUSED, GroupSplit, GroupStarts, Parts, share_out
 

@@ -17,9 +17,8 @@ from qfbench.data.read.convert import CellConverter, TargetReader, as_stored
 from qfbench.data.read.input_file import CellBatch, quoted_list
 from qfbench.data.read.options import MOST_CLASSES
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
-from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import SplitName
-from qfbench.data.store.spool import Pool
+from qfbench.data.store.spool import Block, Pool
 from qfbench.data.store.writer import DatasetWriter, SplitRule
 from qfbench.task.columns import category_keys, merging_warning, offset_for, sample_rows
 

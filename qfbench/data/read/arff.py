@@ -19,11 +19,13 @@ from qfbench.data.read.input_file import (
     BATCH_CELLS,
     CellBatch,
     InputFile,
+    LineReader,
+    Malformed,
     RawTable,
     clean_name,
+    quoted,
     refuse_too_wide,
 )
-from qfbench.data.read.lines import LineReader, Malformed, quoted
 
 # `*+` and `++` never give back what they took, which keeps the time linear in a line's length.
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""  # 'it\'s' or "it's"

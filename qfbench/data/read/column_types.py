@@ -19,7 +19,7 @@ from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Task
 from qfbench.data.read import cells
 from qfbench.data.read.cells import BOOLEAN, CURRENCIES, ORDERS, Mask, matches, plain_numbers
-from qfbench.data.read.lines import quoted
+from qfbench.data.read.input_file import quoted
 from qfbench.data.read.recipe import ColumnRecipe, Holds
 from qfbench.task.columns import DAY, kind_of
 

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qfbench.core.errors import InputError
 from qfbench.data.read.input_file import (
-    CellBatch,
     InputFile,
     RawTable,
     clean_name,
+    numbered,
     typed_batch_rows,
 )
 from qfbench.data.store.manifest import FINGERPRINT_KEY
@@ -27,21 +26,18 @@ def recognizes(file: InputFile) -> bool:
 
 
 def read(file: InputFile) -> RawTable:
-    def batches() -> Iterator[CellBatch]:
-        done, step = 0, typed_batch_rows(len(schema))
+    def columns() -> Iterator[list[pa.Array]]:
+        step = typed_batch_rows(len(schema))
         with _opened(file) as (_, _, stored):
             for whole in stored:
                 for start in range(0, len(whole), step):
-                    part = whole.slice(start, step)
-                    columns = [decoded(column) for column in part.columns]
-                    yield CellBatch(columns, np.arange(done + 1, done + len(part) + 1))
-                    done += len(part)
+                    yield [decoded(column) for column in whole.slice(start, step).columns]
 
     with _opened(file) as (schema, metadata, _):
         return RawTable(
             file.name,
             schema.names,
-            batches,
+            lambda: numbered(columns()),
             line_word="row",
             fingerprint=metadata.get(FINGERPRINT_KEY, b"").decode(errors="replace") or None,
             nominal={clean_name(name) for name in _categories(schema)},
@@ -64,9 +60,9 @@ def _opened(file: InputFile) -> Iterator[tuple[pa.Schema, Any, Iterator[pa.Recor
             else:
                 reader = pa.ipc.open_stream(stream)
                 yield reader.schema, {}, iter(reader)
-        except MemoryError:
-            raise
-        except pa.ArrowException as error:
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):  # not the file's
+                raise
             raise InputError(
                 f"{file.name} is cut short or damaged ({error}). Copy or save it again."
             ) from error

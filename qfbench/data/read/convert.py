@@ -19,8 +19,7 @@ from qfbench.core.table import Doubles, Floats, Task
 from qfbench.data.read import cells
 from qfbench.data.read.cells import ORDERS, DistinctTexts, NumberTexts
 from qfbench.data.read.column_types import ColumnSurvey
-from qfbench.data.read.input_file import CellBatch, RawTable, quoted_list
-from qfbench.data.read.lines import quoted
+from qfbench.data.read.input_file import CellBatch, RawTable, quoted, quoted_list
 from qfbench.data.read.options import MOST_CLASSES, DateOrder, Decimal, ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, FileNotation
 from qfbench.data.read.table_reader import TableReader

@@ -16,9 +16,16 @@ import pyarrow.csv as arrow_csv
 
 from qfbench.core.errors import InputError
 from qfbench.core.wording import counted
-from qfbench.data.read.input_file import CellBatch, InputFile, RawTable, loose_name
+from qfbench.data.read.input_file import (
+    MOST_LINE_BYTES,
+    CellBatch,
+    InputFile,
+    LineBlock,
+    RawTable,
+    loose_name,
+    quoted,
+)
 from qfbench.data.read.layout import FIRST_ROWS, TextRow, find_header, looks_like_value, usual_width
-from qfbench.data.read.lines import MOST_LINE_BYTES, LineBlock, quoted
 
 BATCH_BYTES = 2**21
 

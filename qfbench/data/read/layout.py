@@ -16,8 +16,14 @@ import pyarrow as pa
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
 from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING
-from qfbench.data.read.input_file import CellBatch, InputFile, RawTable, clean_name, loose_name
-from qfbench.data.read.lines import quoted
+from qfbench.data.read.input_file import (
+    CellBatch,
+    InputFile,
+    RawTable,
+    clean_name,
+    loose_name,
+    quoted,
+)
 
 #: How many rows the header is sought in.
 FIRST_ROWS = 200

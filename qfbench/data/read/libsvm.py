@@ -21,10 +21,13 @@ from qfbench.data.read.input_file import (
     BATCH_CELLS,
     CellBatch,
     InputFile,
+    LineBlock,
+    Malformed,
     RawTable,
+    parse_block,
+    quoted,
     refuse_too_wide,
 )
-from qfbench.data.read.lines import LineBlock, Malformed, parse_block, quoted
 from qfbench.task.columns import to_numpy
 
 _LABEL, _QUERY = 200_000_000, 200_000_001  # tenfold, these still fit 32 bits

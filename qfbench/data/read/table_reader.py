@@ -27,11 +27,12 @@ from qfbench.data.read.input_file import (
     RawTable,
     WantedNames,
     loose_name,
+    numbered,
+    quoted,
     quoted_list,
     too_long_cell,
 )
 from qfbench.data.read.layout import without_rule_and_footer
-from qfbench.data.read.lines import quoted
 from qfbench.data.read.options import LONGEST_CELL, ReadOptions
 from qfbench.data.store.manifest import PART_FILES
 from qfbench.task.columns import to_cells
@@ -91,15 +92,13 @@ def _joined(folder: Path, read: Callable[[Path], RawTable], parts: list[Path]) -
     """The part files of a wide split of a prepared data set, as one table."""
     first = read(parts[0])
 
-    def batches() -> Iterator[CellBatch]:
-        done = 0
+    def columns() -> Iterator[list[pa.Array]]:
         for table in map(read, parts):
             if (table.names, table.fingerprint) != (first.names, first.fingerprint):
                 raise InputError(f"{table.file} is no part of the same table. Move it away.")
-            for batch in table.batches():
-                yield CellBatch(batch.columns, np.arange(done, done := done + len(batch)) + 1)
+            yield from (batch.columns for batch in table.batches())
 
-    return replace(first, file=str(folder), batches=batches)
+    return replace(first, file=str(folder), batches=lambda: numbered(columns()))
 
 
 class TableReader:

@@ -205,7 +205,7 @@ def _sections(new_decompressor: Callable[[], Any], packed: Stream) -> Iterator[b
     """
     chunks = packed.chunks()
     for data in chunks:
-        while data := data.lstrip(b"\0"):
+        while data := data.lstrip(b"\0\r\n"):
             section = new_decompressor()
             yield section.decompress(data, _CHUNK_BYTES)
             while not section.eof:

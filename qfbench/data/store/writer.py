@@ -28,10 +28,9 @@ from qfbench.core.monitor import Activity, Progress
 from qfbench.core.table import Schema
 from qfbench.core.wording import unused_name
 from qfbench.data.store import manifest as stored
-from qfbench.data.store.block import Block, Labels
 from qfbench.data.store.manifest import LABEL_TYPES, SPLITS, SplitName, StoredSplit, split_path
 from qfbench.data.store.reader import Dataset, open_dataset
-from qfbench.data.store.spool import Pool, Shuffler, Spool, read_ahead
+from qfbench.data.store.spool import Block, Labels, Pool, Shuffler, Spool, read_ahead
 from qfbench.task.columns import category_keys, to_arrow
 from qfbench.task.splits import Parts, RandomSplit, StratifiedSplit
 

@@ -7,7 +7,7 @@ from qfbench.core.files import shipped_folder
 from qfbench.core.yaml_files import read_yaml
 from qfbench.data.fetch.http import token
 from qfbench.data.fetch.splitter import BalancedDraw
-from qfbench.data.store.block import Block
+from qfbench.data.store.spool import Block
 from tests.data.fixtures import world  # noqa: F401
 from tests.data.publishers import publish, write_card
 from tests.data.server import Reply

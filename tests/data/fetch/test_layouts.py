@@ -9,7 +9,7 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from qfbench.data.read import lines
+from qfbench.data.read import input_file
 from qfbench.data.read.unpack import BadFile, Member, Stream, Unpacker
 from qfbench.data.store.spool import read_ahead
 from tests.data.fixtures import toy_text
@@ -165,7 +165,7 @@ def test_a_wrong_file_says_what_is_wrong(take, world, content, phrase):
 def test_a_stream_without_end_or_line_ends_is_stopped(take, world, monkeypatch):
     padded = gz(tarred({"padding": bytes(2_000_000), "toy.csv": TEXT}))
     world.assert_failed(take(padded, max_bytes=500_000), "runs past 500,000 bytes", code=2)
-    monkeypatch.setattr(lines, "MOST_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr(input_file, "MOST_LINE_BYTES", 1 << 20)
     world.assert_failed(
         take(gz(b"1" * 3_000_000)), "line 1 is longer than the limit of 1 MB", code=2
     )

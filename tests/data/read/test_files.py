@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from qfbench.data.read.lines import MOST_LINE_BYTES
+from qfbench.data.read.input_file import MOST_LINE_BYTES
 from qfbench.data.read.options import MOST_CLASSES, MOST_COLUMNS
 from qfbench.data.store.manifest import prepared_names
 from qfbench.data.store.reader import open_dataset
@@ -113,9 +113,20 @@ def test_a_flag_settles_it(run_import, tmp_path, content, flags, word):
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 def test_zeros_may_pad_each_section(run_import, tmp_path, compress):
-    content = compress(CLEAN.encode()) + bytes(4) + compress(ROWS.encode()) + bytes(10_240)
+    content = compress(CLEAN.encode()) + bytes(4) + compress(ROWS.encode()) + bytes(10_240) + b"\n"
     assert run_import(save(tmp_path / "t.csv", content)).code == 0
     assert len(stored(tmp_path)) == 20
+
+
+def test_zeros_may_pad_a_text(run_import, tmp_path):
+    assert run_import(save(tmp_path / "t.csv", CLEAN.encode() + bytes(5000))).code == 0
+    assert len(stored(tmp_path)) == 10
+
+
+def test_a_damaged_parquet_page_gets_one_message(run_import, tmp_path):
+    content = pd.DataFrame({"a": range(50), "target": range(50)}).to_parquet()
+    path = save(tmp_path / "t.parquet", content[:5] + b"\xff" * 20 + content[25:])
+    assert "is cut short or damaged" in refusal(run_import(path))
 
 
 @pytest.mark.parametrize("encoding", ["idna", "punycode", "hex", "latin-99"])

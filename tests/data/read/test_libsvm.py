@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+from qfbench.data.read.input_file import Malformed
 from qfbench.data.read.libsvm import parse_libsvm
-from qfbench.data.read.lines import Malformed
 
 
 @pytest.mark.parametrize("seed", range(8))

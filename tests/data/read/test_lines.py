@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from qfbench.data.read import lines
-from qfbench.data.read.lines import LineReader
+from qfbench.data.read import input_file
+from qfbench.data.read.input_file import LineReader
 from qfbench.data.read.unpack import BadFile
 
 TEXT = bytes(random.Random(0).choices(b"ab\n", [5, 5, 1], k=2000)) + b"no line feed"
@@ -27,7 +27,7 @@ def test_blocks_hold_each_line_under_its_number(chunk_size, size, lazily):
 
 @pytest.mark.parametrize("size", [None, 1, 7, 100])
 def test_a_long_line_is_named(monkeypatch, size):
-    monkeypatch.setattr(lines, "MOST_LINE_BYTES", 11)
+    monkeypatch.setattr(input_file, "MOST_LINE_BYTES", 11)
     reader = LineReader([b"a\n0123456789\n0123456789a\nb\n"], "t")
     with pytest.raises(BadFile, match="t, line 3 is longer"):
         list(reader.blocks(size) if size else reader)

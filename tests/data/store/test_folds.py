@@ -9,9 +9,9 @@ import pytest
 from qfbench.core.errors import InputError
 from qfbench.core.table import Rows, Schema, chunks
 from qfbench.data.store import writer as writing
-from qfbench.data.store.block import Block
 from qfbench.data.store.folds import Folds
 from qfbench.data.store.manifest import SPLITS
+from qfbench.data.store.spool import Block
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task import splits as rules
 

@@ -12,9 +12,9 @@ from qfbench.core.errors import InputError
 from qfbench.core.table import Schema, chunks
 from qfbench.data.store import spool
 from qfbench.data.store import writer as writing
-from qfbench.data.store.block import Block
 from qfbench.data.store.manifest import SPLITS, check_name, prepared_names
 from qfbench.data.store.reader import open_dataset
+from qfbench.data.store.spool import Block
 from qfbench.data.store.writer import dataset_writer
 from qfbench.task.columns import category_keys
 
