@@ -63,8 +63,9 @@ def _opened(file: InputFile) -> Iterator[tuple[pa.Schema, Any, Iterator[pa.Recor
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):  # not the file's
                 raise
+            why = str(error).partition("\n")[0]
             raise InputError(
-                f"{file.name} is cut short or damaged ({error}). Copy or save it again."
+                f"{file.name} is cut short or damaged ({why}). Copy or save it again."
             ) from error
 
 

@@ -109,7 +109,7 @@ class InputFile:
         """
         file, before = self._open(), b""
         while piece := file.read(_PIECE_BYTES):
-            if not piece.isascii() or b"\0" in piece.rstrip(b"\0"):  # as UTF-16 has
+            if not piece.isascii() or b"\0" in self.head[:64]:  # UTF-16 soon shows a zero
                 return before + piece + file.read(_HEAD_BYTES)
             before = piece
         return b""

@@ -1,6 +1,7 @@
 """How often a file is read on its way into the store."""
 
 import pandas as pd
+import pytest
 
 from qfbench.data.read import arff
 from qfbench.data.read.input_file import InputFile
@@ -11,8 +12,11 @@ from tests.data.server import loopback
 TABLE = pd.DataFrame({"x": [20240301 + n % 8 for n in range(60)], "target": range(60)})
 
 
-def test_import_reads_a_csv_twice(cli, tmp_path, monkeypatch):
-    pd.concat([TABLE] * 20_000).to_csv(path := tmp_path / "t.csv", index=False)
+@pytest.mark.parametrize(("name", "n_scans"), [("é", 0), ("e", 1)])
+def test_import_parses_a_csv_twice(cli, tmp_path, monkeypatch, name, n_scans):
+    """ASCII is also scanned to its end, as a late accent would decide its encoding."""
+    table = pd.concat([TABLE.rename(columns={"x": name})] * 20_000)
+    table.to_csv(path := tmp_path / "t.csv", index=False)
     real, passes = InputFile._chunks, []
 
     def counted(file):
@@ -21,7 +25,7 @@ def test_import_reads_a_csv_twice(cli, tmp_path, monkeypatch):
 
     monkeypatch.setattr(InputFile, "_chunks", counted)
     assert "less 2024030" in cli("import", path, "--name", "t", "--target", "target").err
-    assert len(passes) == 2
+    assert len(passes) == 2 + n_scans
 
 
 def test_openml_parses_its_table_once(cli, monkeypatch):
