@@ -22,7 +22,7 @@ from benchmarks.plain_step import plain_step
 from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema
-from qfbench.forest.settings import SETTINGS
+from qfbench.forest.settings import ForestPlusSettings
 from qfbench.models.base import Setup
 from qfbench.models.registry import model_spec
 from qfbench.training.batches import Batches, PreparedChunks
@@ -189,7 +189,7 @@ def node(peak: float) -> None:
 
 def deep(peak: float) -> None:
     """As on a long table. Its operations are those of its matrices, in all three products."""
-    long = SETTINGS["forest-plus"]().resolve(10**6, Schema("regression", ("x",))).settings
+    long = ForestPlusSettings().resolve(10**6, Schema("regression", ("x",))).settings
     sizes = long.model_dump(include=set(long.follows_table)) | {"crosses": 0}
     steps = (our_step(28, "forest-plus", **sizes, kernel=kernel) for kernel in ("numba", "torch"))
     ours, theirs = seconds(*steps, turns=7)

@@ -22,6 +22,9 @@ from qfbench.core.record import Environment
 
 MB = 1 << 20
 
+#: The devices that a user may name.
+DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+
 _MEMORY_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Finding children means reading about every process of the machine.
 _LEAST_SCAN_SECONDS, _MOST_SCAN_SHARE = 0.25, 0.01

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 Task = Literal["regression", "binary", "multiclass"]
+Encoding = Literal["leak-free", "crossed", "published"]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Reals = NDArray[np.floating]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.table import Floats, Rows, Schema
-from qfbench.task.splits import salted_hash
+from qfbench.features.units import joint_hash
 
 #: What `encoding: crossed` gives any model, and what forest-plus gives itself on a long table.
 MOST_CROSSES = 16
@@ -45,6 +45,10 @@ class Part(NamedTuple):
 Cross = tuple[Part, ...]
 
 
+def cross_keys(cross: Cross, rows: Rows) -> NDArray[np.uint64]:
+    return joint_hash(len(rows), (part.codes(rows) for part in cross))
+
+
 def binnings(column: int, values: Floats) -> list[Part]:
     """Bins of equally many rows. The finest have one value each, if there are few enough values."""
     values = np.sort(values[~np.isnan(values)])
@@ -67,15 +71,8 @@ class Crosses:
 
     def keys(self, rows: Rows) -> NDArray[np.uint64]:
         """The rows' own keys, and then one for each cross."""
-        return np.column_stack([rows.keys, self.own_keys(rows).T]) if self.each else rows.keys
-
-    def own_keys(self, rows: Rows) -> NDArray[np.uint64]:
-        """(crosses, rows)."""
-        keys = np.zeros((len(self.each), len(rows)), np.uint64)
-        for own, cross in zip(keys, self.each, strict=True):
-            for part in cross:
-                own[:] = salted_hash(own + part.codes(rows), np.uint64(1))
-        return keys
+        crossed = [cross_keys(cross, rows) for cross in self.each]
+        return np.column_stack([rows.keys, *crossed]) if crossed else rows.keys
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """A row of `parts` holds the number of a cross, a column, and 1 if that is numeric."""

@@ -15,8 +15,18 @@ from numpy.typing import NDArray
 
 from qfbench.core import migrations
 from qfbench.core.monitor import Monitor, TimeShare
-from qfbench.core.table import MISSING, ChangedTable, Doubles, Floats, Rows, Schema, Table, chunks
-from qfbench.features.plan import FeaturePlan, Mode
+from qfbench.core.table import (
+    MISSING,
+    ChangedTable,
+    Doubles,
+    Encoding,
+    Floats,
+    Rows,
+    Schema,
+    Table,
+    chunks,
+)
+from qfbench.features.plan import FeaturePlan
 from qfbench.features.target_encoding import (
     MOST_ONE_HOT,
     SMOOTHING,
@@ -142,7 +152,7 @@ class Encoder:
         train: Table,
         plan: FeaturePlan,
         *,
-        mode: Mode = "leak-free",
+        encoding: Encoding = "leak-free",
         seed: int = 0,
         monitor: Monitor | None = None,
         skipped: Sequence[int] = (),
@@ -169,18 +179,18 @@ class Encoder:
         sums = {
             index: TargetSums(summary, 2 + n_outputs, n_folds)
             for index, summary in enumerate(summaries)
-            if mode == "published" or not summary.has_at_most(most_one_hot(units))
+            if encoding == "published" or not summary.has_at_most(most_one_hot(units))
         }
         one_hot = {at: _OneHot(seen.keys) for at, seen in enumerate(summaries) if at not in sums}
         del summaries  # their counts are as long as the ids
         totals = np.zeros((2 + n_outputs, n_folds))
         for first_row, rows in islice(chunks(table), n_chunks if sums else 0):
             _add(rows, units.folds(rows, first_row, np.uint64(salt)), codes, totals, sums)
-        smoothing = 0.0 if mode == "published" else SMOOTHING
+        smoothing = 0.0 if encoding == "published" else SMOOTHING
         for_new, for_train = (Smoother(totals, units, smoothing, for_new=x) for x in (True, False))
 
         def means(of: TargetSums) -> _TargetMean:
-            if mode != "published":
+            if encoding != "published":
                 new = of.for_new_rows(for_new, least_count=1)
                 if not units.by_row and of.lie_in_one_fold():
                     # The model never meets a known id, and would misread one in a new row.

@@ -7,13 +7,13 @@ The plan is made on samples of the training and validation rows. It holds the ta
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.monitor import Monitor, TimeShare
-from qfbench.core.table import Rows, Schema, Table, chunks, count_rows
+from qfbench.core.table import Encoding, Rows, Schema, Table, chunks, count_rows
 from qfbench.core.wording import listed
 from qfbench.features.coarsening import Coarsening
 from qfbench.features.crosses import MOST_CROSSES, Crosses
@@ -21,7 +21,6 @@ from qfbench.features.residuals import LEAST_SIGNIFICANCE, Residuals
 from qfbench.features.target_encoding import locate
 from qfbench.features.units import N_PERIODS, Units, hash_of, quantile_cuts
 
-Mode = Literal["leak-free", "crossed", "published"]
 _Counts = NDArray[np.intp]
 
 _SHARE_TO_PLAN = 0.2  # of the time that is left
@@ -50,7 +49,7 @@ class FeaturePlan:
         cls,
         train: Table,
         valid: Table | None,
-        encoding: Mode,
+        encoding: Encoding,
         most_crosses: int = 0,
         monitor: Monitor | None = None,
     ) -> Self:

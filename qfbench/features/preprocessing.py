@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from qfbench.core import migrations
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Floats, Rows, Schema, Table
+from qfbench.core.table import Encoding, Floats, Rows, Schema, Table
 from qfbench.features.encoder import Encoder
-from qfbench.features.plan import FeaturePlan, Mode
+from qfbench.features.plan import FeaturePlan
 from qfbench.kernels.features import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.jit import in_parallel
 
@@ -56,7 +56,7 @@ class Preprocessor:
         train: Table,
         sample: Rows,
         plan: FeaturePlan,
-        encoding: Mode,
+        encoding: Encoding,
         seed: int,
         by_value: bool = False,
         monitor: Monitor | None = None,
@@ -66,7 +66,7 @@ class Preprocessor:
         With `by_value`, a column that is mostly one value leaves room for its others: a rank there
         is taken half among the rows and half among the distinct values.
         """
-        encoder = Encoder.fit(train, plan, mode=encoding, seed=seed, monitor=monitor)
+        encoder = Encoder.fit(train, plan, encoding=encoding, seed=seed, monitor=monitor)
         numeric, steps = plan.coarsening.apply(sample).numeric, plan.coarsening.steps
         maps = [_normal_map(column, by_value, steps.get(at)) for at, column in enumerate(numeric.T)]
         varying = [found for found in maps if found is not None]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles, Rows, Schema
-from qfbench.features.crosses import Cross, Crosses
+from qfbench.features.crosses import Cross, cross_keys
 from qfbench.features.units import Folds, Units
 
 SMOOTHING_ROWS = 5.0
@@ -32,7 +32,7 @@ class Partition(NamedTuple):
     def of(cls, cross: Cross, sample: Rows) -> Self:
         if len(cross) == 1 and (edges := cross[0].edges) is not None:
             return cls(cross, cross[0].codes(sample).astype(np.int32), len(edges) + 2)
-        return cls.by(Crosses((cross,)).own_keys(sample)[0], cross)
+        return cls.by(cross_keys(cross, sample), cross)
 
     @classmethod
     def by(cls, keys: NDArray[np.integer], cross: Cross = ()) -> Self:

@@ -47,6 +47,7 @@ class TargetScale:
         """XGBoost finds no split in a tiny target, and all libraries round labels to float32."""
         return not 1e-2 <= self.unit <= 1e12 or abs(self.centre) > 1e4 * self.unit
 
+    @np.errstate(over="ignore")  # a validation row may lie past float32, and is scored as it is
     def apply(self, target: NDArray[np.float64]) -> NDArray[np.float32]:
         return ((target - self.centre) / (self.unit or 1)).astype(np.float32)
 

@@ -28,14 +28,20 @@ Folds = NDArray[np.intp]
 
 def hash_of(rows: Rows, columns: Iterable[int]) -> NDArray[np.uint64]:
     """One for each row's values in these columns. The numeric columns are counted first."""
-    hashes, n_numeric = np.zeros(len(rows), np.uint64), rows.numeric.shape[1]
+
+    def bits(column: int) -> NDArray[np.unsignedinteger]:
+        if column >= rows.numeric.shape[1]:
+            return rows.keys[:, column - rows.numeric.shape[1]]
+        values = rows.numeric[:, column] + np.float32(0)  # -0.0 is 0.0
+        return np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
+
+    return joint_hash(len(rows), map(bits, columns))
+
+
+def joint_hash(n_rows: int, columns: Iterable[NDArray[np.unsignedinteger]]) -> NDArray[np.uint64]:
+    hashes = np.zeros(n_rows, np.uint64)
     for column in columns:
-        if column < n_numeric:
-            values = rows.numeric[:, column] + np.float32(0)  # -0.0 is 0.0
-            hashes += np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
-        else:
-            hashes += rows.keys[:, column - n_numeric]
-        hashes = salted_hash(hashes, np.uint64(1))
+        hashes = salted_hash(hashes + column, np.uint64(1))
     return hashes
 
 

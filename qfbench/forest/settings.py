@@ -14,10 +14,13 @@ from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest.backends import BACKENDS
 from qfbench.kernels import LANES
 from qfbench.training.settings import (
+    PASSES_OF_PATIENCE,
+    BelowOne,
     Count,
-    Integer,
+    Natural,
     NonNegative,
     Positive,
+    Share,
     TrainingPlan,
     TrainingSettings,
 )
@@ -49,21 +52,8 @@ class _TreeSize(BaseModel):
 class TreeSettings(TrainingSettings, _TreeSize):
     """What all three models have."""
 
-    #: The settings that may be "auto", which is the same as leaving them out.
-    follows_table: ClassVar[tuple[str, ...]] = ()
-
     precision: Precision = "float32"
     kernel: Kernel = "auto"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_auto(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in given.items() if k not in cls.follows_table or v != "auto"}
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        """As a config or an estimator shows them."""
-        return cls().model_dump() | dict.fromkeys(cls.follows_table, "auto")
 
     @classmethod
     def of_module(cls, given: dict[str, Any]) -> Self:
@@ -141,7 +131,6 @@ _LARGE  = _Sizes(6,      4,       2,     0.008, 1024,  0.5,      MOST_CROSSES)
 _MEDIUM_ROWS, _LARGE_ROWS = 40_000, 100_000  # from which they hold
 
 _MOST_LEAF_VALUES = 32  # for more classes, one matrix maps a leaf's values to the logits
-_PASSES_OF_PATIENCE = 16
 _STREAM_SHAPE = "stream_width", "stream_trees", "stream_depth"
 #: Step 0 is the prior, so the result is never worse than a constant. And a small table can be
 #: overfitted before its first regular validation.
@@ -149,7 +138,11 @@ _EARLY_VALIDATIONS = 0, 4, 8, 16, 32, 64
 
 
 class ForestPlusSettings(TreeSettings):
-    """An ensemble of small forests over learned embeddings, with the defaults of a small table."""
+    """An ensemble of small forests over learned embeddings, with the defaults of a small table.
+
+    Each member has its own loss and its own view of the features, so the mean cancels some of their
+    overfitting. Layers let trees build on what other trees found.
+    """
 
     follows_table: ClassVar[tuple[str, ...]] = (
         *("n_layers", "n_trees", "depth", *_STREAM_SHAPE, "response_dim", "crosses"),
@@ -169,16 +162,16 @@ class ForestPlusSettings(TreeSettings):
     stream_trees: _WholeBlocks = LANES
     stream_depth: Count = 4
     response_dim: Count | None = None  # None: one for each output, and no `Readout`
-    embedding_dim: Annotated[Integer, Field(ge=0)] | None = None  # None: see `n_curves`
-    crosses: Annotated[Integer, Field(ge=0)] = _SMALL.crosses
+    embedding_dim: Natural | None = None  # None: see `n_curves`
+    crosses: Natural = _SMALL.crosses
     rank_by_value: StrictBool = True
-    feature_scaling: StrictBool = True
-    orthogonal_steps: StrictBool = True  # Muon, for the gates' weights
+    feature_scaling: StrictBool = True  # learned factors let a member mute useless columns
+    orthogonal_steps: StrictBool = True  # Muon, which separates similar features sooner
     start_sharpness: Annotated[Positive, Field(le=100)] | None = None  # None: see `sharpness`
     start_steps: Annotated[NonNegative, Field(le=100)] = 3.0  # scales the initial jumps
     leaf_pace: Positive = 8.0  # the leaves' learning-rate multiplier
-    average_decay: Annotated[NonNegative, Field(lt=1)] = 0.997
-    cooldown: Annotated[NonNegative, Field(le=1)] = _SMALL.cooldown
+    average_decay: BelowOne = 0.997
+    cooldown: Share = _SMALL.cooldown
 
     @model_validator(mode="after")
     def _whole_members(self) -> Self:
@@ -236,7 +229,7 @@ class ForestPlusSettings(TreeSettings):
             values["response_dim"] = _MOST_LEAF_VALUES
         if n_rows >= _MEDIUM_ROWS:
             batch_size = self.batch_size if "batch_size" in given else sizes.batch_size
-            values["patience"] = max(1000, _PASSES_OF_PATIENCE * n_rows // batch_size)
+            values["patience"] = max(1000, PASSES_OF_PATIENCE * n_rows // batch_size)
         return values
 
     def _scaled_decay(self, n_rows: int) -> float:
@@ -262,13 +255,6 @@ class ForestPlusSettings(TreeSettings):
         if self.n_layers == 1 and "n_layers" in self.model_fields_set:
             unused |= dict.fromkeys(_STREAM_SHAPE, "with n_layers: 1")
         return unused
-
-
-SETTINGS: dict[str, type[TreeSettings]] = {
-    "forest": ForestSettings,
-    "forest-plus": ForestPlusSettings,
-    "node": NodeSettings,
-}
 
 
 def checked_response_dim(response_dim: int, n_outputs: int) -> int:

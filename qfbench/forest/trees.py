@@ -21,7 +21,7 @@ from qfbench.kernels import LANES
 from qfbench.kernels.jit import Buffers, aligned_zeros
 from qfbench.training.module import FusedUpdateLayer
 
-#: A source of random numbers. None is torch's global one.
+#: A generator of random numbers. None is torch's global one.
 Rng = torch.Generator | None
 
 # Very deep trees start from fewer rows, so that the start needs less memory than a step.

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.explanation import ForestView
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Rows, Schema, Table
+from qfbench.core.table import Encoding, Rows, Schema, Table
 from qfbench.task.metrics import Metric, chosen_metric
 
 
@@ -26,7 +26,7 @@ class Setup:
     seed: int = 0
     threads: int = 1
     device: str = "auto"
-    encoding: Literal["leak-free", "crossed", "published"] = "leak-free"
+    encoding: Encoding = "leak-free"
     metric_name: str | None = None  # None: the task's default
 
     @property

@@ -1,106 +1,34 @@
-"""Each built-in model's default parameters, and where `tune` looks if a config gives no space.
+"""Each built-in model's default parameters, and where `tune` looks if a config gives no space."""
 
-The registry reads these without importing any model's library. The forests' parameters are in
-`forest.settings`, and those of the trainer in `training.settings`.
-"""
-
-import math
-from bisect import bisect_right
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, ConfigDict, Field
-
-from qfbench.core.table import Schema
-from qfbench.forest.settings import SETTINGS as FORESTS
-from qfbench.training.settings import (
-    Count,
-    Integer,
-    NonNegative,
-    Positive,
-    TrainingPlan,
-    TrainingSettings,
-)
-
-_Share = Annotated[NonNegative, Field(lt=1)]
-_Width = Annotated[int, Field(ge=1, le=1024)]
-
-# TabM's authors double the batch, from 32, at each of these numbers of training rows.
-_ROWS_THAT_DOUBLE_THE_BATCH = (2800, 4500, 6400, 32_000, 108_000)
-_PASSES_OF_PATIENCE = 16
-_MOST_ROWS_UNVALIDATED = 200_000
-
-
-class NetworkSettings(TrainingSettings):
-    """For any module. The defaults are those that TabM's authors recommend.
-
-    We add a moving average of the weights, because forest-plus has one.
-    """
-
-    optimizer: Literal["qhadam", "adam"] = "adam"
-    weight_decay: NonNegative = 3e-4
-    gradient_norm: Positive | None = 1.0
-    cooldown: Annotated[NonNegative, Field(le=1)] = 0.0
-    average_decay: _Share = 0.99
-    batch_size: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
-    patience: Count | Literal["auto"] | None = "auto"  # type: ignore[assignment]
-    validate_every: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
-
-    def resolve(self, n_rows: int, schema: Schema) -> TrainingPlan:
-        usual_batch = 32 << bisect_right(_ROWS_THAT_DOUBLE_THE_BATCH, n_rows)
-        batch_size = usual_batch if self.batch_size == "auto" else self.batch_size
-        automatic = {
-            "batch_size": batch_size,
-            "patience": _PASSES_OF_PATIENCE * math.ceil(n_rows / batch_size),
-            "validate_every": math.ceil(min(n_rows, _MOST_ROWS_UNVALIDATED) / batch_size),
-        }
-        chosen = {name: value for name, value in automatic.items() if vars(self)[name] == "auto"}
-        return self.model_copy(update=chosen)._plan(schema)
-
-
-class MlpSettings(NetworkSettings):
-    n_blocks: Count = 2
-    d_block: Count = 512
-    dropout: _Share = 0.1
-    d_embedding: Annotated[Integer, Field(ge=0)] = 16  # 0: numbers are not embedded
-    n_bins: Annotated[Integer, Field(ge=2)] = 48
-
-
-class TabmSettings(MlpSettings):
-    k: Count = 32
-    arch_type: Literal["tabm", "tabm-mini", "tabm-packed"] = "tabm"
-
-
-class MgbdtSettings(BaseModel):
-    """The published settings are unknown, so these were chosen on small tables' validation rows."""
-
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
-
-    #: Of the hidden layers. None: one layer as wide as the classes, from 4 to 16.
-    widths: Annotated[list[_Width], Field(min_length=1, max_length=16)] | None = None
-    max_epochs: Count = 100
-    patience: Count | None = 10
-    rounds_per_epoch: Count = 5
-    depth: Annotated[int, Field(ge=1, le=30)] = 5
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
-    loss: Literal["mse", "mae"] | None = None  # of a regression. None: as the metric
-    alpha: Annotated[float, Field(gt=0)] | None = None  # None: 0.5 for regression, 3 for classes
-    epsilon: Annotated[float, Field(ge=0)] = 1.0
-
+import pkgutil
+from typing import Any
 
 #: All three libraries know these two names. Everything else is left to the library.
 BOOSTER = {"n_estimators": 10_000, "early_stopping_rounds": 100}
 #: Each strong booster and its plain one. It chooses its own settings, so it needs no more defaults.
 STRONG = {f"{name}-strong": name for name in ("lightgbm", "xgboost", "catboost")}
 
-#: For a model on our trainer they include `device`, which the registry takes out.
-PARAMETERS: dict[str, dict[str, Any]] = {
-    **{name: settings.defaults() for name, settings in FORESTS.items()},
-    **dict.fromkeys([*STRONG, *STRONG.values()], BOOSTER),
-    "mgbdt": MgbdtSettings().model_dump(),
-    "mlp": MlpSettings().model_dump(),
-    "tabm": TabmSettings().model_dump(),
-    "realmlp": {"n_epochs": 256},  # the others are pytabkit's, and differ by task
+#: The classes that declare a model's parameters. None imports the model's library, and a run
+#: imports only its own.
+_SETTINGS = {
+    "forest": "qfbench.forest.settings:ForestSettings",
+    "forest-plus": "qfbench.forest.settings:ForestPlusSettings",
+    "node": "qfbench.forest.settings:NodeSettings",
+    "mlp": "qfbench.training.settings:MlpSettings",
+    "tabm": "qfbench.training.settings:TabmSettings",
+    "mgbdt": "qfbench.models.boosters.parameters:MgbdtSettings",
 }
+#: Where a library declares the parameters, these replace some of its defaults.
+_LIBRARY_OVERRIDES = dict.fromkeys([*STRONG, *STRONG.values()], BOOSTER) | {
+    "realmlp": {"n_epochs": 256}
+}
+
+
+def parameters(model: str) -> dict[str, Any]:
+    """For a model on our trainer they include `device`, which the registry takes out."""
+    if model in _SETTINGS:
+        return dict(pkgutil.resolve_name(_SETTINGS[model]).defaults())
+    return dict(_LIBRARY_OVERRIDES.get(model, {}))
 
 
 def _between(low: float, high: float, *, log: bool = False) -> dict[str, Any]:

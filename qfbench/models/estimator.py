@@ -18,14 +18,15 @@ from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Floats, Rows, Schema, Table, all_labels
 from qfbench.features.plan import first_rows
+from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.features import (
+    Encoded,
     Features,
     find_stand_ins,
     for_statistics,
     made_finite,
     plan_features,
-    whole_matrix,
 )
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class EstimatorAdapter(Model):
     wrapped: ClassVar[type]
 
     _estimator: Any
-    _features: "Features | _ScaledFeatures"
+    _features: Any  # `Features`, or `_ScaledFeatures`
     #: (3, width): what replaces minus infinity, a missing value and infinity in each column.
     _stand_ins: Floats
 
@@ -88,7 +89,7 @@ class EstimatorAdapter(Model):
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         self._estimator = self._build()
         self._features = self._features_class().fit(train, self.setup, valid, monitor)
-        matrix = whole_matrix(train, self._features.width, self._features.of)
+        matrix = Encoded(train, self._features, TargetScale(), is_train=True).whole()[0]
         tags, labels = _tags(self._estimator), all_labels(train)
         self._stand_ins = find_stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
         weighing = {} if labels.weight is None else {"sample_weight": labels.weight}
@@ -126,7 +127,7 @@ class EstimatorAdapter(Model):
         # scikit-learn's boosters refuse validation rows that they would not use.
         if spelling is None or getattr(self._estimator, "early_stopping", None) is False:
             return {}
-        matrix = whole_matrix(valid, self._features.width, lambda rows, _: self._features.of(rows))
+        matrix = Encoded(valid, self._features, TargetScale(), is_train=False).whole()[0]
         labels = all_labels(valid)
         if self.setup.schema.classes:  # libraries refuse a class that they were not trained on
             known = np.isin(labels.labels(), trained_on.labels())

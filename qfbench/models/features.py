@@ -4,7 +4,7 @@ The matrix holds the numeric columns, then the integer codes of the categorical 
 model handles itself, then the outputs of the shared encoder for the rest and for any crosses.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
@@ -33,7 +33,7 @@ from qfbench.models.base import Setup
 from qfbench.task.metrics import MAE
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
-LARGEST = np.float32(1e37)
+_FOR_INFINITY = np.float32(1e37)
 _FILE = "features.safetensors"
 
 
@@ -73,7 +73,7 @@ class Features:
         encoder = Encoder.fit(
             for_statistics(train, setup),
             plan,
-            mode=setup.encoding,
+            encoding=setup.encoding,
             seed=setup.seed,
             monitor=monitor,
             skipped=list(levels) if categories else range(len(train.schema.categorical)),
@@ -85,7 +85,7 @@ class Features:
         matrix = np.empty((len(rows), self.width), np.float32)
         matrix[:, self.native.stop :] = self._encoder.transform(rows, first_train_row)
         rows = self.plan.coarsening.apply(rows)
-        np.clip(rows.numeric, -LARGEST, LARGEST, out=matrix[:, : self.native.start])
+        np.clip(rows.numeric, -_FOR_INFINITY, _FOR_INFINITY, out=matrix[:, : self.native.start])
         for column, (index, levels) in zip(self.native, self._levels.items(), strict=True):
             codes, found = locate(levels, rows.keys[:, index])
             matrix[:, column] = np.where(found, codes, np.nan)
@@ -174,19 +174,11 @@ def spans(table: Table) -> Iterator[slice]:
     return starmap(slice, pairwise(accumulate(table.chunk_sizes, initial=0)))
 
 
-def whole_matrix(table: Table, width: int, encode: Callable[[Rows, int], Floats]) -> Floats:
-    """For models that cannot stream. `encode` takes a chunk and the number of its first row."""
-    matrix = np.empty((count_rows(table), width), np.float32)
-    for first_row, rows in chunks(table):
-        matrix[first_row : first_row + len(rows)] = encode(rows, first_row)
-    return matrix
-
-
 def find_stand_ins(matrix: Floats, *, keep_nan: bool = False) -> Floats:
     """For models that need finite numbers. (3, width): each column's least, median and greatest."""
     stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
     for index, column in enumerate(matrix.T):
-        finite = column[np.abs(column) < LARGEST]
+        finite = column[np.abs(column) < _FOR_INFINITY]
         if len(finite):
             stand_ins[:, index] = finite.min(), np.median(finite), finite.max()
     if keep_nan:
@@ -197,6 +189,6 @@ def find_stand_ins(matrix: Floats, *, keep_nan: bool = False) -> Floats:
 def made_finite(matrix: Floats, stand_ins: Floats) -> Floats:
     """In place, replace minus infinity, a missing value and infinity by their stand-ins."""
     for column, (lowest, missing, highest) in zip(matrix.T, stand_ins.T, strict=True):
-        column[column == -LARGEST], column[column == LARGEST] = lowest, highest
+        column[column == -_FOR_INFINITY], column[column == _FOR_INFINITY] = lowest, highest
         column[np.isnan(column)] = missing
     return matrix

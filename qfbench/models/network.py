@@ -18,10 +18,10 @@ from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, sugg
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Floats, Table
 from qfbench.models.base import Fitted, Setup
-from qfbench.models.defaults import MlpSettings, NetworkSettings
 from qfbench.models.on_trainer import TorchModel
 from qfbench.training.module import TrainableModule
 from qfbench.training.schedule import Weights
+from qfbench.training.settings import MlpSettings, NetworkSettings
 
 #: For each continuous input, its values at the training rows' quantiles, if they are known.
 Quantiles = list[Floats | None]

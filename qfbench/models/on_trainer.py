@@ -16,7 +16,6 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
@@ -25,6 +24,7 @@ from qfbench.core.validation import validated
 from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.target import TargetScale, without_outliers
+from qfbench.features.target_encoding import Keys, locate
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.task.metrics import MAE
 from qfbench.task.stopping import StoppingState
@@ -195,7 +195,7 @@ class TorchModel(Model, Generic[M]):
     def _decode(self, members: torch.Tensor) -> Doubles:
         return mean_prediction(members, self.setup.schema, self.scale)
 
-    def keep_category_texts(self, column: int, texts: Sequence[str], keys: NDArray[Any]) -> None:
+    def keep_category_texts(self, column: int, texts: Sequence[str], keys: Keys) -> None:
         """Add texts of a categorical column, with their keys, to what is saved.
 
         The model itself knows only the keys, and an export needs the texts. Those that it would
@@ -203,7 +203,8 @@ class TorchModel(Model, Generic[M]):
         """
         parts = (part for cross in self.preprocessor.plan.crosses.each for part in cross)
         if not any(part.edges is None and part.column == column for part in parts):
-            texts = [*compress(texts, np.isin(keys, self.preprocessor.encoder.known_keys(column)))]
+            _, is_known = locate(self.preprocessor.encoder.known_keys(column), keys)
+            texts = [*compress(texts, is_known)]
         line = json.dumps([column, texts]) + "\n"
         self._category_texts += gzip.compress(line.encode(), compresslevel=4, mtime=0)
 
@@ -222,17 +223,18 @@ class TorchModel(Model, Generic[M]):
     def load(cls, folder: Path, setup: Setup) -> Self:
         return cls(setup).read(TensorFile(folder / cls.file_name))
 
-    def write(self, path: Path, **more: Any) -> None:
-        """All that was fitted, as one file. `more` is the caller's own part of the header."""
+    def write(self, path: Path, estimator: dict[str, Any] | None = None) -> None:
+        """All that was fitted, as one file. An estimator adds its own part to the header."""
         header = {
             "settings": self.settings.model_dump(),
             "target": [self.scale.centre, self.scale.unit],
             "steps": [self.progress.step, self.progress.best_step],
             "categories": self._category_texts,
+            "estimator": estimator,
         }
         network = {f"network.{name}": x for name, x in self.module.state_dict().items()}
         arrays = {f"preprocessing.{name}": x for name, x in self.preprocessor.arrays().items()}
-        write_tensors(path, header | more, network | arrays)
+        write_tensors(path, header, network | arrays, stands_alone=estimator is not None)
 
     def read(self, file: TensorFile) -> Self:
         schema, header = self.setup.schema, file.header

@@ -27,14 +27,8 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Floats, Rows, Table, all_labels
 from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.features import (
-    Features,
-    find_stand_ins,
-    for_statistics,
-    made_finite,
-    whole_matrix,
-)
-from qfbench.task.metrics import MAE, ValidationTally
+from qfbench.models.features import Encoded, Features, find_stand_ins, for_statistics, made_finite
+from qfbench.task.metrics import MAE, validation_scores
 from qfbench.task.stopping import Stopper
 from qfbench.training.devices import find_device
 from qfbench.training.module import mean_prediction
@@ -99,24 +93,21 @@ class RealMlp(Model):
         self._features, note = features, features.plan.note(setup.schema)
         train = for_statistics(train, setup)  # pytabkit takes its own scale from these targets
         self._scale = scale = TargetScale.standardising(train)
-        matrix = whole_matrix(train, features.width, features.of)
+        matrix, target = Encoded(train, features, scale, is_train=True).whole()
         n_train, n_numeric = len(matrix), features.native.start
         self._flagged = np.flatnonzero(np.isnan(matrix[:, :n_numeric]).any(0)).tolist()
         self._n_codes = [int(column.max()) + 2 for column in matrix.T[features.native]]
         self._stand_ins = find_stand_ins(matrix)
         self._stand_ins[1, features.native] = -1
-        held_out = whole_matrix(valid, features.width, lambda rows, _: features.of(rows))
+        held_out, _ = Encoded(valid, features, scale, is_train=False).whole()
         labels = all_labels(valid)
-        target = scale.apply(all_labels(train).labels())
         self._absent = np.setdiff1d(np.arange(setup.schema.n_classes), target).tolist()
         target = np.pad(target, (0, len(labels)))  # pytabkit does not score the validation rows
         rows = DictDataset.join(self._inputs(np.vstack([matrix, held_out])), self._labels(target))
         del matrix, held_out
 
         def scores(outputs: torch.Tensor) -> list[float]:
-            tally = ValidationTally(setup.metric)
-            tally.add(labels, self._decoded(outputs))
-            return tally.scores
+            return validation_scores(setup.metric, [(labels, self._decoded(outputs))])
 
         device = str(find_device(setup.device))
         self._module = _PytabkitModule(config, rows, n_train, setup.seed, device)
@@ -160,7 +151,7 @@ class RealMlp(Model):
         self._scale.save(folder)
         tensors = self._module.tensors() | {"stand_ins": self._stand_ins}
         header = {"flagged": self._flagged, "codes": self._n_codes, "absent": self._absent}
-        write_tensors(folder / _FILE, header, tensors)
+        write_tensors(folder / _FILE, header, tensors, stands_alone=False)
 
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:

@@ -76,9 +76,9 @@ class ModelSpec:
     def is_ours(self) -> bool:
         return self.adapter.startswith("qfbench.")
 
-    def source(self) -> str | None:
+    def code_hash(self) -> str | None:
         """A hash that changes when a user edits the model. Ours have their `revision` for that."""
-        return None if self.is_ours else code_hash(self.adapter.partition(":")[0])
+        return None if self.is_ours else hash_of_code(self.adapter.partition(":")[0])
 
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
@@ -122,7 +122,7 @@ def model_specs() -> list[ModelSpec]:
 
 def _built_in_spec(name: str) -> ModelSpec:
     adapter, revision, summary = _BUILT_IN[name]
-    params, space = deepcopy((defaults.PARAMETERS.get(name, {}), defaults.SPACES.get(name, {})))
+    params, space = defaults.parameters(name), deepcopy(defaults.SPACES.get(name, {}))
     has_device = params.pop("device", None) is not None  # the config's `device` is the default
     return ModelSpec(
         name, f"qfbench.models.{adapter}", revision, summary, params, space, has_device
@@ -235,7 +235,7 @@ def _import_class(reference: str) -> type:
     return found
 
 
-def code_hash(module: str) -> str | None:
+def hash_of_code(module: str) -> str | None:
     """Of a module, or all of a package. Nothing is imported. None if no code is found.
 
     Unless it is installed, the hash also covers what it imports from the folder that it lies in.

@@ -6,8 +6,8 @@ import tabm
 from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import nn
 
-from qfbench.models.defaults import TabmSettings
 from qfbench.models.network import Embedded, NetworkModel, Quantiles, bin_edges
+from qfbench.training.settings import TabmSettings
 
 
 class TabmModel(NetworkModel):

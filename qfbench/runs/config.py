@@ -15,12 +15,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, suggestion, unknown
 from qfbench.core.files import shipped_folder
+from qfbench.core.table import Encoding
 from qfbench.core.validation import validated
 from qfbench.core.wording import parse_megabytes, parse_seconds
 from qfbench.core.yaml_files import parse_yaml, read_yaml
 from qfbench.models.defaults import STRONG
 from qfbench.models.registry import model_spec, model_specs
-from qfbench.runs.planned_run import Encoding
 from qfbench.task.metrics import metric_named
 
 MOST_LABEL = 100

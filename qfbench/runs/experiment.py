@@ -36,7 +36,7 @@ class Experiment:
             heading = "nothing can run:\n" if len(names) > 1 else ""
             raise InputError(heading + "\n".join(self.skipped))
         self.specs = {name: model_spec(name) for name in {entry.model for entry in config.models}}
-        self._code_hashes = {name: spec.source() for name, spec in self.specs.items()}
+        self._code_hashes = {name: spec.code_hash() for name, spec in self.specs.items()}
 
     def runs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""

@@ -4,18 +4,15 @@ import hashlib
 import json
 import math
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import Record, RunSpec
-from qfbench.core.table import ChangedTable, Schema, Table, count_rows
+from qfbench.core.table import ChangedTable, Encoding, Schema, Table, count_rows
 from qfbench.data.store.folds import Folds
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, StoredTable, each_labels
-
-Encoding = Literal["leak-free", "crossed", "published"]
 
 #: Training is asked to end at this share of the time limit.
 NEAR_THE_LIMIT = 0.95

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory, unknown
 from qfbench.core.files import file_sha256, write_json
-from qfbench.core.machine import usable_cores
+from qfbench.core.machine import DEVICE_PATTERN, usable_cores
 from qfbench.core.record import MODEL, StoredRun
 from qfbench.core.table import MISSING
 from qfbench.data.store.manifest import MANIFEST, Manifest
@@ -27,7 +27,6 @@ from qfbench.data.store.reader import StoredTable
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import model_spec
 from qfbench.task.columns import category_keys, to_arrow
-from qfbench.training.settings import DEVICE_PATTERN
 
 if TYPE_CHECKING:
     from qfbench.data.read.recipe import ImportRecipe
@@ -96,8 +95,9 @@ def _give_category_texts(model: Any, train: StoredTable) -> None:
         for index in range(len(train.chunk_sizes)):
             texts = train.texts(index, column)
             keys, firsts = np.unique(category_keys(texts), return_index=True)
-            if (is_new := ~np.isin(keys, seen, assume_unique=True)).any():
-                seen = np.concatenate([seen, keys[is_new]])
+            places = seen.searchsorted(keys)  # `np.isin` would sort a copy of `seen` each time
+            if (is_new := seen.take(places, mode="clip") != keys).any():
+                seen = np.insert(seen, places[is_new], keys[is_new])
                 new = texts.take(to_arrow(firsts[is_new])).to_pylist()
                 model.keep_category_texts(column, new, keys[is_new])
 
@@ -125,7 +125,7 @@ def model_of_run(run: StoredRun, warn: Callable[[str], None], **loading: Any) ->
             "Train it again, or choose another from `qfbench list runs`."
         )
     saved = load_model(run.folder / MODEL, **loading)
-    if record.source and record.is_outdated_by(model_spec(record.model).source()):
+    if record.source and record.is_outdated_by(model_spec(record.model).code_hash()):
         warn(f"{record.model} has been edited since this run, and may predict otherwise now.")
     return saved
 

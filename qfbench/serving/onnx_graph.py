@@ -175,7 +175,7 @@ def _encoded(graph: GraphBuilder, preprocessor: Preprocessor, column: int, key: 
 def _cross_keys(
     graph: GraphBuilder, crosses: Sequence[Cross], numbers: str, keys: list[str]
 ) -> list[str]:
-    """As `Crosses.own_keys`. All are hashed at once, as each node costs a row some microseconds."""
+    """As `cross_keys`. All are hashed at once, as each node costs a row some microseconds."""
     if not crosses:
         return []
     codes = [[_code(graph, part, numbers, keys) for part in cross] for cross in crosses]

@@ -88,7 +88,7 @@ def _writing_predictions(
         harmless = [f"'{name}" if _FORMULA.match(name) else name for name in classes]
         if harmless != list(classes):
             progress.note(
-                "labels that a spreadsheet would run as a formula begin with ' in the output; "
+                "classes that a spreadsheet would run as a formula begin with ' in the output; "
                 "a .parquet output has them unchanged"
             )
         separator = _SEPARATORS[output.suffix.lower()]

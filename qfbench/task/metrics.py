@@ -6,7 +6,7 @@ in the target's own units or (rows, classes) probabilities.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, get_args
@@ -43,14 +43,6 @@ class Outcomes(NamedTuple):
     weight: Doubles
     group: Integers | None
 
-    @staticmethod
-    def join(parts: Sequence["Outcomes"]) -> "Outcomes":
-        target, predictions, weight, group = zip(*parts, strict=True)
-        groups = None if group[0] is None else np.concatenate(group)
-        return Outcomes(
-            np.concatenate(target), np.concatenate(predictions), np.concatenate(weight), groups
-        )
-
 
 def decisions(predictions: Reals) -> Doubles:
     """(rows,): the numbers of the likeliest classes, or the predicted values as they are."""
@@ -78,17 +70,13 @@ class Metric:
         weight: Reals | None = None,
         group: Integers | None = None,
     ) -> float:
-        tally = self.tally()
+        tally = Tally(self)
         tally.add(target, predictions, weight, group)
         return tally.score
 
     def contributions(self, rows: Outcomes) -> Doubles:
         """(rows,): their weighted mean is the score, and under other weights it is near theirs."""
         return np.asarray(self.formula(rows.target, rows.predictions), np.float64)
-
-    def tally(self) -> "Tally":
-        """For scoring rows that arrive a chunk at a time."""
-        return Tally(self)
 
     def as_loss(self, score: float) -> float:
         """The score with the sign that makes lower better. Sort, subtract and minimise this."""
@@ -115,17 +103,15 @@ class JointMetric(Metric):
         score, slopes = self.formula(rows)
         return np.asarray(score + rows.weight.sum() * slopes)
 
-    def tally(self) -> "Tally":
-        return _JointTally(self)
-
 
 class Tally:
-    """A metric's score over all the rows added so far. An overflow makes it infinite."""
+    """A metric's score over rows that arrive a chunk at a time. An overflow makes it infinite."""
 
     def __init__(self, metric: Metric) -> None:
-        self.metric = metric
-        self._total = self._weight = 0.0
+        self._metric, self._total, self._weight = metric, 0.0, 0.0
+        self._parts: list[Outcomes] = []  # only a `JointMetric` has to keep its rows
 
+    @np.errstate(over="ignore", invalid="ignore")
     def add(
         self,
         target: Reals,
@@ -135,51 +121,32 @@ class Tally:
     ) -> None:
         self._weight += len(target) if weight is None else float(weight.sum(dtype=np.float64))
         weights = np.ones(len(target)) if weight is None else np.asarray(weight, np.float64)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._take(Outcomes(target, predictions, weights, group))
+        rows = Outcomes(target, predictions, weights, group)
+        if isinstance(self._metric, JointMetric):
+            self._parts.append(rows)
+        else:
+            self._total += float((weights * self._metric.contributions(rows)).sum())
 
     @property
     def score(self) -> float:
         """Raises `UndefinedScore` if these rows can have none."""
         if not self._weight:
             raise UndefinedScore("none of them has a weight above 0")
+        if not self._parts:
+            return self._total / self._weight
+        fields = zip(*self._parts, strict=True)
+        joined: list[Any] = [None if own[0] is None else np.concatenate(own) for own in fields]
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._result()
-
-    def _take(self, rows: Outcomes) -> None:
-        self._total += float((rows.weight * self.metric.contributions(rows)).sum())
-
-    def _result(self) -> float:
-        return self._total / self._weight
+            return float(self._metric.formula(Outcomes(*joined))[0])
 
 
-class _JointTally(Tally):
-    """It has to keep its rows."""
-
-    def __init__(self, metric: Metric) -> None:
-        super().__init__(metric)
-        self._parts: list[Outcomes] = []
-
-    def _take(self, rows: Outcomes) -> None:
-        self._parts.append(rows)
-
-    def _result(self) -> float:
-        return float(self.metric.formula(Outcomes.join(self._parts))[0])
-
-
-class ValidationTally:
-    """The tallies of a metric and of its tie-break, whose `scores` go to the `Stopper`."""
-
-    def __init__(self, metric: Metric) -> None:
-        self._tallies = [each.tally() for each in (metric, metric.tie_break) if each is not None]
-
-    def add(self, labels: Rows, predictions: Reals) -> None:
-        for tally in self._tallies:
-            tally.add(labels.labels(), predictions, labels.weight, labels.group)
-
-    @property
-    def scores(self) -> list[float]:
-        return [tally.score for tally in self._tallies]
+def validation_scores(metric: Metric, parts: Iterable[tuple[Rows, Reals]]) -> list[float]:
+    """For the `Stopper`: the score and any tie-break of some rows and their predictions."""
+    tallies = [Tally(each) for each in (metric, metric.tie_break) if each is not None]
+    for rows, predictions in parts:
+        for tally in tallies:
+            tally.add(rows.labels(), predictions, rows.weight, rows.group)
+    return [tally.score for tally in tallies]
 
 
 def _mistakes(target: Reals, predictions: Reals) -> Doubles:
@@ -200,7 +167,7 @@ def _squared_errors(target: Reals, predictions: Reals) -> Doubles:
 
 
 def root_mean_square(rows: Outcomes) -> Sloped:
-    squares = np.square(np.subtract(rows.predictions, rows.target, dtype=np.float64))
+    squares = _squared_errors(rows.target, rows.predictions)
     mean = float(np.average(squares, weights=rows.weight))
     root = mean**0.5
     return root, (squares - mean) / (2 * (root or 1.0) * rows.weight.sum())
@@ -213,14 +180,6 @@ def balanced_error(rows: Outcomes) -> Sloped:
     n_classes, divisors = np.count_nonzero(totals), np.where(totals > 0, totals, np.inf)
     rates = np.bincount(classes, rows.weight * wrong) / divisors
     return float(rates.sum() / n_classes), (wrong - rates[classes]) / divisors[classes] / n_classes
-
-
-def auc(rows: Outcomes) -> Sloped:
-    return _each_against_the_rest(area_under_curve, rows)
-
-
-def average_precision(rows: Outcomes) -> Sloped:
-    return _each_against_the_rest(_mean_precision, rows)
 
 
 def scored_classes(target: Reals, weight: Doubles, n_classes: int) -> list[int]:
@@ -312,11 +271,13 @@ _OF_RANKS: dict[str, Any] = {"higher_is_better": True, "decimals": 4, "needs_pro
 
 ERROR = Metric("error", "error rate", _mistakes, **_OF_CLASSES)
 BALANCED_ERROR = JointMetric("balanced_error", "balanced error", balanced_error, **_OF_CLASSES)
-AUC = JointMetric("auc", "AUC", auc, **_OF_CLASSES | _OF_RANKS)
+AUC = JointMetric(
+    "auc", "AUC", partial(_each_against_the_rest, area_under_curve), **_OF_CLASSES | _OF_RANKS
+)
 AVERAGE_PRECISION = JointMetric(
     "average_precision",
     "average precision",
-    average_precision,
+    partial(_each_against_the_rest, _mean_precision),
     **_OF_CLASSES | _OF_RANKS,
 )
 MSE = Metric("mse", "MSE", _squared_errors, tasks=_VALUES)
@@ -330,13 +291,9 @@ METRICS = {
 }
 
 
-def default_metric(task: Task) -> Metric:
-    """The paper's protocol."""
-    return MSE if task == "regression" else ERROR
-
-
 def chosen_metric(name: str | None, task: Task) -> Metric:
-    return default_metric(task) if name is None else metric_named(name)
+    """By default, that of the paper's protocol."""
+    return metric_named(name) if name is not None else MSE if task == "regression" else ERROR
 
 
 def metric_named(name: str) -> Metric:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles, Rows
 from qfbench.task.columns import one_array, to_arrow
-from qfbench.task.metrics import Metric, Outcomes, decisions
+from qfbench.task.metrics import Metric, Outcomes, Tally, decisions
 
 WriteChunk = Callable[[Rows, Doubles], None]
 
@@ -69,7 +69,7 @@ class StoredPredictions:
         return Outcomes(target, predictions, weight, group)
 
     def score(self, metric: Metric) -> float:
-        tally = metric.tally()
+        tally = Tally(metric)
         for chunk in range(self._file.num_row_groups):
             tally.add(*self.outcomes(metric, chunk))
         return tally.score

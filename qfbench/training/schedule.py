@@ -65,6 +65,8 @@ class Schedule:
 
         The fall takes the last share of `max_steps` or of the time, whichever ends sooner. If a
         validation finds half of the patience gone before that, the fall takes the other half.
+        As the fall is planned from the limit, a longer limit gives a better model, and not the same
+        model later.
         """
         plan, step, state = self._plan, progress.step, self.arrays["rate"]
         in_time = self._steps_in_time(step)

@@ -1,15 +1,19 @@
 """The trainer's parameters: as a user gives them, and as resolved for one table. Imports no torch.
 
-`TrainingSettings` has the defaults and the ranges, and each model extends it with its own. Once in
-a fit, `resolve` turns them into a `TrainingPlan`, which is all that the trainer reads.
+`TrainingSettings` has the defaults and the ranges, and each model extends it with its own: the
+networks here, and the forests in `forest.settings`. Once in a fit, `resolve` turns them into a
+`TrainingPlan`, which is all that the trainer reads.
 """
 
+import math
+from bisect import bisect_right
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from qfbench.core.errors import InputError
+from qfbench.core.machine import DEVICE_PATTERN
 from qfbench.core.table import Schema, Task
 
 
@@ -21,14 +25,21 @@ def _refuse_booleans(value: object) -> object:
 
 Integer = Annotated[int, BeforeValidator(_refuse_booleans)]
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
+Natural = Annotated[Integer, Field(ge=0)]
 Count = Annotated[Integer, Field(ge=1)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[NonNegative, Field(le=1)]
+BelowOne = Annotated[NonNegative, Field(lt=1)]
 
 Loss = Literal["cross-entropy", "mse", "mae", "huber"]
 #: The losses under which a few huge targets must decide nothing else either.
 ROBUST_LOSSES = "mae", "huber"
-DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+
+# TabM's authors double the batch, from 32, at each of these numbers of training rows.
+_ROWS_THAT_DOUBLE_THE_BATCH = (2800, 4500, 6400, 32_000, 108_000)
+PASSES_OF_PATIENCE = 16
+_MOST_ROWS_UNVALIDATED = 200_000
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,8 @@ class TrainingSettings(BaseModel):
     """The defaults here are those of the paper's forest."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    #: The settings that may be "auto", which is the same as leaving them out.
+    follows_table: ClassVar[tuple[str, ...]] = ()
 
     loss: Loss | None = None  # None: cross-entropy for classes, else mse
     optimizer: Literal["qhadam", "adam"] = "qhadam"
@@ -73,6 +86,16 @@ class TrainingSettings(BaseModel):
     validate_every: Count = 100
     validation_rows: Count = 30_000
     device: Annotated[str, Field(pattern=DEVICE_PATTERN)] = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_auto(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in given.items() if k not in cls.follows_table or v != "auto"}
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """As a config or an estimator shows them."""
+        return cls().model_dump() | dict.fromkeys(cls.follows_table, "auto")
 
     def resolve(self, n_rows: int, schema: Schema) -> TrainingPlan:
         """The plan for a training table. Settings that follow the table override this."""
@@ -96,3 +119,41 @@ class TrainingSettings(BaseModel):
     def n_outputs(self, schema: Schema) -> int:
         """The module's: a logit for each of several classes, and otherwise one value."""
         return schema.n_classes if schema.task == "multiclass" else 1
+
+
+class NetworkSettings(TrainingSettings):
+    """For any module. The defaults are those that TabM's authors recommend."""
+
+    follows_table: ClassVar[tuple[str, ...]] = "batch_size", "patience", "validate_every"
+
+    optimizer: Literal["qhadam", "adam"] = "adam"
+    weight_decay: NonNegative = 3e-4
+    gradient_norm: Positive | None = 1.0
+    cooldown: Share = 0.0
+    #: TabM's authors use no moving average. forest-plus has one, so a fair comparison needs it.
+    average_decay: BelowOne = 0.99
+
+    def resolve(self, n_rows: int, schema: Schema) -> TrainingPlan:
+        given = self.model_dump(include=self.model_fields_set)
+        batch_size = given.get(
+            "batch_size", 32 << bisect_right(_ROWS_THAT_DOUBLE_THE_BATCH, n_rows)
+        )
+        automatic = {
+            "batch_size": batch_size,
+            "patience": PASSES_OF_PATIENCE * math.ceil(n_rows / batch_size),
+            "validate_every": math.ceil(min(n_rows, _MOST_ROWS_UNVALIDATED) / batch_size),
+        }
+        return self.model_copy(update=automatic | given)._plan(schema)
+
+
+class MlpSettings(NetworkSettings):
+    n_blocks: Count = 2
+    d_block: Count = 512
+    dropout: BelowOne = 0.1
+    d_embedding: Natural = 16  # 0: numbers are not embedded
+    n_bins: Annotated[Integer, Field(ge=2)] = 48
+
+
+class TabmSettings(MlpSettings):
+    k: Count = 32
+    arch_type: Literal["tabm", "tabm-mini", "tabm-packed"] = "tabm"

@@ -1,7 +1,8 @@
 """What training stores: files of tensors for models, and checkpoints for a killed run to resume.
 
-Each is one safetensors file with a JSON header. It has its own checksum, as an estimator's file
-travels alone. Reading one runs no code.
+Each is one safetensors file with a JSON header. Reading one runs no code. A file that stands
+alone, as an estimator's or a checkpoint does, holds a checksum. The checksum of a run's file is in
+the model's folder, with those of the other files.
 """
 
 import errno
@@ -11,7 +12,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ from qfbench.training.schedule import Weights
 
 _log = logging.getLogger(__name__)
 
+_Arrays = Mapping[str, Tensor | NDArray[Any]]
+
 #: The header holds at most 100 MB, so each of its values that is a `bytearray` becomes a tensor.
 _OF_THE_HEADER = "extra."
 _CHECKPOINT = "checkpoint.safetensors"
@@ -39,7 +42,7 @@ _UNUSABLE = "The checkpoint cannot be used. Training starts again from step 0."
 
 
 def write_tensors(
-    path: Path, header: dict[str, Any], tensors: Mapping[str, Tensor | NDArray[Any]]
+    path: Path, header: dict[str, Any], tensors: _Arrays, *, stands_alone: bool = True
 ) -> None:
     header, tensors = dict(header), dict(tensors)
     for name in [name for name, value in header.items() if isinstance(value, bytearray)]:
@@ -52,11 +55,9 @@ def write_tensors(
         storage = plain.untyped_storage().data_ptr()
         on_cpu[name] = plain.clone() if storage in storages else plain  # tied weights share one
         storages.add(storage)
-    text = json.dumps(header)
-    checksum = zlib.crc32(text.encode())
-    for name in sorted(on_cpu):
-        checksum = _add(checksum, name, on_cpu[name])
-    metadata = {"format": str(migrations.TORCH_FILE.newest), "header": text, "crc32": str(checksum)}
+    metadata = {"format": str(migrations.TORCH_FILE.newest), "header": json.dumps(header)}
+    if stands_alone:
+        metadata["crc32"] = _checksum(metadata["header"], on_cpu, on_cpu.__getitem__)
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode  # safetensors would make it the owner's alone
@@ -80,12 +81,10 @@ class TensorFile:
             version = int(metadata["format"])
             if version > migrations.TORCH_FILE.newest:  # say so, before its checksum can fail
                 migrations.TORCH_FILE.migrate({}, version, str(path))
-            checksum = zlib.crc32(metadata["header"].encode())
-            for name in self.names:
-                checksum = _add(checksum, name, self[name])
-            if str(checksum) != metadata["crc32"]:
+            text, expected = metadata["header"], metadata.get("crc32")
+            if expected is not None and expected != _checksum(text, self.names, self.__getitem__):
                 raise SafetensorError("wrong checksum")
-            header = json.loads(metadata["header"]) | {"path": path}  # for the migrations
+            header = json.loads(text) | {"path": path}  # for the migrations
             header |= {k: bytearray(x.numpy()) for k, x in self.tensors(_OF_THE_HEADER).items()}
             self.header = migrations.TORCH_FILE.migrate(header, version, str(path))
             self.header.pop("path", None)
@@ -115,10 +114,14 @@ def damaged(path: Path) -> DamagedError:
     return DamagedError(f"{path} is damaged, or is no saved model. Train and save the model again.")
 
 
-def _add(checksum: int, name: str, tensor: Tensor) -> int:
-    checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
-    content = tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else b""
-    return zlib.crc32(content, checksum)
+def _checksum(header: str, names: Iterable[str], tensor_named: Callable[[str], Tensor]) -> str:
+    checksum = zlib.crc32(header.encode())
+    for name in sorted(names):
+        tensor = tensor_named(name)
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+        if tensor.numel():
+            checksum = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return str(checksum)
 
 
 class Checkpoints:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ from torch.nn.utils import clip_grad_norm_
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.table import Doubles
+from qfbench.core.table import Doubles, Rows
 from qfbench.kernels.jit import aligned_zeros
-from qfbench.task.metrics import Metric, UndefinedScore, ValidationTally
+from qfbench.task.metrics import Metric, UndefinedScore, validation_scores
 from qfbench.task.stopping import Keep, Stopper, StoppingState
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.devices import sent_ahead
@@ -121,23 +121,24 @@ class Trainer:
         return losses
 
     def _validate(self, valid: Validation, stopper: Stopper, pause: Callable[[], None]) -> None:
-        averaged, tally = self._average.value(self.progress.step), ValidationTally(stopper.metric)
-        self._lend(averaged)
-        try:
+        def predicted() -> Iterator[tuple[Rows, Doubles]]:
             for inputs, labels in valid.chunks:
                 for rows, members in self._module.predict_in_parts(inputs):
-                    tally.add(labels.take(rows), valid.decode(members))
+                    yield labels.take(rows), valid.decode(members)
                     pause()
-        finally:
-            self._lend(self._weights)
-            self._module.train()
+
+        averaged = self._average.value(self.progress.step)
+        self._lend(averaged)
         try:
-            scores = tally.scores
+            scores = validation_scores(stopper.metric, predicted())
         except UndefinedScore as error:
             raise QfbenchError(
                 f"the sample of validation rows has no {stopper.metric.label}, as {error}. "
                 "Raise validation_rows."
             ) from error
+        finally:
+            self._lend(self._weights)
+            self._module.train()
         if stopper.observe(*scores):
             _copy(self._with_buffers(averaged), self._best)
 

@@ -20,6 +20,16 @@ print(*{"torch", "numba", "sklearn", "lightgbm", "xgboost", "catboost"} & set(sy
     assert output.split() == [str(len(model_specs())), "True"]
 
 
+def test_looking_one_model_up_loads_the_settings_of_no_other():
+    code = """
+import sys
+from qfbench.runs.saved_model import model_spec
+model_spec("lightgbm")
+print(*{"qfbench.forest.settings", "qfbench.training.settings"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
 def test_an_unknown_model_names_the_nearest():
     with pytest.raises(InputError, match="Did you mean 'lightgbm'"):
         model_spec("lightgmb")

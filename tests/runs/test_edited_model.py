@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.models.registry import code_hash
+from qfbench.models.registry import hash_of_code
 from qfbench.runs.process.workspace import Workspace
 
 SOURCE = """
@@ -29,13 +29,13 @@ def test_the_hash_follows_a_module_and_its_neighbours_and_imports_neither(tmp_pa
     }
     for name, text in (files | dict.fromkeys(["pkg/parts.py", "near.py", "other.py"], "")).items():
         (tmp_path / name).write_text(text)
-    hashes = [code_hash("pkg.net")]
+    hashes = [hash_of_code("pkg.net")]
     for name in "other.py", "near.py", "pkg/parts.py", "pkg/net.py":
         (tmp_path / name).write_text("x = 1")
-        hashes.append(code_hash("pkg.net"))
+        hashes.append(hash_of_code("pkg.net"))
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 4
-    assert code_hash("absent") is None
+    assert hash_of_code("absent") is None
 
 
 def test_a_checkpoint_does_not_outlive_its_code(tmp_path):

@@ -9,10 +9,11 @@ from qfbench.task.metrics import (
     METRICS,
     MSE,
     Outcomes,
+    Tally,
     UndefinedScore,
-    ValidationTally,
-    default_metric,
+    chosen_metric,
     metric_named,
+    validation_scores,
 )
 
 RANDOM, N_ROWS = np.random.default_rng(0), 120
@@ -83,7 +84,7 @@ def test_whole_or_in_chunks_it_is_scikit_learns(name, target, predictions, their
     metric = metric_named(name)
     expected = pytest.approx(theirs(target, predictions, sample_weight=weight), rel=1e-12)
     assert metric.score(target, predictions, weight, GROUP) == expected
-    tally = metric.tally()
+    tally = Tally(metric)
     for part in (slice(7), slice(7, None)):
         own = None if weight is None else weight[part]
         tally.add(target[part], predictions[part], own, GROUP[part])
@@ -137,12 +138,12 @@ def test_the_error_rate_takes_stored_class_numbers_too():
 
 
 def test_validation_adds_the_log_loss_for_classes_alone():
-    of_classes, of_values = (ValidationTally(default_metric(t)) for t in ("binary", "regression"))
-    nothing = np.empty((1, 0))
-    of_classes.add(Rows(nothing, nothing, np.array([0.0])), np.array([[0.0, 1.0]]))
-    of_values.add(Rows(nothing, nothing, np.array([1.0])), np.array([3.0]))
-    assert of_classes.scores == [1.0, pytest.approx(15 * np.log(10))]
-    assert of_values.scores == [4.0]
+    def scores(task, target, prediction):
+        rows = Rows(np.empty((1, 0)), np.empty((1, 0)), np.array([target]))
+        return validation_scores(chosen_metric(None, task), [(rows, np.array([prediction]))])
+
+    assert scores("binary", 0.0, [0.0, 1.0]) == [1.0, pytest.approx(15 * np.log(10))]
+    assert scores("regression", 1.0, 3.0) == [4.0]
 
 
 def test_a_metric_is_found_by_its_name_in_a_record():

@@ -1,1 +1,1 @@
-"""The adapters of LightGBM, XGBoost and CatBoost."""
+"""The adapters of LightGBM, XGBoost, CatBoost and mGBDT."""

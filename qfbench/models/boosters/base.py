@@ -17,9 +17,15 @@ from qfbench.core.wording import listed
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.boosters.parameters import PATIENCE, ROUNDS, ParameterRules, Params, drops_trees
+from qfbench.models.boosters.parameters import (
+    PATIENCE,
+    ROUNDS,
+    ParameterRules,
+    Params,
+    reweighs_trees,
+)
 from qfbench.models.features import Encoded, Features, for_statistics, plan_features
-from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, ValidationTally
+from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, validation_scores
 from qfbench.task.stopping import Keep, Stopper
 
 #: LightGBM and XGBoost split a column of up to this many values themselves. They overfit on ids
@@ -77,9 +83,7 @@ class TreeModel(Model):
 
     def _scores_of(self, outputs: Reals, valid: Encoded) -> list[float]:
         """For the `Stopper`, from the library's outputs for all validation rows."""
-        tally = ValidationTally(self.setup.metric)
-        tally.add(valid.labels, self._as_predictions(outputs))
-        return tally.scores
+        return validation_scores(self.setup.metric, [(valid.labels, self._as_predictions(outputs))])
 
     def predict(self, rows: Rows) -> Doubles:
         if len(rows) == 0:
@@ -198,7 +202,7 @@ class Booster(TreeModel):
         objective = self.rules.objective(given, self.setup.schema.task, self.setup.metric)
         params = self._complete(given | {"objective": objective})
         rounds, patience = params.pop(ROUNDS), params.pop(PATIENCE, None)
-        keep: Keep = "last" if drops_trees(params) else "best"
+        keep: Keep = "last" if patience is None and reweighs_trees(params) else "best"
         stopper = Stopper(self.setup.metric, monitor, rounds, patience, keep)
         if self.setup.metric is LOG_LOSS:
             self._class_weights = _class_weights(given, train)

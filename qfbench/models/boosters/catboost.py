@@ -81,7 +81,7 @@ RULES = p.ParameterRules(
         p.DATA: "cat_features text_features embedding_features classes_count class_names "
         "target_border allow_const_label",
         p.FILE: "input_borders output_borders train_dir snapshot_file",
-        p.UNUSED: "allow_writing_files save_snapshot snapshot_interval name metadata callback "
+        p.NO_EFFECT: "allow_writing_files save_snapshot snapshot_interval name metadata callback "
         "tokenizers dictionaries feature_calcers text_processing final_ctr_computation_mode "
         "device_config sampling_unit ctr_history_unit",
     },

@@ -126,7 +126,7 @@ RULES = p.ParameterRules(
         "ignore_column header",
         p.FILE: "forcedsplits_filename forcedbins_filename input_model",
         # For its command-line program, for ranking and for several machines.
-        p.UNUSED: "config task output_model output_result snapshot_freq "
+        p.NO_EFFECT: "config task output_model output_result snapshot_freq "
         "saved_feature_importance_type two_round save_binary precise_float_parser "
         "parser_config_file refit_decay_rate convert_model convert_model_language "
         "start_iteration_predict num_iteration_predict predict_raw_score predict_leaf_index "

@@ -20,8 +20,8 @@ from qfbench.core.validation import validated
 from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted
 from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel
+from qfbench.models.boosters.parameters import MgbdtSettings
 from qfbench.models.boosters.xgboost import binned
-from qfbench.models.defaults import MgbdtSettings
 from qfbench.models.features import Features, for_statistics
 from qfbench.task.metrics import MAE
 from qfbench.task.stopping import Stopper

@@ -1,9 +1,15 @@
-"""Checking a booster's parameters, which the libraries often ignore without a word."""
+"""The boosters' parameters.
+
+The three libraries often ignore a parameter without a word, so `ParameterRules` checks it first.
+mGBDT is ours, and declares its own in `MgbdtSettings`.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.table import Task
@@ -11,6 +17,8 @@ from qfbench.models.defaults import BOOSTER
 from qfbench.task.metrics import MAE, Metric
 
 Params = dict[str, Any]
+_Count = Annotated[int, Field(ge=1)]
+_Width = Annotated[int, Field(ge=1, le=1024)]
 
 ROUNDS, PATIENCE = "n_estimators", "early_stopping_rounds"
 
@@ -23,7 +31,7 @@ METRIC = (
 )
 DATA = "comes from the data set. Remove it; `qfbench import` chooses the columns and the task."
 FILE = "names a file. Remove it."  # a run's id could not tell when the file changes
-UNUSED = "would have no effect under qfbench. Remove it."
+NO_EFFECT = "would have no effect under qfbench. Remove it."
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,7 @@ class ParameterRules:
                         f"{self.library}: {spelt[main]} has no effect without {need.wording}. "
                         "Change one or the other."
                     )
-        if drops_trees(params) and PATIENCE in params:
+        if _is_dart(params) and PATIENCE in params:
             raise InputError(
                 f"{self.library}: dart reweighs earlier trees, so it cannot go back to its best "
                 f"round. Set `{PATIENCE}: null`, and choose `{ROUNDS}` yourself."
@@ -127,10 +135,37 @@ class ParameterRules:
         return spelt
 
 
-def drops_trees(params: Params) -> bool:
-    """Whether it is dart. Newer XGBoost is at a `rate_drop` or `one_drop`, whatever `booster`."""
+class MgbdtSettings(BaseModel):
+    """The published settings are unknown, so these were chosen on small tables' validation rows."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
+
+    #: Of the hidden layers. None: one layer as wide as the classes, from 4 to 16.
+    widths: Annotated[list[_Width], Field(min_length=1, max_length=16)] | None = None
+    max_epochs: _Count = 100
+    patience: _Count | None = 10
+    rounds_per_epoch: _Count = 5
+    depth: Annotated[int, Field(ge=1, le=30)] = 5
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
+    loss: Literal["mse", "mae"] | None = None  # of a regression. None: as the metric
+    alpha: Annotated[float, Field(gt=0)] | None = None  # None: 0.5 for regression, 3 for classes
+    epsilon: Annotated[float, Field(ge=0)] = 1.0
+
+    @classmethod
+    def defaults(cls) -> Params:
+        return cls().model_dump()
+
+
+def _is_dart(params: Params) -> bool:
+    """Newer XGBoost turns it on for a `rate_drop` or `one_drop`, whatever the `booster`."""
     is_named = "dart" in (params.get("boosting"), params.get("booster"))
     return bool(is_named or params.get("rate_drop") or params.get("one_drop"))
+
+
+def reweighs_trees(params: Params) -> bool:
+    """Whether later rounds change earlier trees: dart, and CatBoost's shrinking of the model."""
+    shrinking = "model_shrink_rate", "langevin", "posterior_sampling"
+    return _is_dart(params) or any(params.get(key) for key in shrinking)
 
 
 def main_names(keys: Iterable[str], synonyms: Iterable[Sequence[str]]) -> dict[str, str]:

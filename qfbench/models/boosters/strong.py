@@ -27,7 +27,7 @@ from qfbench.task.metrics import Metric
 
 _LATE_ROUND = 300
 #: Large trees split ids of up to this many values themselves.
-_MOST_NATIVE_LEVELS = 255
+_LEVELS_OF_LARGE_TREES = 255
 _SHARE_TO_COMPARE = 0.15  # of the time, for each choice of features that is not ahead
 #: With less time left than this many tries take to begin, a try is better left to run.
 _LEAST_STARTS_TO_COMPARE = 6
@@ -159,17 +159,17 @@ class Strong(Booster):
         )
 
     def _feature_choices(self, train: Table, valid: Table, monitor: Monitor) -> list[FeatureChoice]:
-        """One, or two if they differ on this table. With `enchoice: crossed`, both have crosses.
+        """One, or two if they differ on this table. With `encoding: crossed`, both have crosses.
 
         The likelier winner comes last, as only the last can run on without a new start.
         """
         encoding, plan = self.setup.encoding, self._plan(train, valid, monitor)
         plain = plan if encoding == "crossed" else replace(plan, crosses=Crosses())
-        native = FeatureChoice(plain, _MOST_NATIVE_LEVELS)
+        native = FeatureChoice(plain, _LEVELS_OF_LARGE_TREES)
         if encoding == "published":
             return [native]
         few = most_one_hot(plan.units)
-        levels = levels_of(train, plan, _MOST_NATIVE_LEVELS, monitor)
+        levels = levels_of(train, plan, _LEVELS_OF_LARGE_TREES, monitor)
         n_native = len(train.schema.categorical) if self._leaves_keys() else len(levels)
         has_native_ids = n_native > sum(len(keys) <= few for keys in levels.values())
         if not has_native_ids and len(plan.crosses.each) == len(plain.crosses.each):

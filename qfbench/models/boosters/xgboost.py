@@ -60,7 +60,7 @@ RULES = p.ParameterRules(
         p.THREADS: "nthread",
         p.METRIC: "eval_metric disable_default_eval_metric",
         p.DATA: "num_class enable_categorical feature_types missing",
-        p.UNUSED: "callbacks feature_weights importance_type validate_parameters",
+        p.NO_EFFECT: "callbacks feature_weights importance_type validate_parameters",
         "works on existing trees. Use `tree_method`.": "updater process_type refresh_leaf",
     },
     needs={

@@ -48,6 +48,28 @@ def test_predictions_are_those_of_the_best_round(name, task):
     np.testing.assert_allclose(model.predict(valid.rows), cut_there.predict(valid.rows), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "params", "keeps_the_last"),
+    [
+        *((name, {}, False) for name in BOOSTERS),
+        ("lightgbm", {"boosting": "dart"}, True),
+        ("xgboost", {"booster": "dart", "rate_drop": 0.1}, True),
+        ("catboost", {"model_shrink_rate": 0.1}, True),
+    ],
+)
+def test_without_patience_the_best_round_is_kept_unless_later_ones_change_it(
+    name, params, keeps_the_last
+):
+    params = params | {"learning_rate": 0.9, "n_estimators": 40, "early_stopping_rounds": None}
+    monitor = Recorder()
+    tables = splits("regression", 300, noise=1.0)
+    model, outcome, valid = fit(name, params, tables=tables, monitor=monitor)
+    best = min(monitor.curve, key=monitor.curve.get)
+    assert best < outcome.steps == 40
+    assert outcome.best_step == (40 if keeps_the_last else best)
+    assert score(model, valid) == pytest.approx(monitor.curve[outcome.best_step], rel=1e-4)
+
+
 def test_lightgbm_gives_what_the_library_gives_alone():
     tables = numeric_only()
     model, outcome, valid = fit("lightgbm", {"early_stopping_rounds": 10}, tables=tables)

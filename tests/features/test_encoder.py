@@ -79,7 +79,7 @@ def test_means_and_counts_equal_those_of_pandas():
 
 def test_published_is_the_plain_mean_with_the_rows_own_label():
     table = table_of([5, 5, 5, 6, 6, 7], [1, 1, 0, 0, 0, 1], n_classes=2)
-    encoder = fit(table, mode="published")
+    encoder = fit(table, encoding="published")
     assert encoder.names == ["c0 (target mean)"]
     train = encoder.transform(table.rows, 0)[:, 0]
     np.testing.assert_allclose(train, [2 / 3, 2 / 3, 2 / 3, 0, 0, 0.5], rtol=1e-6)
@@ -124,20 +124,20 @@ def test_rows_of_no_weight_are_as_good_as_absent():
     assert np.array_equal(*encoded)
 
 
-@pytest.mark.parametrize("mode", ["leak-free", "published"])
-def test_it_survives_safetensors(mode):
+@pytest.mark.parametrize("encoding", ["leak-free", "published"])
+def test_it_survives_safetensors(encoding):
     table = id_table(3)
-    encoder, keys = fit(table, mode=mode), table.rows.keys
+    encoder, keys = fit(table, encoding=encoding), table.rows.keys
     loaded = Encoder.from_arrays(table.schema, load(save(encoder.arrays())))
     assert np.array_equal(loaded.transform(rows_of(keys)), encoder.transform(rows_of(keys)))
     assert np.array_equal(loaded.transform(rows_of(keys), 0), encoder.transform(rows_of(keys), 0))
 
 
-@pytest.mark.parametrize("mode", ["leak-free", "published"])
+@pytest.mark.parametrize("encoding", ["leak-free", "published"])
 @pytest.mark.parametrize("keys", [np.empty((3, 0)), [[1]], np.arange(17)])
-def test_tiny_tables_and_those_without_categories(keys, mode):
+def test_tiny_tables_and_those_without_categories(keys, encoding):
     table = table_of(keys, np.arange(len(keys)))
-    encoder = fit(table, mode=mode)
+    encoder = fit(table, encoding=encoding)
     encoded = encoder.transform(table.rows, 0)
     assert encoded.shape == (len(keys), encoder.width)
     assert np.isfinite(encoded).all()

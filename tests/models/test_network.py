@@ -14,9 +14,9 @@ from torch import nn
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.models.base import Setup
-from qfbench.models.defaults import NetworkSettings, TabmSettings
 from qfbench.models.network import BinEmbeddings, bin_edges
 from qfbench.models.registry import model_spec
+from qfbench.training.settings import NetworkSettings, TabmSettings
 from tests.models.tables import build, score, splits
 from tests.training.tables import Recorder
 

@@ -75,6 +75,14 @@ def test_every_parameter_has_an_effect(change):
     assert change.items() <= outcomes[1].params.items()
 
 
+def test_without_patience_the_best_epoch_is_kept():
+    train, valid = splits("regression", 100, noise=1.0)
+    model = build("mgbdt", train.schema, {"max_epochs": 8, "patience": None, "learning_rate": 0.9})
+    outcome = model.fit(train, valid, monitor := Recorder())
+    assert outcome.best_step < outcome.steps == 8
+    assert score(model, valid) == pytest.approx(min(monitor.curve.values()))
+
+
 def test_a_cut_layer_is_called_damaged(tmp_path):
     train, valid = splits("regression", 100)
     model = build("mgbdt", train.schema, {"max_epochs": 1})
