@@ -66,7 +66,7 @@ def test_failed_trials_are_survived_and_a_small_space_is_not_tried_twice(project
 def test_an_edited_model_gets_none_of_its_earlier_trials(project, tune, monkeypatch):
     project.configure({})
     for code_hash in ("one", "one", "other"):
-        monkeypatch.setattr(ModelSpec, "source", lambda spec, own=code_hash: own)
+        monkeypatch.setattr(ModelSpec, "code_hash", lambda spec, own=code_hash: own)
         tune("--trials", 1)
     assert len(project.diary("began")) == 2
 

@@ -93,7 +93,7 @@ def test_each_fold_has_its_own_id_and_parameters_and_all_share_a_setup(choose, p
 
 def test_a_models_code_is_hashed_once(choose, plan, monkeypatch):
     hashed = []
-    monkeypatch.setattr(ModelSpec, "source", lambda spec: hashed.append(spec.name))
+    monkeypatch.setattr(ModelSpec, "code_hash", lambda spec: hashed.append(spec.name))
     assert len(plan(choose())) == 8 and sorted(hashed) == ["forest", "lightgbm"]
 
 

@@ -110,6 +110,15 @@ def test_a_saved_model_is_as_readable_as_any_other_file(tmp_path):
     assert (tmp_path / "model").stat().st_mode == (tmp_path / "other").stat().st_mode
 
 
+def test_a_saved_model_with_one_flipped_bit_is_refused(tmp_path):
+    ForestRegressor(**QUICK).fit(*frame()).save(path := tmp_path / "model")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        ForestRegressor.load(path)
+
+
 def test_loading_the_wrong_file_says_so(tmp_path):
     ForestRegressor(**QUICK).fit(*frame()).save(tmp_path / "model")
     with pytest.raises(InputError, match=r"Use ForestRegressor\.load"):
