@@ -16,7 +16,6 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Self, TypeVar
 
-import chardet
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -89,7 +88,10 @@ class InputFile:
         """A binary file is refused here."""
         if self.options.encoding is not None:
             return self.options.encoding
-        sample = self._sample_beyond_ascii()
+        if not (sample := self._sample_beyond_ascii()):
+            return "utf-8"
+        import chardet  # it takes 7 MB, and its models 25 MB
+
         found = chardet.detect(
             sample, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS, compat_names=False
         )["encoding"]
@@ -103,10 +105,7 @@ class InputFile:
         return "utf-8" if found in ("ascii", "utf-8-sig") else found
 
     def _sample_beyond_ascii(self) -> bytes:
-        """From where the text stops being ASCII, which may be on its last line, or nowhere.
-
-        An empty sample spares chardet the loading of its models, which take 25 MB.
-        """
+        """From where the text stops being ASCII, which may be on its last line, or nowhere."""
         file, before = self._open(), b""
         while piece := file.read(_PIECE_BYTES):
             if not piece.isascii() or b"\0" in self.head[:64]:  # UTF-16 soon shows a zero
