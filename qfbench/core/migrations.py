@@ -99,9 +99,10 @@ PARTIAL_DOWNLOAD = Format()
 OPENML_SUITE = Format()
 
 
-def _wide_splits_in_parts(manifest: Document) -> Document:
-    """Up to version 2, the parts of a wide split lay in one file, and times had a hash of their
-    own. The fingerprint stays as it is, as the records of runs hold it.
+def _parts_and_one_fingerprint(manifest: Document) -> Document:
+    """Up to version 2, a wide split's parts lay in one file, and times had a hash of their own.
+
+    The fingerprint stays as it is, because the records of runs hold it. Version 1 stored no times.
     """
     splits = {}
     for name, split in manifest["splits"].items():
@@ -125,13 +126,14 @@ def _wide_splits_in_parts(manifest: Document) -> Document:
 
 
 #: Version 2 adds weights.
-MANIFEST = Format(_only_keys_were_added, _wide_splits_in_parts)
+MANIFEST = Format(_only_keys_were_added, _parts_and_one_fingerprint)
 
 
 # How an imported file is read
 
 
 def _plain_names_in_the_recipe(recipe: Document) -> Document:
+    """Version 2 had other names for four keys."""
     names = {"gaps": "missing", "not_gaps": "not_missing"}
     columns = [_renamed(column, names) for column in recipe["columns"]]
     names |= {"habits": "notation", "labels": "class_names"}

@@ -33,14 +33,12 @@ MOST_LINE_BYTES = 16 << 20
 #: Cells in a batch that is built from Python objects.
 BATCH_CELLS = 500_000
 
-_HEAD_BYTES, _PIECE_BYTES, _CHUNK_CHARACTERS = 64 << 10, 4 << 10, 256 << 10
+_HEAD_BYTES, _ENCODING_BYTES, _CHUNK_CHARACTERS = 64 << 10, 8 << 20, 256 << 10
 _COMPANIONS = ("readme", "license", "licence", ".")  # of a table in an archive
 #: Those that need no flag. Left to choose among all, chardet misreads many Western tables, as a
 #: table has too few words to tell one Latin code page from another.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _ACCENTED_WORD = re.compile(rb"(?<!\w)\w*+[\x80-\xff][\w\x80-\xff]*")
-#: No Western word is all accents, but a Cyrillic, Greek or Chinese one is, if read as cp1252.
-_ALL_ACCENTS = re.compile(rb"^[\xc0-\xff]{2,}$|[\xa1-\xff]{4}")
 #: Stands for bytes that do not decode, so that their line can be named. No valid text holds it.
 _UNDECODED = "\ud800"
 codecs.register_error("qfbench.mark", lambda error: (_UNDECODED, error.end))
@@ -88,49 +86,24 @@ class InputFile:
         """A binary file is refused here."""
         if self.options.encoding is not None:
             return self.options.encoding
-        if not (sample := self._sample_beyond_ascii()):
-            return "utf-8"
-        import chardet  # it takes 7 MB, and its models 25 MB
+        import chardet  # with its models it takes 25 MB, which Parquet and `download` are spared
 
+        start = self._open().read(_ENCODING_BYTES + 1)
         found = chardet.detect(
-            sample, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS, compat_names=False
+            start, max_bytes=_ENCODING_BYTES, include_encodings=_ENCODINGS, compat_names=False
         )["encoding"]
         if found is None:
             raise InputError(
                 f"{self.name} is a binary file, or text with many control characters. Save the "
                 "table as CSV, Parquet or xlsx, or name its encoding, as in --encoding utf-8."
             )
-        if found == "cp1252" and (words := _ACCENTED_WORD.findall(sample)):
-            self._check_spelling(words)
+        if found == "cp1252" and (word := _ACCENTED_WORD.search(start)):
+            self.progress.warn(
+                f"{self.name} is not UTF-8, and was read as cp1252 (Western European). If "
+                f"{quoted(word[0].decode(found, 'replace'))} is misspelt, name the right encoding "
+                "with --encoding, such as cp1250, cp1251, cp932 or gbk."
+            )
         return "utf-8" if found in ("ascii", "utf-8-sig") else found
-
-    def _sample_beyond_ascii(self) -> bytes:
-        """From where the text stops being ASCII, which may be on its last line, or nowhere."""
-        file, before = self._open(), b""
-        while piece := file.read(_PIECE_BYTES):
-            if not piece.isascii() or b"\0" in self.head[:64]:  # UTF-16 soon shows a zero
-                return before + piece + file.read(_HEAD_BYTES)
-            before = piece
-        return b""
-
-    def _check_spelling(self, words: list[bytes]) -> None:
-        """Nearly any bytes pass for cp1252, so the words with accents must look Western."""
-        first, shown = words[0], quoted(words[0].decode("cp1252", "replace"))
-        cure = "name the right encoding with --encoding, such as cp1250, cp1251, cp932 or gbk."
-        if first.decode(errors="ignore").encode() == first:
-            raise InputError(
-                f"{self.name} has {quoted(first)} in UTF-8, and later text in another encoding. "
-                f"Save all of it as UTF-8, or {cure}"
-            )
-        if 2 * len(list(filter(_ALL_ACCENTS.search, words))) > len(words):
-            raise InputError(
-                f"{self.name} is not UTF-8, and as cp1252 (Western European) it has words such as "
-                f"{shown}. Save it as UTF-8, or {cure}"
-            )
-        self.progress.warn(
-            f"{self.name} is not UTF-8, and was read as cp1252 (Western European). If {shown} is "
-            f"misspelt, {cure}"
-        )
 
     @cached_property
     def first_lines(self) -> list[str]:

@@ -1,7 +1,6 @@
 """How often a file is read on its way into the store."""
 
 import pandas as pd
-import pytest
 
 from qfbench.data.read import arff
 from qfbench.data.read.input_file import InputFile
@@ -12,11 +11,9 @@ from tests.data.server import loopback
 TABLE = pd.DataFrame({"x": [20240301 + n % 8 for n in range(60)], "target": range(60)})
 
 
-@pytest.mark.parametrize(("name", "n_scans"), [("é", 0), ("e", 1)])
-def test_import_parses_a_csv_twice(cli, tmp_path, monkeypatch, name, n_scans):
-    """ASCII is also scanned to its end, as a late accent would decide its encoding."""
-    table = pd.concat([TABLE.rename(columns={"x": name})] * 20_000)
-    table.to_csv(path := tmp_path / "t.csv", index=False)
+def test_import_parses_a_csv_twice(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("qfbench.data.read.input_file._ENCODING_BYTES", 1000)
+    pd.concat([TABLE] * 20_000).to_csv(path := tmp_path / "t.csv", index=False)
     real, passes = InputFile._chunks, []
 
     def counted(file):
@@ -25,7 +22,7 @@ def test_import_parses_a_csv_twice(cli, tmp_path, monkeypatch, name, n_scans):
 
     monkeypatch.setattr(InputFile, "_chunks", counted)
     assert "less 2024030" in cli("import", path, "--name", "t", "--target", "target").err
-    assert len(passes) == 2 + n_scans
+    assert len(passes) == 2
 
 
 def test_openml_parses_its_table_once(cli, monkeypatch):

@@ -90,31 +90,23 @@ def test_valid_utf8_is_never_taken_for_another_encoding(read, word):
         assert read(table(shape(word)).encode()) == (shape(word), "utf-8", "")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_come_last(read, encoding):
+def test_an_accent_past_the_judged_start_is_read_as_utf8_or_refused_with_the_cure(read):
     cells = ["city", *["w" * 2**20] * 9, "café"]
-    assert read(table(cells).encode(encoding))[:2] == (cells, encoding)
-
-
-def test_what_passes_for_cp1252_shows_a_word_to_check(read):
-    warnings = read(table(["city", "Wrocław"]).encode("cp1250"))[2]
-    assert "If 'Wroc³aw' is misspelt" in warnings and "--encoding" in warnings
+    assert read(table(cells).encode())[:2] == (cells, "utf-8")
+    with pytest.raises(InputError, match=r"line 11 is not UTF-8.*--encoding cp1252"):
+        read(table(cells).encode("cp1252"))
+    assert read(table(cells).encode("cp1252"), "cp1252")[0] == cells
 
 
 @pytest.mark.parametrize(
-    ("encoding", "word"),
-    [("cp1251", "Москва"), ("koi8-r", "Москва"), ("cp1253", "Αθήνα"), ("gbk", "上海市浦东")],
+    ("encoding", "word", "shown"),
+    [("cp1250", "Wrocław", "Wroc³aw"), ("cp1251", "Москва", "Ìîñêâà"), ("gbk", "上海", "ÉÏº£")],
 )
-def test_another_script_is_not_taken_for_cp1252(read, encoding, word):
-    cells = ["city", *["plain"] * 30_000, *[word] * 20]
-    with pytest.raises(InputError, match="--encoding"):
-        read(table(cells).encode(encoding))
-    assert read(table(cells).encode(encoding), encoding)[0] == cells
-
-
-def test_two_encodings_in_one_file_are_refused(read):
-    with pytest.raises(InputError, match="'café' in UTF-8, and later text in another"):
-        read(table(["city", "café"]).encode() + b"caf\xe9,2\n")
+def test_what_passes_for_cp1252_shows_a_word_to_check(read, encoding, word, shown):
+    content = table(["city", word]).encode(encoding)
+    warnings = read(content)[2]
+    assert f"If '{shown}' is misspelt" in warnings and "--encoding" in warnings
+    assert read(content, encoding)[0] == ["city", word]
 
 
 @pytest.mark.parametrize(

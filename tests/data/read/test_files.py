@@ -118,8 +118,10 @@ def test_zeros_may_pad_each_section(run_import, tmp_path, compress):
     assert len(stored(tmp_path)) == 20
 
 
-def test_zeros_may_pad_a_text(run_import, tmp_path):
-    assert run_import(save(tmp_path / "t.csv", CLEAN.encode() + bytes(5000))).code == 0
+def test_a_text_padded_with_zeros_is_read_once_its_encoding_is_named(run_import, tmp_path):
+    path = save(tmp_path / "t.csv", CLEAN.encode() + bytes(5000))
+    assert "--encoding utf-8" in refusal(run_import(path))
+    assert run_import(path, "--encoding", "utf-8").code == 0
     assert len(stored(tmp_path)) == 10
 
 
