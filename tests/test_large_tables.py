@@ -70,8 +70,6 @@ def test_a_booster_that_weighs_a_rare_class_keeps_a_real_model(cli, imported):
         assert trained(cli, "fremtpl2", metric, *unbalanced).record.best_step > 20
     results = json.loads(cli("compare", "--format", "json").out)["results"]
     assert [one["beats_constant"] for one in results if one["label"] == "lightgbm"] == [True, True]
-    by_error = trained(cli, "fremtpl2", "error", *unbalanced).record
-    assert by_error.best_step == 1 and "one class is 95% of the rows" in by_error.message
 
 
 def test_the_census_is_scored_by_its_weights(cli, imported):

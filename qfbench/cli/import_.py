@@ -108,6 +108,10 @@ def import_(
         Literal["regression", "binary", "multiclass"] | None,
         typer.Option(help="By default two values are binary, text multiclass, numbers regression."),
     ] = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(help="Of two classes. By default 1, true, yes or the rarer.", metavar="CLASS"),
+    ] = None,
     categorical: Annotated[list[str] | None, _column("Read as categories. Repeatable.")] = None,
     numeric: Annotated[
         list[str] | None, _column("Read as numbers, text as missing values. Repeatable.")
@@ -139,6 +143,7 @@ def import_(
         clean_name(target),
         {split: path for split, path in paths if path is not None},
         task,
+        positive=positive,
         categorical=tuple(map(clean_name, categorical or ())),
         numeric=tuple(map(clean_name, numeric or ())),
         drop=tuple(map(clean_name, drop or ())),

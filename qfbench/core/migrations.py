@@ -110,7 +110,7 @@ def _parts_and_one_fingerprint(manifest: Document) -> Document:
         starts = [0, *(end for _, end in segments)]
         parts = [(rows, end - start) for (rows, end), start in zip(segments, starts, strict=False)]
         splits[name] = split | {"parts": parts, "parts_joined": bool(parts)}
-    changes: Document = {"splits": splits}
+    changes: Document = {"splits": splits, "old_folds": True}
     if manifest.get("time_column"):
         facts = [split.get("time_fingerprint") for split in splits.values()]
         facts.append(manifest.get("groups_apart", True))

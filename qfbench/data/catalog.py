@@ -17,7 +17,8 @@ from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
 from qfbench.data.store.manifest import is_prepared, prepared_names
-from qfbench.data.store.reader import Dataset, open_dataset
+from qfbench.data.store.reader import Dataset, each_labels, open_dataset
+from qfbench.task.metrics import Metric, chosen_metric, class_shares
 
 SUGGESTED_SAMPLE_ROWS = 20_000
 
@@ -146,3 +147,12 @@ def dataset_names(names: Iterable[str], data_dir: Path) -> list[str]:
 
 def _suite_path(data_dir: Path, suite_id: int) -> Path:
     return data_dir / "openml" / f"suite-{suite_id}.json"
+
+
+def default_metric(dataset: Dataset) -> Metric:
+    """It follows from the training rows, but the paper's data sets keep the paper's metrics."""
+    schema, download = dataset.schema, dataset.manifest.download
+    if not schema.classes or (download and download.card in card_paths()):
+        return chosen_metric(None, schema.task)
+    shares = class_shares(each_labels(dataset.split("train")), schema.n_classes)
+    return chosen_metric(None, schema.task, shares)

@@ -10,7 +10,7 @@ from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.comparison import Comparison
 from qfbench.report.tables.layout import score_format
-from qfbench.task.metrics import ERROR, LOPSIDED
+from qfbench.task.metrics import ERROR, is_lopsided
 
 
 @dataclass(frozen=True)
@@ -117,10 +117,9 @@ class _VerdictWriter:
                 f"{self._named_with_verb(weak)} not significantly better than constant."
             )
         share = self._analysis.commonest_share
-        is_lopsided = share >= LOPSIDED - 1e-9  # a share of exactly that may have been rounded
-        if self._column.metric is ERROR and (is_lopsided or (weak and weak == models)):
+        if self._column.metric is ERROR and (is_lopsided(share) or (weak and weak == models)):
             why = "no model beats constant"
-            if is_lopsided:
+            if is_lopsided(share):
                 why = f"one class is {percent(share)} of the rows"
             other = "auc" if self.ranked[0].record.task == "binary" else "balanced_error"
             warnings.append(

@@ -16,7 +16,7 @@ from qfbench.data.store.reader import Dataset, StoredTable, each_labels, open_da
 from qfbench.models.registry import model_spec
 from qfbench.runs.config import Config, ModelEntry
 from qfbench.runs.planned_run import PlannedRun, folds_of, short_hash
-from qfbench.task.metrics import JointMetric, Metric, UndefinedScore, chosen_metric
+from qfbench.task.metrics import JointMetric, Metric, UndefinedScore, metric_named
 
 
 class Experiment:
@@ -35,6 +35,7 @@ class Experiment:
         if not self.datasets:
             heading = "nothing can run:\n" if len(names) > 1 else ""
             raise InputError(heading + "\n".join(self.skipped))
+        self._metrics = {name: self._metric(name) for name in self.datasets}
         self.specs = {name: model_spec(name) for name in {entry.model for entry in config.models}}
         self._code_hashes = {name: spec.code_hash() for name, spec in self.specs.items()}
 
@@ -69,7 +70,7 @@ class Experiment:
             "model": entry.model,
             "revision": spec.revision,
             "encoding": entry.encoding,
-            "metric": self._metric(name).name,
+            "metric": self._metrics[name].name,
             "folds": folds,
             "official": official,
             "inner": inner,
@@ -106,7 +107,7 @@ class Experiment:
         """
         warnings = []
         for name, dataset in self.datasets.items():
-            (n_folds, official), metric = self._folds(name), self._metric(name)
+            (n_folds, official), metric = self._folds(name), self._metrics[name]
             _check_metric_suits(metric, dataset)
             may_lack_a_score = isinstance(metric, JointMetric) or dataset.manifest.weight_column
             if n_folds:
@@ -129,7 +130,7 @@ class Experiment:
         if isinstance(asked, dict):
             # A key such as `binary` stands for a task, unless a data set is called that.
             asked = asked.get(name) or (None if task in self.datasets else asked.get(task))
-        return chosen_metric(asked, task)
+        return catalog.default_metric(self.datasets[name]) if asked is None else metric_named(asked)
 
     def _folds(self, name: str) -> tuple[int | None, int | None]:
         """How many there are in all and, if they are the official ones, in each repeat."""
@@ -180,6 +181,12 @@ def _check_metric_suits(metric: Metric, dataset: Dataset) -> None:
         raise InputError(
             f"{metric.name} needs grades of relevance, and the classes of {dataset.name} have no "
             "order. Write them as 0, 1, 2 and so on, and import it again."
+        )
+    grades = [int(name) for name in schema.classes if name.isdecimal()]
+    if metric.needs_groups and len(grades) == 2 and grades[0] > grades[1]:
+        raise InputError(
+            f"{metric.name} takes the positive class as relevant, and in {dataset.name} that is "
+            f"the lower grade. Import it again with --positive {grades[0]}."
         )
 
 

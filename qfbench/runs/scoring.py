@@ -10,7 +10,6 @@ import numpy as np
 from qfbench.core.errors import QfbenchError
 from qfbench.core.record import Record
 from qfbench.core.table import Doubles, Rows, Schema, Table, chunks
-from qfbench.core.wording import percent
 from qfbench.models.base import Model
 from qfbench.task import metrics
 from qfbench.task.metrics import Metric, UndefinedScore
@@ -70,25 +69,11 @@ def add_scores(record: Record, valid: Path, test: Path | None) -> None:
     metric = metrics.metric_named(record.metric)
     with reading_predictions(valid) as stored:
         record.valid = checked_score(metric, "the valid rows", lambda: stored.score(metric))
-        if metric is metrics.ERROR and (why := _why_an_early_step_was_kept(record, stored)):
-            record.message = "; ".join(filter(None, [why, record.message]))
     if test is not None:
         with reading_predictions(test) as stored:
             record.test = checked_score(metric, "the test rows", lambda: stored.score(metric))
             found = _class_metrics(stored) if stored.n_classes else _regression_metrics(stored)
         record.metrics = {name: x if math.isfinite(x) else None for name, x in found.items()}
-
-
-def _why_an_early_step_was_kept(record: Record, valid: StoredPredictions) -> str | None:
-    kept, taken, share = record.best_step or 0, record.steps or 0, valid.commonest_share()
-    is_a_guess = (record.valid or 0.0) >= 1 - share - 1e-12
-    if kept < taken and share < 1 and (is_a_guess or (kept == 1 and share >= metrics.LOPSIDED)):
-        return (
-            f"it kept step {kept:,} of {taken:,}, as later ones had no lower error rate: one class "
-            f"is {percent(share)} of the rows, and always guessing it is hard to beat. Train with "
-            "--metric auc or --metric log_loss"
-        )
-    return None
 
 
 def _regression_metrics(test: StoredPredictions) -> dict[str, float]:

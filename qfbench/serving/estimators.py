@@ -314,10 +314,11 @@ class ForestPlusClassifier(_Classifier, _parameters(ForestPlusModel, "class_weig
 
 def _hold_out(table: UserTable, seed: int) -> tuple[UserTable, UserTable]:
     """The rows to train on, and a tenth to stop on. With too few rows, both are the same."""
+    classes = table.target if table.schema.classes else None
     if table.group is None:
-        kept, held = hold_out_tenth(table.order, table.target if table.schema.classes else None)
+        kept, held = hold_out_tenth(table.order, classes)
     else:
-        kept, held = hold_out_groups(table.order, table.group, seed)
+        kept, held = hold_out_groups(table.order, table.group, classes, seed)
     return replace(table, order=kept), replace(table, order=held if len(held) else kept)
 
 

@@ -268,7 +268,10 @@ def hold_out_tenth(
 
 
 def hold_out_groups(
-    order: NDArray[np.intp], group: NDArray[np.int64], seed: int
+    order: NDArray[np.intp],
+    group: NDArray[np.int64],
+    classes: NDArray[np.float64] | None,
+    seed: int,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Split shuffled rows by whole groups, of which about a tenth of the rows are held out."""
     groups, counts = np.unique(group[order], return_counts=True)
@@ -277,7 +280,10 @@ def hold_out_groups(
             "groups has only one value, so no group can be held out to stop on. Give an "
             "eval_set, or leave groups out."
         )
-    held = GroupSplit(groups, counts, [9, 1], seed).assign(group[order]) == 1
+    split = GroupSplit(groups, counts, [9, 1], seed)
+    if classes is not None:
+        split.stratify(int(classes.max()) + 1, [(group[order], classes[order])])
+    held = split.assign(group[order]) == 1
     return order[~held], order[held]
 
 

@@ -110,15 +110,19 @@ class RunRegressor(RegressorMixin, FinishedRun):
 class RunClassifier(ClassifierMixin, FinishedRun):
     @property
     def classes_(self) -> NDArray[Any]:
-        """Integers or booleans if all classes are, and otherwise their text."""
+        """Sorted, as scikit-learn expects, so the positive class may be the first."""
+        return np.sort(self._classes())
+
+    def _classes(self) -> NDArray[Any]:
+        """In the model's order: integers or booleans if all classes are, and otherwise text."""
         return np.array(typed_classes(self._saved.class_names).to_numpy(zero_copy_only=False))
 
     def predict_proba(self, X: Any) -> Doubles:
         """(rows, classes), in the order of `classes_`."""
-        return self._predictions(X)
+        return self._predictions(X)[:, self._classes().argsort()]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return self.classes_.take(self._predictions(X).argmax(1))
+        return self._classes().take(self._predictions(X).argmax(1))
 
 
 def read_frame(frame: pd.DataFrame) -> RawTable:

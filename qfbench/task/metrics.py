@@ -6,7 +6,7 @@ in the target's own units or (rows, classes) probabilities.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, get_args
@@ -19,8 +19,6 @@ from qfbench.core.table import Doubles, Integers, Reals, Rows, Task
 
 #: Probabilities are raised to this, so that one confident mistake has a finite log loss.
 LEAST_PROBABILITY = 1e-15
-#: With this share of the rows in one class, the error rate says little.
-LOPSIDED = 0.9
 
 _CLASSES: tuple[Task, ...] = ("binary", "multiclass")
 _VALUES: tuple[Task, ...] = ("regression",)
@@ -291,9 +289,26 @@ METRICS = {
 }
 
 
-def chosen_metric(name: str | None, task: Task) -> Metric:
-    """By default, that of the paper's protocol."""
-    return metric_named(name) if name is not None else MSE if task == "regression" else ERROR
+def class_shares(labels: Iterable[Rows], n_classes: int) -> tuple[float, ...]:
+    """Each class's share of the rows' weight. Without classes, no row is read."""
+    totals = np.zeros(n_classes)
+    for rows in labels if n_classes else ():
+        totals += np.bincount(rows.labels().astype(np.intp), rows.weight, n_classes)
+    return tuple((totals / totals.sum()).tolist())
+
+
+def is_lopsided(commonest_share: float) -> bool:
+    """Whether one class is so common that the error rate says little."""
+    return commonest_share >= 0.9 - 1e-9  # a share of exactly that may have been rounded
+
+
+def chosen_metric(name: str | None, task: Task, shares: Sequence[float] = ()) -> Metric:
+    """By default that of the paper's protocol, unless the classes' `shares` are lopsided."""
+    if name is not None:
+        return metric_named(name)
+    if task == "regression":
+        return MSE
+    return LOG_LOSS if is_lopsided(max(shares, default=0)) else ERROR
 
 
 def metric_named(name: str) -> Metric:

@@ -6,6 +6,7 @@ block at a time, and answers with the number of each row's part, so its memory d
 the rows.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Rows, Schema, Table, chunks
+from qfbench.core.table import Integers, Rows, Schema, Table, chunks
 from qfbench.core.wording import counted
 
 Parts = NDArray[np.intp]
@@ -21,6 +22,7 @@ Parts = NDArray[np.intp]
 _GROUP_SEED = 0x4752_5550  # apart from those that split groups
 _FEISTEL_ROUNDS = 6
 _DRAWN_AT_ONCE = 32_768  # a call costs about as much as this many rows
+_MOST_BUNDLES = 4096  # more groups than this are dealt several at a time
 
 SPLITMIX_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 #: Each has a shift and a factor.
@@ -141,6 +143,40 @@ def cut_in_order(counts: ArrayLike, weights: Sequence[int]) -> Parts:
     return used[np.searchsorted(cuts, np.arange(len(rows)), side="right")]
 
 
+def bundled(n_groups: int, n_classes: int, blocks: Iterable[tuple[Parts, Any]]) -> Integers:
+    """(bundles, classes): the rows of each, from the numbers of all rows' groups and classes.
+
+    Group i is in the bundle i % bundles, and alone there unless the groups are very many.
+    """
+    counts = np.zeros((min(n_groups, _MOST_BUNDLES), n_classes), np.int64)
+    for groups, classes in blocks:
+        np.add.at(counts, (groups % len(counts), classes.astype(np.intp)), 1)
+    return counts
+
+
+def deal(counts: Integers, weights: Sequence[int], seed: int) -> Parts:
+    """The part of each bundle, so that every class is shared out about as `weights` say.
+
+    Bundles with rare classes come first. Each goes to a part that still lacks its classes or,
+    failing that, to the one that is furthest behind in them. Parts that are still empty at the end
+    get the last bundles.
+    """
+    used, has = np.flatnonzero(weights), counts > 0
+    shares = -(-(counts << 20) // counts.sum(0).clip(1))  # of each class, in whole numbers
+    factors = math.lcm(*filter(None, weights)) // np.asarray(weights)[used]
+    rarity = np.where(has, has.sum(0), len(counts)).min(1)
+    order = np.lexsort([hash_numbers(np.arange(len(counts)), seed), -has.sum(1), rarity])
+    held, parts = np.zeros((len(used), counts.shape[1]), np.int64), np.empty(len(counts), np.intp)
+    for n_dealt, bundle in enumerate(order):
+        own, sizes = shares[bundle], held.sum(1)
+        must_wait = (sizes > 0) & (len(order) - n_dealt <= (sizes == 0).sum())
+        n_new, surplus = (held == 0) @ own.clip(max=1), (2 * held + own) @ own * factors
+        part = np.lexsort([sizes * factors, surplus, -n_new, must_wait])[0]
+        held[part] += own
+        parts[bundle] = used[part]
+    return parts
+
+
 class GroupSplit:
     """Assigns whole groups at random, so that the parts' rows come near the shares in `weights`.
 
@@ -156,11 +192,17 @@ class GroupSplit:
         parts = np.empty(len(ids), np.intp)
         parts[shuffled] = cut_in_order(np.asarray(counts)[shuffled], weights)
         by_id = np.argsort(ids)
-        self._ids, self._parts = ids[by_id], parts[by_id]
+        self._ids, self._parts, self._weights, self._seed = ids[by_id], parts[by_id], weights, seed
 
     def assign(self, groups: ArrayLike) -> Parts:
         """The parts of rows, given the group of each."""
         return self._parts[np.searchsorted(self._ids, np.asarray(groups))]
+
+    def stratify(self, n_classes: int, blocks: Iterable[tuple[Any, Any]]) -> None:
+        """Assign the groups anew, with regard to the (groups, classes) of all rows."""
+        numbered = ((np.searchsorted(self._ids, groups), classes) for groups, classes in blocks)
+        counts = bundled(len(self._ids), n_classes, numbered)
+        self._parts = np.resize(deal(counts, self._weights, self._seed or 0), len(self._ids))
 
 
 class GroupStarts:
@@ -212,14 +254,16 @@ class FoldRule(Protocol):
         """For each chunk, the role of each row in this fold: `TRAIN`, `VALID` and so on."""
 
 
-def fold_rule(labels: ReadLabels, schema: Schema, n_folds: int, *, groups_apart: bool) -> FoldRule:
-    """Raises `InputError` if the rows cannot fill the folds. See `Manifest.groups_apart`."""
+def fold_rule(
+    labels: ReadLabels, schema: Schema, n_folds: int, *, groups_apart: bool, old_folds: bool = False
+) -> FoldRule:
+    """Raises `InputError` if the rows cannot fill the folds. `Manifest` explains the two flags."""
     first = next(labels())
     if first.time is not None:
         return _Rolling(labels, n_folds, groups_apart and first.group is not None)
     if first.group is not None:
-        return _ByGroup(labels, n_folds)
-    return _Stratified(labels, schema, n_folds)
+        return _ByGroup(labels, 0 if old_folds else schema.n_classes, n_folds)
+    return _Stratified(labels, schema, n_folds, old_folds)
 
 
 def with_validation(roles: NDArray[np.uint8], classes: NDArray[Any]) -> NDArray[np.uint8]:
@@ -232,23 +276,32 @@ def with_validation(roles: NDArray[np.uint8], classes: NDArray[Any]) -> NDArray[
 
 
 class _Stratified:
-    """The rows line up class by class, each class in a seeded order, and take folds in turn."""
+    """The rows line up class by class, each class in a seeded order, and take folds in turn.
 
-    def __init__(self, labels: ReadLabels, schema: Schema, n_folds: int) -> None:
+    Every fifth of the other rows validates or, of a class with fewer than five, the second.
+    """
+
+    def __init__(self, labels: ReadLabels, schema: Schema, n_folds: int, old_folds: bool) -> None:
         self._labels, self._n_classes, self._n_folds = labels, schema.n_classes, n_folds
+        self._heeds_rare_classes = bool(schema.classes) and not old_folds
         self._counts = np.zeros(max(1, schema.n_classes), np.intp)
         for rows in labels():
             self._counts += np.bincount(self._classes(rows), minlength=len(self._counts))
-        rarest = min(np.flatnonzero(self._counts).tolist(), key=self._counts.__getitem__)
-        if (count := int(self._counts[rarest])) < n_folds:
-            whose = f"its class {schema.classes[rarest]!r}" if schema.classes else "it"
+        if (count := int(self._counts.sum())) < n_folds:
             raise InputError(
-                f"{whose} has {counted(count, 'row')}, and each fold needs one to test on. "
+                f"it has {counted(count, 'row')}, and each fold needs one to test on. "
                 "Choose fewer folds, or add rows."
             )
 
     def roles(self, fold: int) -> Iterator[Parts]:
+        def untested_before(places: Parts) -> Parts:
+            return places - (places - fold + self._n_folds - 1) // self._n_folds
+
         starts, seen = np.cumsum(self._counts) - self._counts, np.zeros_like(self._counts)
+        firsts, step = untested_before(starts), sum(_TRAIN_TO_VALID)
+        is_rare = (
+            untested_before(starts + self._counts) - firsts < step
+        ) & self._heeds_rare_classes
         for rows in self._labels():
             classes, places = self._classes(rows), np.empty(len(rows), np.intp)
             for number in np.unique(classes).tolist():
@@ -257,8 +310,8 @@ class _Stratified:
                 within = permute(ranks, int(self._counts[number]), _SEED + number)
                 places[own] = starts[number] + within.astype(np.intp)
                 seen[number] += len(own)
-            tested_before = (places - fold + self._n_folds - 1) // self._n_folds
-            validates = (places - tested_before) % sum(_TRAIN_TO_VALID) == 0
+            turns = untested_before(places)
+            validates = np.where(is_rare[classes], turns == firsts[classes] + 1, turns % step == 0)
             yield np.where(places % self._n_folds == fold, TEST, np.where(validates, VALID, TRAIN))
 
     def _classes(self, rows: Rows) -> Parts:
@@ -266,22 +319,33 @@ class _Stratified:
 
 
 class _ByGroup:
-    """The groups form a seeded ring. A fold tests on one stretch, and validates just before it."""
+    """With classes, the groups are dealt to the folds, and a fold's other groups are dealt again.
 
-    def __init__(self, labels: ReadLabels, n_folds: int) -> None:
+    Without, they form a seeded ring. A fold tests on one stretch, and validates just before it.
+    """
+
+    def __init__(self, labels: ReadLabels, n_classes: int, n_folds: int) -> None:
         self._labels, self._distinct = labels, _DistinctKeys(labels, self._keys)
         if len(self._distinct) < n_folds:
             raise InputError(
                 f"it has {counted(len(self._distinct), 'group')}, and each fold needs one to test "
                 "on. Choose fewer folds."
             )
-        self._folds = cut_in_order(self._distinct.counts, [1] * n_folds)
+        self._counts = self._distinct.counts
+        if n_classes:
+            blocks = ((self._distinct.of(self._keys(rows)), rows.target) for rows in labels())
+            self._counts = bundled(len(self._distinct), n_classes, blocks)
+        self._folds = self._cut(self._counts, [1] * n_folds, _SEED)
 
     def roles(self, fold: int) -> Iterator[Parts]:
-        roles = np.full(len(self._distinct), TEST)
+        roles = np.full(len(self._folds), TEST)
         others = np.r_[np.flatnonzero(self._folds > fold), np.flatnonzero(self._folds < fold)]
-        roles[others] = cut_in_order(self._distinct.counts[others], _TRAIN_TO_VALID)
-        return (roles[self._distinct.of(self._keys(rows))] for rows in self._labels())
+        roles[others] = self._cut(self._counts[others], _TRAIN_TO_VALID, _SEED + 1 + fold)
+        return (roles[self._distinct.of(self._keys(rows)) % len(roles)] for rows in self._labels())
+
+    @staticmethod
+    def _cut(counts: Integers, weights: list[int], seed: int) -> Parts:
+        return deal(counts, weights, seed) if counts.ndim == 2 else cut_in_order(counts, weights)
 
     @staticmethod
     def _keys(rows: Rows) -> NDArray[np.uint64]:

@@ -31,6 +31,8 @@ def test_it_says_what_it_understood(run_import, tmp_path):
         "Imported t",
         "task binary, target 'target', 2 classes",
         "classes cheap (54.1%), dear (45.9%)",
+        "positive dear",
+        "metric error",
         "rows 37: 22 train, 8 valid, 7 test; split at random within each class",
         "numeric 2: rooms, größe",
         "true/false 1: garden",

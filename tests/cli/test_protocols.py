@@ -235,7 +235,7 @@ def test_data_from_before_times_were_stored_works_but_for_folds(project, cli, im
         ("toy", ["--metric", "ndcg@10"], "a relevance cannot be negative"),
         ("toy", ["--folds", 1], "from 2 to 100"),
         ("toy", ["--folds", 61], "it has 60 groups"),
-        ("classes", ["--folds", 40], "rows, and each fold needs one"),
+        ("classes", ["--folds", 99], "rows, and each fold needs one"),
     ],
 )
 @pytest.mark.parametrize("command", [["train"], ["tune", "--trials", 1]])

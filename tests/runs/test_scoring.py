@@ -64,13 +64,3 @@ def test_what_overflows_is_no_score(tmp_path):
     with pytest.raises(QfbenchError, match="too large"):
         scored(tmp_path, "mse", [0], np.array([1e200]))
     assert scored(tmp_path, "mae", [0], np.array([1e200])).metrics["rmse"] is None
-
-
-@pytest.mark.parametrize(
-    ("metric", "n_found", "says"), [("error", 0, True), ("error", 3, False), ("auc", 0, False)]
-)
-def test_a_run_that_only_guesses_the_commonest_class_says_why(tmp_path, metric, n_found, says):
-    target = np.arange(100) < 5
-    chances = np.eye(2)[(np.arange(100) < n_found) * 1]
-    message = scored(tmp_path, metric, target, chances, steps=130, best_step=30).message
-    assert ("kept step 30 of 130" in message and "95% of the rows" in message) is says

@@ -31,10 +31,10 @@ from qfbench.data.read.input_file import WantedNames, clean_name, numbered
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
-from qfbench.data.store.manifest import DownloadRecord, prepared_root
+from qfbench.data.store.manifest import DownloadRecord, SplitName, prepared_root
 from qfbench.data.store.reader import Dataset
 from qfbench.data.store.spool import Spool
-from qfbench.data.store.writer import dataset_writer
+from qfbench.data.store.writer import SplitRule, dataset_writer
 from qfbench.task.splits import TEST, TRAIN, UNUSED, with_validation
 
 SERVER_VARIABLE = "OPENML_SERVER"
@@ -106,8 +106,12 @@ class TaskDownload:
             for labels in rows.pools["train"].labels() if task.has_classes else ():
                 classes[labels["row_number"]] = labels["target"]
             roles = np.apply_along_axis(with_validation, 2, roles, classes)
+            rules: dict[SplitName, SplitRule] = {
+                "train": lambda own: roles[0, 0, own["row_number"]]
+            }
+            schema = rows.with_positive_last(schema, rules["train"], None)
             with dataset_writer(self.data_dir, self.name, schema, progress) as writer:
-                rows.write(writer, {"train": lambda labels: roles[0, 0, labels["row_number"]]})
+                rows.write(writer, rules)
                 recipe = plan.recipe.model_dump(mode="json")
                 return writer.commit("full", record, recipe, official_folds=roles)
 

@@ -15,6 +15,7 @@ import numpy as np
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
 from qfbench.core.wording import counted, listed, percent
+from qfbench.data import catalog
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import advice
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
@@ -69,6 +70,9 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
     ):
         _check_name_is_free(request, data_dir)  # another import may have taken it meanwhile
         schema = rows.read(request.task, progress)
+        # A rule may serve only one pass over the rows, so the classes are counted by its twin.
+        twin = _splitting(plan, rows, Progress()).rule
+        schema = rows.with_positive_last(schema, twin, request.positive)
         if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
             spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
             recipe.class_names = [spellings.get(name, name) for name in schema.classes]
@@ -125,6 +129,8 @@ def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Sp
         return _with_groups(by_time, moments, main, plan.group.name, progress)
     if plan.group:
         groups = _whole("group", plan.group.name, main, weights)
+        if n_classes := len(rows.target.classes):
+            groups.stratify(n_classes, ((own["group"], own["target"]) for own in rows.labels()))
         words = f"by whole groups of {plan.group.name!r}"
         return _Splitting(lambda labels: groups.assign(labels["group"]), words)
     classes = list(rows.target.classes.values())
@@ -192,8 +198,12 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     yield "task", task
     if schema.classes:
         counts = advice.class_counts(dataset).sum(axis=0)
-        shares = zip(recipe.class_names or schema.classes, counts / counts.sum(), strict=True)
+        names = list(recipe.class_names or schema.classes)
+        shares = zip(names, counts / counts.sum(), strict=True)
         yield "classes", listed((f"{name} ({percent(x, 1)})" for name, x in shares), _MOST_NAMES)
+        if schema.task == "binary":
+            yield "positive", names[1]
+    yield "metric", catalog.default_metric(dataset).name
     parts = ", ".join(f"{one.rows:,} {split}" for split, one in dataset.manifest.splits.items())
     yield "rows", f"{dataset.manifest.n_rows:,}: {parts}; split {recipe.split}"
     if time := imported.time:

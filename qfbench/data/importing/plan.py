@@ -27,6 +27,7 @@ class ImportRequest:
     #: The main file is under "train", and also feeds each split that has no file.
     files: dict[SplitName, Path]
     task: Task | None = None
+    positive: str | None = None
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()

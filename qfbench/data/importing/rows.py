@@ -3,12 +3,13 @@
 Until all rows have been seen, no row has its split, no class its number, and no column its offset.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from qfbench.core.errors import InputError
+from qfbench.core.errors import InputError, unknown
 from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles, Schema, Task
 from qfbench.core.wording import counted
@@ -18,9 +19,12 @@ from qfbench.data.read.input_file import CellBatch, quoted_list
 from qfbench.data.read.options import MOST_CLASSES
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
 from qfbench.data.store.manifest import SplitName
-from qfbench.data.store.spool import Block, Pool
+from qfbench.data.store.spool import Block, Labels, Pool
 from qfbench.data.store.writer import DatasetWriter, SplitRule
 from qfbench.task.columns import category_keys, merging_warning, offset_for, sample_rows
+from qfbench.task.splits import TRAIN
+
+_AFFIRMATIVE = ["1", "true", "yes"]
 
 
 class ConvertedRows:
@@ -30,7 +34,7 @@ class ConvertedRows:
     """
 
     def __init__(self, plan: ImportPlan, folder: Path, *, numbered: bool = False) -> None:
-        self._plan, self._numbered = plan, numbered
+        self._plan, self._numbered, self._swaps_classes = plan, numbered, False
         self.pools = {split: Pool(folder) for split in plan.converters}
         self.target = TargetReader(plan.target)
         #: The distinct targets in the pools, or enough of them to show that they are no classes.
@@ -46,18 +50,54 @@ class ConvertedRows:
         task = self.target.settle(self.target_values, asked)
         return Schema(task, recipe.numeric, recipe.categorical, tuple(self.target.classes))
 
+    def labels(self) -> Iterator[Labels]:
+        """Those of the main file, as a rule for splitting sees them: with the classes sorted."""
+        for labels in self.pools["train"].labels():
+            yield labels | {"target": self.target.encode(labels["target"])}
+
+    def with_positive_last(self, schema: Schema, rule: SplitRule, asked: str | None) -> Schema:
+        """Of two classes, the second is the positive one to every metric, figure and library.
+
+        It is the one `asked` for, or else 1, true or yes, or else the rarer in the training rows.
+        """
+        classes = schema.classes
+        if schema.task != "binary":
+            if asked is not None:
+                raise InputError(
+                    f"--positive needs two classes, and this is a {schema.task} task. Leave it out."
+                )
+            return schema
+        words = _AFFIRMATIVE if asked is None else [asked.casefold()]
+        named = [asked] if asked in classes else [x for x in classes if x.casefold() in words]
+        if len(named) == 1:
+            self._swaps_classes = named[0] == classes[0]
+        elif asked is not None:
+            raise unknown("--positive class", asked, classes)
+        else:
+            trained = (labels["target"][rule(labels) == TRAIN] for labels in self.labels())
+            self._swaps_classes = sum(2 * target.sum() - len(target) for target in trained) > 0
+        return replace(schema, classes=classes[::-1]) if self._swaps_classes else schema
+
     def write(self, writer: DatasetWriter, rules: Mapping[SplitName, SplitRule]) -> None:
         """Empty each pool into `writer`, by its file's rule."""
         recipe = self._plan.recipe
         offsets = np.array([recipe.offsets.get(name, 0.0) for name in recipe.numeric])
 
+        def swapped(target: Doubles) -> Doubles:
+            return 1 - target if self._swaps_classes else target
+
+        def by_sorted_classes(rule: SplitRule) -> SplitRule:
+            """So that no row's split depends on which class is positive."""
+            return lambda labels: rule(labels | {"target": swapped(labels["target"])})
+
         def finished(block: Block) -> Block:
             numeric, labels = as_stored((block.numeric - offsets).T), block.labels
-            target = self.target.encode(labels.pop("target"))
+            target = swapped(self.target.encode(labels.pop("target")))
             return Block.of(numeric, target, block.categories, dtype=np.float32, **labels)
 
         for split, pool in self.pools.items():
-            writer.split_and_write(map(finished, pool.drain()), rules[split], pool.n_rows)
+            rule = by_sorted_classes(rules[split])
+            writer.split_and_write(map(finished, pool.drain()), rule, pool.n_rows)
 
     def close(self) -> None:
         for pool in self.pools.values():

@@ -87,9 +87,8 @@ class Folds:
             self._roles = lambda fold: (roles[fold][s.row_numbers(at)] for s, at in self._stored)
             return
         try:
-            self._roles = fold_rule(
-                self._labels, dataset.schema, n_folds, groups_apart=manifest.groups_apart
-            ).roles
+            flags = {"groups_apart": manifest.groups_apart, "old_folds": manifest.old_folds}
+            self._roles = fold_rule(self._labels, dataset.schema, n_folds, **flags).roles
         except DamagedError:
             raise
         except InputError as error:

@@ -99,6 +99,9 @@ class Manifest(BaseModel):
     groups_apart: bool = True
     #: Set by a migration: the rows were split by time, but their times were not stored.
     lacks_times: bool = False
+    #: Set by a migration: folds take no regard of a group's classes or of a rare class, so that
+    #: they stay those that the data set's stored runs and searches had.
+    old_folds: bool = False
     #: Set by a migration: stands for the times and `groups_apart`, if `fingerprint` does not.
     time_fingerprint: str | None = None
     splits: dict[SplitName, StoredSplit] = Field(min_length=len(SPLITS))

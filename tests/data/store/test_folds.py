@@ -88,6 +88,36 @@ def test_no_group_is_in_two_parts_of_a_fold(store, monkeypatch, most_units):
         assert [len(rows) for rows in fold.values()] == pytest.approx([640, 160, 200], abs=45)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_every_part_gets_groups_of_each_class(store, seed, n_classes):
+    random = np.random.default_rng(seed)
+    of_group = np.repeat([1, n_classes - 1, 0], [4 * (n_classes - 1), 4, 32])
+    number = np.arange(len(of_group)).repeat(random.integers(3, 30, len(of_group)))
+    target, group = of_group[number], random.integers(1 << 60, size=len(of_group))[number]
+    folds = row_numbers(store(target, n_classes, group=group), 4)
+    assert_each_row_is_tested_once(folds, len(target))
+    for fold in folds:
+        assert [len(set(target[rows])) for rows in fold.values()] == [n_classes] * 3
+        assert sum(len(set(group[rows])) for rows in fold.values()) == len(of_group)
+
+
+def test_very_many_groups_are_dealt_in_bundles(store, monkeypatch):
+    monkeypatch.setattr(rules, "_MOST_BUNDLES", 64)
+    group = np.arange(N_ROWS) // 2
+    for fold in row_numbers(store(group % 10 == 0, 2, group=group), 5):
+        assert sum(len(set(group[rows])) for rows in fold.values()) == N_ROWS // 2
+        assert (group[fold["test"]] % 10 == 0).sum() == pytest.approx(20, abs=6)
+
+
+@pytest.mark.parametrize("n_rare", [3, 4, 5])
+def test_a_rare_class_is_trained_and_validated_on_in_every_fold(store, n_rare):
+    target = np.arange(103) < n_rare
+    folds = row_numbers(store(target, 2), 4)
+    assert_each_row_is_tested_once(folds, 103)
+    assert all(target[fold[part]].any() for fold in folds for part in ("train", "valid"))
+
+
 @pytest.mark.parametrize("most_units", [1 << 16, 64])
 def test_rolling_folds_test_on_later_rows_and_keep_a_moment_whole(store, monkeypatch, most_units):
     monkeypatch.setattr(rules, "_MOST_KEYS", most_units)
@@ -156,7 +186,7 @@ def test_memory_hardly_grows_with_the_rows(store, monkeypatch, label):
 @pytest.mark.parametrize(
     ("target", "more", "words"),
     [
-        ([0] * 17 + [1] * 3, {"n_classes": 2}, "its class 'b' has 3 rows"),
+        ([0, 1, 0], {"n_classes": 2}, "it has 3 rows"),
         (range(20), {"group": np.arange(20) % 3}, "it has 3 groups"),
         (range(20), {"time": np.arange(20) // 4}, "it has 5 distinct times, and they need 6"),
         (range(20), {"time": [*range(19), np.nan]}, "have no time"),
