@@ -25,6 +25,10 @@ Rescore = Annotated[
         "--metric", metavar="NAME", help=f"Score the stored predictions by: {options.METRIC_NAMES}."
     ),
 ]
+AllVersions = Annotated[
+    bool,
+    typer.Option("--all-versions", help="Also show runs of earlier data, code or libraries."),
+]
 
 
 def compare(
@@ -44,6 +48,8 @@ def compare(
     datasets: OnlyDatasets = None,
     models: OnlyModels = None,
     metric: Rescore = None,
+    all_versions: AllVersions = False,
+    data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Print tables of accuracy, peak memory and time, and a verdict in words."""
@@ -54,11 +60,14 @@ def compare(
     if paper and metric is not None:
         raise InputError("the paper's figures have their own metrics. Leave out --metric.")
 
+    from qfbench.data.store.manifest import fingerprints
     from qfbench.report.compare import leaderboard_view, paper_view, results_view, runs_view
     from qfbench.report.selection import Selection
     from qfbench.report.tables.terminal import print_tables, print_verdicts
 
-    selection = Selection(datasets or (), models or (), metric)
+    selection = Selection(
+        datasets or (), models or (), metric, all_versions or runs, fingerprints(data_dir)
+    )
     if runs or leaderboard:
         view = (runs_view if runs else leaderboard_view)(results_dir, selection)
     else:
@@ -87,13 +96,18 @@ def report(
     datasets: OnlyDatasets = None,
     models: OnlyModels = None,
     metric: Rescore = None,
+    all_versions: AllVersions = False,
+    data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Write one web page with tables and figures, which needs no network."""
+    from qfbench.data.store.manifest import fingerprints
     from qfbench.report.page import write_report
     from qfbench.report.selection import Selection
 
-    selection = Selection(datasets or (), models or (), metric)
+    selection = Selection(
+        datasets or (), models or (), metric, all_versions, fingerprints(data_dir)
+    )
     with terminal.showing_progress() as progress, progress.start(str(output)) as activity:
         activity.describe("drawing the figures")
         warnings = write_report(results_dir, selection, output, figures)

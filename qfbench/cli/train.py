@@ -54,6 +54,7 @@ def train(
     if dry_run:
         terminal.note(f"{n_done} done, {suite.n_left} left.")
         raise typer.Exit(1 if experiment.skipped else 0)
+    suite.make_present()
     if signal is None:
         verdicts, warnings = verdicts_beside(set(suite.runs), results_dir)
         print_verdicts(verdicts, terminal.stdout_console())
@@ -81,7 +82,7 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
     elif statuses:
         text += " The same command resumes and retries what has no score."
     if n_cut := sum(entry.result.stopped_by_time for entry in entries if entry.result):
-        text += f" The time limit cut {n_cut} short: --force with a longer one trains anew."
+        text += f" The time limit cut {n_cut} short: a longer one trains those again."
     if n_scored:
         text += " See the tables with `qfbench compare`."
     return text
@@ -148,15 +149,19 @@ def tune(
     if signal is not None:
         terminal.note("Stopped. The same command resumes the search.")
         raise typer.Exit(128 + signal)
+    # A lack of memory may be the parameters' fault, so that alone does not fail the command.
+    lost = sum(x.transient and x.status == "failed" for result in results for x in result.trials)
+    if lost:
+        terminal.warn(f"{counted(lost, 'trial')} failed by mishap. The same command tries again.")
     unscored = [result for result in results if result.best is None]
     if len(unscored) == len(results):
-        raise QfbenchError("no trial gave a score, so no config was written. See their logs.")
+        raise QfbenchError("no search has a winner, so no config was written. See the logs.")
     for result in unscored:
-        terminal.warn(f"no trial of {result.name} gave a score: it is not tuned.")
+        terminal.warn(f"{result.name} has no winner: it is not tuned.")
     write_winners(path, experiment, results)
     if experiment.config.folds and not nested:
         terminal.note(
             "The folds left out the test split. To score the winners on folds, use --nested."
         )
     terminal.note(f"Wrote {path}. Score it on the test rows with `qfbench train --config {path}`.")
-    raise typer.Exit(1 if unscored or experiment.skipped else 0)
+    raise typer.Exit(1 if lost or unscored or experiment.skipped else 0)

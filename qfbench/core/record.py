@@ -1,6 +1,11 @@
 """The record of a run and the files beside it: what `runs` writes and `report` reads."""
 
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +24,10 @@ CURVE = "curve.csv"  # step, seconds, valid
 MEMORY = "memory.csv"  # seconds, memory_mb
 LOG = "log.txt"
 EXPLANATION = "explanation.json"  # once `explain` has run
+WANTED = "wanted.txt"  # when `train` came back to this run from a later version, as in `finished`
+
+#: Every run uses these, but only to hold its rows.
+HARNESS_LIBRARIES = ("numpy", "pyarrow")
 
 
 class Environment(BaseModel):
@@ -65,10 +74,6 @@ class RunSpec(BaseModel):
     overrides: dict[str, Any] = {}
     limits: dict[str, float] = {}  # "seconds" and "memory_mb", where set
 
-    def is_outdated_by(self, code_hash: str | None) -> bool:
-        """Whether the model has been edited since. Without both hashes, nobody can tell."""
-        return bool(self.source and code_hash and self.source != code_hash)
-
 
 class Record(RunSpec):
     """A run's spec, and the outcome of its latest attempt."""
@@ -77,6 +82,7 @@ class Record(RunSpec):
 
     status: Status
     message: str = ""
+    transient: bool = False  # it failed through no fault of its settings, as on a full disk
     stopped_by_time: bool = False  # scored at its best so far, as the time limit drew near
     stopped_by_cap: bool = False  # it took its last allowed step while still improving
     metric: str  # the name of a `Metric`, which `valid` and `test` are values of
@@ -97,6 +103,21 @@ class Record(RunSpec):
     finished: str  # ISO 8601, UTC
     environment: Environment
 
+    @property
+    def model_libraries(self) -> dict[str, str]:
+        """The versions that decide the result, without the build, as in 2.5.0+cpu."""
+        used = sorted(self.environment.libraries.items())
+        return {name: x.partition("+")[0] for name, x in used if name not in HARNESS_LIBRARIES}
+
+    @property
+    def cut_by(self) -> dict[str, float]:
+        """The limit that cut the run short or ended it, if one did, as in `limits`."""
+        was_hit = {
+            "seconds": self.stopped_by_time or self.status == "timeout",
+            "memory_mb": self.status == "out_of_memory",
+        }
+        return {name: limit for name, limit in self.limits.items() if was_hit.get(name)}
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -109,11 +130,50 @@ class StoredRun:
     def stopped_on(self) -> str:
         return self.rescored_from or self.record.metric
 
+    @property
+    def last_wanted(self) -> str:
+        with suppress(OSError, ValueError):
+            return max(self.record.finished, (self.folder / WANTED).read_text("ascii"))
+        return self.record.finished
+
+
+def present_runs(runs: Sequence[StoredRun], fingerprints: Mapping[str, str]) -> list[StoredRun]:
+    """The runs that are not of an earlier version of their data set, model or library.
+
+    A data set's present version is in `fingerprints`, or else it is the one last trained on. A
+    model's is the last that gave a score with the same settings, so a broken edit hides nothing.
+    """
+    times = {run.folder: run.last_wanted for run in runs}
+    by_time = sorted(runs, key=lambda run: times[run.folder])
+    overrides = defaultdict(set)  # which may differ between the folds of a setup
+    for run in runs:
+        overrides[run.record.setup].add(json.dumps(run.record.overrides, sort_keys=True))
+
+    def settings(one: Record) -> tuple[object, ...]:
+        named = one.dataset, one.fingerprint, one.label, one.model, one.encoding, one.metric
+        return *named, one.folds, one.official, frozenset(overrides[one.setup])
+
+    data = {run.record.dataset: run.record.fingerprint for run in by_time} | dict(fingerprints)
+    last = {settings(run.record): run for run in by_time if run.record.status == "ok"}
+
+    def is_present(run: StoredRun) -> bool:
+        own, newest = run.record, last.get(settings(run.record), run)
+        is_same = (own.setup, own.source) == (newest.record.setup, newest.record.source)
+        is_same &= own.model_libraries.items() <= newest.record.model_libraries.items()
+        is_earlier = not is_same and times[run.folder] < times[newest.folder]
+        return own.fingerprint == data[own.dataset] and not is_earlier
+
+    return list(filter(is_present, runs))
+
 
 def model_size_mb(folder: Path) -> float | None:
     """Of the saved model in a run's folder."""
     sizes = [path.stat().st_size for path in (folder / MODEL).rglob("*") if path.is_file()]
     return sum(sizes) / 2**20 if sizes else None
+
+
+def time_now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def runs_folder(results_dir: Path) -> Path:

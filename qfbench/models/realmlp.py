@@ -222,9 +222,10 @@ class _PytabkitModule(TabNNModule):
         """Its rates end at 0. Where time is short, the schedule follows the clock to get there."""
         if self._seconds:
             share = (time.monotonic() - self._started) / self._seconds
-            if share > _LEAST_SHARE_OF_TIME:
-                by_clock = min(share, 1) * self.progress.max_epochs
-                self.progress.epoch_float = max(self.progress.epoch_float, by_clock)
+            by_clock = min(share, 1) * self.progress.max_epochs
+            if share > _LEAST_SHARE_OF_TIME and by_clock > self.progress.epoch_float:
+                self.progress.epoch_float = by_clock
+                self._stopper.monitor.cut_by_time()
         if self._stopper.monitor.out_of_time() or self._stopper.monitor.interrupted():
             self.trainer.should_stop = True  # it validates first
 

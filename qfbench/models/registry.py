@@ -5,6 +5,7 @@ Looking one up imports neither torch nor a booster.
 
 import ast
 import hashlib
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -48,6 +49,22 @@ _BUILT_IN = {
 
 
 @dataclass(frozen=True)
+class Code:
+    """The source files of a plugged-in model, by their paths from where they are imported."""
+
+    files: dict[str, bytes]
+    is_library: bool = False  # installed, and so not kept with each run
+
+    def hash(self, *, of_text: bool = False) -> str | None:
+        """Comments, docstrings and layout play no part, unless it is a library or `of_text`."""
+        digest = hashlib.sha256()
+        for _, text in sorted(self.files.items(), key=lambda item: Path(item[0])):
+            text = text if of_text or self.is_library else _meaning(text)
+            digest.update(b"\n".join(text.splitlines()))  # git may change the lines' ends
+        return digest.hexdigest()[:16] if self.files else None
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """What the harness knows of a model without importing it.
 
@@ -76,9 +93,9 @@ class ModelSpec:
     def is_ours(self) -> bool:
         return self.adapter.startswith("qfbench.")
 
-    def code_hash(self) -> str | None:
-        """A hash that changes when a user edits the model. Ours have their `revision` for that."""
-        return None if self.is_ours else hash_of_code(self.adapter.partition(":")[0])
+    def code(self) -> "Code":
+        """What a user could edit. Ours have none, as their `revision` tells of a change."""
+        return Code({}) if self.is_ours else _read_code(self)
 
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
@@ -235,25 +252,30 @@ def _import_class(reference: str) -> type:
     return found
 
 
-def hash_of_code(module: str) -> str | None:
-    """Of a module, or all of a package. Nothing is imported. None if no code is found.
-
-    Unless it is installed, the hash also covers what it imports from the folder that it lies in.
-    """
-    top = find_spec(module.partition(".")[0])
+def _read_code(spec: ModelSpec) -> Code:
+    """The adapter's module or package, and the user's modules that it imports. None is imported."""
+    module = spec.adapter.partition(":")[0]
+    top = find_spec(package := module.partition(".")[0])
     places = top and (top.submodule_search_locations or [str(top.origin)])
-    root = Path(next(iter(places))).parent if places else Path.cwd()
-    waiting, texts = _files_of(module, root), {}
+    home = Path(next(iter(places))).parent if places else Path.cwd()
+    on_path = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    roots = [root for root in (home, *on_path) if root.name not in _INSTALLED]
+    is_library = spec.needs_trust and home not in roots
+    waiting, files = [(home, path) for path in _files_of(module, home)], {}
     while waiting:
-        if (path := waiting.pop()) not in texts:
-            texts[path] = path.read_bytes()
-            if root.name not in _INSTALLED:
-                names = _imports(texts[path], path.relative_to(root).parent.parts)
-                waiting += [file for name in names for file in _files_of(name, root)]
-    digest = hashlib.sha256()
-    for path in sorted(texts):
-        digest.update(b"\n".join(texts[path].splitlines()))  # git may change the lines' ends
-    return digest.hexdigest()[:16] if texts else None
+        root, path = waiting.pop()
+        if (name := path.relative_to(root)).as_posix() in files:
+            continue
+        files[name.as_posix()] = text = path.read_bytes()
+        if is_library:
+            continue
+        above = [root / folder / "__init__.py" for folder in name.parents[:-1]]
+        waiting += [(root, file) for file in above if file.is_file()]
+        for imported in _imports(text, name.parent.parts):
+            if (first := imported.partition(".")[0]) != "qfbench":
+                for place in [home] if first == package else roots:
+                    waiting += [(place, file) for file in _files_of(imported, place)]
+    return Code(files, is_library)
 
 
 def _files_of(module: str, root: Path) -> list[Path]:
@@ -261,6 +283,19 @@ def _files_of(module: str, root: Path) -> list[Path]:
     if (path / "__init__.py").is_file():
         return [file for file in path.rglob("*.py") if file.stem.isidentifier()]
     return [file] if (file := Path(f"{path}.py")).is_file() else []
+
+
+def _meaning(code: bytes) -> bytes:
+    """Its syntax tree without the docstrings, written out in one way."""
+    try:
+        tree = ast.parse(code)
+    except (SyntaxError, ValueError):  # importing it will say so
+        return code
+    for node in ast.walk(tree):
+        documented = ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef
+        if isinstance(node, documented) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.unparse(tree).encode(errors="backslashreplace")
 
 
 def _imports(code: bytes, package: Sequence[str]) -> Iterator[str]:

@@ -108,6 +108,8 @@ def paper_view(results_dir: Path, selection: Selection, only: str | None = None)
     entry_names = {run.record.label for run in runs if run.record.model in published.models}
     why = "With --paper, only the paper's models and whole data sets can be shown."
     selection.check(published.splits, entry_names | set(published.models), why)
+    runs, left_out = selection.present(runs)
+    warnings += left_out
     beside = paper.set_beside_paper(published, runs, selection)
     if not beside.has_ours:
         warnings.append(
@@ -123,7 +125,7 @@ def paper_view(results_dir: Path, selection: Selection, only: str | None = None)
 
 def verdicts_beside(run_ids: Collection[str], results_dir: Path) -> tuple[list[Verdict], list[str]]:
     """On these runs, and all stored runs that they can be compared with. Also any warnings."""
-    runs, _ = load_runs(results_dir)
+    runs, _ = select_runs(results_dir, Selection())
     protocols = {protocol_of(run) for run in runs if run.record.id in run_ids}
     comparison = compare_runs([run for run in runs if protocol_of(run) in protocols], results_dir)
     return verdicts(comparison), comparison.problems

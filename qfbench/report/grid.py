@@ -1,9 +1,9 @@
 """Runs laid out as the tables show them: models down, data sets across.
 
-A cell holds the runs that may be averaged, which differ in nothing but seed and fold. A column
-holds the cells that may be compared. A row is one label, whatever it sets for each data set, as
-long as no column has two setups of it. Otherwise the label gets a row for each variant: each
-combination of the settings in which those setups differ.
+A cell holds the runs that may be averaged: they differ in nothing but seed and fold, and no two
+were cut by different limits. A column holds the cells that may be compared. A row is one label,
+whatever it sets for each data set, as long as no column has two cells of it. Otherwise the label
+gets a row for each variant: each combination of the settings in which those cells differ.
 """
 
 import json
@@ -97,6 +97,11 @@ class Cell:
 
         records = [run.record for run in self.scored]
         self.stopped_by_time = any(record.stopped_by_time for record in records)
+        #: The time limit that cut some of its runs short.
+        self.cut_at = next((one.cut_by.get("seconds") for one in records if one.cut_by), None)
+        self.libraries = max((record.model_libraries for record in records), key=len, default={})
+        #: Tells it from the other cells, even those of its setup.
+        self.key = f"{self.record.setup} {self.record.id}"
         self.stopped_by_cap = any(record.stopped_by_cap for record in records)
         self.shared = any(record.environment.shared for record in records)
         self.hardware = sorted(set(map(hardware_of, records)))
@@ -194,8 +199,27 @@ def build_grid(runs: Iterable[StoredRun]) -> Grid:
 def group_into_cells(runs: Iterable[StoredRun]) -> list[Cell]:
     groups = defaultdict(list)
     for run in runs:
-        groups[protocol_of(run), run.record.label, run.record.setup].append(run)
-    return list(map(Cell, groups.values()))
+        groups[protocol_of(run), run.record.label, run.record.setup, run.record.source].append(run)
+    return [Cell(alike) for group in groups.values() for alike in _alike(group)]
+
+
+def _alike(runs: Sequence[StoredRun]) -> Iterable[list[StoredRun]]:
+    """The runs of one setup, parted by their libraries and by the time limit that cut them.
+
+    A run that was not cut goes with those of the highest limit, if it would have kept that one.
+    """
+    scored = [run.record for run in runs if run.record.status == "ok"]
+    highest = max((record.cut_by.get("seconds", 0.0) for record in scored), default=0.0)
+    # A run may have ended before it came to its library.
+    usual = next((record.model_libraries for record in scored if record.model_libraries), {})
+    groups = defaultdict(list)
+    for run in runs:
+        record, limit = run.record, highest
+        if record.status == "ok":
+            needed = min(record.train_seconds or 0.0, record.limits.get("seconds", math.inf))
+            limit = record.cut_by.get("seconds", math.inf if 0 < highest < needed else highest)
+        groups[limit, *(record.model_libraries or usual).items()].append(run)
+    return groups.values()
 
 
 def setting_text(value: object) -> str:
@@ -256,10 +280,12 @@ def _variants(cells: Sequence[Cell]) -> dict[Cell, Variant]:
     settings = [_field(cells, "model")] if len(models) > 1 else []
     if len({(cell.record.model, cell.record.revision) for cell in cells}) > len(models):
         settings.append(_field(cells, "revision"))
+    elif len({(cell.record.model, cell.record.source) for cell in cells}) > len(models):
+        settings.append(("code", {cell: str(cell.record.source)[:_SHORT_SETUP] for cell in cells}))
     # Two cells in one column need two rows. Add settings, the most telling kind first, until
     # each such pair differs in one.
     pairs = [pair for pair in combinations(cells, 2) if pair[0].protocol == pair[1].protocol]
-    for candidates in (_set_by_user, _resolved_params, _setup_hash):
+    for candidates in (_set_by_user, _conditions, _resolved_params, _setup_hash, _first_run):
         pairs = [pair for pair in pairs if not any(_differs(one, pair) for one in settings)]
         if pairs:
             settings += [one for one in candidates(cells) if any(_differs(one, p) for p in pairs)]
@@ -289,6 +315,16 @@ def _set_by_user(cells: Sequence[Cell]) -> list[_Setting]:
     return settings
 
 
+def _conditions(cells: Sequence[Cell]) -> list[_Setting]:
+    limits = {cell: f"{cell.cut_at:g}s" if cell.cut_at else "not reached" for cell in cells}
+    settings = [("limit", limits)]
+    for name in {name for cell in cells for name in cell.libraries}:
+        settings.append(
+            (name, {one: one.libraries[name] for one in cells if name in one.libraries})
+        )
+    return settings
+
+
 def _resolved_params(cells: Sequence[Cell]) -> list[_Setting]:
     """For setups that differ in a default, as they may between two releases."""
     names = {name for cell in cells for name in cell.record.params}
@@ -299,6 +335,10 @@ def _resolved_params(cells: Sequence[Cell]) -> list[_Setting]:
 def _setup_hash(cells: Sequence[Cell]) -> list[_Setting]:
     length = unique_prefix_length((cell.record.setup for cell in cells), _SHORT_SETUP)
     return [("setup", {cell: cell.record.setup[:length] for cell in cells})]
+
+
+def _first_run(cells: Sequence[Cell]) -> list[_Setting]:
+    return [_field(cells, "id")]
 
 
 def _texts(cells: Sequence[Cell], name: str, field: str) -> dict[Cell, str]:

@@ -1,17 +1,16 @@
 """Reads the stored runs and what they say of their data, and selects those to compare."""
 
 import json
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, unknown
-from qfbench.core.record import MODEL, Record, StoredRun, read_runs
-from qfbench.core.wording import counted
+from qfbench.core.record import MODEL, StoredRun, present_runs, read_runs
+from qfbench.core.wording import counted, listed
 from qfbench.task.metrics import metric_named
 
 
@@ -22,6 +21,8 @@ class Selection:
     datasets: Sequence[str] = ()
     entry_names: Sequence[str] = ()
     metric: str | None = None
+    all_versions: bool = False
+    fingerprints: Mapping[str, str] = field(default_factory=dict)  # of the data sets at hand
 
     def has_dataset(self, name: str) -> bool:
         return not self.datasets or name in self.datasets
@@ -47,6 +48,18 @@ class Selection:
             if self.has_dataset(run.record.dataset) and self.has_label(run.record.label)
         ]
 
+    def present(self, runs: list[StoredRun]) -> tuple[list[StoredRun], list[str]]:
+        """Without the earlier versions, unless they are asked for, and a warning of those."""
+        kept = runs if self.all_versions else present_runs(runs, self.fingerprints)
+        folders = {run.folder for run in kept}
+        if not (earlier := self.of(run for run in runs if run.folder not in folders)):
+            return kept, []
+        names = listed(sorted({run.record.dataset for run in earlier}), most=4)
+        return kept, [
+            f"left out: {counted(len(earlier), 'run')} on {names} with an earlier version of the "
+            "data, the model or its library. Add --all-versions to see every run."
+        ]
+
 
 def select_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun], list[str]]:
     """The selected runs and the warnings, which say what to do if there is no run."""
@@ -56,15 +69,15 @@ def select_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun
         {run.record.label for run in runs},
         f"Only those with a run in {results_dir} can be shown.",
     )
-    selected = selection.of(runs)
     if not runs:
         warnings.append(
             f"there is no run to show in {results_dir}. Prepare data with `qfbench download` or "
             "`qfbench import`, then run `qfbench train --dataset NAME`. Or pass --results-dir."
         )
-    elif not selected:
+    elif not selection.of(runs):
         warnings.append("none of those models was run on those data sets. See `qfbench list runs`.")
-    return selected, warnings
+    runs, left_out = selection.present(runs)
+    return selection.of(runs), warnings + left_out
 
 
 def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
@@ -81,17 +94,7 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
     order = attrgetter("dataset", "fingerprint", "label", "setup", "seed")
     runs = sorted(by_id.values(), key=lambda run: (order(run.record), run.record.fold or 0))
-    return runs, problems + _edited_models([run.record for run in runs])
-
-
-def _edited_models(records: list[Record]) -> list[str]:
-    latest = {one.model: one.source for one in sorted(records, key=lambda one: one.finished)}
-    older = Counter(one.model for one in records if one.source != latest[one.model])
-    return [
-        f"{model} has been edited since {counted(count, 'run')} of it, or its source was not "
-        "noted then. Train those again with --force."
-        for model, count in older.items()
-    ]
+    return runs, problems
 
 
 def _preference(run: StoredRun) -> tuple[bool, str, bool]:

@@ -153,6 +153,7 @@ class ModelEntry(_Section):
     per_fold: dict[str, list[Params]] = {}  # by data set; from `tune --nested`
     space: Space | None = None
     tuned_on: list[Name] = []  # the data sets whose training and validation rows chose `params`
+    tuned_rows: dict[str, str] = {}  # by data set: `Experiment.rows_of`, when it was tuned
 
     @pydantic.model_validator(mode="after")
     def _labelled(self) -> Self:

@@ -10,7 +10,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,7 +26,7 @@ from typing import Protocol
 from qfbench.core.errors import InputError, QfbenchError, missing_extra
 from qfbench.core.machine import MachineShare, divide_machine, usable_cores
 from qfbench.core.monitor import Activity, Progress
-from qfbench.core.record import LOG, Record, runs_folder
+from qfbench.core.record import LOG, WANTED, Record, present_runs, read_runs, runs_folder, time_now
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
@@ -89,10 +96,8 @@ class SuiteRun:
             return "ok, stopped by its cap" if self.result.stopped_by_cap else self.result.status
         if self.record is None:
             return "to resume" if self.resumable else "to do"
-        if self.record.is_outdated_by(self.run.source):
-            return "to do again (edited)"
         if self.record.status == "ok":
-            return "to do again"
+            return f"to do again ({self.run.why_again(self.record) or '--force'})"
         return f"to {'resume' if self.resumable else 'retry'} ({self.record.status})"
 
 
@@ -108,10 +113,19 @@ class Suite:
             record = read_any_record(workspace.destination)
             to_do = force or not run.is_done_by(record)
             self.runs[run.id] = SuiteRun(run, record, to_do, not force and workspace.can_resume())
-            warning = f"the code of {run.model} has changed, so it runs again."
-            if record and record.is_outdated_by(run.source) and warning not in self.warnings:
-                self.warnings.append(warning)
+            if record and record.status == "ok" and (why := run.why_again(record)):
+                self.warnings.append(f"{run.label} on {run.dataset} runs again ({why}).")
+        self.warnings = list(dict.fromkeys(self.warnings))
         self._to_discard = set(self.runs) if force else set()
+
+    def make_present(self) -> None:
+        """After a return to earlier data or code, the tables are to show its runs again."""
+        stored = read_runs(self.root.parent)[0]
+        own = [run for run in stored if run.record.id in self.runs]
+        if {run.folder for run in own} - {run.folder for run in present_runs(stored, {})}:
+            for run in own:
+                with suppress(OSError):  # finished results may be read-only
+                    (run.folder / WANTED).write_text(time_now(), "ascii")
 
     @property
     def n_left(self) -> int:

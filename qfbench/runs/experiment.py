@@ -37,7 +37,7 @@ class Experiment:
             raise InputError(heading + "\n".join(self.skipped))
         self._metrics = {name: self._metric(name) for name in self.datasets}
         self.specs = {name: model_spec(name) for name in {entry.model for entry in config.models}}
-        self._code_hashes = {name: spec.code_hash() for name, spec in self.specs.items()}
+        self._code_hashes = {name: spec.code().hash() for name, spec in self.specs.items()}
 
     def runs(self) -> list[PlannedRun]:
         """Seed by seed, so that a suite which is cut short has filled the whole table once."""
@@ -53,8 +53,8 @@ class Experiment:
         """The run of `entry` on one data set, or one for each fold. `drawn` are a trial's params.
 
         This is where a run's settings are resolved, and where it gets its id: the hash of all that
-        decides its result. The device, the threads and the limits are only recorded. So is the
-        hash of a user's code, so that an edit repeats a run in its old place.
+        decides its result. The device, the threads, the limits and the libraries' versions are
+        only recorded: see `PlannedRun.why_again`.
         """
         config, dataset, spec = self.config, self.datasets[name], self.specs[entry.model]
         params, device = spec.defaults | entry.params_for(name) | drawn, config.device
@@ -69,6 +69,7 @@ class Experiment:
             "label": entry.label,
             "model": entry.model,
             "revision": spec.revision,
+            "source": self._code_hashes[entry.model],
             "encoding": entry.encoding,
             "metric": self._metrics[name].name,
             "folds": folds,
@@ -92,7 +93,7 @@ class Experiment:
                 origin=dataset.origin,
                 weighted=dataset.manifest.weight_column is not None,
                 rolling=rolling,
-                source=self._code_hashes[entry.model],
+                lacks_source=not (spec.is_ours or decisive["source"]),
                 limits={key: limit for key, limit in limits.items() if limit},
                 device=device,
                 threads=config.threads,
@@ -122,8 +123,13 @@ class Experiment:
             elif may_lack_a_score:
                 _check_has_score(metric, dataset.split("valid"), f"valid rows of {name}")
             for entry in self.config.models:
-                _check_tuning_is_unseen(entry, name, None if inner else n_folds)
+                _check_tuning_is_unseen(entry, name, None if inner else n_folds, self.rows_of(name))
         return warnings
+
+    def rows_of(self, name: str) -> str:
+        """A hash of what decides which rows are tested, beside the number of folds."""
+        manifest, is_official = self.datasets[name].manifest, self.config.folds == "official"
+        return short_hash([manifest.fingerprint, manifest.time_fingerprint, is_official])
 
     def _metric(self, name: str) -> Metric:
         asked, task = self.config.metric, self.datasets[name].schema.task
@@ -206,7 +212,7 @@ def _extremes(rows: Rows) -> Rows:
     return rows.take(np.array([target.argmin(), lowest.argmin(), highest.argmax()]))
 
 
-def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None) -> None:
+def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None, rows: str) -> None:
     if dataset in entry.per_fold and (tuned := len(entry.per_fold[dataset])) != folds:
         raise InputError(
             f"{entry.label} has parameters for each of {tuned} folds of {dataset}, and any other "
@@ -216,4 +222,9 @@ def _check_tuning_is_unseen(entry: ModelEntry, dataset: str, folds: int | None) 
         raise InputError(
             f"{entry.label} was tuned on rows of {dataset} that folds would test it on. Leave out "
             f"the folds, or tune the untuned model with --folds {folds} --nested."
+        )
+    if entry.tuned_rows.get(dataset, rows) != rows:
+        raise InputError(
+            f"{entry.label} was tuned on another import or other folds of {dataset}, so it could "
+            "be tested on rows that chose it. Tune the untuned model again."
         )

@@ -4,6 +4,8 @@ import hashlib
 import json
 import math
 from dataclasses import replace
+from functools import cache
+from importlib import metadata
 
 import numpy as np
 
@@ -32,6 +34,7 @@ class PlannedRun(RunSpec):
     inner: bool  # the folds are cut from the training and validation splits alone
     device: str
     threads: int | None
+    lacks_source: bool = False  # it is plugged in, and nobody could tell an edit
     trial: int | None = None
 
     @property
@@ -49,27 +52,40 @@ class PlannedRun(RunSpec):
         return f"{self.label} on {self.dataset}, {which}{fold}"
 
     def is_done_by(self, stored: Record | None) -> bool:
-        """Whether a stored score stands, so that the run is not trained again."""
-        if stored is None or stored.is_outdated_by(self.source):
-            return False
-        if self.trial is None:
-            return stored.test is not None
-        # Another search may have given the same trial less time.
-        return stored.status == "ok" and not stored.stopped_by_time
+        return stored is not None and self.why_again(stored) is None
+
+    def why_again(self, stored: Record) -> str | None:
+        """Why the record of this id does not answer what is asked now, or None if it stands.
+
+        This is the one rule for `train` and `tune`, on all that the id leaves out. Only a trial's
+        failure can stand, as a search expects some of its parameters to fail.
+        """
+        may_fail = self.trial is not None and not stored.transient
+        if stored.status == "interrupted" or not (stored.status == "ok" or may_fail):
+            return stored.status
+        if any(self.limits.get(name, math.inf) > limit for name, limit in stored.cut_by.items()):
+            return "a higher limit"
+        for name, version in stored.model_libraries.items():
+            # The client of a cluster need not have the library.
+            if (installed_version(name) or version).partition("+")[0] != version:
+                return f"another version of {name}"
+        return "its source is not found" if self.lacks_source else None
 
 
 class RunParts:
     """A run's training, validation and test rows: the data set's splits, or a fold's views."""
 
     def __init__(self, dataset: Dataset, run: RunSpec, *, inner: bool = False) -> None:
-        self._dataset, self._views = dataset, None
+        self._dataset, self._views = dataset, dict[SplitName, StoredTable]()
         if run.folds:
             folds = folds_of(dataset, run.folds, inner=inner, official=bool(run.official))
-            self._views = folds.views(run.fold or 0)
+            self._views.update(folds.views(run.fold or 0))
 
     def stored(self, name: SplitName) -> StoredTable:
-        """A split's file is not opened until it is asked for."""
-        return self._dataset.split(name) if self._views is None else self._views[name]
+        """A split is opened when first asked for. It then outlives a new import of its name."""
+        if name not in self._views:
+            self._views[name] = self._dataset.split(name)
+        return self._views[name]
 
     def for_model(self, name: SplitName) -> Table:
         """With weights that average 1, as the models' penalties assume."""
@@ -90,6 +106,14 @@ def folds_of(dataset: Dataset, n_folds: int, *, inner: bool, official: bool) -> 
             "Add --nested, or tune with a number of folds."
         )
     return Folds(dataset, n_folds, SPLITS[:2] if inner else SPLITS, official=official)
+
+
+@cache
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def short_hash(value: object) -> str:

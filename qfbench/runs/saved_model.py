@@ -3,12 +3,17 @@
 saved.json      the format, the model's name and revision, and its `Setup`
 manifest.json   the data set's, which has the schema and says how the columns were read
 state/          what the model itself wrote
+code/           a copy of the source, if the model is the user's own
 checksums.json  of all the other files, so that no library reads a damaged one
 """
 
+import errno
+import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,20 +23,20 @@ from pydantic import BaseModel
 
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory, unknown
-from qfbench.core.files import file_sha256, write_json
+from qfbench.core.files import file_sha256, write_files, write_json
 from qfbench.core.machine import DEVICE_PATTERN, usable_cores
 from qfbench.core.record import MODEL, StoredRun
 from qfbench.core.table import MISSING
 from qfbench.data.store.manifest import MANIFEST, Manifest
 from qfbench.data.store.reader import StoredTable
 from qfbench.models.base import Model, Setup
-from qfbench.models.registry import model_spec
+from qfbench.models.registry import Code, ModelSpec, model_spec
 from qfbench.task.columns import category_keys, to_arrow
 
 if TYPE_CHECKING:
     from qfbench.data.read.recipe import ImportRecipe
 
-_DESCRIPTION, _STATE, _CHECKSUMS = "saved.json", "state", "checksums.json"
+_DESCRIPTION, _STATE, _CODE, _CHECKSUMS = "saved.json", "state", "code", "checksums.json"
 _CURE = "Train that run again with --force."
 
 
@@ -42,6 +47,8 @@ class _Description(BaseModel):
     setup: dict[str, Any]  # without the schema
     unsaved: str | None = None  # why the model could not write its state
     has_checksums: bool
+    adapter: str = ""
+    source: str | None = None  # the hash of `code/`, if there is that copy
 
 
 class _Checksums(BaseModel):
@@ -64,7 +71,7 @@ class SavedModel:
 
 
 def save_model(
-    folder: Path, name: str, model: Model, manifest: Manifest, train: StoredTable
+    folder: Path, name: str, model: Model, manifest: Manifest, train: StoredTable, code: Code
 ) -> str | None:
     """Fill `folder`. If a plug-in cannot be saved, keep the reason there, and return it."""
     spec, unsaved = model_spec(name), None
@@ -74,7 +81,7 @@ def save_model(
     try:
         model.save(folder / _STATE)
     except Exception as error:
-        if spec.is_ours or _is_shortage(error, folder):
+        if spec.is_ours or is_shortage(error, folder):
             raise
         unsaved = str(error) if isinstance(error, QfbenchError) else repr(error)
         shutil.rmtree(folder / _STATE)
@@ -82,6 +89,9 @@ def save_model(
     description = _Description(
         model=name, revision=spec.revision, setup=setup, unsaved=unsaved, has_checksums=True
     )
+    if not code.is_library:
+        description.adapter, description.source = spec.adapter, code.hash()
+        write_files(folder / _CODE, code.files)
     write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
     write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))
     write_checksums(folder)
@@ -102,11 +112,12 @@ def _give_category_texts(model: Any, train: StoredTable) -> None:
                 model.keep_category_texts(column, new, keys[is_new])
 
 
-def _is_shortage(error: Exception, folder: Path) -> bool:
+def is_shortage(error: BaseException, folder: Path) -> bool:
     """Whether the machine is at fault. Libraries report a full disk in their own words."""
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
         return True
-    return "No space left" in str(error) or shutil.disk_usage(folder).free < 1 << 20
+    words = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO))
+    return any(one in str(error) for one in words) or shutil.disk_usage(folder).free < 1 << 20
 
 
 def write_checksums(folder: Path) -> None:
@@ -125,8 +136,10 @@ def model_of_run(run: StoredRun, warn: Callable[[str], None], **loading: Any) ->
             "Train it again, or choose another from `qfbench list runs`."
         )
     saved = load_model(run.folder / MODEL, **loading)
-    if record.source and record.is_outdated_by(model_spec(record.model).code_hash()):
-        warn(f"{record.model} has been edited since this run, and may predict otherwise now.")
+    # There is no copy of a library, or from an earlier release. Both have a hash of the text.
+    lacks_copy = record.source and not (run.folder / MODEL / _CODE).is_dir()
+    if lacks_copy and model_spec(record.model).code().hash(of_text=True) != record.source:
+        warn(f"{record.model} has changed since this run, and may predict otherwise now.")
     return saved
 
 
@@ -144,17 +157,24 @@ def load_model(
         _verify_checksums(folder, what)
     if saved.unsaved is not None:
         raise InputError(f"this run was scored, but its model was not saved: {saved.unsaved}")
-    spec = model_spec(saved.model)
-    if spec.needs_trust and not trust:
+    spec = ModelSpec(saved.model, saved.adapter)
+    code = spec.code() if saved.source else Code({})
+    is_edited, copy = code.hash() != saved.source, (folder / _CODE).absolute()
+    if (is_edited or spec.needs_trust) and not trust:
+        why = "has been edited or removed, so the run's own copy of its code would be used"
         raise InputError(
-            f"loading {saved.model} can run code that its files name. If you made this run, "
-            "or trust whoever did, add --trust, or in Python trust=True."
+            f"{saved.model} {why if is_edited else 'can run code that its files name'}. If you "
+            "made this run, or trust whoever did, add --trust, or in Python trust=True."
         )
-    adapter = spec.load_class()
+    files = [path.relative_to(copy) for path in copy.rglob("*.py")] if is_edited else code.files
+    own_code = _own_modules(_module_names(files), {}, [str(copy)] if is_edited else [])
+    adapter = own_code(lambda: (spec if is_edited else model_spec(saved.model)).load_class())()
     _check_device(device, adapter, saved.model)
     try:
         saved.setup.update(threads=threads or usable_cores(), device=device)
-        model = adapter.load(folder / _STATE, Setup(manifest.columns, **saved.setup))
+        model = own_code(adapter.load)(folder / _STATE, Setup(manifest.columns, **saved.setup))
+        if saved.source:  # it may import more as it predicts
+            model.predict = own_code(model.predict)  # type: ignore[method-assign]
     except (QfbenchError, PermissionError):
         raise
     except Exception as error:  # each library has its own types
@@ -168,6 +188,28 @@ def load_model(
         why = str(error).partition("\n")[0] or type(error).__name__
         raise damaged(what, why, _CURE) from error
     return SavedModel(saved.model, model, manifest, recipe, folder / _STATE)
+
+
+def _module_names(files: Iterable[Path | str]) -> set[str]:
+    paths = [Path(file).with_suffix("") for file in files]
+    return {".".join(one.parts) for path in paths for one in (path, *path.parents[:-1])}
+
+
+@contextmanager
+def _own_modules(names: set[str], loaded: dict[str, Any], first: list[str]) -> Iterator[None]:
+    """Meanwhile these names mean the modules of one run, which are looked for in `first` first.
+
+    The process may hold another version of them, and gets that back. `loaded` keeps the run's.
+    """
+    others = {name: sys.modules.pop(name) for name in names & sys.modules.keys()}
+    sys.modules.update(loaded)
+    sys.path[:0] = first
+    try:
+        yield
+    finally:
+        del sys.path[: len(first)]
+        loaded.update({name: sys.modules.pop(name) for name in names & sys.modules.keys()})
+        sys.modules.update(others)
 
 
 def _verify_checksums(folder: Path, what: str) -> None:

@@ -68,7 +68,7 @@ class Search:
                         "Wait for it; to search faster, use --jobs or --scheduler."
                     )
                 locks.enter_context(lock)
-                study.load()
+                study.load(lambda run: read_any_record(self.root / run.id))
             yield
 
     @property
@@ -85,7 +85,7 @@ class Search:
     def candidates(self) -> Iterator[PlannedRun]:
         """Open trials, then new ones for whichever study has had the fewest."""
         for study in self.studies:
-            for trial in study.trials:
+            for trial in study.trials_to_run():
                 yield from self._offer(study, trial)
         while growing := [study for study in self.studies if study.can_draw()]:
             study = min(growing, key=lambda study: len(study.trials))
@@ -166,7 +166,7 @@ def output_path(asked: Path | None, config: str | None, results_dir: Path) -> Pa
 
 def write_winners(path: Path, experiment: Experiment, studies: list[StudyRecord]) -> None:
     config, limits = experiment.config, experiment.config.limits
-    entries = [_tuned(one, [x for x in studies if x.label == one.label]) for one in config.models]
+    entries = [_tuned(entry, studies, experiment) for entry in config.models]
     units = {"time": "s", "memory": "MB"}
     written = config.model_dump(exclude={"models"}) | {
         "datasets": list(experiment.datasets),
@@ -178,8 +178,11 @@ def write_winners(path: Path, experiment: Experiment, studies: list[StudyRecord]
     write_text(path, _HEADING + dump_yaml(_filled(written)))
 
 
-def _tuned(entry: ModelEntry, studies: list[StudyRecord]) -> ModelEntry | None:
+def _tuned(
+    entry: ModelEntry, every: list[StudyRecord], experiment: Experiment
+) -> ModelEntry | None:
     """An entry that had nothing to search stays as it is. One that never scored is left out."""
+    studies = [study for study in every if study.label == entry.label]
     if not any(study.best for study in studies):
         return None if studies else entry
     tuned = entry.model_copy(deep=True)
@@ -191,6 +194,8 @@ def _tuned(entry: ModelEntry, studies: list[StudyRecord]) -> ModelEntry | None:
         elif study.best:
             tuned.per_dataset[name] = entry.per_dataset.get(name, {}) | winner
             tuned.tuned_on = list(dict.fromkeys([*tuned.tuned_on, name]))
+        if study.best:
+            tuned.tuned_rows[name] = experiment.rows_of(name)
     tuned.per_dataset = _filled(tuned.per_dataset)
     return tuned
 

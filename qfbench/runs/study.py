@@ -35,6 +35,7 @@ class Trial(BaseModel):
     params: dict[str, Any]
     status: Status | None = None
     valid: float | None = None
+    transient: bool = False  # as in its record: the next command tries it again
     seconds: float = 0.0
     fold_scores: dict[int, float] = {}  # so far; `valid` is their mean once all are in
 
@@ -63,6 +64,9 @@ class StudyRecord(BaseModel):
 
     @property
     def best(self) -> Trial | None:
+        """None while the machine has kept the untuned settings from showing that they are best."""
+        if self.trials and self.trials[0].transient:
+            return None
         scored = [trial for trial in self.trials if trial.valid is not None]
         return min(scored, key=self.loss) if scored and self.metric else None
 
@@ -92,15 +96,23 @@ class Study:
         runs = self.runs_with({})
         self.untuned, self._n_runs = (run := runs[0]), len(runs)
         plain = {key: dict(of) if isinstance(of, Range) else of for key, of in space.items()}
-        self.id = short_hash([run.id, run.source, plain])
+        self.id = short_hash([run.id, plain])
         self._path, self._exhausted = folder / f"{self.id}.json", False
         self._stored = StudyRecord(
             dataset=run.dataset, label=run.label, fold=fold, metric=run.metric
         )
 
-    def load(self) -> None:
+    def load(self, record_of: Callable[[PlannedRun], Record | None]) -> None:
+        """Read the earlier trials, and open those again whose runs no longer stand as noted."""
         if self._path.exists():
             self._stored = read_study(self._path)
+        for number, trial in enumerate(self.trials):
+            for run in self._runs_of(trial):
+                if (record := record_of(run)) and record.status != "interrupted":
+                    noted = trial.fold_scores.get(run.fold or 0, trial.valid)
+                    if not run.is_done_by(record) or record.valid != noted:
+                        self._stored.trials[number] = Trial(params=trial.params)
+                        break
 
     @property
     def trials(self) -> list[Trial]:
@@ -113,6 +125,11 @@ class Study:
             within.append(trial)
             spent += trial.seconds
         return within
+
+    def trials_to_run(self) -> list[Trial]:
+        """The open ones. Under a budget of time only the first, as it may take all that is left."""
+        waiting = [trial for trial in self.trials if trial.is_open]
+        return waiting[:1] if self._budget.seconds else waiting
 
     @property
     def result(self) -> StudyRecord:
@@ -150,19 +167,22 @@ class Study:
 
     def runs_left(self, trial: Trial) -> list[PlannedRun]:
         """The trial's one run, or those of its folds that have no score yet."""
-        limits = dict(self.untuned.limits)
+        return [run for run in self._runs_of(trial) if run.fold not in trial.fold_scores]
+
+    def _runs_of(self, trial: Trial) -> list[PlannedRun]:
+        limits, number = dict(self.untuned.limits), self._stored.trials.index(trial)
         if self._budget.seconds:
-            left = self._budget.seconds - (self._spent - trial.seconds)
+            left = self._budget.seconds - sum(x.seconds for x in self._stored.trials[:number])
             limits["seconds"] = min(self.untuned.limit_seconds, left / self._n_runs)
-        own = {"limits": limits, "trial": self._stored.trials.index(trial)}
-        runs = self.runs_with(trial.params)
-        return [run.model_copy(update=own) for run in runs if run.fold not in trial.fold_scores]
+        own = {"limits": limits, "trial": number}
+        return [run.model_copy(update=own) for run in self.runs_with(trial.params)]
 
     def settle(self, trial: Trial, record: Record, seconds: float) -> None:
         """Take the record of one of `runs_left`. One fold that fails, fails the trial."""
         trial.seconds = round(max(trial.seconds + seconds, record.train_seconds or 0.0), 3)
         if trial.is_open:
             trial.status, trial.valid = record.status, record.valid
+            trial.transient = record.transient
             if self._n_runs > 1 and record.valid is not None:
                 trial.fold_scores[record.fold or 0] = record.valid
                 if len(trial.fold_scores) < self._n_runs:

@@ -1,9 +1,11 @@
 """`load_run`: any finished run as a fitted scikit-learn estimator."""
 
 import os
+import shutil
+import tempfile
 import warnings
+import weakref
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -14,8 +16,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from qfbench.core.errors import InputError
+from qfbench.core.files import write_files
 from qfbench.core.monitor import Progress
-from qfbench.core.record import StoredRun
+from qfbench.core.record import MODEL, RECORD, StoredRun
 from qfbench.core.table import Doubles
 from qfbench.data.read.input_file import CellBatch, RawTable, typed_batch_rows
 from qfbench.data.read.options import ReadOptions
@@ -43,6 +46,15 @@ def load_run(
     return kind(stored, trust=trust, device=device, threads=threads)
 
 
+def _from_files(files: dict[str, bytes], loading: dict[str, Any]) -> "FinishedRun":
+    """Undo pickling, in a folder that lasts as long as the result."""
+    folder = Path(tempfile.mkdtemp(prefix="qfbench-"))
+    write_files(folder, files)
+    run = load_run(folder, **loading)
+    weakref.finalize(run, shutil.rmtree, folder, ignore_errors=True)
+    return run
+
+
 class _AsWarnings(Progress):
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
@@ -54,6 +66,11 @@ class FinishedRun(BaseEstimator):
     def __init__(self, stored: StoredRun, **loading: Any) -> None:
         self.record, self.folder = stored.record, stored.folder.absolute()
         self._loading, self._saved = loading, model_of_run(stored, _AsWarnings().warn, **loading)
+        # For pickling. By then the folder may hold another model.
+        paths = [self.folder / RECORD, *filter(Path.is_file, (self.folder / MODEL).rglob("*"))]
+        self._files = {
+            path.relative_to(self.folder).as_posix(): path.read_bytes() for path in paths
+        }
         names = [column.name for column in self._saved.recipe.columns]
         self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
 
@@ -84,8 +101,7 @@ class FinishedRun(BaseEstimator):
         return tags
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process, such as one of joblib's, loads the run from its folder."""
-        return partial(load_run, **self._loading), (self.folder,)
+        return _from_files, (self._files, self._loading)
 
     def _predictions(self, X: Any) -> Doubles:
         frame = X.to_pandas() if hasattr(X, "to_pandas") else X

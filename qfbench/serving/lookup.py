@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qfbench.core.errors import InputError, suggestion
-from qfbench.core.record import RECORD, Record, StoredRun, read_record, read_runs, run_folders
+from qfbench.core.record import (
+    RECORD,
+    Record,
+    StoredRun,
+    present_runs,
+    read_record,
+    read_runs,
+    run_folders,
+)
 from qfbench.core.wording import listed
 
 if TYPE_CHECKING:
@@ -65,14 +73,14 @@ def _best_on_validation(results_dir: Path, name: str) -> StoredRun:
     if name not in by_name:
         hint = suggestion(name, by_name)
         raise InputError(f"no run is called {name!r}. {hint} See `qfbench list runs`.")
-    scored = [run for run in by_name[name] if run.record.status == "ok"]
+    scored = present_runs([run for run in by_name[name] if run.record.status == "ok"], {})
     # The best of each setup comes last, and so stays.
     by_setup = {run.record.setup: run for run in sorted(scored, key=_loss, reverse=True)}
     if len(by_setup) > 1:
         runs = sorted(by_setup.values(), key=lambda run: run.record.finished, reverse=True)
         raise InputError(
-            f"{name} was trained in {len(by_setup)} ways, which may differ in metric, folds, "
-            f"parameters or data. Give one's id; from the latest: {listed(map(_told, runs))}."
+            f"{name} was trained in {len(by_setup)} ways, which may differ in metric, folds "
+            f"or parameters. Give one's id; from the latest: {listed(map(_told, runs))}."
         )
     return next(iter(by_setup.values()), by_name[name][0])
 

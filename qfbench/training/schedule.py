@@ -78,6 +78,8 @@ class Schedule:
         if plan.patience is not None and 2 * idle >= plan.patience:
             end = min(end, plan.max_steps, progress.last_gain + plan.patience)
         if end < math.inf:
+            if in_time < end - step:  # the patience may yet end the run before the time does
+                self._monitor.cut_by_time()
             rate -= rate / (1 + min(end - step, in_time))
             state[0], state[1] = end, rate
         return float(rate * min(1, (step + 1) / min(_WARMUP_STEPS, plan.max_steps / 10)))

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from qfbench.core.yaml_files import read_yaml
-from qfbench.models.registry import ModelSpec
 from qfbench.runs.config import parse_space
 from qfbench.runs.study import proposals
 from tests.project import ended, wait_for
+from tests.runs.tables import make_dataset
 
 
 @pytest.fixture
@@ -54,6 +54,10 @@ def test_a_search_resumes_never_opens_the_test_split_and_writes_a_config(project
     (tuned,) = project.records()
     assert (tuned.label, tuned.valid) == ("scripted-tuned", best["valid"])
 
+    make_dataset(project.folder / "datasets", "toy", "regression", rows=330)
+    refused = cli("train", "--config", "best.yaml")
+    assert refused.code == 2 and "rows that chose it" in refused.err
+
 
 def test_failed_trials_are_survived_and_a_small_space_is_not_tried_twice(project, tune):
     project.configure(searching({"fault": ["segfault", "nan", None]}), "constant")
@@ -63,12 +67,14 @@ def test_failed_trials_are_survived_and_a_small_space_is_not_tried_twice(project
     assert [entry["label"] for entry in written["models"]] == ["scripted-tuned", "constant"]
 
 
-def test_an_edited_model_gets_none_of_its_earlier_trials(project, tune, monkeypatch):
-    project.configure({})
-    for code_hash in ("one", "one", "other"):
-        monkeypatch.setattr(ModelSpec, "code_hash", lambda spec, own=code_hash: own)
-        tune("--trials", 1)
-    assert len(project.diary("began")) == 2
+def test_a_trial_that_the_machine_failed_is_tried_again(project, tune, monkeypatch):
+    project.configure(searching({"fault": ["raise"]}))
+    monkeypatch.setenv("SCRIPTED_FAULT", "full_disk")
+    assert "tries again" in tune("--trials", 2, code=1).err
+    monkeypatch.delenv("SCRIPTED_FAULT")
+    tune("--trials", 2)
+    assert [trial["status"] for trial in trials(project.results)] == ["ok", "failed"]
+    assert len(project.diary("began")) == 3  # the one that its parameters failed is not
 
 
 def test_a_budget_of_time_cuts_a_trial_short(project, tune):

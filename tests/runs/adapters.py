@@ -123,6 +123,8 @@ class Scripted(Model):
         match self._fault:
             case "raise":
                 raise ZeroDivisionError("as scripted")
+            case "full_disk":
+                raise RuntimeError("cannot write the state: No space left on device")
             case "segfault":
                 ctypes.string_at(0)
             case "killed":

@@ -7,7 +7,7 @@ import pytest
 
 from qfbench.core.errors import InputError
 from qfbench.core.wording import parse_megabytes, parse_seconds
-from qfbench.models.registry import ModelSpec, model_spec
+from qfbench.models.registry import Code, ModelSpec, model_spec
 from qfbench.runs import experiment
 from qfbench.runs.config import chosen_config, read_config, shipped_configs
 from qfbench.runs.experiment import Experiment
@@ -93,7 +93,7 @@ def test_each_fold_has_its_own_id_and_parameters_and_all_share_a_setup(choose, p
 
 def test_a_models_code_is_hashed_once(choose, plan, monkeypatch):
     hashed = []
-    monkeypatch.setattr(ModelSpec, "code_hash", lambda spec: hashed.append(spec.name))
+    monkeypatch.setattr(ModelSpec, "code", lambda spec: hashed.append(spec.name) or Code({}))
     assert len(plan(choose())) == 8 and sorted(hashed) == ["forest", "lightgbm"]
 
 

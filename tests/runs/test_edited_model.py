@@ -1,13 +1,16 @@
-"""A user's model that has been edited is trained again."""
+"""An edit of a user's model makes new runs, and leaves the earlier ones as they were."""
 
 import json
+import pickle
+import shutil
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from qfbench.models.registry import hash_of_code
-from qfbench.runs.process.workspace import Workspace
+from qfbench import load_run
+from qfbench.models.registry import model_spec
 
 SOURCE = """
 from my_level import LEVEL
@@ -16,8 +19,13 @@ class Level:
     def fit(self, X, y):
         self.level = 1 / LEVEL
     def predict(self, X):
-        return [self.level] * len(X)
+        from my_level import LEVEL
+        return [self.level * LEVEL**2] * len(X)
 """
+
+
+def hash_of(module):
+    return model_spec(f"{module}:Model").code().hash()
 
 
 def test_the_hash_follows_a_module_and_its_neighbours_and_imports_neither(tmp_path, monkeypatch):
@@ -29,44 +37,67 @@ def test_the_hash_follows_a_module_and_its_neighbours_and_imports_neither(tmp_pa
     }
     for name, text in (files | dict.fromkeys(["pkg/parts.py", "near.py", "other.py"], "")).items():
         (tmp_path / name).write_text(text)
-    hashes = [hash_of_code("pkg.net")]
+    hashes = [hash_of("pkg.net")]
     for name in "other.py", "near.py", "pkg/parts.py", "pkg/net.py":
         (tmp_path / name).write_text("x = 1")
-        hashes.append(hash_of_code("pkg.net"))
+        hashes.append(hash_of("pkg.net"))
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 4
-    assert hash_of_code("absent") is None
+    assert hash_of("absent") is None
 
 
-def test_a_checkpoint_does_not_outlive_its_code(tmp_path):
-    workspace = Workspace(tmp_path, "run")
-    workspace.prepare("one")
-    (workspace.checkpoints / "state").touch()
-    workspace.prepare("one")
-    assert workspace.can_resume()
-    workspace.prepare("other")
-    assert not workspace.can_resume()
+def test_comments_docstrings_and_layout_are_no_edit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hashes = []
+    for text in "def f(x): return x+'a'", 'def f(x):\n  "Doc."\n  return (x + "a")  # why', "x = 1":
+        (tmp_path / "net.py").write_text(text)
+        hashes.append(hash_of("net"))
+    assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_the_hash_covers_a_helper_elsewhere_on_the_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"))
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "net.py").write_text("import far")
+    before = hash_of("net")
+    (tmp_path / "lib/far.py").write_text("x = 1")
+    assert hash_of("net") != before
 
 
 @pytest.mark.slow
-def test_an_edit_replaces_the_score_even_by_a_failure(cli, tmp_path):
-    def train(level, *flags):
+def test_an_edit_loses_no_score_and_changes_no_prediction(cli, tmp_path, monkeypatch):
+    def train(level):
         (tmp_path / "my_level.py").write_text(f"LEVEL = {level}")
-        return cli("train", "--dataset", "rows", "--model", "my_edited:Level", *flags)
+        return cli("train", "--dataset", "rows", "--model", "my_edited:Level")
 
-    def records():
-        return json.loads(cli("compare", "--runs", "--format", "json").out)
+    def shown(*flags):
+        rows = json.loads(cli("compare", "--format", "json", *flags).out)["results"]
+        return [row["runs"][0] for row in rows if row["status"] == "ok"]
 
+    def level(run="rows/my_edited:Level"):
+        return load_run(run, trust=True).predict(table)[0]
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "my_edited.py").write_text(SOURCE)
-    pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["x", "y"]).to_csv("t.csv")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["x", "y"])
+    table.to_csv("t.csv", index=False)
     cli("import", "t.csv", "--name", "rows", "--target", "y")
-    train("1", "--seed", 0, "--seed", 1)
-    first, _ = records()
-    assert "1 already done" in train("1").err
-    assert "has changed, so it runs again" in train("0.1").err
-    second, _ = records()
-    assert second["id"] == first["id"]
-    assert second["test"] > 10 * first["test"]
-    assert "edited since 1 run of it" in cli("compare").err
+    train("1")
+    (first,), at_first = shown(), level()
+    assert "1 already done" in train("1  # a comment").err
+
     assert train("0.000").code == 1
-    assert records()[0]["status"] == "failed"
+    assert (shown(), level()) == ([first], at_first)
+
+    assert train("0.25").code == 0
+    (second,) = shown()
+    assert sorted(shown("--all-versions")) == sorted({first, second})
+    assert level(first) == at_first != level() == level(second)
+
+    assert "1 already done" in train("1").err
+    assert (shown(), level()) == ([first], at_first)
+
+    loaded = load_run(second, trust=True)
+    shutil.rmtree(loaded.folder)
+    assert pickle.loads(pickle.dumps(loaded)).predict(table)[0] == loaded.predict(table)[0]

@@ -1,11 +1,11 @@
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
 from qfbench.runs.config import chosen_config, parse_space
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.study import Study, TuningBudget
+from tests.made_up_runs import make_record
 from tests.runs.tables import make_dataset
 
 
@@ -18,7 +18,7 @@ def test_a_search_follows_the_direction_of_its_metric(tmp_path, metric, best):
     study = Study(plan, None, space, TuningBudget(30), tmp_path)
     while study.can_draw():
         trial = study.draw()
-        record = SimpleNamespace(status="ok", valid=trial.params.get("x", 0.0), train_seconds=0)
+        record = make_record(valid=trial.params.get("x", 0.0))
         study.settle(trial, record, 0)
     scores = [trial.valid for trial in study.trials]
     assert study.result.best.valid == best(scores)

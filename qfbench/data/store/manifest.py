@@ -7,7 +7,7 @@ a kill, finds all of the old one or all of the new.
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -188,6 +188,15 @@ def prepared_names(data_dir: Path) -> list[str]:
     entries = [path.name for path in root.iterdir()] if root.is_dir() else []
     names = {re.sub(r"^\.(.+)\.former$", r"\1", entry) for entry in entries}
     return sorted(name for name in names if is_prepared(data_dir, name))
+
+
+def fingerprints(data_dir: Path) -> dict[str, str]:
+    """Of the prepared data sets that can be read, by name."""
+    found = {}
+    for name in prepared_names(data_dir):
+        with suppress(InputError):
+            found[name] = read_manifest(dataset_folder(data_dir, name)).fingerprint
+    return found
 
 
 @contextmanager

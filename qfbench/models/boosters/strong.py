@@ -270,7 +270,9 @@ class _AcrossTries(Monitor):
 
     def has_time_to_begin(self) -> bool:
         """A try cannot stop while it prepares its rows, so it would overrun the limit."""
-        return not self._outer.out_of_time() and self._has_time_for(2)
+        if not (has_time := not self._outer.out_of_time() and self._has_time_for(2)):
+            self._outer.cut_by_time()
+        return has_time
 
     def cut_unless_below(self, loss: float) -> None:
         """End the next try after its share of the time, unless it has a lower loss by then."""

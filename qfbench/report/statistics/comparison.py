@@ -144,16 +144,16 @@ def _gap(cell: Cell, column: Sequence[Cell], analysis: Analysis) -> Gap:
         return Gap(0.0)
     size = cell.loss - min(other.loss for other in column)
     p_value = interval = beats_constant = None
-    if test := analysis.against_best.get(cell.record.setup):
+    if test := analysis.against_best.get(cell.key):
         p_value, interval = test.p_value, (size - test.margin, size + test.margin)
-    if (test := analysis.against_constant.get(cell.record.setup)) and not cell.is_constant:
+    if (test := analysis.against_constant.get(cell.key)) and not cell.is_constant:
         floor = min(other.loss for other in column if other.is_constant)
         beats_constant = cell.loss < floor and test.p_value <= LEVEL
     return Gap(size, size == 0, p_value, interval, beats_constant)
 
 
 def _cached_analysis(cells: Sequence[Cell], metric: Metric, results_dir: Path) -> Analysis:
-    cells = sorted(cells, key=lambda cell: (cell.loss, cell.record.setup))
+    cells = sorted(cells, key=lambda cell: (cell.loss, cell.key))
     inputs = [_METHOD, metric.name, [[_identity(run) for run in cell.runs] for cell in cells]]
     digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
     path = runs_folder(results_dir) / ".statistics" / f"{_CACHE_FORMAT}-{digest[:32]}.json"
@@ -216,7 +216,7 @@ def _analyse(cells: Sequence[Cell], metric: Metric) -> Analysis:
     elif len(sums) > 1:
         best = cells[0]
         if is_rescoring:
-            best = min(losses, key=lambda cell: (losses[cell], cell.record.setup))
+            best = min(losses, key=lambda cell: (losses[cell], cell.key))
         analysis.against_best, analysis.against_constant = _tests(sums, folds, best)
     return analysis
 
@@ -239,7 +239,7 @@ def _tests(sums: dict[Cell, Doubles], folds: list[Blocks], best: Cell) -> tuple[
         if reference not in sums:
             return {}
         other = cells.index(reference)
-        return {cell.record.setup: test.difference(one, other) for one, cell in enumerate(cells)}
+        return {cell.key: test.difference(one, other) for one, cell in enumerate(cells)}
 
     return against(best), against(next((cell for cell in cells if cell.is_constant), None))
 

@@ -40,11 +40,11 @@ def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
     for row, column, cell in grid:
         if column in with_scores and cell.status != "interrupted":
             tried[row].add(column)
-    # A data set counts once: by the metric and folds that the most models were tried with.
+    # A data set counts once: by the version, metric and folds that the most models were tried with.
     n_tried = Counter(column for columns in tried.values() for column in columns)
-    fullest: dict[tuple[str, str], DatasetColumn] = {}
+    fullest: dict[str, DatasetColumn] = {}
     for column in sorted(grid.columns, key=lambda column: -n_tried[column]):
-        fullest.setdefault((column.dataset, column.protocol.fingerprint), column)
+        fullest.setdefault(column.dataset, column)
     counted = {row: set(fullest.values()) & own for row, own in tried.items()}
     rows, columns = _largest_block(counted, least_columns)
     ranks = [_ranks([grid.cells[row, column].loss for row in rows]) for column in columns]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 
 from qfbench.core.record import Record
-from qfbench.core.wording import counted, listed
+from qfbench.core.wording import counted, format_seconds, listed
 from qfbench.report.grid import STATUS_WORDS, Cell, Grid, Measure, hardware_of, unique_prefix_length
 from qfbench.report.statistics.bootstrap import LEVEL
 from qfbench.report.statistics.comparison import Comparison
@@ -190,7 +190,7 @@ def _rank_remarks(comparison: Comparison) -> list[str]:
     grid, ranked, ranks = comparison.grid, comparison.ranking.columns, comparison.ranking.mean_ranks
     sentences = []
     if ranked and (names := [column.name for column in grid.columns if column not in ranked]):
-        n_datasets = len({(one.dataset, one.protocol.fingerprint) for one in grid.columns})
+        n_datasets = len({one.dataset for one in grid.columns})
         reason = " or to count each data set once" if n_datasets < len(grid.columns) else ""
         sentences.append(f"Mean rank leaves out {listed(names)}, for lack of results{reason}.")
     if ranked and len(ranks) < len(grid.rows):
@@ -214,6 +214,9 @@ def _protocol_remarks(grid: Grid) -> list[str]:
             facts.append(f"scored by {column.metric.label}, after early stopping on {stopped_on}")
         if any(cell.record.weighted for cell in grid.down(column).values()):
             facts.append("weighted rows")
+        for limit in sorted({cell.cut_at for cell in grid.down(column).values() if cell.cut_at}):
+            names = [row.name for row, cell in grid.down(column).items() if cell.cut_at == limit]
+            facts.append(f"a time limit of {format_seconds(limit)} cut {listed(names)} short")
         if facts:
             remarks.append(f"{column.name}: {'; '.join(facts)}.")
     return remarks

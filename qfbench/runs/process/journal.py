@@ -22,6 +22,7 @@ class History:
     train_seconds: float = 0.0
     peak_mb: float = 0.0
     shared: bool = False
+    cut_at: float = math.inf  # the time limit for whose sake some work was left undone
     curve: list[tuple[int, float, float]] = field(default_factory=list)  # step, seconds, score
     trace: list[tuple[float, float]] = field(default_factory=list)  # seconds, memory in MB
 
@@ -48,6 +49,9 @@ class Journal:
     def add_score(self, step: int, seconds: float, score: float) -> None:
         """The worker writes these itself, so that no checkpoint is ever ahead of the curve."""
         self._append("point", step, round(seconds, 3), score)
+
+    def add_cut(self, limit_seconds: float) -> None:
+        self._append("cut", limit_seconds)
 
     def add_sample(self, seconds: float, memory_mb: float) -> None:
         self._append("sample", round(seconds, 3), round(memory_mb, 1))
@@ -79,6 +83,8 @@ def _with_entry(history: History, entry: Any) -> History:
                 history.curve.pop()
             history.curve.append((int(step), seconds, score))
             history.train_seconds = max(history.train_seconds, seconds)
+        case ["cut", limit_seconds]:
+            history.cut_at = min(history.cut_at, limit_seconds)
         case ["sample", seconds, memory_mb]:
             history.trace.append((seconds, memory_mb))
         case ["totals", train_seconds, peak_mb, shared]:

@@ -7,7 +7,6 @@ import shutil
 import signal
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from qfbench.core.errors import QfbenchError
@@ -20,7 +19,7 @@ from qfbench.core.machine import (
     memory_kills,
     usable_memory_bytes,
 )
-from qfbench.core.record import LOG, PREDICTIONS, RECORD, Record, Status, model_size_mb
+from qfbench.core.record import LOG, PREDICTIONS, RECORD, Record, Status, model_size_mb, time_now
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process import worker
@@ -41,6 +40,7 @@ _NEIGHBOUR_SECONDS = 2.0
 _OVERRUN_SHARE, _LEAST_OVERRUN_SECONDS = 0.1, 5.0
 _LEAST_OTHER_PHASE_SECONDS = 120.0
 _LOG_TAIL_BYTES, _MOST_QUOTED = 16_384, 300
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)  # which parameters can bring about
 
 _Ending = tuple[Status, str]  # with its message
 
@@ -58,7 +58,9 @@ def perform(
     run: PlannedRun, share: MachineShare, workspace: Workspace, control: AttemptControl
 ) -> None:
     """Make one attempt on this machine. However it ends, `workspace.output` is then whole."""
-    workspace.prepare(run.source)
+    if workspace.journal.path.exists() and workspace.journal.replay().cut_at < run.limit_seconds:
+        shutil.rmtree(workspace.checkpoints, ignore_errors=True)  # they bear the lower limit's cut
+    workspace.prepare()
     workspace.journal.add_attempt(resumed=workspace.can_resume())
     earlier = workspace.journal.replay()
     with workspace.log.open("a", encoding="utf-8") as log:
@@ -105,11 +107,12 @@ def _record(
     known |= {
         "params": known["params"] or run.params,
         "higher_is_better": metric_named(run.metric).higher_is_better,
+        "stopped_by_time": state.stopped_by_time or history.cut_at < math.inf,
         "peak_memory_mb": history.peak_mb or None,
         "memory_method": memory_method,
         "train_seconds": state.train_seconds or history.train_seconds,
         "attempts": history.attempts,
-        "finished": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "finished": time_now(),
         "environment": describe_environment(
             share, known["device"], known.get("kernel"), state.libraries, shared=history.shared
         ),
@@ -144,8 +147,11 @@ class _Supervisor:
         # The worker's own word on how it ended counts, unless it went past its memory.
         if over_memory := self._over_memory():
             self._state.status, self._state.message = over_memory
+            self._state.transient = False
         elif self._state.status is None:
             self._state.status, self._state.message = ending or self._cause_of_death()
+            crashed = -self._child.process.returncode in _CRASHES
+            self._state.transient = not (ending or crashed or self._state.status == "interrupted")
         self._write_journal(0.0, last=True)
         return self._state
 

@@ -10,28 +10,27 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from pydantic import BaseModel
 
 from qfbench.core import record
-from qfbench.core.errors import QfbenchError, is_out_of_memory
+from qfbench.core.errors import DamagedError, QfbenchError, is_out_of_memory
 from qfbench.core.machine import MachineShare, own_peak_mb
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import nothing_to_learn
+from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Fitted, Model
-from qfbench.models.registry import model_spec
+from qfbench.models.registry import Code, model_spec
 from qfbench.runs import scoring
-from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, RunParts
+from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, RunParts, installed_version
 from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.preflight import build_model
 from qfbench.runs.process.workspace import Workspace
-from qfbench.runs.saved_model import save_model
+from qfbench.runs.saved_model import is_shortage, save_model
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 
@@ -63,6 +62,7 @@ class WorkerState(BaseModel):
     # These go into the record under the same names.
     status: record.Status | None = None  # set once the run has ended
     message: str = ""
+    transient: bool = False
     stopped_by_time: bool = False
     train_seconds: float | None = None
     predict_seconds: float | None = None
@@ -70,11 +70,16 @@ class WorkerState(BaseModel):
     peak_memory_mb: float = 0.0
 
 
+class _Replaced(QfbenchError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} has changed since the command began. Run the same command again.")
+
+
 class _RunMonitor(Monitor):
     def __init__(self, instructions: Instructions, send: Callable[..., None]) -> None:
         self._workspace = instructions.workspace
         self.checkpoint_folder = self._workspace.checkpoints
-        self.ran_out_of_time = self.was_cut = False
+        self.ran_out_of_time = self._was_cut = False
         self._instructions, self._send = instructions, send
         self._first_report: tuple[int, float] | None = None  # its step and seconds
         self._asked_at = math.inf  # in `seconds`, when `out_of_time` was last called
@@ -110,7 +115,9 @@ class _RunMonitor(Monitor):
         return self.ran_out_of_time
 
     def cut_by_time(self) -> None:
-        self.was_cut = True
+        if not self._was_cut:  # in the journal, so that a resumed run keeps the mark
+            self._workspace.journal.add_cut(self._instructions.run.limit_seconds)
+        self._was_cut = True
 
     def prepares_again(self) -> None:
         self._send(is_preparing=True)
@@ -141,23 +148,28 @@ class _Worker:
     def perform(self) -> None:
         run, share = self._run, self._instructions.share
         try:
-            spec, dataset = model_spec(run.model), open_dataset(share.data_dir, run.dataset)
-            if dataset.fingerprint != run.fingerprint:
-                raise QfbenchError(f"{run.dataset} has been replaced. Run the same command again.")
-            adapter = spec.load_class()
+            spec = model_spec(run.model)
+            adapter, code = spec.load_class(), spec.code()
+            if run.source and code.hash() != run.source:
+                raise _Replaced(f"the code of {run.model}")
             self._send(import_memory_mb=round(own_peak_mb(), 1))
+            dataset = open_dataset(share.data_dir, run.dataset)
+            if dataset.fingerprint != run.fingerprint:
+                raise _Replaced(run.dataset)
+            parts = RunParts(dataset, run, inner=run.inner)
+            for split in SPLITS if run.trial is None else SPLITS[:2]:
+                parts.stored(split)  # now, before an import can replace it
             # A trial's parameters were drawn after the checks.
             n_rows, is_trial = dataset.manifest.splits["train"].rows, run.trial is not None
             model = build_model(adapter, run, share.threads, n_rows, check=is_trial)
-            parts = RunParts(dataset, run, inner=run.inner)
             if spec.is_ours and (why := nothing_to_learn(parts.stored("train"))):
                 model = self._constant_in_place_of(model, why)
             self._train(model, parts)
-            self._predict(model, parts, dataset)
+            self._predict(model, parts, dataset, code)
         except Interrupted:
             self._send(status="interrupted")
         except (Exception, SystemExit) as error:
-            self._send(**_failure(error))
+            self._send(**_failure(error, self._instructions.root))
             traceback.print_exc()
         else:
             self._send(status="ok")
@@ -174,7 +186,8 @@ class _Worker:
         return model_spec(self._model_name).load_class()(replace(model.setup, params={}))
 
     def _train(self, model: Model, parts: RunParts) -> None:
-        libraries = _versions(("numpy", "pyarrow", *model.libraries))
+        names = *record.HARNESS_LIBRARIES, *model.libraries
+        libraries = {name: version for name in names if (version := installed_version(name))}
         self._send(phase="training", libraries=libraries, is_preparing=model.heeds_the_clock)
         train, valid = parts.for_model("train"), parts.for_model("valid")
         monitor = _RunMonitor(self._instructions, self._send)
@@ -182,12 +195,12 @@ class _Worker:
         self._send(
             phase="scoring",
             train_seconds=monitor.seconds,
-            stopped_by_time=monitor.ran_out_of_time or monitor.was_cut,
+            stopped_by_time=monitor.ran_out_of_time,
             fitted=Fitted(**_plain(vars(fitted))),
             message=fitted.note or self._state.message,
         )
 
-    def _predict(self, model: Model, parts: RunParts, dataset: Dataset) -> None:
+    def _predict(self, model: Model, parts: RunParts, dataset: Dataset, code: Code) -> None:
         workspace = self._instructions.workspace
         # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
         valid = parts.stored("test" if self._run.inner else "valid")
@@ -200,7 +213,7 @@ class _Worker:
             model, parts.stored("test"), output / record.PREDICTIONS, self._count_part
         )
         folder, train = output / record.MODEL, parts.stored("train")
-        unsaved = save_model(folder, self._model_name, model, dataset.manifest, train)
+        unsaved = save_model(folder, self._model_name, model, dataset.manifest, train, code)
         notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
         self._send(predict_seconds=seconds, message="; ".join(filter(None, notes)))
 
@@ -208,24 +221,19 @@ class _Worker:
         self._send(predicted_parts=self._state.predicted_parts + 1)
 
 
-def _failure(error: BaseException) -> dict[str, Any]:
+def _failure(error: BaseException, folder: Path) -> dict[str, Any]:
     text = " ".join(str(error).split())[:500].encode(errors="replace").decode()
     kind = type(error).__name__
     if is_out_of_memory(error):
-        return {"status": "out_of_memory", "message": text or "the system refused more memory"}
+        message = text or "the system refused more memory"
+        return {"status": "out_of_memory", "message": message, "transient": True}
+    is_mishap = isinstance(error, OSError | DamagedError | _Replaced) or is_shortage(error, folder)
     return {
         "status": "failed",
         "message": text if isinstance(error, QfbenchError) else f"{kind}: {text}",
-        "resumable": isinstance(error, OSError) or "No space left" in text,
+        "resumable": is_mishap,
+        "transient": is_mishap,
     }
-
-
-def _versions(distributions: tuple[str, ...]) -> dict[str, str]:
-    versions = {}
-    for name in distributions:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

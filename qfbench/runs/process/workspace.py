@@ -38,19 +38,12 @@ class Workspace:
         self.log = self.folder / LOG
         self.discarded = False
 
-    def prepare(self, code_hash: str | None = None) -> None:
-        """Make room for a new attempt, keeping what earlier ones with the same code left."""
-        marker = self.folder / f"code-{code_hash}"
-        if code_hash and not marker.exists():
-            shutil.rmtree(self.checkpoints, ignore_errors=True)
-            for path in (*self.folder.glob("code-*"), self.journal.path):
-                path.unlink(missing_ok=True)
+    def prepare(self) -> None:
+        """Make room for a new attempt, keeping what earlier ones left."""
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir(parents=True)
         self.checkpoints.mkdir(exist_ok=True)
         self.stop.unlink(missing_ok=True)
-        if code_hash:
-            marker.touch()
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
@@ -72,15 +65,14 @@ class Workspace:
     def publish(self) -> Record | None:
         """Move a whole `output` into place, and return its record.
 
-        A failure never replaces an earlier score of the same code. If a kill cuts this short,
-        the next `recover` completes it.
+        A failure never replaces an earlier score. If a kill cuts this short, the next
+        `recover` completes it.
         """
         record = read_any_record(self.output)
         if record is None:
             return None
         former = read_any_record(self.destination)
-        stands = former and former.status == "ok" and not former.is_outdated_by(record.source)
-        if record.status == "ok" or not stands:
+        if record.status == "ok" or not (former and former.status == "ok"):
             if self.destination.exists():
                 shutil.rmtree(self.folder / "former", ignore_errors=True)
                 self.destination.rename(self.folder / "former")
