@@ -5,6 +5,9 @@
 All rows are generated. Each trial draws a new table, and passes three models' predictions through
 the blocks and the test of `compare`. The models are alike by symmetry. The last column shows the
 rate if the design were ignored: single test rows resampled, with the seeds averaged.
+
+Lucky seeds are truly better fits of an equal method. The rows with one and two of them are why
+`compare` speaks of methods only from `ENOUGH_SEEDS` on.
 """
 
 import sys
@@ -77,10 +80,12 @@ def time(random):
     return MSE, [Tested(_rows(random.normal(size=4 * ROWS), time=moment * 1.0), errors)]
 
 
-def seeds(n_seeds: int, luck: float, random):
+def seeds(n_seeds: int, luck: float, random, n_deterministic: int = 0):
     """A seed's errors are its model's and its own, and all are larger or smaller by its `luck`."""
     errors = random.normal(size=(MODELS, 1, ROWS)) + random.normal(size=(MODELS, n_seeds, ROWS))
-    errors *= 1 + luck * random.normal(size=(MODELS, n_seeds, 1))
+    errors[:n_deterministic] = errors[:n_deterministic, :1] * (1 + luck**2) ** 0.5  # the mean luck
+    lucky = errors[n_deterministic:]
+    lucky *= 1 + luck * random.normal(size=(len(lucky), n_seeds, 1))
     return MSE, [Tested(_rows(np.zeros(ROWS)), errors)]
 
 
@@ -130,10 +135,16 @@ DESIGNS: dict[str, Design] = {
     "groups, ndcg@5": partial(noisy_copies, "ndcg@5"),
     "groups": groups,
     "time": time,
+    "1 seed, no luck": partial(seeds, 1, 0.0),
     "3 seeds that differ by row": partial(seeds, 3, 0.0),
+    "1 seed, lucky or not": partial(seeds, 1, 0.06),
     "2 seeds, lucky or not": partial(seeds, 2, 0.06),
     "3 seeds, lucky or not": partial(seeds, 3, 0.06),
     "5 seeds, lucky or not": partial(seeds, 5, 0.06),
+    "3 seeds, 2 deterministic": partial(seeds, 3, 0.06, n_deterministic=2),
+    "1 seed, far apart": partial(seeds, 1, 0.2),
+    "2 seeds, far apart": partial(seeds, 2, 0.2),
+    "3 seeds, far apart": partial(seeds, 3, 0.2),
     "5 seeds, far apart": partial(seeds, 5, 0.2),
     "5 folds, least squares": partial(folds, least_squares),
     "5 folds, 2 neighbours": partial(folds, neighbours),

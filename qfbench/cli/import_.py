@@ -17,7 +17,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 def _flag(help: str, **settings: Any) -> Any:
-    return typer.Option(help=help, rich_help_panel="When the file leaves it open", **settings)
+    return typer.Option(help=help, **settings)
 
 
 def _read_options(

@@ -33,6 +33,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # its boxes show a flag as <bool>, and break words at 80 columns
     epilog=f"Example: qfbench {_COMMANDS[import_.import_]}",
 )
 
@@ -56,7 +57,8 @@ def _qfbench(
 
 
 for command, example in _COMMANDS.items():
-    app.command(example.split()[0], epilog=f"Example: qfbench {example}")(command)
+    name, epilog = example.split()[0], f"Example: qfbench {example}"
+    app.command(name, short_help=command.__doc__, epilog=epilog)(command)
 
 
 def main(arguments: Sequence[str]) -> int:

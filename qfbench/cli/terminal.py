@@ -9,10 +9,12 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import rich.progress
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.filesize import decimal
 from rich.table import Table
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_NEVER_FOLDED = {"Run", "Name"}  # these columns are copied into other commands
+_SPACING = 2  # between columns: one of padding, and the blank edge of rich's box
+_NARROWEST_PROSE = 30
 _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LOGGED_COUNTS = 15.0
 _SECONDS_BETWEEN_LOGGED_STATUSES = 30.0
@@ -59,17 +62,31 @@ def error(message: str) -> None:
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
 ) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for header in headers:
-        table.add_column(
-            header,
-            justify="right" if header in right else "left",
-            no_wrap=header in _NEVER_FOLDED,
-            overflow="fold",
-        )
-    for row in rows:
-        table.add_row(*map(printable, row))
-    stdout_console().print(table)
+    """Text is folded between words. Columns that do not fit even so go into a further table."""
+    console, lines = stdout_console(), [[*map(printable, row)] for row in rows]
+    widths, least = [], []
+    for header, *texts in zip(headers, *lines, strict=True):
+        widest = max(map(cell_len, texts), default=0)
+        folded = widest if header in right else min(widest // 2, _NARROWEST_PROSE)
+        widths.append(max(widest, len(header)))
+        least.append(max([folded, *map(cell_len, " ".join([header, *texts]).split())]))
+    room = console.width + _SPACING
+    n_fitting = max(2, sum(end <= room for end in accumulate(one + _SPACING for one in least)))
+    del widths[n_fitting:]
+    for _ in range(sum(widths) + _SPACING * len(widths) - room):
+        roomiest = max(range(len(widths)), key=lambda index: widths[index] - least[index])
+        widths[roomiest] = max(widths[roomiest] - 1, least[roomiest])
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.width = sum(widths) + _SPACING * (len(widths) - 1)  # or rich would narrow the columns
+    for header, width in zip(headers, widths, strict=False):
+        table.add_column(header, justify="right" if header in right else "left", width=width)
+    for line in lines:
+        table.add_row(*line[:n_fitting])
+    console.print(table, crop=False)
+    if rest := headers[n_fitting:]:
+        console.print()
+        print_table([headers[0], *rest], [[line[0], *line[n_fitting:]] for line in lines], right)
 
 
 def score_text(record: "Record") -> str:

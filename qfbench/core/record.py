@@ -1,6 +1,8 @@
 """The record of a run and the files beside it: what `runs` writes and `report` reads."""
 
+import csv
 import json
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -129,6 +131,18 @@ class StoredRun:
     @property
     def stopped_on(self) -> str:
         return self.rescored_from or self.record.metric
+
+    def read_trace(self, name: str, *columns: str) -> list[list[float]]:
+        """The finite rows of `CURVE` or `MEMORY`; none if the run did not get to write the file."""
+        path = self.folder / name
+        try:
+            with path.open(encoding="utf-8", newline="") as file:
+                rows = [[float(row[column]) for column in columns] for row in csv.DictReader(file)]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+            raise InputError(f"{path} is damaged, and is left out of the figures.") from error
+        return [row for row in rows if all(map(math.isfinite, row))]
 
     @property
     def last_wanted(self) -> str:

@@ -76,7 +76,7 @@ def leaderboard_view(results_dir: Path, selection: Selection) -> CompareView:
     if (board := leaderboard_of(grid)) is None:
         raise InputError(
             f"a leaderboard needs two models that were both run on {LEAST_DATASETS} data sets or "
-            f"more. Train on more data sets, or leave out --leaderboard."
+            "more, and not stopped too early. Train more, or leave out --leaderboard."
         )
     rows = []
     for entry in board.entries:
@@ -186,13 +186,16 @@ _RESULT_KEYS: dict[str, Callable[[_Result], object]] = {
     "gap_high": lambda one: one.gap.interval and one.gap.interval[1],
     "beats_constant": lambda one: one.gap.beats_constant,
     "stopped_by_cap": lambda one: one.cell.stopped_by_cap,
+    "too_early": lambda one: one.cell.is_too_early,
+    "deterministic": lambda one: one.cell.is_deterministic,
+    "compares_methods": lambda one: one.gap.of_methods,
     "model_size_mb": lambda one: one.cell.mean("model_size_mb"),
 }
 #: The keys that belong to one table alone. The others say what was run, and go with each.
 _KEYS_OF_TABLE = {
     "accuracy": {
         *("test", "test_std", "valid", "best", "tied_with_best", "p_value", "mean_rank"),
-        *("gap", "gap_low", "gap_high", "beats_constant"),
+        *("gap", "gap_low", "gap_high", "beats_constant", "deterministic", "compares_methods"),
     },
     "memory": {"peak_memory_mb", "peak_memory_mb_std", "peak_gpu_memory_mb", "model_size_mb"},
     "time": {"train_seconds", "train_seconds_std", "predict_seconds"},
@@ -231,6 +234,7 @@ def _paper_row(pairing: paper.Pairing, metric: str) -> dict[str, Any]:
         "seeds": cell.seeds if cell else [],
         "failed_seeds": cell.failed_seeds if cell else [],
         "stopped_by_time": cell and cell.stopped_by_time,
+        "too_early": cell and cell.is_too_early,
         "runs": [run.record.id for run in cell.runs] if cell else [],
     }
 

@@ -15,7 +15,8 @@ from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple, get_args
 
-from qfbench.core.record import Record, Status, StoredRun
+from qfbench.core.errors import InputError
+from qfbench.core.record import CURVE, Record, Status, StoredRun
 from qfbench.core.wording import counted
 from qfbench.task.metrics import Metric, metric_named
 
@@ -24,6 +25,7 @@ STATUS_WORDS = {status: status for status in get_args(Status)} | {"out_of_memory
 _SHORT_FINGERPRINT, _SHORT_SETUP = 6, 8
 _LONGEST_INLINE_VARIANT = 22
 _DEFAULT = "default"
+_FEWEST_STEPS, _LATE_GAIN = 10, 1 / 3
 #: Resolved parameters that follow the seed or the machine, and so are no part of a setup.
 _INCIDENTAL = ("seed", "random_state", "thread", "n_jobs", "device")
 
@@ -77,6 +79,28 @@ def hardware_of(record: Record) -> str:
     return text if where.device == "cpu" else f"{text}, {where.gpu or where.device}"
 
 
+def is_too_early(run: StoredRun) -> bool:
+    """Whether a limit stopped the run before its learning curve began to flatten.
+
+    A curve that falls in a straight line makes half of its gain in the second half of its steps,
+    and one that has converged makes none. A few steps, one validation or no gain show neither.
+    """
+    record, metric = run.record, metric_named(run.stopped_on)
+    if not (record.stopped_by_time or record.stopped_by_cap) or record.steps is None:
+        return False
+    if record.steps < _FEWEST_STEPS:
+        return True
+    try:
+        curve = sorted(run.read_trace(CURVE, "step", "valid"))
+    except InputError:  # the report warns of it
+        return False
+    losses = [metric.as_loss(score) for _, score in curve]
+    first_half = losses[: sum(step <= record.steps / 2 for step, _ in curve)]
+    if not first_half:
+        return bool(curve)
+    return min(first_half) - min(losses) >= _LATE_GAIN * (losses[0] - min(losses))
+
+
 class Cell:
     """The runs of one setup. A seed counts only if all its folds have a score."""
 
@@ -114,6 +138,18 @@ class Cell:
         counts = Counter(run.record.status for run in self.runs if run.record.status != "ok")
         counts["interrupted"] = 0  # only if there is no other
         return max(counts, key=counts.__getitem__)
+
+    @cached_property
+    def is_too_early(self) -> bool:
+        """If so, its score says nothing against the model."""
+        return any(map(is_too_early, self.scored))
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it has several seeds, and all gave the very same scores."""
+        records = [run.record for run in self.scored]
+        outcomes = {(one.fold, one.test, one.valid, *one.metrics.values()) for one in records}
+        return len(self.seeds) > 1 and len(outcomes) == (self.record.folds or 1)
 
     @cached_property
     def loss(self) -> float:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from string import ascii_lowercase
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -82,7 +81,8 @@ class Pairing:
     @property
     def difference(self) -> float | None:
         """Ours less the published figure, so that below zero is better."""
-        ours = self.cell.mean(self.table.measure) if self.cell else None
+        cell = self.cell
+        ours = cell.mean(self.table.measure) if cell and not cell.is_too_early else None
         if ours is None or not isinstance(self.published, float):
             return None
         return ours - self.published
@@ -238,8 +238,9 @@ def _entries(
 
 
 def _caveat_notes(table: PublishedTable, name: str) -> tuple[Note, ...]:
-    lettered = zip(ascii_lowercase, table.caveats, strict=False)
-    return tuple(Note(letter, caveat.text) for letter, caveat in lettered if name in caveat.about)
+    """They are numbered, as the letters mark our own runs."""
+    numbered = enumerate(table.caveats, 1)
+    return tuple(Note(f"[{n}]", caveat.text) for n, caveat in numbered if name in caveat.about)
 
 
 def _describe_departures(ours: dict[Cell, Sequence[str]]) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, islice
 
 import numpy as np
 
 from qfbench.core.wording import format_megabytes, format_seconds, percent
 from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn
-from qfbench.report.statistics.bootstrap import LEVEL
-from qfbench.report.statistics.comparison import Comparison
+from qfbench.report.statistics.bootstrap import ENOUGH_SEEDS, LEVEL
+from qfbench.report.statistics.comparison import Comparison, lacking_seeds
 from qfbench.report.tables.layout import score_format
 from qfbench.task.metrics import ERROR, is_lopsided
 
@@ -36,51 +37,77 @@ class _VerdictWriter:
         self._names = {cell: row.name for row, cell in comparison.grid.down(column).items()}
         scored = [cell for cell in self._names if cell.scored]
         self.ranked = sorted(scored, key=lambda cell: (cell.loss, cell.record.setup))
+        #: The best, and those of the others that had the time to show what they can do.
+        self._judged = [
+            cell for cell in self.ranked if not (cell.is_too_early and self._gaps[cell].size)
+        ]
         self._digits = score_format(column.metric, (cell.loss for cell in scored))
 
     def verdict(self) -> Verdict:
-        summary = " ".join([self._who_is_best(), *self._who_is_behind(), *self._caveats()])
+        findings = [self._who_is_best(), *self._who_is_behind(), *self._what_seeds_show()]
+        summary = " ".join(findings + self._caveats())
         costs = [f"{self._names[cell]} {self._costs(cell)}." for cell in self.ranked]
         return Verdict(self._column, summary, costs, self._warnings())
 
     def _who_is_best(self) -> str:
         column, best = self._column, self.ranked[0]
-        where = f"On {column.name}, by {column.metric.label}"
+        sample = "a sample of " if column.origin == "sample" else ""
+        where = f"On {sample}{column.name}, by {column.metric.label}"
         if column.protocol.folds and column.protocol.folds_text not in column.name:
             where += f" over {column.protocol.folds_text}"
         score = self._digits.value(column.metric.as_loss(best.loss))
-        if len(self.ranked) == 1:
-            return f"{where}, {self._names[best]} scores {score}. No other model has a score."
+        if len(self._judged) == 1:
+            rivals = "has a score" if len(self.ranked) == 1 else "can be judged yet"
+            return f"{where}, {self._names[best]} scores {score}. No other model {rivals}."
         leaders = [cell for cell in self.ranked if self._gaps[cell].is_best]
-        verb = "is best" if len(leaders) == 1 else "share the best score"
-        return f"{where}, {self._named(leaders)} {verb}, with {score}."
+        verb = "has" if len(leaders) == 1 else "share"
+        return f"{where}, {self._named(leaders)} {verb} the best score, {score}."
 
     def _who_is_behind(self) -> list[str]:
-        behind = {cell: gap for cell in self.ranked if (gap := self._gaps[cell]).size}
+        behind = {cell: gap for cell in self._judged if (gap := self._gaps[cell]).size}
         if not behind:
             return []
         sentences = []
-        untested = [cell for cell, gap in behind.items() if gap.is_tied is None]
         if tied := [cell for cell, gap in behind.items() if gap.is_tied]:
-            best = "it" if len(self.ranked) - len(behind) == 1 else "them"
+            best = "it" if len(self._judged) - len(behind) == 1 else "them"
             sentences.append(f"{self._named_with_verb(tied)} statistically tied with {best}.")
-        elif not untested:
-            sentences.append("Every other model is significantly worse.")
+        if worse := [cell for cell, gap in behind.items() if gap.is_tied is False]:
+            fitted = "" if behind[worse[0]].of_methods else "As fitted here, "
+            sentences.append(f"{fitted}{self._named_with_verb(worse)} significantly worse.")
         second, gap = next(iter(behind.items()))
         text = f"The runner-up, {self._names[second]}, is behind by {self._size(gap.size or 0)}"
         if gap.interval:
             text += f" ({1 - LEVEL:.0%} interval: {' to '.join(map(self._size, gap.interval))})"
         sentences.append(f"{text}.")
-        if untested:
+        if untested := [cell for cell, gap in behind.items() if gap.is_tied is None]:
             sentences.append(f"Not tested against the best: {self._listed(untested)}.")
+        return sentences
+
+    def _what_seeds_show(self) -> list[str]:
+        sentences = []
+        if same := [one for one in self.ranked if one.is_deterministic and not one.is_constant]:
+            sentences.append(f"{self._named_with_verb(same)} deterministic: all seeds score alike.")
+        if len(self._judged) > 1 and (few := lacking_seeds(self._judged)):
+            tried = {run.record.seed for cell in few for run in cell.runs}
+            n_more = ENOUGH_SEEDS - min(len(cell.seeds) for cell in few)
+            flags = islice((f"--seed {seed}" for seed in count() if seed not in tried), n_more)
+            sentences.append(
+                f"With fewer than {ENOUGH_SEEDS} seeds, this compares these fitted models and not "
+                f"the methods. To compare those, train again with {' '.join(flags)}."
+            )
         return sentences
 
     def _caveats(self) -> list[str]:
         column, sentences = self._column, []
         if column.stopped_on is not column.metric:
             sentences.append(f"Early stopping used {column.stopped_on.label}.")
-        if cut := [cell for cell in self.ranked if cell.stopped_by_time or cell.stopped_by_cap]:
-            sentences.append(f"Stopped early by a limit: {self._listed(cut)}.")
+        if cut := [cell for cell in self.ranked if _was_cut(cell) and not cell.is_too_early]:
+            sentences.append(f"Stopped early by a limit, and may improve: {self._listed(cut)}.")
+        if early := [cell for cell in self.ranked if cell.is_too_early]:
+            sentences.append(
+                f"It is too early to judge {self._named(early)}: a limit ended training before the "
+                "learning curve flattened. Raise the limit."
+            )
         if failed := [cell for cell in self._names if not cell.scored]:
             ways = ", ".join(dict.fromkeys(STATUS_WORDS[cell.status] for cell in failed))
             sentences.append(f"There is no score for {self._named(failed)} ({ways}).")
@@ -95,7 +122,8 @@ class _VerdictWriter:
     def _costs(self, cell: Cell) -> str:
         parts, n_rows = [], self._analysis.test_rows
         if (seconds := cell.mean("train_seconds")) is not None:
-            parts.append(f"trains in {format_seconds(seconds)}")
+            verb = "is stopped after" if _was_cut(cell) else "trains in"
+            parts.append(f"{verb} {format_seconds(seconds)}")
         if (seconds := cell.mean("predict_seconds")) is not None and n_rows:
             parts.append(f"predicts 1,000 rows in {_few_digits(1e6 * seconds / n_rows)} ms")
         if memory := cell.mean("peak_memory_mb"):
@@ -106,7 +134,7 @@ class _VerdictWriter:
         return _with_and(parts) if parts else "has no measured costs"
 
     def _warnings(self) -> list[str]:
-        models = [cell for cell in self.ranked if not cell.is_constant]
+        models = [cell for cell in self.ranked if not (cell.is_constant or cell.is_too_early)]
         floor = next((cell.loss for cell in self.ranked if cell.is_constant), np.inf)
         weak = [
             one for one in models if one.loss >= floor or self._gaps[one].beats_constant is False
@@ -118,7 +146,7 @@ class _VerdictWriter:
             )
         share = self._analysis.commonest_share
         if self._column.metric is ERROR and (is_lopsided(share) or (weak and weak == models)):
-            why = "no model beats constant"
+            why = "no model is shown to beat constant"
             if is_lopsided(share):
                 why = f"one class is {percent(share)} of the rows"
             other = "auc" if self.ranked[0].record.task == "binary" else "balanced_error"
@@ -144,6 +172,10 @@ class _VerdictWriter:
         if number and not float(text.replace(",", "")):
             return np.format_float_positional(number, precision=1, fractional=False)
         return text
+
+
+def _was_cut(cell: Cell) -> bool:
+    return cell.stopped_by_time or cell.stopped_by_cap
 
 
 def _with_and(items: Sequence[str]) -> str:

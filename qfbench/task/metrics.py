@@ -56,6 +56,7 @@ class Metric:
     formula: Callable[..., Any]
     higher_is_better: bool = False
     decimals: int | None = None  # None for a score in the target's units, which has any size
+    highest: float = np.inf  # of all possible scores. None is below 0
     tie_break: "Metric | None" = None  # a smooth loss that helps to stop on a score that jumps
     tasks: tuple[Task, ...] = get_args(Task)
     needs_probabilities: bool = False  # or else the predicted classes will do
@@ -79,6 +80,10 @@ class Metric:
     def as_loss(self, score: float) -> float:
         """The score with the sign that makes lower better. Sort, subtract and minimise this."""
         return -score if self.higher_is_better else score
+
+    def clipped(self, score: float) -> float:
+        """The nearest possible score, for the end of an interval."""
+        return min(max(score, 0.0), self.highest)
 
     def require_task(self, task: Task, dataset: str) -> None:
         if task not in self.tasks:
@@ -264,7 +269,12 @@ def ndcg(depth: int, rows: Outcomes) -> Sloped:
 LOG_LOSS = Metric(
     "log_loss", "log loss", _log_losses, decimals=4, tasks=_CLASSES, needs_probabilities=True
 )
-_OF_CLASSES: dict[str, Any] = {"decimals": 4, "tie_break": LOG_LOSS, "tasks": _CLASSES}
+_OF_CLASSES: dict[str, Any] = {
+    "decimals": 4,
+    "highest": 1,
+    "tie_break": LOG_LOSS,
+    "tasks": _CLASSES,
+}
 _OF_RANKS: dict[str, Any] = {"higher_is_better": True, "decimals": 4, "needs_probabilities": True}
 
 ERROR = Metric("error", "error rate", _mistakes, **_OF_CLASSES)
@@ -322,4 +332,5 @@ def metric_named(name: str) -> Metric:
 @cache
 def _ndcg(depth: int) -> Metric:
     formula = partial(ndcg, depth)
-    return JointMetric(f"ndcg@{depth}", f"NDCG@{depth}", formula, needs_groups=True, **_OF_RANKS)
+    names = f"ndcg@{depth}", f"NDCG@{depth}"
+    return JointMetric(*names, formula, highest=1, needs_groups=True, **_OF_RANKS)

@@ -1,5 +1,10 @@
 from pathlib import Path
 
+import pytest
+from rich.console import Console
+
+from qfbench.cli import terminal
+from tests.made_up_runs import add_run
 from tests.runs.tables import make_dataset
 
 
@@ -35,3 +40,14 @@ def test_runs_show_labels_as_text_and_skip_a_damaged_record(cli):
     outcome = cli("list", "runs")
     assert row(outcome, folder.name).split()[1:6] == ["toy", "[red]a_b&%", "0", "ok", "error"]
     assert "damaged" in outcome.err
+
+
+@pytest.mark.parametrize("kind", ["datasets", "models", "configs", "runs"])
+@pytest.mark.parametrize("width", [70, 80])
+def test_a_narrow_terminal_breaks_no_word_and_loses_none(cli, monkeypatch, kind, width):
+    add_run(Path("results"), "a-data-set-with-a-long-name", "lightgbm-strong", test=12345678.0)
+    in_a_pipe = cli("list", kind).out
+    monkeypatch.setattr(terminal, "stdout_console", lambda: Console(width=width, markup=False))
+    folded = cli("list", kind).out
+    assert max(map(len, folded.splitlines())) <= width
+    assert set(folded.replace("─", "").split()) == set(in_a_pipe.replace("─", "").split())

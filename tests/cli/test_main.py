@@ -16,6 +16,7 @@ def test_each_help_ends_with_an_example_that_its_command_accepts(cli, words):
     outcome = cli(*words, "--help")
     _, found, example = outcome.out.rpartition("Example:")
     assert outcome.code == 0 and found
+    assert "bool" not in outcome.out and "...\n  " not in outcome.out.partition("\n")[2]
     program, name, *arguments = shlex.split(example)
     assert program == "qfbench" and words in ([], [name])
     GROUP.commands[name].make_context(name, arguments)  # raises for a flag or value that it lacks

@@ -54,7 +54,7 @@ def test_under_the_error_rate_it_says_that_nothing_was_shown_and_what_to_do(cli,
 def test_with_even_classes_the_advice_comes_only_if_no_model_beats_constant(cli, results):
     add_run(results, "d", "constant", test=0.5, metric="error")
     add_run(results, "d", "poor", test=0.49, metric="error")
-    assert "no model beats constant, so the error rate" in cli("compare").out
+    assert "no model is shown to beat constant, so the error rate" in cli("compare").out
     add_run(results, "d", "good", test=0.1, metric="error")
     out = cli("compare").out
     assert "Warning: poor is not significantly better" in out and "--metric" not in out
@@ -86,7 +86,7 @@ def test_the_verdict_has_the_best_the_gap_the_ties_and_the_costs(cli, claims):
     verdict = cli("compare", "--metric", "auc").out.partition("\nVerdict\n")[2]
     summary, *costs, warning = verdict.splitlines()
     assert summary.startswith(
-        f"On claims, by AUC, {best['label']} is best, with {best['test']:.4f}."
+        f"On claims, by AUC, {best['label']} has the best score, {best['test']:.4f}."
     )
     assert f"(95% interval: {second['gap_low']:.4f} to {second['gap_high']:.4f})" in summary
     assert f"{second['label']} is statistically tied with it." in summary
@@ -126,7 +126,7 @@ def test_without_a_test_a_model_that_is_worse_than_constant_still_gets_its_warni
     add_run(results, "d", "worse", test=0.45, metric="error")
     add_run(results, "d", "better", test=0.1, metric="error")
     out = cli("compare").out
-    assert "Warning: worse is not significantly" in out and "no model beats" not in out
+    assert "Warning: worse is not significantly" in out and "no model is shown" not in out
 
 
 def test_a_very_rare_class_is_not_rounded_away(cli, results):
@@ -199,6 +199,6 @@ def test_seeds_that_cannot_differ_show_no_spread_and_a_cap_is_marked(cli, result
     for seed in range(3):
         add_run(results, "d", "same", seed, test=0.1, stopped_by_cap=True)
     accuracy = cli("compare").out.partition("Peak memory")[0]
-    assert "0.1000 c\n" in accuracy and "c Still improving" in accuracy
-    assert "Stopped early by a limit: same." in cli("compare").out
+    assert "0.1000 d c\n" in accuracy and "c Still improving" in accuracy
+    assert "Stopped early by a limit, and may improve: same." in cli("compare").out
     assert cells(cli)[0]["stopped_by_cap"] is True

@@ -126,8 +126,13 @@ def shortened(text: str, longest: int) -> str:
 
 
 def plain_numbers(breaks: Iterable[Any]) -> list[str]:
-    """Ticks with separators, and with an exponent only where digits would not fit."""
-    return [f"{number:,.0f}" if 1e3 <= abs(number) < 1e8 else f"{number:g}" for number in breaks]
+    """Ticks in all their digits. Four get no separator, as they may be a year."""
+    return [
+        f"{number:{',' * int(abs(number) >= 1e4)}.12g}"
+        if abs(number) < 1e8
+        else np.format_float_scientific(number, 11, trim="-")
+        for number in breaks
+    ]
 
 
 def log_x_scale() -> Any:
@@ -143,8 +148,11 @@ def log_breaks(limits: tuple[float, float]) -> list[float]:
             n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
         ]
         if len(inside) > 1:
-            return inside[:: math.ceil(len(inside) / 4)]
-    return sorted({float(f"{low + share * (high - low):.3g}") for share in (0.2, 0.8)})
+            break
+    else:  # so narrow an axis is nearly linear
+        step = 10.0 ** math.floor(math.log10((high - low) / 2))
+        inside = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    return inside[:: math.ceil(len(inside) / 4)]
 
 
 def share_matrix(shares: Doubles, names: list[str], size: FigureSize) -> p9.ggplot:
@@ -205,6 +213,7 @@ class Panels:
         return (
             p9.ggplot(data, p9.aes("x", "y", color="model"))
             + self.facets(size, n_panels, "free", metrics)
+            + p9.geom_blank(data=_room_around_lone_values(data))
             + (log_x_scale() if axes.log_x else even_x)
             + p9.scale_y_continuous(breaks=partial(_even_breaks, 4), labels=plain_numbers)
             + p9.scale_color_manual({key: COLOURS[int(key)] for key in models}, labels=names)
@@ -228,6 +237,18 @@ class Panels:
 
     def model_names(self, size: FigureSize, keys: Iterable[str]) -> list[str]:
         return size.fit(self.grid.rows[int(key)].name for key in keys)
+
+
+def _room_around_lone_values(data: pd.DataFrame) -> pd.DataFrame:
+    """Rows that widen an axis with one value. plotnine would take a score below 0 or past 1."""
+    below, above = data.drop_duplicates("panel").copy(), data.drop_duplicates("panel").copy()
+    for axis in "x", "y":
+        values = data.groupby("panel", observed=True)[axis]
+        is_lone = np.isclose(values.transform("min"), values.transform("max"), 1e-9, 0)
+        value = data[axis][is_lone]
+        higher = (1.01 * value).where(value != 0, 0.01)
+        below[axis], above[axis] = 0.99 * value, higher.where(value > 1, higher.clip(upper=1))
+    return pd.concat([below, above])
 
 
 def _even_breaks(count: int, limits: tuple[float, float]) -> list[float]:

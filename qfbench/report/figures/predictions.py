@@ -82,7 +82,7 @@ def prediction_figures(grid: Grid) -> list[Figure]:
     figures += matrices[:_MOST_MATRICES]
     if dots:
         data = panels.frame(dots, "predicted", "true")
-        caption = f"The best model of each data set, on up to {_MOST_DOTS:,} test rows."
+        caption = f"The best-scoring model of each data set, on up to {_MOST_DOTS:,} test rows."
         caption += panels.caveat
         plot = partial(_dots, panels, data)
         figures.append(Figure("predicted-against-true", "Predicted against true", caption, plot))
@@ -210,7 +210,7 @@ def _confusion_figure(title: str, cell: Cell, predicted: Predicted) -> Figure:
     common = np.sort(np.argsort(-totals.sum(1), kind="stable")[:_MOST_CLASSES])
     shares = (totals / totals.sum(1, keepdims=True).clip(min=1e-300))[np.ix_(common, common)]
     classes = class_names(cell.first, len(totals))
-    caption = "The best model's test rows. Each row has the percent of one true class."
+    caption = "Of the best-scoring model. Each row has the percent of one true class."
     if len(common) < len(totals):
         caption += f" The {len(common)} commonest of {len(totals):,} classes."
     plot = partial(_matrix, shares, [classes[number] for number in common])

@@ -1,6 +1,5 @@
 """Figures of what runs cost and how they learnt, from their records, curves and memory traces."""
 
-import csv
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -62,6 +61,8 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
     any_rises = any(column.metric.higher_is_better for column in columns)
     caption = "Nearer the left is cheaper." if any_rises else "Nearer the lower left is better."
     caption += " Bars span one standard deviation over runs."
+    if any(cell.is_too_early for _, _, cell in panels.grid):
+        caption += " Models that were stopped too early to judge are left out."
     for word, (cost, axes) in _TRADE_OFFS.items():
         plot, data = partial(_scatter, axes), _trade_offs(panels, cost)
         add(f"accuracy-against-{word}", f"Accuracy against {word}", caption, plot, data)
@@ -85,31 +86,20 @@ def read_curve(run: StoredRun) -> Points:
     Forests and networks watch a sample of a long split, which may be easier or harder than the
     whole. Their scores are scaled so that the kept step has the one measured on the whole.
     """
-    by_step = {row[0]: (row[1], row[2]) for row in _read(run, CURVE, ("step", "seconds", "valid"))}
+    rows = run.read_trace(CURVE, "step", "seconds", "valid")
+    by_step = {step: (seconds, score) for step, seconds, score in rows}
     record, scale = run.record, 1.0
     if "validation_rows" in record.params and not run.rescored_from and record.best_step in by_step:
         on_sample, on_all = by_step[record.best_step][1], record.valid or 0.0
         if on_sample > 0 and on_all > 0:
             scale = on_all / on_sample
-    return sorted((seconds, score * scale) for seconds, score in by_step.values())
+    clipped = metric_named(run.stopped_on).clipped
+    return sorted((seconds, clipped(score * scale)) for seconds, score in by_step.values())
 
 
 def _read_memory(run: StoredRun) -> Points:
     """(seconds, MB)"""
-    return sorted((row[0], row[1]) for row in _read(run, MEMORY, ("seconds", "memory_mb")))
-
-
-def _read(run: StoredRun, name: str, columns: tuple[str, ...]) -> list[list[float]]:
-    """The rows of finite numbers; none if the run did not get as far as writing the file."""
-    path = run.folder / name
-    try:
-        with path.open(encoding="utf-8", newline="") as file:
-            rows = [[float(row[column]) for column in columns] for row in csv.DictReader(file)]
-    except FileNotFoundError:
-        return []
-    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-        raise InputError(f"{path} is damaged, and is left out of the figures.") from error
-    return [row for row in rows if all(map(math.isfinite, row))]
+    return sorted((row[0], row[1]) for row in run.read_trace(MEMORY, "seconds", "memory_mb"))
 
 
 def _loss_curve(run: StoredRun) -> Points:
@@ -170,8 +160,9 @@ def _trade_offs(panels: Panels, cost: Measure) -> pd.DataFrame:
     rows = []
     for row, column, cell in panels.grid:
         score, std, spent = cell.mean("test"), cell.std("test") or 0.0, cell.mean(cost) or 0.0
-        if score is not None and spent > 0 and not cell.is_constant:
-            rows.append((row, column, spent, score, score - std, score + std))
+        if score is not None and spent > 0 and not (cell.is_constant or cell.is_too_early):
+            bar = map(cell.metric.clipped, (score - std, score + std))
+            rows.append((row, column, spent, score, *bar))
     return panels.frame(rows, "x", "y", "low", "high")
 
 

@@ -23,6 +23,9 @@ from qfbench.task.splits import cut_in_order
 LEVEL = 0.05
 RESAMPLES = 2000
 SEED = 0
+#: Fewer seeds do not show their own spread. In `studies.false_differences`, equal methods then
+#: differ in 45% of the trials with one seed, and in 10% with two.
+ENOUGH_SEEDS = 3
 #: Rows or groups are dealt at random into at most this many blocks. Sums of independent units are
 #: independent, so the test stays valid, and its cost stops growing with the rows.
 MOST_BLOCKS = 2048

@@ -27,13 +27,14 @@ from qfbench.report.grid import Cell, EvaluationProtocol, Grid, build_grid, grou
 from qfbench.report.selection import lacks_times
 from qfbench.report.statistics import bootstrap
 from qfbench.report.statistics.bootstrap import (
+    ENOUGH_SEEDS,
     LEVEL,
     Blocks,
     Difference,
     PairedTest,
     cut_into_blocks,
 )
-from qfbench.report.statistics.leaderboard import Ranking, rank_rows
+from qfbench.report.statistics.leaderboard import Ranking, best_first, rank_rows
 from qfbench.task.metrics import Metric, UndefinedScore, metric_named
 from qfbench.task.predictions import StoredPredictions, reading_predictions
 
@@ -67,6 +68,7 @@ class Gap:
     p_value: float | None = None
     interval: tuple[float, float] | None = None
     beats_constant: bool | None = None
+    of_methods: bool | None = None  # or else the tests speak of these fitted models alone
 
     @property
     def is_tied(self) -> bool | None:
@@ -76,7 +78,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The rows of `grid` are in order of mean rank."""
+    """The rows of `grid` are in order of mean rank, and those without one in order of score."""
 
     grid: Grid
     ranking: Ranking
@@ -116,11 +118,17 @@ def compare_runs(
         cells = list(grid.down(column).values())
         gaps |= {cell: _gap(cell, cells, analyses[column.protocol]) for cell in cells}
     ranking = rank_rows(grid)
-    order = ranking.mean_ranks
-    if not order and len({column.dataset for column in grid.columns}) == 1:  # too few for a rank
-        order = {row: cell.loss for row, cell in grid.down(grid.columns[0]).items()}
-    best_first = sorted(grid.rows, key=lambda row: order.get(row, math.inf))
-    return Comparison(replace(grid, rows=best_first), ranking, analyses, gaps, problems)
+    rows = best_first(grid, ranking)
+    return Comparison(replace(grid, rows=rows), ranking, analyses, gaps, problems)
+
+
+def lacking_seeds(column: Iterable[Cell]) -> list[Cell]:
+    """The cells that keep a column's tests from speaking of methods."""
+    return [
+        cell
+        for cell in column
+        if 0 < len(cell.seeds) < ENOUGH_SEEDS and not (cell.is_constant or cell.is_deterministic)
+    ]
 
 
 def _rescored(cell: Cell, metric: Metric, analysis: Analysis) -> list[StoredRun]:
@@ -140,16 +148,22 @@ def _rescored(cell: Cell, metric: Metric, analysis: Analysis) -> list[StoredRun]
 def _gap(cell: Cell, column: Sequence[Cell], analysis: Analysis) -> Gap:
     if not cell.scored:
         return Gap()
-    if sum(bool(other.scored) for other in column) == 1:
+    best = min(other.loss for other in column)
+    size = cell.loss - best
+    if size and cell.is_too_early:
+        return Gap(size)
+    # A score that was reached counts, however early. One that is behind is no rival yet.
+    rivals = [one for one in column if one.scored and not (one.is_too_early and one.loss > best)]
+    if len(rivals) == 1:
         return Gap(0.0)
-    size = cell.loss - min(other.loss for other in column)
     p_value = interval = beats_constant = None
     if test := analysis.against_best.get(cell.key):
-        p_value, interval = test.p_value, (size - test.margin, size + test.margin)
+        p_value, most = test.p_value, cell.metric.highest
+        interval = max(size - test.margin, -most), min(size + test.margin, most)
     if (test := analysis.against_constant.get(cell.key)) and not cell.is_constant:
         floor = min(other.loss for other in column if other.is_constant)
         beats_constant = cell.loss < floor and test.p_value <= LEVEL
-    return Gap(size, size == 0, p_value, interval, beats_constant)
+    return Gap(size, size == 0, p_value, interval, beats_constant, not lacking_seeds(rivals))
 
 
 def _cached_analysis(cells: Sequence[Cell], metric: Metric, results_dir: Path) -> Analysis:

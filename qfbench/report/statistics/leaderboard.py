@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -33,12 +33,13 @@ def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
 
     Averaging each row over the columns that it happens to have would reward a model for skipping
     the hard ones, and a rank among three is not a rank among six. A failed cell is no hole: it
-    comes last. An interrupted one is, as it says nothing about the model.
+    comes last. One that was interrupted or stopped too early is a hole, as it says nothing about
+    the model.
     """
     with_scores = {column for _, column, cell in grid if cell.scored}
     tried: dict[ModelRow, set[DatasetColumn]] = {row: set() for row in grid.rows}
     for row, column, cell in grid:
-        if column in with_scores and cell.status != "interrupted":
+        if column in with_scores and cell.status != "interrupted" and not cell.is_too_early:
             tried[row].add(column)
     # A data set counts once: by the version, metric and folds that the most models were tried with.
     n_tried = Counter(column for columns in tried.values() for column in columns)
@@ -50,6 +51,16 @@ def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
     ranks = [_ranks([grid.cells[row, column].loss for row in rows]) for column in columns]
     means = [sum(of_row) / len(columns) for of_row in zip(*ranks, strict=True)]
     return Ranking(columns, dict(zip(rows, means, strict=True)))
+
+
+def best_first(grid: Grid, ranking: Ranking) -> list[ModelRow]:
+    """By mean rank. The other rows follow, by their mean place in the columns that they have."""
+    places: dict[ModelRow, list[float]] = {row: [] for row in grid.rows}
+    for cells in map(grid.down, grid.columns):
+        ranks = _ranks([cell.loss for cell in cells.values()])
+        for (row, cell), rank in zip(cells.items(), ranks, strict=True):
+            places[row].append((rank - 0.5) / len(cells) if cell.scored else 1.0)
+    return sorted(places, key=lambda row: (ranking.mean_ranks.get(row, np.inf), fmean(places[row])))
 
 
 def _largest_block(

@@ -4,10 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 
-from qfbench.core.record import Record
+from qfbench.core.record import Record, StoredRun
 from qfbench.core.wording import counted, format_seconds, listed
-from qfbench.report.grid import STATUS_WORDS, Cell, Grid, Measure, hardware_of, unique_prefix_length
-from qfbench.report.statistics.bootstrap import LEVEL
+from qfbench.report.grid import (
+    STATUS_WORDS,
+    Cell,
+    Grid,
+    Measure,
+    hardware_of,
+    is_too_early,
+    unique_prefix_length,
+)
+from qfbench.report.statistics.bootstrap import ENOUGH_SEEDS, LEVEL
 from qfbench.report.statistics.comparison import Comparison
 from qfbench.report.statistics.leaderboard import MEAN_ELO, Leaderboard
 from qfbench.report.tables.layout import (
@@ -39,6 +47,10 @@ _STOPPED = Note("t", "Stopped near its time limit, and scored at its best until 
 _CAPPED = Note(
     "c", "Still improving at its last step: raise max_steps, n_estimators or the epochs."
 )
+_TOO_EARLY = Note(
+    "early", "A limit stopped it before its learning curve flattened: too early to judge or rank."
+)
+_DETERMINISTIC = Note("d", "Deterministic: every seed gave the same score.")
 _SHARED = Note("s", "Shared the machine with other runs.")
 _UNTESTED = Note("?", "Not tested against the best, as the stored predictions do not allow it.")
 
@@ -62,8 +74,8 @@ class CellWriter:
         if (mean := cell.mean(measure)) is None:
             return NO_VALUE
         spread = digits.spread(cell.std(measure))
-        if measure == "test" and spread == digits.spread(0.0):  # as when the seeds cannot differ
-            spread = ""
+        if measure == "test" and cell.is_deterministic:
+            spread, notes = spread if cell.protocol.folds else "", (*notes, _DETERMINISTIC)
         notes += self._notes(cell, measure)
         return TableEntry(digits.value(mean), spread, notes, "best" if best else "plain")
 
@@ -95,7 +107,7 @@ class CellWriter:
                 )
         if measure == "train_seconds" and cell.shared:
             notes.append(_SHARED)
-        notes += _limit_notes(cell)
+        notes += _limit_notes(cell.scored)
         n_seeds, n_tried = len(cell.seeds), cell.n_tried_seeds
         if cell.failed_seeds:
             text = f"Only {n_seeds} of {n_tried} seeds gave a score. --runs says why."
@@ -125,7 +137,7 @@ def _accuracy_table(comparison: Comparison, writer: CellWriter) -> DisplayTable:
         digits = score_format(column.metric, (cell.loss for cell in cells))
         for cell in cells:
             gap = comparison.gaps[cell]
-            notes = notes_of_ties[gap.is_tied] if gap.size else []
+            notes = notes_of_ties[gap.is_tied] if gap.size and not cell.is_too_early else []
             entries[cell] = writer.entry(cell, "test", digits, *notes, best=bool(gap.is_best))
     headings = [_MODEL, *(Heading(column.name, column.metric.label) for column in grid.columns)]
     rows = _rows(grid, entries)
@@ -138,6 +150,12 @@ def _accuracy_table(comparison: Comparison, writer: CellWriter) -> DisplayTable:
     better = f"higher is better for {listed(higher)}, else lower" if higher else "lower is better"
     caption = f"On the test split; {better}. {writer.averaging()}"
     remarks = _rank_remarks(comparison) + _legends(grid) + _protocol_remarks(grid)
+    few = {column.name: 1 for _, column, cell in grid if comparison.gaps[cell].of_methods is False}
+    if few:
+        remarks.append(
+            f"On {listed(few)}, the marks compare these fitted models and not the methods. That "
+            f"takes {ENOUGH_SEEDS} seeds of each model: add them with `train --seed`."
+        )
     if any(column.name.startswith(f"{column.dataset}@") for column in grid.columns):
         remarks.append("NAME@FINGERPRINT: the data under one name changed between runs.")
     if samples := [column.name for column in grid.columns if column.origin == "sample"]:
@@ -153,8 +171,8 @@ def _cost_table(grid: Grid, writer: CellWriter, cost: Measure) -> DisplayTable:
         digits = WHOLE
         if cost == "train_seconds" and means and min(means.values()) < 100:
             digits = NumberFormat(1 if max(means.values()) >= 10 else 2)
-        # The constant predictor is a floor for accuracy. That it is the cheapest tells nothing.
-        rivals = {cell: mean for cell, mean in means.items() if not cell.is_constant}
+        # That the constant predictor is the cheapest, or a run that barely began, says nothing.
+        rivals = {one: means[one] for one in means if not (one.is_constant or one.is_too_early)}
         for cell in cells:
             best = len(rivals) > 1 and rivals.get(cell) == min(rivals.values())
             entries[cell] = writer.entry(cell, cost, digits, best=best)
@@ -178,12 +196,10 @@ def _tie_note(comparison: Comparison) -> Note:
         if names := [one.name for one in grid.columns if analyses[one.protocol].units == kind]:
             units.append(f"{words} on {listed(names)}")
     rows = f"test rows ({'; '.join(units)})" if units else "test rows"
-    scope = "With one seed and no folds, it does not cover the randomness of training."
-    if any(len(cell.scored) > 1 for cell in grid.cells.values()):
-        scope = "It also covers the spread over seeds and folds, where there are several."
+    tie = "Statistically tied with the best, which does not show that they are equal."
     test = f"a paired bootstrap over {rows}, at the {LEVEL:.0%} level"
     correction = "corrected for all pairs of models on a data set"
-    return Note("~", f"Statistically tied with the best. The test is {test}, {correction}. {scope}")
+    return Note("~", f"{tie} The test is {test}, {correction}.")
 
 
 def _rank_remarks(comparison: Comparison) -> list[str]:
@@ -194,7 +210,7 @@ def _rank_remarks(comparison: Comparison) -> list[str]:
         reason = " or to count each data set once" if n_datasets < len(grid.columns) else ""
         sentences.append(f"Mean rank leaves out {listed(names)}, for lack of results{reason}.")
     if ranked and len(ranks) < len(grid.rows):
-        sentences.append("A model that was not run on every ranked data set has no rank.")
+        sentences.append("A model has no rank unless it can be judged on every ranked data set.")
     if any(not grid.cells[row, column].scored for row in ranks for column in ranked):
         sentences.append("A failure ranks last.")
     return [" ".join(sentences)] if sentences else []
@@ -256,16 +272,16 @@ def unranked(board: Leaderboard, grid: Grid) -> list[str]:
     """A sentence on the models that the leaderboard leaves out, and one on the data sets."""
     sentences, ranked = [], {entry.row for entry in board.entries}
     if names := listed(row.name for row in grid.rows if row not in ranked):
-        sentences.append(f"Not ranked, as they were not run on every data set: {names}.")
+        sentences.append(f"Not ranked, as not run or stopped too early on a data set: {names}.")
     if names := listed(column.name for column in grid.columns if column not in board.columns):
-        sentences.append(f"Left out, for lack of runs or to count a data set once: {names}.")
+        sentences.append(f"Left out, for lack of results or to count a data set once: {names}.")
     return sentences
 
 
 def runs_table(grid: Grid) -> DisplayTable:
     """Every run, whatever its status, with the message of each that has one as a remark."""
-    runs = [(row, column, run.record) for row, column, cell in grid for run in cell.runs]
-    short = unique_prefix_length((record.id for _, _, record in runs), _SHORTEST_ID)
+    runs = [(row, column, run) for row, column, cell in grid for run in cell.runs]
+    short = unique_prefix_length((run.record.id for _, _, run in runs), _SHORTEST_ID)
     digits = {
         column: score_format(column.metric, (cell.loss for cell in grid.down(column).values()))
         for column in grid.columns
@@ -275,21 +291,22 @@ def runs_table(grid: Grid) -> DisplayTable:
     headings += [Heading("seed"), Heading("fold")] if has_folds else [Heading("seed")]
     headings += [Heading("status", numeric=False), *map(Heading, ("test", "MB", "seconds"))]
     rows, remarks = [], _legends(grid) + _protocol_remarks(grid)
-    for row, column, record in runs:
+    for row, column, run in runs:
+        record = run.record
         names = [record.id[:short], column.name, row.name, str(record.seed)]
         if has_folds:
             names.append("-" if record.fold is None else str(record.fold))
         is_ok, shared = record.status == "ok", [_SHARED] if record.environment.shared else []
         outcome = [
             TableEntry(STATUS_WORDS[record.status], tone="plain" if is_ok else "failure"),
-            _figure(record.test if is_ok else None, digits[column], *_limit_notes(record)),
+            _figure(record.test if is_ok else None, digits[column], *_limit_notes([run])),
             _figure(record.peak_memory_mb, WHOLE),
             _figure(record.train_seconds, NumberFormat(1), *shared),
         ]
         rows.append([*map(TableEntry, names), *outcome])
         if record.message:
             remarks.append(f"{record.id[:short]}: {record.message}")
-    statuses = Counter(STATUS_WORDS[record.status] for _, _, record in runs)
+    statuses = Counter(STATUS_WORDS[run.record.status] for _, _, run in runs)
     tally = ", ".join(f"{number:,} {word}" for word, number in statuses.most_common())
     return DisplayTable("Runs", headings, rows, f"{counted(len(runs), 'run')}: {tally}.", remarks)
 
@@ -312,8 +329,10 @@ def environment_table(records: Sequence[Record]) -> DisplayTable:
     return DisplayTable("Environment", headings, rows)
 
 
-def _limit_notes(runs: Cell | Record) -> list[Note]:
-    return [_STOPPED] * runs.stopped_by_time + [_CAPPED] * runs.stopped_by_cap
+def _limit_notes(runs: Sequence[StoredRun]) -> list[Note]:
+    notes = [_STOPPED] * any(run.record.stopped_by_time for run in runs)
+    notes += [_CAPPED] * any(run.record.stopped_by_cap for run in runs)
+    return notes + [_TOO_EARLY] * any(map(is_too_early, runs))
 
 
 def _figure(number: float | None, digits: NumberFormat, *notes: Note) -> TableEntry:
