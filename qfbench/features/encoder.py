@@ -210,6 +210,12 @@ class Encoder:
         units = self.plan.units
         return [out for name, column in columns for out in column.names(name, self._schema, units)]
 
+    @property
+    def sources(self) -> list[str]:
+        """The column or cross that each output is made from."""
+        columns = zip(self._schema.categorical, self._columns, strict=True)
+        return [name for name, column in columns for _ in range(column.width)]
+
     def known_keys(self, column: int) -> Keys:
         return self._columns[column].keys
 

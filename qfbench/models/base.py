@@ -1,6 +1,7 @@
 """The contract between the harness and a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -28,11 +29,13 @@ class Setup:
     device: str = "auto"
     encoding: Encoding = "leak-free"
     metric_name: str | None = None  # None: the task's default
+    class_shares: Sequence[float] = ()  # of the training rows' weight, if they are known
+    columns: Sequence[str] = ()  # the user's features, in the order of their file, if that is known
 
     @property
     def metric(self) -> Metric:
-        """What the model stops on and is scored by."""
-        return chosen_metric(self.metric_name, self.schema.task)
+        """What the model stops on and is scored by, and what decides the predicted class."""
+        return chosen_metric(self.metric_name, self.schema.task).given(self.class_shares)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.table import Floats, Rows, Schema, Table, all_labels
 from qfbench.features.plan import first_rows
 from qfbench.features.target import TargetScale
+from qfbench.models import per_column
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.features import (
     Encoded,
@@ -66,8 +67,13 @@ class EstimatorAdapter(Model):
     def takes_weights(self) -> bool:
         return bool(has_fit_parameter(self._build(), "sample_weight"))
 
-    def _build(self) -> Any:
-        params, name = dict(self.setup.params), self.wrapped.__name__
+    def _build(self, sources: list[str] | None = None) -> Any:
+        params, name = (
+            per_column.translated(self.setup.params, self.setup, sources),
+            self.wrapped.__name__,
+        )
+        if any(base.__module__.startswith("xgboost") for base in self.wrapped.__mro__):
+            params |= per_column.constraints_as_text(params)
         accepted = inspect.signature(self.wrapped).parameters
         if _SCALED not in accepted:
             params.pop(_SCALED, None)
@@ -87,8 +93,8 @@ class EstimatorAdapter(Model):
         return estimator
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        self._estimator = self._build()
         self._features = self._features_class().fit(train, self.setup, valid, monitor)
+        self._estimator = self._build(self._features.sources(train.schema))
         matrix = Encoded(train, self._features, TargetScale(), is_train=True).whole()[0]
         tags, labels = _tags(self._estimator), all_labels(train)
         self._stand_ins = find_stand_ins(matrix, keep_nan=bool(tags and tags.input_tags.allow_nan))
@@ -100,6 +106,10 @@ class EstimatorAdapter(Model):
             **self._validation_arguments(valid, labels),
         )
         resolved = self.setup.params | _params_of(self._estimator, deep=False)
+        if n_classes := train.schema.n_classes:
+            weights = per_column.class_weights(resolved, labels, n_classes)
+            self.setup = per_column.with_weighted_classes(self.setup, labels, weights)
+        resolved |= {key: x for key, x in self.setup.params.items() if key in per_column.KEYS}
         iterations = getattr(self._estimator, "n_iter_", None)  # a number, or one for each class
         steps = 0 if iterations is None else int(np.max(iterations))
         params = {key: _plain(value) for key, value in resolved.items()}
@@ -199,6 +209,13 @@ class _ScaledFeatures:
         plan, train = plan_features(train, setup, valid, monitor), for_statistics(train, setup)
         arguments = train, first_rows(train), plan, setup.encoding, setup.seed
         return cls(Preprocessor.fit(*arguments, monitor=monitor))
+
+    def sources(self, schema: Schema) -> list[str]:
+        fitted, encoded = self._preprocessor.statistics, self._preprocessor.encoder.sources
+        numeric, flags = (
+            [schema.numeric[at] for at in x] for x in (fitted.numeric, fitted.flagged)
+        )
+        return [*numeric, *(encoded[at] for at in fitted.encoded), *flags]
 
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         return self._preprocessor.transform(rows, 1, first_train_row)

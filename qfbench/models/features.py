@@ -91,6 +91,12 @@ class Features:
             matrix[:, column] = np.where(found, codes, np.nan)
         return matrix
 
+    def sources(self, schema: Schema) -> list[str]:
+        """The feature that each column is made from, and then any that are left to the model."""
+        coded = [schema.categorical[index] for index in self._levels]
+        left = () if self.has_categories else schema.categorical
+        return [*schema.numeric, *coded, *self._encoder.sources, *left]
+
     def descriptions(self, schema: Schema) -> list[str]:
         """What each column of the matrix holds, for someone who uses a library's own file."""
         coded = []

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -159,6 +160,24 @@ class Embedded(nn.Module):
         return torch.cat([embedded, inputs[:, self._n_continuous :]], 1)
 
 
+@torch.no_grad()
+def _mixes_rows(module: nn.Module, width: int) -> bool:
+    """Whether some rows' outputs change with the rows between them. It spoils the weights."""
+    with _seeded(0):
+        for parameter in filter(torch.is_floating_point, module.parameters()):
+            parameter += 0.1 * torch.randn_like(parameter)  # a branch may start at 0
+        batch, changed = torch.randn(2, 32, width)
+    changed[::2], changed[1::2] = batch[::2], changed[1::2] + 1
+
+    def kept_outputs(rows: Tensor) -> Tensor:
+        with _seeded(0):
+            return torch.nan_to_num(module.eval()(rows.clone())[::2])
+
+    first, again, other = map(kept_outputs, (batch, batch, changed))
+    agrees = partial(torch.allclose, first, rtol=1e-4, atol=1e-6)
+    return agrees(again) and not agrees(other)  # nothing shows in outputs that never repeat
+
+
 class ModuleAdapter(NetworkModel):
     """A user's `torch.nn.Module`. The registry makes a subclass for each, with `wrapped`."""
 
@@ -171,7 +190,12 @@ class ModuleAdapter(NetworkModel):
         super().check()
         settings, schema = self.given_settings(), self.setup.schema
         width = max(1, len(schema.numeric) + len(schema.categorical))  # encoding may add some
-        self.layers(settings, width, [], settings.n_outputs(schema))
+        if _mixes_rows(self.layers(settings, width, [], settings.n_outputs(schema)), width):
+            raise InputError(
+                f"{self.name}'s output for a row depends on the other rows of its batch, so test "
+                "rows would help to predict each other. In eval mode, compute nothing across "
+                "dimension 0: see to `batch_first`, and to BatchNorm's `track_running_stats`."
+            )
 
     def layers(self, settings: Any, width: int, quantiles: Quantiles, n_outputs: int) -> nn.Module:
         """The module, once it has given the right shape for a few rows."""

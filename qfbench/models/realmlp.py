@@ -28,7 +28,7 @@ from qfbench.core.table import Doubles, Floats, Rows, Table, all_labels
 from qfbench.features.target import TargetScale
 from qfbench.models.base import Fitted, Model, Setup
 from qfbench.models.features import Encoded, Features, find_stand_ins, for_statistics, made_finite
-from qfbench.task.metrics import MAE, validation_scores
+from qfbench.task.metrics import ERROR, MAE, validation_scores
 from qfbench.task.stopping import Stopper
 from qfbench.training.devices import find_device
 from qfbench.training.module import mean_prediction
@@ -71,7 +71,7 @@ class RealMlp(Model):
         for_metric: dict[str, Any] = {}
         if setup.metric is MAE:
             for_metric["train_metric_name"] = "mae"
-        if setup.schema.classes and setup.metric.needs_probabilities:
+        if setup.schema.classes and setup.metric is not ERROR:
             for_metric["use_ls"] = False  # its authors advise label smoothing for errors alone
         config: dict[str, Any] = kind(**for_metric | setup.params).get_config()
         return {key: value for key, value in config.items() if key not in _NOT_THE_USERS}

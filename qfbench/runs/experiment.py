@@ -75,6 +75,7 @@ class Experiment:
             "folds": folds,
             "official": official,
             "inner": inner,
+            "column_order": dataset.manifest.column_order,  # which a list in the params follows
         }
         setup, runs = short_hash([decisive, times, params, per_fold]), []
         limits = {"seconds": config.limits.time, "memory_mb": config.limits.memory}

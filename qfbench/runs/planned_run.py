@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
@@ -29,6 +30,7 @@ class PlannedRun(RunSpec):
     """
 
     columns: Schema
+    column_order: Sequence[str] = ()  # see `Manifest.column_order`
     encoding: Encoding
     metric: str
     inner: bool  # the folds are cut from the training and validation splits alone

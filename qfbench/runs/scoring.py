@@ -43,7 +43,7 @@ def store_predictions(
 ) -> float:
     """Returns the seconds that the model spent predicting. One chunk is held at a time."""
     seconds = 0.0
-    with writing_predictions(path) as write:
+    with writing_predictions(path, model.setup.metric, model.setup.class_shares) as write:
         for rows in (part for _, chunk in chunks(table) for part in in_parts(chunk, table.schema)):
             started = time.perf_counter()
             predictions = checked_predictions(model, rows)

@@ -39,6 +39,7 @@ from qfbench.serving.frames import (
     hold_out_tenth,
 )
 from qfbench.task.columns import category_keys
+from qfbench.task.metrics import chosen_metric, class_shares
 from qfbench.training.devices import callers_threads
 from qfbench.training.settings import ROBUST_LOSSES
 from qfbench.training.storage import TensorFile
@@ -97,7 +98,11 @@ class _Estimator(BaseEstimator):
         elif patience is not None:
             train, valid = _hold_out(train, seed)
 
-        setup = Setup(train.schema, settings, seed, n_threads, metric_name=self._metric_name())
+        shares = class_shares([train.labels()], train.schema.n_classes)
+        metric = chosen_metric(self._metric_name(), train.schema.task, shares).name
+        setup = Setup(
+            train.schema, settings, seed, n_threads, metric_name=metric, class_shares=shares
+        )
         setup.metric.require_task(train.schema.task, "y")
         if setup.metric.needs_groups:
             raise InputError(f"{setup.metric.name} is for `qfbench train` alone. Choose another.")
@@ -137,6 +142,7 @@ class _Estimator(BaseEstimator):
         }
         own = {"class": type(self).__name__, "params": params, "arrays": arrays}
         own |= {"schema": asdict(model.setup.schema), "columns": asdict(self._columns)}
+        own["metric"] = {key: getattr(model.setup, key) for key in ("metric_name", "class_shares")}
         model.write(Path(path), estimator=own)
 
     @classmethod
@@ -156,7 +162,7 @@ class _Estimator(BaseEstimator):
             own["params"]["class_weight"] = dict(pairs)
         self = cls(**own["params"] | {"device": device})
         setup = Setup(Schema.from_json(own["schema"]), threads=_thread_count(None), device=device)
-        self._model = cls._model_class(setup).read(file)
+        self._model = cls._model_class(replace(setup, **own.get("metric", {}))).read(file)
         self._columns = ColumnPlaces(**own["columns"])
         self.n_features_in_ = len(self._columns.numeric) + len(self._columns.categorical)
         for name, array in own["arrays"].items():
@@ -255,8 +261,8 @@ class _Classifier(ClassifierMixin, _Estimator):
         return self._predict(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        numbers = self._predict(X).argmax(1)  # first, as it checks that there is a model
-        return self.classes_.take(numbers)
+        numbers = self._fitted().setup.metric.decisions(self._predict(X))
+        return self.classes_.take(numbers.astype(np.intp))
 
     def _learn_target(self, y: NDArray[Any]) -> tuple[Task, tuple[str, ...]]:
         check_classification_targets(y)

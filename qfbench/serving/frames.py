@@ -246,6 +246,10 @@ class UserTable:
         size, total = self.columns.chunk_rows, len(self.order)
         return [min(size, total - start) for start in range(0, total, size)]
 
+    def labels(self) -> Rows:
+        nothing: Any = np.empty((len(self.target), 0))
+        return Rows(nothing, nothing, self.target, self.weight).take(self.order)
+
     def chunk(self, index: int) -> Rows:
         size = self.columns.chunk_rows
         which = self.order[index * size : (index + 1) * size]

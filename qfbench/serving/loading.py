@@ -138,7 +138,8 @@ class RunClassifier(ClassifierMixin, FinishedRun):
         return self._predictions(X)[:, self._classes().argsort()]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return self._classes().take(self._predictions(X).argmax(1))
+        numbers = self._saved.model.setup.metric.decisions(self._predictions(X))
+        return self._classes().take(numbers.astype(np.intp))
 
 
 def read_frame(frame: pd.DataFrame) -> RawTable:

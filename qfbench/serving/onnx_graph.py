@@ -105,7 +105,10 @@ def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
         producer_version=__version__,
     )
     classes = json.dumps(list(inputs.classes), ensure_ascii=False)
-    helper.set_model_props(proto, {"task": schema.task, "classes": classes})
+    properties = {"task": schema.task, "classes": classes}
+    if shares := model.setup.metric.class_shares:  # to divide by, before the highest is taken
+        properties["class_shares"] = json.dumps(shares)
+    helper.set_model_props(proto, properties)
     return proto
 
 

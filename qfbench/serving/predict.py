@@ -23,6 +23,7 @@ from qfbench.data.read.new_rows import read_rows
 from qfbench.data.read.options import ReadOptions
 from qfbench.runs.saved_model import SavedModel
 from qfbench.runs.scoring import checked_predictions, in_parts
+from qfbench.task.metrics import Metric
 
 STANDARD_OUTPUT = Path("-")
 
@@ -40,7 +41,9 @@ def predict_file(
     """Write a row of `output` for each row of `path`, and return their number."""
     _check_output(output, path)
     n_rows = 0
-    with _writing_predictions(output, saved.class_names, progress) as write:
+    with _writing_predictions(
+        output, saved.class_names, saved.model.setup.metric, progress
+    ) as write:
         for values in predictions(saved, path, options, progress):
             write(values)
             n_rows += len(values)
@@ -72,7 +75,7 @@ def _check_output(output: Path, table_file: Path) -> None:
 
 @contextmanager
 def _writing_predictions(
-    output: Path, classes: Sequence[str], progress: Progress
+    output: Path, classes: Sequence[str], metric: Metric, progress: Progress
 ) -> Iterator[Write]:
     """What is yielded takes values, or rows of probabilities."""
     names = ["prediction", *(f"probability_{name}" for name in classes)]
@@ -83,7 +86,7 @@ def _writing_predictions(
                 zip(names, [typed.type, *[pa.float64()] * len(classes)], strict=True)
             )
             with pq.ParquetWriter(file, schema, use_dictionary=["prediction"]) as writer:
-                yield lambda values: writer.write_batch(_batch(values, typed, schema))
+                yield lambda values: writer.write_batch(_batch(values, metric, typed, schema))
             return
         harmless = [f"'{name}" if _FORMULA.match(name) else name for name in classes]
         if harmless != list(classes):
@@ -96,7 +99,7 @@ def _writing_predictions(
             codecs.getwriter("utf-8")(file), delimiter=separator, lineterminator="\n"
         )
         lines.writerow(names)
-        yield lambda values: lines.writerows(_rows(values, harmless))
+        yield lambda values: lines.writerows(_rows(values, metric, harmless))
 
 
 @contextmanager
@@ -124,13 +127,17 @@ def typed_classes(classes: Sequence[str]) -> pa.Array:
     return pa.array(classes, pa.string())
 
 
-def _batch(values: Doubles, classes: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
-    columns = [values] if values.ndim == 1 else [classes.take(values.argmax(1)), *values.T]
+def _batch(values: Doubles, metric: Metric, classes: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+    columns = (
+        [values]
+        if values.ndim == 1
+        else [classes.take(metric.decisions(values).astype(int)), *values.T]
+    )
     return pa.record_batch(columns, schema=schema)
 
 
-def _rows(values: Doubles, classes: Sequence[str]) -> Iterator[Sequence[object]]:
+def _rows(values: Doubles, metric: Metric, classes: Sequence[str]) -> Iterator[Sequence[object]]:
     if values.ndim == 1:
         return zip(values.tolist())
-    chosen = values.argmax(1).tolist()
+    chosen = metric.decisions(values).astype(int).tolist()
     return ([classes[best], *row.tolist()] for best, row in zip(chosen, values, strict=True))

@@ -7,7 +7,7 @@ in the target's own units or (rows, classes) probabilities.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple, get_args
 
@@ -42,7 +42,7 @@ class Outcomes(NamedTuple):
     group: Integers | None
 
 
-def decisions(predictions: Reals) -> Doubles:
+def _likeliest(predictions: Reals) -> Doubles:
     """(rows,): the numbers of the likeliest classes, or the predicted values as they are."""
     return np.asarray(predictions if predictions.ndim == 1 else predictions.argmax(1), np.float64)
 
@@ -61,6 +61,18 @@ class Metric:
     tasks: tuple[Task, ...] = get_args(Task)
     needs_probabilities: bool = False  # or else the predicted classes will do
     needs_groups: bool = False
+    balances: bool = False  # it counts each class alike, however few rows that has
+    class_shares: tuple[float, ...] = ()  # what probabilities are divided by: see `given`
+
+    def given(self, class_shares: Sequence[float]) -> "Metric":
+        """This metric for a model that was trained on classes in these shares."""
+        return replace(self, class_shares=tuple(class_shares)) if self.balances else self
+
+    def decisions(self, predictions: Reals) -> Doubles:
+        """(rows,): the numbers of the classes that minimise it, or the predicted values."""
+        if self.class_shares and predictions.ndim == 2:
+            predictions = predictions / [share or np.inf for share in self.class_shares]
+        return _likeliest(predictions)
 
     def score(
         self,
@@ -124,6 +136,8 @@ class Tally:
     ) -> None:
         self._weight += len(target) if weight is None else float(weight.sum(dtype=np.float64))
         weights = np.ones(len(target)) if weight is None else np.asarray(weight, np.float64)
+        if self._metric.balances:
+            predictions = self._metric.decisions(predictions)
         rows = Outcomes(target, predictions, weights, group)
         if isinstance(self._metric, JointMetric):
             self._parts.append(rows)
@@ -153,7 +167,7 @@ def validation_scores(metric: Metric, parts: Iterable[tuple[Rows, Reals]]) -> li
 
 
 def _mistakes(target: Reals, predictions: Reals) -> Doubles:
-    return np.asarray(decisions(predictions) != target, np.float64)
+    return np.asarray(_likeliest(predictions) != target, np.float64)
 
 
 def _log_losses(target: Reals, probabilities: Reals) -> Doubles:
@@ -178,7 +192,7 @@ def root_mean_square(rows: Outcomes) -> Sloped:
 
 def balanced_error(rows: Outcomes) -> Sloped:
     """The mean of the error rates of the classes that occur."""
-    classes, wrong = rows.target.astype(np.intp), decisions(rows.predictions) != rows.target
+    classes, wrong = rows.target.astype(np.intp), _likeliest(rows.predictions) != rows.target
     totals = np.bincount(classes, rows.weight)
     n_classes, divisors = np.count_nonzero(totals), np.where(totals > 0, totals, np.inf)
     rates = np.bincount(classes, rows.weight * wrong) / divisors
@@ -278,7 +292,9 @@ _OF_CLASSES: dict[str, Any] = {
 _OF_RANKS: dict[str, Any] = {"higher_is_better": True, "decimals": 4, "needs_probabilities": True}
 
 ERROR = Metric("error", "error rate", _mistakes, **_OF_CLASSES)
-BALANCED_ERROR = JointMetric("balanced_error", "balanced error", balanced_error, **_OF_CLASSES)
+BALANCED_ERROR = JointMetric(
+    "balanced_error", "balanced error", balanced_error, balances=True, **_OF_CLASSES
+)
 AUC = JointMetric(
     "auc", "AUC", partial(_each_against_the_rest, area_under_curve), **_OF_CLASSES | _OF_RANKS
 )

@@ -2,10 +2,12 @@
 
 It has a row for each row that was predicted. `target` and `prediction` hold the value or the
 class's number, and `probability_0`... follow for classes. Then come `group`, `weight` and `time`,
-where the data set has them. All are float64 but `group`.
+where the data set has them. All are float64 but `group`. The metadata names the metric that
+decided the classes, and has their shares in training, so that another metric can decide anew.
 """
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,23 +19,26 @@ from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles, Rows
 from qfbench.task.columns import one_array, to_arrow
-from qfbench.task.metrics import Metric, Outcomes, Tally, decisions
+from qfbench.task.metrics import ERROR, Metric, Outcomes, Tally, metric_named
 
 WriteChunk = Callable[[Rows, Doubles], None]
 
 
 @contextmanager
-def writing_predictions(path: Path) -> Iterator[WriteChunk]:
-    writer = None
+def writing_predictions(
+    path: Path, metric: Metric = ERROR, class_shares: Sequence[float] = ()
+) -> Iterator[WriteChunk]:
+    writer, decide = None, metric.given(class_shares).decisions
+    metadata = {"metric": metric.name, "class_shares": json.dumps(class_shares)}
 
     def write(rows: Rows, predictions: Doubles) -> None:
         nonlocal writer
-        columns: dict[str, Any] = {"target": rows.target, "prediction": decisions(predictions)}
+        columns: dict[str, Any] = {"target": rows.target, "prediction": decide(predictions)}
         if predictions.ndim == 2:
             columns |= {f"probability_{n}": column for n, column in enumerate(predictions.T)}
         columns |= {"group": rows.group, "weight": rows.weight, "time": rows.time}
         arrays = {name: to_arrow(array) for name, array in columns.items() if array is not None}
-        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays), None, metadata)
         if writer is None:
             writer = stack.enter_context(pq.ParquetWriter(file, batch.schema, use_dictionary=False))
         writer.write_batch(batch)
@@ -48,6 +53,9 @@ class StoredPredictions:
     def __init__(self, file: pq.ParquetFile) -> None:
         self._file, self.names = file, file.schema_arrow.names
         self.n_classes = sum(name.startswith("probability_") for name in self.names)
+        metadata = file.schema_arrow.metadata or {}  # the first releases wrote none
+        self.class_shares = json.loads(metadata.get(b"class_shares", "[]"))
+        self._decided_by = metric_named(metadata.get(b"metric", b"error").decode())
 
     def column(self, name: str, chunk: int | None = None) -> NDArray[Any]:
         chunks = range(self._file.num_row_groups) if chunk is None else [chunk]
@@ -60,13 +68,23 @@ class StoredPredictions:
     def outcomes(self, metric: Metric, chunk: int | None = None) -> Outcomes:
         target, weight = self.column("target", chunk), self.weights(chunk)
         if metric.needs_probabilities and (self.n_classes or "regression" not in metric.tasks):
-            names = [f"probability_{n}" for n in range(max(2, self.n_classes))]
-            predictions = np.stack([self.column(name, chunk) for name in names]).T
+            predictions = self._probabilities(chunk)
         else:
-            predictions = self.column("prediction", chunk)
+            predictions = self.decisions(metric, chunk)
         group = self.column("group", chunk) if "group" in self.names else None
         weight = np.ones(len(target)) if weight is None else weight
         return Outcomes(target, predictions, weight, group)
+
+    def decisions(self, metric: Metric, chunk: int | None = None) -> Doubles:
+        if not self.class_shares or metric.balances == self._decided_by.balances:
+            return self.column("prediction", chunk)
+        chunks = range(self._file.num_row_groups) if chunk is None else [chunk]
+        decide = metric.given(self.class_shares).decisions
+        return np.concatenate([decide(self._probabilities(one)) for one in chunks])
+
+    def _probabilities(self, chunk: int | None) -> Doubles:
+        names = [f"probability_{n}" for n in range(max(2, self.n_classes))]
+        return np.stack([self.column(name, chunk) for name in names]).T
 
     def score(self, metric: Metric) -> float:
         tally = Tally(metric)

@@ -14,7 +14,7 @@ from torch import nn
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Interrupted
 from qfbench.models.base import Setup
-from qfbench.models.network import BinEmbeddings, bin_edges
+from qfbench.models.network import BinEmbeddings, _mixes_rows, bin_edges
 from qfbench.models.registry import model_spec
 from qfbench.training.settings import NetworkSettings, TabmSettings
 from tests.models.tables import build, score, splits
@@ -49,6 +49,34 @@ class Bare(nn.Module):
 class Unbuildable(nn.Module):
     def __init__(self, n_features):
         super().__init__()
+
+
+class Attending(nn.Linear):
+    """Attention takes a matrix for one sequence, so rows attend to rows. It starts switched off."""
+
+    def __init__(self, n_features, n_outputs):
+        super().__init__(n_features, n_outputs)
+        self.attention = nn.MultiheadAttention(n_features, 1)
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x):
+        return super().forward(x + self.gate * self.attention(x, x, x)[0])
+
+
+class Untracked(nn.Sequential):
+    def __init__(self, n_features, n_outputs):
+        norm = nn.BatchNorm1d(n_features, track_running_stats=False)
+        super().__init__(norm, nn.Linear(n_features, n_outputs))
+
+
+class Running(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs.cumsum(0))
+
+
+class AlwaysDropping(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(nn.functional.dropout(inputs))
 
 
 def own(name, schema, **params):
@@ -96,6 +124,7 @@ def test_a_module_with_dropout_resumes_bit_for_bit(question, tmp_path):
         ("Flat", {}, r"returns \(3,\), which is the wrong shape.* \(3, 5\) to \(3, 1\)"),
         ("Bare", {}, r"has no parameters to train.* to \(3, 1\)"),
         ("Unbuildable", {}, r"cannot be built \(TypeError.* to \(3, 1\)"),
+        *((name, {}, "other rows of its batch") for name in ("Attending", "Untracked", "Running")),
         ("Normalised", {"widht": 3}, "Did you mean 'width'"),
         ("Normalised", {"max_steps": 3}, "go under `training"),
         ("Normalised", {"training": {"max_step": 3}}, "Did you mean 'max_steps'"),
@@ -105,6 +134,10 @@ def test_a_module_with_dropout_resumes_bit_for_bit(question, tmp_path):
 def test_a_faulty_module_is_refused_before_it_runs(name, params, message):
     with pytest.raises(InputError, match=message):
         own(name, splits("binary", 20)[0].schema, **params).check()
+
+
+def test_chance_in_eval_mode_is_not_taken_for_a_mixing_of_rows():
+    assert not _mixes_rows(AlwaysDropping(5, 1), 5)
 
 
 def test_a_clipped_gradient_changes_the_steps():

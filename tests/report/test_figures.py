@@ -98,7 +98,7 @@ def test_trees_of_any_depth_are_drawn(tmp_path, depth, n_gates):
 
 def test_the_curves_agree_with_scikit_learn():
     weight = RANDOM.random(3000)
-    weighted = predictions.Predicted(TARGET, SHARES, weight)
+    weighted = predictions.Predicted(TARGET, SHARES, weight, SHARES.argmax(1))
     area = np.trapezoid(*predictions.roc(weighted)[::-1])
     assert area == pytest.approx(
         roc_auc_score(TARGET, SHARES[:, 1], sample_weight=weight), abs=1e-3

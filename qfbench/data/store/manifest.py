@@ -118,6 +118,11 @@ class Manifest(BaseModel):
     def n_bytes(self) -> int:
         return sum(split.bytes for split in self.splits.values())
 
+    @property
+    def column_order(self) -> list[str]:
+        """The features' columns as they stood in an imported file. Empty for a card's data set."""
+        return [column["name"] for column in (self.imported or {}).get("columns", ())]
+
     def files(self, folder: Path, split: SplitName) -> dict[Path, int]:
         """The files of a split in order, each with its size."""
         stored = self.splits[split]

@@ -25,6 +25,7 @@ from qfbench.models.boosters.parameters import (
     reweighs_trees,
 )
 from qfbench.models.features import Encoded, Features, for_statistics, plan_features
+from qfbench.models.per_column import PER_COLUMN, class_weights, translated, with_weighted_classes
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, validation_scores
 from qfbench.task.stopping import Keep, Stopper
 
@@ -33,8 +34,8 @@ from qfbench.task.stopping import Keep, Stopper
 MOST_NATIVE_LEVELS = 64
 #: In any of the three libraries.
 CLASS_WEIGHT_KEYS = {"scale_pos_weight", "is_unbalance", "class_weights", "auto_class_weights"}
+CLASS_WEIGHT_KEYS |= {"pos_bagging_fraction", "neg_bagging_fraction"}
 
-_POWERS = {"Balanced": 1.0, "SqrtBalanced": 0.5}
 _WEIGHTS_FILE = "class-weights.safetensors"
 
 
@@ -144,10 +145,11 @@ class Booster(TreeModel):
 
     def check(self) -> None:
         """Only the library knows every rule for its values, so train it on a few made-up rows."""
-        untried = self.rules.untried.split()
+        self._for_library(self._read_params())
+        untried = {*PER_COLUMN, *self.rules.untried.split()}
         params = {key: value for key, value in self._read_params().items() if key not in untried}
         table = trial_table(self.setup.schema)
-        trial = type(self)(replace(self.setup, schema=table.schema, threads=1))
+        trial = type(self)(replace(self.setup, schema=table.schema, threads=1, class_shares=()))
         try:
             trial._fit(params | {ROUNDS: 1}, table, table, Monitor())
         except InputError:
@@ -177,6 +179,10 @@ class Booster(TreeModel):
     def _read_params(self) -> Params:
         return self.rules.read(self.setup.params, self.setup.schema.task)
 
+    def _for_library(self, given: Params, sources: list[str] | None = None) -> Params:
+        objective = self.rules.objective(given, self.setup.schema.task, self.setup.metric)
+        return translated(given | {"objective": objective}, self.setup, sources)
+
     def _fit(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         plan = plan_features(train, self.setup, valid, monitor)
         self._features = self._fit_features(
@@ -199,19 +205,29 @@ class Booster(TreeModel):
         )
 
     def _fit_trees(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        objective = self.rules.objective(given, self.setup.schema.task, self.setup.metric)
-        params = self._complete(given | {"objective": objective})
+        params = self._for_library(given, self._features.sources(train.schema))
+        if train.schema.classes and CLASS_WEIGHT_KEYS & params.keys():
+            self._allow_for_class_weights(params, all_labels(train))
+        params = self._complete(params)
         rounds, patience = params.pop(ROUNDS), params.pop(PATIENCE, None)
         keep: Keep = "last" if patience is None and reweighs_trees(params) else "best"
         stopper = Stopper(self.setup.metric, monitor, rounds, patience, keep)
-        if self.setup.metric is LOG_LOSS:
-            self._class_weights = _class_weights(given, train)
         scale = TargetScale.standardising(for_statistics(train, self.setup))
         # Another objective may need the target's sign or units, so it gets the target as it is.
         self._scale = scale if scale.is_extreme and "objective" not in given else TargetScale()
         resolved = self._boost(params, *self._encode(train, valid), stopper)
         recorded = self._for_record(resolved | given | {PATIENCE: stopper.patience})
         return self._fitted(stopper, recorded, self._device)
+
+    def _allow_for_class_weights(self, params: Params, labels: Rows) -> None:
+        """They multiply the predicted odds, which only log loss punishes. So under that metric they
+        are divided out again, or every round would score worse than the one before.
+        """
+        weights = class_weights(params, labels, self.setup.schema.n_classes)
+        if self.setup.metric is LOG_LOSS:
+            self._class_weights = weights
+        else:
+            self.setup = with_weighted_classes(self.setup, labels, weights)
 
     def _for_record(self, resolved: Params) -> Params:
         """Under main names and the user's own spellings, without what belongs to the harness."""
@@ -246,34 +262,15 @@ class Booster(TreeModel):
         if self._class_weights is not None:
             weights = self._class_weights.tolist()
             notes.append(f"Divide its probabilities by {weights}, and make them add up to 1.")
+        if shares := list(self.setup.metric.class_shares):
+            notes.append(
+                f"Predict the class whose probability is highest once divided by {shares}."
+            )
         return notes
 
     def _no_cuda(self) -> InputError:
         library = self.rules.library
         return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
-
-
-def _class_weights(params: Params, train: Table) -> Doubles | None:
-    """The weights (classes,) that the parameters ask for, up to a common factor, if any.
-
-    They multiply the predicted odds, which only log loss punishes. So under that metric they are
-    divided out again, or every round would score worse than the one before.
-    """
-    if not CLASS_WEIGHT_KEYS & params.keys():
-        return None
-    n_classes, labels = train.schema.n_classes, all_labels(train)
-    classes, weights = labels.labels().astype(np.intp), np.ones(n_classes)
-    if given := params.get("class_weights"):
-        weights *= (
-            [given[key] for key in sorted(given, key=float)] if isinstance(given, dict) else given
-        )
-    if power := _POWERS.get(params.get("auto_class_weights", "")):  # CatBoost sums the weights
-        weights /= np.bincount(classes, labels.weight, n_classes).clip(1) ** power
-    if n_classes == 2:
-        weights[1] *= params.get("scale_pos_weight", 1)
-        if params.get("is_unbalance") not in (None, False, "false"):  # LightGBM counts the rows
-            weights /= np.bincount(classes, minlength=2).clip(1)
-    return np.where(weights > 0, weights, 1)
 
 
 def mse_from_rmse(rmse: float, scale: TargetScale) -> float:

@@ -101,9 +101,7 @@ RULES = p.ParameterRules(
         ),
         _ON_GPU: p.set_to("task_type", "GPU"),
     },
-    untried="monotone_constraints feature_weights first_feature_use_penalties "
-    "per_object_feature_penalties per_float_feature_quantization per_feature_ctr "
-    "ignored_features fixed_binary_splits class_weights",
+    untried="class_weights",  # the trial has at most three classes
 )
 
 

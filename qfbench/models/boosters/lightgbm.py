@@ -136,8 +136,6 @@ RULES = p.ParameterRules(
         "pre_partition num_machines local_listen_port time_out machines machine_list_filename",
     },
     needs=_NEEDS,
-    untried="monotone_constraints interaction_constraints feature_contri max_bin_by_feature "
-    "cegb_penalty_feature_lazy cegb_penalty_feature_coupled",
 )
 
 

@@ -23,6 +23,7 @@ from qfbench.models.base import Fitted
 from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, Booster, FeatureChoice, trial_table
 from qfbench.models.boosters.parameters import Params
 from qfbench.models.features import Features, plan_features
+from qfbench.models.per_column import PER_COLUMN
 from qfbench.task.metrics import Metric
 
 _LATE_ROUND = 300
@@ -178,7 +179,9 @@ class Strong(Booster):
         return [ours, native] if plan.units.by_row and not plan.crosses.each else [native, ours]
 
     def _plan(self, train: Table, valid: Table, monitor: Monitor) -> FeaturePlan:
-        return plan_features(train, self.setup, valid, monitor, MOST_CROSSES)
+        """A cross would escape what a parameter asks of one of its columns."""
+        most_crosses = 0 if PER_COLUMN & self._read_params().keys() else MOST_CROSSES
+        return plan_features(train, self.setup, valid, monitor, most_crosses)
 
 
 def _name(choice: FeatureChoice) -> str:

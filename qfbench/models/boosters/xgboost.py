@@ -17,6 +17,7 @@ from qfbench.models.boosters.base import Booster, mse_from_rmse
 from qfbench.models.boosters.parameters import Need, Params
 from qfbench.models.boosters.strong import Strong, xgboost_tries
 from qfbench.models.features import Encoded, Features, spans
+from qfbench.models.per_column import constraints_as_text
 from qfbench.task.metrics import MSE
 from qfbench.task.stopping import Stopper
 
@@ -72,7 +73,7 @@ RULES = p.ParameterRules(
         "scale_pos_weight": Need("two classes", lambda _, task: task == "binary"),
     },
     # A low verbosity would hide the very warnings that the trial is for.
-    untried="monotone_constraints interaction_constraints verbosity",
+    untried="verbosity",
 )
 
 
@@ -108,7 +109,11 @@ class XgBoost(Booster):
             ours["num_class"] = setup.schema.n_classes
         if params.get("booster") == "gblinear":
             raise InputError("XGBoost: gblinear builds no trees. Use gbtree or dart.")
-        return ours | {key: _spell_list(key, value) for key, value in params.items()}
+        params = params | constraints_as_text(params)
+        for key, value in params.items():
+            if isinstance(value, list | dict):
+                raise InputError(f"XGBoost: {key} takes a single value, not {value!r}.")
+        return ours | params
 
     def _boost(self, params: Params, train: Encoded, valid: Encoded, stopper: Stopper) -> Params:
         threads = self.setup.threads
@@ -203,17 +208,6 @@ def _unbinned(split: Encoded, threads: int) -> xgboost.DMatrix:
 
 def _types(features: Features) -> list[str]:
     return ["c" if column in features.native else "q" for column in range(features.width)]
-
-
-def _spell_list(key: str, value: Any) -> Any:
-    """XGBoost reads a list as several values for one key, and wants these as text."""
-    if isinstance(value, list) and key == "monotone_constraints":
-        return f"({','.join(map(str, value))})"
-    if isinstance(value, list) and key == "interaction_constraints":
-        return json.dumps(value)
-    if isinstance(value, list | dict):
-        raise InputError(f"XGBoost: {key} takes a single value, not {value!r}.")
-    return value
 
 
 def _resolved(config: Params) -> Params:

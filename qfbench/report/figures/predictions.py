@@ -41,6 +41,7 @@ class Predicted(NamedTuple):
     target: Doubles
     values: Doubles
     weight: Doubles
+    decisions: Doubles  # by the rule of the table's metric
 
     def as_two_classes(self) -> tuple[Doubles, Doubles, Doubles]:
         """Truth, score and weight. Of several classes, each row is asked about each in turn."""
@@ -104,7 +105,8 @@ def _read_predicted(cell: Cell) -> Predicted | None:
                 names = [f"probability_{n}" for n in range(stored.n_classes)]
                 values = np.column_stack([stored.column(n)[rows] for n in names or ["prediction"]])
                 weight = np.ones(len(rows)) if weight is None else weight[rows]
-                parts.append((target[rows], values if names else values[:, 0], weight))
+                decisions = stored.decisions(cell.metric)[rows]
+                parts.append((target[rows], values if names else decisions, weight, decisions))
         found = Predicted(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
         return found if found and np.isfinite(found.values).all() else None
     return None
@@ -128,7 +130,7 @@ def precision_and_recall(predicted: Predicted) -> Curve | None:
 
 def calibration(predicted: Predicted) -> Curve:
     """In bins of equal rows. scikit-learn's own curve takes no weights."""
-    target, values, weight = predicted
+    target, values, weight, _ = predicted
     if values.shape[1] == 2:
         truth, score = target, values[:, 1]
     else:
@@ -141,9 +143,9 @@ def calibration(predicted: Predicted) -> Curve:
 
 def confusion(predicted: Predicted) -> Doubles:
     """(true, predicted): the rows' weights."""
-    target, values, weight = predicted
+    target, values, weight, decisions = predicted
     totals = np.zeros((values.shape[1],) * 2)
-    np.add.at(totals, (target.astype(np.intp), values.argmax(1)), weight)
+    np.add.at(totals, (target.astype(np.intp), decisions.astype(np.intp)), weight)
     return totals
 
 
@@ -171,7 +173,7 @@ _CURVES: dict[str, tuple[str, str, Axes, Callable[[Predicted], Curve | None]]] =
     "calibration": (
         "Calibration",
         "On the dashed line, a probability is as often right as it says. Each point is a tenth of "
-        "the rows. With several classes, the probability is that of the predicted one.",
+        "the rows. With several classes, the probability is that of the likeliest one.",
         Axes("predicted probability", "observed share"),
         calibration,
     ),

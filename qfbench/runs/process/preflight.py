@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -36,11 +37,17 @@ class _TooLarge(MemoryError):
 
 
 def build_model(
-    adapter: type[Model], run: PlannedRun, threads: int = 1, n_train_rows: int = 0, *, check: bool
+    adapter: type[Model],
+    run: PlannedRun,
+    threads: int = 1,
+    n_train_rows: int = 0,
+    class_shares: Sequence[float] = (),
+    *,
+    check: bool,
 ) -> Model:
     """The run's model, if it can take the rows. With `check`, it also looks at its parameters."""
     setup = Setup(run.columns, run.params, run.seed, threads, run.device, run.encoding, run.metric)
-    model = adapter(setup)
+    model = adapter(replace(setup, class_shares=class_shares, columns=run.column_order))
     if check:
         model.check()
     if run.weighted and not model.takes_weights():

@@ -22,7 +22,7 @@ from qfbench.core.machine import MachineShare, own_peak_mb
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import nothing_to_learn
 from qfbench.data.store.manifest import SPLITS
-from qfbench.data.store.reader import Dataset, open_dataset
+from qfbench.data.store.reader import Dataset, each_labels, open_dataset
 from qfbench.models.base import Fitted, Model
 from qfbench.models.registry import Code, model_spec
 from qfbench.runs import scoring
@@ -31,6 +31,7 @@ from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.preflight import build_model
 from qfbench.runs.process.workspace import Workspace
 from qfbench.runs.saved_model import is_shortage, save_model
+from qfbench.task.metrics import class_shares
 
 _LOOK_FOR_STOP_SECONDS = 0.1
 
@@ -161,7 +162,8 @@ class _Worker:
                 parts.stored(split)  # now, before an import can replace it
             # A trial's parameters were drawn after the checks.
             n_rows, is_trial = dataset.manifest.splits["train"].rows, run.trial is not None
-            model = build_model(adapter, run, share.threads, n_rows, check=is_trial)
+            shares = class_shares(each_labels(parts.stored("train")), dataset.schema.n_classes)
+            model = build_model(adapter, run, share.threads, n_rows, shares, check=is_trial)
             if spec.is_ours and (why := nothing_to_learn(parts.stored("train"))):
                 model = self._constant_in_place_of(model, why)
             self._train(model, parts)

@@ -17,7 +17,8 @@ def check(name, params, task="regression", **setup):
 
 def fit(name, params):
     train, valid = splits("regression", 200)
-    model = build(name, train.schema, params)
+    columns = (*train.schema.numeric, *train.schema.categorical)
+    model = build(name, train.schema, params, columns=columns)
     model.check()
     outcome = model.fit(train, valid, Recorder())
     return outcome, model.predict(valid.rows)
@@ -119,14 +120,14 @@ def test_patience_under_any_spelling(name, key):
         ("lightgbm", {"linear_tree": True}),
         ("lightgbm", {"objective": "huber", "alpha": 0.1}),
         ("lightgbm", {"boosting": "dart", "early_stopping_rounds": None, "skip_drop": 0}),
-        ("lightgbm", {"monotone_constraints": [-1, 0, 0, 0, 0, 0]}),
+        ("lightgbm", {"monotone_constraints": [-1, 0, 0, 0, 0]}),
         ("xgboost", {"max_bin": 4}),
         ("xgboost", {"lambda": 50}),
         ("xgboost", {"tree_method": "exact"}),
         ("xgboost", {"tree_method": "approx", "max_bin": 8}),
         ("xgboost", {"objective": "reg:pseudohubererror", "huber_slope": 2}),
         ("xgboost", {"booster": "dart", "early_stopping_rounds": None, "rate_drop": 0.5}),
-        ("xgboost", {"monotone_constraints": [-1, 0, 0]}),
+        ("xgboost", {"monotone_constraints": [-1, 0, 0, 0, 0]}),
         ("xgboost", {"interaction_constraints": [[0], [1, 2]]}),
         ("catboost", {"loss_function": "MAE"}),
         ("catboost", {"objective": "Huber:delta=0.1"}),
