@@ -106,6 +106,7 @@ def test_every_figure_is_drawn_and_no_two_ticks_read_alike(tmp_path, seed):
     for figure in figures + (leaderboard_figures(board) if board else []):
         for both in ticks(figure, NARROW if seed % 2 else WIDE):
             assert all(len(set(labels)) == len(labels) for labels in both), figure.name
+            assert len(both[0]) > 1 or figure.name == "peak-memory", figure.name
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import plotnine as p9
-from mizani.breaks import breaks_extended
+from matplotlib.ticker import MaxNLocator
 
 from qfbench.core.table import Doubles
 from qfbench.report.grid import Grid
@@ -148,11 +148,8 @@ def log_breaks(limits: tuple[float, float]) -> list[float]:
             n for power in powers for one in factors if low <= (n := one * 10.0**power) <= high
         ]
         if len(inside) > 1:
-            break
-    else:  # so narrow an axis is nearly linear
-        step = 10.0 ** math.floor(math.log10((high - low) / 2))
-        inside = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    return inside[:: math.ceil(len(inside) / 4)]
+            return inside[:: math.ceil(len(inside) / 4)]
+    return _even_breaks(3, limits)  # so narrow an axis is nearly linear
 
 
 def share_matrix(shares: Doubles, names: list[str], size: FigureSize) -> p9.ggplot:
@@ -252,4 +249,6 @@ def _room_around_lone_values(data: pd.DataFrame) -> pd.DataFrame:
 
 
 def _even_breaks(count: int, limits: tuple[float, float]) -> list[float]:
-    return list(breaks_extended(count)(limits))
+    """Two round ticks or more. mizani's own choice may have only one within the limits."""
+    ticks = MaxNLocator(count, steps=[1, 2, 2.5, 5, 10]).tick_values(*limits)
+    return [tick for tick in ticks if limits[0] <= tick <= limits[1]]
