@@ -2,7 +2,8 @@
 
 A column with few values becomes one-hot. Any other, and each cross of the plan, is target encoded:
 it becomes the smoothed mean of the target over the category's rows, and the logarithm of their
-count. A training row never sees the labels of its own unit in them. Missing is a category.
+count. A training row never sees the labels of its own unit in them. Missing is a category, and
+one that a single row has counts as unseen.
 """
 
 from collections.abc import Mapping, Sequence
@@ -181,7 +182,7 @@ class Encoder:
             for index, summary in enumerate(summaries)
             if encoding == "published" or not summary.has_at_most(most_one_hot(units))
         }
-        one_hot = {at: _OneHot(seen.keys) for at, seen in enumerate(summaries) if at not in sums}
+        one_hot = {at: _OneHot(x.repeated) for at, x in enumerate(summaries) if at not in sums}
         del summaries  # their counts are as long as the ids
         totals = np.zeros((2 + n_outputs, n_folds))
         for first_row, rows in islice(chunks(table), n_chunks if sums else 0):
@@ -190,13 +191,12 @@ class Encoder:
         for_new, for_train = (Smoother(totals, units, smoothing, for_new=x) for x in (True, False))
 
         def means(of: TargetSums) -> _TargetMean:
+            new = of.means(for_new)
             if encoding != "published":
-                new = of.for_new_rows(for_new, least_count=1)
                 if not units.by_row and of.lie_in_one_fold():
                     # The model never meets a known id, and would misread one in a new row.
                     new = Means(new.keys[:0], new.values[:0], new.unseen)
-                return _TargetMean(new, of.for_training_rows(for_train))
-            new = of.for_new_rows(for_new, least_count=2)
+                return _TargetMean(new, of.means(for_train))
             without_counts = Means(new.keys, new.values[..., :-1].copy(), new.unseen[:, :-1])
             return _TargetMean(without_counts, None)
 
@@ -264,6 +264,11 @@ class Encoder:
         places, _ = _encoded_columns(schema, plan, skipped)
         columns = [column(index) for index in range(len(places))]
         return cls(schema, plan, skipped, columns, int(arrays["salt"][0]))
+
+
+def for_new_rows(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """What a finished model keeps of `Encoder.arrays`. The means by fold would give labels away."""
+    return {name: array[:0] if ".train." in name else array for name, array in arrays.items()}
 
 
 def _encoded_columns(

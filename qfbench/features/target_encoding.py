@@ -21,6 +21,8 @@ MOST_ONE_HOT = 16
 #: A category's mean counts as much as the prior once it has this many rows. Fixed, as a value
 #: estimated from the labels would carry each row's label into its own encoding.
 SMOOTHING = 10.0
+#: A category with fewer rows counts as unseen. Else a model would hold one row's text and label.
+LEAST_COUNT = 2
 
 _LARGEST = float(np.finfo(np.float32).max)
 _BLOCK_IDS = 16_384  # worked on at a time, to bound the temporary arrays
@@ -76,6 +78,10 @@ class KeyCounts:
             kept = self.counts > cut
             self.keys, self.counts = self.keys[kept], self.counts[kept] - cut
             self.floor += cut
+
+    @property
+    def repeated(self) -> Keys:
+        return self.keys[self.counts >= LEAST_COUNT]
 
     def has_at_most(self, n_keys: int) -> bool:
         return self.floor == 0 and len(self.keys) <= n_keys
@@ -178,66 +184,33 @@ class Smoother:
 
 
 class TargetSums:
-    """The sums by fold for one column's keys.
-
-    Most ids occur once. Those keep just their one row, as no other training row can learn from it.
-    """
+    """The sums by fold for one column's keys."""
 
     def __init__(self, summary: KeyCounts, n_terms: int, n_folds: int) -> None:
-        self._floor, self._keys = summary.floor, summary.keys
-        self._repeated = (summary.counts > 1) | (summary.floor > 0)
-        # An id's place in `_fold_sums` if it is repeated, and in `_single_terms` if not.
-        self._slots = np.empty(len(self._keys), np.int32)
-        for group in (self._repeated, ~self._repeated):
-            self._slots[group] = np.arange(group.sum())
-        n_repeated = int(self._repeated.sum())
-        self._fold_sums = np.zeros((n_terms, n_repeated, n_folds))
-        self._single_terms = np.zeros((n_terms - 1, len(self._keys) - n_repeated), np.float32)
-        self._single_folds = np.zeros(len(self._keys) - n_repeated, np.uint8)
+        self._least_count = max(LEAST_COUNT, summary.floor + 1)
+        self._keys = summary.keys if summary.floor else summary.repeated
+        self._fold_sums = np.zeros((n_terms, len(self._keys), n_folds))
 
     def add(self, keys: Keys, folds: Folds, terms: Doubles) -> None:
         """`terms` is (terms, rows)."""
         places, found = locate(self._keys, keys)
         rows = np.flatnonzero(found)
-        repeated, slots = self._repeated[places[rows]], self._slots[places[rows]]
-        many, single = rows[repeated], rows[~repeated]
-        cells = slots[repeated].astype(np.intp) * self._fold_sums.shape[2] + folds[many]
+        cells = places[rows] * self._fold_sums.shape[2] + folds[rows]
         for sums, term in zip(self._fold_sums, terms, strict=True):
-            np.add.at(sums.reshape(-1), cells, term[many])
-        self._single_terms[:, slots[~repeated]] = terms[1:, single].clip(-_LARGEST, _LARGEST)
-        self._single_folds[slots[~repeated]] = folds[single]
+            np.add.at(sums.reshape(-1), cells, term[rows])
 
-    def for_new_rows(self, smoother: Smoother, least_count: int) -> Means:
-        least_count = max(least_count, self._floor + 1)
-        many = smoother.table(self._keys[self._repeated], self._fold_sums, least_count)
-        values = np.empty((len(self._keys), *many.unseen.shape), np.float32)
-        values[self._repeated], singles = many.values, np.flatnonzero(~self._repeated)
-        for start in range(0, len(singles), _BLOCK_IDS):
-            block = slice(start, start + _BLOCK_IDS)
-            keys, sums = self._keys[singles[block]], self._single_sums(block)
-            values[singles[block]] = smoother.table(keys, sums, least_count).values
-        kept = np.full(len(self._keys), least_count == 1)
-        kept[self._repeated] = self._fold_sums[0].sum(axis=1) >= least_count
-        return Means(self._keys[kept], values[kept], many.unseen)
-
-    def for_training_rows(self, smoother: Smoother) -> Means:
+    def means(self, smoother: Smoother) -> Means:
         """A training row sees an id as a new row would, had its unit not been there.
 
         Past the floor every id is kept, so whether one is known says nothing of the row's own unit.
         """
-        keys = self._keys[self._repeated]
-        return smoother.table(keys, self._fold_sums, self._floor + 1)
+        kept = self._fold_sums[0].sum(axis=1) >= self._least_count
+        sums = self._fold_sums if kept.all() else self._fold_sums[:, kept]
+        return smoother.table(self._keys[kept], sums, self._least_count)
 
     def lie_in_one_fold(self) -> bool:
         """Whether each id does, as the ids of the units themselves do."""
         return bool((np.count_nonzero(self._fold_sums[0], axis=1) <= 1).all())
-
-    def _single_sums(self, block: slice) -> Doubles:
-        folds = self._single_folds[block]
-        terms = np.vstack([np.ones(len(folds)), self._single_terms[:, block]])
-        return np.asarray(
-            terms[..., None] * (folds[:, None] == np.arange(self._fold_sums.shape[2]))
-        )
 
 
 def _ratio(sums: Doubles, mass: Doubles) -> Doubles:

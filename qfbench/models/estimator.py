@@ -17,6 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Floats, Rows, Schema, Table, all_labels
+from qfbench.features.encoder import for_new_rows
 from qfbench.features.plan import first_rows
 from qfbench.features.target import TargetScale
 from qfbench.models import per_column
@@ -221,7 +222,7 @@ class _ScaledFeatures:
         return self._preprocessor.transform(rows, 1, first_train_row)
 
     def save(self, folder: Path) -> None:
-        save_file(self._preprocessor.arrays(), folder / _SCALED_FEATURES)
+        save_file(for_new_rows(self._preprocessor.arrays()), folder / _SCALED_FEATURES)
 
     @classmethod
     def load(cls, folder: Path, schema: Schema) -> Self:

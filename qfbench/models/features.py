@@ -25,7 +25,7 @@ from qfbench.core.table import (
     chunks,
     count_rows,
 )
-from qfbench.features.encoder import Encoder, levels_of, texts_of
+from qfbench.features.encoder import Encoder, for_new_rows, levels_of, texts_of
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale, without_outliers
 from qfbench.features.target_encoding import Keys, locate
@@ -113,7 +113,7 @@ class Features:
 
     def save(self, folder: Path) -> None:
         codes = {f"codes.{index}": keys for index, keys in self._levels.items()}
-        save_file(self._encoder.arrays() | codes, folder / _FILE)
+        save_file(for_new_rows(self._encoder.arrays()) | codes, folder / _FILE)
 
     @classmethod
     def load(cls, folder: Path, schema: Schema) -> Self:

@@ -21,6 +21,7 @@ from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Rows, Table, count_rows, nothing_to_learn
 from qfbench.core.validation import validated
+from qfbench.features.encoder import for_new_rows
 from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.target import TargetScale, without_outliers
@@ -233,7 +234,8 @@ class TorchModel(Model, Generic[M]):
             "estimator": estimator,
         }
         network = {f"network.{name}": x for name, x in self.module.state_dict().items()}
-        arrays = {f"preprocessing.{name}": x for name, x in self.preprocessor.arrays().items()}
+        fitted = for_new_rows(self.preprocessor.arrays())
+        arrays = {f"preprocessing.{name}": x for name, x in fitted.items()}
         write_tensors(path, header, network | arrays, stands_alone=estimator is not None)
 
     def read(self, file: TensorFile) -> Self:

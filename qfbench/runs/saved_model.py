@@ -14,7 +14,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ from qfbench.core.record import MODEL, StoredRun
 from qfbench.core.table import MISSING
 from qfbench.data.store.manifest import MANIFEST, Manifest
 from qfbench.data.store.reader import StoredTable
+from qfbench.features.target_encoding import KeyCounts, Keys, locate
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import Code, ModelSpec, model_spec
 from qfbench.task.columns import category_keys, to_arrow
@@ -75,8 +76,7 @@ def save_model(
 ) -> str | None:
     """Fill `folder`. If a plug-in cannot be saved, keep the reason there, and return it."""
     spec, unsaved = model_spec(name), None
-    if model.exports_to_onnx:
-        _give_category_texts(model, train)
+    manifest = _keep_repeated_levels(model, manifest, train)
     (folder / _STATE).mkdir(parents=True)
     try:
         model.save(folder / _STATE)
@@ -94,22 +94,42 @@ def save_model(
         write_files(folder / _CODE, code.files)
     write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
     write_json(folder / _DESCRIPTION, description.model_dump(mode="json"))
+    for path in (folder / _STATE).rglob("*"):  # safetensors ignores the umask
+        if path.is_file() and not path.is_symlink():
+            shutil.copymode(folder / MANIFEST, path)
     write_checksums(folder)
     return unsaved
 
 
-def _give_category_texts(model: Any, train: StoredTable) -> None:
-    """To a `TorchModel`, each once. A column and a chunk at a time, which needs little memory."""
-    for column in range(len(train.schema.categorical)):
-        seen = np.array([MISSING])
-        for index in range(len(train.chunk_sizes)):
-            texts = train.texts(index, column)
-            keys, firsts = np.unique(category_keys(texts), return_index=True)
-            places = seen.searchsorted(keys)  # `np.isin` would sort a copy of `seen` each time
-            if (is_new := seen.take(places, mode="clip") != keys).any():
-                seen = np.insert(seen, places[is_new], keys[is_new])
-                new = texts.take(to_arrow(firsts[is_new])).to_pylist()
-                model.keep_category_texts(column, new, keys[is_new])
+def _keep_repeated_levels(model: Any, manifest: Manifest, train: StoredTable) -> Manifest:
+    """The manifest without the user's file names, or a category that only one training row has.
+
+    A `TorchModel` is given the texts of the other categories, for an export.
+    """
+    levels = dict(manifest.columns.levels)
+    for column, name in enumerate(train.schema.categorical):
+        if model.exports_to_onnx or name in levels:
+            unrepeated = set(levels.get(name, ()))
+            for texts, keys in _repeated_texts(train, column):
+                unrepeated.difference_update(texts)
+                if model.exports_to_onnx:
+                    model.keep_category_texts(column, texts, keys)
+            if unrepeated:
+                levels[name] = tuple(text for text in levels[name] if text not in unrepeated)
+    imported = manifest.imported and manifest.imported | {"files": {}}
+    schema = replace(manifest.columns, levels=levels)
+    return manifest.model_copy(update={"columns": schema, "imported": imported, "download": None})
+
+
+def _repeated_texts(train: StoredTable, column: int) -> Iterator[tuple[list[str], Keys]]:
+    """Each of them once, with its key. A chunk at a time, which needs little memory."""
+    seen = KeyCounts(sys.maxsize)
+    for index in range(len(train.chunk_sizes)):
+        texts, earlier = train.texts(index, column), seen.repeated
+        seen.add(keys := category_keys(texts))
+        keys, firsts = np.unique(keys, return_index=True)
+        is_new = locate(seen.repeated, keys)[1] & ~locate(earlier, keys)[1] & (keys != MISSING)
+        yield texts.take(to_arrow(firsts[is_new])).to_pylist(), keys[is_new]
 
 
 def is_shortage(error: BaseException, folder: Path) -> bool:

@@ -3,13 +3,15 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.record import Record
-from qfbench.core.table import Doubles, Rows, Schema, Table, chunks
+from qfbench.core.table import Doubles, Rows, Schema, chunks
+from qfbench.data.store.reader import StoredTable, each_labels
 from qfbench.models.base import Model
 from qfbench.task import metrics
 from qfbench.task.metrics import Metric, UndefinedScore
@@ -39,16 +41,19 @@ def in_parts(rows: Rows, schema: Schema) -> Iterator[Rows]:
 
 
 def store_predictions(
-    model: Model, table: Table, path: Path, after_each_part: Callable[[], None]
+    model: Model, table: StoredTable, path: Path, after_each_part: Callable[[], None]
 ) -> float:
     """Returns the seconds that the model spent predicting. One chunk is held at a time."""
-    seconds = 0.0
+    seconds, groups = 0.0, None
+    if table.labels(0).group is not None:  # a score needs only their numbers, and not their ids
+        groups = np.unique(np.concatenate([np.unique(rows.group) for rows in each_labels(table)]))
     with writing_predictions(path, model.setup.metric, model.setup.class_shares) as write:
         for rows in (part for _, chunk in chunks(table) for part in in_parts(chunk, table.schema)):
             started = time.perf_counter()
             predictions = checked_predictions(model, rows)
             seconds += time.perf_counter() - started
-            write(rows, predictions)
+            numbers = None if groups is None else groups.searchsorted(rows.group)
+            write(replace(rows, group=numbers), predictions)
             after_each_part()
     return seconds
 

@@ -6,6 +6,7 @@ it fits, predicts and is saved as the same model does in a run.
 
 import os
 from dataclasses import asdict, make_dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -27,6 +28,7 @@ from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Rows, Schema, Task
 from qfbench.core.validation import validated
+from qfbench.features.target_encoding import LEAST_COUNT
 from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.models.base import Setup
 from qfbench.models.forest import ForestModel, ForestPlusModel, TreesModel
@@ -108,7 +110,8 @@ class _Estimator(BaseEstimator):
             raise InputError(f"{setup.metric.name} is for `qfbench train` alone. Choose another.")
         model, curve = self._model_class(setup), _CurveRecorder()
         model.fit(train, valid, curve)
-        for column, (_, texts) in enumerate(train.columns.categories(train.matrix)):
+        for column, (codes, texts) in enumerate(train.columns.categories(train.matrix)):
+            texts = [*compress(texts, np.bincount(codes + 1)[1:] >= LEAST_COUNT)]
             model.keep_category_texts(column, texts, category_keys(texts))
         self.validation_curve_ = np.array(curve.points).reshape(-1, 2)
         self.feature_importances_ = _feature_importances(model, train)

@@ -79,11 +79,9 @@ def _int64(values: ArrayLike) -> NDArray[np.int64]:
 def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
     schema, scale = model.setup.schema, model.scale
     names = (*schema.numeric, *schema.categorical)
-    output = "probabilities" if schema.classes else "prediction"
-    if output in names:
-        raise InputError(
-            f"a feature is called {output!r}, as the output is. Rename it, and train again."
-        )
+    if len(set(names) - {""}) < len(names):
+        raise InputError("each input needs a name of its own. Rename the columns, and fit again.")
+    output = unused_name("probabilities" if schema.classes else "prediction", names)
     prefix = unused_name("qfbench", {name.partition("/")[0] for name in names}) + "/"
     graph = GraphBuilder(prefix)
     features = add_preprocessing(graph, model.preprocessor, schema, inputs)
@@ -209,26 +207,30 @@ def _hashed(graph: GraphBuilder, value: str) -> str:
 
 
 def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, prefix: str) -> str:
-    """The module, in a loop that bounds the memory for many rows. It gives float32."""
+    """The module, in a loop that bounds the memory for many rows. It gives float32.
+
+    The loop stacks the outputs of its turns, which must have one shape, so the last is padded.
+    """
     network = compose.add_prefix_graph(_exported(model), f"{prefix}network/")
-    turn, goes_on, so_far = (f"{prefix}loop/{name}" for name in ("turn", "goes_on", "so_far"))
-    body, size = GraphBuilder(f"{prefix}loop/"), _int64([_ROWS_AT_A_TIME])
+    turn, goes_on = (f"{prefix}loop/{name}" for name in ("turn", "goes_on"))
+    body, size, top = GraphBuilder(f"{prefix}loop/"), _int64([_ROWS_AT_A_TIME]), _int64([0])
+    width, typed = model.setup.schema.n_classes or 1, helper.make_tensor_value_info
     start = body.op("Mul", turn, size)
-    part = features, start, body.op("Add", start, size), _int64([0])
-    body.op("Slice", *part, output=network.input[0].name)
+    body.op(
+        "Slice", features, start, body.op("Add", start, size), top, output=network.input[0].name
+    )
     body.nodes += network.node
     body.constants += network.initializer
-    joined = body.op("Concat", so_far, network.output[0].name, axis=0)
+    padding = np.zeros((_ROWS_AT_A_TIME, width), np.float32)
+    padded = body.op("Slice", body.op("Concat", network.output[0].name, padding, axis=0), top, size)
 
-    width, typed = model.setup.schema.n_classes or 1, helper.make_tensor_value_info
     inputs = [typed(turn, TensorProto.INT64, []), typed(goes_on, TensorProto.BOOL, [])]
-    inputs.append(typed(so_far, TensorProto.FLOAT, [None, width]))
     outputs = [typed(body.op("Identity", goes_on), TensorProto.BOOL, [])]
-    outputs.append(typed(joined, TensorProto.FLOAT, [None, width]))
-    n_rows = graph.op("Gather", graph.op("Shape", features), _int64(0))
-    n_turns = graph.op("Div", graph.op("Add", n_rows, size[0] - 1), size[0])
-    nothing = np.empty((0, width), np.float32)
-    return graph.op("Loop", n_turns, np.True_, nothing, body=body.graph("rows", inputs, outputs))
+    outputs.append(typed(padded, TensorProto.FLOAT, padding.shape))
+    n_rows = graph.op("Shape", features, end=1)
+    n_turns = graph.op("Squeeze", graph.op("Div", graph.op("Add", n_rows, size - 1), size))
+    stacked = graph.op("Loop", n_turns, np.True_, body=body.graph("rows", inputs, outputs))
+    return graph.op("Slice", graph.op("Reshape", stacked, _int64([-1, width])), top, n_rows)
 
 
 def _exported(model: TorchModel[Any]) -> GraphProto:

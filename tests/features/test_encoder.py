@@ -60,21 +60,23 @@ def test_means_and_counts_equal_those_of_pandas():
     frame["wy"] = weight * table.rows.target
     encoder = fit(table, seed=3)
 
-    def expected(seen):
+    def expected(seen, counts):
         sums = seen.groupby("id").sum().reindex(frame.id, fill_value=0)
+        sums[counts == 0] = 0
         pull = SMOOTHING * weight.mean()
         return ((sums.wy + pull * seen.wy.sum() / seen.w.sum()) / (sums.w + pull)).to_numpy()
 
-    counts = frame.groupby("id").w.transform("size")
+    counts = frame.groupby("id").w.transform("size").to_numpy()
+    counts, others = (np.where(n > 1, n, 0) for n in (counts, counts - 1))  # once is never
     new, train = encoder.transform(table.rows), encoder.transform(table.rows, 0)
-    np.testing.assert_allclose(new[:, 0], expected(frame), atol=1e-6)
+    np.testing.assert_allclose(new[:, 0], expected(frame, counts), atol=1e-6)
     np.testing.assert_allclose(new[:, 1], np.log1p(counts), rtol=1e-6)
-    np.testing.assert_allclose(train[:, 1], np.log1p(counts - 1), rtol=1e-6)
+    np.testing.assert_allclose(train[:, 1], np.log1p(others), rtol=1e-6)
     folds = Units().folds(table.rows, 0, np.uint64(encoder.arrays()["salt"][0]))
     assert np.bincount(folds).min() > 90
     for fold in range(5):
         own = folds == fold
-        np.testing.assert_allclose(train[own, 0], expected(frame[~own])[own], atol=1e-6)
+        np.testing.assert_allclose(train[own, 0], expected(frame[~own], others)[own], atol=1e-6)
 
 
 def test_published_is_the_plain_mean_with_the_rows_own_label():
@@ -87,12 +89,12 @@ def test_published_is_the_plain_mean_with_the_rows_own_label():
 
 
 def test_few_values_are_one_hot_with_readable_names_and_a_gap_among_them():
-    table = table_of(category_keys(["Ideal", None, "Fair", "Ideal"]), [1, 2, 3, 4])
+    table = table_of(category_keys([*["Ideal", None, "Fair"] * 2, "once"]), range(7))
     schema = replace(table.schema, categorical=("cut",), levels={"cut": ("Fair", "Ideal")})
     encoder = fit(replace(table, schema=schema))
-    encoded = encoder.transform(rows_of(category_keys(["Fair", None, "never seen"])[:, None]))
+    encoded = encoder.transform(rows_of(category_keys(["Fair", None, "never", "once"])[:, None]))
     lit = [[encoder.names[at] for at in np.flatnonzero(row)] for row in encoded]
-    assert lit == [["cut=Fair"], ["cut=(missing)"], []]
+    assert lit == [["cut=Fair"], ["cut=(missing)"], [], []]
     assert encoder.indicator.tolist() == [True] * 3
 
 
@@ -157,8 +159,8 @@ def test_the_summary_keeps_every_key_above_its_floor():
 
 def test_a_column_with_few_ids_leaves_its_share_of_the_bound_to_the_others(monkeypatch):
     monkeypatch.setattr("qfbench.features.encoder.MOST_CELLS", 3000)
-    keys = np.column_stack([np.arange(5000) % 2900, np.arange(5000) % 20])
-    encoder = fit(table_of(keys, np.zeros(5000)))
+    keys = np.column_stack([np.arange(6000) % 2900, np.arange(6000) % 20])
+    encoder = fit(table_of(keys, np.zeros(6000)))
     assert [len(encoder.known_keys(column)) for column in range(2)] == [2900, 20]
 
 

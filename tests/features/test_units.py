@@ -82,6 +82,7 @@ def smoothed(seen, ids, weights=1.0, prior_of=None):
     prior_of = seen if prior_of is None else prior_of
     terms = seen[["one", "w", "wy"]].mul(weights, axis=0)
     sums = terms.groupby(seen.id).sum().reindex(ids, fill_value=0)
+    sums[seen.id.value_counts().reindex(ids, fill_value=0).to_numpy() < 2] = 0
     pull, prior = SMOOTHING * seen.attrs["mean weight"], prior_of.wy.sum() / prior_of.w.sum()
     return np.column_stack([(sums.wy + pull * prior) / (sums.w + pull), sums.one])
 
