@@ -7,6 +7,9 @@ The models have their default sizes. A forest takes few steps, which changes nei
 
 import timeit
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import process_time
 
 import lightgbm
 import numpy as np
@@ -49,6 +52,20 @@ def in_lightgbm(path, rows):
     return partial(lightgbm.Booster(model_file=path).predict, matrix, num_threads=1)
 
 
+def growth():
+    """With a small forest and many classes, whatever is not linear in the rows stands out."""
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(10 * MANY, 4)), columns=[*"abcd"])
+    model = qfbench.ForestClassifier(n_trees=16, depth=2, max_steps=1)
+    with TemporaryDirectory() as folder:
+        model.fit(rows[:1000], np.arange(1000) % 26).to_onnx(path := Path(folder, "model.onnx"))
+        calls = in_onnxruntime(path, rows[:MANY]), in_onnxruntime(path, rows)
+    few, many = (min(timeit.repeat(call, timer=process_time, number=1, repeat=3)) for call in calls)
+    return (
+        f"On generated rows, onnxruntime takes {few:.3f} CPU seconds for {MANY:,} and {many:.3f} "
+        f"for {len(rows):,}: {many / few:.1f} times as long."
+    )
+
+
 def main():
     lines = [["Table", "Model", "Through", "MB", "1 row, ms", f"{MANY:,} rows, ms"]]
     for dataset, file in TABLES.items():
@@ -69,6 +86,7 @@ def main():
             times = milliseconds(partial(partial, run.predict_proba), rows)
             lines.append([dataset, model, "load_run", f"{run.record.model_size_mb:.1f}", *times])
     print(table("Serving", "On one thread.", lines))
+    print(growth())
 
 
 if __name__ == "__main__":
