@@ -10,6 +10,7 @@ classes: [0, 1]
 target_is_count: true  # a row stands for several impressions, and counts their clicks
 drawn_from: 149_639_105
 split: {train: 800_000, valid: 100_000, test: 100_000, method: stratified}
+as_published: true
 terms: The competition's rules; the logs are Tencent's
 citation: KDD Cup 2012, track 2
 sources:

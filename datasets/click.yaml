@@ -9,6 +9,7 @@ target: target
 classes: [0, 1]
 class_aliases: {-1: 0}  # only the positive label is documented
 split: {train: 800_000, valid: 100_000, test: 100_000, test_is_last: true}
+as_published: true
 terms: None known; the logs are Tencent's
 citation: KDD Cup 2012, track 2; sampled by Popov, Morozov and Babenko, arXiv:1909.06312
 if_unavailable: The card `click-kdd` draws a similar sample from the competition's own training.txt.

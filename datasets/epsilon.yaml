@@ -5,6 +5,7 @@ features: 2000
 classes: [-1, 1]
 class_aliases: {0: -1}  # the labels of CatBoost's copy are not documented
 split: {train: 320_000, valid: 80_000, test: 100_000, method: stratified}
+as_published: true
 terms: None known
 citation: PASCAL Large Scale Learning Challenge 2008, as normalised in the LIBSVM data collection
 sources:

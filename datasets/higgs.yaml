@@ -4,6 +4,7 @@ task: binary
 features: 28
 classes: [0, 1]  # 1 is signal
 split: {train: 8_400_000, valid: 2_100_000, test: 500_000, method: stratified, test_is_last: true}
+as_published: true
 terms: CC BY 4.0
 citation: Baldi, Sadowski and Whiteson, Nature Communications 5:4308, 2014. doi:10.1038/ncomms5308
 sources:

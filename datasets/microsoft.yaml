@@ -6,6 +6,7 @@ group: qid
 # Fold1's train is cut in two by whole queries, so those two counts are near, not exact.
 # Its vali.txt is left out, as in the published runs.
 split: {train: 580_539, valid: 142_873, test: 241_521, method: groups}
+as_published: true
 terms: Microsoft's agreement, at https://www.microsoft.com/en-us/research/project/mslr/
 citation: Qin and Liu, Introducing LETOR 4.0 Datasets, arXiv:1306.2597
 member_sha256:

@@ -4,6 +4,7 @@ task: regression
 features: 699
 group: qid
 split: {train: 473_134, valid: 71_083, test: 165_660, method: groups}
+as_published: true
 terms: Yahoo's agreement, which each user must accept
 citation: Chapelle and Chang, Yahoo! Learning to Rank Challenge Overview, PMLR 14:1-24, 2011
 member_sha256:

@@ -3,6 +3,7 @@ title: YearPredictionMSD, with the publisher's test rows
 task: regression
 features: 90
 split: {train: 370_972, valid: 92_743, test: 51_630, test_is_last: true}
+as_published: true
 terms: CC BY 4.0
 citation: Bertin-Mahieux, Ellis, Whitman and Lamere, The Million Song Dataset, ISMIR 2011
 member_sha256:

@@ -3,6 +3,7 @@ title: YearPredictionMSD, shuffled into fifths as in the paper (artists span the
 task: regression
 features: 90
 split: {train: 309_207, valid: 103_069, test: 103_069}
+as_published: true
 terms: CC BY 4.0
 citation: Bertin-Mahieux, Ellis, Whitman and Lamere, The Million Song Dataset, ISMIR 2011
 member_sha256:

@@ -69,6 +69,7 @@ class RunSpec(BaseModel):
     official: int | None = None  # for a data set's own folds, how many there are in each repeat
     source: str | None = None  # for a model of the user's, a hash of its code
     weighted: bool = False
+    giveaways: list[str] = []  # the data set's columns that alone give the target away
     encoding: str
     #: The user's, laid over the model's defaults. In a record, also what the fit has resolved.
     params: dict[str, Any]

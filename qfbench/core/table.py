@@ -58,6 +58,7 @@ class Rows:
     weight:  float64 (rows,), or None when all rows count alike.
     group:   int64 (rows,): an id that rows share, such as a query's. None without groups.
     time:    float64 (rows,): a number, or seconds since 1970. None without a time column.
+    copy:    int64 (rows,): a number that copies of a row share, or 0. None if the table has none.
     """
 
     numeric: Floats
@@ -66,6 +67,7 @@ class Rows:
     weight: Doubles | None = None
     group: Integers | None = None
     time: Doubles | None = None
+    copy: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.numeric)

@@ -158,13 +158,16 @@ def _find_units(
     if train.time is not None:
         by_group = train.group is not None and not _groups_last(table, valid, is_late)
         return Units(by_group, quantile_cuts(train.time, N_PERIODS))
+    # A row's copies give its label away. They are the rows that agree in every column.
+    n_columns = train.numeric.shape[1] + train.keys.shape[1]
+    of_copies = tuple(range(n_columns)) if train.group is None and train.copy is not None else ()
     if train.group is not None or valid is None:
-        return Units(by_group=train.group is not None)
+        return Units(train.group is not None or bool(of_copies), group_columns=of_copies)
     if clocks := [at for at in _find_clocks(train, valid) if not _only_counts_rows(train, at)]:
         finest = max(clocks, key=lambda column: len(np.unique(train.numeric[:, column])))
         times = train.numeric[:, finest].astype(np.float64)
         return Units(period_starts=quantile_cuts(times, N_PERIODS), time_column=finest)
-    columns = _group_columns(train, valid, is_late)
+    columns = _group_columns(train, valid, is_late) or of_copies
     return Units(by_group=bool(columns), group_columns=columns)
 
 

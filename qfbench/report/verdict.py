@@ -140,6 +140,11 @@ class _VerdictWriter:
             one for one in models if one.loss >= floor or self._gaps[one].beats_constant is False
         ]
         warnings = []
+        if names := dict.fromkeys(name for cell in self.ranked for name in cell.record.giveaways):
+            warnings.append(
+                f"the target is given away by {_with_and([*map(repr, names)])}. These scores hold "
+                "only if that is known at the time of prediction."
+            )
         if weak:
             warnings.append(
                 f"{self._named_with_verb(weak)} not significantly better than constant."

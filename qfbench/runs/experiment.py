@@ -93,6 +93,7 @@ class Experiment:
                 columns=dataset.schema,
                 origin=dataset.origin,
                 weighted=dataset.manifest.weight_column is not None,
+                giveaways=dataset.manifest.giveaways,
                 rolling=rolling,
                 lacks_source=not (spec.is_ours or decisive["source"]),
                 limits={key: limit for key, limit in limits.items() if limit},

@@ -94,6 +94,8 @@ class _Estimator(BaseEstimator):
         train = self._training_table(self._checked_matrix(X, reset=True), y, sample_weight, seed)
         if groups is not None:
             train = replace(train, group=group_numbers(groups, len(train.target)))
+        else:
+            train = train.with_copies()
         valid = None
         if eval_set is not None:
             valid = self._validation_table(eval_set, train)
@@ -325,7 +327,7 @@ def _hold_out(table: UserTable, seed: int) -> tuple[UserTable, UserTable]:
     """The rows to train on, and a tenth to stop on. With too few rows, both are the same."""
     classes = table.target if table.schema.classes else None
     if table.group is None:
-        kept, held = hold_out_tenth(table.order, classes)
+        kept, held = hold_out_tenth(table.order, classes, table.copy)
     else:
         kept, held = hold_out_groups(table.order, table.group, classes, seed)
     return replace(table, order=kept), replace(table, order=held if len(held) else kept)

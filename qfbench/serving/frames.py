@@ -19,7 +19,7 @@ from pandas.api.types import infer_dtype
 from sklearn.utils import check_array
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Doubles, Rows, Schema
+from qfbench.core.table import Doubles, Integers, Rows, Schema, chunks
 from qfbench.core.wording import listed
 from qfbench.data.read.cells import BOOLEANS, date_readings, doubles, present, trimmed
 from qfbench.features.target_encoding import MOST_ONE_HOT
@@ -35,6 +35,7 @@ from qfbench.task.columns import (
     offset_for,
     sample_rows,
 )
+from qfbench.task.copies import find_copies
 from qfbench.task.splits import GroupSplit
 
 _CHUNK_VALUES = 1 << 21
@@ -240,6 +241,7 @@ class UserTable:
     weight: NDArray[np.float64] | None = None
     class_weights: NDArray[np.float64] | None = None  # which `weight` includes
     group: NDArray[np.int64] | None = None
+    copy: NDArray[np.int64] | None = None
 
     @property
     def chunk_sizes(self) -> list[int]:
@@ -256,11 +258,20 @@ class UserTable:
         weight = None if self.weight is None else self.weight[which]
         group = None if self.group is None else self.group[which]
         rows = self.columns.read(self.matrix, which)
-        return replace(rows, target=self.target[which], weight=weight, group=group)
+        copy = None if self.copy is None else self.copy[which]
+        return replace(rows, target=self.target[which], weight=weight, group=group, copy=copy)
+
+    def with_copies(self) -> Self:
+        found = find_copies(lambda: (rows for _, rows in chunks(self)), len(self.order))
+        if found is None:
+            return self
+        copy = np.zeros(len(self.target), np.int64)
+        copy[self.order] = found
+        return replace(self, copy=copy)
 
 
 def hold_out_tenth(
-    order: NDArray[np.intp], classes: NDArray[np.float64] | None
+    order: NDArray[np.intp], classes: NDArray[np.float64] | None, copy: Integers | None = None
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Split shuffled rows, keeping the classes' shares and each class's first row in training."""
     labels = np.zeros(len(order)) if classes is None else classes[order]
@@ -268,6 +279,8 @@ def hold_out_tenth(
     spare = by_class[1:][np.diff(labels[by_class]) == 0]
     held = np.zeros(len(order), bool)
     held[spare[::10]] = True
+    if copy is not None:  # a set of copies goes whole
+        held = np.where(copy[order] > 0, copy[order] % 10 == 5, held)
     return order[~held], order[held]
 
 

@@ -1,9 +1,9 @@
 """A file of predictions, with all that is needed to score them again.
 
 It has a row for each row that was predicted. `target` and `prediction` hold the value or the
-class's number, and `probability_0`... follow for classes. Then come `group`, `weight` and `time`,
-where the data set has them. All are float64 but `group`. The metadata names the metric that
-decided the classes, and has their shares in training, so that another metric can decide anew.
+class's number, and `probability_0`... follow for classes. Then come `group`, `weight`, `time` and
+`copy`, where the data set has them. `group` and `copy` are integers. The metadata names the metric
+that decided the classes, and has their shares in training, so that another metric can decide anew.
 """
 
 import json
@@ -37,6 +37,7 @@ def writing_predictions(
         if predictions.ndim == 2:
             columns |= {f"probability_{n}": column for n, column in enumerate(predictions.T)}
         columns |= {"group": rows.group, "weight": rows.weight, "time": rows.time}
+        columns["copy"] = rows.copy
         arrays = {name: to_arrow(array) for name, array in columns.items() if array is not None}
         batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays), None, metadata)
         if writer is None:

@@ -310,8 +310,12 @@ class _Stratified:
                 within = permute(ranks, int(self._counts[number]), _SEED + number)
                 places[own] = starts[number] + within.astype(np.intp)
                 seen[number] += len(own)
+            in_rare = is_rare[classes]
+            if rows.copy is not None:  # a set of copies takes one place, whatever its classes
+                places = np.where(rows.copy > 0, rows.copy, places)
+                in_rare &= rows.copy == 0
             turns = untested_before(places)
-            validates = np.where(is_rare[classes], turns == firsts[classes] + 1, turns % step == 0)
+            validates = np.where(in_rare, turns == firsts[classes] + 1, turns % step == 0)
             yield np.where(places % self._n_folds == fold, TEST, np.where(validates, VALID, TRAIN))
 
     def _classes(self, rows: Rows) -> Parts:

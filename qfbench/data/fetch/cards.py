@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from qfbench.core import migrations
@@ -126,6 +127,8 @@ class Card(_Strict):
     classes: list[str] = []
     class_aliases: dict[str, str] = {}
     split: CardSplit
+    #: A benchmark is stored as published: no offsets, and no regard for copies or shared groups.
+    as_published: bool = False
     #: The source has this many rows. Of them, equally many of each class are drawn at random.
     drawn_from: PositiveInt | None = None
     target_is_count: bool = False  # any number above 0 is the second class
@@ -165,6 +168,11 @@ class Card(_Strict):
             raise ValueError("`target_is_count` needs the classes 0 and 1.")
         if method == "groups" and (self.group is None or self.split.test_is_last):
             raise ValueError("a split by groups needs `group`, and no `test_is_last`.")
+        cuts_rows = any("valid" not in source.parts for source in self.sources)
+        if self.group and method != "groups" and cuts_rows and not self.as_published:
+            raise ValueError(
+                "this split would cut through groups. Set `method: groups`, or remove `group`."
+            )
         if _has_repeats([source.name for source in self.sources]):
             raise ValueError("each source needs a name of its own.")
         if self.categorical and has_libsvm:
@@ -187,6 +195,11 @@ class Card(_Strict):
         return Schema(self.task, numeric, tuple(self.categorical), tuple(self.classes))
 
     @property
+    def number_type(self) -> type[np.floating]:
+        """Of the features while they are read. An offset must be found before they are rounded."""
+        return np.float32 if self.as_published else np.float64
+
+    @property
     def byte_limit(self) -> int:
         """A length that no true file of this data set comes near, packed or unpacked."""
         values = (self.drawn_from or self.split.total) * (len(self.feature_names) + 2)
@@ -197,7 +210,8 @@ class Card(_Strict):
         """A hash of what decides the stored rows. New mirrors or new words do not change it."""
         ignored = {"format", "title", "terms", "citation", "if_unavailable"}
         ignored |= {"sources", "max_bytes", "member_sha256"}
-        text = json.dumps(self.model_dump(exclude=ignored, exclude_defaults=True), sort_keys=True)
+        keys = self.model_dump(exclude=ignored | {"as_published"}, exclude_defaults=True)
+        text = json.dumps(keys if self.as_published else [keys], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def stored_bytes(self, n_rows: int) -> int:
@@ -209,7 +223,7 @@ class Card(_Strict):
         n_rows = self.split.total
         if row_limit:
             n_rows = min(n_rows, row_limit * max(len(source.parts) for source in self.sources))
-        return 2 * self.stored_bytes(n_rows)
+        return (2 if self.as_published else 3) * self.stored_bytes(n_rows)
 
     def part_rows(self, source: Source, part: Part) -> int:
         if part == "all":

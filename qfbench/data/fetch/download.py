@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from qfbench.data.fetch.cards import SAMPLE_SUFFIX, File, Source, find_card, is_
 from qfbench.data.fetch.http import TOKEN_VARIABLE, Network, TransferError, token, without_secrets
 from qfbench.data.fetch.parts import PartReader, hash_of_files, user_file
 from qfbench.data.fetch.raw_files import RawFile, require_room
+from qfbench.data.importing.advice import note_giveaways
 from qfbench.data.read.unpack import BadFile, NeedsWholeFile, is_web_page
 from qfbench.data.store.manifest import (
     SPLITS,
@@ -194,8 +196,10 @@ class Download:
                 files=reader.files,
                 row_limit=limit,
                 request=self._user_files_hash,
+                offsets=reader.splitter.offsets,
             )
-            return writer.commit("sample" if limit else "full", record)
+            review = None if card.as_published else partial(note_giveaways, progress=self._progress)
+            return writer.commit("sample" if limit else "full", record, review=review)
 
     def _read(self, reader: PartReader, files: list[File], copies: dict[str, RawFile]) -> None:
         # Every file is fetched before any is parsed, so that a dead link costs no parsing.

@@ -78,7 +78,7 @@ class _CardColumns:
         numbers |= {alias: numbers[name] for alias, name in card.class_aliases.items()}
         self._has_words = not all(map(_is_number, numbers))  # if not, 1.0 is the class 1
         self._numbers = {k if self._has_words else float(k): v for k, v in numbers.items()}
-        self.types = dict.fromkeys(self._schema.numeric, pa.float32())
+        self.types = dict.fromkeys(self._schema.numeric, pa.from_numpy_dtype(card.number_type))
         self.types |= dict.fromkeys(self._schema.categorical, pa.string())
         self.types[card.target] = pa.string() if self._has_words else pa.float64()
         if card.group:
@@ -90,11 +90,12 @@ class _CardColumns:
             target = np.array([self._number(text or "") for text in column.to_pylist()], float)
         else:
             target = self.targets(to_floats(column, np.float64))
-        numeric = np.empty((len(schema.numeric), len(table)), np.float32)
+        numeric = np.empty((len(schema.numeric), len(table)), self._card.number_type)
         for values, name in zip(numeric, schema.numeric, strict=True):
-            values[:] = to_floats(table[name], np.float32)
+            values[:] = to_floats(table[name], numeric.dtype)
         groups = _group_ids(to_floats(table[group], np.float64), group) if group else None
-        return Block.of(numeric.T, target, [table[n] for n in schema.categorical], group=groups)
+        texts = [table[name] for name in schema.categorical]
+        return Block.of(numeric.T, target, texts, dtype=numeric.dtype.type, group=groups)
 
     def could_be_target(self, cell: str) -> bool:
         return cell in self._numbers if self._has_words else _is_number(cell)
@@ -250,7 +251,8 @@ class _LibsvmParser:
         if self._is_dense and (counts < self._width).any():
             raise Malformed(f"it should have {self._width} features, and has {counts.min()}")
         groups = _group_ids(rows.queries, "qid") if self._card.group else None
-        return Block.of(numeric, self._columns.targets(rows.labels), group=groups)
+        target = self._columns.targets(rows.labels)
+        return Block.of(numeric, target, dtype=self._card.number_type, group=groups)
 
 
 def _past_header(

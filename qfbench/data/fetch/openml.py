@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -24,6 +25,7 @@ from qfbench.data.fetch.cards import File, is_url
 from qfbench.data.fetch.download import prepare_once
 from qfbench.data.fetch.http import Network, Transfer, TransferError, without_secrets
 from qfbench.data.fetch.raw_files import RawFile
+from qfbench.data.importing.advice import note_giveaways
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, spell_numbers
@@ -31,11 +33,11 @@ from qfbench.data.read.input_file import WantedNames, clean_name, numbered
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
-from qfbench.data.store.manifest import DownloadRecord, SplitName, prepared_root
+from qfbench.data.store.manifest import DownloadRecord, prepared_root
 from qfbench.data.store.reader import Dataset
-from qfbench.data.store.spool import Spool
-from qfbench.data.store.writer import SplitRule, dataset_writer
-from qfbench.task.splits import TEST, TRAIN, UNUSED, with_validation
+from qfbench.data.store.spool import Labels, Spool
+from qfbench.data.store.writer import dataset_writer
+from qfbench.task.splits import TEST, TRAIN, UNUSED, Parts, with_validation
 
 SERVER_VARIABLE = "OPENML_SERVER"
 
@@ -106,14 +108,16 @@ class TaskDownload:
             for labels in rows.pools["train"].labels() if task.has_classes else ():
                 classes[labels["row_number"]] = labels["target"]
             roles = np.apply_along_axis(with_validation, 2, roles, classes)
-            rules: dict[SplitName, SplitRule] = {
-                "train": lambda own: roles[0, 0, own["row_number"]]
-            }
-            schema = rows.with_positive_last(schema, rules["train"], None)
+
+            def first_fold(labels: Labels) -> Parts:
+                return roles[0, 0].take(labels["row_number"]).astype(np.intp)
+
+            schema, pool = rows.with_positive_last(schema, first_fold, None), rows.pools["train"]
             with dataset_writer(self.data_dir, self.name, schema, progress) as writer:
-                rows.write(writer, rules)
+                writer.split_and_write(map(rows.finished, pool.drain()), first_fold, pool.n_rows)
                 recipe = plan.recipe.model_dump(mode="json")
-                return writer.commit("full", record, recipe, official_folds=roles)
+                review = partial(note_giveaways, progress=progress)
+                return writer.commit("full", record, recipe, roles, review)
 
     def _plan(self, task: "_Task", path: Path, cells: Spool) -> ImportPlan:
         """Parsing ARFF is slow, so that is done once, into `cells`, and the plan reads those."""

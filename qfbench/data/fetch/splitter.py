@@ -1,11 +1,16 @@
 """Turning a source's parts into train, valid and test, by the card's rule."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.data.fetch.cards import Card, Part, Source
-from qfbench.data.store.spool import Block, Labels
+from qfbench.data.importing.apart import all_to, require_whole_groups, write_apart
+from qfbench.data.importing.rows import NumberSample, narrowed
+from qfbench.data.store.manifest import SplitName
+from qfbench.data.store.spool import Block, Labels, Pool
 from qfbench.data.store.writer import DatasetWriter, SplitRule, random_rule
 from qfbench.task.splits import TEST, GroupSplit, Parts, hash_numbers, share_out
 
@@ -15,35 +20,56 @@ _MOST_SURPLUS = 1.25  # a draw holds this many times its rows before it thins th
 class Splitter:
     """A part that is already a split goes straight to the writer. One that must be cut waits in a
     pool until its rows are counted, because a sample's length is known only at its end.
+    Unless the card is `as_published`, all parts wait, and are then stored as `import` stores them.
     """
 
     def __init__(self, card: Card, writer: DatasetWriter) -> None:
         self._card, self._writer, self._pool = card, writer, writer.new_pool()
-        self._pool_holds_test = False
+        self._n_cut = 0  # the splits that the pool is cut into
+        self._pools: dict[SplitName, Pool] = {"train": self._pool}
+        self._sample = NumberSample(len(card.columns.numeric))
+        self.offsets: dict[str, float] = {}
         self._draw = None
         if card.drawn_from:
             self._draw = BalancedDraw(card.split.total, len(card.classes), card.split.seed)
 
     def add(self, source: Source, part: Part, block: Block) -> None:
-        if part != "all" and (part != "train" or "valid" in source.parts):
+        is_published = self._card.as_published
+        if part in ("all", "train") and not is_published:
+            self._sample.add(block.numeric.T)
+        if part == "all" or (part == "train" and "valid" not in source.parts):
+            self._n_cut = 3 if part == "all" else 2
+            (self._draw or self._pool).add(block)
+        elif is_published:
             self._writer.write(part, block)
         else:
-            self._pool_holds_test = part == "all"
-            (self._draw or self._pool).add(block)
+            if part not in self._pools:
+                self._pools[part] = self._writer.new_pool()
+            self._pools[part].add(block)
 
     def finish(self) -> None:
-        pool, split = self._pool, self._card.split
+        pool, split, writer = self._pool, self._card.split, self._writer
         for block in self._draw.blocks() if self._draw else ():
             pool.add(block)
-        if pool.n_rows == 0:
+        rule, sizes = all_to("train"), []
+        if self._n_cut:
+            sizes = _sizes(pool.n_rows, [split.train, split.valid, split.test][: self._n_cut])
+            if self._n_cut == 3 and split.test_is_last:
+                rule = _then_test(self._rule(sizes := sizes[:-1]), sum(sizes))
+            else:
+                rule = self._rule(sizes)
+        if self._card.as_published:
+            writer.split_and_write(pool.drain(), rule, pool.n_rows)
             return
-        weights = [split.train, split.valid, split.test][: 3 if self._pool_holds_test else 2]
-        sizes = _sizes(pool.n_rows, weights)
-        if self._pool_holds_test and split.test_is_last:
-            rule = _then_test(self._rule(sizes[:-1]), sum(sizes[:-1]))
-        else:
-            rule = self._rule(sizes)
-        self._writer.split_and_write(pool.drain(), rule, pool.n_rows)
+        if self._card.group:
+            require_whole_groups(
+                self._pools, "To score on known groups, remove the card's `group`."
+            )
+        names = self._card.columns.numeric
+        self.offsets = self._sample.offsets(names, set(names), writer.progress)
+        finished = partial(narrowed, names=names, offsets=self.offsets)
+        dealt = () if self._card.group else sizes
+        write_apart(writer, self._pools, finished, rule, dealt, writer.progress)
 
     def _rule(self, sizes: list[int]) -> SplitRule:
         card, method, seed = self._card, self._card.split.method, self._card.split.seed

@@ -1,71 +1,32 @@
-"""Warnings about a table that reads well but would mislead: ids, leaks, repeats and rare classes.
+"""Warnings about a table that reads well but would mislead: ids, leaks and rare classes.
 
 Columns are judged on the first chunk of the training split, which is a random sample of it.
 """
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.monitor import Progress
-from qfbench.core.table import MISSING, Rows, chunks, count_rows
+from qfbench.core.table import MISSING
 from qfbench.core.wording import counted
 from qfbench.data.read.input_file import quoted
-from qfbench.data.read.recipe import ImportRecipe
+from qfbench.data.read.recipe import ImportRecipe, recipe_of
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, each_labels
-from qfbench.data.store.spool import Pool
-from qfbench.task.splits import hash_numbers
 
-_MOST_SOUGHT_ROWS = 20_000  # test rows that are looked for among the training rows
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 20
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
 _ID_SHARE = 0.95
 #: A column gives the target away if it alone leaves this share of a constant's error.
 _LEAK_ERROR = 0.01
-_MANY_REPEATS, _FEWEST_REPEATS = 0.05, 5  # a share of the test rows, and their number
 _MOST_NAMED = 5
 _MOST_LIKELY_CLASSES = 20
-
-
-def warn_of_shared_groups(
-    pools: Mapping[SplitName, Pool], recipe: ImportRecipe, progress: Progress
-) -> None:
-    trained, _ = pools["train"].counts("group")
-    for split, pool in pools.items():
-        if split != "train" and (shared := len(np.intersect1d(trained, pool.counts("group")[0]))):
-            progress.warn(
-                f"{shared:,} of the groups in {recipe.files[split]} are also in "
-                f"{recipe.files['train']}, so scores may be too good. Keep a group whole."
-            )
-
-
-def warn_of_overlapping_times(dataset: Dataset, progress: Progress) -> None:
-    """Only a split with a file of its own can overlap another."""
-    spans = time_spans(dataset)
-    for earlier, later in combinations(SPLITS, 2):
-        if spans[later][0] < spans[earlier][1]:
-            progress.warn(
-                f"some {earlier} rows are later than {later} rows, so scores may be too good. "
-                "Import one file, and let --time cut it."
-            )
-            return
-
-
-def warn_of_repeats(dataset: Dataset, progress: Progress) -> None:
-    repeated = _repeated_test_rows(dataset)
-    if repeated.mean() >= _MANY_REPEATS and repeated.sum() >= _FEWEST_REPEATS:
-        progress.warn(
-            f"{repeated.mean():.0%} of the test rows repeat a training row, in all features and "
-            "the target, which flatters a model that memorises. If they are copies, delete them, "
-            "or keep them together with --group."
-        )
 
 
 def warn_if_classes(target_values: Collection[float], dataset: Dataset, progress: Progress) -> None:
@@ -97,7 +58,25 @@ def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) 
                 f"column {name!r} looks like an id: nearly every row has its own value. "
                 f"Models cannot learn from it, or learn the file's order; {cure}."
             )
-        elif _gives_away(values, rows.labels(), bool(schema.classes)):
+
+
+def note_giveaways(dataset: Dataset, progress: Progress) -> None:
+    """Name the columns that alone give the target away, and keep them in the manifest."""
+    schema, found = dataset.schema, dataset.manifest.giveaways
+    rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
+    if rows.copy is not None:  # a row's copies would be its neighbours in every column
+        units = np.where(rows.copy > 0, -rows.copy, np.arange(len(rows)))
+        rows = rows.take(np.sort(np.unique(units, return_index=True)[1]))
+    if len(rows) < _FEWEST_ROWS:
+        return
+    columns = {of: one.name for one in recipe_of(dataset.manifest).columns for of in one.features}
+    features = (*schema.numeric, *schema.categorical)
+    for feature, values in zip(features, (*rows.numeric.T, *rows.keys.T), strict=True):
+        name = columns[feature]
+        if name not in found and _gives_away(values, rows.labels(), bool(schema.classes)):
+            found.append(name)
+            is_imported = dataset.origin == "imported"
+            cure = f"import again with --drop {name!r} --force" if is_imported else "leave it out"
             progress.warn(
                 f"column {name!r} alone gives the target away. If it is not known at the time "
                 f"of prediction, {cure}."
@@ -154,13 +133,30 @@ def _warn_of_rare_classes(dataset: Dataset, progress: Progress) -> None:
         lacking = " or ".join(
             split for split, n in zip(SPLITS, counts[:, number], strict=True) if not n
         )
+        name, own = quoted(dataset.schema.classes[number]), counts[:, number]
+        why, cure = "is too rare to split", "Merge it with another, or add rows."
+        if own.sum() >= len(SPLITS):
+            why, cure = _why_a_split_lacks(dataset, own) or (why, cure)
         progress.warn(
-            f"class {quoted(dataset.schema.classes[number])} is too rare to split: it has "
-            f"{counted(counts[:, number].sum(), 'row')}, and none in {lacking}. "
-            "Merge it with another, or add rows."
+            f"class {name} {why}: it has {counted(own.sum(), 'row')}, and none in {lacking}. {cure}"
         )
     if len(rare) > _MOST_NAMED:
-        progress.warn(f"{len(rare) - _MOST_NAMED} more classes are too rare to split.")
+        progress.warn(f"{len(rare) - _MOST_NAMED} more classes are missing from a split.")
+
+
+def _why_a_split_lacks(dataset: Dataset, counts: NDArray[np.int64]) -> tuple[str, str] | None:
+    """The cause, if it is not the class's number of rows, and the cure."""
+    manifest, files = dataset.manifest, recipe_of(dataset.manifest).files
+    of_file = {split: files.get(split, files["train"]) for split in SPLITS}
+    having = {of_file[split] for split, count in zip(SPLITS, counts, strict=True) if count}
+    if lacking := sorted(set(of_file.values()) - having):
+        return f"is not in {' or '.join(lacking)}", "Add rows of it, or import one file."
+    if manifest.time_column:
+        why = "occurs only in some periods" if counts[0] else "begins after the training period"
+        return why, "Merge it with another, or to test on all periods, leave out --time."
+    if manifest.group_column:
+        return "occurs in too few groups", "Merge it with another, or add groups that have it."
+    return None
 
 
 def class_counts(dataset: Dataset) -> NDArray[np.int64]:
@@ -182,27 +178,3 @@ def time_spans(dataset: Dataset) -> dict[SplitName, tuple[float, float]]:
             last = np.fmax.reduce(np.asarray(rows.time), initial=last)
         spans[split] = float(first), float(last)
     return spans
-
-
-def _repeated_test_rows(dataset: Dataset) -> NDArray[np.bool_]:
-    """For evenly spaced test rows, whether a training row has the same features and target."""
-    test = dataset.split("test")
-    step = 1 + count_rows(test) // _MOST_SOUGHT_ROWS
-    sought = np.concatenate([_hashes(rows.take(slice(0, None, step))) for _, rows in chunks(test)])
-    distinct, places = np.unique(sought, return_inverse=True)
-    found = np.zeros(len(distinct), bool)
-    for _, rows in chunks(dataset.split("train")):
-        hashes = _hashes(rows)
-        nearest = distinct.searchsorted(hashes).clip(max=len(distinct) - 1)
-        found[nearest[distinct[nearest] == hashes]] = True
-    return found[places]
-
-
-def _hashes(rows: Rows) -> NDArray[np.uint64]:
-    numeric = np.where(np.isnan(rows.numeric), np.float32("nan"), rows.numeric)
-    parts = (numeric, rows.keys, rows.labels()[:, None])
-    hashes = np.zeros(len(rows), np.uint64)
-    for seed, part in enumerate(parts):
-        words = np.ascontiguousarray(part).view(np.uint32)
-        hashes += np.einsum("rw,w->r", words, hash_numbers(np.arange(words.shape[1]), seed))
-    return hashes

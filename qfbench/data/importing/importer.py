@@ -4,9 +4,10 @@ The files are read twice: `plan` decides what each column is, and `rows` convert
 then split by the rule that is chosen here, and stored, and `advice` looks the result over.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from qfbench.core.wording import counted, listed, percent
 from qfbench.data import catalog
 from qfbench.data.fetch.cards import SAMPLE_SUFFIX, card_paths
 from qfbench.data.importing import advice
+from qfbench.data.importing.apart import all_to, require_whole_groups, write_apart
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
 from qfbench.data.read.recipe import ColumnRecipe, recipe_of
@@ -57,7 +59,7 @@ class _Splitting(NamedTuple):
 
     rule: SplitRule
     words: str
-    groups_apart: bool = True
+    dealt: Sequence[int] = ()  # the splits' shares, if the rows are dealt at random
 
 
 def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> Imported:
@@ -76,18 +78,20 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
         if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
             spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
             recipe.class_names = [spellings.get(name, name) for name in schema.classes]
-        rule, recipe.split, groups_apart = _splitting(plan, rows, progress)
+        rule, recipe.split, dealt = _splitting(plan, rows, progress)
+
+        def review(staged: Dataset) -> None:
+            if plan.time:
+                _require_time_order(staged)
+            advice.note_giveaways(staged, progress)
+
         with dataset_writer(data_dir, request.name, schema) as writer:
-            rows.write(writer, {split: _all_to(split) for split in SPLITS} | {"train": rule})
+            rule = rows.by_sorted_classes(rule)
+            write_apart(writer, rows.pools, rows.finished, rule, dealt, progress)
             imported = recipe.model_dump(mode="json")
-            dataset = writer.commit("imported", imported=imported, groups_apart=groups_apart)
-        if plan.time:
-            advice.warn_of_overlapping_times(dataset, progress)
-        if plan.group:
-            advice.warn_of_shared_groups(rows.pools, recipe, progress)
+            dataset = writer.commit("imported", imported=imported, review=review)
     if schema.task == "regression" and request.task is None:
         advice.warn_if_classes(rows.target_values, dataset, progress)
-    advice.warn_of_repeats(dataset, progress)
     advice.warn_of_columns(dataset, recipe, progress)
     tables = {split: converter.reader.table for split, converter in plan.converters.items()}
     encodings = {split: table.encoding for split, table in tables.items() if table.encoding}
@@ -108,15 +112,26 @@ def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
         )
 
 
-def _all_to(split: SplitName) -> SplitRule:
-    return lambda labels: np.full(len(labels["target"]), SPLITS.index(split))
+def _require_time_order(dataset: Dataset) -> None:
+    """Only a split with a file of its own can overlap another."""
+    spans = advice.time_spans(dataset)
+    for earlier, later in combinations(SPLITS, 2):
+        if spans[later][0] < spans[earlier][1]:
+            raise InputError(
+                f"some {earlier} rows are later than {later} rows. To score on the future, import "
+                "one file, and let --time cut it. To keep these splits, leave out --time."
+            )
 
 
 def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Splitting:
     pools, main = rows.pools, rows.pools["train"]
+    without_groups = "leave out --group"
+    if plan.group:
+        if plan.group.name == plan.converters["train"].reader.table.group:
+            without_groups += f" and pass --drop {plan.group.name}"
+        require_whole_groups(pools, f"To score on known groups, {without_groups}.")
     if len(pools) == len(SPLITS):
-        groups_apart = not (plan.time and plan.group and _groups_last(pools))
-        return _Splitting(_all_to("train"), "as given", groups_apart)
+        return _Splitting(all_to("train"), "as given")
     # In fifths of the main file. A split that has a file of its own takes none.
     valid, test = (0 if split in pools else 1 for split in ("valid", "test"))
     weights = [5 - valid - test, valid, test]
@@ -126,7 +141,7 @@ def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Sp
         by_time = _Splitting(lambda labels: moments.assign(labels["time"]), words)
         if not plan.group:
             return by_time
-        return _with_groups(by_time, moments, main, plan.group.name, progress)
+        return _with_groups(by_time, moments, main, plan.group.name, without_groups, progress)
     if plan.group:
         groups = _whole("group", plan.group.name, main, weights)
         if n_classes := len(rows.target.classes):
@@ -135,13 +150,7 @@ def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Sp
         return _Splitting(lambda labels: groups.assign(labels["group"]), words)
     classes = list(rows.target.classes.values())
     rule = random_rule(main, share_out(main.n_rows, weights), classes, _SEED)
-    return _Splitting(rule, "at random within each class" if classes else "at random")
-
-
-def _groups_last(pools: Mapping[SplitName, Pool]) -> bool:
-    """Whether most rows of the test file belong to groups of the main file."""
-    (groups, counts), (trained, _) = pools["test"].counts("group"), pools["train"].counts("group")
-    return bool(2 * counts[np.isin(groups, trained)].sum() > counts.sum())
+    return _Splitting(rule, "at random within each class" if classes else "at random", weights)
 
 
 def _whole(role: str, column: str, pool: Pool, weights: list[int]) -> GroupSplit:
@@ -156,7 +165,7 @@ def _whole(role: str, column: str, pool: Pool, weights: list[int]) -> GroupSplit
 
 
 def _with_groups(
-    by_time: _Splitting, moments: GroupSplit, pool: Pool, column: str, progress: Progress
+    by_time: _Splitting, moments: GroupSplit, pool: Pool, column: str, cure: str, progress: Progress
 ) -> _Splitting:
     """A group belongs to the split in which it begins, and its rows after that are left out.
 
@@ -174,16 +183,15 @@ def _with_groups(
         n_rows += np.bincount(parts, minlength=len(SPLITS))
         n_lost += np.bincount(parts[rule(labels) == UNUSED], minlength=len(SPLITS))
     if (2 * n_lost > n_rows).any():
-        progress.warn(
-            f"the same groups of {column!r} last from early rows to late ones, so time alone "
-            "decides the splits, and they share groups. The scores are for the future of known "
-            "groups. To score on new groups, leave out --time."
+        raise InputError(
+            f"the same groups of {column!r} last from early rows to late ones, so no split by time "
+            "keeps them apart. To score on new groups, leave out --time. To score on the future "
+            f"of known groups, {cure}."
         )
-        return by_time._replace(groups_apart=False)
     if n_lost.any():
         progress.warn(
             f"left out {counted(int(n_lost.sum()), 'row')} whose group of {column!r} began in an "
-            "earlier split. To keep them, leave out --group."
+            f"earlier split. To keep them, {cure}."
         )
     return _Splitting(rule, f"{by_time.words}, with no group of {column!r} in two splits")
 

@@ -110,8 +110,8 @@ def make_plan(
             wanted = WantedNames([request.target], sparse_names=reader.table.names)
         reader.target, readers[split] = request.target, reader
     main = readers["train"]
-    # A LIBSVM file names its own groups, which count unless a flag asks for another split.
-    group_name = request.group if request.time or request.group else main.table.group
+    # A LIBSVM file names its own groups, which count unless they are dropped.
+    group_name = request.group or (None if main.table.group in request.drop else main.table.group)
     dropped = _dropped_by_name(request, main, group_name)
     needed = (request.target, group_name, request.time, request.weight)
     names = [name for name in main.positions if name not in dropped or name in needed]

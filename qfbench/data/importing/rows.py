@@ -3,7 +3,7 @@
 Until all rows have been seen, no row has its split, no class its number, and no column its offset.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +17,10 @@ from qfbench.data.importing.plan import ImportPlan
 from qfbench.data.read.convert import CellConverter, TargetReader, as_stored
 from qfbench.data.read.input_file import CellBatch, quoted_list
 from qfbench.data.read.options import MOST_CLASSES
-from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
+from qfbench.data.read.recipe import ColumnRecipe
 from qfbench.data.store.manifest import SplitName
 from qfbench.data.store.spool import Block, Labels, Pool
-from qfbench.data.store.writer import DatasetWriter, SplitRule
+from qfbench.data.store.writer import SplitRule
 from qfbench.task.columns import category_keys, merging_warning, offset_for, sample_rows
 from qfbench.task.splits import TRAIN
 
@@ -42,9 +42,11 @@ class ConvertedRows:
 
     def read(self, asked: Task | None, progress: Progress) -> Schema:
         """Fill the pools, and settle the task, the classes and the recipe's offsets."""
-        recipe, sample = self._plan.recipe, _NumberSample(len(self._plan.recipe.numeric))
+        recipe, sample = self._plan.recipe, NumberSample(len(self._plan.recipe.numeric))
         values = {split: self._read_file(split, sample) for split in self.pools}
-        recipe.offsets = sample.offsets(recipe, progress)
+        # A date needs no offset, as its day and its hour are features of their own.
+        plain = {column.name for column in recipe.columns if column.holds == "numbers"}
+        recipe.offsets = sample.offsets(recipe.numeric, plain, progress)
         self._require_shared_classes(values)
         self.target_values = set().union(*values.values())
         task = self.target.settle(self.target_values, asked)
@@ -78,32 +80,23 @@ class ConvertedRows:
             self._swaps_classes = sum(2 * target.sum() - len(target) for target in trained) > 0
         return replace(schema, classes=classes[::-1]) if self._swaps_classes else schema
 
-    def write(self, writer: DatasetWriter, rules: Mapping[SplitName, SplitRule]) -> None:
-        """Empty each pool into `writer`, by its file's rule."""
-        recipe = self._plan.recipe
-        offsets = np.array([recipe.offsets.get(name, 0.0) for name in recipe.numeric])
+    def finished(self, block: Block) -> Block:
+        """A pool's block as it is stored."""
+        names, offsets = self._plan.recipe.numeric, self._plan.recipe.offsets
+        return narrowed(block, names, offsets, lambda y: self._swapped(self.target.encode(y)))
 
-        def swapped(target: Doubles) -> Doubles:
-            return 1 - target if self._swaps_classes else target
+    def by_sorted_classes(self, rule: SplitRule) -> SplitRule:
+        """The rule for finished blocks, so that no split depends on which class is positive."""
+        return lambda labels: rule(labels | {"target": self._swapped(labels["target"])})
 
-        def by_sorted_classes(rule: SplitRule) -> SplitRule:
-            """So that no row's split depends on which class is positive."""
-            return lambda labels: rule(labels | {"target": swapped(labels["target"])})
-
-        def finished(block: Block) -> Block:
-            numeric, labels = as_stored((block.numeric - offsets).T), block.labels
-            target = swapped(self.target.encode(labels.pop("target")))
-            return Block.of(numeric, target, block.categories, dtype=np.float32, **labels)
-
-        for split, pool in self.pools.items():
-            rule = by_sorted_classes(rules[split])
-            writer.split_and_write(map(finished, pool.drain()), rule, pool.n_rows)
+    def _swapped(self, target: Doubles) -> Doubles:
+        return 1 - target if self._swaps_classes else target
 
     def close(self) -> None:
         for pool in self.pools.values():
             pool.close()
 
-    def _read_file(self, split: SplitName, sample: "_NumberSample") -> set[float]:
+    def _read_file(self, split: SplitName, sample: "NumberSample") -> set[float]:
         """Pool the rows that have a target and any time that is needed. Return their targets."""
         plan, pool, converter = self._plan, self.pools[split], self._plan.converters[split]
         reader, target_values = converter.reader, set[float]()
@@ -172,6 +165,20 @@ class ConvertedRows:
                 )
 
 
+def narrowed(
+    block: Block,
+    names: Sequence[str],
+    offsets: Mapping[str, float],
+    encode: Callable[[Doubles], Doubles] = np.asarray,
+) -> Block:
+    """With its numbers in float32, less their offsets, and its target encoded."""
+    numeric, labels = block.numeric, block.labels
+    if offsets:
+        numeric = numeric - np.array([offsets.get(name, 0.0) for name in names])
+    target = encode(labels.pop("target"))
+    return Block.of(as_stored(numeric.T), target, block.categories, dtype=np.float32, **labels)
+
+
 def _weights(converter: CellConverter, batch: CellBatch, column: ColumnRecipe) -> Doubles:
     weights = converter.values(batch, column) + 0.0
     if len(unusable := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
@@ -186,7 +193,7 @@ def _weights(converter: CellConverter, batch: CellBatch, column: ColumnRecipe) -
     return weights
 
 
-class _NumberSample:
+class NumberSample:
     """The main file's first rows and evenly spaced ones, to find the columns that need an offset.
 
     How the file is cut into batches plays no part.
@@ -207,10 +214,12 @@ class _NumberSample:
         while self._spaced.shape[1] > self._size:
             self._spaced, self._step = self._spaced[:, ::2], 2 * self._step
 
-    def offsets(self, recipe: ImportRecipe, progress: Progress) -> dict[str, float]:
-        """A date needs none, as its day and its hour are features of their own."""
-        plain, found = {c.name for c in recipe.columns if c.holds == "numbers"}, {}
-        for name, *parts in zip(recipe.numeric, self._first, self._spaced, strict=True):
+    def offsets(
+        self, names: Sequence[str], plain: Collection[str], progress: Progress
+    ) -> dict[str, float]:
+        """Of the `plain` ones among the columns."""
+        found = {}
+        for name, *parts in zip(names, self._first, self._spaced, strict=True):
             if name in plain:
                 offset = offset_for(np.concatenate(parts))
                 if offset.value:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
-from qfbench.core.table import Floats
+from qfbench.core.table import Doubles
 from qfbench.data.read.input_file import (
     BATCH_CELLS,
     CellBatch,
@@ -101,9 +101,9 @@ class SparseRows:
     queries: NDArray[np.float64]  # NaN for a line without qid
     starts: NDArray[np.intp]
     indices: NDArray[np.int32]
-    values: Floats
+    values: Doubles
 
-    def dense(self, n_features: int, first_index: int = 1) -> Floats:
+    def dense(self, n_features: int, first_index: int = 1) -> Doubles:
         """(rows, n_features), with 0 for what a line leaves out."""
         n_rows, last_index = len(self.labels), first_index + n_features - 1
         for index in (self.indices.min(), self.indices.max()) if len(self.indices) else ():
@@ -111,7 +111,7 @@ class SparseRows:
                 raise Malformed(f"feature {index} is outside {first_index}..{last_index}")
         if len(self.values) == n_rows * n_features:  # indices rise, so each line has them all
             return self.values.reshape(n_rows, n_features)
-        cells = np.zeros(n_rows * n_features, np.float32)
+        cells = np.zeros(n_rows * n_features)
         row_offsets = np.arange(n_rows) * n_features - first_index
         cells[np.repeat(row_offsets, np.diff(self.starts)) + self.indices] = self.values
         return cells.reshape(n_rows, n_features)
@@ -137,9 +137,7 @@ def parse_libsvm(text: bytes) -> SparseRows:
     query_ids = np.full(len(lines), np.nan)
     query_ids[query_rows] = values[queries]
     starts = np.append(labels - np.searchsorted(marks, labels), len(indices) - len(marks))
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    return SparseRows(values[labels], query_ids, starts, indices[is_feature], narrow[is_feature])
+    return SparseRows(values[labels], query_ids, starts, indices[is_feature], values[is_feature])
 
 
 def _lines(text: bytes) -> list[bytes]:

@@ -81,7 +81,8 @@ def recipe_of(manifest: Manifest) -> ImportRecipe:
             columns.append(
                 ColumnRecipe(name=name, holds="text", categorical=True, not_missing=meant)
             )
-        return ImportRecipe(columns=columns, target=manifest.target_column)
+        offsets = manifest.download.offsets if manifest.download else {}
+        return ImportRecipe(columns=columns, target=manifest.target_column, offsets=offsets)
     what, cure = "the manifest's account of the import", "Import and train again."
     recipe = migrations.IMPORT_RECIPE.read(manifest.imported, ImportRecipe, what=what, cure=cure)
     if (recipe.numeric, recipe.categorical) != (schema.numeric, schema.categorical):

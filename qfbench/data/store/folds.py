@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from qfbench.core.table import Rows, Schema
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, Split
 from qfbench.task.columns import to_arrow
+from qfbench.task.copies import without_seen_copies
 from qfbench.task.splits import BEGAN_EARLIER, Parts, fold_rule, hash_numbers
 
 #: The number of a stored chunk, and some of the rows that a view has in it.
@@ -93,6 +95,8 @@ class Folds:
             raise
         except InputError as error:
             raise InputError(f"{self._cannot}: {error}") from error
+        if manifest.copy_column and (manifest.group_column or manifest.time_column):
+            self._roles = partial(self._without_seen_copies, self._roles)
 
     def views(self, fold: int) -> dict[SplitName, FoldView]:
         masks: dict[SplitName, list[NDArray[np.uint8]]] = {name: [] for name in SPLITS}
@@ -108,7 +112,8 @@ class Folds:
             if n_left_out > sum(counts[name]):
                 raise InputError(
                     f"{self._cannot}: most {name} rows of fold {fold} belong to groups that began "
-                    "earlier. Choose fewer folds, or import it again without --group or --time."
+                    "earlier. Choose fewer folds. Or import it again: without --time to score on "
+                    "new groups, or without --group to score on the future of known groups."
                 )
             if not sum(counts[name]):
                 raise InputError(
@@ -121,6 +126,13 @@ class Folds:
                 layout = [[(chunk, range(n))] for chunk, n in enumerate(counts[name]) if n]
             views[name] = FoldView(self._stored, masks[name], layout, shuffled=name == "train")
         return views
+
+    def _without_seen_copies(
+        self, roles: Callable[[int], Iterator[Parts]], fold: int
+    ) -> Iterator[Parts]:
+        copies = [np.asarray(rows.copy) for rows in self._labels()]
+        kept = without_seen_copies(np.concatenate(list(roles(fold))), np.concatenate(copies))
+        return iter(np.split(kept, np.cumsum([len(one) for one in copies[:-1]], dtype=np.intp)))
 
     def _labels(self) -> Iterator[Rows]:
         return (split.labels(at) for split, at in self._stored)

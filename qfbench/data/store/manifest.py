@@ -31,6 +31,7 @@ LABEL_TYPES = {
     "group": "int64",
     "weight": "float64",
     "time": "float64",
+    "copy": "int64",
     "row_number": "int64",
 }
 #: The key under which each Parquet file repeats its `StoredSplit.fingerprint`.
@@ -71,6 +72,7 @@ class DownloadRecord(BaseModel):
     files: list[SourceFile]
     row_limit: int | None = None
     request: str | None = None  # a hash of the --from arguments
+    offsets: dict[str, float] = {}  # as in the recipe of an import
 
 
 class OfficialFolds(BaseModel):
@@ -95,7 +97,10 @@ class Manifest(BaseModel):
     group_column: str | None = None
     weight_column: str | None = None
     time_column: str | None = None
-    #: Whether a split by time keeps each group on one side. Not so if the same groups last.
+    copy_column: str | None = None
+    #: The columns that alone give the target away.
+    giveaways: list[str] = []
+    #: False where an earlier release split by time alone, although the rows have groups.
     groups_apart: bool = True
     #: Set by a migration: the rows were split by time, but their times were not stored.
     lacks_times: bool = False

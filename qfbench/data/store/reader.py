@@ -57,8 +57,7 @@ class Split:
         self.schema = manifest.columns
         self._path, self._stored = split_path(folder, name), manifest.splits[name]
         self._files = list(manifest.files(folder, name))
-        named = {role: getattr(manifest, f"{role}_column") for role in ("group", "weight", "time")}
-        self._roles = ["target", *filter(named.get, named)]
+        self._roles = [role for role in LABEL_TYPES if getattr(manifest, f"{role}_column", None)]
         self._n_features = len(self.schema.numeric) + len(self.schema.categorical)
         last = max(0, len(self._stored.parts) - 1)  # a copy that was cut short lacks that one
         # A run goes on if its data set is replaced. There may be more parts than a process may

@@ -203,6 +203,10 @@ class Pool:
         distinct, positions = np.unique(values, return_inverse=True)
         return distinct, np.bincount(positions, counts).astype(np.int64)
 
+    def blocks(self) -> Iterator[Block]:
+        self._flush()
+        return map(Block, self._blocks)
+
     def drain(self) -> Iterator[Block]:
         """The rows for the last time. Their labels can still be read."""
         self._flush()

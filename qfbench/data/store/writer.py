@@ -39,7 +39,7 @@ SplitRule = Callable[[Labels], Parts]
 
 MOST_LEVELS = 64
 
-_COLUMN_NAMES = {"weight": "row_weight", "time": "row_time"}  # other labels go by their own names
+_COLUMN_NAMES = {"weight": "row_weight", "time": "row_time", "copy": "row_copy"}  # or their role
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNK_ROWS = 65_536
 # Each column of a chunk has a fixed cost, so a wide table gets larger chunks.
@@ -145,12 +145,13 @@ class DatasetWriter:
         origin: stored.Origin,
         download: stored.DownloadRecord | None = None,
         imported: dict[str, Any] | None = None,
-        groups_apart: bool = True,
         official_folds: NDArray[np.uint8] | None = None,
+        review: Callable[[Dataset], None] | None = None,
     ) -> Dataset:
         """Write the files and put them in place of any data set of that name.
 
         `official_folds` is (repeats, folds, rows): the role of the row with each `row_number`.
+        `review` sees the data set before it takes its place, to refuse it or add to its manifest.
         """
         for split, spool in self._spools.items():
             if spool.n_rows == 0:
@@ -165,10 +166,11 @@ class DatasetWriter:
         official = None
         if official_folds is not None:
             official = self._write_folds(official_folds, names["row_number"])
+        offsets = (imported or {}).get("offsets", download.offsets if download else {})
         facts = [
             [schema.task, schema.numeric, schema.categorical, schema.classes],
             [split.fingerprint for split in splits.values()],
-            [groups_apart, official and official.sha256, (imported or {}).get("offsets", {})],
+            [official and official.sha256, offsets],
         ]
         levels = {name: tuple(sorted(seen)) for name, seen in self._levels.items()}
         manifest = stored.Manifest(
@@ -179,12 +181,14 @@ class DatasetWriter:
             group_column=names.get("group"),
             weight_column=names.get("weight"),
             time_column=names.get("time"),
-            groups_apart=groups_apart,
+            copy_column=names.get("copy"),
             splits=splits,
             official_folds=official,
             download=download,
             imported=imported,
         )
+        if review:
+            review(Dataset(self._name, self.folder, manifest))
         write_json(self.folder / stored.MANIFEST, manifest.model_dump(mode="json"))
         stored.publish(self.folder, self._data_dir, self._name)
         return open_dataset(self._data_dir, self._name)

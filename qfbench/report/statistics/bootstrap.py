@@ -61,9 +61,16 @@ class Blocks:
 
 
 def cut_into_blocks(
-    weight: Doubles, group: Integers | None, time: Doubles | None, n_folds: int = 1
+    weight: Doubles,
+    group: Integers | None,
+    time: Doubles | None,
+    n_folds: int = 1,
+    copy: Integers | None = None,
 ) -> Blocks:
-    """For the test rows of one of `n_folds`: periods, or else whole groups, or else rows."""
+    """For the test rows of one of `n_folds`: periods, or else whole groups, or else rows.
+
+    A row's copies are no further evidence, so they are drawn with it.
+    """
     units: Units
     _, moments, counts = np.unique(
         [] if time is None else time, return_inverse=True, return_counts=True
@@ -73,6 +80,8 @@ def cut_into_blocks(
         units, of_row = "time", cut_in_order(counts, [1] * min(n_periods, len(counts)))[moments]
     else:
         units = "rows" if group is None else "groups"
+        if group is None and copy is not None:
+            group = np.where(copy > 0, -copy, np.arange(len(weight)))
         own = np.arange(len(weight)) if group is None else np.unique(group, return_inverse=True)[1]
         order = np.random.default_rng(SEED).permutation(int(own.max()) + 1)
         of_row = (order % (MOST_BLOCKS // n_folds))[own]

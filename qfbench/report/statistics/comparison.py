@@ -302,7 +302,9 @@ class _PredictionReader:
             time = stored.column("time") if "time" in stored.names else None
             self.lacks_times |= lacks_times(run)
             self._targets[fold] = rows.target
-            self.blocks[fold] = cut_into_blocks(rows.weight, rows.group, time, record.folds or 1)
+            copy = stored.column("copy") if "copy" in stored.names else None
+            n_folds = record.folds or 1
+            self.blocks[fold] = cut_into_blocks(rows.weight, rows.group, time, n_folds, copy)
             if record.task != "regression":
                 self.commonest_shares.append(stored.commonest_share())
         if not np.array_equal(rows.target, self._targets[fold]):
