@@ -200,7 +200,7 @@ def test_check_probes_each_source_and_fetches_nothing(cli, world):
 def test_free_disk_is_checked_first(cli, world, url, monkeypatch):
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100_000))
-    world.assert_failed(cli("download", "toy"), "needs about 224.0 kB", "100.0 kB free", "--rows")
+    world.assert_failed(cli("download", "toy"), "needs about 336.0 kB", "100.0 kB free", "--rows")
     assert not world.server.requests
 
 

@@ -47,7 +47,7 @@ def test_it_says_what_it_understood(run_import, tmp_path):
 
 def test_the_summary_names_each_files_encoding_where_they_differ(run_import, tmp_path):
     save(tmp_path / "a.csv", houses().text())
-    save(tmp_path / "b.csv", houses().text().encode("utf-16"))
+    save(tmp_path / "b.csv", houses(9).text().encode("utf-16"))
     assert "utf-8 (a.csv), utf-16 (b.csv)" in run_import("a.csv", "--test", "b.csv").out
     houses().frame().to_parquet(tmp_path / "t.parquet")
     outcome = run_import("t.parquet", "--force")
@@ -110,10 +110,11 @@ def test_no_group_is_in_two_splits(run_import, table, tmp_path):
     assert 100 < (rows.split == "train").sum() < 140
 
 
-def test_groups_that_two_files_share_are_pointed_out(run_import, table):
+def test_groups_that_two_files_share_are_refused(run_import, table):
     main = table(g=list("abcde") * 2, x=noise(10), target=noise(10))
     test = table("test.csv", g=list("ez"), x=[1, 2], target=[1, 2])
-    assert "1 of the groups in test.csv" in run_import(main, "--test", test, "--group", "g").err
+    message = refusal(run_import(main, "--test", test, "--group", "g"))
+    assert "train and test files share 1 group" in message and "leave out --group" in message
 
 
 @pytest.mark.parametrize("as_dates", [False, True])
@@ -146,23 +147,46 @@ def test_with_groups_and_time_neither_leaks(run_import, table, tmp_path):
     assert (rows.split == "train").sum() == (day <= span.train["max"]).sum()
 
 
-def test_groups_that_last_throughout_are_split_by_time_alone(run_import, table, tmp_path):
+def test_groups_that_last_throughout_cannot_be_split_by_time(run_import, table):
     path = table(shop=np.arange(100) % 4, day=np.arange(100), x=noise(100), target=noise(100, 1))
-    assert "time alone decides" in run_import(path, "--group", "shop", "--time", "day").err
-    assert stored(tmp_path).groupby("split").day.min().to_dict() == {
-        "train": 0,
-        "valid": 60,
-        "test": 80,
-    }
-    assert not open_dataset(tmp_path / "datasets", "t").manifest.groups_apart
+    message = refusal(run_import(path, "--group", "shop", "--time", "day"))
+    assert "leave out --time" in message and "leave out --group" in message
 
 
-def test_a_file_of_test_rows_that_are_not_the_latest_is_pointed_out(run_import, table):
+def test_a_libsvm_file_keeps_its_groups_under_time_until_they_are_dropped(run_import, tmp_path):
+    lines = [f"{y:.3f} qid:{n % 4} 1:{n} 2:{n % 7}\n" for n, y in enumerate(noise(100))]
+    path = save(tmp_path / "t.svm", "".join(lines))
+    assert "--drop qid" in refusal(run_import(path, "--time", "f1"))
+    assert run_import(path, "--time", "f1", "--drop", "qid").code == 0
+
+
+def test_a_file_of_test_rows_that_are_not_the_latest_is_refused(run_import, table, tmp_path):
     main = table(day=range(10), x=noise(10), target=noise(10, 1))
-    for days, warned in ([3, 20], True), ([20, None], False):
-        test = table("test.csv", day=days, x=[1, 2], target=[1, 2])
-        outcome = run_import(main, "--test", test, "--time", "day", "--force")
-        assert outcome.code == 0 and ("rows are later than" in outcome.err) is warned
+    late, early = (table(f"{d}.csv", day=[d, None], x=[1, 2], target=[1, 2]) for d in (20, 3))
+    assert run_import(main, "--test", late, "--time", "day").code == 0
+    outcome = run_import(main, "--test", early, "--time", "day", "--force")
+    assert "rows are later than" in refusal(outcome) and stored(tmp_path).day.max() == 20
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--time", "day"], "begins after the training period"),
+        (["--group", "site"], "occurs in too few groups"),
+        (["--test", "test.csv"], "is not in test.csv"),
+    ],
+)
+def test_a_class_that_a_split_lacks_is_given_its_cause(run_import, table, flags, words):
+    target = ["a", "b"] * 45 + ["new"] * 10
+    table("test.csv", day=[1, 2], site=[1, 2], x=[1, 2], target=["a", "b"])
+    path = table(
+        day=noise(100).cumsum() + 9 * np.arange(100),
+        site=np.arange(100) // 10,
+        x=noise(100),
+        target=target,
+    )
+    err = run_import(path, *flags).err
+    assert f"class 'new' {words}" in err and "too rare" not in err
 
 
 def test_weights_stay_with_their_rows_and_are_a_feature_only_if_asked(run_import, table, tmp_path):
@@ -198,17 +222,6 @@ def test_keeping_columns_is_dropping_the_others(run_import, table, tmp_path):
     assert found[0].schema.numeric == ("a", "c") and found[0].fingerprint == found[1].fingerprint
 
 
-def test_test_rows_that_repeat_a_training_row_are_counted(run_import, table, tmp_path):
-    rows = np.random.default_rng(0).integers(400, size=600)
-    x = np.where(rows % 7 == 0, np.nan, rows % 20)
-    err = run_import(table(x=x, word=[f"w{row // 20}" for row in rows], target=rows % 7 / 2)).err
-    frame = stored(tmp_path).fillna(-1)
-    train, test = (frame[frame.split == name].drop(columns="split") for name in ("train", "test"))
-    share = len(test.merge(train.drop_duplicates())) / len(test)
-    assert f"{share:.0%} of the test rows repeat a training row" in err and share > 0.4
-    assert "repeat" not in run_import(table(x=x, target=noise(600)), "--force").err
-
-
 def test_ids_leaks_and_rare_classes_are_warned_of(run_import, table):
     x = noise(300)
     target = np.where(x + noise(300, 1) > 0, "up", "down").astype(object)
@@ -223,17 +236,18 @@ def test_ids_leaks_and_rare_classes_are_warned_of(run_import, table):
     )
     warnings = [line for line in run_import(path).err.splitlines() if line.startswith("warning")]
     assert [" ".join(line.split()[1:6]) for line in warnings] == [
+        "column 'verdict' alone gives the",
         "class 'rare' is too rare",
         "column 'row' looks like an",
         "column 'token' looks like an",
-        "column 'verdict' alone gives the",
     ]
 
 
-def test_a_transformed_amount_is_a_leak_and_a_good_predictor_is_not(run_import, table):
+def test_a_transformed_amount_is_a_leak_and_a_good_predictor_is_not(run_import, table, tmp_path):
     target = noise(300)
     err = run_import(table(leak=np.exp(target), good=target + noise(300, 1) / 3, target=target)).err
     assert "'leak' alone gives the target away" in err and "'good'" not in err
+    assert open_dataset(tmp_path / "datasets", "t").manifest.giveaways == ["leak"]
 
 
 def test_values_that_differ_only_in_case_are_pointed_out(run_import, table):

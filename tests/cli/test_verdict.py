@@ -202,3 +202,9 @@ def test_seeds_that_cannot_differ_show_no_spread_and_a_cap_is_marked(cli, result
     assert "0.1000 d c\n" in accuracy and "c Still improving" in accuracy
     assert "Stopped early by a limit, and may improve: same." in cli("compare").out
     assert cells(cli)[0]["stopped_by_cap"] is True
+
+
+def test_a_column_that_gives_the_target_away_is_named_with_the_scores(cli, results, tmp_path):
+    own = {"target": TARGET, "predictions": PREDICTIONS["sharp"], "giveaways": ["paid"]}
+    add_predicted_run(results, "claims", "sharp", metric="error", **own)
+    assert "given away by 'paid'" in " ".join(cli("compare").out.split())

@@ -168,10 +168,10 @@ class Card(_Strict):
             raise ValueError("`target_is_count` needs the classes 0 and 1.")
         if method == "groups" and (self.group is None or self.split.test_is_last):
             raise ValueError("a split by groups needs `group`, and no `test_is_last`.")
-        cuts_rows = any("valid" not in source.parts for source in self.sources)
-        if self.group and method != "groups" and cuts_rows and not self.as_published:
+        is_other = "method" in self.split.model_fields_set and method != "groups"
+        if self.group and (is_other or self.split.test_is_last) and not self.as_published:
             raise ValueError(
-                "this split would cut through groups. Set `method: groups`, or remove `group`."
+                "this split cuts through groups. Remove `method` and `test_is_last`, or `group`."
             )
         if _has_repeats([source.name for source in self.sources]):
             raise ValueError("each source needs a name of its own.")

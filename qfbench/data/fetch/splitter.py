@@ -55,16 +55,15 @@ class Splitter:
         if self._n_cut:
             sizes = _sizes(pool.n_rows, [split.train, split.valid, split.test][: self._n_cut])
             if self._n_cut == 3 and split.test_is_last:
-                rule = _then_test(self._rule(sizes := sizes[:-1]), sum(sizes))
+                sizes.pop()
+                rule = _then_test(self._rule(sizes), sum(sizes))
             else:
                 rule = self._rule(sizes)
         if self._card.as_published:
             writer.split_and_write(pool.drain(), rule, pool.n_rows)
             return
         if self._card.group:
-            require_whole_groups(
-                self._pools, "To score on known groups, remove the card's `group`."
-            )
+            require_whole_groups(self._pools, "To score on known groups, remove `group`.")
         names = self._card.columns.numeric
         self.offsets = self._sample.offsets(names, set(names), writer.progress)
         finished = partial(narrowed, names=names, offsets=self.offsets)
@@ -73,7 +72,7 @@ class Splitter:
 
     def _rule(self, sizes: list[int]) -> SplitRule:
         card, method, seed = self._card, self._card.split.method, self._card.split.seed
-        if method != "groups":
+        if method != "groups" and (card.as_published or not card.group):
             classes = range(len(card.classes)) if method == "stratified" else ()
             return random_rule(self._pool, sizes, classes, seed)
         groups, counts = self._pool.counts("group")

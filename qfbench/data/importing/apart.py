@@ -85,8 +85,8 @@ def _kept_apart(
         if 2 * n_kept < n_rows:
             raise InputError(
                 f"{n_rows - n_kept:,} of the {n_rows:,} {split} rows have a copy among the rows "
-                "of a later split. Delete the copies, or keep a column that tells them "
-                "apart, or give one file to be split at random."
+                "of a later split. Delete the copies, keep a column that tells them apart, or "
+                "give one file to be split at random."
             )
         if n_kept < n_rows:
             lost = counted(n_rows - n_kept, f"{split} row")

@@ -22,7 +22,7 @@ def test_libsvm_equals_scikit_learn(seed):
     text = file.getvalue().replace(b" ", blank).replace(b"\n", end)
     features, labels = load_svmlight_file(io.BytesIO(text), n_features=30, zero_based=True)
     rows = parse_libsvm(text)
-    np.testing.assert_array_equal(rows.dense(30, 0), features.toarray().astype(np.float32))
+    np.testing.assert_array_equal(rows.dense(30, 0), features.toarray())
     np.testing.assert_array_equal(rows.labels, labels)
     np.testing.assert_array_equal(rows.queries, np.nan if queries is None else queries)
 

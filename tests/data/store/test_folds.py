@@ -34,7 +34,9 @@ def store(tmp_path, monkeypatch):
                 SPLITS, np.split(numbers, [len(target) * 3 // 5, len(target) * 4 // 5]), strict=True
             ):
                 writer.write(split, block.take(np.isin(numbers, rows)))
-            return writer.commit("imported", groups_apart=groups_apart)
+            dataset = writer.commit("imported")
+        dataset.manifest.groups_apart = groups_apart  # as an earlier release may have stored it
+        return dataset
 
     return make
 

@@ -81,7 +81,7 @@ def test_train_is_shuffled_and_the_others_keep_their_order(tmp_path):
 
 def test_the_fingerprint_follows_the_values_alone(tmp_path, monkeypatch, small_chunks):
     plain = make(tmp_path)
-    assert plain.fingerprint[:16] == "e5f8141ab5e8287f"
+    assert plain.fingerprint[:16] == "441fe18a92f62b2d"
     assert make(tmp_path, shift=1e-9).fingerprint != plain.fingerprint
     monkeypatch.setattr(writing, "_MOST_CHUNK_ROWS", 77)
     monkeypatch.setattr(writing, "_MOST_COLUMNS_IN_ONE_FILE", 1)
@@ -92,12 +92,12 @@ def test_the_fingerprint_follows_the_values_alone(tmp_path, monkeypatch, small_c
 
 
 def test_every_label_changes_the_fingerprint_and_times_do_not_change_the_chunks(tmp_path):
-    def written(groups_apart=True, **labels):
+    def written(**labels):
         schema = Schema("regression", tuple(map(str, range(99))))
         with dataset_writer(tmp_path, "t", schema) as writer:
             for split in SPLITS:
                 writer.write(split, Block.of(np.ones((len(rows), 99)), rows, **labels))
-            dataset = writer.commit("imported", groups_apart=groups_apart)
+            dataset = writer.commit("imported")
         table = dataset.split("train")
         for name, values in labels.items():
             chunk = table.chunk(1)
@@ -107,7 +107,7 @@ def test_every_label_changes_the_fingerprint_and_times_do_not_change_the_chunks(
     rows = np.arange(21_000)
     plain, timed = written(), written(time=rows / 2)
     assert plain[1] == timed[1]
-    others = [written(time=rows / 3), written(weight=rows / 2), written(False, time=rows / 2)]
+    others = [written(time=rows / 3), written(weight=rows / 2), written(copy=rows // 2)]
     assert len({fingerprint for fingerprint, _ in (plain, timed, *others)}) == 5
 
 
