@@ -214,7 +214,7 @@ def test_a_users_card_may_have_names_text_and_missing_values(take, world):
 )
 def test_a_bad_libsvm_line_is_named(take, world, line, phrase):
     text = b"# made by hand\n" + b"1 qid:1 1:1\n" * 9 + line
-    outcome = take(text, source={"format": "libsvm"}, group="qid")
+    outcome = take(text, source={"format": "libsvm"}, group="qid", as_published=True)
     world.assert_failed(outcome, f"line 11: {phrase}", code=2)
 
 
