@@ -127,6 +127,7 @@ class Cell:
         #: Tells it from the other cells, even those of its setup.
         self.key = f"{self.record.setup} {self.record.id}"
         self.stopped_by_cap = any(record.stopped_by_cap for record in records)
+        self.was_cut = self.stopped_by_time or self.stopped_by_cap
         self.shared = any(record.environment.shared for record in records)
         self.hardware = sorted(set(map(hardware_of, records)))
 

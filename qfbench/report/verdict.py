@@ -9,7 +9,7 @@ import numpy as np
 from qfbench.core.wording import format_megabytes, format_seconds, percent
 from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn
 from qfbench.report.statistics.bootstrap import ENOUGH_SEEDS, LEVEL
-from qfbench.report.statistics.comparison import Comparison, lacking_seeds
+from qfbench.report.statistics.comparison import Comparison, judged, lacking_seeds
 from qfbench.report.tables.layout import score_format
 from qfbench.task.metrics import ERROR, is_lopsided
 
@@ -37,10 +37,7 @@ class _VerdictWriter:
         self._names = {cell: row.name for row, cell in comparison.grid.down(column).items()}
         scored = [cell for cell in self._names if cell.scored]
         self.ranked = sorted(scored, key=lambda cell: (cell.loss, cell.record.setup))
-        #: The best, and those of the others that had the time to show what they can do.
-        self._judged = [
-            cell for cell in self.ranked if not (cell.is_too_early and self._gaps[cell].size)
-        ]
+        self._judged = judged(self.ranked)
         self._digits = score_format(column.metric, (cell.loss for cell in scored))
 
     def verdict(self) -> Verdict:
@@ -101,7 +98,7 @@ class _VerdictWriter:
         column, sentences = self._column, []
         if column.stopped_on is not column.metric:
             sentences.append(f"Early stopping used {column.stopped_on.label}.")
-        if cut := [cell for cell in self.ranked if _was_cut(cell) and not cell.is_too_early]:
+        if cut := [cell for cell in self.ranked if cell.was_cut and not cell.is_too_early]:
             sentences.append(f"Stopped early by a limit, and may improve: {self._listed(cut)}.")
         if early := [cell for cell in self.ranked if cell.is_too_early]:
             sentences.append(
@@ -122,7 +119,7 @@ class _VerdictWriter:
     def _costs(self, cell: Cell) -> str:
         parts, n_rows = [], self._analysis.test_rows
         if (seconds := cell.mean("train_seconds")) is not None:
-            verb = "is stopped after" if _was_cut(cell) else "trains in"
+            verb = "is stopped after" if cell.was_cut else "trains in"
             parts.append(f"{verb} {format_seconds(seconds)}")
         if (seconds := cell.mean("predict_seconds")) is not None and n_rows:
             parts.append(f"predicts 1,000 rows in {_few_digits(1e6 * seconds / n_rows)} ms")
@@ -177,10 +174,6 @@ class _VerdictWriter:
         if number and not float(text.replace(",", "")):
             return np.format_float_positional(number, precision=1, fractional=False)
         return text
-
-
-def _was_cut(cell: Cell) -> bool:
-    return cell.stopped_by_time or cell.stopped_by_cap
 
 
 def _with_and(items: Sequence[str]) -> str:

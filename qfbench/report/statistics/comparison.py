@@ -122,13 +122,16 @@ def compare_runs(
     return Comparison(replace(grid, rows=rows), ranking, analyses, gaps, problems)
 
 
+def judged(column: Sequence[Cell]) -> list[Cell]:
+    """A score that was reached counts, however early. One that is behind must not be too early."""
+    best = min((cell.loss for cell in column), default=0.0)
+    return [cell for cell in column if cell.scored and (cell.loss == best or not cell.is_too_early)]
+
+
 def lacking_seeds(column: Iterable[Cell]) -> list[Cell]:
     """The cells that keep a column's tests from speaking of methods."""
-    return [
-        cell
-        for cell in column
-        if 0 < len(cell.seeds) < ENOUGH_SEEDS and not (cell.is_constant or cell.is_deterministic)
-    ]
+    random = (cell for cell in column if not (cell.is_constant or cell.is_deterministic))
+    return [cell for cell in random if len(cell.seeds) < ENOUGH_SEEDS]
 
 
 def _rescored(cell: Cell, metric: Metric, analysis: Analysis) -> list[StoredRun]:
@@ -148,14 +151,9 @@ def _rescored(cell: Cell, metric: Metric, analysis: Analysis) -> list[StoredRun]
 def _gap(cell: Cell, column: Sequence[Cell], analysis: Analysis) -> Gap:
     if not cell.scored:
         return Gap()
-    best = min(other.loss for other in column)
-    size = cell.loss - best
-    if size and cell.is_too_early:
+    size, rivals = cell.loss - min(other.loss for other in column), judged(column)
+    if cell not in rivals or len(rivals) == 1:
         return Gap(size)
-    # A score that was reached counts, however early. One that is behind is no rival yet.
-    rivals = [one for one in column if one.scored and not (one.is_too_early and one.loss > best)]
-    if len(rivals) == 1:
-        return Gap(0.0)
     p_value = interval = beats_constant = None
     if test := analysis.against_best.get(cell.key):
         p_value, most = test.p_value, cell.metric.highest

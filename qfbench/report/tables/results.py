@@ -150,11 +150,10 @@ def _accuracy_table(comparison: Comparison, writer: CellWriter) -> DisplayTable:
     better = f"higher is better for {listed(higher)}, else lower" if higher else "lower is better"
     caption = f"On the test split; {better}. {writer.averaging()}"
     remarks = _rank_remarks(comparison) + _legends(grid) + _protocol_remarks(grid)
-    few = {column.name: 1 for _, column, cell in grid if comparison.gaps[cell].of_methods is False}
-    if few:
+    if few := {one.name for _, one, cell in grid if comparison.gaps[cell].of_methods is False}:
         remarks.append(
-            f"On {listed(few)}, the marks compare these fitted models and not the methods. That "
-            f"takes {ENOUGH_SEEDS} seeds of each model: add them with `train --seed`."
+            f"On {listed(sorted(few))}, the marks compare these fitted models and not the methods. "
+            f"That takes {ENOUGH_SEEDS} seeds of each model: add them with `train --seed`."
         )
     if any(column.name.startswith(f"{column.dataset}@") for column in grid.columns):
         remarks.append("NAME@FINGERPRINT: the data under one name changed between runs.")
