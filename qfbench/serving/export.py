@@ -89,6 +89,7 @@ def _spellings(
     spellings: dict[str, str | None] = dict.fromkeys(sorted(missing))
     for truth in sorted({"false", "true"}.intersection(texts)):
         spellings |= {truth.upper(): truth, truth.title(): truth}
+    spellings |= {alias: text for alias, text in column.aliases.items() if text in texts}
     return spellings | {text: text for text in texts}
 
 

@@ -45,8 +45,8 @@ def to_cells(values: pa.Array) -> pa.Array | None:
     if types.is_decimal(dtype):  # by way of its digits, as in a CSV; whole ones may be ids
         digits = values.cast(pa.string())
         return digits.cast(pa.float64()) if dtype.scale > 0 else digits
-    if types.is_timestamp(dtype):  # dropping the zone leaves UTC
-        return values.cast(pa.timestamp(dtype.unit)).cast(pa.timestamp("us"), safe=False)
+    if types.is_timestamp(dtype):
+        return values.cast(pa.timestamp("us", "UTC" if dtype.tz else None), safe=False)
     if kind in ("numbers", "dates"):
         return values.cast(pa.float32()) if types.is_float16(dtype) else values
     if isinstance(dtype, pa.BaseExtensionType) and dtype.extension_name == "arrow.uuid":

@@ -63,7 +63,7 @@ def test_the_summary_names_each_files_encoding_where_they_differ(run_import, tmp
         (["50K", "9K"], [], "binary", ("50K", "9K")),
         (["b", "a", "None"], [], "multiclass", ("None", "a", "b")),
         (["NA", "EU", "APAC"], [], "multiclass", ("APAC", "EU", "NA")),
-        (["yes", "no", "NA"], [], "binary", ("no", "yes")),
+        (["yes", "no", "NA"], ["--missing", "NA"], "binary", ("no", "yes")),
         (["yes", "no", "N/A"], ["--not-missing", "N/A"], "multiclass", ("N/A", "no", "yes")),
         (["yes", "no", "N/A"], ["--not-missing", "N/A"], "multiclass", ("N/A", "no", "yes")),
         (["10", "9", "2.0"], ["--task", "multiclass"], "multiclass", ("2", "9", "10")),
@@ -73,7 +73,9 @@ def test_the_summary_names_each_files_encoding_where_they_differ(run_import, tmp
 )
 def test_the_task_and_the_classes(run_import, table, tmp_path, values, flags, task, classes):
     target = values * 6
-    assert run_import(table(row=range(len(target)), target=target), *flags).code == 0
+    assert (
+        run_import(table(row=range(len(target)), target=target), "--numeric=row", *flags).code == 0
+    )
     schema, rows = open_dataset(tmp_path / "datasets", "t").schema, stored(tmp_path)
     assert (schema.task, schema.classes) == (task, classes)
     for row, value in zip(rows.row.astype(int), rows.target, strict=True):
@@ -222,13 +224,11 @@ def test_keeping_columns_is_dropping_the_others(run_import, table, tmp_path):
     assert found[0].schema.numeric == ("a", "c") and found[0].fingerprint == found[1].fingerprint
 
 
-def test_ids_leaks_and_rare_classes_are_warned_of(run_import, table):
+def test_leaks_and_rare_classes_are_warned_of(run_import, table):
     x = noise(300)
     target = np.where(x + noise(300, 1) > 0, "up", "down").astype(object)
     target[0] = "rare"
     path = table(
-        row=np.arange(300) + 1000,
-        token=[f"t{n}" for n in range(300)],
         income=np.random.default_rng(2).integers(0, 10**6, 300),
         x=x,
         verdict=[word[::-1] for word in target],
@@ -238,8 +238,6 @@ def test_ids_leaks_and_rare_classes_are_warned_of(run_import, table):
     assert [" ".join(line.split()[1:6]) for line in warnings] == [
         "column 'verdict' alone gives the",
         "class 'rare' is too rare",
-        "column 'row' looks like an",
-        "column 'token' looks like an",
     ]
 
 
@@ -251,8 +249,8 @@ def test_a_transformed_amount_is_a_leak_and_a_good_predictor_is_not(run_import, 
 
 
 def test_values_that_differ_only_in_case_are_pointed_out(run_import, table):
-    err = run_import(table(x=["White", "WHITE", "m", "M"] * 9, target=noise(36))).err
-    assert "has both 'WHITE' and 'White'" in err
+    err = run_import(table(x=["Co", "CO", "m", "M"] * 9, target=noise(36))).err
+    assert "has both 'CO' and 'Co'" in err
 
 
 def test_a_few_whole_numbers_may_be_classes(run_import, table):

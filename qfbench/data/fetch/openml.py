@@ -28,7 +28,7 @@ from qfbench.data.fetch.raw_files import RawFile
 from qfbench.data.importing.advice import note_giveaways
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
-from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, spell_numbers
+from qfbench.data.read.cells import USUALLY_MISSING, spell_numbers
 from qfbench.data.read.input_file import WantedNames, clean_name, numbered
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table
@@ -48,7 +48,7 @@ _CLASSIFICATION, _REGRESSION = "1", "2"  # task types
 _UNKNOWN = {"task": "151", "study": "601", "data": "111"}
 _LATER = f"Try again later, and check {SERVER_VARIABLE} if you have set it."
 # In ARFF only `?` is missing, and a category may be called None or NA.
-_NOT_MISSING = tuple(sorted((ALWAYS_MISSING | MAYBE_MISSING) - {"?", "NaN", "nan"}))
+_MISSING = ("?", "NaN", "nan")
 
 
 def task_ids(names: Iterable[str], data_dir: Path, network: Network) -> list[int]:
@@ -140,7 +140,9 @@ class TaskDownload:
             task="multiclass" if task.has_classes else "regression",
             categorical=tuple(sorted(arff.nominal - ignored - {target})),
             drop=tuple(sorted(ignored)),
-            not_missing=_NOT_MISSING,
+            not_missing=tuple(sorted(USUALLY_MISSING.difference(_MISSING))),
+            keep_ids=True,
+            options=ReadOptions(missing_values=_MISSING),
             verbatim=tuple(verbatim if task.has_classes else verbatim - {target}),
         )
         table = replace(arff, batches=lambda: numbered(b.columns for b in cells), line_word="row")

@@ -1,28 +1,24 @@
-"""Warnings about a table that reads well but would mislead: ids, leaks and rare classes.
+"""Warnings about a table that reads well but would mislead: leaks and rare classes.
 
 Columns are judged on the first chunk of the training split, which is a random sample of it.
 """
 
-import re
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.monitor import Progress
-from qfbench.core.table import MISSING
 from qfbench.core.wording import counted
+from qfbench.data.read.cells import lookalikes
 from qfbench.data.read.input_file import quoted
-from qfbench.data.read.recipe import ImportRecipe, recipe_of
+from qfbench.data.read.recipe import recipe_of
 from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, each_labels
 
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 20
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
-_ID_SHARE = 0.95
 #: A column gives the target away if it alone leaves this share of a constant's error.
 _LEAK_ERROR = 0.01
 _MOST_NAMED = 5
@@ -39,24 +35,15 @@ def warn_if_classes(target_values: Collection[float], dataset: Dataset, progress
         )
 
 
-def warn_of_columns(dataset: Dataset, recipe: ImportRecipe, progress: Progress) -> None:
+def warn_of_columns(dataset: Dataset, progress: Progress) -> None:
     schema = dataset.schema
     if schema.classes:
         _warn_of_rare_classes(dataset, progress)
-    for name, texts in {**schema.levels, recipe.target: schema.classes}.items():
-        _warn_of_lookalikes(name, texts, progress)
-    rows = dataset.split("train").chunk(0).take(slice(_SAMPLE_ROWS))
-    if len(rows) < _FEWEST_ROWS:
-        return
-    columns = {feature: column.name for column in recipe.columns for feature in column.features}
-    features = (*schema.numeric, *schema.categorical)
-    for feature, values in zip(features, (*rows.numeric.T, *rows.keys.T), strict=True):
-        name = columns[feature]
-        cure = f"import again with --drop {name!r} --force"
-        if feature == name and _is_id(name, values, dataset.manifest.n_rows):
+    for name, texts in schema.levels.items():
+        if pair := lookalikes(text for text in texts if len(text) > 1):
             progress.warn(
-                f"column {name!r} looks like an id: nearly every row has its own value. "
-                f"Models cannot learn from it, or learn the file's order; {cure}."
+                f"column {name!r} has both {quoted(pair[0])} and {quoted(pair[1])}, which count as "
+                "different values. If they are one, spell them alike."
             )
 
 
@@ -81,29 +68,6 @@ def note_giveaways(dataset: Dataset, progress: Progress) -> None:
                 f"column {name!r} alone gives the target away. If it is not known at the time "
                 f"of prediction, {cure}."
             )
-
-
-def _warn_of_lookalikes(name: str, texts: Sequence[str], progress: Progress) -> None:
-    seen: dict[str, str] = {}
-    for text in texts:
-        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-        if len(key) > 1 and (other := seen.setdefault(key, text)) != text:
-            progress.warn(
-                f"column {name!r} has both {quoted(other)} and {quoted(text)}, which count as "
-                "different values. If they are one, spell them alike."
-            )
-            return
-
-
-def _is_id(name: str, values: NDArray[Any], n_rows: int) -> bool:
-    is_text = values.dtype == np.uint64
-    known = values[values != MISSING] if is_text else values[np.isfinite(values)]
-    if len(known) < _FEWEST_ROWS or not (is_text or (known == np.round(known)).all()):
-        return False
-    if len(np.unique(known)) < _ID_SHARE * len(known):
-        return False
-    # Distinct integers may be amounts. They are ids if they count the rows, or are named so.
-    return bool(is_text or np.ptp(known) < 1.5 * n_rows or _ID_NAME.fullmatch(name))
 
 
 def _gives_away(values: NDArray[Any], target: NDArray[np.float64], has_classes: bool) -> bool:

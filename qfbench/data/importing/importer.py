@@ -92,7 +92,7 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
             dataset = writer.commit("imported", imported=imported, review=review)
     if schema.task == "regression" and request.task is None:
         advice.warn_if_classes(rows.target_values, dataset, progress)
-    advice.warn_of_columns(dataset, recipe, progress)
+    advice.warn_of_columns(dataset, progress)
     tables = {split: converter.reader.table for split, converter in plan.converters.items()}
     encodings = {split: table.encoding for split, table in tables.items() if table.encoding}
     return Imported(dataset, encodings, plan.time)

@@ -9,11 +9,13 @@ from pathlib import Path
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
 from qfbench.core.table import Task
-from qfbench.data.read.column_types import ColumnSurvey, ColumnTyper
+from qfbench.core.wording import listed
+from qfbench.data.read.column_types import ColumnTyper, why_unusable
 from qfbench.data.read.convert import CellConverter, NotationFinder
-from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
+from qfbench.data.read.input_file import RawTable, WantedNames, quoted, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
+from qfbench.data.read.survey import ColumnSurvey
 from qfbench.data.read.table_reader import TableReader
 from qfbench.data.store.manifest import SplitName
 
@@ -37,6 +39,7 @@ class ImportRequest:
     weight: str | None = None
     not_missing: tuple[str, ...] = ()
     verbatim: tuple[str, ...] = ()  # categories that are never read as numbers or dates
+    keep_ids: bool = False  # a published task names its own features
     force: bool = False
     options: ReadOptions = field(default_factory=ReadOptions)
 
@@ -122,20 +125,30 @@ def make_plan(
     }
 
     # A column has one type in all files.
-    typer = ColumnTyper(surveys, main.table.nominal, request.options.missing_values, progress)
+    typer = ColumnTyper(surveys, main.table, request.options.missing_values, progress)
     as_text = {
         name: ColumnRecipe(name=name, holds="text", categorical=True) for name in request.verbatim
     }
     target = as_text.get(request.target) or typer.target(request.target, request.task)
+    if target.categorical and target.holds != "booleans":
+        unlabelled = [reader.missing_targets for reader in readers.values()]
+        words = set(surveys[target.name].missing_spellings).union(*unlabelled)
+        _refuse_doubtful_classes(words.difference(target.not_missing), request)
     features = []
     for name in names:
         if name == request.target or name in dropped:
             continue
         if surveys[name].filled:
             categorical, numeric = name in request.categorical, name in request.numeric
-            features.append(
-                as_text.get(name) or typer.feature(name, categorical=categorical, numeric=numeric)
+            column = as_text.get(name) or typer.feature(
+                name, categorical=categorical, numeric=numeric
             )
+            why = why_unusable(column, by_file["train"][name])
+            if why and not (request.keep_ids or name in request.named_columns):
+                dropped[name] = why
+                progress.note(f"left out {name!r} ({why}); --numeric or --categorical keeps it")
+            else:
+                features.append(column)
         elif name not in main.unnamed:
             dropped[name] = "empty"
     group = time = weight = None
@@ -165,6 +178,17 @@ def make_plan(
             recipe.notation = finder.of_file
     _check_features(recipe, main)
     return ImportPlan(recipe, target, group, time, weight, converters, surveys[request.target])
+
+
+def _refuse_doubtful_classes(words: set[str], request: ImportRequest) -> None:
+    """Rows are dropped for a word in place of their class only if the user has said so."""
+    if doubtful := sorted(words.difference(map(str.strip, request.options.missing_values))):
+        missing = " ".join(f"--missing={quoted(word)}" for word in doubtful)
+        raise InputError(
+            f"in the target {request.target!r}, {quoted_list(doubtful)} may be a class or a "
+            f"missing value. Pass {missing.replace('--missing=', '--not-missing=')} to keep those "
+            f"rows, or {missing} to drop them."
+        )
 
 
 def _dropped_by_name(
@@ -203,9 +227,10 @@ def _survey(reader: TableReader, wanted: list[str], main: TableReader) -> dict[s
 
 def _check_features(recipe: ImportRecipe, main: TableReader) -> None:
     if not recipe.columns:
+        dropped = listed(f"{name}: {why}" for name, why in recipe.dropped.items())
         raise InputError(
-            f"{main.table.file} has no column to learn from besides the target {recipe.target!r}. "
-            "Add one, or drop fewer."
+            f"{main.table.file} has no column to learn from besides the target {recipe.target!r}"
+            f"{dropped and f' ({dropped})'}. Add one, or name one with --numeric or --categorical."
         )
     name, count = Counter([*recipe.numeric, *recipe.categorical]).most_common(1)[0]
     if count > 1:

@@ -135,22 +135,13 @@ class ConvertedRows:
         if not pool.n_rows:
             raise InputError(f"no row of {name} has a usable value for {plan.target.name!r}.")
         if n_unlabelled := n_unlabelled + reader.n_unlabelled:
-            dropped = f"{name}: dropped {counted(n_unlabelled, 'row')} without a target"
-            progress.note(dropped + self._class_hint(reader.missing_targets))
+            progress.note(f"{name}: dropped {counted(n_unlabelled, 'row')} without a target")
         if n_timeless:
             progress.warn(
                 f"{name}: dropped {counted(n_timeless, 'row')} without a value for --time"
             )
         converter.report_unreadable()
         return target_values
-
-    def _class_hint(self, missing_targets: set[str]) -> str:
-        """A target such as None is taken for a missing value, but may be a class."""
-        spellings = missing_targets.union(self._plan.target_survey.missing_spellings)
-        doubtful = sorted(spellings.difference(self._plan.target.not_missing))
-        if doubtful and self._plan.target.categorical:
-            return f" (if {quoted_list(doubtful)} is a class, pass it to --not-missing)"
-        return ""
 
     def _require_shared_classes(self, values: Mapping[SplitName, set[float]]) -> None:
         """Two files that spell every class differently would give each model an error of 1."""

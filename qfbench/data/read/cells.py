@@ -32,6 +32,7 @@ ALWAYS_MISSING = frozenset(
 MAYBE_MISSING = frozenset(
     ("NA", "na", "None", "none", "NONE", "nil", "missing", "Missing", "-", "--", "–", "—", ".")
 )
+USUALLY_MISSING = ALWAYS_MISSING | MAYBE_MISSING
 BOOLEAN = r"(?i:true|false)"
 BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 _MOST_DIGITS = 40
@@ -82,6 +83,10 @@ _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\s?(?P<half>[ap]m)?"
     r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?"
 )
+#: Of the texts that are dates or times, those with a zone, and those with a year in four digits.
+ZONED, LONG_YEAR = r"(?i).*:\d\d.*(?:z|utc|gmt|[-+][\d:]+)", r"[^:]*\d{4}.*"
+#: Where the hundred years begin that two digits can mean, as POSIX has it.
+FIRST_YEAR = 1969
 _CLOCK_ALONE = re.compile(_CLOCK)
 #: Such as "wed, 31st jan 2024 11:15 pm". The three fields' meaning is settled later.
 _MOMENT = re.compile(
@@ -165,6 +170,16 @@ def spell_texts(texts: pa.Array, digits: int = 0) -> pa.Array:
     if digits:
         texts = pc.if_else(matches(texts, r"\d+"), pc.ascii_lpad(texts, digits, "0"), texts)
     return texts
+
+
+def lookalikes(texts: Iterable[str]) -> tuple[str, str] | None:
+    """Two texts that differ only in case, in the form of a letter, or by a last full stop."""
+    seen: dict[str, str] = {}
+    for text in texts:
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        if (other := seen.setdefault(key, text)) != text:
+            return other, text
+    return None
 
 
 def spell_numbers(texts: pa.Array) -> pa.Array:
@@ -257,7 +272,7 @@ def _without_decoration(text: str) -> tuple[str | None, str]:
     return sign + parts["digits"], parts["before"] or parts["after"] or ""
 
 
-def date_readings(texts: pa.Array) -> Doubles:
+def date_readings(texts: pa.Array, first_year: int = FIRST_YEAR) -> Doubles:
     """(texts, `ORDERS`): each text's moment under each order, or NaN."""
     readings = np.full((len(texts), len(ORDERS)), np.nan)
     likely = matches(texts, _ROUGHLY)
@@ -265,7 +280,7 @@ def date_readings(texts: pa.Array) -> Doubles:
         texts = texts.filter(likely)
         iso = plain_numbers(texts, _ISO_TYPES)
         if iso is None:
-            readings[likely] = [_readings(text) for text in texts.to_pylist()]
+            readings[likely] = [_readings(text, first_year) for text in texts.to_pylist()]
         else:
             readings[likely] = iso[:, None]
     return readings
@@ -296,12 +311,12 @@ def date_feature(seconds: Doubles, feature: str) -> Doubles:
     return np.where(known, values, np.nan)
 
 
-def _readings(text: str) -> list[float]:
+def _readings(text: str, first_year: int) -> list[float]:
     parts = _MOMENT.fullmatch(text.lower())
     if parts is None:
         return [np.nan] * len(ORDERS)
     clock = _seconds_into_day(parts) if parts["hour"] else 0.0
-    return [_midnight(*fields) + clock for fields in _year_month_day(parts)]
+    return [_midnight(*fields, first_year) + clock for fields in _year_month_day(parts)]
 
 
 def _year_month_day(parts: re.Match[str]) -> list[tuple[str, str, str]]:
@@ -324,13 +339,13 @@ def _year_month_day(parts: re.Match[str]) -> list[tuple[str, str, str]]:
     return [(last, middle, first), (last, first, middle), (first, middle, last)]
 
 
-def _midnight(year: str, month: str, day: str) -> float:
+def _midnight(year: str, month: str, day: str, first_year: int) -> float:
     if len(year) not in (2, 4) or len(day) > 2:
         return np.nan
     try:
         number = int(year)
-        if len(year) == 2:  # as POSIX has it
-            number += 2000 if number < 69 else 1900
+        if len(year) == 2:
+            number = first_year + (number - first_year) % 100
         return (date(number, _MONTHS.get(month) or int(month), int(day)).toordinal() - _EPOCH) * DAY
     except ValueError:
         return np.nan

@@ -16,7 +16,7 @@ from qfbench.data.read.input_file import (
     typed_batch_rows,
 )
 from qfbench.data.store.manifest import FINGERPRINT_KEY
-from qfbench.task.columns import decoded
+from qfbench.task.columns import decoded, kind_of
 
 _PARQUET, _FEATHER, _ARROW_STREAM = b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff"
 
@@ -41,6 +41,7 @@ def read(file: InputFile) -> RawTable:
             line_word="row",
             fingerprint=metadata.get(FINGERPRINT_KEY, b"").decode(errors="replace") or None,
             nominal={clean_name(name) for name in _categories(schema)},
+            strings={clean_name(one.name) for one in schema if kind_of(one.type) == "text"},
         )
 
 

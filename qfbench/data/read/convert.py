@@ -17,15 +17,16 @@ import pyarrow.compute as pc
 from qfbench.core.errors import InputError
 from qfbench.core.table import Doubles, Floats, Task
 from qfbench.data.read import cells
-from qfbench.data.read.cells import ORDERS, DistinctTexts, NumberTexts
-from qfbench.data.read.column_types import ColumnSurvey
+from qfbench.data.read.cells import FIRST_YEAR, ORDERS, USUALLY_MISSING, DistinctTexts, NumberTexts
 from qfbench.data.read.input_file import CellBatch, RawTable, quoted, quoted_list
 from qfbench.data.read.options import MOST_CLASSES, DateOrder, Decimal, ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, FileNotation
+from qfbench.data.read.survey import ColumnSurvey
 from qfbench.data.read.table_reader import TableReader
 from qfbench.task.columns import kind_of
 
 _NEARLY_ALL = 0.8
+_MOST_EXPLAINED = 5  # bad columns in one error; the others are only named
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _ONE_CELL = {
     "numbers": "a number",
@@ -37,6 +38,7 @@ _ONE_CELL = {
 
 @dataclass(frozen=True)
 class ColumnNotation:
+    column: ColumnRecipe
     decimal: Decimal = "point"
     date_order: DateOrder = "dmy"
     unit: str = ""
@@ -57,17 +59,55 @@ class NotationFinder:
         return self.reader.table
 
     def of_columns(self) -> dict[str, ColumnNotation]:
-        file, notations = self.of_file, {}
+        notations, problems = {}, {}
         for column in self.columns:
-            name, notation = column.name, ColumnNotation()
-            if column.holds == "numbers":
-                # A further file may leave the unit out altogether.
-                unit = column.unit if self.surveys[name].units[column.unit] else ""
-                notation = ColumnNotation(decimal=self._decimal(name, file), unit=unit)
-            elif column.holds == "dates":
-                notation = ColumnNotation(date_order=self._date_order(name, file))
-            notations[name] = notation
+            try:
+                notations[column.name] = self._of_column(column, self.of_file)
+            except InputError as error:
+                problems[column.name] = str(error)
+        if problems:
+            importing = self.reader.target is not None
+            raise CellConverter(self.reader, notations, importing).refusal(problems)
         return notations
+
+    def _of_column(self, column: ColumnRecipe, file: FileNotation) -> ColumnNotation:
+        name, survey = column.name, self.surveys[column.name]
+        where = f"{self._table.file}: column {name!r}"
+        if column.holds == "numbers":
+            unit = column.unit if survey.units[column.unit] else ""
+            # A further file may leave out any unit but %: a bare 0.5 may be 0.5% or 50%.
+            may_be_bare = survey.units[""] and (column.unit != "%" or self._table.fingerprint)
+            if unit != column.unit and survey.numbers and not may_be_bare:
+                raise InputError(
+                    f"{where} is not in {column.unit}, as the training rows are. Write its numbers "
+                    f"as text with that unit, as in 5{column.unit}."
+                )
+            return ColumnNotation(column, decimal=self._decimal(name, file), unit=unit)
+        n_zoned = survey.dates + survey.times if column.zoned else 0
+        if column.zoned is not None and survey.zoned != n_zoned:
+            raise InputError(
+                f"{where} has times {'without' if column.zoned else 'with'} a zone, unlike other "
+                "rows of the data set. Write a zone, such as +09:00, after all its times or none."
+            )
+        if column.holds != "dates":
+            return ColumnNotation(column)
+        order = self._date_order(name, file)
+        column.first_year = column.first_year or self._first_year(name, order)
+        return ColumnNotation(column, date_order=order)
+
+    def _first_year(self, name: str, order: DateOrder) -> int:
+        """Two digits put years on a circle. It is cut amid the longest stretch without a date."""
+        survey = self.surveys[name]
+        years = {year % 100: year for of, year in sorted(survey.years) if of == order}
+        if not (ends := sorted(years)):
+            return FIRST_YEAR
+        gaps = np.diff(ends, append=ends[0] + 100)
+        if (cell := survey.short_year) and (2 * gaps > gaps.max()).sum() > 1:
+            raise InputError(
+                f"{self._table.place(cell.line)}: the century of {quoted(cell.text)} in column "
+                f"{name!r} cannot be told from its other dates. Write the years with four digits."
+            )
+        return years[ends[gaps.argmax()]] + int(gaps.max()) // 2 - 99
 
     @cached_property
     def of_file(self) -> FileNotation:
@@ -101,12 +141,14 @@ class NotationFinder:
         asked = self.options.decimal if example else None  # the flag is for cells in doubt
         if known := asked or _own_decimal(survey) or file.decimal:
             return known
-        # Where commas separate the cells, or none do, a point is a decimal point.
-        if example is None or ("." in example.text and self._table.separator in (",", " ", None)):
+        if example is None:
             return "point"
-        if self.precedent.decimal and self.precedent.separator == self._table.separator:
+        if self.precedent.decimal and self._table.separator in (self.precedent.separator, None):
             self._note_precedent(example.text, f"--decimal {self.precedent.decimal}")
             return self.precedent.decimal
+        # Where commas separate the cells, or none do, a point is a decimal point.
+        if "." in example.text and self._table.separator in (",", " ", None):
+            return "point"
         raise InputError(
             f"{self._table.place(example.line)}: {quoted(example.text)} in column {name!r} may "
             "have a decimal mark or a thousands mark. Pass --decimal point or --decimal comma."
@@ -189,23 +231,43 @@ class CellConverter:
 
     def values(self, batch: CellBatch, column: ColumnRecipe) -> Doubles:
         """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a missing value."""
+        values, misfits = self._values_and_misfits(batch, column)
+        if column.lenient:
+            self._n_unreadable[column.name] += len(misfits)
+        elif len(misfits):
+            raise self.refusal({column.name: self._misfit(batch, column, misfits[0])})
+        if len(missing := self._missing_by_value.get(column.holds, ())):
+            values = np.where(np.isin(values, missing), np.nan, values)
+        return values
+
+    def refusal(self, problems: dict[str, str]) -> InputError:
+        """One error for these columns and all other bad ones, which takes a pass of its own."""
+        columns = [one.column for one in self.notations.values()]
+        for batch in self.reader.batches():
+            for column in columns:
+                if not (column.categorical or column.lenient or column.name in problems):
+                    for row in self._values_and_misfits(batch, column)[1][:1]:
+                        problems[column.name] = self._misfit(batch, column, row)
+        lines = list(problems.values())[:_MOST_EXPLAINED]
+        if others := list(problems)[_MOST_EXPLAINED:]:
+            lines.append(f"These columns have such cells too: {', '.join(map(repr, others))}.")
+        return InputError("\n  ".join(lines))
+
+    def _values_and_misfits(
+        self, batch: CellBatch, column: ColumnRecipe
+    ) -> tuple[Doubles, list[int]]:
         given = self.reader.column(batch, column.name)
         # From the cheapest way to the dearest: as they are, tidied, and parsed text by text.
         if (values := self._by_a_cast(given, column)) is None:
             given = self._without_missing(given.cast(pa.string()), column)
             values = self._by_a_cast(given, column)
-        if values is None:
-            distinct = DistinctTexts(given)
-            values = distinct.spread(self._parse(distinct.texts, column))
-            unreadable = np.flatnonzero(np.isnan(values) & cells.present(given))
-            if column.lenient:
-                self._n_unreadable[column.name] += len(unreadable)
-            elif len(unreadable):
-                row = unreadable[0]
-                raise self._misfit_error(column, given[row].as_py(), batch.lines[row])
-        if len(missing := self._missing_by_value.get(column.holds, ())):
-            values = np.where(np.isin(values, missing), np.nan, values)
-        return values
+        if values is not None:
+            return values, []
+        distinct = DistinctTexts(given)
+        values = distinct.spread(self._parse(distinct.texts, column))
+        # --not-missing makes a category of None, but no number.
+        is_filled = cells.present(cells.without(given, USUALLY_MISSING))
+        return values, np.flatnonzero(np.isnan(values) & is_filled).tolist()
 
     def texts(self, batch: CellBatch, column: ColumnRecipe, *, verbatim: bool = False) -> pa.Array:
         """Each category's one spelling, or null. With `verbatim`, text stays as it is written."""
@@ -220,6 +282,8 @@ class CellConverter:
         if column.holds == "booleans":
             spelt = pc.replace_substring_regex(spelt, "^1$", "true")
             spelt = pc.replace_substring_regex(spelt, "^0$", "false")
+        for alias, text in column.aliases.items():
+            spelt = pc.if_else(pc.equal(spelt, alias), text, spelt)
         return distinct.spread_texts(self._without_missing(spelt, column))
 
     def report_unreadable(self) -> None:
@@ -257,7 +321,8 @@ class CellConverter:
         if column.holds == "numbers":
             return NumberTexts.of(texts).values(notation.decimal, notation.unit)
         if column.holds == "dates":
-            return cells.date_readings(texts)[:, ORDERS.index(notation.date_order)]
+            readings = cells.date_readings(texts, column.first_year or FIRST_YEAR)
+            return readings[:, ORDERS.index(notation.date_order)]
         if column.holds == "times":
             return cells.clock_hours(texts)
         return np.array([cells.BOOLEANS.get(text.lower(), np.nan) for text in texts.to_pylist()])
@@ -274,14 +339,15 @@ class CellConverter:
             return pc.coalesce(cells.spell_moments(self._parse(texts, column)), as_text)
         return as_text
 
-    def _misfit_error(self, column: ColumnRecipe, text: str, line: int) -> InputError:
+    def _misfit(self, batch: CellBatch, column: ColumnRecipe, row: int) -> str:
+        text, line = str(self.reader.column(batch, column.name)[row]).strip(), batch.lines[row]
         notation, expected = self.notations[column.name], _ONE_CELL[column.holds]
         if notation.unit:
             expected += f" in {notation.unit}"
         if notation.decimal == "comma":
             expected += " with a decimal comma"
         like = "the column's other cells are" if self.importing else "in training"
-        return InputError(
+        return (
             f"{self.reader.table.place(line)}: {quoted(text)} in column {column.name!r} is not "
             f"{expected}, as {like}. {self._cure(column, text)}"
         )
@@ -339,6 +405,11 @@ class TargetReader:
         if not self._column.categorical and (asked == "regression" or len(values) > 2):
             return "regression"
         task: Task = "binary" if len(values) == 2 else "multiclass"
+        if asked != task and (pair := cells.lookalikes(values)):
+            raise InputError(
+                f"the target {name!r} has both {quoted(pair[0])} and {quoted(pair[1])}. Spell them "
+                f"alike, or pass --task {task} if they are different classes."
+            )
         if asked not in (None, task):
             raise InputError(
                 f"--task {asked} does not fit the target {name!r}, which has {len(values)} "

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from qfbench.core import migrations
 from qfbench.core.errors import damaged
-from qfbench.data.read.cells import ALWAYS_MISSING, DATE_FEATURES, MAYBE_MISSING
+from qfbench.data.read.cells import DATE_FEATURES, FIRST_YEAR, USUALLY_MISSING
 from qfbench.data.read.options import DateOrder, Decimal
 from qfbench.data.store.manifest import Manifest
 
@@ -22,8 +22,12 @@ class ColumnRecipe(BaseModel):
     unit: str = ""  # written beside each number
     lenient: bool = False  # what is no number is missing (--numeric)
     has_clock: bool = False  # dates with a time of day
+    zoned: bool | None = None  # whether its times name a zone; None if that is not on record
+    #: The earliest year that two digits can mean. None until the first file's dates settle it.
+    first_year: int | None = FIRST_YEAR
     digits: int = 0  # the width of codes with leading zeros
     not_missing: list[str] = []  # words such as NA that are categories here
+    aliases: dict[str, str] = {}  # other spellings of a category: Yes for yes
 
     @property
     def date_features(self) -> tuple[str, ...]:
@@ -77,7 +81,7 @@ def recipe_of(manifest: Manifest) -> ImportRecipe:
     if manifest.imported is None:
         columns = [ColumnRecipe(name=name, holds="numbers") for name in schema.numeric]
         for name in schema.categorical:  # for `download`, only an empty cell is missing
-            meant = sorted((ALWAYS_MISSING | MAYBE_MISSING) & set(schema.levels.get(name, ())))
+            meant = sorted(USUALLY_MISSING & set(schema.levels.get(name, ())))
             columns.append(
                 ColumnRecipe(name=name, holds="text", categorical=True, not_missing=meant)
             )

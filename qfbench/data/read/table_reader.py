@@ -19,8 +19,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
 from qfbench.core.wording import unused_name
 from qfbench.data.read import arff, cells, columnar, delimited, libsvm, workbook
-from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, Mask
-from qfbench.data.read.column_types import ColumnSurvey
+from qfbench.data.read.cells import ALWAYS_MISSING, USUALLY_MISSING, Mask
 from qfbench.data.read.input_file import (
     CellBatch,
     InputFile,
@@ -34,6 +33,7 @@ from qfbench.data.read.input_file import (
 )
 from qfbench.data.read.layout import without_rule_and_footer
 from qfbench.data.read.options import LONGEST_CELL, ReadOptions
+from qfbench.data.read.survey import ColumnSurvey
 from qfbench.data.store.manifest import PART_FILES
 from qfbench.task.columns import to_cells
 
@@ -115,7 +115,7 @@ class TableReader:
         if isinstance(origin, Path):
             origin = read_table(origin, options, wanted, progress)
         self.table, self.progress = origin, progress
-        usual = (ALWAYS_MISSING | MAYBE_MISSING).difference(not_missing)
+        usual = USUALLY_MISSING.difference(not_missing)
         self.missing_values = usual.union(map(str.strip, options.missing_values))
         #: Set when importing. Rows that plainly lack a target are left out.
         self.target: str | None = None
@@ -149,9 +149,11 @@ class TableReader:
         raw = batch.columns[self.positions[name]]
         column = to_cells(raw)
         if column is None:
+            bad = [one for one, at in self.positions.items() if to_cells(batch.columns[at]) is None]
+            flags = " ".join(f"--drop {one!r}" for one in bad)
             raise InputError(
                 f"column {name!r} of {self.table.file} holds {raw.type}, not numbers, dates or "
-                f"text. Make plain columns of it, or import with --drop {name!r}."
+                f"text. Make plain columns of it, or import with {flags}."
             )
         if cells.is_text(column) and column.nbytes > LONGEST_CELL:
             lengths = pc.utf8_length(column).fill_null(0).to_numpy()

@@ -98,7 +98,8 @@ def as_predicted(path, dataset, **options):
 
 
 def refusal(outcome):
-    """The one line of a command that was given bad input."""
+    """The one message of a command that was given bad input."""
     assert (outcome.code, outcome.out) == (2, ""), outcome
-    assert outcome.err.startswith("error: ") and outcome.err.count("\n") == 1, outcome.err
+    n_messages = outcome.err.count("\n") - outcome.err.count("\n  ")  # a line for each bad column
+    assert outcome.err.startswith("error: ") and n_messages == 1, outcome.err
     return outcome.err

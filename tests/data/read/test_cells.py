@@ -76,13 +76,13 @@ def test_the_last_cell_of_a_file_can_settle_the_first(run_import, tmp_path, monk
 
 def test_late_text_among_numbers_is_named_and_each_cure_works(run_import, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BATCH_BYTES", 100)
-    path = column_file(tmp_path / "t.csv", [*range(60), "unknown"])
+    path = column_file(tmp_path / "t.csv", [*range(30), *range(30), "unknown"])
     assert "line 62: 'unknown' in column 'x' is not a number" in refusal(run_import(path))
     for flags in (["--missing", "unknown"], ["--numeric", "x"]):
         assert run_import(path, "--force", *flags).code == 0
-        np.testing.assert_array_equal(stored(tmp_path).x, [*range(60), NAN])
+        np.testing.assert_array_equal(stored(tmp_path).x, [*range(30), *range(30), NAN])
     assert run_import(path, "--force", "--categorical", "x").code == 0
-    assert stored(tmp_path).x.tolist()[-2:] == ["59", "unknown"]
+    assert stored(tmp_path).x.tolist()[-2:] == ["29", "unknown"]
 
 
 @pytest.mark.parametrize(
