@@ -11,7 +11,7 @@ import typer
 from qfbench.cli import options, terminal
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
-from qfbench.data.read.options import DateOrder, Decimal, ReadOptions
+from qfbench.data.read.options import DateOrder, Decimal, Quote, ReadOptions
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -25,6 +25,7 @@ def _read_options(
     separator: Annotated[
         str | None, _flag("One character, 'tab' or 'space'.", metavar="CHAR")
     ] = None,
+    quote: Annotated[Quote | None, _flag("The quotes around a cell of text.")] = None,
     encoding: Annotated[str | None, _flag("Such as cp1250, cp1251 or gbk.", metavar="NAME")] = None,
     header_line: Annotated[
         int | None, _flag("The line with the names; 0 if there is none.", min=0, metavar="N")
@@ -49,8 +50,10 @@ def _read_options(
         raise InputError(
             f"unknown --encoding {encoding!r}. Usual ones: utf-8, cp1252, cp1250, cp1251, gbk."
         ) from error
-    missing_values = tuple(missing or ())
-    return ReadOptions(separator, encoding, header_line, sheet, decimal, date_order, missing_values)
+    spellings = tuple(missing or ())
+    return ReadOptions(
+        separator, encoding, header_line, sheet, decimal, date_order, spellings, quote
+    )
 
 
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:

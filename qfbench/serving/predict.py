@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import math
 import re
 import shutil
 import sys
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -53,9 +55,17 @@ def predict_file(
 def predictions(
     saved: SavedModel, origin: Path | RawTable, options: ReadOptions, progress: Progress
 ) -> Iterator[Doubles]:
-    for batch in read_rows(origin, saved.manifest, options, progress):
-        for rows in in_parts(batch, saved.manifest.columns):
-            yield checked_predictions(saved.model, rows)
+    """One for each row below the header: NaN for a row that is no data, such as an empty one."""
+    schema, n_done = saved.manifest.columns, 0
+    for batch, places, length in read_rows(origin, saved.manifest, options, progress):  # noqa: B007
+        for rows in in_parts(batch, schema):
+            own, places = np.split(places, [len(rows)])
+            values = np.full(schema.prediction_shape(own[-1] + 1 - n_done), np.nan)
+            values[own - n_done] = checked_predictions(saved.model, rows)
+            n_done += len(values)
+            yield values
+    if n_done < length:
+        yield np.full(schema.prediction_shape(length - n_done), np.nan)
 
 
 def _check_output(output: Path, table_file: Path) -> None:
@@ -128,16 +138,17 @@ def typed_classes(classes: Sequence[str]) -> pa.Array:
 
 
 def _batch(values: Doubles, metric: Metric, classes: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
-    columns = (
-        [values]
-        if values.ndim == 1
-        else [classes.take(metric.decisions(values).astype(int)), *values.T]
-    )
+    columns = [pa.array(column, mask=np.isnan(column)) for column in np.atleast_2d(values.T)]
+    if values.ndim > 1:
+        chosen = pa.array(metric.decisions(values).astype(int), mask=np.isnan(values[:, 0]))
+        columns.insert(0, classes.take(chosen))
     return pa.record_batch(columns, schema=schema)
 
 
 def _rows(values: Doubles, metric: Metric, classes: Sequence[str]) -> Iterator[Sequence[object]]:
     if values.ndim == 1:
-        return zip(values.tolist())
-    chosen = metric.decisions(values).astype(int).tolist()
-    return ([classes[best], *row.tolist()] for best, row in zip(chosen, values, strict=True))
+        return zip("" if math.isnan(value) else value for value in values.tolist())
+    return (
+        [""] * (1 + len(row)) if math.isnan(row[0]) else [classes[best], *row.tolist()]
+        for best, row in zip(metric.decisions(values).astype(int).tolist(), values, strict=True)
+    )

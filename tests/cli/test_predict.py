@@ -1,8 +1,10 @@
 import csv
+import io
 import json
 import shutil
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -124,12 +126,30 @@ def test_unseen_categories_and_new_missing_values(cli, run):
     assert "every value is missing in 'sold'" in outcome.err
 
 
-@pytest.mark.parametrize(("empty", "count"), [("\n", 1), (",,,,,,,,\n", 4)])
-def test_empty_rows_are_counted_but_for_blank_lines_at_the_end(cli, run, empty, count):
-    header, rows = houses(3).text().split("\n", 1)
-    path = save(run / "new", f"{header}\n{empty}{rows}{empty * 3}")
-    outcome = cli("predict", run.name, path, "-o", "-")
-    assert len(outcome.out.splitlines()) == 4 and f"({count} skipped)" in outcome.err
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_each_row_below_the_header_has_a_row_in_the_output(cli, run, form, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 300)
+    sample = houses(6)
+    wanted, (a, b, c, d, e, f) = predicted(cli, run, sample.text()), sample.rows
+    others = [[], [None] * 9, sample.names, ["Total", None, None, 99], ["Source: a survey"]]
+    sample.rows[:] = [others[0], a, b, others[1], c, d, others[2], e, f, *others[3:]]
+    sample.rows[-2] += [None] * 5
+    book = openpyxl.Workbook()
+    for row in (["A title"], sample.names, *sample.rows):
+        book.active.append(row)
+    book.save(sheet := io.BytesIO())
+    found = predicted(cli, run, sample.text() + "\n\n" if form == "csv" else sheet.getvalue())
+    wanted = wanted.set_axis([1, 2, 4, 5, 7, 8]).reindex(range(11))
+    pd.testing.assert_frame_equal(found, wanted)
+    assert cli("predict", run.name, run / "new", "-o", "out.parquet").code == 0
+    assert pd.read_parquet("out.parquet").isna().equals(wanted.isna())
+
+
+def test_a_blank_line_in_a_file_of_one_column_keeps_its_place(cli, tmp_path):
+    save(tmp_path / "t.csv", "x,y\n" + "".join(f"{n % 7},{n}.5\n" for n in range(50)))
+    cli("import", "t.csv", "--name", "t", "--target", "y")
+    run = train(tmp_path, "t", "constant").folder
+    assert predicted(cli, run, "x\n1\n\n2\n").prediction.isna().tolist() == [False, True, False]
 
 
 def test_labels_are_the_file_s_own_and_never_a_formula(cli, run):

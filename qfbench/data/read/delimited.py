@@ -25,7 +25,14 @@ from qfbench.data.read.input_file import (
     loose_name,
     quoted,
 )
-from qfbench.data.read.layout import FIRST_ROWS, TextRow, find_header, looks_like_value, usual_width
+from qfbench.data.read.layout import (
+    FIRST_ROWS,
+    TextRow,
+    find_header,
+    is_word,
+    looks_like_value,
+    usual_width,
+)
 
 BATCH_BYTES = 2**21
 
@@ -35,6 +42,7 @@ _TAB = re.compile(r'("[^"]*")|\t')  # outside quotes
 _RUN_OF_SPACES = re.compile(r"\S {2,}\S")
 _DECIMAL_COMMA = re.compile(r"(-?[\d.]+(,\d+)?)?\s*")
 _OTHER_QUOTING = re.compile(r"""^'[^']*$|\\$|\\\"""")
+_QUOTES = {"double": '"', "single": "'", "none": ""}
 
 
 def recognizes(file: InputFile) -> bool:
@@ -44,11 +52,12 @@ def recognizes(file: InputFile) -> bool:
 def read(file: InputFile) -> RawTable:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
     lines = _first_lines(file)
-    separator = file.options.separator or _separator(lines, file.wanted.loose)
-    header = find_header(file, _filled_rows(lines, separator))
+    quote = _QUOTES[file.options.quote or _quote(lines, file.wanted.loose)]
+    separator = file.options.separator or _separator(lines, quote, file.wanted.loose)
+    header = find_header(file, _filled_rows(lines, separator, quote))
 
     def batches() -> Iterator[CellBatch]:
-        return _BodyReader(file, separator, header.cells).batches(header.last_line)
+        return _BodyReader(file, separator, quote, header.cells).batches(header.last_line)
 
     return RawTable(file.name, header.cells, batches, separator, file.encoding, has_layout=True)
 
@@ -65,14 +74,20 @@ def _first_lines(file: InputFile) -> list[str]:
     return lines
 
 
-def _separator(lines: list[str], wanted: set[str]) -> str:
+def _quote(lines: list[str], wanted: set[str]) -> str:
+    """Single, if a line begins with such a quote and has a wanted name in them."""
+    names = (name for line in lines if line[0] == "'" for name in line.split("'")[1::2])
+    return "single" if wanted.intersection(map(loose_name, names)) else "double"
+
+
+def _separator(lines: list[str], quote: str, wanted: set[str]) -> str:
     """The one that brings out a wanted name, and cuts the most rows into equally many cells."""
-    fits = {mark: _fit(_filled_rows(lines, mark), wanted) for mark in _SEPARATORS}
+    fits = {mark: _fit(_filled_rows(lines, mark, quote), wanted) for mark in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     _, even_share = fits[best]
     if even_share == 0:
-        return " " if _is_spaced(lines, wanted) else ","
-    if best == "\t" and _holds_aligned_numbers(lines) and _is_spaced(lines, wanted):
+        return " " if _is_spaced(lines, quote, wanted) else ","
+    if best == "\t" and _holds_aligned_numbers(lines) and _is_spaced(lines, quote, wanted):
         return " "
     if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
         return ";"  # a single column of numbers with decimal commas
@@ -97,17 +112,17 @@ def _holds_aligned_numbers(lines: list[str]) -> bool:
     return 2 * sum(all(map(looks_like_value, words)) for words in spaced) > len(starts)
 
 
-def _is_spaced(lines: list[str], wanted: set[str]) -> bool:
+def _is_spaced(lines: list[str], quote: str, wanted: set[str]) -> bool:
     """Whether spaces separate columns, and not the words of a single column."""
-    rows = _filled_rows(lines, " ")
+    rows = _filled_rows(lines, " ", quote)
     has_numbers = any(looks_like_value(cell) for row in rows[1:] for cell in row.cells)
     has_one_name = any(loose_name(line) in wanted for line in lines)
     return has_numbers and not has_one_name and _fit(rows, wanted)[1] > 0.9
 
 
-def _filled_rows(lines: list[str], separator: str) -> list[TextRow]:
+def _filled_rows(lines: list[str], separator: str, quote: str) -> list[TextRow]:
     rows, n_read = [], 0
-    reader = _csv_reader(lines, separator)
+    reader = _csv_reader(lines, separator, quote)
     with suppress(csv.Error):  # it is reported with its line when the rows are read
         for cells in reader:
             rows.append(TextRow(cells, n_read + 1, reader.line_num))
@@ -115,31 +130,28 @@ def _filled_rows(lines: list[str], separator: str) -> list[TextRow]:
     return [row for row in rows if row.filled]
 
 
-def _csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+def _csv_reader(lines: Iterable[str], separator: str, quote: str, *, strict: bool = False) -> Any:
     if separator == " ":  # aligned columns: runs of spaces and tabs, also at a line's ends
         lines = (_TAB.sub(lambda found: found[1] or " ", line.strip()) + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(
+        lines, delimiter=separator, quotechar=quote or None, skipinitialspace=True, strict=strict
+    )
 
 
 class _BodyReader:
     """One pass over the rows below the header."""
 
-    def __init__(self, file: InputFile, separator: str, names: list[str]) -> None:
+    def __init__(self, file: InputFile, separator: str, quote: str, names: list[str]) -> None:
         self._file, self._separator, self._names, self._width = file, separator, names, len(names)
-        self._lines = file.lines()
+        self._lines, self._quote = file.lines(), quote
         self._prose: TextRow | None = None  # the first line of text below the table
-        self._has_warned_of_quotes = False
 
     def batches(self, n_lines_above: int) -> Iterator[CellBatch]:
         for _ in itertools.islice(self._lines, n_lines_above):
             pass
-        sign_of_a_row = re.compile(rb"[\d%b]" % re.escape(self._separator.encode()))
         # Arrow has a cost per call and column, so a wide table gets larger blocks.
         for block in self._lines.blocks(BATCH_BYTES * min(16, 1 + self._width // 100)):
-            if self._prose and not sign_of_a_row.search(block.text):
-                continue  # more prose
-            if batch := self._plain_batch(block) or self._careful_batch(block):
-                yield batch
+            yield self._plain_batch(block) or self._careful_batch(block)
         if self._prose:
             self._file.progress.warn(
                 f"{self._file.name}: skipped the text below the table, from line "
@@ -148,7 +160,8 @@ class _BodyReader:
 
     def _plain_batch(self, block: LineBlock) -> CellBatch | None:
         """None unless each line is a row of the right width, without quotes."""
-        if self._prose or self._separator == " " or b'"' in block.text:
+        has_quotes = self._quote and self._quote.encode() in block.text
+        if self._prose or self._separator == " " or has_quotes:
             return None
         types = {str(number): pa.string() for number in range(self._width)}
         reading = arrow_csv.ReadOptions(
@@ -169,42 +182,66 @@ class _BodyReader:
     def _careful_batch(self, block: LineBlock) -> CellBatch:
         rows, numbers = [], []
         for row in self._rows(block):
+            if row.last_line > row.line and self._file.options.quote is None:
+                self._refuse_stray_quotes(row)
             is_regular = len(row.cells) == self._width > 1 and not self._prose
-            if cells := row.cells if is_regular else self._irregular_cells(row):
-                if row.last_line > row.line:
-                    self._warn_of_stray_quotes(row)
-                rows.append(cells)
-                numbers.append(row.line)
+            rows.append(row.cells if is_regular else self._irregular_cells(row))
+            numbers.append(row.line)
         return CellBatch.of_rows(rows, numbers)
 
     def _rows(self, block: LineBlock) -> Iterator[TextRow]:
         """The rows that begin in `block`. A quoted line break may take the last one beyond it."""
-        lines = [line.decode() for line in block.lines()]
-        reader = _csv_reader(itertools.chain(lines, self._lines), self._separator, strict=True)
-        while (start := reader.line_num) < len(lines):
-            number = block.first_number + start
-            try:
-                cells = next(reader)
-            except csv.Error as error:
-                # Text after a closing quote is harmless as long as the row ends on its line.
-                # R and Spark write \" for a quote. In a line that is no CSV, it means just that.
-                line = lines[start].replace('\\"', '""')
-                if reader.line_num != start + 1 or line.count('"') % 2:
-                    raise InputError(
-                        f"{self._file.name}, line {number}: a quote opens and is not closed "
-                        'properly. Close it, and write a quote inside a cell as "", not as \\".'
-                    ) from error
-                cells = next(_csv_reader([line], self._separator))
-            yield TextRow(cells, number, block.first_number + reader.line_num - 1)
+        lines, start = [line.decode() for line in block.lines()], 0
 
-    def _irregular_cells(self, row: TextRow) -> list[str] | None:
-        """None for a line of prose, which is an error only if more rows follow."""
-        if not row.filled:
-            return [""] * self._width
-        if len(row.cells) == 1 and self._width > 1 and not looks_like_value(row.cells[0]):
+        def rest() -> Iterator[str]:
+            yield from (lines[at] for at in range(start, len(lines)))
+            for line in self._lines:
+                lines.append(line)
+                yield line
+
+        while start < len(lines):
+            first = block.first_number + start - 1  # the line before those of this reader
+            reader = _csv_reader(rest(), self._separator, self._quote, strict=True)
+            try:
+                while start < len(lines):
+                    row = TextRow(next(reader), block.first_number + start, first + reader.line_num)
+                    start += row.last_line - row.line + 1
+                    yield row
+            except csv.Error:
+                number = block.first_number + start
+                is_alone = first + reader.line_num == number
+                yield TextRow(self._badly_quoted(lines[start], number, is_alone), number, number)
+                start += 1
+
+    def _badly_quoted(self, line: str, number: int, is_alone: bool) -> list[str]:
+        """The cells of a line that is no valid CSV. `is_alone`: the fault is on that very line."""
+        quote, cells = self._quote, line.rstrip("\n").split("\t")
+        if self._separator == "\t" and len(cells) == self._width and "\\" + quote not in line:
+            # Many programs write TSV without quoting, so only quotes around a whole cell count.
+            whole = re.compile(f"{quote}((?:[^{quote}]|{quote * 2})*){quote}")
+            return [
+                found[1].replace(quote * 2, quote) if (found := whole.fullmatch(cell)) else cell
+                for cell in cells
+            ]
+        # R and Spark write \" for a quote. Text after a closing quote is harmless.
+        line = line.replace("\\" + quote, quote * 2)
+        if not is_alone or line.count(quote) % 2:
+            raise InputError(
+                f"{self._file.name}, line {number}: a quote opens and is not closed properly. "
+                f"Close it, and write a quote inside a cell as {quote * 2}. If quotes are plain "
+                "text in this file, pass --quote none."
+            )
+        return next(_csv_reader([line], self._separator, quote))
+
+    def _irregular_cells(self, row: TextRow) -> list[str]:
+        """A line of prose counts as an empty row, and is an error only if more rows follow."""
+        if row.filled and (
+            len(row.cells) > 1 or self._width == 1 or looks_like_value(row.cells[0])
+        ):
+            return self._fitted(self._prose or row)
+        if row.filled:
             self._prose = self._prose or row
-            return None
-        return self._fitted(self._prose or row)
+        return [""] * self._width
 
     def _fitted(self, row: TextRow) -> list[str]:
         """Forgive empty cells beyond the last name, and nothing else."""
@@ -214,8 +251,8 @@ class _BodyReader:
             cure = f"Repair the line, or pass --separator if it is not {self._separator!r}."
             if count > width and any(map(_OTHER_QUOTING.search, row.cells)):
                 cure = (
-                    "It seems to use backslashes or single quotes. Save it with double quotes "
-                    'around a cell that has the separator, and "" for a quote.'
+                    "It seems to use backslashes or single quotes. Pass --quote single, or save it "
+                    'with double quotes around a cell that has the separator, and "" for a quote.'
                 )
             raise InputError(
                 f"{self._file.name}, line {row.line} has {cells}, and the header has {width}: "
@@ -223,13 +260,20 @@ class _BodyReader:
             )
         return (row.cells + [""] * width)[:width]
 
-    def _warn_of_stray_quotes(self, row: TextRow) -> None:
-        """Two stray quotes make one valid cell of all the rows between them."""
-        n_separators = max(cell.count(self._separator) for cell in row.cells)
-        holds_rows = n_separators == (self._width - 1) * (row.last_line - row.line)
-        if holds_rows and self._width > 2 and not self._has_warned_of_quotes:
-            self._has_warned_of_quotes = True
-            self._file.progress.warn(
-                f"{self._file.name}, lines {row.line} to {row.last_line} are one row, as a quoted "
-                "cell spans them. If they are rows of their own, remove the stray quotes."
+    def _refuse_stray_quotes(self, row: TextRow) -> None:
+        """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
+        at = next(at for at, cell in enumerate(row.cells) if "\n" in cell)
+        lines = row.cells[at].split("\n")
+        first = [*row.cells[:at], *lines[0].split(self._separator)]
+        last = [*lines[-1].split(self._separator), *row.cells[at + 1 :]]
+        # A line break in an address leaves words where the row has its numbers.
+        if len(first) == len(last) == self._width and not any(
+            looks_like_value(cell) and is_word(other)
+            for cells in (first, last)
+            for cell, other in zip(row.cells, cells, strict=False)
+        ):
+            raise InputError(
+                f"{self._file.name}, lines {row.line} to {row.last_line} may be rows with stray "
+                "quotes, or one row with line breaks in a quoted cell. Pass --quote none if quotes "
+                "are plain text, or else --quote double (or single)."
             )

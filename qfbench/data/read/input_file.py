@@ -244,6 +244,8 @@ class CellBatch:
 
     columns: list[pa.Array]
     lines: NDArray[np.int64]
+    #: How many rows of the table, data or not, are above each. A `TableReader` counts them.
+    places: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[str | None]], lines: Sequence[int]) -> "CellBatch":
@@ -257,7 +259,8 @@ class CellBatch:
         if keep.all():
             return self
         mask = pa.array(keep)
-        return CellBatch([column.filter(mask) for column in self.columns], self.lines[keep])
+        columns = [column.filter(mask) for column in self.columns]
+        return CellBatch(columns, self.lines[keep], self.places[keep])
 
 
 @dataclass
@@ -272,7 +275,6 @@ class RawTable:
     line_word: str = "line"
     #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
     has_layout: bool = False
-    n_hidden_empty_rows: int = 0  # of a sheet, which no batch shows
     fingerprint: str | None = None  # if it is a file of a prepared data set
     group: str | None = None  # LIBSVM's qid
     #: Columns that the file itself declares as categories, or as text.

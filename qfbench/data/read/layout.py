@@ -1,21 +1,23 @@
 """Finding the table in a text file or a sheet, among what people put around it.
 
-Above the header there may be titles, and below it a rule of dashes. A row of totals or a remark
-may close the table.
+Above the header there may be titles, and below it a rule of dashes or a line of units. Among the
+rows there may be empty ones, subtotals and the header again. Totals or a remark may come last.
 """
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
-from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING
+from qfbench.core.table import Doubles
+from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, present, trimmed
 from qfbench.data.read.input_file import (
     CellBatch,
     InputFile,
@@ -24,18 +26,24 @@ from qfbench.data.read.input_file import (
     loose_name,
     quoted,
 )
+from qfbench.data.read.totals import RunningTotals
 
 #: How many rows the header is sought in.
 FIRST_ROWS = 200
 
 _VALUE = re.compile(r"[-+−(]?[$€£]?\.?\d[\d.,:/ T-]*([eE][-+]?\d+)?[%)Z]?")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 _RULE = re.compile(r"[-–—=:+ ]+")
 _TOTAL = re.compile(
     r"(?i)((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого):?"
 )
+_MEAN = re.compile(r"(?i)(mean|average|avg):?")
 _REMARK = re.compile(r"(?i)(sources?|notes?|generated|exported)\b.*[: ].*", re.DOTALL)
 _LONGEST_FOOTER = 5
-_FOOTER_CONTEXT = 1000  # rows in which a "Total" shows that the word is a category
+_CONTEXT = 1000  # rows in which a word such as "Total" shows that it is a category
+#: A last row is skipped if the chance that data would look so much like totals is below the first.
+#: Below the second, the file is refused. Other rows are many, so they share that chance.
+_SURE, _LIKELY = 1e-6, 1e-3
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,12 @@ class TextRow:
 def looks_like_value(cell: str) -> bool:
     """True for what is more likely a number or a date than a name."""
     return _VALUE.fullmatch(cell.strip()) is not None
+
+
+def is_word(cell: str, missing: Collection[str] = ALWAYS_MISSING | MAYBE_MISSING) -> bool:
+    """True for what is neither a missing value nor begins as a number does."""
+    text = cell.strip()
+    return bool(text) and text not in missing and not _VALUE.match(text)
 
 
 def usual_width(rows: Sequence[TextRow]) -> int:
@@ -82,11 +96,11 @@ def find_header(file: InputFile, rows: Sequence[TextRow]) -> TextRow:
                 f"{file.name}: the header is on line {header.line}; skipped what is above it, "
                 f"from {quoted(rows[0].filled[0])} on"
             )
-    if not _has_row_numbers(header, below):
+    if not _has_row_names(header, below):
         return replace(header, cells=_fitted_names(header, below))
     if header.cells[0]:
         file.progress.note(
-            f"{file.name}: each row begins with its number, which the header does not name"
+            f"{file.name}: the header has one cell fewer, so each row begins with its name"
         )
     return replace(header, cells=["", *header.cells])
 
@@ -139,11 +153,13 @@ def _refuse_data_as_header(file: InputFile, header: TextRow, below: Sequence[Tex
         )
 
 
-def _has_row_numbers(header: TextRow, below: Sequence[TextRow]) -> bool:
-    """R begins each row with its number, and writes no name over those."""
-    return any(row.cells[-1].strip() for row in below) and all(
-        len(row.cells) == len(header.cells) + 1 and row.cells[0] == str(number)
-        for number, row in enumerate(below, 1)
+def _has_row_names(header: TextRow, below: Sequence[TextRow]) -> bool:
+    """R begins each row with a name of its own, a text or an integer, and has no header for it."""
+    names = {row.cells[0].strip() for row in below} - {""}
+    return (
+        all(len(row.cells) == len(header.cells) + 1 for row in below)
+        and any(row.cells[-1].strip() for row in below)
+        and len(names) == len(below) > 2 * sum(map(bool, map(_FRACTION.fullmatch, names)))
     )
 
 
@@ -158,38 +174,90 @@ def _fitted_names(header: TextRow, below: Sequence[TextRow]) -> list[str]:
     return names
 
 
-def without_rule_and_footer(
-    batches: Iterator[CellBatch], table: RawTable, progress: Progress
+def data_rows(
+    batches: Iterator[CellBatch], table: RawTable, missing: Collection[str], progress: Progress
 ) -> Iterator[CellBatch]:
-    """`batches` are the rows below the header that are not empty."""
+    """Of all the rows below the header, those that are data."""
+    batches = filter(len, (_without_gaps(batch, table, progress) for batch in batches))
     if (held := next(batches, None)) is None:
         return
-    if all(_RULE.fullmatch(text) for _, text in _filled_cells(held, 0)):
-        progress.warn(f"{table.place(held.lines[0])}: skipped the row of dashes below the header")
-        held = held.where(np.arange(len(held)) > 0)
+    held = _without_second_header(held, table, missing, progress)
+    totals = RunningTotals(held, table.names)
     for batch in batches:  # each is held back until it is known not to be the last
+        _refuse_totals(held, totals.chances(held), table)
         yield held
         held = batch
-    end = len(held)
-    for row in reversed(range(end)[-_LONGEST_FOOTER:]):
-        if (title := _footer_title(held, row)) is None:
+    chances, end = totals.chances(held), len(held)
+    while end > max(0, len(held) - _LONGEST_FOOTER) and (
+        chances[end - 1] < _SURE or _is_footer(held, end - 1, totals)
+    ):
+        end -= 1
+        title = quoted(_filled_cells(held, end)[0][1])
+        progress.warn(
+            f"{table.place(held.lines[end])}: skipped the totals or remark from {title} on"
+        )
+    held = held.where(np.arange(len(held)) < end)
+    _refuse_totals(held, chances[:end], table, is_last=True)
+    yield held
+
+
+def _without_gaps(batch: CellBatch, table: RawTable, progress: Progress) -> CellBatch:
+    """Leave out empty rows, and the header where joining two files has repeated it."""
+    filled = np.zeros(len(batch), bool)
+    repeats = np.full(len(batch), sum(map(is_word, table.names)) > 1)
+    for name, column in zip(table.names, batch.columns, strict=True):
+        texts = trimmed(column.cast(pa.string()))
+        filled |= present(texts)
+        if name:
+            repeats &= pc.equal(texts, name).fill_null(False).to_numpy(zero_copy_only=False)
+        if filled.all() and not repeats.any():
             break
-        place, end = table.place(held.lines[row]), row
-        progress.warn(f"{place}: skipped the row {quoted(title)} below the table")
-    yield held.where(np.arange(len(held)) < end)
+    if repeats.any():
+        progress.note(f"{table.file}: skipped the header where it is repeated")
+    return batch.where(filled & ~repeats)
 
 
-def _footer_title(batch: CellBatch, row: int) -> str | None:
-    """The first cell of a row of totals, or of a remark with nothing beside it."""
-    if not (cells := _filled_cells(batch, row)):
-        return None
-    (column, title), *others = cells
-    if _TOTAL.fullmatch(title):
-        is_category = title in column[max(0, row - _FOOTER_CONTEXT) : row].to_pylist()
-        is_footer = not is_category and all(looks_like_value(text) for _, text in others)
-    else:
-        is_footer = not others and _REMARK.fullmatch(title) is not None
-    return title if is_footer else None
+def _without_second_header(
+    batch: CellBatch, table: RawTable, missing: Collection[str], progress: Progress
+) -> CellBatch:
+    """Skip a first row of dashes, and refuse one of units: words on top of numbers."""
+    top, place = _filled_cells(batch, 0), table.place(batch.lines[0])
+    if any(_VALUE.match(text) for _, text in top):
+        return batch
+    below = [(text, set(column[1:_CONTEXT].cast(pa.string()).to_pylist())) for column, text in top]
+    new = [(text, others - {None, "", *missing}) for text, others in below if text not in others]
+    if new and all(_RULE.fullmatch(text) for _, text in top):
+        progress.warn(f"{place}: skipped the row of dashes below the header")
+        return batch.where(np.arange(len(batch)) > 0)
+    for text, others in new:
+        if is_word(text, missing) and others and all(map(looks_like_value, others)):
+            raise InputError(
+                f"{place} seems to hold units, with {quoted(text)} on top of numbers. Delete it, "
+                f"or pass --missing {quoted(text)} if that is a missing value."
+            )
+    return batch
+
+
+def _refuse_totals(
+    batch: CellBatch, chances: Doubles, table: RawTable, *, is_last: bool = False
+) -> None:
+    found = chances * 10 * (batch.places + 1) < _LIKELY
+    found[-1:] |= is_last & (chances[-1:] < _LIKELY)
+    if found.any():
+        raise InputError(
+            f"{table.place(batch.lines[found.argmax()])} holds the sums or means of the rows above "
+            "it. Delete all such rows. If it is data, move it to the top of the table."
+        )
+
+
+def _is_footer(batch: CellBatch, row: int, totals: RunningTotals) -> bool:
+    """Whether a row is called a total, or is a remark with nothing beside it."""
+    (column, title), *others = _filled_cells(batch, row)
+    if not (is_total := _TOTAL.fullmatch(title)) and not _MEAN.fullmatch(title):
+        return not others and _REMARK.fullmatch(title) is not None
+    is_category = title in column[max(0, row - _CONTEXT) : row].to_pylist()
+    is_a_name = is_total and len(others) + 1 == len(batch.columns) and totals.is_usual(batch, row)
+    return not (is_category or is_a_name) and all(looks_like_value(text) for _, text in others)
 
 
 def _filled_cells(batch: CellBatch, row: int) -> list[tuple[pa.Array, str]]:

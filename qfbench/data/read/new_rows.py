@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
@@ -26,8 +27,8 @@ _MOST_NOTED = 1000
 
 def read_rows(
     origin: Path | RawTable, manifest: Manifest, options: ReadOptions, progress: Progress
-) -> Iterator[Rows]:
-    """The file's rows as a model takes them, in order, a batch at a time."""
+) -> Iterator[tuple[Rows, NDArray[np.int64], int]]:
+    """Each batch of data as a model takes it, its rows' places, and the number of all rows."""
     recipe = recipe_of(manifest)
     options = replace(options, missing_values=(*recipe.missing, *options.missing_values))
     names = [column.name for column in recipe.columns]
@@ -38,19 +39,19 @@ def read_rows(
     finder = NotationFinder(reader, surveys, columns, options, recipe.notation)
     converter = CellConverter(reader, finder.of_columns(), importing=False)
     categorical = [_KnownCategories(name, manifest) for name in recipe.categorical]
-    n_rows, path = 0, reader.table.file
+    n_rows, length, path = 0, reader.n_rows, reader.table.file
     # In the data set's own files, the offsets have been subtracted already.
     own_files = [file.fingerprint for file in manifest.splits.values()]
     offsets = {} if reader.table.fingerprint in own_files else recipe.offsets
     for batch in reader.batches():
         numeric, texts = converter.features(batch, columns, offsets)
         if not n_rows:
-            _warn_if_shifted(numeric, recipe.numeric, offsets, progress)
+            _refuse_if_shifted(numeric, recipe.numeric, offsets)
         keys = np.empty((len(batch), len(texts)), np.uint64)
         for position, (known, column) in enumerate(zip(categorical, texts, strict=True)):
             keys[:, position] = category_keys(known.as_stored(column))
         n_rows += len(batch)
-        yield Rows(as_stored(numeric), keys)
+        yield Rows(as_stored(numeric), keys), batch.places, length
     if not n_rows:
         raise InputError(f"{path} has a header and no rows. Give a table with rows.")
     converter.report_unreadable()
@@ -59,18 +60,17 @@ def read_rows(
     empty = [name for name, s in surveys.items() if not (s.filled or s.missing_spellings)]
     if empty and n_rows > 1:
         progress.warn(f"{path}: every value is missing in {quoted_list(empty)}")
-    if reader.n_empty:
-        progress.warn(f"{path}: empty rows get no row in the output ({reader.n_empty:,} skipped)")
+    if n_rows < length:
+        progress.note(f"{path}: rows without data get an empty prediction ({length - n_rows:,})")
 
 
-def _warn_if_shifted(
-    numeric: Doubles, names: Sequence[str], offsets: dict[str, float], progress: Progress
-) -> None:
+def _refuse_if_shifted(numeric: Doubles, names: Sequence[str], offsets: dict[str, float]) -> None:
     """A data frame from one of the data set's own files has no fingerprint to show it."""
     for name, offset in offsets.items():
-        values = numeric[names.index(name)]
-        if np.mean(np.abs(values + offset) < np.abs(values)) > 0.9 and len(values) > 1:
-            progress.warn(
+        values = np.unique(numeric[names.index(name)])
+        values = values[~np.isnan(values)]
+        if len(values) > 1 and (np.abs(values + offset) < np.abs(values)).all():
+            raise InputError(
                 f"column {name!r} lies nearer 0 than {offset:.15g}, where it lay in training. If "
                 "the rows are from a prepared data set's own file, add that number back."
             )

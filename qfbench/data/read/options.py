@@ -7,6 +7,7 @@ MOST_COLUMNS = 20_000
 MOST_CLASSES = 1_000
 LONGEST_CELL = 4 * 2**20  # characters
 
+Quote = Literal["double", "single", "none"]
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -22,6 +23,7 @@ class ReadOptions:
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
     missing_values: tuple[str, ...] = ()
+    quote: Quote | None = None
 
     @property
     def implies_delimited(self) -> bool:

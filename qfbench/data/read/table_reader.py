@@ -31,7 +31,7 @@ from qfbench.data.read.input_file import (
     quoted_list,
     too_long_cell,
 )
-from qfbench.data.read.layout import without_rule_and_footer
+from qfbench.data.read.layout import data_rows
 from qfbench.data.read.options import LONGEST_CELL, ReadOptions
 from qfbench.data.read.survey import ColumnSurvey
 from qfbench.data.store.manifest import PART_FILES
@@ -39,7 +39,7 @@ from qfbench.task.columns import to_cells
 
 #: What pandas calls an index without a name, in CSV and in Parquet.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_.*")
-_FORMAT_OPTIONS = ("separator", "encoding", "header_line", "sheet")
+_FORMAT_OPTIONS = ("separator", "quote", "encoding", "header_line", "sheet")
 #: Each format, with those of the options above that it uses. They are tried in this order: binary
 #: formats before text, and last the one that takes any text.
 _FORMATS = {
@@ -47,7 +47,7 @@ _FORMATS = {
     workbook: ("header_line", "sheet"),
     arff: ("encoding",),
     libsvm: ("encoding",),
-    delimited: ("separator", "encoding", "header_line"),
+    delimited: ("separator", "quote", "encoding", "header_line"),
 }
 #: Formats that are refused by name, each with the ways in which it may begin.
 _REFUSED_FORMATS = {
@@ -120,7 +120,7 @@ class TableReader:
         #: Set when importing. Rows that plainly lack a target are left out.
         self.target: str | None = None
         self.missing_targets: set[str] = set()  # how those rows spell it
-        self.n_unlabelled = self.n_empty = 0  # the rows that the last pass left out
+        self.n_rows = self.n_unlabelled = 0  # of the last pass: all rows, and those left out so
 
         self.positions: dict[str, int] = {}
         self.index: list[str] = []  # columns that only number the rows
@@ -162,11 +162,10 @@ class TableReader:
         return column
 
     def batches(self) -> Iterator[CellBatch]:
-        self.n_unlabelled, self.n_empty = 0, self.table.n_hidden_empty_rows
-        batches = self.table.batches()
+        self.n_rows = self.n_unlabelled = 0
+        batches: Iterator[CellBatch] = map(self._counted, self.table.batches())
         if self.table.has_layout:
-            filled = filter(len, map(self._without_empty_rows, batches))
-            batches = without_rule_and_footer(filled, self.table, self.progress)
+            batches = data_rows(batches, self.table, self.missing_values, self.progress)
         for batch in batches:
             if self.target is not None:
                 labelled = self._has_target(batch, self.target)
@@ -182,14 +181,9 @@ class TableReader:
                 survey.add(self.column(batch, name), batch.lines, self.missing_values)
         return surveys
 
-    def _without_empty_rows(self, batch: CellBatch) -> CellBatch:
-        filled = np.zeros(len(batch), bool)
-        for column in batch.columns:
-            filled |= cells.present(cells.trimmed(column) if cells.is_text(column) else column)
-            if filled.all():
-                break
-        self.n_empty += int((~filled).sum())
-        return batch.where(filled)
+    def _counted(self, batch: CellBatch) -> CellBatch:
+        self.n_rows += len(batch)
+        return replace(batch, places=np.arange(self.n_rows - len(batch), self.n_rows))
 
     def _has_target(self, batch: CellBatch, target: str) -> Mask:
         column = self.column(batch, target)

@@ -41,8 +41,11 @@ _COMPRESSIONS: dict[bytes, Callable[["Stream"], Iterator[bytes]]] = {
     rb"\x28\xb5\x2f\xfd": lambda packed: file_chunks(pa.CompressedInputStream(packed, "zstd")),
 }
 _ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"
-#: A workbook or an OpenDocument file is a zip too. The name of its first member gives it away.
-DOCUMENT = re.compile(rb"(?s)PK\x03\x04.{26}(\[Content_Types]|_rels/|docProps/|xl/|mimetype)")
+#: A workbook or an OpenDocument file is a zip too. The name of its first file gives it away.
+DOCUMENT = re.compile(
+    rb"(?s)(PK\x03\x04.{26}xl/.{0,64}?)*PK\x03\x04.{26}"  # folders may come first
+    rb"(\[Content_Types]|_rels/|docProps/|xl/[\w/]+\.(xml|bin|vml|png|jp)|mimetype(?!\w*\.))"
+)
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 _WEB_PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|meta|script|title|\?xml|!--)", re.IGNORECASE

@@ -97,18 +97,23 @@ def _table(file: InputFile, rows: Iterator[_NumberedRow]) -> RawTable:
         for number, cells in first
     ]
     header = find_header(file, texts)
-    body = (row for row in itertools.chain(first, rows) if row[0] > header.last_line)
-    spool, first_row, last_row = Spool(), 0, -1
+    body = _rows_below(header.last_line, itertools.chain(first, rows))
+    spool = Spool()
     while part := list(itertools.islice(body, max(1, BATCH_CELLS // width))):
         spool.add(_numbered_batch(file, part, width))
-        first_row, last_row = first_row or part[0][0], part[-1][0]
 
     def batches() -> Iterator[CellBatch]:
         return (CellBatch(batch.columns[1:], batch.column(0).to_numpy()) for batch in spool)
 
-    table = RawTable(file.name, header.cells, batches, line_word="row", has_layout=True)
-    table.n_hidden_empty_rows = last_row - first_row + 1 - spool.n_rows
-    return table
+    return RawTable(file.name, header.cells, batches, line_word="row", has_layout=True)
+
+
+def _rows_below(last: int, filled: Iterator[_NumberedRow]) -> Iterator[_NumberedRow]:
+    """With the empty rows between the filled ones."""
+    for number, cells in filled:
+        if number > last:
+            yield from ((empty, []) for empty in range(last + 1, number))
+            yield (last := number), cells
 
 
 def _numbered_batch(file: InputFile, rows: list[_NumberedRow], width: int) -> pa.RecordBatch:

@@ -93,7 +93,7 @@ def stored(folder, name="t"):
 
 def as_predicted(path, dataset, **options):
     """What `predict` hands to a model."""
-    batches = list(read_rows(path, dataset.manifest, ReadOptions(**options), Progress()))
+    batches = [b[0] for b in read_rows(path, dataset.manifest, ReadOptions(**options), Progress())]
     return np.vstack([rows.numeric for rows in batches]), np.vstack([rows.keys for rows in batches])
 
 

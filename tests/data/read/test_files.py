@@ -62,7 +62,7 @@ BAD = {
     "short row": (CLEAN + '1,"two\nlines",1\n1,w\n', "line 14 has 2 cells"),
     "cut in a number": (CLEAN + "1", "line 12 has 1 cell,"),
     "prose between rows": (CLEAN + "page two\n" + ROWS, "line 12 has 1 cell,"),
-    "header again": (CLEAN + CLEAN, "line 12: 'target'"),
+    "stray quotes": (CLEAN + '1,"w,1\n2,w,2\n3,w",3\n', "lines 12 to 14 may be rows"),
     "open quote": ("a,target,b\n" + '1,2,"w\n' + "3,4,w\n" * 9, "line 2: a quote opens"),
     "unusual separator": (CLEAN.replace(",", "~"), "--separator"),
     "one class": ("a,target\n" + "1,yes\n" * 9, "only one value, 'yes'"),
@@ -158,11 +158,6 @@ def test_an_accent_far_down_decides_the_encoding(run_import, tmp_path):
     outcome = run_import(save(path, path.read_text("utf-8").encode("cp1252")))
     assert "If 'café' is misspelt" in outcome.err
     assert stored(tmp_path).x.iloc[-1] == "café"
-
-
-def test_stray_quotes_that_swallow_rows_are_pointed_out(run_import, tmp_path):
-    outcome = run_import(save(tmp_path / "t.csv", CLEAN + '1,"w,1\n2,w,2\n3,w",3\n'))
-    assert "lines 12 to 14 are one row" in outcome.err
 
 
 def test_a_category_named_total_stays(run_import, tmp_path):

@@ -8,9 +8,6 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from qfbench.cli.import_ import HeldMessages
-from qfbench.data.read.new_rows import read_rows
-from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import recipe_of
 from qfbench.data.store.reader import open_dataset
 from qfbench.serving.loading import read_frame
@@ -85,8 +82,8 @@ def test_numbers_that_float32_would_merge_stay_apart_in_predict_too(run_import, 
     assert np.array_equal(as_predicted(path, dataset)[0][:, 0], rows.x)
     own = as_predicted(dataset.folder / "test.parquet", dataset)[0]
     assert np.array_equal(own, dataset.split("test").chunk(0).numeric)
-    list(read_rows(read_frame(rows), dataset.manifest, ReadOptions(), messages := HeldMessages()))
-    assert "add that number back" in "".join(messages._warnings)
+    with pytest.raises(ValueError, match="add that number back"):
+        as_predicted(read_frame(rows), dataset)
     run_import(
         column_file(path, [100 if n == 5 else 20240401 + n % 8 for n in range(40)]), "--force"
     )
