@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import TYPE_CHECKING
 
 import rich.progress
@@ -65,7 +65,7 @@ def print_table(
     """Text is folded between words. Columns that do not fit even so go into a further table."""
     console, lines = stdout_console(), [[*map(printable, row)] for row in rows]
     widths, least = [], []
-    for header, *texts in zip(headers, *lines, strict=True):
+    for header, *texts in zip_longest(headers, *lines, fillvalue=""):
         widest = max(map(cell_len, texts), default=0)
         folded = widest if header in right else min(widest // 2, _NARROWEST_PROSE)
         widths.append(max(widest, len(header)))
