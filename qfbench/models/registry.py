@@ -63,6 +63,11 @@ class Code:
             digest.update(b"\n".join(text.splitlines()))  # git may change the lines' ends
         return digest.hexdigest()[:16] if self.files else None
 
+    def imported_packages(self) -> set[str]:
+        texts = [] if self.is_library else self.files.values()
+        names = {name.partition(".")[0] for text in texts for name in _imports(text, ())}
+        return names - {"", "qfbench", *sys.stdlib_module_names}
+
 
 @dataclass(frozen=True)
 class ModelSpec:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from qfbench import load_run
-from qfbench.models.registry import model_spec
+from qfbench.models.registry import Code, model_spec
 
 SOURCE = """
 from my_level import LEVEL
@@ -53,6 +53,11 @@ def test_comments_docstrings_and_layout_are_no_edit(tmp_path, monkeypatch):
         (tmp_path / "net.py").write_text(text)
         hashes.append(hash_of("net"))
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_the_libraries_that_a_users_code_imports_are_known():
+    code = Code({"net.py": b"import os, lightgbm.basic\nfrom qfbench import forest"})
+    assert code.imported_packages() == {"lightgbm"}
 
 
 def test_the_hash_covers_a_helper_elsewhere_on_the_path(tmp_path, monkeypatch):

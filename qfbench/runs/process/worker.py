@@ -166,7 +166,7 @@ class _Worker:
             model = build_model(adapter, run, share.threads, n_rows, shares, check=is_trial)
             if spec.is_ours and (why := nothing_to_learn(parts.stored("train"))):
                 model = self._constant_in_place_of(model, why)
-            self._train(model, parts)
+            self._train(model, parts, code)
             self._predict(model, parts, dataset, code)
         except Interrupted:
             self._send(status="interrupted")
@@ -187,8 +187,8 @@ class _Worker:
         self._send(message=f"{why} in the training rows, so it predicts as `constant` does")
         return model_spec(self._model_name).load_class()(replace(model.setup, params={}))
 
-    def _train(self, model: Model, parts: RunParts) -> None:
-        names = *record.HARNESS_LIBRARIES, *model.libraries
+    def _train(self, model: Model, parts: RunParts, code: Code) -> None:
+        names = *record.HARNESS_LIBRARIES, *model.libraries, *code.imported_packages()
         libraries = {name: version for name in names if (version := installed_version(name))}
         self._send(phase="training", libraries=libraries, is_preparing=model.heeds_the_clock)
         train, valid = parts.for_model("train"), parts.for_model("valid")
