@@ -24,6 +24,8 @@ _PARTLY = 0.2
 _FEW_VALUES, _FEW_WORDS = 12, 8
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
 _FEWEST_IDS, _MOST_REPEATED = 20, 0.08
+#: Dates that pass for numbers, and do not sort as time does: 1312024, 12.2023.
+_YEAR_LAST = re.compile(r"\d{1,4}\.?(19|20)\d\d")
 #: Where case can carry the meaning: m and M, Co and CO, the genotypes AaBb and AABB.
 _CASE_MATTERS = re.compile(r"(?!no)[a-z]{1,2}|(?:([a-z])\1)+")
 
@@ -58,8 +60,8 @@ class ColumnTyper:
         survey = self.surveys[name]
         if survey.dates > survey.filled / 2:
             return self._moments(name, "dates")
-        # Digits with a leading zero may be 01312024, which does not sort as time does.
-        if survey.numbers > survey.filled / 2 and (lenient or not survey.has_padded_codes):
+        may_be_dates = survey.has_padded_codes or all(map(_YEAR_LAST.fullmatch, survey.first_texts))
+        if survey.numbers > survey.filled / 2 and (lenient or not may_be_dates):
             return ColumnRecipe(name=name, holds="numbers", unit=survey.unit, lenient=lenient)
         cure = f"pass --numeric {name!r} if it grows with time" if survey.numbers else ""
         raise InputError(
@@ -135,7 +137,10 @@ class ColumnTyper:
         spelt = cells.spell_texts(texts, column.digits).to_pylist()
         given = cells.tidy_texts(texts).to_pylist() if verbatim else spelt
         first: dict[str, str] = {}
-        pairs = zip(given, map(str.lower, spelt), strict=True)
+        keys = [text.lower() for text in spelt]
+        if cells.BOOLEANS.keys() >= set(keys):  # true is 1
+            keys = [str(cells.BOOLEANS[key]) for key in keys]
+        pairs = zip(given, keys, strict=True)
         for text, key in sorted(pairs, key=lambda pair: (len(pair[0]), pair[0].swapcase())):
             if (usual := first.setdefault(key, text)) != text and not _CASE_MATTERS.fullmatch(key):
                 column.aliases[text] = usual

@@ -16,7 +16,8 @@ def imported(cli, tmp_path):
     def run(target, *flags, **columns):
         frame = pd.DataFrame({"row": range(len(target)), **columns, "y": target})
         frame.to_csv("t.csv", index=False)
-        outcome = cli("import", "t.csv", "--name", "t", "--target", "y", "--force", *flags)
+        flags = "--numeric", "row", "--force", *flags
+        outcome = cli("import", "t.csv", "--name", "t", "--target", "y", *flags)
         assert outcome.code == 0, outcome.err
         dataset = open_dataset(tmp_path / "datasets", "t")
         splits = [Rows.join([rows for _, rows in chunks(dataset.split(name))]) for name in SPLITS]
@@ -59,7 +60,7 @@ def test_the_positive_class_moves_no_row_to_another_split(imported):
 
 @pytest.mark.parametrize(("target", "words"), [("abab", "unknown --positive"), ("abcc", "two")])
 def test_a_positive_class_must_be_one_of_two(cli, target, words):
-    pd.DataFrame({"x": range(20), "y": list(target * 5)}).to_csv("t.csv", index=False)
+    pd.DataFrame({"x": np.arange(20) / 2, "y": list(target * 5)}).to_csv("t.csv", index=False)
     outcome = cli("import", "t.csv", "--name", "t", "--target", "y", "--positive", "c")
     assert outcome.code == 2 and words in outcome.err
 

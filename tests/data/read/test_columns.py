@@ -104,6 +104,7 @@ def test_case_makes_no_new_class_or_category(load, write):
     assert keys.tolist() == category_keys(list(map(str.lower, answers))).tolist()
     classes = load({"target": ["1", "1.0", "TRUE", "true", "5+"]}).schema.classes
     assert classes == ("1", "5+", "true")
+    assert load({"target": ["1", "0", "TRUE", "false"]}).schema.classes == ("0", "1")
 
 
 def test_classes_whose_case_may_matter_are_asked_about(load):
@@ -162,6 +163,8 @@ def test_two_digit_years_keep_their_order(load, write, tmp_path, first, last):
         (["01/02/2024", "02/01/2024", "03/01/2024"], "--date-order"),
         (["7:30", "23:00", "0:15"], "dates or numbers"),
         (["Q1 2024", "Q2 2023", "Q3 2023"], "dates or numbers"),
+        (["1312024", "12312023", "2012024"], "--numeric 'x'"),
+        (["1.2024", "12.2023", "2.2024"], "--numeric 'x'"),
         (["01312024", "12312023", "02012024"], "--numeric 'x'"),
         (["2024-01-31 10:00+09:00", "2024-01-31 09:00", "2024-02-01 09:00Z"], "without a zone"),
     ],
