@@ -12,7 +12,7 @@ from qfbench.core.table import Task
 from qfbench.core.wording import listed
 from qfbench.data.read.column_types import ColumnTyper, why_unusable
 from qfbench.data.read.convert import CellConverter, NotationFinder
-from qfbench.data.read.input_file import RawTable, WantedNames, quoted, quoted_list
+from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
 from qfbench.data.read.survey import ColumnSurvey
@@ -130,10 +130,11 @@ def make_plan(
         name: ColumnRecipe(name=name, holds="text", categorical=True) for name in request.verbatim
     }
     target = as_text.get(request.target) or typer.target(request.target, request.task)
+    problems = {}
     if target.categorical and target.holds != "booleans":
         unlabelled = [reader.missing_targets for reader in readers.values()]
         words = set(surveys[target.name].missing_spellings).union(*unlabelled)
-        _refuse_doubtful_classes(words.difference(target.not_missing), request)
+        problems = _doubtful_classes(words.difference(target.not_missing), request)
     features = []
     for name in names:
         if name == request.target or name in dropped:
@@ -173,22 +174,22 @@ def make_plan(
     converters = {}
     for split, reader in readers.items():
         finder = NotationFinder(reader, by_file[split], columns, request.options, recipe.notation)
-        converters[split] = CellConverter(reader, finder.of_columns(), importing=True)
+        converters[split] = CellConverter(reader, finder.of_columns(problems), importing=True)
         if split == "train":
             recipe.notation = finder.of_file
     _check_features(recipe, main)
     return ImportPlan(recipe, target, group, time, weight, converters, surveys[request.target])
 
 
-def _refuse_doubtful_classes(words: set[str], request: ImportRequest) -> None:
+def _doubtful_classes(words: set[str], request: ImportRequest) -> dict[str, str]:
     """Rows are dropped for a word in place of their class only if the user has said so."""
-    if doubtful := sorted(words.difference(map(str.strip, request.options.missing_values))):
-        missing = " ".join(f"--missing={quoted(word)}" for word in doubtful)
-        raise InputError(
-            f"in the target {request.target!r}, {quoted_list(doubtful)} may be a class or a "
-            f"missing value. Pass {missing.replace('--missing=', '--not-missing=')} to keep those "
-            f"rows, or {missing} to drop them."
-        )
+    doubtful = sorted(words.difference(map(str.strip, request.options.missing_values)))
+    keep, drop = (" ".join(f"--{no}missing={word!r}" for word in doubtful) for no in ("not-", ""))
+    problem = (
+        f"in the target {request.target!r}, {quoted_list(doubtful)} may be a class or a missing "
+        f"value. Pass {keep} to keep those rows, or {drop} to drop them."
+    )
+    return {request.target: problem} if doubtful else {}
 
 
 def _dropped_by_name(

@@ -58,8 +58,9 @@ class NotationFinder:
     def _table(self) -> RawTable:
         return self.reader.table
 
-    def of_columns(self) -> dict[str, ColumnNotation]:
-        notations, problems = {}, {}
+    def of_columns(self, known: Mapping[str, str] | None = None) -> dict[str, ColumnNotation]:
+        """`known` are problems that the caller has found, to be named with any others."""
+        notations, problems = {}, dict(known or {})
         for column in self.columns:
             try:
                 notations[column.name] = self._of_column(column, self.of_file)

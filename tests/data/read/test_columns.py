@@ -141,6 +141,8 @@ def test_all_bad_columns_are_named_at_once(load):
     columns = {f"m{k}": [*MEASURED[: 100 + k], "oops"] for k in range(8)}
     with pytest.raises(InputError) as error:
         load(columns | {"day": ["01/02/2024"], "far": ["1 m"] * 100 + ["2 km"]})
+    with pytest.raises(InputError, match=r"(?s)may be a class.*'m0'"):
+        load(columns | {"target": ["a", "b", "null"]})
     assert all(repr(name) in str(error.value) for name in (*columns, "day", "far"))
     with pytest.raises(InputError, match="--drop 'a' --drop 'b'"):
         load({"a": [[1]], "b": [[2]]}, "t.parquet")
