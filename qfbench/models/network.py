@@ -165,7 +165,7 @@ def _mixes_rows(module: nn.Module, width: int) -> bool:
     """Whether some rows' outputs change with the rows between them. It spoils the weights."""
     with _seeded(0):
         for parameter in filter(torch.is_floating_point, module.parameters()):
-            parameter += 0.1 * torch.randn_like(parameter)  # a branch may start at 0
+            parameter.add_(torch.randn_like(parameter), alpha=0.1)  # a branch may start at 0
         batch, changed = torch.randn(2, 32, width)
     changed[::2], changed[1::2] = batch[::2], changed[1::2] + 1
 

@@ -118,7 +118,8 @@ class Experiment:
                 for fold in range(n_folds):
                     for split, view in folds.views(fold).items():
                         if may_lack_a_score:
-                            _check_has_score(metric, view, f"{split} rows of {name}'s fold {fold}")
+                            rows = f"{split} rows of {name}'s fold {fold}"
+                            _check_has_score(metric, view, rows, dataset.manifest.old_folds)
                 if most := max(folds.n_left_out.values()):
                     rows = f"up to {counted(most, 'row')} whose group began too early"
                     warnings.append(f"{name}: a fold leaves out {rows}.")
@@ -198,13 +199,18 @@ def _check_metric_suits(metric: Metric, dataset: Dataset) -> None:
         )
 
 
-def _check_has_score(metric: Metric, table: StoredTable, which: str) -> None:
+def _check_has_score(
+    metric: Metric, table: StoredTable, which: str, old_folds: bool = False
+) -> None:
     labels = Rows.join([_extremes(rows) for rows in each_labels(table)])
     anything = np.zeros(table.schema.prediction_shape(len(labels)))
     try:
         metric.score(labels.labels(), anything, labels.weight, labels.group)
     except UndefinedScore as error:
-        raise InputError(error.explained(f"the {which}", metric.label)) from error
+        message = error.explained(f"the {which}", metric.label)
+        if old_folds and table.schema.classes:
+            message += " Once it is imported again with --force, its folds share out every class."
+        raise InputError(message) from error
 
 
 def _extremes(rows: Rows) -> Rows:

@@ -71,7 +71,7 @@ class Metric:
     def decisions(self, predictions: Reals) -> Doubles:
         """(rows,): the numbers of the classes that minimise it, or the predicted values."""
         if self.class_shares and predictions.ndim == 2:
-            predictions = predictions / [share or np.inf for share in self.class_shares]
+            predictions = predictions / np.array([share or np.inf for share in self.class_shares])
         return _likeliest(predictions)
 
     def score(

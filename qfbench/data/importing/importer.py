@@ -72,13 +72,13 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
     ):
         _check_name_is_free(request, data_dir)  # another import may have taken it meanwhile
         schema = rows.read(request.task, progress)
+        rule, recipe.split, dealt = _splitting(plan, rows, progress)
         # A rule may serve only one pass over the rows, so the classes are counted by its twin.
-        twin = _splitting(plan, rows, Progress()).rule
+        twin = _splitting(plan, rows, Progress()).rule if schema.task == "binary" else rule
         schema = rows.with_positive_last(schema, twin, request.positive)
         if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
             spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
             recipe.class_names = [spellings.get(name, name) for name in schema.classes]
-        rule, recipe.split, dealt = _splitting(plan, rows, progress)
 
         def review(staged: Dataset) -> None:
             if plan.time:

@@ -160,7 +160,7 @@ def _thinned(x: Doubles, y: Doubles) -> Curve:
 _CURVES: dict[str, tuple[str, str, Axes, Callable[[Predicted], Curve | None]]] = {
     "roc": (
         "ROC curves",
-        f"Nearer the upper left is better. Of two classes, the second is positive. {_EACH_IN_TURN}",
+        f"Nearer the upper left is better. An import names the positive class. {_EACH_IN_TURN}",
         Axes("false positive rate", "true positive rate"),
         roc,
     ),

@@ -220,6 +220,11 @@ def _analyse(cells: Sequence[Cell], metric: Metric) -> Analysis:
     folds = [reader.blocks[fold] for fold in sorted(reader.blocks)]
     analysis.units, analysis.test_rows = folds[0].units, fmean(len(one.of_row) for one in folds)
     analysis.commonest_share = fmean(reader.commonest_shares or [0.0])
+    if metric.balances and reader.lacks_shares:
+        analysis.problems.append(
+            f"some runs on {cells[0].record.dataset} did not keep the class shares that "
+            f"{metric.name} decides by, so they predict the likeliest class. Train them again."
+        )
     if len(sums) > 1 and reader.lacks_times:
         analysis.problems.append(
             f"{cells[0].record.dataset} is split by time, but its runs did not keep the times that "
@@ -269,6 +274,7 @@ class _PredictionReader:
         self.blocks: dict[int, Blocks] = {}
         self.commonest_shares: list[float] = []  # for each fold, if the target has classes
         self.lacks_times = False  # of a split by time, whose rows are not independent
+        self.lacks_shares = False
 
     def read(self, cell: Cell) -> tuple[dict[str, float], dict[str, Doubles]]:
         """By run id: each finished run's score, and every block's part of that score."""
@@ -288,6 +294,7 @@ class _PredictionReader:
     def _score(self, run: StoredRun, stored: StoredPredictions) -> tuple[float, Doubles]:
         record, path, fold = run.record, run.folder / PREDICTIONS, run.record.fold or 0
         rows = stored.outcomes(self._metric)
+        self.lacks_shares |= not stored.class_shares
         with np.errstate(over="ignore", invalid="ignore"):
             contributions = self._metric.contributions(rows)
             score = float((contributions * rows.weight).sum() / rows.weight.sum())
