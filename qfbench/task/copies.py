@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from qfbench.core.table import Doubles, Rows
 from qfbench.task.splits import TEST, UNUSED, hash_numbers
 
+#: Reads all rows anew, in chunks.
 ReadRows = Callable[[], Iterable[Rows]]
 
 _MOST_HASHES = 1 << 23  # in memory at once; a longer table is read more often
@@ -27,7 +28,7 @@ def find_copies(read: ReadRows, n_rows: int) -> NDArray[np.int32] | None:
     if not len(repeated):
         return None
     repeated, sizes = np.sort(repeated), sizes[np.argsort(repeated)]
-    sets, labels, samples = [], np.zeros(len(repeated) + 1), []
+    sets, labels, samples = [], np.zeros(len(repeated) + 1), list[Rows]()
     for rows in read():
         hashes = _hashes(rows)
         places = repeated.searchsorted(hashes).clip(max=len(repeated) - 1)

@@ -26,7 +26,8 @@ def all_to(split: SplitName) -> SplitRule:
 
 def require_whole_groups(pools: Mapping[SplitName, Pool], cure: str) -> None:
     for one, other in combinations(pools, 2):
-        if shared := len(np.intersect1d(*(pools[at].counts("group")[0] for at in (one, other)))):
+        groups, others = (pools[split].counts("group")[0] for split in (one, other))
+        if shared := len(np.intersect1d(groups, others)):
             raise InputError(
                 f"the {one} and {other} files share {counted(shared, 'group')}. To score on new "
                 f"groups, keep each in one file, under an id of its own. {cure}"
@@ -89,6 +90,6 @@ def _kept_apart(
                 "give one file to be split at random."
             )
         if n_kept < n_rows:
-            lost = counted(n_rows - n_kept, f"{split} row")
+            lost = counted(int(n_rows - n_kept), f"{split} row")
             progress.warn(f"left out {lost} with a copy in a later split")
     return kept

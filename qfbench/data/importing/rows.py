@@ -11,7 +11,7 @@ import numpy as np
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.monitor import Progress
-from qfbench.core.table import Doubles, Schema, Task
+from qfbench.core.table import Doubles, Reals, Schema, Task
 from qfbench.core.wording import counted
 from qfbench.data.importing.plan import ImportPlan
 from qfbench.data.read.convert import CellConverter, TargetReader, as_stored
@@ -163,7 +163,7 @@ def narrowed(
     encode: Callable[[Doubles], Doubles] = np.asarray,
 ) -> Block:
     """With its numbers in float32, less their offsets, and its target encoded."""
-    numeric, labels = block.numeric, block.labels
+    numeric, labels = np.asarray(block.numeric, np.float64), block.labels
     if offsets:
         numeric = numeric - np.array([offsets.get(name, 0.0) for name in names])
     target = encode(labels.pop("target"))
@@ -194,7 +194,7 @@ class NumberSample:
         self._size, self._n_seen, self._step = sample_rows(n_columns), 0, 1
         self._first = self._spaced = np.empty((n_columns, 0))
 
-    def add(self, numeric: Doubles) -> None:
+    def add(self, numeric: Reals) -> None:
         """`numeric` is (columns, rows)."""
         if (room := self._size - self._n_seen) > 0:
             self._first = np.hstack([self._first, numeric[:, :room]])
