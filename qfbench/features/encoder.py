@@ -53,10 +53,10 @@ def most_one_hot(units: Units) -> int:
 
 
 def levels_of(train: Table, plan: FeaturePlan, most: int, monitor: Monitor) -> dict[int, Keys]:
-    """The sorted keys of each categorical column that has at most `most`, by its number."""
+    """The repeated keys of each categorical column that has at most `most`, by its number."""
     coarse = ChangedTable(train, plan.coarsening.apply)
     summaries, _ = count_keys(coarse, most, is_late=TimeShare(monitor, _SHARE_TO_COUNT))
-    return {at: seen.keys for at, seen in enumerate(summaries) if seen.has_at_most(most)}
+    return {at: seen.repeated for at, seen in enumerate(summaries) if seen.has_at_most(most)}
 
 
 def texts_of(keys: Keys, column: str, schema: Schema) -> list[str]:

@@ -106,17 +106,19 @@ def _keep_repeated_levels(model: Any, manifest: Manifest, train: StoredTable) ->
 
     A `TorchModel` is given the texts of the other categories, for an export.
     """
-    levels = dict(manifest.columns.levels)
+    levels, spellings = dict(manifest.columns.levels), {}
     for column, name in enumerate(train.schema.categorical):
-        if model.exports_to_onnx or name in levels:
-            unrepeated = set(levels.get(name, ()))
-            for texts, keys in _repeated_texts(train, column):
-                unrepeated.difference_update(texts)
-                if model.exports_to_onnx:
-                    model.keep_category_texts(column, texts, keys)
-            if unrepeated:
-                levels[name] = tuple(text for text in levels[name] if text not in unrepeated)
-    imported = manifest.imported and manifest.imported | {"files": {}}
+        noted = (manifest.imported or {}).get("spellings", {}).get(name, {})
+        rare = {*levels.get(name, ()), *noted.values()} - {None}
+        for texts, keys in _repeated_texts(train, column) if rare or model.exports_to_onnx else ():
+            rare.difference_update(texts)
+            if model.exports_to_onnx:
+                model.keep_category_texts(column, texts, keys)
+        if name in levels:
+            levels[name] = tuple(text for text in levels[name] if text not in rare)
+        if noted and model.exports_to_onnx:
+            spellings[name] = {cell: text for cell, text in noted.items() if text not in rare}
+    imported = manifest.imported and manifest.imported | {"files": {}, "spellings": spellings}
     schema = replace(manifest.columns, levels=levels)
     return manifest.model_copy(update={"columns": schema, "imported": imported, "download": None})
 

@@ -34,6 +34,7 @@ from qfbench.models.base import Setup
 from qfbench.models.forest import ForestModel, ForestPlusModel, TreesModel
 from qfbench.serving.frames import (
     ColumnPlaces,
+    Spelling,
     UserTable,
     as_matrix,
     group_numbers,
@@ -168,7 +169,8 @@ class _Estimator(BaseEstimator):
         self = cls(**own["params"] | {"device": device})
         setup = Setup(Schema.from_json(own["schema"]), threads=_thread_count(None), device=device)
         self._model = cls._model_class(replace(setup, **own.get("metric", {}))).read(file)
-        self._columns = ColumnPlaces(**own["columns"])
+        spellings = [Spelling(*fields) for fields in own["columns"].pop("spellings", ())]
+        self._columns = ColumnPlaces(**own["columns"], spellings=spellings)
         self.n_features_in_ = len(self._columns.numeric) + len(self._columns.categorical)
         for name, array in own["arrays"].items():
             setattr(self, name, np.array(array["values"], array["dtype"]).reshape(array["shape"]))
@@ -176,12 +178,16 @@ class _Estimator(BaseEstimator):
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write one ONNX file, with the preprocessing. It needs the extra `onnx`."""
-        from qfbench.serving.export import ExportedInputs, write_onnx  # with all that runs need
+        from qfbench.serving import export  # with all that runs need
 
-        model = self._fitted()
-        spellings = [{"": None} | {x: x for x in texts} for texts in model.category_texts()]
-        inputs = ExportedInputs(self._columns.offsets, spellings, model.setup.schema.classes)
-        write_onnx(Path(path), model, inputs)
+        model, columns = self._fitted(), self._columns
+        texts = model.category_texts()
+        spellings = [{"": None} | {x: x for x in own} for own in texts]
+        for i, rule in enumerate(columns.spellings):
+            spellings[i] = export.usual_spellings(texts[i], rule.holds, rule.digits, rule.missing)
+        classes, trims = model.setup.schema.classes, bool(columns.spellings)
+        inputs = export.ExportedInputs(columns.offsets, spellings, classes, trims=trims)
+        export.write_onnx(Path(path), model, inputs)
 
     def _fitted(self) -> TreesModel:
         check_is_fitted(self)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
 
 from qfbench.core.errors import InputError, missing_extra
 from qfbench.core.files import replacing
 from qfbench.core.table import MISSING
-from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING
+from qfbench.data.read import cells
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
 from qfbench.runs.saved_model import SavedModel
 from qfbench.task.columns import category_keys
@@ -35,6 +37,7 @@ class ExportedInputs(NamedTuple):
     classes: Sequence[str]
     #: Each has, for each numeric column, a number that stands for a missing value there, or NaN.
     missing_numbers: Sequence[Sequence[float]] = ()
+    trims: bool = True  # whether the spaces around a text mean nothing
 
 
 def export_run(saved: SavedModel, path: Path) -> None:
@@ -81,16 +84,41 @@ def write_onnx(path: Path, model: TorchModel[Any], inputs: ExportedInputs) -> No
         partial.write_bytes(content)
 
 
+def usual_spellings(
+    texts: Sequence[str], holds: str, digits: int, missing: Collection[str]
+) -> dict[str, str | None]:
+    """The graph only looks texts up, so it is told each way in which programs write a category."""
+
+    def spelt(written: Collection[str]) -> list[str]:
+        array = cells.trimmed(pa.array(written, pa.string()))
+        return [text or "" for text in cells.spell_categories(array, holds, digits).to_pylist()]
+
+    meant: dict[str, str | None] = dict.fromkeys(["", *sorted(missing)])
+    meant |= zip(spelt(texts), texts, strict=True)  # `download` stores them as they were written
+    forms = {form for text in [*meant, "true", "false", "0", "1"] for form in _forms_of(text)}
+    others = sorted(forms.difference(meant))
+    known = (pair for pair in zip(others, spelt(others), strict=True) if pair[1] in meant)
+    return meant | {form: meant[text] for form, text in known}
+
+
+def _forms_of(text: str) -> set[str]:
+    forms = {text, normalize("NFD", text), text.replace(" ", "\u00a0"), text.replace("\n", "\r\n")}
+    if cells.PLAIN_NUMBER.fullmatch(text):
+        numbers = {text, text.lstrip("0") or "0"} if text.isdigit() else {text}
+        forms |= {f"{x}{'' if '.' in x else '.'}{'0' * n}" for x in numbers for n in (1, 2, 3)}
+        forms |= {*numbers, str(float(text))}
+    return forms | {text.upper(), text.title()} if text in cells.BOOLEANS else forms
+
+
 def _spellings(
     recipe: ImportRecipe, column: ColumnRecipe, texts: list[str]
 ) -> dict[str, str | None]:
-    missing = {"", *ALWAYS_MISSING, *MAYBE_MISSING, *recipe.missing}
-    missing -= {*recipe.not_missing, *column.not_missing}
-    spellings: dict[str, str | None] = dict.fromkeys(sorted(missing))
-    for truth in sorted({"false", "true"}.intersection(texts)):
-        spellings |= {truth.upper(): truth, truth.title(): truth}
-    spellings |= {alias: text for alias, text in column.aliases.items() if text in texts}
-    return spellings | {text: text for text in texts}
+    missing = {*cells.USUALLY_MISSING, *recipe.missing} - {*recipe.not_missing, *column.not_missing}
+    usual = usual_spellings(texts, column.holds, column.digits, missing)
+    noted = column.aliases | recipe.spellings.get(column.name, {})
+    return usual | {
+        cell: text and usual.get(text) for cell, text in noted.items() if (text or "") in usual
+    }
 
 
 def _numbers_among(texts: list[str]) -> list[float]:

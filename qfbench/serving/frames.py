@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ from sklearn.utils import check_array
 from qfbench.core.errors import InputError
 from qfbench.core.table import Doubles, Integers, Rows, Schema, chunks
 from qfbench.core.wording import listed
-from qfbench.data.read.cells import BOOLEANS, date_readings, doubles, present, trimmed
+from qfbench.data.read import cells
+from qfbench.data.read.cells import BOOLEANS, USUALLY_MISSING, date_readings, doubles, present
 from qfbench.features.target_encoding import MOST_ONE_HOT
 from qfbench.task.columns import (
     DAY,
@@ -34,6 +35,7 @@ from qfbench.task.columns import (
     merging_warning,
     offset_for,
     sample_rows,
+    to_cells,
 )
 from qfbench.task.copies import find_copies
 from qfbench.task.splits import GroupSplit
@@ -45,6 +47,8 @@ _TIMES = {"dates", "durations"}
 #: Objects that Arrow would misjudge: a float beside a huge integer, or a date beside a time.
 _MIXES = {"floating": "f8", "mixed-integer-float": "f8", "date": "M8[us]", "datetime64": "M8[us]"}
 _NOT_NUMBERS = (str, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64, type(pd.NA))
+
+Held = Kind | Literal["nothing"]
 
 
 def as_matrix(data: Any, estimator: Any) -> Any:
@@ -72,16 +76,56 @@ def _needs_a_frame(array: NDArray[Any]) -> bool:
     return array.dtype.kind != "O" or any(isinstance(value, _NOT_NUMBERS) for value in array.flat)
 
 
+class Spelling(NamedTuple):
+    """How a column's categories are spelt. The fields mean what they do in `import`'s recipe."""
+
+    holds: Kind
+    digits: int
+    not_missing: Sequence[str]
+
+    @classmethod
+    def of(cls, column: pd.Series) -> Self:
+        values = pd.Series(pd.factorize(column)[1])
+        if (kind := kind_of(_as_arrow(values).type)) != "text":
+            return cls(kind, 0, [])
+        written = _written(values)
+        texts = cells.without(written, USUALLY_MISSING).drop_null()
+        whole = texts.filter(cells.matches(texts, r"\d+"))
+        widths, is_zero_led = set(map(len, whole.to_pylist())), cells.matches(whole, r"0\d+").any()
+        if len(texts) and not is_zero_led:
+            if cells.matches(texts, cells.BOOLEAN).all():
+                return cls("booleans", 0, [])
+            if cells.matches(texts, cells.PLAIN_NUMBER.pattern).all():
+                return cls("numbers", 0, [])
+        digits = widths.pop() if is_zero_led and len(widths) == 1 else 0
+        return cls("text", digits, sorted(cells.MAYBE_MISSING.intersection(written.to_pylist())))
+
+    @property
+    def missing(self) -> frozenset[str]:
+        return USUALLY_MISSING.difference(self.not_missing)
+
+    def texts(self, values: pd.Series) -> pa.Array:
+        if self.holds == "dates":
+            return cells.spell_moments((DAY * _numbers(values, "dates", SECOND)).round(3))
+        if self.holds == "durations":
+            values = pd.Series(_numbers(values, "durations", SECOND))
+        spelt = cells.spell_categories(_written(values), self.holds, self.digits)
+        return cells.without(spelt, self.missing)
+
+
 @dataclass(frozen=True)
 class ColumnPlaces:
     """The places of the numeric and of the categorical columns, and how each was read in `fit`."""
 
     numeric: list[int]
     categorical: list[int]
-    kinds: Sequence[Kind | None]  # of the numeric columns; None where any will do
+    kinds: Sequence[Held | None]  # of the numeric columns; None where any will do
     offsets: Sequence[float]  # subtracted from them, to keep their values apart in float32
     names: Sequence[str]  # of a data frame's columns, whatever their type
     duration_unit: int = SECOND
+    #: Of the categorical columns. The estimators of earlier releases have none.
+    spellings: Sequence[Spelling] = ()
+    zones: Sequence[tuple[int, bool]] = ()  # each place with dates, and whether they had a zone
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
@@ -95,11 +139,18 @@ class ColumnPlaces:
 
         size = sample_rows(n_columns)
         rows = np.union1d(np.arange(min(n_rows, size)), np.arange(0, n_rows, 1 + n_rows // size))
-        offsets = [offset_for(column) for column in plain._doubles(_part(matrix, rows))]
-        for place, offset in zip(numeric, offsets, strict=True):
+        held: list[Held] = []
+        offsets = []
+        for place, values in zip(numeric, plain._doubles(_part(matrix, rows)), strict=True):
+            is_empty = np.isnan(values).all() and _column(matrix, place).isna().all()
+            held.append("nothing" if is_empty else kinds[place])
+            offsets.append((offset := offset_for(values)).value)
             if offset.still_merges and kinds[place] == "numbers":
                 warnings.warn(merging_warning(names[place] if names else place), stacklevel=2)
-        return replace(plain, offsets=[offset.value for offset in offsets])
+        spellings = [Spelling.of(_column(matrix, place)) for place in categorical]
+        holds = zip(numeric + categorical, held + [one.holds for one in spellings], strict=True)
+        zones = [(at, any(_zones(_column(matrix, at)))) for at, kind in holds if kind == "dates"]
+        return replace(plain, kinds=held, offsets=offsets, spellings=spellings, zones=zones)
 
     def in_order(self, matrix: Any) -> Any:
         """scikit-learn checks the names of columns only if they are text. This matches the rest."""
@@ -126,21 +177,32 @@ class ColumnPlaces:
             if self._is_plain(part) and not any(self.offsets):
                 return Rows(np.ascontiguousarray(part, np.float32), keys)
             numeric = np.empty((len(part), len(self.numeric)), np.float32)
-            for i, column in enumerate(self._doubles(part)):
-                numeric[:, i] = column - self.offsets[i]
+            for i, values in enumerate(self._doubles(part)):
+                numeric[:, i] = values - self.offsets[i]
         for i, (codes, texts) in enumerate(self.categories(part)):
             # A missing value has the code -1, which picks the None at the end.
             keys[:, i] = category_keys([*texts, None])[codes]
+        for place, had_zone in self.zones:
+            if _zones(column := _column(part, place)) - {had_zone}:
+                raise InputError(
+                    f"column {column.name!r} had {'a' if had_zone else 'no'} time zone in fit, and "
+                    "now differs in that. Set or remove its zone with Series.dt.tz_localize."
+                )
         return Rows(numeric, keys)
 
     def categories(self, matrix: Any) -> Iterator[tuple[NDArray[np.intp], list[str]]]:
         """For each categorical column, each row's code and the text of each code."""
-        for place in self.categorical:
-            codes, values = pd.factorize(pd.DataFrame(matrix, copy=False).iloc[:, place])
-            yield codes, list(map(_category_text, values))
+        for i, place in enumerate(self.categorical):
+            codes, values = pd.factorize(column := _column(matrix, place))
+            if not self.spellings:
+                yield codes, list(map(_released_text, values))
+                continue
+            spelt = self.spellings[i].texts(pd.Series(values, name=column.name)).dictionary_encode()
+            merged = np.append(spelt.indices.fill_null(-1), -1)
+            yield merged[codes], spelt.dictionary.to_pylist()
 
     def _is_plain(self, part: Any) -> bool:
-        return isinstance(part, np.ndarray) and not self.categorical
+        return isinstance(part, np.ndarray) and not (self.categorical or _TIMES & {*self.kinds})
 
     def _doubles(self, part: Any) -> Iterator[Doubles]:
         if self._is_plain(part):
@@ -152,7 +214,29 @@ class ColumnPlaces:
         )
 
 
-def _category_text(value: Any) -> str:
+def _written(values: pd.Series) -> pa.Array:
+    """Each value as it would stand in a file."""
+    typed = _as_arrow(values)
+    if (kind := kind_of(typed.type)) == "numbers" and (numbers := to_cells(typed)) is not None:
+        return cells.spell_numbers(numbers.cast(pa.string()))
+    midnight = " 00:00:00" if kind == "dates" else ""
+    texts = [str(value).removesuffix(midnight) for value in values]
+    return cells.trimmed(pa.array(texts, pa.string()))
+
+
+def _zones(column: pd.Series) -> set[bool]:
+    """Whether some of its dates have a time zone, and whether some have none."""
+    values = _as_arrow(column).drop_null()
+    if kind_of(values.type) == "text":
+        return set(cells.matches(_filled(values).drop_null(), cells.ZONED).tolist())
+    return {bool(getattr(values.type, "tz", None))} if len(values) else set()
+
+
+def _filled(texts: pa.Array) -> pa.Array:
+    return cells.without(cells.trimmed(texts.cast(pa.string())), USUALLY_MISSING)
+
+
+def _released_text(value: Any) -> str:
     """1 and 1.0 are one category, as one missing value turns a column of integers into floats."""
     is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value)) if is_whole else str(value)
@@ -166,6 +250,12 @@ def _names(matrix: Any) -> list[str]:
 def _part(matrix: Any, rows: slice | NDArray[np.intp]) -> Any:
     part = matrix.iloc[rows] if isinstance(matrix, pd.DataFrame) else matrix[rows]
     return part.toarray() if scipy.sparse.issparse(part) else part
+
+
+def _column(matrix: Any, place: int) -> pd.Series:
+    if isinstance(matrix, pd.DataFrame):
+        return matrix.iloc[:, place]
+    return pd.Series(_part(matrix[:, [place]], slice(None))[:, 0], name=place)
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
@@ -194,14 +284,16 @@ def _kind(column: pd.Series) -> Kind:
     return "text"
 
 
-def _numbers(column: pd.Series, in_fit: Kind | None, duration_unit: int) -> Doubles:
+def _numbers(column: pd.Series, in_fit: Held | None, duration_unit: int) -> Doubles:
     """A date is its days since 1970. Text is read as what the column held in `fit`."""
+    if in_fit == "nothing":  # the model has learned nothing from it
+        return np.full(len(column), np.nan)
     values = _as_arrow(column)
     found = kind_of(values.type)
     kind = in_fit or found
     try:
         if found == "text":
-            values = _parsed(trimmed(values.cast(pa.string())), kind)
+            values = _parsed(_filled(values), kind)
         elif found != kind and {found, kind} & _TIMES and values.null_count < len(values):
             raise ValueError(found)
         if kind_of(values.type) in _TIMES:

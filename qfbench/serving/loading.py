@@ -130,8 +130,8 @@ class RunClassifier(ClassifierMixin, FinishedRun):
         return np.sort(self._classes())
 
     def _classes(self) -> NDArray[Any]:
-        """In the model's order: integers or booleans if all classes are, and otherwise text."""
-        return np.array(typed_classes(self._saved.class_names).to_numpy(zero_copy_only=False))
+        """In the model's order."""
+        return np.array(typed_classes(self._saved).to_numpy(zero_copy_only=False))
 
     def predict_proba(self, X: Any) -> Doubles:
         """(rows, classes), in the order of `classes_`."""

@@ -22,6 +22,7 @@ from qfbench import __version__
 from qfbench.core.errors import InputError, QfbenchError, is_out_of_memory
 from qfbench.core.table import Floats, Schema
 from qfbench.core.wording import unused_name
+from qfbench.data.read.cells import PADDING
 from qfbench.features.crosses import Cross, Part
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.ensemble import TreeEnsemble
@@ -31,10 +32,11 @@ from qfbench.serving.export import ExportedInputs
 from qfbench.task.columns import category_keys
 from qfbench.task.splits import SPLITMIX_GAMMA, SPLITMIX_ROUNDS
 
-OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 3
+OPSET, ML_DOMAIN, ML_OPSET = 20, "ai.onnx.ml", 3
 _IR_VERSION = 9  # the newest would need the newest onnxruntime
 _ROWS_AT_A_TIME = 64
 _UNSEEN = 2  # a key that no text has, but for a chance of 1 in 2**64
+_PAD = "[" + "".join(rf"\x{{{ord(mark):x}}}" for mark in PADDING) + "]"
 
 #: The name of a node's output, or a constant.
 Operand = str | NDArray[Any] | np.generic
@@ -52,6 +54,11 @@ class GraphBuilder:
         inputs = [x if isinstance(x, str) else self._constant(x) for x in operands]
         output = output or next(self._names)
         self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def first_of_two(self, kind: str, operand: str, **attributes: Any) -> str:
+        output = self.op(kind, operand, **attributes)
+        self.nodes[-1].output.append(next(self._names))
         return output
 
     def cast(self, value: str, dtype: type) -> str:
@@ -122,7 +129,8 @@ def add_preprocessing(
             numbers = graph.op("Where", is_missing, np.float64("nan"), numbers)
         numbers = graph.op("Sub", numbers, np.array(inputs.offsets, np.float64))
         numbers = graph.cast(numbers, np.float32)
-    keys = [_keys(graph, *pair) for pair in zip(schema.categorical, inputs.spellings, strict=True)]
+    columns = zip(schema.categorical, inputs.spellings, strict=True)
+    keys = [_keys(graph, name, spellings, inputs.trims) for name, spellings in columns]
     if len(fitted.numeric):
         varying = graph.columns(numbers, fitted.numeric)
         parts.append(_interpolated(graph, varying, fitted.knots, fitted.scores))
@@ -160,10 +168,27 @@ def _interpolated(graph: GraphBuilder, values: str, knots: Floats, scores: Float
     return graph.op("Where", graph.op("IsNaN", values), np.float32(0), mapped)
 
 
-def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None]) -> str:
+def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None], trims: bool) -> str:
     """(rows, 1). Keys are unsigned, and ONNX looks up signed ones, which have the same bits."""
     keys = category_keys(list(spellings.values())).view(np.int64).tolist()
-    return graph.look_up(name, _UNSEEN, keys_strings=list(spellings), values_int64s=keys)
+    table = {"keys_strings": list(spellings), "values_int64s": keys}
+    if not trims:
+        return graph.look_up(name, _UNSEEN, **table)
+    # This strips the spaces, but gives no piece at all if every row is blank.
+    pieces = graph.first_of_two("StringSplit", name, maxsplit=0)
+    blanks = graph.op(
+        "Expand", np.array([[[""]]]), graph.op("Shape", graph.op("Unsqueeze", name, _int64([2])))
+    )
+    text = graph.op("Gather", graph.op("Concat", pieces, blanks, axis=2), _int64(0), axis=2)
+    key = graph.look_up(text, _UNSEEN, **table)
+
+    # ONNX can strip nothing else. To refuse a text, it reads past an array's end in a named node.
+    is_padded = graph.op("RegexFullMatch", text, pattern=f"(?s){_PAD}.*|.*{_PAD}")
+    is_refused = graph.op("And", is_padded, graph.op("Equal", key, _int64(_UNSEEN)))
+    why = f"a text in {name!r} has a tab or other white space at one end. Strip it."
+    return graph.op(
+        "Add", key, graph.op("Gather", _int64([0]), graph.cast(is_refused, np.int64), name=why)
+    )
 
 
 def _encoded(graph: GraphBuilder, preprocessor: Preprocessor, column: int, key: str) -> str:

@@ -35,6 +35,7 @@ _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".out": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)\Z)\s*[-=+@＝＋－＠]|[\t\r\n]")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
 def predict_file(
@@ -43,9 +44,7 @@ def predict_file(
     """Write a row of `output` for each row of `path`, and return their number."""
     _check_output(output, path)
     n_rows = 0
-    with _writing_predictions(
-        output, saved.class_names, saved.model.setup.metric, progress
-    ) as write:
+    with _writing_predictions(output, saved, progress) as write:
         for values in predictions(saved, path, options, progress):
             write(values)
             n_rows += len(values)
@@ -84,14 +83,13 @@ def _check_output(output: Path, table_file: Path) -> None:
 
 
 @contextmanager
-def _writing_predictions(
-    output: Path, classes: Sequence[str], metric: Metric, progress: Progress
-) -> Iterator[Write]:
+def _writing_predictions(output: Path, saved: SavedModel, progress: Progress) -> Iterator[Write]:
     """What is yielded takes values, or rows of probabilities."""
+    classes, metric = saved.class_names, saved.model.setup.metric
     names = ["prediction", *(f"probability_{name}" for name in classes)]
     with _whole_or_nothing(output) as file:
         if output.suffix.lower() in _PARQUET:
-            typed = typed_classes(classes) if classes else pa.array([], pa.float64())
+            typed = typed_classes(saved) if classes else pa.array([], pa.float64())
             schema = pa.schema(
                 zip(names, [typed.type, *[pa.float64()] * len(classes)], strict=True)
             )
@@ -129,11 +127,16 @@ def _whole_or_nothing(output: Path) -> Iterator[IO[bytes]]:
                 shutil.copyfileobj(file, device)
 
 
-def typed_classes(classes: Sequence[str]) -> pa.Array:
-    if all(map(_INTEGER.fullmatch, classes)):
-        return pa.array(map(int, classes), pa.int64())
-    if {name.lower() for name in classes} == {"false", "true"}:
-        return pa.array([name.lower() == "true" for name in classes])
+def typed_classes(saved: SavedModel) -> pa.Array:
+    """The classes in the type that the user's labels had."""
+    classes = saved.class_names
+    if not saved.recipe.text_classes:
+        if all(map(_INTEGER.fullmatch, classes)):
+            return pa.array(map(int, classes), pa.int64())
+        if all(map(_FLOAT.fullmatch, classes)) and len({*map(float, classes)}) == len(classes):
+            return pa.array(map(float, classes))
+        if {name.lower() for name in classes} == {"false", "true"}:
+            return pa.array([name.lower() == "true" for name in classes])
     return pa.array(classes, pa.string())
 
 

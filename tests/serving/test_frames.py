@@ -1,6 +1,7 @@
 """An estimator reads a column alike at `fit` and at `predict`, and its further parameters."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from qfbench import ForestClassifier, ForestPlusClassifier, ForestPlusRegressor, ForestRegressor
+from qfbench.serving.frames import ColumnPlaces
 
 SMALL = {"n_trees": 16, "depth": 2, "max_steps": 80, "learning_rate": 0.05, "random_state": 0}
 RANDOM = np.random.default_rng(0)
@@ -129,3 +131,75 @@ def test_a_gate_on_one_column_has_its_threshold_in_that_columns_units():
             gate.threshold, abs=1e-3
         )
         assert gate.rule.above
+
+
+def keys_of(in_fit, later):
+    columns = ColumnPlaces.of(pd.DataFrame({"c": in_fit}))
+    return [
+        columns.read(pd.DataFrame({"c": x}), slice(None)).keys.tolist() for x in (in_fit, later)
+    ]
+
+
+DAYS = pd.to_datetime(["2024-01-31 00:00", "2024-02-01 09:30", None])
+SAME_CATEGORIES = {
+    "truths": [
+        [1, 0, None],
+        [True, False, None],
+        ["1.0", "0.0", "nan"],
+        ["TRUE", " false", "NA"],
+        pd.array([1, 0, None], "Int8"),
+        pd.array([True, False, None], "bool[pyarrow]"),
+        pd.Series([np.True_, "0", pd.NA], dtype=object),
+    ],
+    "numbers": [[0.1, 2, None], np.float32([0.1, 2, "nan"]), ["0.10", "2.0", ""]],
+    "words": [["Zürich", "a b", None], [" Zu\u0308rich", "a\u00a0b\t", "N/A"]],
+    "dates": [DAYS, DAYS.as_unit("s"), ["2024-01-31", "2024-02-01 09:30:00", None]],
+    "zones": [DAYS.tz_localize("UTC"), DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")],
+    "durations": [pd.to_timedelta([1, 36, None], "h").as_unit(unit) for unit in ("s", "ns")],
+}
+
+
+@pytest.mark.parametrize("kind", SAME_CATEGORIES)
+def test_a_category_is_the_same_in_every_dtype(kind):
+    for in_fit, later in product(SAME_CATEGORIES[kind], repeat=2):
+        if kind == "truths" and in_fit is SAME_CATEGORIES[kind][-1]:
+            continue  # a mix of words and numbers is text, as it is in a file
+        fitted, found = keys_of(pd.Series(in_fit).astype("category"), later)
+        assert found == fitted and fitted[0] != fitted[1] and fitted[2] == [0], (in_fit, later)
+
+
+def test_codes_keep_their_zeros_and_a_word_that_fit_saw_is_a_category():
+    fitted, found = keys_of(["01", "10", None], [1.0, 10.0, np.nan])
+    assert found == fitted
+    fitted, found = keys_of(["None", "Mild", None], ["None", "Mild", "NA"])
+    assert found == fitted and fitted[0] != [0]
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("nothing", [None, np.nan, pd.NaT])
+def test_a_column_that_was_empty_in_fit_may_hold_anything(nothing, tmp_path):
+    frame = pd.DataFrame({"x": X[:, 0], "note": nothing})
+    ForestRegressor(**SMALL | {"max_steps": 2}).fit(frame, X[:, 0]).save(tmp_path / "model")
+    model = ForestRegressor.load(tmp_path / "model")
+    for value in "text", 5, pd.Timestamp(0, tz="UTC"):
+        assert np.array_equal(model.predict(frame.assign(note=value)), model.predict(frame))
+
+
+@pytest.mark.parametrize("as_category", [False, True])
+def test_dates_have_a_zone_in_fit_and_in_predict_or_in_neither(as_category):
+    plain, zoned = (pd.DataFrame({"at": x}) for x in (DAYS, DAYS.tz_localize("Asia/Tokyo")))
+    for same, other in (plain, zoned), (zoned, plain):
+        columns = ColumnPlaces.of(same.astype("category") if as_category else same)
+        expected = vars(columns.read(same, slice(None)))
+        np.testing.assert_equal(vars(columns.read(same.astype(str), slice(None))), expected)
+        for given in other, other.astype(str), other.astype(object):
+            with pytest.raises(ValueError, match="time zone in fit"):
+                columns.read(given, slice(None))
+        with pytest.raises(ValueError, match="held dates in fit"):
+            columns.read(np.array([[20240131.0]]), slice(None))
+
+
+def test_an_estimator_of_a_release_spells_its_categories_as_it_did():
+    columns = ColumnPlaces([], [0], [], [], ["c"])
+    [(_, texts)] = columns.categories(pd.DataFrame({"c": [True, " red", "1.0", 2.0, "N/A"]}))
+    assert texts == ["True", " red", "1.0", "2", "N/A"]

@@ -76,6 +76,10 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
         # A rule may serve only one pass over the rows, so the classes are counted by its twin.
         twin = _splitting(plan, rows, Progress()).rule if schema.task == "binary" else rule
         schema = rows.with_positive_last(schema, twin, request.positive)
+        recipe.text_classes = recipe.target in plan.converters["train"].reader.table.strings
+        for converter in plan.converters.values():
+            for name, noted in converter.spellings.items():
+                recipe.spellings.setdefault(name, {}).update(noted)
         if plan.target.holds == "booleans":  # `predict` answers TRUE if the file said TRUE
             spellings = {text.lower(): text for text in sorted(plan.target_survey.first_texts)}
             recipe.class_names = [spellings.get(name, name) for name in schema.classes]

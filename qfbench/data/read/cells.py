@@ -35,6 +35,8 @@ MAYBE_MISSING = frozenset(
 USUALLY_MISSING = ALWAYS_MISSING | MAYBE_MISSING
 BOOLEAN = r"(?i:true|false)"
 BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+PADDING = " \t\n\r\0\u00a0\u202f\u3000\u200b\ufeff"
 _MOST_DIGITS = 40
 
 # Numbers as people write them: 1,234.5 and 1.234,5; (12) and 12-; $5, 5% and 5 kg.
@@ -106,7 +108,7 @@ def is_text(cells: pa.Array) -> bool:
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Without the spaces around each text, and null where nothing is left."""
-    texts = pc.utf8_trim(cells, " \t\n\r\0\u00a0\u202f\u3000\u200b\ufeff")
+    texts = pc.utf8_trim(cells, PADDING)
     return without(texts, [""])
 
 
@@ -180,6 +182,22 @@ def lookalikes(texts: Iterable[str]) -> tuple[str, str] | None:
         if (other := seen.setdefault(key, text)) != text:
             return other, text
     return None
+
+
+def spell_categories(
+    texts: pa.Array, holds: str, digits: int = 0, decimal: Decimal = "point"
+) -> pa.Array:
+    """For a column that `holds` numbers or booleans, a value has one spelling, and true is 1."""
+    spelt = spell_texts(texts, digits)
+    if holds == "numbers":
+        numbers = NumberTexts.of(texts)
+        plain = numbers.plain(decimal)
+        spelt = pc.if_else(present(plain) & (numbers.units == ""), spell_numbers(plain), spelt)
+    if holds in ("numbers", "booleans"):
+        for pair in ("true", "1"), ("false", "0"):
+            other, own = pair if holds == "numbers" else reversed(pair)
+            spelt = pc.if_else(pc.equal(spelt, other), own, spelt)
+    return spelt
 
 
 def spell_numbers(texts: pa.Array) -> pa.Array:

@@ -27,6 +27,7 @@ from qfbench.task.columns import kind_of
 
 _NEARLY_ALL = 0.8
 _MOST_EXPLAINED = 5  # bad columns in one error; the others are only named
+_MOST_SPELLINGS = 10_000  # that are noted of one column
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _ONE_CELL = {
     "numbers": "a number",
@@ -211,6 +212,8 @@ class CellConverter:
     reader: TableReader
     notations: dict[str, ColumnNotation]
     importing: bool
+    #: When importing, each categorical column's cells that were spelt otherwise, and how.
+    spellings: dict[str, dict[str, str | None]] = field(default_factory=dict)
     #: The cells of each --numeric column that were no number, and became missing values.
     _n_unreadable: Counter[str] = field(default_factory=Counter)
 
@@ -223,6 +226,8 @@ class CellConverter:
         for column in columns:
             if column.categorical:
                 texts.append(self.texts(batch, column))
+                if self.importing:
+                    self._note_spellings(batch, column.name, texts[-1])
             elif column.holds == "dates":
                 seconds = self.values(batch, column)
                 numeric += [cells.date_feature(seconds, part) for part in column.date_features]
@@ -275,14 +280,12 @@ class CellConverter:
         given = self.reader.column(batch, column.name)
         if kind_of(given.type) == "numbers":
             distinct = DistinctTexts(given.cast(pa.string()))
-            spelt = cells.spell_texts(cells.spell_numbers(distinct.texts), column.digits)
+            texts = cells.spell_numbers(distinct.texts)
+            spelt = cells.spell_categories(texts, column.holds, column.digits)
         else:
             distinct = DistinctTexts(self._without_missing(given.cast(pa.string()), column))
             texts = distinct.texts
             spelt = cells.tidy_texts(texts) if verbatim else self._spell(texts, column)
-        if column.holds == "booleans":
-            spelt = pc.replace_substring_regex(spelt, "^1$", "true")
-            spelt = pc.replace_substring_regex(spelt, "^0$", "false")
         for alias, text in column.aliases.items():
             spelt = pc.if_else(pc.equal(spelt, alias), text, spelt)
         return distinct.spread_texts(self._without_missing(spelt, column))
@@ -294,6 +297,17 @@ class CellConverter:
                     f"{self.reader.table.file}: read {count:,} cells of {name!r} as missing "
                     "values (--numeric)"
                 )
+
+    def _note_spellings(self, batch: CellBatch, name: str, spelt: pa.Array) -> None:
+        given = pc.utf8_trim(self.reader.column(batch, name).cast(pa.string()), " ")
+        differs = pc.coalesce(pc.not_equal(given, spelt), given.is_valid())
+        if (
+            differs.true_count
+            and len(noted := self.spellings.setdefault(name, {})) < _MOST_SPELLINGS
+        ):
+            distinct = given.filter(differs).unique()[:_MOST_SPELLINGS]
+            meant = spelt.take(pc.index_in(distinct, given))
+            noted.update(zip(distinct.to_pylist(), meant.to_pylist(), strict=True))
 
     @cached_property
     def _missing_by_value(self) -> dict[str, Doubles]:
@@ -330,12 +344,8 @@ class CellConverter:
 
     def _spell(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
         """Numbers and dates are spelt by their value. Other text is one more category."""
-        as_text = cells.spell_texts(texts, column.digits)
-        if column.holds == "numbers":
-            numbers = NumberTexts.of(texts)
-            plain = numbers.plain(self.notations[column.name].decimal)
-            is_number = cells.present(plain) & (numbers.units == "")
-            return pc.if_else(is_number, cells.spell_numbers(plain), as_text)
+        decimal = self.notations[column.name].decimal if column.holds == "numbers" else "point"
+        as_text = cells.spell_categories(texts, column.holds, column.digits, decimal)
         if column.holds == "dates":
             return pc.coalesce(cells.spell_moments(self._parse(texts, column)), as_text)
         return as_text

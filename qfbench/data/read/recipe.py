@@ -56,6 +56,9 @@ class ImportRecipe(BaseModel):
     target: str
     #: The classes as the file spelt them, where that differs from the schema: TRUE for true.
     class_names: list[str] = []
+    text_classes: bool = False  # the file typed them as text, whatever they look like
+    #: For an export, by column: the cells that are not spelt as their category, or are missing.
+    spellings: dict[str, dict[str, str | None]] = {}
     dropped: dict[str, str] = {}  # and why
     weight: str | None = None
     #: What is subtracted from a column before it becomes float32, where that keeps values apart.
