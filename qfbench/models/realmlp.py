@@ -96,7 +96,7 @@ class RealMlp(Model):
         matrix, target = Encoded(train, features, scale, is_train=True).whole()
         n_train, n_numeric = len(matrix), features.native.start
         self._flagged = np.flatnonzero(np.isnan(matrix[:, :n_numeric]).any(0)).tolist()
-        self._n_codes = [int(column.max()) + 2 for column in matrix.T[features.native]]
+        self._n_codes = [int(np.nanmax(x, initial=0)) + 2 for x in matrix.T[features.native]]
         self._stand_ins = find_stand_ins(matrix)
         self._stand_ins[1, features.native] = -1
         held_out, _ = Encoded(valid, features, scale, is_train=False).whole()
