@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba import extending, types
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 from qfbench.kernels import LANES, Array
@@ -43,6 +45,18 @@ routine: Any = numba.njit(**_INTERNAL)
 inline: Any = numba.njit(forceinline=True, **_INTERNAL)
 
 
+class _DispensableCache(FunctionCache):
+    """A full disk or an unreadable file costs only the time to compile again."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the result on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
@@ -50,7 +64,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     users_choice, package = config.CACHE_DIR, Path(function.__code__.co_filename).parent
     config.CACHE_DIR = str(_cache_folder(users_choice, package))
     try:
-        compiled.enable_caching()
+        compiled._cache = _DispensableCache(function)
     except RuntimeError:
         pass  # Nothing is writable, Numba's own fallbacks included: compile in each process.
     finally:
