@@ -266,12 +266,11 @@ class _BodyReader:
         lines = row.cells[at].split("\n")
         first = [*row.cells[:at], *lines[0].split(self._separator)]
         last = [*lines[-1].split(self._separator), *row.cells[at + 1 :]]
+        holds_rows = any(line.count(self._separator) == self._width - 1 for line in lines[1:-1])
         # A line break in an address leaves words where the row has its numbers.
-        if len(first) == len(last) == self._width and not any(
-            looks_like_value(cell) and is_word(other)
-            for cells in (first, last)
-            for cell, other in zip(row.cells, cells, strict=False)
-        ):
+        pairs = [*zip(row.cells, first, strict=False), *zip(row.cells, last, strict=False)]
+        is_address = any(looks_like_value(cell) and is_word(other) for cell, other in pairs)
+        if len(first) == len(last) == self._width and (holds_rows or not is_address):
             raise InputError(
                 f"{self._file.name}, lines {row.line} to {row.last_line} may be rows with stray "
                 "quotes, or one row with line breaks in a quoted cell. Pass --quote none if quotes "

@@ -275,6 +275,7 @@ class RawTable:
     line_word: str = "line"
     #: People lay out text files and sheets, with empty rows and totals. Programs write the rest.
     has_layout: bool = False
+    footer_line: float | None = None  # where the data of such a table end, once a pass has shown it
     fingerprint: str | None = None  # if it is a file of a prepared data set
     group: str | None = None  # LIBSVM's qid
     #: Columns that the file itself declares as categories, or as text.

@@ -182,6 +182,9 @@ def data_rows(
     if (held := next(batches, None)) is None:
         return
     held = _without_second_header(held, table, missing, progress)
+    if (stop := table.footer_line) is not None:
+        yield from (batch.where(batch.lines < stop) for batch in itertools.chain([held], batches))
+        return
     totals = RunningTotals(held, table.names)
     for batch in batches:  # each is held back until it is known not to be the last
         _refuse_totals(held, totals.chances(held), table)
@@ -196,6 +199,7 @@ def data_rows(
         progress.warn(
             f"{table.place(held.lines[end])}: skipped the totals or remark from {title} on"
         )
+    table.footer_line = held.lines[end] if end < len(held) else np.inf
     held = held.where(np.arange(len(held)) < end)
     _refuse_totals(held, chances[:end], table, is_last=True)
     yield held

@@ -61,7 +61,7 @@ def read_rows(
     if empty and n_rows > 1:
         progress.warn(f"{path}: every value is missing in {quoted_list(empty)}")
     if n_rows < length:
-        progress.note(f"{path}: rows without data get an empty prediction ({length - n_rows:,})")
+        progress.warn(f"{path}: rows without data get an empty prediction ({length - n_rows:,})")
 
 
 def _refuse_if_shifted(numeric: Doubles, names: Sequence[str], offsets: dict[str, float]) -> None:

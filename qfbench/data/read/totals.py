@@ -60,9 +60,10 @@ class _Column:
 
     def numbers(self, given: pa.Array) -> tuple[Doubles, Doubles]:
         """Each cell's number or NaN, and what 1 in its last digit is worth."""
-        texts = given.cast(pa.string())
+        texts = cells.without(given.cast(pa.string()), cells.ALWAYS_MISSING | cells.MAYBE_MISSING)
         if self._decimal == "comma" or (values := cells.plain_numbers(texts)) is None:
-            texts = cells.NumberTexts.of(cells.trimmed(texts)).plain(self._decimal)
+            distinct = cells.DistinctTexts(cells.trimmed(texts))
+            texts = distinct.spread_texts(cells.NumberTexts.of(distinct.texts).plain(self._decimal))
             values = cells.doubles(texts)
         values = np.where(np.abs(values) < 1e30, values, np.nan)
         point = cells.doubles(pc.find_substring(texts, "."))

@@ -120,6 +120,11 @@ def test_stray_quotes_swallow_no_rows(read, separator, marks, at):
     assert len(read(text, quote="double")) == 5
 
 
+def test_a_word_among_numbers_does_not_hide_ditto_marks(read):
+    with pytest.raises(InputError, match="lines 3 to 5"):
+        read('x,y\na,1\n",unknown\nb,2\n",3\n')
+
+
 def test_an_address_on_two_lines_is_one_cell(read):
     address = "1 Main St, Apt 4\nSalem, OR"
     assert read(f'x,to,y\n1,"{address}",2\n') == [["1", address, "2"]]
