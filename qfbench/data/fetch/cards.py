@@ -209,9 +209,8 @@ class Card(_Strict):
     def rows_hash(self) -> str:
         """A hash of what decides the stored rows. New mirrors or new words do not change it."""
         ignored = {"format", "title", "terms", "citation", "if_unavailable"}
-        ignored |= {"sources", "max_bytes", "member_sha256"}
-        keys = self.model_dump(exclude=ignored | {"as_published"}, exclude_defaults=True)
-        text = json.dumps(keys if self.as_published else [keys], sort_keys=True)
+        ignored |= {"sources", "max_bytes", "member_sha256", "as_published"}  # which is recorded
+        text = json.dumps(self.model_dump(exclude=ignored, exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def stored_bytes(self, n_rows: int) -> int:

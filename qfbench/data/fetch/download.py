@@ -97,6 +97,7 @@ class Download:
     def _is_current(self, record: DownloadRecord) -> bool:
         any_source_will_do = not self._user_files and not self._row_limit
         same_rows = (record.card_hash, record.row_limit) == (self._card.rows_hash, self._row_limit)
+        same_rows &= record.as_published in (None, self._card.as_published)
         return same_rows and (any_source_will_do or record.request == self._user_files_hash)
 
     def _prepare(self) -> Dataset:
@@ -196,6 +197,7 @@ class Download:
                 files=reader.files,
                 row_limit=limit,
                 request=self._user_files_hash,
+                as_published=card.as_published,
                 offsets=reader.splitter.offsets,
             )
             review = None if card.as_published else partial(note_giveaways, progress=self._progress)

@@ -72,6 +72,7 @@ class DownloadRecord(BaseModel):
     files: list[SourceFile]
     row_limit: int | None = None
     request: str | None = None  # a hash of the --from arguments
+    as_published: bool | None = None  # the card's; None from a release without that key
     offsets: dict[str, float] = {}  # as in the recipe of an import
 
 
