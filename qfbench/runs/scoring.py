@@ -46,13 +46,14 @@ def store_predictions(
     """Returns the seconds that the model spent predicting. One chunk is held at a time."""
     seconds, groups = 0.0, None
     if table.labels(0).group is not None:  # a score needs only their numbers, and not their ids
-        groups = np.unique(np.concatenate([np.unique(rows.group) for rows in each_labels(table)]))
+        ids = [np.unique(np.asarray(rows.group)) for rows in each_labels(table)]
+        groups = np.unique(np.concatenate(ids))
     with writing_predictions(path, model.setup.metric, model.setup.class_shares) as write:
         for rows in (part for _, chunk in chunks(table) for part in in_parts(chunk, table.schema)):
             started = time.perf_counter()
             predictions = checked_predictions(model, rows)
             seconds += time.perf_counter() - started
-            numbers = None if groups is None else groups.searchsorted(rows.group)
+            numbers = None if groups is None else groups.searchsorted(np.asarray(rows.group))
             write(replace(rows, group=numbers), predictions)
             after_each_part()
     return seconds

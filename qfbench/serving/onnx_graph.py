@@ -56,11 +56,6 @@ class GraphBuilder:
         self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
         return output
 
-    def first_of_two(self, kind: str, operand: str, **attributes: Any) -> str:
-        output = self.op(kind, operand, **attributes)
-        self.nodes[-1].output.append(next(self._names))
-        return output
-
     def cast(self, value: str, dtype: type) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
@@ -175,10 +170,10 @@ def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None], trim
     if not trims:
         return graph.look_up(name, _UNSEEN, **table)
     # This strips the spaces, but gives no piece at all if every row is blank.
-    pieces = graph.first_of_two("StringSplit", name, maxsplit=0)
-    blanks = graph.op(
-        "Expand", np.array([[[""]]]), graph.op("Shape", graph.op("Unsqueeze", name, _int64([2])))
-    )
+    pieces = graph.op("StringSplit", name, maxsplit=0)
+    graph.nodes[-1].output.append(f"{pieces}/counts")
+    shape = graph.op("Shape", graph.op("Unsqueeze", name, _int64([2])))
+    blanks = graph.op("Expand", np.array([""]), shape)
     text = graph.op("Gather", graph.op("Concat", pieces, blanks, axis=2), _int64(0), axis=2)
     key = graph.look_up(text, _UNSEEN, **table)
 
@@ -186,9 +181,8 @@ def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None], trim
     is_padded = graph.op("RegexFullMatch", text, pattern=f"(?s){_PAD}.*|.*{_PAD}")
     is_refused = graph.op("And", is_padded, graph.op("Equal", key, _int64(_UNSEEN)))
     why = f"a text in {name!r} has a tab or other white space at one end. Strip it."
-    return graph.op(
-        "Add", key, graph.op("Gather", _int64([0]), graph.cast(is_refused, np.int64), name=why)
-    )
+    zero = graph.op("Gather", _int64([0]), graph.cast(is_refused, np.int64), name=why)
+    return graph.op("Add", key, zero)
 
 
 def _encoded(graph: GraphBuilder, preprocessor: Preprocessor, column: int, key: str) -> str:

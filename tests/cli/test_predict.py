@@ -122,7 +122,7 @@ def test_unseen_categories_and_new_missing_values(cli, run):
     outcome = cli("predict", run.name, save(run / "new", frame.to_csv()), "-o", "-")
     rows = list(csv.reader(outcome.out.splitlines()))[1:]
     assert [float(row[1]) + float(row[2]) for row in rows] == pytest.approx([1, 1])
-    assert "not seen in training, such as 'Oslo'" in outcome.err
+    assert "new to the model, such as 'Oslo'" in outcome.err
     assert "every value is missing in 'sold'" in outcome.err
 
 

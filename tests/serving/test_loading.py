@@ -14,6 +14,10 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.model_selection import TunedThresholdClassifierCV, cross_val_score
 
 import qfbench
+from qfbench.data.read.recipe import recipe_of
+from qfbench.data.store.reader import open_dataset
+from qfbench.runs.saved_model import SavedModel
+from qfbench.serving.predict import typed_classes
 from tests.runs.trained import train, trained_on_houses  # noqa: F401
 
 # ruff: noqa: F811
@@ -118,6 +122,18 @@ def test_shap_gives_the_reasons_for_one_row(model_and_rows):
     [reasons] = explainer.shap_values(row, nsamples=100, silent=True)
     assert rows.columns[reasons.argmax()] == "rooms"
     assert reasons.sum() + explainer.expected_value == pytest.approx(dear(row)[0])
+
+
+@pytest.mark.parametrize(
+    "labels", [[0.5, 1.0, 1.5], [1, 2, 3], ["1", "2", "3"], ["1.1", "1.10"], [False, True]]
+)
+def test_classes_have_the_type_of_the_labels(labels, cli):
+    pd.DataFrame({"x": np.arange(120) / 7, "y": labels * (120 // len(labels))}).to_parquet("t.pq")
+    task = "--task=binary" if len(labels) == 2 else "--task=multiclass"
+    assert cli("import", "t.pq", "--name=t", "--target=y", task).code == 0
+    manifest = open_dataset(Path("datasets"), "t").manifest
+    found = typed_classes(SavedModel("", None, manifest, recipe_of(manifest), Path())).to_pylist()
+    assert [*map(repr, found)] == [*map(repr, labels)]
 
 
 def imported_by(code, *modules):

@@ -109,4 +109,4 @@ class _KnownCategories:
     def report(self, progress: Progress) -> None:
         if self._unseen:
             some = quoted_list([text for text, _ in self._unseen.most_common(3)])
-            progress.note(f"column {self._name!r} has values not seen in training, such as {some}")
+            progress.note(f"column {self._name!r} has values new to the model, such as {some}")
