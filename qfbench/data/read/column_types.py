@@ -52,7 +52,9 @@ class ColumnTyper:
     def categories(self, name: str, share: float = 1.0) -> ColumnRecipe:
         """A column of nothing but numbers or dates has a category for each value, however spelt."""
         holds = _holds(survey := self.surveys[name], share)
-        if holds == "text" or survey.unit or (holds == "numbers" and survey.has_padded_codes):
+        are_versions = name in self.table.strings and survey.integers < survey.filled  # 1.1, 1.10
+        are_codes = holds == "numbers" and (survey.has_padded_codes or are_versions)
+        if holds == "text" or survey.unit or are_codes:
             return self._text(name)
         return ColumnRecipe(name=name, holds=holds, categorical=True, has_clock=survey.has_clock)
 
