@@ -1,4 +1,4 @@
-"""Copies: rows with the same features, where chance cannot explain that. Their labels may differ.
+"""Copies: rows with the same features, unless chance explains them, or they are a recurring case.
 
 Each set of copies gets a number from 1, and every other row gets 0. The sets are numbered class by
 class and then by size, so dealing them out by their numbers gives each part its share.
@@ -20,20 +20,26 @@ _MOST_HASHES = 1 << 23  # in memory at once; a longer table is read more often
 _SAMPLE_VALUES, _FEWEST_ROWS = 1 << 19, 500
 _UNLIKELY = 0.05  # equal rows that chance would give a row
 _COMMON = 0.1  # a row that fills more of the table is a usual case, such as an empty form
+_VARIED = 0.2  # of the disagreement that unrelated labels have
+_MOST_REPLICATES = 10
 
 
-def find_copies(read: ReadRows, n_rows: int) -> NDArray[np.int32] | None:
-    """Each row's set, in the order of `read`. None if chance explains most of the equal rows."""
+def find_copies(read: ReadRows, n_rows: int, *, at_random: bool = True) -> NDArray[np.int32] | None:
+    """Each row's set, in the order of `read`. None if the equal rows are no copies.
+
+    If their labels vary, each is an observation of its own, such as a shop on another Monday. Only
+    a split `at_random` keeps a few such replicates together, because it loses no row by that.
+    """
     repeated, sizes = map(np.concatenate, zip(*_repeated_hashes(read, n_rows), strict=True))
     if not len(repeated):
         return None
     repeated, sizes = np.sort(repeated), sizes[np.argsort(repeated)]
-    sets, labels, samples = [], np.zeros(len(repeated) + 1), list[Rows]()
+    sets, labels, samples = [], [], list[Rows]()
     for rows in read():
         hashes = _hashes(rows)
         places = repeated.searchsorted(hashes).clip(max=len(repeated) - 1)
         sets.append(own := np.where(repeated[places] == hashes, places + 1, 0).astype(np.int32))
-        labels[own] = rows.labels()
+        labels.append(rows.labels()[own > 0])
         # The sample has up to `size` of the repeated rows, once each, and about as many others.
         size = max(_FEWEST_ROWS, _SAMPLE_VALUES // (rows.numeric.shape[1] + rows.keys.shape[1]))
         is_drawn = np.where(own > 0, own <= size, hashes % np.uint64(1 + n_rows // size) == 0)
@@ -46,10 +52,16 @@ def find_copies(read: ReadRows, n_rows: int) -> NDArray[np.int32] | None:
     # Among many rows, some that are unlikely to repeat do so all the same.
     if n_unlikely <= max(len(repeated) / 2, scale * chances[is_unlikely].sum()) or not is_set.any():
         return None
-    order = np.lexsort([sizes, labels[1:]])
-    numbers = np.zeros(len(labels), np.int32)
+    of_row, label_of_set = np.concatenate(sets), np.zeros(len(repeated))
+    members, label = of_row[of_row > 0] - 1, np.concatenate(labels)
+    label_of_set[members] = label
+    differing = np.count_nonzero(label != label_of_set[members]) / (sizes - 1).sum()
+    unrelated = 1 - np.square(np.unique(label, return_counts=True)[1] / len(label)).sum()
+    if differing > _VARIED * unrelated and (not at_random or np.median(sizes) > _MOST_REPLICATES):
+        return None
+    order, numbers = np.lexsort([sizes, label_of_set]), np.zeros(1 + len(repeated), np.int32)
     numbers[1 + order[is_set[order]]] = 1 + np.arange(is_set.sum())
-    return numbers[np.concatenate(sets)]
+    return numbers[of_row]
 
 
 def without_seen_copies(parts: NDArray[Any], copy: NDArray[Any]) -> NDArray[Any]:

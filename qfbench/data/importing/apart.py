@@ -53,7 +53,8 @@ def write_apart(
             keys = np.array([category_keys(texts) for texts in block.categories], np.uint64)
             yield Rows(finished(block).numeric, keys.reshape(-1, len(block)).T, block.target)
 
-    if (copy := find_copies(read, sum(pool.n_rows for pool in pools.values()))) is None:
+    n_rows = sum(pool.n_rows for pool in pools.values())
+    if (copy := find_copies(read, n_rows, at_random=np.count_nonzero(dealt) == 3)) is None:
         for split, pool in pools.items():
             writer.split_and_write(map(finished, pool.drain()), rules[split], pool.n_rows)
         return

@@ -52,6 +52,7 @@ class Imported:
     dataset: Dataset
     encodings: dict[SplitName, str]  # of the files that are text
     time: ColumnRecipe | None
+    n_left_out: int  # rows, to keep the splits apart
 
 
 class _Splitting(NamedTuple):
@@ -72,6 +73,7 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
     ):
         _check_name_is_free(request, data_dir)  # another import may have taken it meanwhile
         schema = rows.read(request.task, progress)
+        n_rows = sum(pool.n_rows for pool in rows.pools.values())
         rule, recipe.split, dealt = _splitting(plan, rows, progress)
         # A rule may serve only one pass over the rows, so the classes are counted by its twin.
         twin = _splitting(plan, rows, Progress()).rule if schema.task == "binary" else rule
@@ -99,7 +101,7 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
     advice.warn_of_columns(dataset, progress)
     tables = {split: converter.reader.table for split, converter in plan.converters.items()}
     encodings = {split: table.encoding for split, table in tables.items() if table.encoding}
-    return Imported(dataset, encodings, plan.time)
+    return Imported(dataset, encodings, plan.time, n_rows - dataset.manifest.n_rows)
 
 
 def _check_name_is_free(request: ImportRequest, data_dir: Path) -> None:
@@ -218,6 +220,8 @@ def summary(imported: Imported) -> Iterator[tuple[str, str]]:
     yield "metric", catalog.default_metric(dataset).name
     parts = ", ".join(f"{one.rows:,} {split}" for split, one in dataset.manifest.splits.items())
     yield "rows", f"{dataset.manifest.n_rows:,}: {parts}; split {recipe.split}"
+    if imported.n_left_out:
+        yield "left out", f"{counted(imported.n_left_out, 'row')}, to keep the splits apart"
     if time := imported.time:
         spans = advice.time_spans(dataset).items()
         texts = (f"{split} {_moment(a, time)} to {_moment(b, time)}" for split, (a, b) in spans)

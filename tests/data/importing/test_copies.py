@@ -99,12 +99,26 @@ def test_a_copy_in_another_group_or_period_is_not_trained_on(run_import, tmp_pat
     assert stored(tmp_path).x.nunique() == 300
 
 
+@pytest.mark.parametrize(
+    ("n_days", "flags"), [(140, []), (28, ["--time", "day"]), (28, ["--group", "day"])]
+)
+@pytest.mark.parametrize("label", [lambda x: x, lambda x: x > 2], ids=["amount", "rare class"])
+def test_a_shop_on_another_monday_is_no_copy(run_import, tmp_path, n_days, flags, label):
+    random, (day, shop) = np.random.default_rng(0), np.divmod(np.arange(20 * n_days), 20)
+    columns = {"day": day, "weekday": day % 7, "area": random.normal(size=20)[shop]}
+    frame = pd.DataFrame(columns | {"target": label(random.normal(size=len(day)))})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert run_import("t.csv", "--drop", "day", *flags).code == 0
+    manifest = open_dataset(tmp_path / "datasets", "t").manifest
+    assert (manifest.n_rows, manifest.copy_column) == (len(frame), None)
+
+
 def test_a_test_file_stays_whole_and_its_rows_leave_the_main_file(run_import, tmp_path):
     frame = measurements(200, 1)
     for name, rows in {"all": frame, "same": frame, "test": frame[:40]}.items():
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
     assert "have a copy" in refusal(run_import("all.csv", "--test", "same.csv"))
-    assert run_import("all.csv", "--test", "test.csv").code == 0
+    assert "40 rows, to keep the splits apart" in run_import("all.csv", "--test", "test.csv").out
     dataset = assert_splits_and_folds_apart(tmp_path)
     assert dataset.manifest.n_rows == 200
     assert dataset.split("test").chunk(0).numeric[:, 0] == pytest.approx(frame.x[:40].to_numpy())
