@@ -32,15 +32,7 @@ from qfbench.features.target_encoding import LEAST_COUNT
 from qfbench.forest.ensemble import TreeEnsemble
 from qfbench.models.base import Setup
 from qfbench.models.forest import ForestModel, ForestPlusModel, TreesModel
-from qfbench.serving.frames import (
-    ColumnPlaces,
-    Spelling,
-    UserTable,
-    as_matrix,
-    group_numbers,
-    hold_out_groups,
-    hold_out_tenth,
-)
+from qfbench.serving.frames import ColumnPlaces, Spelling, UserTable, as_matrix, group_numbers
 from qfbench.task.columns import category_keys
 from qfbench.task.metrics import chosen_metric, class_shares
 from qfbench.training.devices import callers_threads
@@ -101,7 +93,7 @@ class _Estimator(BaseEstimator):
         if eval_set is not None:
             valid = self._validation_table(eval_set, train)
         elif patience is not None:
-            train, valid = _hold_out(train, seed)
+            train, valid = train.hold_out(seed)
 
         shares = class_shares([train.labels()], train.schema.n_classes)
         metric = chosen_metric(self._metric_name(), train.schema.task, shares).name
@@ -327,16 +319,6 @@ class ForestPlusRegressor(_Regressor, _parameters(ForestPlusModel)):  # type: ig
 
 class ForestPlusClassifier(_Classifier, _parameters(ForestPlusModel, "class_weight")):  # type: ignore[misc]
     """An ensemble of differentiable forests over learned embeddings, for two or more classes."""
-
-
-def _hold_out(table: UserTable, seed: int) -> tuple[UserTable, UserTable]:
-    """The rows to train on, and a tenth to stop on. With too few rows, both are the same."""
-    classes = table.target if table.schema.classes else None
-    if table.group is None:
-        kept, held = hold_out_tenth(table.order, classes, table.copy)
-    else:
-        kept, held = hold_out_groups(table.order, table.group, classes, seed)
-    return replace(table, order=kept), replace(table, order=held if len(held) else kept)
 
 
 def _feature_importances(model: TreesModel, table: UserTable) -> Doubles:

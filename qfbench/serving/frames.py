@@ -361,6 +361,24 @@ class UserTable:
         copy[self.order] = found
         return replace(self, copy=copy)
 
+    def hold_out(self, seed: int) -> tuple[Self, Self]:
+        """The rows to train on, and a tenth to stop on. With too few rows, both are the same."""
+        order, classes = self.order, self.target if self.schema.classes else None
+        if self.group is None:
+            kept, held = hold_out_tenth(order, classes, self.copy)
+            return replace(self, order=kept), replace(self, order=held if len(held) else kept)
+        groups, counts = np.unique(group := self.group[order], return_counts=True)
+        if len(groups) < 2:
+            raise InputError(
+                "groups has only one value, so no group can be held out to stop on. Give an "
+                "eval_set, or leave groups out."
+            )
+        split = GroupSplit(groups, counts, [9, 1], seed)
+        if classes is not None:
+            split.stratify(self.schema.n_classes, [(group, classes[order])])
+        is_held = split.assign(group) == 1
+        return replace(self, order=order[~is_held]), replace(self, order=order[is_held])
+
 
 def hold_out_tenth(
     order: NDArray[np.intp], classes: NDArray[np.float64] | None, copy: Integers | None = None
@@ -373,26 +391,6 @@ def hold_out_tenth(
     held[spare[::10]] = True
     if copy is not None:  # a set of copies goes whole
         held = np.where(copy[order] > 0, copy[order] % 10 == 5, held)
-    return order[~held], order[held]
-
-
-def hold_out_groups(
-    order: NDArray[np.intp],
-    group: NDArray[np.int64],
-    classes: NDArray[np.float64] | None,
-    seed: int,
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Split shuffled rows by whole groups, of which about a tenth of the rows are held out."""
-    groups, counts = np.unique(group[order], return_counts=True)
-    if len(groups) < 2:
-        raise InputError(
-            "groups has only one value, so no group can be held out to stop on. Give an "
-            "eval_set, or leave groups out."
-        )
-    split = GroupSplit(groups, counts, [9, 1], seed)
-    if classes is not None:
-        split.stratify(int(classes.max()) + 1, [(group[order], classes[order])])
-    held = split.assign(group[order]) == 1
     return order[~held], order[held]
 
 

@@ -68,7 +68,7 @@ class Splitter:
         self.offsets = self._sample.offsets(names, set(names), writer.progress)
         finished = partial(narrowed, names=names, offsets=self.offsets)
         dealt = () if self._card.group else sizes
-        write_apart(writer, self._pools, finished, rule, dealt, writer.progress)
+        write_apart(writer, self._pools, finished, rule, dealt)
 
     def _rule(self, sizes: list[int]) -> SplitRule:
         card, method, seed = self._card, self._card.split.method, self._card.split.seed

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,6 @@ def write_apart(
     finished: Callable[[Block], Block],
     rule: SplitRule,
     dealt: Sequence[int],
-    progress: Progress,
 ) -> None:
     """Empty the pools, whose blocks are stored `finished`. `rule` splits the first, "train".
 
@@ -60,7 +60,11 @@ def write_apart(
         return
     blocks = ((split, finished(one)) for split, pool in pools.items() for one in pool.blocks())
     parts = np.concatenate([rules[split](one.labels).astype(np.uint8) for split, one in blocks])
-    parts, done = _kept_apart(parts, copy, pools["train"].n_rows, dealt, progress), 0
+    if dealt:
+        rows = np.flatnonzero(((copy > 0) & (parts < len(dealt)))[: pools["train"].n_rows])
+        places = (copy[rows].astype(np.int64) - 1) * _STEP % _RING * sum(dealt) // _RING
+        parts[rows] = np.cumsum(dealt).searchsorted(places, "right")
+    parts, done = _kept_apart(parts, copy, writer.progress), 0
     for block in (finished(one) for pool in pools.values() for one in pool.drain()):
         own, done = slice(done, done + len(block)), done + len(block)
         marked = Block(block.batch.append_column("copy", to_arrow(copy[own].astype(np.int64))))
@@ -68,17 +72,7 @@ def write_apart(
             writer.write(split, marked.take(parts[own] == number))
 
 
-def _kept_apart(
-    parts: NDArray[np.uint8],
-    copy: NDArray[np.int32],
-    n_main: int,
-    dealt: Sequence[int],
-    progress: Progress,
-) -> NDArray[np.uint8]:
-    if dealt:
-        rows = np.flatnonzero((copy[:n_main] > 0) & (parts[:n_main] < len(dealt)))
-        places = (copy[rows].astype(np.int64) - 1) * _STEP % _RING * sum(dealt) // _RING
-        parts[rows] = np.cumsum(dealt).searchsorted(places, "right")
+def _kept_apart(parts: NDArray[Any], copy: NDArray[Any], progress: Progress) -> NDArray[Any]:
     kept = without_seen_copies(parts, copy)
     n_copies = np.count_nonzero(copy) - copy.max()
     progress.note(f"copies of a row stay in one split: {counted(n_copies, 'row')} repeated another")

@@ -91,9 +91,9 @@ def import_table(request: ImportRequest, data_dir: Path, progress: Progress) -> 
                 _require_time_order(staged)
             advice.note_giveaways(staged, progress)
 
-        with dataset_writer(data_dir, request.name, schema) as writer:
+        with dataset_writer(data_dir, request.name, schema, progress) as writer:
             rule = rows.by_sorted_classes(rule)
-            write_apart(writer, rows.pools, rows.finished, rule, dealt, progress)
+            write_apart(writer, rows.pools, rows.finished, rule, dealt)
             imported = recipe.model_dump(mode="json")
             dataset = writer.commit("imported", imported=imported, review=review)
     if schema.task == "regression" and request.task is None:
@@ -147,7 +147,7 @@ def _splitting(plan: ImportPlan, rows: ConvertedRows, progress: Progress) -> _Sp
         by_time = _Splitting(lambda labels: moments.assign(labels["time"]), words)
         if not plan.group:
             return by_time
-        return _with_groups(by_time, moments, main, plan.group.name, without_groups, progress)
+        return _with_groups(by_time, main, plan.group.name, without_groups, progress)
     if plan.group:
         groups = _whole("group", plan.group.name, main, weights)
         if n_classes := len(rows.target.classes):
@@ -171,7 +171,7 @@ def _whole(role: str, column: str, pool: Pool, weights: list[int]) -> GroupSplit
 
 
 def _with_groups(
-    by_time: _Splitting, moments: GroupSplit, pool: Pool, column: str, cure: str, progress: Progress
+    by_time: _Splitting, pool: Pool, column: str, cure: str, progress: Progress
 ) -> _Splitting:
     """A group belongs to the split in which it begins, and its rows after that are left out.
 
@@ -180,8 +180,8 @@ def _with_groups(
     starts = GroupStarts((labels["group"], labels["time"]) for labels in pool.labels())
 
     def rule(labels: Labels) -> Parts:
-        parts = by_time.rule(labels)
-        return np.where(parts == moments.assign(starts.of(labels["group"])), parts, UNUSED)
+        parts, at_start = by_time.rule(labels), by_time.rule({"time": starts.of(labels["group"])})
+        return np.where(parts == at_start, parts, UNUSED)
 
     n_rows, n_lost = np.zeros((2, len(SPLITS)), np.intp)
     for labels in pool.labels():
