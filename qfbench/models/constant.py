@@ -9,9 +9,9 @@ from safetensors.numpy import load_file, save_file
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Doubles, Rows, Table, all_labels, chunks
+from qfbench.core.table import Rows, Table, all_labels, chunks
 from qfbench.models.base import Fitted, Model, Setup
-from qfbench.task.metrics import MAE
+from qfbench.task.metrics import MAE, class_shares
 
 _FILE = "constant.safetensors"
 
@@ -29,22 +29,19 @@ class Constant(Model):
         return True
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        if self.setup.metric is MAE:
+        each = (rows for _, rows in chunks(train))
+        if n_classes := train.schema.n_classes:
+            self._answer = np.array(class_shares(each, n_classes))
+        elif self.setup.metric is MAE:
             labels = all_labels(train)
             self._answer = np.quantile(
                 labels.labels(), [0.5], weights=labels.weights(), method="inverted_cdf"
             )
         else:
-            sums = np.sum([self._sums(rows) for _, rows in chunks(train)], axis=0)
-            self._answer = sums[1:] / sums[0]
+            parts = ((rows.labels(), rows.weights()) for rows in each)
+            total, weight = np.sum([((y * w).sum(), w.sum()) for y, w in parts], axis=0)
+            self._answer = np.array([total / weight])
         return Fitted(params={}, steps=0, best_step=0)
-
-    def _sums(self, rows: Rows) -> Doubles:
-        """The rows' weight, and then their weighted target or the weight of each class."""
-        target, weight = rows.labels(), rows.weights()
-        if n_classes := self.setup.schema.n_classes:
-            return np.append(weight.sum(), np.bincount(target.astype(np.intp), weight, n_classes))
-        return np.array([weight.sum(), (weight * target).sum()])
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         answers = np.tile(self._answer, (len(rows), 1))

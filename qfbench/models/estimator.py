@@ -69,10 +69,8 @@ class EstimatorAdapter(Model):
         return bool(has_fit_parameter(self._build(), "sample_weight"))
 
     def _build(self, sources: list[str] | None = None) -> Any:
-        params, name = (
-            per_column.translated(self.setup.params, self.setup, sources),
-            self.wrapped.__name__,
-        )
+        name = self.wrapped.__name__
+        params = per_column.translated(self.setup.params, self.setup, sources)
         if any(base.__module__.startswith("xgboost") for base in self.wrapped.__mro__):
             params |= per_column.constraints_as_text(params)
         accepted = inspect.signature(self.wrapped).parameters

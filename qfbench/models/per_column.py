@@ -120,7 +120,7 @@ class _Columns:
         return values
 
     def _all_places(self, items: list[Any]) -> list[int]:
-        names = _named(items, self._names, "column", self._is_ordered)
+        names = [_named(item, self._names, "column", self._is_ordered) for item in items]
         return [place for name in names for place in self._places_of(name)]
 
     def _places_of(self, name: str) -> list[int]:
@@ -136,8 +136,9 @@ class _Columns:
 
 def _refuse_refitted_leaves(params: dict[str, Any]) -> None:
     """These set a leaf's value anew once the tree has grown, without regard to the constraints."""
-    if re.search("l1|mae|mape|absolute|quantile", objective := str(params.get("objective"))):
-        raise InputError(f"the objective {objective} would break it. Set another `objective`.")
+    for key in ("objective", "loss"):
+        if re.search("l1|mae|mape|absolute|quantile", str(params.get(key))):
+            raise InputError(f"the {key} {params[key]} would break it. Set another `{key}`.")
     for key in ("linear_tree", "quant_train_renew_leaf"):
         if params.get(key) not in _OFF:
             raise InputError(f"{key} would break it. Remove one of the two.")
@@ -158,21 +159,22 @@ def _by_class(key: str, given: Any, classes: Sequence[str]) -> Any:
 def _by_name(given: Any, names: Sequence[str], kind: str, is_ordered: bool) -> dict[str, Any]:
     """From a mapping, or from a list with a value for each of `names`."""
     if isinstance(given, dict):
-        return dict(zip(_named(list(given), names, kind, is_ordered), given.values(), strict=True))
+        return {_named(key, names, kind, is_ordered): value for key, value in given.items()}
     if not (isinstance(given, list) and len(given) == len(names) and is_ordered):
-        whole = f", or list {len(names)} values in the order {listed(names, 8)}" * is_ordered
-        raise InputError(f"name each {kind} that you mean, as in {{NAME: VALUE}}{whole}.")
+        whole = f"list {len(names)} values in the order {listed(names, 8)}"
+        rest = f", or {whole}" if is_ordered else ": a list could be read in two orders"
+        raise InputError(f"name each {kind} that you mean, as in {{{names[-1]}: 1}}{rest}.")
     return dict(zip(names, given, strict=True))
 
 
-def _named(items: list[Any], names: Sequence[str], kind: str, is_ordered: bool) -> list[str]:
-    """The items are all names or, where the order is the user's own, all places in `names`."""
-    texts = [json.dumps(item) if isinstance(item, bool) else str(item) for item in items]
-    if not (others := [text for text in texts if text not in names]):
-        return texts
-    if is_ordered and all(text.isdecimal() and int(text) < len(names) for text in texts):
-        return [names[int(text)] for text in texts]
-    raise unknown(kind, others[0], names)
+def _named(item: Any, names: Sequence[str], kind: str, is_ordered: bool) -> str:
+    """From a name or, where the order is the user's own and no name looks like one, a place."""
+    if (text := json.dumps(item) if isinstance(item, bool) else str(item)) in names:
+        return text
+    places = {str(place): name for place, name in enumerate(names)}
+    if not (is_ordered and text in places and places.keys().isdisjoint(names)):
+        raise unknown(kind, text, names)
+    return places[text]
 
 
 def class_weights(params: dict[str, Any], labels: Rows, n_classes: int) -> Doubles:

@@ -106,8 +106,8 @@ def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
     )
     classes = json.dumps(list(inputs.classes), ensure_ascii=False)
     properties = {"task": schema.task, "classes": classes}
-    if shares := model.setup.metric.class_shares:  # to divide by, before the highest is taken
-        properties["class_shares"] = json.dumps(shares)
+    if factors := model.setup.metric.class_factors:
+        properties["class_factors"] = json.dumps(factors)
     helper.set_model_props(proto, properties)
     return proto
 

@@ -42,11 +42,6 @@ class Outcomes(NamedTuple):
     group: Integers | None
 
 
-def _likeliest(predictions: Reals) -> Doubles:
-    """(rows,): the numbers of the likeliest classes, or the predicted values as they are."""
-    return np.asarray(predictions if predictions.ndim == 1 else predictions.argmax(1), np.float64)
-
-
 @dataclass(frozen=True)
 class Metric:
     """A score that is the weighted mean over rows of `formula(target, predictions)`."""
@@ -59,20 +54,22 @@ class Metric:
     highest: float = np.inf  # of all possible scores. None is below 0
     tie_break: "Metric | None" = None  # a smooth loss that helps to stop on a score that jumps
     tasks: tuple[Task, ...] = get_args(Task)
-    needs_probabilities: bool = False  # or else the predicted classes will do
+    needs_probabilities: bool = False  # or else its formula takes the `decisions`
     needs_groups: bool = False
     balances: bool = False  # it counts each class alike, however few rows that has
-    class_shares: tuple[float, ...] = ()  # what probabilities are divided by: see `given`
+    class_factors: tuple[float, ...] = ()  # what probabilities are multiplied by: see `given`
 
     def given(self, class_shares: Sequence[float]) -> "Metric":
         """This metric for a model that was trained on classes in these shares."""
-        return replace(self, class_shares=tuple(class_shares)) if self.balances else self
+        factors = tuple(1 / share if share else 0.0 for share in class_shares)
+        return replace(self, class_factors=factors) if self.balances else self
 
     def decisions(self, predictions: Reals) -> Doubles:
         """(rows,): the numbers of the classes that minimise it, or the predicted values."""
-        if self.class_shares and predictions.ndim == 2:
-            predictions = predictions / np.array([share or np.inf for share in self.class_shares])
-        return _likeliest(predictions)
+        if predictions.ndim == 1:
+            return np.asarray(predictions, np.float64)
+        scores = predictions * np.array(self.class_factors) if self.class_factors else predictions
+        return np.asarray(scores.argmax(1), np.float64)
 
     def score(
         self,
@@ -136,7 +133,7 @@ class Tally:
     ) -> None:
         self._weight += len(target) if weight is None else float(weight.sum(dtype=np.float64))
         weights = np.ones(len(target)) if weight is None else np.asarray(weight, np.float64)
-        if self._metric.balances:
+        if not self._metric.needs_probabilities:
             predictions = self._metric.decisions(predictions)
         rows = Outcomes(target, predictions, weights, group)
         if isinstance(self._metric, JointMetric):
@@ -167,7 +164,7 @@ def validation_scores(metric: Metric, parts: Iterable[tuple[Rows, Reals]]) -> li
 
 
 def _mistakes(target: Reals, predictions: Reals) -> Doubles:
-    return np.asarray(_likeliest(predictions) != target, np.float64)
+    return np.asarray(predictions != target, np.float64)
 
 
 def _log_losses(target: Reals, probabilities: Reals) -> Doubles:
@@ -192,7 +189,7 @@ def root_mean_square(rows: Outcomes) -> Sloped:
 
 def balanced_error(rows: Outcomes) -> Sloped:
     """The mean of the error rates of the classes that occur."""
-    classes, wrong = rows.target.astype(np.intp), _likeliest(rows.predictions) != rows.target
+    classes, wrong = rows.target.astype(np.intp), rows.predictions != rows.target
     totals = np.bincount(classes, rows.weight)
     n_classes, divisors = np.count_nonzero(totals), np.where(totals > 0, totals, np.inf)
     rates = np.bincount(classes, rows.weight * wrong) / divisors

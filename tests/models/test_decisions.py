@@ -10,10 +10,14 @@ from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import qfbench
+from qfbench.core.record import PREDICTIONS
 from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.report.figures.predictions import _read_predicted, confusion
+from qfbench.report.grid import Cell
 from qfbench.runs.scoring import store_predictions
 from qfbench.task.metrics import BALANCED_ERROR, ERROR, class_shares
-from qfbench.task.predictions import reading_predictions
+from qfbench.task.predictions import reading_predictions, writing_predictions
+from tests.made_up_runs import add_run
 from tests.models.tables import Recorder, build
 
 SCHEMA = Schema("binary", ("x",), classes=("legit", "fraud"))
@@ -55,6 +59,19 @@ def test_stored_predictions_score_by_each_metrics_own_rule(name, params, metric,
         assert scores[BALANCED_ERROR] < 0.3
     if monitor.curve:
         assert monitor.curve[best_step] == pytest.approx(scores[metric])
+
+
+def test_a_class_without_training_rows_is_never_predicted():
+    metric = BALANCED_ERROR.given([0.9, 0.0, 0.1])
+    assert metric.decisions(np.array([[0.5, 0.4, 0.1], [0.7, 0.3, 0.0]])).tolist() == [2, 0]
+
+
+def test_the_confusion_matrix_follows_the_rule_of_the_metric_shown(tmp_path):
+    run = add_run(tmp_path, metric="balanced_error")
+    rows = Rows(np.empty((3, 0)), np.empty((3, 0)), np.array([0.0, 0, 1]))
+    with writing_predictions(run.folder / PREDICTIONS, ERROR, [0.9, 0.1]) as write:
+        write(rows, np.array([[0.95, 0.05], [0.8, 0.2], [0.7, 0.3]]))
+    assert confusion(_read_predicted(Cell([run]))).tolist() == [[1, 1], [0, 1]]
 
 
 def test_an_estimator_stops_on_log_loss_or_decides_by_its_own_metric(tmp_path):

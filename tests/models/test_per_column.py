@@ -61,6 +61,7 @@ def test_predictions_are_monotone_in_the_named_column_alone(name, params):
     assert steps_along(model, 0).min() >= -1e-6 and steps_along(model, 0).max() > 0
     assert steps_along(model, 1).min() < -0.1
     assert params.items() <= outcome.params.items()
+    assert ("no feature crosses" in outcome.note) == name.endswith("strong")
 
 
 def test_an_ignored_column_has_no_effect():
@@ -107,11 +108,23 @@ def test_what_cannot_be_kept_is_refused_before_any_run(name, key, given, setup, 
 
 @pytest.mark.parametrize(
     ("name", "params", "metric"),
-    [("xgboost", {}, "mae"), ("lightgbm", {}, "mae"), ("lightgbm", {"linear_tree": True}, "mse")],
+    [
+        ("xgboost", {"monotone_constraints": {"a": 1}}, "mae"),
+        ("lightgbm", {"monotone_constraints": {"a": 1}}, "mae"),
+        ("lightgbm", {"monotone_constraints": {"a": 1}, "linear_tree": True}, "mse"),
+        (HISTOGRAM, {"monotonic_cst": {"a": 1}, "loss": "absolute_error"}, "mse"),
+    ],
 )
 def test_leaves_that_would_break_a_constraint_are_refused(name, params, metric):
     with pytest.raises(InputError, match="would break it"):
-        fitted(name, params | {"monotone_constraints": {"a": 1}}, metric_name=metric)
+        fitted(name, params, metric_name=metric)
+
+
+def test_a_number_is_never_a_name_in_one_group_and_a_place_in_another():
+    setup, key = Setup(Schema("regression", ("1", "2", "3", "4"))), "interaction_constraints"
+    assert translated({key: [[1, 2], [3, 4]]}, setup) == {key: [[0, 1], [2, 3]]}
+    with pytest.raises(InputError, match="unknown column '0'"):
+        translated({key: [[0, 1], [2, 3]]}, setup)
 
 
 def test_classes_are_named_or_listed_in_sorted_order():

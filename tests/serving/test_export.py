@@ -170,6 +170,26 @@ def test_a_saved_estimator_with_layers_and_many_classes(tmp_path):
         np.testing.assert_allclose(found, model.predict_proba(rows), atol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_rare_positive_class_is_decided_as_predict_does(cli):
+    x = np.random.default_rng(0).normal(size=(2, 600))
+    frame = pd.DataFrame({"x": x[0], "y": np.where(x.sum(0) > 2, "fraud", "legit")})
+    frame.to_csv("t.csv", index=False)
+    cli("import", "t.csv", "--name", "t", "--target", "y")
+    options = "--metric", "balanced_error", "--set", "max_steps=30"
+    assert cli("train", "--dataset", "t", "--model", "mlp", *options).code == 0
+    run = qfbench.load_run(qfbench.load_results("results").folder[0])
+    run.to_onnx("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    metadata = session.get_modelmeta().custom_metadata_map
+    classes, factors = (np.array(json.loads(metadata[key])) for key in ("classes", "class_factors"))
+    [found] = session.run(["probabilities"], feed_of("model.onnx", frame))
+    assert classes.tolist() == ["legit", "fraud"]
+    np.testing.assert_allclose(found[:, ::-1], run.predict_proba(frame), atol=1e-5)
+    assert classes[(found * factors).argmax(1)].tolist() == run.predict(frame).tolist()
+    assert ((found * factors).argmax(1) != found.argmax(1)).any()
+
+
 @pytest.fixture(scope="module")
 def bare_python(tmp_path_factory):
     """A new environment with onnxruntime and NumPy alone, linked from this one."""

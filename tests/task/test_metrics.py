@@ -94,7 +94,9 @@ def test_whole_or_in_chunks_it_is_scikit_learns(name, target, predictions, their
 @each_case
 def test_contributions_follow_the_score_when_weights_change(name, target, predictions, theirs):
     """Against a finite difference of scikit-learn's score."""
-    contributions = metric_named(name).contributions(Outcomes(target, predictions, WEIGHT, GROUP))
+    metric = metric_named(name)
+    given = predictions if metric.needs_probabilities else metric.decisions(predictions)
+    contributions = metric.contributions(Outcomes(target, given, WEIGHT, GROUP))
     weights = WEIGHT, WEIGHT + 1e-6 * np.random.default_rng(1).random(N_ROWS)
     ours = [np.average(contributions, weights=weight) for weight in weights]
     exact = [theirs(target, predictions, sample_weight=weight) for weight in weights]

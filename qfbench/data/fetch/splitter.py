@@ -82,6 +82,9 @@ class Splitter:
                 f"must fill {len(sizes)} splits. Take more rows with --rows."
             )
         by_group = GroupSplit(groups, counts, sizes, seed)
+        if card.classes and not card.as_published:
+            blocks = ((labels["group"], labels["target"]) for labels in self._pool.labels())
+            by_group.stratify(len(card.classes), blocks)
         return lambda labels: by_group.assign(labels["group"])
 
 

@@ -25,7 +25,7 @@ from qfbench.models.boosters.parameters import (
     reweighs_trees,
 )
 from qfbench.models.features import Encoded, Features, for_statistics, plan_features
-from qfbench.models.per_column import PER_COLUMN, class_weights, translated, with_weighted_classes
+from qfbench.models.per_column import KEYS, class_weights, translated, with_weighted_classes
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, validation_scores
 from qfbench.task.stopping import Keep, Stopper
 
@@ -36,6 +36,8 @@ MOST_NATIVE_LEVELS = 64
 CLASS_WEIGHT_KEYS = {"scale_pos_weight", "is_unbalance", "class_weights", "auto_class_weights"}
 CLASS_WEIGHT_KEYS |= {"pos_bagging_fraction", "neg_bagging_fraction"}
 
+#: The trial has its own columns and classes, and is there for warnings that could be silenced.
+_UNTRIED = {*KEYS, "verbosity"}
 _WEIGHTS_FILE = "class-weights.safetensors"
 
 
@@ -146,8 +148,7 @@ class Booster(TreeModel):
     def check(self) -> None:
         """Only the library knows every rule for its values, so train it on a few made-up rows."""
         self._for_library(self._read_params())
-        untried = {*PER_COLUMN, *self.rules.untried.split()}
-        params = {key: value for key, value in self._read_params().items() if key not in untried}
+        params = {key: value for key, value in self._read_params().items() if key not in _UNTRIED}
         table = trial_table(self.setup.schema)
         trial = type(self)(replace(self.setup, schema=table.schema, threads=1, class_shares=()))
         try:
@@ -262,10 +263,8 @@ class Booster(TreeModel):
         if self._class_weights is not None:
             weights = self._class_weights.tolist()
             notes.append(f"Divide its probabilities by {weights}, and make them add up to 1.")
-        if shares := list(self.setup.metric.class_shares):
-            notes.append(
-                f"Predict the class whose probability is highest once divided by {shares}."
-            )
+        if factors := list(self.setup.metric.class_factors):
+            notes.append(f"Multiply its probabilities by {factors}, and predict the highest.")
         return notes
 
     def _no_cuda(self) -> InputError:

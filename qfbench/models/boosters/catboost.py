@@ -101,7 +101,6 @@ RULES = p.ParameterRules(
         ),
         _ON_GPU: p.set_to("task_type", "GPU"),
     },
-    untried="class_weights",  # the trial has at most three classes
 )
 
 

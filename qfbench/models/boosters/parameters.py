@@ -60,7 +60,6 @@ class ParameterRules:
     absolute:   the objective that minimises the absolute error.
     refused:    for each reason, the keys that cannot be set.
     needs:      for each list of keys, what they have no effect without.
-    untried:    keys that the trial in `check` leaves out, besides those that name columns.
     """
 
     library: str
@@ -69,7 +68,6 @@ class ParameterRules:
     absolute: str
     refused: Mapping[str, str]
     needs: Mapping[str, Need]
-    untried: str = ""
 
     def read(self, given: Params, task: Task) -> Params:
         """`given` under main names and without nulls, or an `InputError`."""

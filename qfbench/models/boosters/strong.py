@@ -151,7 +151,9 @@ class Strong(Booster):
 
         best = search.best
         vars(self).update(vars(best.booster))
-        notes = best.fitted.note, f"it kept {_name(best.features)}" if choices[1:] else ""
+        notes = [best.fitted.note, f"it kept {_name(best.features)}" if choices[1:] else ""]
+        if keys := sorted(PER_COLUMN & given.keys()):
+            notes.append(f"it tried no feature crosses, as they would escape {keys[0]}")
         return replace(
             best.fitted,
             steps=search.clock.steps_before,

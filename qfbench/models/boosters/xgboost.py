@@ -72,8 +72,6 @@ RULES = p.ParameterRules(
         "multi_strategy": Need("several classes", lambda _, task: task == "multiclass"),
         "scale_pos_weight": Need("two classes", lambda _, task: task == "binary"),
     },
-    # A low verbosity would hide the very warnings that the trial is for.
-    untried="verbosity",
 )
 
 

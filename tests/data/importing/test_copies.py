@@ -168,3 +168,12 @@ def test_a_card_keeps_long_numbers_apart_in_new_rows_too(cli, tmp_path):
     predicted, _ = as_predicted(tmp_path / "datasets" / "rows.csv", dataset)
     assert rows.x.nunique() == 28 and sorted(rows.x) == sorted(predicted[:, 0])
     assert np.ptp(predicted[:, 0] - frame.x) == 0
+
+
+@pytest.mark.parametrize("first", [0, 20])
+def test_a_cards_groups_are_shared_out_by_their_classes(cli, tmp_path, first):
+    site = np.arange(500) % 50
+    target = np.isin(site, range(first, first + 3)).astype(int)
+    own_card(tmp_path, measurements(500, 1).assign(site=site, target=target), "group: site")
+    assert cli("download", "own").code == 0
+    assert stored(tmp_path, "own").groupby("split").target.sum().tolist() == [10] * 3
