@@ -11,10 +11,9 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import qfbench
 from qfbench.core.record import PREDICTIONS
-from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.core.table import MemoryTable, Rows, Schema, chunks
 from qfbench.report.figures.predictions import _read_predicted, confusion
 from qfbench.report.grid import Cell
-from qfbench.runs.scoring import store_predictions
 from qfbench.task.metrics import BALANCED_ERROR, ERROR, class_shares
 from qfbench.task.predictions import reading_predictions, writing_predictions
 from tests.made_up_runs import add_run
@@ -50,7 +49,9 @@ def test_stored_predictions_score_by_each_metrics_own_rule(name, params, metric,
     shares = class_shares([train.rows], 2)
     model = build(name, SCHEMA, params, metric_name=metric.name, class_shares=shares)
     best_step = model.fit(train, valid, monitor).best_step
-    store_predictions(model, valid, tmp_path / "p", lambda: None)
+    with writing_predictions(tmp_path / "p", metric, model.setup.class_shares) as write:
+        for _, rows in chunks(valid):
+            write(rows, model.predict(rows))
     with reading_predictions(tmp_path / "p") as stored:
         scores = {one: stored.score(one) for one in (BALANCED_ERROR, ERROR)}
         assert metric.score(valid.rows.target, stored.column("prediction")) == scores[metric]
