@@ -16,26 +16,27 @@ from qfbench.data.read.options import DateOrder, Decimal, Quote, ReadOptions
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def _flag(help: str, **settings: Any) -> Any:
-    return typer.Option(help=help, **settings)
-
-
 def _read_options(
     *,
     separator: Annotated[
-        str | None, _flag("One character, 'tab' or 'space'.", metavar="CHAR")
+        str | None, typer.Option(help="One character, 'tab' or 'space'.", metavar="CHAR")
     ] = None,
-    quote: Annotated[Quote | None, _flag("The quotes around a cell of text.")] = None,
-    encoding: Annotated[str | None, _flag("Such as cp1250, cp1251 or gbk.", metavar="NAME")] = None,
+    quote: Annotated[Quote | None, typer.Option(help="The quotes around a cell of text.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="Such as cp1250, cp1251 or gbk.", metavar="NAME")
+    ] = None,
     header_line: Annotated[
-        int | None, _flag("The line with the names; 0 if there is none.", min=0, metavar="N")
+        int | None,
+        typer.Option(help="The line with the names; 0 if there is none.", min=0, metavar="N"),
     ] = None,
-    sheet: Annotated[str | None, _flag("The sheet of a workbook.", metavar="NAME")] = None,
-    decimal: Annotated[Decimal | None, _flag("The decimal mark, as in 1.234.")] = None,
-    date_order: Annotated[DateOrder | None, _flag("The order in 01/02/03.")] = None,
+    sheet: Annotated[
+        str | None, typer.Option(help="The sheet of a workbook.", metavar="NAME")
+    ] = None,
+    decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark, as in 1.234.")] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="The order in 01/02/03.")] = None,
     missing: Annotated[
         list[str] | None,
-        _flag("Stands for a missing value. Repeatable.", metavar="TEXT"),
+        typer.Option(help="Stands for a missing value. Repeatable.", metavar="TEXT"),
     ] = None,
 ) -> ReadOptions:
     if separator is not None:
@@ -130,7 +131,7 @@ def import_(
     read_options: ReadOptions,
     not_missing: Annotated[
         list[str] | None,
-        _flag("A value that looks missing, such as NA. Repeatable.", metavar="TEXT"),
+        typer.Option(help="A value that looks missing, such as NA. Repeatable.", metavar="TEXT"),
     ] = None,
     data_dir: options.DataDir = options.DATA_DIR,
 ) -> None:

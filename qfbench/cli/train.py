@@ -36,6 +36,7 @@ def train(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed x fold that is not done yet."""
+    from qfbench.core.record import make_present
     from qfbench.report.compare import verdicts_beside
     from qfbench.report.tables.terminal import print_verdicts
     from qfbench.runs.config import chosen_config
@@ -54,7 +55,7 @@ def train(
     if dry_run:
         terminal.note(f"{n_done} done, {suite.n_left} left.")
         raise typer.Exit(1 if experiment.skipped else 0)
-    suite.make_present()
+    make_present(suite.runs, results_dir)
     if signal is None:
         verdicts, warnings = verdicts_beside(set(suite.runs), results_dir)
         print_verdicts(verdicts, terminal.stdout_console())

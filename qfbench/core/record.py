@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -179,6 +179,16 @@ def present_runs(runs: Sequence[StoredRun], fingerprints: Mapping[str, str]) -> 
         return own.fingerprint == data[own.dataset] and not is_earlier
 
     return list(filter(is_present, runs))
+
+
+def make_present(run_ids: Collection[str], results_dir: Path) -> None:
+    """After a return to earlier data or code, the tables are to show these runs again."""
+    stored = read_runs(results_dir)[0]
+    folders = {run.folder for run in stored if run.record.id in run_ids}
+    if folders - {run.folder for run in present_runs(stored, {})}:
+        for folder in folders:
+            with suppress(OSError):  # finished results may be read-only
+                (folder / WANTED).write_text(time_now(), "ascii")
 
 
 def model_size_mb(folder: Path) -> float | None:

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import Literal, NamedTuple, get_args
 
 from qfbench.core.errors import InputError
@@ -22,7 +22,7 @@ from qfbench.task.metrics import Metric, metric_named
 
 STATUS_WORDS = {status: status for status in get_args(Status)} | {"out_of_memory": "OOM"}
 
-_SHORT_FINGERPRINT, _SHORT_SETUP = 6, 8
+_SHORT_FINGERPRINT, _SHORT_SOURCE = 6, 8
 _LONGEST_INLINE_VARIANT = 22
 _DEFAULT = "default"
 _FEWEST_STEPS, _LATE_GAIN = 10, 1 / 3
@@ -80,10 +80,10 @@ def hardware_of(record: Record) -> str:
 
 
 def is_too_early(run: StoredRun) -> bool:
-    """Whether a limit stopped the run before its learning curve began to flatten.
+    """Whether a limit stopped the run before its learning curve had ever flattened.
 
-    A curve that falls in a straight line makes half of its gain in the second half of its steps,
-    and one that has converged makes none. A few steps, one validation or no gain show neither.
+    A curve that falls in a straight line makes half of its gain in its second half, and a flat one
+    makes none there. A later gain, as from a falling rate or another try, does not undo that.
     """
     record, metric = run.record, metric_named(run.stopped_on)
     if not (record.stopped_by_time or record.stopped_by_cap) or record.steps is None:
@@ -91,14 +91,12 @@ def is_too_early(run: StoredRun) -> bool:
     if record.steps < _FEWEST_STEPS:
         return True
     try:
-        curve = sorted(run.read_trace(CURVE, "step", "valid"))
-    except InputError:  # the report warns of it
+        losses = [metric.as_loss(score) for (score,) in run.read_trace(CURVE, "valid")]
+        best, worst = list(accumulate(losses, min)), max(losses)
+    except (InputError, ValueError):  # the curve is damaged or empty
         return False
-    losses = [metric.as_loss(score) for _, score in curve]
-    first_half = losses[: sum(step <= record.steps / 2 for step, _ in curve)]
-    if not first_half:
-        return bool(curve)
-    return min(first_half) - min(losses) >= _LATE_GAIN * (losses[0] - min(losses))
+    ends = range(min(_FEWEST_STEPS, len(best)) - 1, len(best))
+    return all(best[end // 2] - best[end] >= _LATE_GAIN * (worst - best[end]) for end in ends)
 
 
 class Cell:
@@ -318,11 +316,11 @@ def _variants(cells: Sequence[Cell]) -> dict[Cell, Variant]:
     if len({(cell.record.model, cell.record.revision) for cell in cells}) > len(models):
         settings.append(_field(cells, "revision"))
     elif len({(cell.record.model, cell.record.source) for cell in cells}) > len(models):
-        settings.append(("code", {cell: str(cell.record.source)[:_SHORT_SETUP] for cell in cells}))
+        settings.append(("code", {cell: str(cell.record.source)[:_SHORT_SOURCE] for cell in cells}))
     # Two cells in one column need two rows. Add settings, the most telling kind first, until
     # each such pair differs in one.
     pairs = [pair for pair in combinations(cells, 2) if pair[0].protocol == pair[1].protocol]
-    for candidates in (_set_by_user, _conditions, _resolved_params, _setup_hash, _first_run):
+    for candidates in (_set_by_user, _conditions, _resolved_params, _first_run):
         pairs = [pair for pair in pairs if not any(_differs(one, pair) for one in settings)]
         if pairs:
             settings += [one for one in candidates(cells) if any(_differs(one, p) for p in pairs)]
@@ -356,9 +354,8 @@ def _conditions(cells: Sequence[Cell]) -> list[_Setting]:
     limits = {cell: f"{cell.cut_at:g}s" if cell.cut_at else "not reached" for cell in cells}
     settings = [("limit", limits)]
     for name in {name for cell in cells for name in cell.libraries}:
-        settings.append(
-            (name, {one: one.libraries[name] for one in cells if name in one.libraries})
-        )
+        versions = {cell: cell.libraries[name] for cell in cells if name in cell.libraries}
+        settings.append((name, versions))
     return settings
 
 
@@ -367,11 +364,6 @@ def _resolved_params(cells: Sequence[Cell]) -> list[_Setting]:
     names = {name for cell in cells for name in cell.record.params}
     telling = [name for name in names if not any(word in name for word in _INCIDENTAL)]
     return [(name, _texts(cells, name, "params")) for name in telling]
-
-
-def _setup_hash(cells: Sequence[Cell]) -> list[_Setting]:
-    length = unique_prefix_length((cell.record.setup for cell in cells), _SHORT_SETUP)
-    return [("setup", {cell: cell.record.setup[:length] for cell in cells})]
 
 
 def _first_run(cells: Sequence[Cell]) -> list[_Setting]:

@@ -9,7 +9,8 @@ import numpy as np
 from qfbench.core.wording import format_megabytes, format_seconds, percent
 from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn
 from qfbench.report.statistics.bootstrap import ENOUGH_SEEDS, LEVEL
-from qfbench.report.statistics.comparison import Comparison, judged, lacking_seeds
+from qfbench.report.statistics.comparison import Comparison, lacking_seeds
+from qfbench.report.statistics.leaderboard import judged
 from qfbench.report.tables.layout import score_format
 from qfbench.task.metrics import ERROR, is_lopsided
 
@@ -77,7 +78,7 @@ class _VerdictWriter:
             text += f" ({1 - LEVEL:.0%} interval: {' to '.join(map(self._size, gap.interval))})"
         sentences.append(f"{text}.")
         if untested := [cell for cell, gap in behind.items() if gap.is_tied is None]:
-            sentences.append(f"Not tested against the best: {self._listed(untested)}.")
+            sentences.append(f"Not tested against the best: {self._named(untested)}.")
         return sentences
 
     def _what_seeds_show(self) -> list[str]:
@@ -99,7 +100,7 @@ class _VerdictWriter:
         if column.stopped_on is not column.metric:
             sentences.append(f"Early stopping used {column.stopped_on.label}.")
         if cut := [cell for cell in self.ranked if cell.was_cut and not cell.is_too_early]:
-            sentences.append(f"Stopped early by a limit, and may improve: {self._listed(cut)}.")
+            sentences.append(f"Stopped early by a limit, and may improve: {self._named(cut)}.")
         if early := [cell for cell in self.ranked if cell.is_too_early]:
             sentences.append(
                 f"It is too early to judge {self._named(early)}: a limit ended training before the "
@@ -158,9 +159,6 @@ class _VerdictWriter:
                 "stop on it too."
             )
         return warnings
-
-    def _listed(self, cells: Sequence[Cell]) -> str:
-        return ", ".join(self._names[cell] for cell in cells)
 
     def _named(self, cells: Sequence[Cell]) -> str:
         return _with_and([self._names[cell] for cell in cells])

@@ -10,14 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    closing,
-    contextmanager,
-    nullcontext,
-    suppress,
-)
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +19,7 @@ from typing import Protocol
 from qfbench.core.errors import InputError, QfbenchError, missing_extra
 from qfbench.core.machine import MachineShare, divide_machine, usable_cores
 from qfbench.core.monitor import Activity, Progress
-from qfbench.core.record import LOG, WANTED, Record, present_runs, read_runs, runs_folder, time_now
+from qfbench.core.record import LOG, Record, runs_folder
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
@@ -117,15 +110,6 @@ class Suite:
                 self.warnings.append(f"{run.label} on {run.dataset} runs again ({why}).")
         self.warnings = list(dict.fromkeys(self.warnings))
         self._to_discard = set(self.runs) if force else set()
-
-    def make_present(self) -> None:
-        """After a return to earlier data or code, the tables are to show its runs again."""
-        stored = read_runs(self.root.parent)[0]
-        own = [run for run in stored if run.record.id in self.runs]
-        if {run.folder for run in own} - {run.folder for run in present_runs(stored, {})}:
-            for run in own:
-                with suppress(OSError):  # finished results may be read-only
-                    (run.folder / WANTED).write_text(time_now(), "ascii")
 
     @property
     def n_left(self) -> int:

@@ -1,10 +1,13 @@
 """The verdict, the marks and the ranks claim only what the runs have shown."""
 
+import html
+
 import numpy as np
 import pytest
 
 from qfbench.report.compare import leaderboard_view, results_view
 from qfbench.report.grid import is_too_early
+from qfbench.report.page import write_report
 from qfbench.report.selection import Selection
 from tests.made_up_runs import add_run
 
@@ -66,6 +69,39 @@ def test_a_run_is_too_early_until_its_curve_flattens(
         lines.append(f"{step},{step},{1 - loss if metric == 'auc' else loss}")
     (run.folder / "curve.csv").write_text("\n".join(lines))
     assert is_too_early(run) is expected
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        [0.20, 0.21, 0.23, 0.26],  # it overfits from the first validation on
+        [0.2000, 0.2010, 0.2004, 0.1999],  # noise on a plateau
+        [0.20, 0.17, *[0.15] * 30, 0.20, 0.15, *[0.11] * 10],  # a second try gains
+    ],
+)
+def test_a_cut_run_whose_curve_has_flattened_is_judged(tmp_path, losses):
+    run = add_run(tmp_path, steps=100 * len(losses), **CUT)
+    lines = [f"{100 * n},{n},{loss}" for n, loss in enumerate(losses, 1)]
+    (run.folder / "curve.csv").write_text("\n".join(["step,seconds,valid", *lines]))
+    assert not is_too_early(run)
+
+
+def test_a_run_that_leads_is_ranked_however_early(tmp_path):
+    for dataset in "d", "e", "f":
+        add_run(tmp_path, dataset, "done", test=0.5)
+        add_run(tmp_path, dataset, "begun", test=0.1, steps=8, **CUT)
+    assert [row["mean_rank"] for row in shown(tmp_path)[1].values()] == [1, 2]
+    board = leaderboard_view(tmp_path, Selection())
+    assert [row["label"] for row in board.rows] == ["begun", "done"]
+
+
+@pytest.mark.slow
+def test_the_report_names_a_column_that_gives_the_target_away(tmp_path):
+    add_run(tmp_path, giveaways=["<paid>"])
+    write_report(tmp_path, Selection(), tmp_path / "report.html", None)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "the target is given away by '<paid>'." in html.unescape(page)
+    assert "<paid>" not in page
 
 
 def test_nothing_is_concluded_against_a_run_that_had_barely_begun(tmp_path):

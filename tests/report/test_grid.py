@@ -70,7 +70,7 @@ def test_what_a_library_fills_in_does_not_name_or_split_a_row():
         ({"revision": 2}, "forest (revision=2)"),
         ({"model": "node"}, "forest (model=node)"),
         ({"setup": "f" * 12, "params": {"depth": 6, "seed": 1}}, "forest (depth=6)"),
-        ({"setup": "f" * 12, "params": {"depth": 5}}, "forest (setup=ffffffff)"),
+        ({"setup": "f" * 12, "params": {"depth": 5}}, "forest (id=ae586141d6cc)"),
     ],
 )
 def test_setups_are_never_averaged(change, name):

@@ -34,7 +34,7 @@ from qfbench.report.statistics.bootstrap import (
     PairedTest,
     cut_into_blocks,
 )
-from qfbench.report.statistics.leaderboard import Ranking, best_first, rank_rows
+from qfbench.report.statistics.leaderboard import Ranking, best_first, judged, rank_rows
 from qfbench.task.metrics import Metric, UndefinedScore, metric_named
 from qfbench.task.predictions import StoredPredictions, reading_predictions
 
@@ -122,12 +122,6 @@ def compare_runs(
     return Comparison(replace(grid, rows=rows), ranking, analyses, gaps, problems)
 
 
-def judged(column: Sequence[Cell]) -> list[Cell]:
-    """A score that was reached counts, however early. One that is behind must not be too early."""
-    best = min((cell.loss for cell in column), default=0.0)
-    return [cell for cell in column if cell.scored and (cell.loss == best or not cell.is_too_early)]
-
-
 def lacking_seeds(column: Iterable[Cell]) -> list[Cell]:
     """The cells that keep a column's tests from speaking of methods."""
     random = (cell for cell in column if not (cell.is_constant or cell.is_deterministic))
@@ -152,12 +146,12 @@ def _gap(cell: Cell, column: Sequence[Cell], analysis: Analysis) -> Gap:
     if not cell.scored:
         return Gap()
     size, rivals = cell.loss - min(other.loss for other in column), judged(column)
-    if cell not in rivals or len(rivals) == 1:
-        return Gap(size)
     p_value = interval = beats_constant = None
     if test := analysis.against_best.get(cell.key):
         p_value, most = test.p_value, cell.metric.highest
         interval = max(size - test.margin, -most), min(size + test.margin, most)
+    if cell not in rivals or len(rivals) == 1:
+        return Gap(size, interval=interval)  # a measure of these fits, from which nothing follows
     if (test := analysis.against_constant.get(cell.key)) and not cell.is_constant:
         floor = min(other.loss for other in column if other.is_constant)
         beats_constant = cell.loss < floor and test.p_value <= LEVEL

@@ -1,6 +1,7 @@
 """Models over many data sets: their mean ranks, who beats whom, and the Elo rating from that."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -28,19 +29,26 @@ class Ranking:
     mean_ranks: dict[ModelRow, float]
 
 
+def judged(column: Collection[Cell]) -> list[Cell]:
+    """A score that was reached counts, however early. One that is behind must not be too early."""
+    best = min((cell.loss for cell in column), default=0.0)
+    return [cell for cell in column if cell.scored and (cell.loss == best or not cell.is_too_early)]
+
+
 def rank_rows(grid: Grid, least_columns: int = 2) -> Ranking:
     """Rank within the largest block of the grid that has no hole.
 
     Averaging each row over the columns that it happens to have would reward a model for skipping
     the hard ones, and a rank among three is not a rank among six. A failed cell is no hole: it
-    comes last. One that was interrupted or stopped too early is a hole, as it says nothing about
-    the model.
+    comes last. One that was interrupted or is not `judged` is a hole, as it says nothing about the
+    model.
     """
-    with_scores = {column for _, column, cell in grid if cell.scored}
     tried: dict[ModelRow, set[DatasetColumn]] = {row: set() for row in grid.rows}
-    for row, column, cell in grid:
-        if column in with_scores and cell.status != "interrupted" and not cell.is_too_early:
-            tried[row].add(column)
+    for column in grid.columns:
+        rivals = judged((cells := grid.down(column)).values())
+        for row, cell in cells.items():
+            if cell in rivals or (rivals and cell.status not in ("ok", "interrupted")):
+                tried[row].add(column)
     # A data set counts once: by the version, metric and folds that the most models were tried with.
     n_tried = Counter(column for columns in tried.values() for column in columns)
     fullest: dict[str, DatasetColumn] = {}

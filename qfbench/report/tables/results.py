@@ -48,7 +48,7 @@ _CAPPED = Note(
     "c", "Still improving at its last step: raise max_steps, n_estimators or the epochs."
 )
 _TOO_EARLY = Note(
-    "early", "A limit stopped it before its learning curve flattened: too early to judge or rank."
+    "early", "Stopped before its learning curve flattened: not judged or ranked unless it leads."
 )
 _DETERMINISTIC = Note("d", "Deterministic: every seed gave the same score.")
 _SHARED = Note("s", "Shared the machine with other runs.")
