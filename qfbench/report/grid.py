@@ -122,8 +122,6 @@ class Cell:
         #: The time limit that cut some of its runs short.
         self.cut_at = next((one.cut_by.get("seconds") for one in records if one.cut_by), None)
         self.libraries = max((record.model_libraries for record in records), key=len, default={})
-        #: Tells it from the other cells, even those of its setup.
-        self.key = f"{self.record.setup} {self.record.id}"
         self.stopped_by_cap = any(record.stopped_by_cap for record in records)
         self.was_cut = self.stopped_by_time or self.stopped_by_cap
         self.shared = any(record.environment.shared for record in records)

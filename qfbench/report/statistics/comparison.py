@@ -43,7 +43,7 @@ _METHOD = (bootstrap.RESAMPLES, bootstrap.SEED, bootstrap.MOST_BLOCKS, bootstrap
 _CACHE_FORMAT = 4
 _MOST_CACHED = 1000
 
-#: By setup, for the cells that could be tested.
+#: By the id of its first run, for each cell that could be tested.
 _Tests = dict[str, Difference]
 
 
@@ -147,19 +147,19 @@ def _gap(cell: Cell, column: Sequence[Cell], analysis: Analysis) -> Gap:
         return Gap()
     size, rivals = cell.loss - min(other.loss for other in column), judged(column)
     p_value = interval = beats_constant = None
-    if test := analysis.against_best.get(cell.key):
+    if test := analysis.against_best.get(cell.record.id):
         p_value, most = test.p_value, cell.metric.highest
         interval = max(size - test.margin, -most), min(size + test.margin, most)
     if cell not in rivals or len(rivals) == 1:
         return Gap(size, interval=interval)  # a measure of these fits, from which nothing follows
-    if (test := analysis.against_constant.get(cell.key)) and not cell.is_constant:
+    if (test := analysis.against_constant.get(cell.record.id)) and not cell.is_constant:
         floor = min(other.loss for other in column if other.is_constant)
         beats_constant = cell.loss < floor and test.p_value <= LEVEL
     return Gap(size, size == 0, p_value, interval, beats_constant, not lacking_seeds(rivals))
 
 
 def _cached_analysis(cells: Sequence[Cell], metric: Metric, results_dir: Path) -> Analysis:
-    cells = sorted(cells, key=lambda cell: (cell.loss, cell.key))
+    cells = sorted(cells, key=lambda cell: (cell.loss, cell.record.setup))
     inputs = [_METHOD, metric.name, [[_identity(run) for run in cell.runs] for cell in cells]]
     digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
     path = runs_folder(results_dir) / ".statistics" / f"{_CACHE_FORMAT}-{digest[:32]}.json"
@@ -227,7 +227,7 @@ def _analyse(cells: Sequence[Cell], metric: Metric) -> Analysis:
     elif len(sums) > 1:
         best = cells[0]
         if is_rescoring:
-            best = min(losses, key=lambda cell: (losses[cell], cell.key))
+            best = min(losses, key=lambda cell: (losses[cell], cell.record.setup))
         analysis.against_best, analysis.against_constant = _tests(sums, folds, best)
     return analysis
 
@@ -250,7 +250,7 @@ def _tests(sums: dict[Cell, Doubles], folds: list[Blocks], best: Cell) -> tuple[
         if reference not in sums:
             return {}
         other = cells.index(reference)
-        return {cell.key: test.difference(one, other) for one, cell in enumerate(cells)}
+        return {cell.record.id: test.difference(one, other) for one, cell in enumerate(cells)}
 
     return against(best), against(next((cell for cell in cells if cell.is_constant), None))
 
