@@ -98,9 +98,12 @@ class ModelSpec:
     def is_ours(self) -> bool:
         return self.adapter.startswith("qfbench.")
 
-    def code(self) -> "Code":
-        """What a user could edit. Ours have none, as their `revision` tells of a change."""
-        return Code({}) if self.is_ours else _read_code(self)
+    def code(self, *, narrow: bool = False) -> "Code":
+        """What a user could edit. Ours have none, as their `revision` tells of a change.
+
+        With `narrow`, only the files whose hash a run has if it has no copy of them.
+        """
+        return Code({}) if self.is_ours else _read_code(self, narrow)
 
     def load_class(self) -> type[Model]:
         """Import the adapter, and with it the model's library."""
@@ -257,15 +260,16 @@ def _import_class(reference: str) -> type:
     return found
 
 
-def _read_code(spec: ModelSpec) -> Code:
+def _read_code(spec: ModelSpec, narrow: bool) -> Code:
     """The adapter's module or package, and the user's modules that it imports. None is imported."""
     module = spec.adapter.partition(":")[0]
     top = find_spec(package := module.partition(".")[0])
     places = top and (top.submodule_search_locations or [str(top.origin)])
     home = Path(next(iter(places))).parent if places else Path.cwd()
-    on_path = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    search_path = "" if narrow else os.environ.get("PYTHONPATH", "")
+    on_path = map(Path, filter(None, search_path.split(os.pathsep)))
     roots = [root for root in (home, *on_path) if root.name not in _INSTALLED]
-    is_library = spec.needs_trust and home not in roots
+    is_library = (spec.needs_trust or narrow) and home not in roots
     waiting, files = [(home, path) for path in _files_of(module, home)], {}
     while waiting:
         root, path = waiting.pop()
@@ -275,7 +279,7 @@ def _read_code(spec: ModelSpec) -> Code:
         if is_library:
             continue
         above = [root / folder / "__init__.py" for folder in name.parents[:-1]]
-        waiting += [(root, file) for file in above if file.is_file()]
+        waiting += [(root, file) for file in above if file.is_file() and not narrow]
         for imported in _imports(text, name.parent.parts):
             if (first := imported.partition(".")[0]) != "qfbench":
                 for place in [home] if first == package else roots:

@@ -158,10 +158,13 @@ def model_of_run(run: StoredRun, warn: Callable[[str], None], **loading: Any) ->
             "Train it again, or choose another from `qfbench list runs`."
         )
     saved = load_model(run.folder / MODEL, **loading)
-    # There is no copy of a library, or from an earlier release. Both have a hash of the text.
-    lacks_copy = record.source and not (run.folder / MODEL / _CODE).is_dir()
-    if lacks_copy and model_spec(record.model).code().hash(of_text=True) != record.source:
-        warn(f"{record.model} has changed since this run, and may predict otherwise now.")
+    if record.source and not (run.folder / MODEL / _CODE).is_dir():  # a library, or an old run
+        code = model_spec(record.model).code(narrow=True)
+        if code.hash(of_text=True) != record.source:
+            changed = f"{record.model} has changed since this run, and may predict otherwise now."
+            if not code.is_library:
+                raise InputError(f"{changed} Restore its source, or train it again.")
+            warn(changed)
     return saved
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,22 @@ def test_released_runs_are_reported(cli, second_release, folder):
     page = Path("report.html").read_text("utf-8")
     for cell in read_json(Path(f"expected/compare-{folder}.json"))["results"]:
         assert cell["dataset"] in page and cell["label"] in page
+
+
+def test_a_released_run_has_no_copy_of_its_code_and_is_refused_after_an_edit(
+    cli, second_release, monkeypatch
+):
+    [run] = [run for run in runs_of(Path()) if run.record.label == "line"]
+    module = run.record.model.partition(":")[0]
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    words = "predict", run.record.id, "files/sales-test.csv", "-o", "out.csv", "--trust"
+    with Path(f"{module}.py").open("a") as source:
+        source.write("EDITED = True\n")
+    outcome = cli(*words)
+    sys.modules.pop(module, None)  # the other tests are to import the specimen's own
+    assert outcome.code == 2 and "Restore its source" in outcome.err
+    assert not Path("out.csv").exists()
 
 
 @pytest.mark.parametrize("run", RUNS, ids=name_of)

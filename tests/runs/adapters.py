@@ -79,6 +79,8 @@ class Scripted(Model):
             write_json(checkpoint, {"step": step, "weights": self._weights.tolist()})
             time.sleep(params["pause"])
             if step == 2:
+                if self._fault == "cut_then_full_disk":
+                    monitor.cut_by_time()
                 self._misbehave()
         self._note("fitted")
         return Fitted(params | {"missing": np.nan}, np.int64(step), step)
@@ -123,7 +125,7 @@ class Scripted(Model):
         match self._fault:
             case "raise":
                 raise ZeroDivisionError("as scripted")
-            case "full_disk":
+            case "full_disk" | "cut_then_full_disk":
                 raise RuntimeError("cannot write the state: No space left on device")
             case "segfault":
                 ctypes.string_at(0)

@@ -10,7 +10,10 @@ import pandas as pd
 import pytest
 
 from qfbench import load_run
+from qfbench.core.files import write_files
+from qfbench.core.record import read_runs
 from qfbench.models.registry import Code, model_spec
+from tests.runs.tables import make_dataset
 
 SOURCE = """
 from my_level import LEVEL
@@ -21,6 +24,14 @@ class Level:
     def predict(self, X):
         from my_level import LEVEL
         return [self.level * LEVEL**2] * len(X)
+"""
+RESTLESS = """
+class Zero:
+    def fit(self, X, y):
+        with open(__file__, "a") as source:
+            print("EDITED = True", file=source)
+    def predict(self, X):
+        return [0.0] * len(X)
 """
 
 
@@ -106,3 +117,23 @@ def test_an_edit_loses_no_score_and_changes_no_prediction(cli, tmp_path, monkeyp
     loaded = load_run(second, trust=True)
     shutil.rmtree(loaded.folder)
     assert pickle.loads(pickle.dumps(loaded)).predict(table)[0] == loaded.predict(table)[0]
+
+
+def test_the_narrow_hash_leaves_out_what_released_runs_did_not_note(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"))
+    files = dict.fromkeys(["pkg/__init__.py", "lib/far.py", "near.py"], b"")
+    write_files(tmp_path, files | {"pkg/net.py": b"import far, near"})
+    assert model_spec("pkg.net:Model").code(narrow=True).files.keys() == {"pkg/net.py", "near.py"}
+
+
+@pytest.mark.slow
+def test_an_edit_during_a_suite_fails_the_runs_that_follow(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "my_restless.py").write_text(RESTLESS)
+    make_dataset(tmp_path / "datasets", "toy", "regression")
+    seeds = "--seed", "0", "--seed", "1"
+    assert cli("train", "--dataset", "toy", "--model", "my_restless:Zero", *seeds).code == 1
+    by_seed = {run.record.seed: run.record for run in read_runs(tmp_path / "results")[0]}
+    assert (by_seed[0].status, by_seed[1].status, by_seed[1].transient) == ("ok", "failed", True)
+    assert "has changed since the command began" in by_seed[1].message

@@ -101,6 +101,20 @@ def test_a_cut_outlives_a_resume_but_not_a_new_start(tmp_path):
     assert journal.replay().cut_at == float("inf")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "first_step", "is_cut"), [("60s", 2, True), ("10m", 0, False)])
+def test_a_checkpoint_that_a_lower_limit_cut_is_not_resumed(
+    project, cli, monkeypatch, limit, first_step, is_cut
+):
+    project.configure({})
+    monkeypatch.setenv("SCRIPTED_FAULT", "cut_then_full_disk")
+    assert cli("train", "--config", "c.yaml", "--set", "limits.time=60s").code == 1
+    monkeypatch.delenv("SCRIPTED_FAULT")
+    assert cli("train", "--config", "c.yaml", "--set", f"limits.time={limit}").code == 0
+    assert [entry["step"] for entry in project.diary("began")] == [0, first_step]
+    assert [record.stopped_by_time for record in project.records()] == [is_cut]
+
+
 def seeds_by_row(*fields):
     records = [make_record(seed=seed, **own) for seed, own in enumerate(fields)]
     grid = build_grid(StoredRun(record, Path()) for record in records)

@@ -16,10 +16,13 @@ NUMBERS = Schema("regression", ("x",))
 
 class Clock(Monitor):
     def __init__(self, seconds):
-        self.left = seconds
+        self.left, self.was_cut = seconds, False
 
     def seconds_left(self):
         return self.left
+
+    def cut_by_time(self):
+        self.was_cut = True
 
 
 def rates(*, seconds=None, last_gain=10**9, patience=None, cost=lambda step: 1, **settings):
@@ -33,6 +36,17 @@ def rates(*, seconds=None, last_gain=10**9, patience=None, cost=lambda step: 1, 
         )
         clock.left = seconds and clock.left - cost(step)
     return np.array(shares)
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(None, False), (5000, False), (500, True)])
+def test_a_fall_that_the_time_limit_hastens_marks_the_run_as_cut(seconds, expected):
+    clock = Clock(seconds)
+    chosen = ForestPlusSettings(max_steps=1000, patience=None, cooldown=0.25)
+    schedule = Schedule(chosen.resolve(100, NUMBERS), 10, clock)
+    for step in range(min(1000, seconds or 1000)):
+        schedule.next_multipliers(StoppingState(step, last_gain=step))
+        clock.left = seconds and clock.left - 1
+    assert clock.was_cut is expected
 
 
 def line(n_steps, first_falling):
