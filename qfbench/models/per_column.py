@@ -162,7 +162,7 @@ def _by_name(given: Any, names: Sequence[str], kind: str, is_ordered: bool) -> d
         return {_named(key, names, kind, is_ordered): value for key, value in given.items()}
     if not (isinstance(given, list) and len(given) == len(names) and is_ordered):
         whole = f"list {len(names)} values in the order {listed(names, 8)}"
-        rest = f", or {whole}" if is_ordered else ": a list could be read in two orders"
+        rest = f", or {whole}" if is_ordered else ". A list could be read in two orders"
         raise InputError(f"name each {kind} that you mean, as in {{{names[-1]}: 1}}{rest}.")
     return dict(zip(names, given, strict=True))
 
@@ -185,9 +185,8 @@ def class_weights(params: dict[str, Any], labels: Rows, n_classes: int) -> Doubl
         if key in ("auto_class_weights", "class_weight") and isinstance(value, str):
             weights /= totals ** _POWERS.get(value, 0)
         elif key in _PER_CLASS and isinstance(value, list | dict):
-            weights *= (
-                [value.get(n, 1) for n in range(n_classes)] if isinstance(value, dict) else value
-            )
+            by_number = value if isinstance(value, dict) else dict(enumerate(value))
+            weights *= [by_number.get(number, 1) for number in range(n_classes)]
             weights /= totals if "prior" in key else 1
     if params.get("is_unbalance") not in _OFF:  # LightGBM counts the rows
         weights /= np.bincount(classes, minlength=n_classes).clip(1)
