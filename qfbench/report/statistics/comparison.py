@@ -40,7 +40,7 @@ from qfbench.task.predictions import StoredPredictions, reading_predictions
 
 _TOLERANCE = 1e-4  # a score may have been summed in single precision
 _METHOD = (bootstrap.RESAMPLES, bootstrap.SEED, bootstrap.MOST_BLOCKS, bootstrap.PERIODS)
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
 _MOST_CACHED = 1000
 
 #: By the id of its first run, for each cell that could be tested.
