@@ -144,8 +144,8 @@ def make_plan(
             column = as_text.get(name) or typer.feature(
                 name, categorical=categorical, numeric=numeric
             )
-            why = why_unusable(column, by_file["train"][name])
-            if why and not (request.keep_ids or name in request.named_columns):
+            is_wanted = request.keep_ids or name in request.named_columns
+            if not is_wanted and (why := why_unusable(column, by_file["train"][name])):
                 dropped[name] = why
                 progress.note(f"left out {name!r} ({why}); --numeric or --categorical keeps it")
             else:

@@ -249,10 +249,8 @@ class NumberTexts:
         is_bare = matches(texts, _BARE)
         bare = pc.if_else(is_bare, texts, pa.scalar(None, pa.string()))
         units = np.full(len(texts), "", object)
-        if is_bare.all():
-            return cls(bare, units)
-        decorated = ~is_bare & matches(texts, _DECORATED_ROUGHLY)
-        if decorated.any():
+        decorated = ~is_bare & ~matches(texts, "[ -/:-~]*")  # ASCII without a digit is no number
+        if decorated.any() and (decorated := decorated & matches(texts, _DECORATED_ROUGHLY)).any():
             pairs = map(_without_decoration, texts.filter(decorated).to_pylist())
             stripped, units[decorated] = zip(*pairs, strict=True)
             bare = pc.replace_with_mask(bare, pa.array(decorated), pa.array(stripped, pa.string()))

@@ -1,6 +1,7 @@
 """What each column holds: the rules that lead from its survey, and the flags, to its type."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,8 +23,11 @@ _MOSTLY = 0.8
 #: With this share, a column of text gets a warning.
 _PARTLY = 0.2
 _FEW_VALUES, _FEW_WORDS = 12, 8
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|index|idx|no|nr|number|row))|.*[a-z]I[Dd]")
-_FEWEST_IDS, _MOST_REPEATED = 20, 0.08
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|key|idx|no|nr|number|row)|(row.?)?index)|.*[a-z]I[Dd]")
+_TIME_NAME = re.compile(r"(?i)(.*[ _.-])?(year|month|week|day|hour|date|time|timestamp|ts|age)s?")
+_CALENDAR = re.compile(r"(1[7-9]|20)\d\d((0[1-9]|1[0-2])([0-2]\d|3[01])?)?(\.0)?")  # 2024, 20240131
+_FEWEST_IDS, _MOST_REPEATED, _SMALL_TABLE = 20, 0.08, 200
+_CODE = re.compile(r"(?![<>≤≥~]).*0.*|[A-Z]")  # of a survey's words, whose digits are 0
 #: Dates that pass for numbers, and do not sort as time does: 1312024, 12.2023.
 _YEAR_LAST = re.compile(r"\d{1,4}\.?(19|20)\d\d")
 #: Where case can carry the meaning: m and M, Co and CO, the genotypes AaBb and AABB.
@@ -107,23 +111,27 @@ class ColumnTyper:
 
     def _by_its_cells(self, name: str) -> ColumnRecipe:
         holds = _holds(survey := self.surveys[name], share=1.0)
-        if holds == "text" and name not in self.table.strings:
-            holds = _mostly_holds(name, survey)
+        if holds == "text" and _has_measurements(survey):  # the cells that do not fit are errors
+            holds = _holds(survey, share=0.0)
+        elif name not in self.table.strings and not _has_few_categories(name, survey):
+            holds = _holds(survey, _MOSTLY)
         if holds == "text":
             self._warn_if_mixed(name)
             return self._text(name)
         if holds != "numbers":
             return self._moments(name, holds)
         if survey.has_padded_codes:
-            self._note_codes(name, "leading zeros")
-            return self._text(name)
-        if survey.long_integers > survey.filled / 2:
-            self._note_codes(name, "integers of 16 digits or more")
-            return self.categories(name, share=_MOSTLY)
-        if name in self.table.strings and survey.integers == survey.filled:
-            self._note_codes(name, "the type text")
-            return self.categories(name)
-        return self._numbers(name)
+            sign = "leading zeros"
+        elif survey.long_integers > survey.filled / 2:
+            sign = "integers of 16 digits or more"
+        elif name in self.table.strings and survey.integers == survey.filled:
+            sign = "the type text"
+        else:
+            return self._numbers(name)
+        self.progress.note(
+            f"column {name!r} has {sign}, so it was read as codes; --numeric {name!r} changes that"
+        )
+        return self.categories(name, share=_MOSTLY)
 
     def _moments(self, name: str, holds: Holds) -> ColumnRecipe:
         has_clock, zoned = self.surveys[name].has_clock, self.surveys[name].zoned > 0
@@ -182,27 +190,21 @@ class ColumnTyper:
             return False
         if survey.empty or name in self.table.strings:
             return True  # the column has another way to say that a value is missing
+        among_numbers = self._missing_among_numbers[word]
         if word == "NA":  # R's word for it, or Namibia
-            return word not in self._missing_among_numbers and survey.capital_codes == survey.filled
-        return word not in self._missing_among_numbers or len(survey.missing_spellings) > 1
+            return not among_numbers and survey.capital_codes == survey.filled
+        spellings = survey.missing_spellings
+        return len(spellings) > 1 or spellings[word] > 5 * among_numbers
 
     @cached_property
-    def _missing_among_numbers(self) -> set[str]:
-        """How the file spells a missing value in its columns that are not text."""
+    def _missing_among_numbers(self) -> Counter[str]:
+        """How often the columns that are not text spell a missing value in each way."""
         typed = [s for s in self.surveys.values() if _holds(s, _MOSTLY) != "text"]
-        return {spelling for survey in typed for spelling in survey.missing_spellings}
-
-    def _note_codes(self, name: str, sign: str) -> None:
-        self.progress.note(
-            f"column {name!r} has {sign}, so it was read as codes; --numeric {name!r} changes that"
-        )
+        return sum((survey.missing_spellings for survey in typed), Counter[str]())
 
     def _warn_if_mixed(self, name: str) -> None:
         survey = self.surveys[name]
-        numbers = sum(survey.units.values())
-        if numbers and (
-            numbers >= _PARTLY * survey.filled or _mostly_holds(name, survey) != "text"
-        ):
+        if survey.units.total() >= _PARTLY * survey.filled > 0:
             what = "numbers with different units" if len(survey.units) > 1 else "numbers and text"
             self.progress.warn(
                 f"column {name!r} holds {what}, and was read as categories. "
@@ -226,11 +228,22 @@ def why_unusable(column: ColumnRecipe, survey: ColumnSurvey) -> str | None:
         return "free text is not read" if 2 * n_sentences > len(survey.first_texts) else "an id"
     if survey.integers < survey.filled:
         return None
-    # Measurements may all differ too. But in a narrow range some would coincide by chance.
+    if _ID_NAME.fullmatch(name := column.name):
+        return "an id"
+    some = (*survey.first_texts, str(survey.highest))
+    is_sorted_and_small = not survey.falls and survey.filled < _SMALL_TABLE
+    are_doses = is_sorted_and_small and survey.step > 1
+    if are_doses or _TIME_NAME.fullmatch(name) or all(map(_CALENDAR.fullmatch, some)):
+        return None
     density = survey.filled / (survey.highest - survey.lowest + 1)
+    if is_sorted_and_small and density < 0.5:
+        raise InputError(
+            f"column {name!r} rises in every row, as an id does, and as a measurement does in a "
+            f"sorted table. Pass --drop {name!r} for an id, or --numeric {name!r} to keep it."
+        )
+    # Measurements may all differ too. But in a narrow range some would coincide by chance.
     by_chance = n_cells * (1 + np.expm1(-density) / density)
-    counts_rows = not survey.falls or 3 * n_repeats + 6 < by_chance
-    return "an id" if counts_rows or _ID_NAME.fullmatch(column.name) else None
+    return "an id" if not survey.falls or 3 * n_repeats + 6 < by_chance else None
 
 
 def _holds(survey: ColumnSurvey, share: float) -> Holds:
@@ -250,11 +263,8 @@ def _has_few_categories(name: str, survey: ColumnSurvey) -> bool:
     return few and n_odd > 1 and name not in survey.first_texts
 
 
-def _mostly_holds(name: str, survey: ColumnSurvey) -> Holds:
-    """For a column of mixed cells. Unless it is text, those that do not fit are errors."""
-    if len(survey.first_texts) <= _FEW_VALUES:
-        return "text" if _has_few_categories(name, survey) else _holds(survey, _MOSTLY)
-    # Many numbers and a few words, such as unknown or <5, are measurements at any share.
+def _has_measurements(survey: ColumnSurvey) -> bool:
+    """Many values and a few words, such as unknown or <5, but no codes, such as V27 or X."""
     few_words = len(survey.words) + len(survey.units) <= _FEW_WORDS
-    has_codes = any("0" in word and word[0] not in "<>≤≥~" for word in survey.words)
-    return _holds(survey, 0.0 if few_words and not has_codes else _MOSTLY)
+    has_codes = any(map(_CODE.fullmatch, survey.words))
+    return len(survey.first_texts) - len(survey.words) > _FEW_VALUES and few_words and not has_codes

@@ -18,7 +18,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.table import Doubles, Floats, Task
 from qfbench.data.read import cells
 from qfbench.data.read.cells import FIRST_YEAR, ORDERS, USUALLY_MISSING, DistinctTexts, NumberTexts
-from qfbench.data.read.input_file import CellBatch, RawTable, quoted, quoted_list
+from qfbench.data.read.input_file import CellBatch, quoted, quoted_list
 from qfbench.data.read.options import MOST_CLASSES, DateOrder, Decimal, ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, FileNotation
 from qfbench.data.read.survey import ColumnSurvey
@@ -55,10 +55,6 @@ class NotationFinder:
     options: ReadOptions
     precedent: FileNotation
 
-    @property
-    def _table(self) -> RawTable:
-        return self.reader.table
-
     def of_columns(self, known: Mapping[str, str] | None = None) -> dict[str, ColumnNotation]:
         """`known` are problems that the caller has found, to be named with any others."""
         notations, problems = {}, dict(known or {})
@@ -74,11 +70,11 @@ class NotationFinder:
 
     def _of_column(self, column: ColumnRecipe, file: FileNotation) -> ColumnNotation:
         name, survey = column.name, self.surveys[column.name]
-        where = f"{self._table.file}: column {name!r}"
+        where = f"{self.reader.table.file}: column {name!r}"
         if column.holds == "numbers":
             unit = column.unit if survey.units[column.unit] else ""
             # A further file may leave out any unit but %: a bare 0.5 may be 0.5% or 50%.
-            may_be_bare = survey.units[""] and (column.unit != "%" or self._table.fingerprint)
+            may_be_bare = survey.units[""] and (column.unit != "%" or self.reader.table.fingerprint)
             if unit != column.unit and survey.numbers and not may_be_bare:
                 raise InputError(
                     f"{where} is not in {column.unit}, as the training rows are. Write its numbers "
@@ -106,7 +102,7 @@ class NotationFinder:
         gaps = np.diff(ends, append=ends[0] + 100)
         if (cell := survey.short_year) and (2 * gaps > gaps.max()).sum() > 1:
             raise InputError(
-                f"{self._table.place(cell.line)}: the century of {quoted(cell.text)} in column "
+                f"{self.reader.table.place(cell.line)}: the century of {quoted(cell.text)} in "
                 f"{name!r} cannot be told from its other dates. Write the years with four digits."
             )
         return years[ends[gaps.argmax()]] + int(gaps.max()) // 2 - 99
@@ -126,33 +122,34 @@ class NotationFinder:
         if len(decimals) > 1:
             name = next(name for name, mark in marks.items() if mark == "comma")
             self.reader.progress.warn(
-                f"{self._table.file}: {name!r} was read with a decimal comma, and other columns "
-                "with a point. If its cells are lists or codes, import it with --categorical."
+                f"{self.reader.table.file}: {name!r} was read with a decimal comma, and other "
+                "columns with a point. If its cells are lists or codes, import with --categorical."
             )
         elif decimals == {"comma"}:
-            self.reader.progress.note(f"{self._table.file}: numbers have a decimal comma")
+            self.reader.progress.note(f"{self.reader.table.file}: numbers have a decimal comma")
         return FileNotation(
-            separator=self._table.separator,
+            separator=self.reader.table.separator,
+            quote=self.options.quote,
             decimal=self.options.decimal or (decimals.pop() if len(decimals) == 1 else None),
             date_order=self.options.date_order or (orders.pop() if len(orders) == 1 else None),
         )
 
     def _decimal(self, name: str, file: FileNotation) -> Decimal:
         survey = self.surveys[name]
-        example = survey.ambiguous_number
+        example, table = survey.ambiguous_number, self.reader.table
         asked = self.options.decimal if example else None  # the flag is for cells in doubt
         if known := asked or _own_decimal(survey) or file.decimal:
             return known
         if example is None:
             return "point"
-        if self.precedent.decimal and self._table.separator in (self.precedent.separator, None):
+        if self.precedent.decimal and table.separator in (self.precedent.separator, None):
             self._note_precedent(example.text, f"--decimal {self.precedent.decimal}")
             return self.precedent.decimal
         # Where commas separate the cells, or none do, a point is a decimal point.
-        if "." in example.text and self._table.separator in (",", " ", None):
+        if "." in example.text and table.separator in (",", " ", None):
             return "point"
         raise InputError(
-            f"{self._table.place(example.line)}: {quoted(example.text)} in column {name!r} may "
+            f"{table.place(example.line)}: {quoted(example.text)} in column {name!r} may "
             "have a decimal mark or a thousands mark. Pass --decimal point or --decimal comma."
         )
 
@@ -174,14 +171,13 @@ class NotationFinder:
             return order
         choices = " or ".join(f"--date-order {o} ({_ORDER_WORDS[o]})" for o in fitting)
         raise InputError(
-            f"{self._table.place(doubts[0].line)}: the date {quoted(doubts[0].text)} in column "
-            f"{name!r} can be read in more than one way. Pass {choices}."
+            f"{self.reader.table.place(doubts[0].line)}: the date {quoted(doubts[0].text)} in "
+            f"column {name!r} can be read in more than one way. Pass {choices}."
         )
 
     def _note_precedent(self, text: str, flag: str) -> None:
-        self.reader.progress.note(
-            f"{self._table.file}: read {quoted(text)} and its like as in the imported file ({flag})"
-        )
+        reading = f"read {quoted(text)} and its like as in the imported file ({flag})"
+        self.reader.progress.note(f"{self.reader.table.file}: {reading}")
 
 
 def _own_decimal(survey: ColumnSurvey) -> Decimal | None:
@@ -238,9 +234,9 @@ class CellConverter:
     def values(self, batch: CellBatch, column: ColumnRecipe) -> Doubles:
         """Numbers, 0 and 1, seconds since 1970, or hours. NaN is a missing value."""
         values, misfits = self._values_and_misfits(batch, column)
-        if column.lenient:
+        if misfits and column.lenient:
             self._n_unreadable[column.name] += len(misfits)
-        elif len(misfits):
+        elif misfits:
             raise self.refusal({column.name: self._misfit(batch, column, misfits[0])})
         if len(missing := self._missing_by_value.get(column.holds, ())):
             values = np.where(np.isin(values, missing), np.nan, values)
@@ -292,11 +288,10 @@ class CellConverter:
 
     def report_unreadable(self) -> None:
         for name, count in self._n_unreadable.items():
-            if count:
-                self.reader.progress.note(
-                    f"{self.reader.table.file}: read {count:,} cells of {name!r} as missing "
-                    "values (--numeric)"
-                )
+            self.reader.progress.note(
+                f"{self.reader.table.file}: read {count:,} cells of {name!r} as missing "
+                "values (--numeric)"
+            )
 
     def _note_spellings(self, batch: CellBatch, name: str, spelt: pa.Array) -> None:
         given = pc.utf8_trim(self.reader.column(batch, name).cast(pa.string()), " ")

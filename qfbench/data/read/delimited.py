@@ -25,14 +25,7 @@ from qfbench.data.read.input_file import (
     loose_name,
     quoted,
 )
-from qfbench.data.read.layout import (
-    FIRST_ROWS,
-    TextRow,
-    find_header,
-    is_word,
-    looks_like_value,
-    usual_width,
-)
+from qfbench.data.read.layout import FIRST_ROWS, TextRow, find_header, looks_like_value, usual_width
 
 BATCH_BYTES = 2**21
 
@@ -262,15 +255,13 @@ class _BodyReader:
 
     def _refuse_stray_quotes(self, row: TextRow) -> None:
         """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
-        at = next(at for at, cell in enumerate(row.cells) if "\n" in cell)
-        lines = row.cells[at].split("\n")
-        first = [*row.cells[:at], *lines[0].split(self._separator)]
-        last = [*lines[-1].split(self._separator), *row.cells[at + 1 :]]
-        holds_rows = any(line.count(self._separator) == self._width - 1 for line in lines[1:-1])
-        # A line break in an address leaves words where the row has its numbers.
-        pairs = [*zip(row.cells, first, strict=False), *zip(row.cells, last, strict=False)]
-        is_address = any(looks_like_value(cell) and is_word(other) for cell, other in pairs)
-        if len(first) == len(last) == self._width and (holds_rows or not is_address):
+        cell, separator = next(cell for cell in row.cells if "\n" in cell), self._separator
+        lines = separator.join(row.cells).split("\n")
+        fits = [line.count(separator) + 1 == self._width for line in lines if line] or [False]
+        are_rows = fits[0] and fits[-1] and sum(fits) >= 0.8 * len(fits)
+        # An address has a few lines, and a space after each comma. A ditto mark stands alone.
+        is_prose = len(lines) < 6 and cell.count(separator + " ") == cell.count(separator)
+        if are_rows and (cell[0] in separator + "\n" or not is_prose):
             raise InputError(
                 f"{self._file.name}, lines {row.line} to {row.last_line} may be rows with stray "
                 "quotes, or one row with line breaks in a quoted cell. Pass --quote none if quotes "

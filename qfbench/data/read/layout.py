@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles
-from qfbench.data.read.cells import ALWAYS_MISSING, MAYBE_MISSING, present, trimmed
+from qfbench.data.read.cells import USUALLY_MISSING, present, trimmed
 from qfbench.data.read.input_file import (
     CellBatch,
     InputFile,
@@ -62,12 +62,6 @@ class TextRow:
 def looks_like_value(cell: str) -> bool:
     """True for what is more likely a number or a date than a name."""
     return _VALUE.fullmatch(cell.strip()) is not None
-
-
-def is_word(cell: str, missing: Collection[str] = ALWAYS_MISSING | MAYBE_MISSING) -> bool:
-    """True for what is neither a missing value nor begins as a number does."""
-    text = cell.strip()
-    return bool(text) and text not in missing and not _VALUE.match(text)
 
 
 def usual_width(rows: Sequence[TextRow]) -> int:
@@ -141,7 +135,7 @@ def _refuse_data_as_header(file: InputFile, header: TextRow, below: Sequence[Tex
     if filled == [str(number) for number in range(len(filled))]:  # a data frame's default names
         return
     columns = zip(cells, *(row.cells for row in below[:20]), strict=False)
-    missing = {"", *ALWAYS_MISSING, *MAYBE_MISSING, *file.options.missing_values}
+    missing = {"", *USUALLY_MISSING, *file.options.missing_values}
     tops = [
         top for top, *rest in columns if top not in missing and any(map(looks_like_value, rest))
     ]
@@ -185,7 +179,7 @@ def data_rows(
     if (stop := table.footer_line) is not None:
         yield from (batch.where(batch.lines < stop) for batch in itertools.chain([held], batches))
         return
-    totals = RunningTotals(held, table.names)
+    totals, top = RunningTotals(held, table.names), held.where(np.arange(len(held)) == 0)
     for batch in batches:  # each is held back until it is known not to be the last
         _refuse_totals(held, totals.chances(held), table)
         yield held
@@ -202,13 +196,15 @@ def data_rows(
     table.footer_line = held.lines[end] if end < len(held) else np.inf
     held = held.where(np.arange(len(held)) < end)
     _refuse_totals(held, chances[:end], table, is_last=True)
+    _refuse_totals(top, totals.chances(top, again=True), table)
     yield held
 
 
 def _without_gaps(batch: CellBatch, table: RawTable, progress: Progress) -> CellBatch:
     """Leave out empty rows, and the header where joining two files has repeated it."""
     filled = np.zeros(len(batch), bool)
-    repeats = np.full(len(batch), sum(map(is_word, table.names)) > 1)
+    n_words = sum(not _VALUE.match(name) for name in table.names if name)
+    repeats = np.full(len(batch), n_words > 1)
     for name, column in zip(table.names, batch.columns, strict=True):
         texts = trimmed(column.cast(pa.string()))
         filled |= present(texts)
@@ -234,7 +230,7 @@ def _without_second_header(
         progress.warn(f"{place}: skipped the row of dashes below the header")
         return batch.where(np.arange(len(batch)) > 0)
     for text, others in new:
-        if is_word(text, missing) and others and all(map(looks_like_value, others)):
+        if text not in missing and others and all(map(looks_like_value, others)):
             raise InputError(
                 f"{place} seems to hold units, with {quoted(text)} on top of numbers. Delete it, "
                 f"or pass --missing {quoted(text)} if that is a missing value."
@@ -249,8 +245,8 @@ def _refuse_totals(
     found[-1:] |= is_last & (chances[-1:] < _LIKELY)
     if found.any():
         raise InputError(
-            f"{table.place(batch.lines[found.argmax()])} holds the sums or means of the rows above "
-            "it. Delete all such rows. If it is data, move it to the top of the table."
+            f"{table.place(batch.lines[found.argmax()])} holds the sums or means of other rows. "
+            "Delete all such rows. If it is data, make it the table's second row."
         )
 
 

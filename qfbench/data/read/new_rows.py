@@ -18,7 +18,7 @@ from qfbench.data.read.convert import CellConverter, NotationFinder, as_stored
 from qfbench.data.read.input_file import RawTable, WantedNames, quoted_list
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe, recipe_of
-from qfbench.data.read.table_reader import TableReader
+from qfbench.data.read.table_reader import TableReader, read_table
 from qfbench.data.store.manifest import Manifest
 from qfbench.task.columns import category_keys
 
@@ -32,7 +32,12 @@ def read_rows(
     recipe = recipe_of(manifest)
     options = replace(options, missing_values=(*recipe.missing, *options.missing_values))
     names = [column.name for column in recipe.columns]
-    reader = TableReader(origin, options, WantedNames(names, names), progress, recipe.not_missing)
+    wanted, quote = WantedNames(names, names), options.quote or recipe.notation.quote
+    reader = TableReader(origin, options, wanted, progress, recipe.not_missing)
+    if quote and isinstance(origin, Path) and reader.table.separator == recipe.notation.separator:
+        alike = read_table(origin, replace(options, quote=quote), wanted, progress)
+        if alike.names == reader.table.names:  # or else the header shows other quotes
+            reader.table = alike
     columns = _columns_in(reader, recipe)
     reader.require([column.name for column in columns], loosely=True)
     surveys = reader.survey([column.name for column in columns])

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from qfbench.core import migrations
 from qfbench.core.errors import damaged
 from qfbench.data.read.cells import DATE_FEATURES, FIRST_YEAR, USUALLY_MISSING
-from qfbench.data.read.options import DateOrder, Decimal
+from qfbench.data.read.options import DateOrder, Decimal, Quote
 from qfbench.data.store.manifest import Manifest
 
 Holds = Literal["numbers", "booleans", "dates", "times", "text"]
@@ -46,6 +46,7 @@ class FileNotation(BaseModel):
     """How a file was written, as far as its cells tell. Settles what a later file leaves open."""
 
     separator: str | None = None
+    quote: Quote | None = None  # --quote
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
 

@@ -20,7 +20,6 @@ from qfbench.task.columns import DAY, category_keys, kind_of
 from qfbench.task.splits import hash_numbers
 
 MOST_TEXTS = 64
-_MOST_UNITS = 64
 #: After this many decimal points, a column of plain numbers is no longer looked at closely.
 _ENOUGH_POINTS = 100
 _LONG_INTEGER = 10**15
@@ -60,10 +59,10 @@ class _TextCounts(cells.DistinctTexts):
     def __init__(self, texts: pa.Array, lines: NDArray[np.int64]) -> None:
         super().__init__(texts)
         self._lines = lines
-        self._counts = np.bincount(self.positions, minlength=len(self.texts) + 1)[:-1]
+        self.counts = np.bincount(self.positions, minlength=len(self.texts) + 1)[:-1]
 
     def count(self, which: Mask) -> int:
-        return int(self._counts[which].sum())
+        return int(self.counts[which].sum())
 
     def count_matches(self, pattern: str) -> int:
         return self.count(matches(self.texts, pattern))
@@ -110,6 +109,7 @@ class ColumnSurvey:
     lowest: float = np.inf
     highest: float = -np.inf
     falls: bool = False
+    step: int = 0  # that divides all their differences, as 5 does for doses of 5, 10 and 25
     repeats: Repeats = field(default_factory=Repeats)  # of whole numbers and of text
 
     @property
@@ -134,15 +134,14 @@ class ColumnSurvey:
         """`column` is text, numbers or dates, and `missing` the spellings of a missing value."""
         if not cells.is_text(column):
             self._add_typed(column)
-        elif (values := plain_numbers(column)) is not None:
-            self.empty += column.null_count
-            self._add_plain(column, values, lines)
         else:
-            column = self._without_missing(column, missing)
-            if (values := plain_numbers(column)) is not None:
-                self._add_plain(column, values, lines)
-            else:
+            self.empty += column.null_count
+            if (values := plain_numbers(column)) is None:
+                values = plain_numbers(column := self._without_missing(column, missing))
+            if values is None:
                 self._add_texts(column, lines)
+            else:
+                self._add_plain(column, values, lines)
         if len(self.first_texts) < MOST_TEXTS:
             some = column.drop_null().unique()[:MOST_TEXTS]
             self.first_texts.update(some.cast(pa.string()).to_pylist())
@@ -162,7 +161,7 @@ class ColumnSurvey:
 
     def _without_missing(self, column: pa.Array, missing: Collection[str]) -> pa.Array:
         texts = cells.trimmed(column)
-        self.empty += texts.null_count
+        self.empty += texts.null_count - column.null_count
         spelt = texts.filter(pc.is_in(texts, pa.array(list(missing), pa.string())))
         self.missing_spellings.update(spelt.to_pylist())
         return cells.without(texts, missing)
@@ -171,26 +170,22 @@ class ColumnSurvey:
         values = cells.doubles(column)
         values = values[~np.isnan(values)]
         self.empty += len(column) - len(values)
-        self.filled += len(values)
         if kind_of(column.type) == "dates":
+            self.filled += len(values)
             self.dates += len(values)
             self.orders.update(dict.fromkeys(ORDERS, len(values)))
             self.has_clock |= bool((values % DAY).any())
             self.zoned += len(values) if getattr(column.type, "tz", None) else 0
             return
-        self._note_integers(column, values)
-        self.units += Counter({"": len(values)})
+        self._add_values(column, values)
         if pa.types.is_integer(column.type):
             self.long_integers += int((np.abs(values) >= _LONG_INTEGER).sum())
 
     def _add_plain(self, texts: pa.Array, values: Doubles, lines: NDArray[np.int64]) -> None:
-        values = values[~np.isnan(values)]
-        self.filled += (count := len(values))
-        self._note_integers(texts, values)
-        self.units += Counter({"": count})
+        self._add_values(texts, values := values[~np.isnan(values)])
         if self.decimals["point"] >= _ENOUGH_POINTS:  # count on, to outvote a stray decimal comma
-            self.decimals["point"] += count
-        elif count:
+            self.decimals["point"] += len(values)
+        elif len(values):
             column = _TextCounts(texts, lines)
             self._note_digits(column, column.texts, matches(column.texts, r".*\..*"))
 
@@ -199,7 +194,7 @@ class ColumnSurvey:
         self.filled += len(texts) - texts.null_count
         self.booleans += column.count_matches(BOOLEAN)
         self.capital_codes += column.count_matches("[A-Z]{2,5}")
-        self.repeats.add(category_keys(texts.drop_null()))
+        self.repeats.add(np.repeat(category_keys(column.texts), column.counts))
         is_moment = ~np.isnan(cells.clock_hours(column.texts))
         self.times += column.count(is_moment)
         is_moment |= self._note_dates(column)
@@ -209,15 +204,18 @@ class ColumnSurvey:
             shapes = pc.replace_substring_regex(words, r"\d[\d.,]*", "0")
             self.words.update(shapes.unique()[:MOST_TEXTS].to_pylist())
 
-    def _note_integers(self, column: pa.Array, values: Doubles) -> None:
-        """`values` are those of `column` that are not missing."""
+    def _add_values(self, column: pa.Array, values: Doubles) -> None:
+        """`values` are the bare numbers of `column` that are not missing."""
+        self.filled += len(values)
+        self.units += Counter({"": len(values)})
         if not len(values) or not (np.isfinite(values) & (values == np.floor(values))).all():
             return
         self.integers += len(values)
         self.falls |= bool((np.diff(values, prepend=self.highest) <= 0).any())
         self.lowest, self.highest = min(self.lowest, values.min()), max(self.highest, values.max())
         if max(-self.lowest, self.highest) < _LONG_INTEGER:
-            self.repeats.add(values.astype(np.int64))
+            self.repeats.add(whole := values.astype(np.int64))
+            self.step = int(np.gcd.reduce(np.diff(whole[:_MOST_HASHES]), initial=self.step))
         else:  # float64 has lost their last digits
             self.repeats.add(category_keys(column.drop_null().cast(pa.string())))
 
@@ -227,8 +225,8 @@ class ColumnSurvey:
         is_number = point | comma
         if not is_number.any():
             return is_number
-        for unit in sorted(set(numbers.units[is_number]))[:_MOST_UNITS]:
-            if unit in self.units or len(self.units) < _MOST_UNITS:
+        for unit in sorted(set(numbers.units[is_number]))[:MOST_TEXTS]:
+            if unit in self.units or len(self.units) < MOST_TEXTS:
                 self.units[unit] += column.count(is_number & (numbers.units == unit))
         self._note_digits(column, numbers.bare, point & ~comma)
         self.decimals["comma"] += column.count(comma & ~point)
@@ -241,7 +239,7 @@ class ColumnSurvey:
         self.ambiguous_number = self.ambiguous_number or column.example(ambiguous)
         self.zero_led += column.count_matches(r"0\d+")
         self.long_integers += column.count_matches(r"-?[1-9]\d{15,}")
-        widths = pc.utf8_length(column.texts.filter(matches(column.texts, r"\d+")))
+        widths = pc.binary_length(column.texts).filter(pc.ascii_is_decimal(column.texts))
         self.integer_widths.update(widths.unique().to_pylist())
 
     def _note_dates(self, column: _TextCounts) -> Mask:

@@ -14,6 +14,7 @@ from qfbench.data.read.options import Decimal
 _SIDE_COLUMNS, _SAMPLE_ROWS = 12, 1000  # a wide table is judged by its first and last columns
 #: Each number that is no sum, such as a year or a ratio, makes data this much likelier.
 _MISFIT = 1e3
+_STEPS = 10.0 ** -np.arange(40)
 
 
 class RunningTotals:
@@ -25,11 +26,14 @@ class RunningTotals:
         columns = {at: _Column(first.columns[at][:_SAMPLE_ROWS]) for at in sides}
         self._columns = {at: column for at, column in columns.items() if column.spread}
 
-    def chances(self, batch: CellBatch) -> Doubles:
-        """For each row of the next batch, the chance that data fit the rows above it so well."""
+    def chances(self, batch: CellBatch, *, again: bool = False) -> Doubles:
+        """For each row of the next batch, the chance that data fit the rows above it so well.
+
+        With `again`, the batch has been seen before, and is moved below all other rows.
+        """
         of_sums, of_either = np.ones((2, len(batch)))
         for at, column in self._columns.items():
-            as_sum, as_mean = column.chances(batch.columns[at])
+            as_sum, as_mean = column.chances(batch.columns[at], again)
             of_sums *= np.minimum(as_sum, _MISFIT)
             # Means allow no misfit: an experiment's centre point has them in all but its result.
             of_either *= np.minimum(as_sum, as_mean)
@@ -60,28 +64,29 @@ class _Column:
 
     def numbers(self, given: pa.Array) -> tuple[Doubles, Doubles]:
         """Each cell's number or NaN, and what 1 in its last digit is worth."""
-        texts = cells.without(given.cast(pa.string()), cells.ALWAYS_MISSING | cells.MAYBE_MISSING)
+        texts = cells.without(given.cast(pa.string()), cells.USUALLY_MISSING)
         if self._decimal == "comma" or (values := cells.plain_numbers(texts)) is None:
             distinct = cells.DistinctTexts(cells.trimmed(texts))
             texts = distinct.spread_texts(cells.NumberTexts.of(distinct.texts).plain(self._decimal))
             values = cells.doubles(texts)
         values = np.where(np.abs(values) < 1e30, values, np.nan)
-        point = cells.doubles(pc.find_substring(texts, "."))
-        decimals = np.where(point >= 0, cells.doubles(pc.binary_length(texts)) - point - 1, 0)
-        return values, np.maximum(10.0**-decimals, 1e-9 * np.abs(values))
+        point = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
+        decimals = (pc.binary_length(texts).fill_null(0).to_numpy() - point - 1) * (point >= 0)
+        return values, np.maximum(_STEPS.take(decimals, mode="clip"), 1e-9 * np.abs(values))
 
     @np.errstate(all="ignore")
-    def chances(self, given: pa.Array) -> tuple[Doubles, Doubles]:
+    def chances(self, given: pa.Array, again: bool) -> tuple[Doubles, Doubles]:
         """That data come so near the sum, and the mean, above. It is infinite for a misfit."""
         values, steps = self.numbers(given)
-        sums = np.nancumsum(np.append(self._sum, values))
-        counts = np.cumsum(np.append(self._count, ~np.isnan(values)))
+        known = ~np.isnan(values)
+        sums = np.nancumsum(np.append(self._sum - again * np.nansum(values), values))
+        counts = np.cumsum(np.append(self._count - again * known.sum(), known))
         series = np.append(self._last_two, values)
         self._sum, self._count, self._last_two = sums[-1], counts[-1], series[-2:]
         sums, counts = sums[:-1], counts[:-1]
         # A number that the column repeats, or that goes on counting 1, 2, 3, proves nothing.
         is_plain = np.isin(values, self._recurring) | (np.abs(np.diff(series, 2)) < steps / 2)
-        tells = (counts > 1) & ~is_plain & ~np.isnan(values)
+        tells = (counts > 1) & ~is_plain & known
 
         def chance(expected: Doubles, width: Doubles, density: Doubles) -> Doubles:
             fitting = np.where(tells, np.clip(width * density, 1e-9, 1), 1)

@@ -80,15 +80,32 @@ def test_an_id_that_the_user_names_stays(load, flags):
     assert "x" in schema.numeric + schema.categorical
 
 
+def test_a_measurement_that_rises_in_a_small_sorted_table_is_no_id(load):
+    rising = {"season": range(1900, 1900 + N), "day": range(N), "dose": range(0, 5 * N, 5)}
+    rising["sold"] = pd.date_range("2020", periods=N).strftime("%Y%m%d").tolist()
+    rising["price index"] = RANDOM.permutation(10**5)[:N]
+    assert set(load(rising).schema.numeric) == {"filler", *rising}
+    uneven = {"x": np.arange(N) ** 2}
+    with pytest.raises(InputError, match="--drop 'x' for an id, or --numeric 'x'"):
+        load(uneven)
+    assert "x" in load(uneven, numeric=("x",)).schema.numeric
+
+
 @pytest.mark.parametrize("word", ["None", "NA", "-", "null", "nan", "N/A"])
 def test_no_class_is_dropped_unasked(load, word):
-    columns = {"x": [word, *MEASURED[1:]], "target": [word, "Mild", "Severe"]}
+    columns = {"x": [word] * 20 + list(MEASURED[20:]), "target": [word, "Mild", "Severe"]}
     with pytest.raises(InputError, match=f"--not-missing='{word}' to keep .* --missing='{word}'"):
         load(columns)
     dataset = load(columns, not_missing=(word,))
     assert set(dataset.schema.classes) == {word, "Mild", "Severe"}
     assert (dataset.manifest.n_rows, dataset.schema.numeric) == (N, ("filler", "x"))
     assert load(columns, options=ReadOptions(missing_values=(word,))).manifest.n_rows == 80
+
+
+def test_one_none_among_numbers_leaves_a_class_and_a_category_their_name(load):
+    grades = ["None", "Mild", "Severe"]
+    schema = load({"x": ["None", *MEASURED[1:]], "pain": grades, "target": grades}).schema
+    assert set(schema.classes) == set(schema.levels["pain"]) == set(grades)
 
 
 def test_a_word_among_numbers_merges_no_categories(load, tmp_path):
@@ -131,10 +148,33 @@ def test_a_few_values_are_categories_in_any_file(load, name):
     assert set(schema.levels["x"]) == set(schema.classes) == set(sizes)
 
 
+def test_a_few_numbers_among_words_are_categories(load):
+    colours = ["red", "blue", "green", "pink", "grey"] * 9 + list(range(9))
+    assert load({"x": colours}).schema.categorical == ("x",)
+
+
 def test_text_in_a_typed_file_is_trusted(load):
     columns = {"code": ["V27", *map(str, range(30))], "zip": ["90210", "10001"]}
     assert load(columns, "t.parquet").schema.categorical == ("code", "zip")
     assert "NA" in load({"x": ["NA", "Cuban"]}, "t.parquet").schema.levels["x"]
+
+
+def test_measurements_with_words_are_no_categories_in_a_typed_file(load):
+    columns = {"x": ["unknown"] * 30 + list(map(str, MEASURED[30:]))}
+    columns["chromosome"] = [*map(str, range(1, 23)), "X", "Y"]
+    with pytest.raises(InputError, match="--missing 'unknown'"):
+        load(columns, "t.parquet")
+    schema = load(columns, "t.parquet", options=ReadOptions(missing_values=("unknown",))).schema
+    assert schema.categorical == ("chromosome",)
+
+
+def test_new_rows_inherit_the_quotes_unless_their_header_has_others(tmp_path):
+    (train := tmp_path / "t.csv").write_text("x,target\n" + "'a, b',1\n'c',2\n" * 20)
+    request = ImportRequest("t", "target", {"train": train}, options=ReadOptions(quote="single"))
+    dataset = import_table(request, tmp_path / "datasets", Progress()).dataset
+    for text in ("x,z\n'c',1\n", '"x","z"\n"c",1\n'):
+        (new := tmp_path / "new.csv").write_text(text)
+        assert as_predicted(new, dataset)[1][0].tolist() == category_keys(["c"]).tolist()
 
 
 def test_all_bad_columns_are_named_at_once(load):

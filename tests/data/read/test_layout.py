@@ -92,6 +92,12 @@ def test_no_row_of_data_passes_for_totals(read, seed):
         assert len(read(pd.DataFrame({"x": x, "y": y}).to_csv(index=False))) == n
 
 
+@pytest.mark.parametrize("form", SAVED)
+def test_totals_in_the_first_row_are_refused(read, form):
+    with pytest.raises(InputError, match=" 2 holds the sums or means"):
+        read(SAVED[form](closed(sales(), "sum", "All shops")[::-1]))
+
+
 def test_a_company_named_total_stays(read):
     frame = sales().assign(shop=[*(f"firm {n}" for n in range(39)), "Total"])
     assert len(read(frame.to_csv(index=False))) == 40
@@ -123,6 +129,13 @@ def test_stray_quotes_swallow_no_rows(read, separator, marks, at):
 def test_a_word_among_numbers_does_not_hide_ditto_marks(read):
     with pytest.raises(InputError, match="lines 3 to 5"):
         read('x,y\na,1\n",unknown\nb,2\n",3\n')
+
+
+@pytest.mark.parametrize(
+    "text", ["Thanks\nBest, Ann", "Hi\nwell, fine\nBye, Ann", "a\nb,c\nd\ne,f"]
+)
+def test_valid_quotes_around_lines_with_commas_need_no_flag(read, text):
+    assert read(f'y,x\ngood,"{text}"\nbad,no\n') == [["good", text], ["bad", "no"]]
 
 
 def test_an_address_on_two_lines_is_one_cell(read):
