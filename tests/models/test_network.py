@@ -87,11 +87,11 @@ def own(name, schema, **params):
 @pytest.mark.parametrize("task", ["regression", "multiclass"])
 def test_a_module_learns_and_is_saved_at_its_best_with_its_buffers(task, tmp_path):
     train, valid = splits(task)
-    training = TRAINING | {"learning_rate": 0.1, "average_decay": 0, "max_steps": 150}
+    training = TRAINING | {"learning_rate": 0.1, "average_decay": 0, "max_steps": 300}
     model, recorder = own("Normalised", train.schema, width=8, training=training), Recorder()
     model.check()
     fitted = model.fit(train, valid, recorder)
-    assert (fitted.params["width"], fitted.params["training"]["max_steps"]) == (8, 150)
+    assert (fitted.params["width"], fitted.params["training"]["max_steps"]) == (8, 300)
     assert fitted.best_step < fitted.steps
     assert score(model, valid) == pytest.approx(min(recorder.scores.values()), rel=1e-4)
     assert score(model, valid) < 0.4

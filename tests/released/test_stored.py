@@ -370,3 +370,25 @@ def test_every_version_of_an_imports_recipe_has_a_specimen():
     manifests = [read_json(path) for specimen in ALL for path in specimen.rglob("manifest.json")]
     versions = {one["imported"]["format"] for one in manifests if one["imported"]}
     assert versions == set(range(1, migrations.IMPORT_RECIPE.newest + 1))
+
+
+def assert_holds(now, released):
+    """`now` may have more keys."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_holds(now[key], value)
+    elif isinstance(released, list):
+        for item, released_item in zip(now, released, strict=True):
+            assert_holds(item, released_item)
+    else:
+        assert now == pytest.approx(released)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("compare", []), ("compare-runs", ["--runs"])])
+def test_compare_gives_every_released_key_and_value(cli, name, flags):
+    shutil.copytree(FIRST_RELEASE / "results", Path("results"))
+    now = json.loads(cli("compare", "--format", "json", *flags).out)
+    released = read_json(FIRST_RELEASE / f"{name}.json")
+    if flags:  # a record is given as the newest format has it
+        released = [one | {"format": migrations.RECORD.newest} for one in released]
+    assert_holds(now, released)

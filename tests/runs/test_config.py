@@ -145,7 +145,7 @@ def test_the_times_are_part_of_a_runs_id(cli, tmp_path):
 
 def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp_path):
     for name, n_rows in ("short", 50_000), ("long", 50_001):
-        rows = "x,y\n" + "".join(f"{i},{i / 7}\n" for i in range(n_rows))
+        rows = "x,y\n" + "".join(f"{i / 3},{i / 7}\n" for i in range(n_rows))
         (tmp_path / f"{name}.csv").write_text(rows)
         cli("import", tmp_path / f"{name}.csv", "--name", name, "--target", "y")
 

@@ -32,12 +32,12 @@ NUMERIC = {
     "timedelta": (pd.Series(SPANS), "durations", [86_400, 21_600, NAN]),
     "object timedelta": (pd.Series(SPANS, dtype=object), "durations", [86_400, 21_600, NAN]),
 }
-#: A column, and its categories for the estimators and for `import`.
+#: A column, and its categories.
 CATEGORICAL = {
-    "string": (pd.Series(["a", "b"], dtype="string"), ["a", "b"], ["a", "b"]),
-    "untidy text": (pd.Series([" a", "TRUE"], dtype=object), [" a", "TRUE"], ["a", "true"]),
-    "category of text": (pd.Series(["a", "b"], dtype="category"), ["a", "b"], ["a", "b"]),
-    "category of numbers": (pd.Series([1.0, 2.5], dtype="category"), ["1", "2.5"], ["1", "2.5"]),
+    "string": (pd.Series(["a", "b"], dtype="string"), ["a", "b"]),
+    "untidy text": (pd.Series([" a", "TRUE"], dtype=object), ["a", "true"]),
+    "category of text": (pd.Series(["a", "b"], dtype="category"), ["a", "b"]),
+    "category of numbers": (pd.Series([1.0, 2.5], dtype="category"), ["1", "2.5"]),
 }
 
 
@@ -65,10 +65,10 @@ def test_a_numeric_column(column, kind, numbers, imported):
     np.testing.assert_array_equal(imported(column), numbers)
 
 
-@pytest.mark.parametrize(("column", "fitted", "in_import"), CATEGORICAL.values(), ids=CATEGORICAL)
-def test_a_categorical_column(column, fitted, in_import, imported):
-    np.testing.assert_array_equal(as_an_estimator_reads(column).keys[:, 0], category_keys(fitted))
-    assert imported(column).tolist() == in_import
+@pytest.mark.parametrize(("column", "levels"), CATEGORICAL.values(), ids=CATEGORICAL)
+def test_a_categorical_column(column, levels, imported):
+    np.testing.assert_array_equal(as_an_estimator_reads(column).keys[:, 0], category_keys(levels))
+    assert imported(column).tolist() == levels
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_predictions_are_those_of_the_best_round(name, task):
     [
         *((name, {}, False) for name in BOOSTERS),
         ("lightgbm", {"boosting": "dart"}, True),
-        ("xgboost", {"booster": "dart", "rate_drop": 0.1}, True),
+        ("xgboost", {"booster": "dart", "rate_drop": 0.02}, True),
         ("catboost", {"model_shrink_rate": 0.1}, True),
     ],
 )
