@@ -137,13 +137,9 @@ DESIGNS: dict[str, Design] = {
     "time": time,
     "1 seed, no luck": partial(seeds, 1, 0.0),
     "3 seeds that differ by row": partial(seeds, 3, 0.0),
-    "1 seed, lucky or not": partial(seeds, 1, 0.06),
-    "2 seeds, lucky or not": partial(seeds, 2, 0.06),
     "3 seeds, lucky or not": partial(seeds, 3, 0.06),
     "5 seeds, lucky or not": partial(seeds, 5, 0.06),
     "3 seeds, 2 deterministic": partial(seeds, 3, 0.06, n_deterministic=2),
-    "1 seed, far apart": partial(seeds, 1, 0.2),
-    "2 seeds, far apart": partial(seeds, 2, 0.2),
     "3 seeds, far apart": partial(seeds, 3, 0.2),
     "5 seeds, far apart": partial(seeds, 5, 0.2),
     "5 folds, least squares": partial(folds, least_squares),
@@ -152,6 +148,18 @@ DESIGNS: dict[str, Design] = {
     "5 rolling folds": partial(folds, least_squares, kind="time"),
     "5 folds and 3 seeds": partial(folds, least_squares, n_seeds=3),
 }
+#: In these, `compare` speaks only of the fitted models, which do differ.
+TOO_FEW_SEEDS: dict[str, Design] = {
+    "1 seed, lucky or not": partial(seeds, 1, 0.06),
+    "2 seeds, lucky or not": partial(seeds, 2, 0.06),
+    "1 seed, far apart": partial(seeds, 1, 0.2),
+    "2 seeds, far apart": partial(seeds, 2, 0.2),
+}
+
+
+def _contributions(metric: Metric, rows: Rows, predictions: np.ndarray) -> np.ndarray:
+    scored = predictions if metric.needs_probabilities else metric.decisions(predictions)
+    return metric.contributions(Outcomes(rows.target, scored, rows.weights(), rows.group))
 
 
 def is_called_different(metric: Metric, tested: list[Tested], *, naive: bool = False) -> bool:
@@ -162,15 +170,7 @@ def is_called_different(metric: Metric, tested: list[Tested], *, naive: bool = F
         blocks = cut_into_blocks(weight, group, moments, len(tested))
         sizes.append(blocks.sizes)
         sums.append(
-            [
-                [
-                    blocks.sums(
-                        metric.contributions(Outcomes(rows.target, one, weight, rows.group))
-                    )
-                    for one in own
-                ]
-                for own in predictions
-            ]
+            [[blocks.sums(_contributions(metric, rows, one)) for one in own] for own in predictions]
         )
     joined = np.concatenate(sums, axis=2)  # (models, seeds, blocks)
     fold_of_block = np.repeat(np.arange(len(tested)), [len(own) for own in sizes])
@@ -192,7 +192,7 @@ def rate(design: Design, trials: int, *, naive: bool = False) -> float:
 
 def main(trials: int) -> None:
     print(f"{trials:,} trials each: a rate of 5% is uncertain by {(0.0475 / trials) ** 0.5:.1%}")
-    for name, design in DESIGNS.items():
+    for name, design in (DESIGNS | TOO_FEW_SEEDS).items():
         naive = "" if "rows" in name else f"{rate(design, trials, naive=True):8.1%}"
         print(f"{name:32}{rate(design, trials):6.1%}{naive}", flush=True)
 

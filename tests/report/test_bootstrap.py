@@ -129,3 +129,9 @@ def test_the_interval_of_an_auc_is_that_of_resampling_it_in_full():
 @pytest.mark.parametrize("design", false_differences.DESIGNS)
 def test_equal_models_are_told_apart_at_about_the_stated_rate_in_each_design(design):
     assert 0.015 < false_differences.rate(false_differences.DESIGNS[design], 400) < 0.09
+
+
+@pytest.mark.slow
+def test_one_seed_cannot_tell_equal_methods_from_lucky_fits():
+    design = false_differences.TOO_FEW_SEEDS["1 seed, lucky or not"]
+    assert false_differences.rate(design, 100) > 0.3

@@ -95,6 +95,10 @@ class _CardColumns:
             values[:] = to_floats(table[name], numeric.dtype)
         groups = _group_ids(to_floats(table[group], np.float64), group) if group else None
         texts = [table[name] for name in schema.categorical]
+        if texts and not self._card.as_published:  # spelt as `predict` will spell them
+            from qfbench.data.read.cells import spell_texts, trimmed  # loads Arrow's functions
+
+            texts = [spell_texts(trimmed(column.combine_chunks())) for column in texts]
         return Block.of(numeric.T, target, texts, dtype=numeric.dtype.type, group=groups)
 
     def could_be_target(self, cell: str) -> bool:

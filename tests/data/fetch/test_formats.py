@@ -66,6 +66,14 @@ def test_text_and_missing_values_are_kept(take, world, kind):
     assert test.to_numpy().tolist() == [[-1, "a", 0], [2, "NA", 1], [3.5, "missing", 0]]
 
 
+def test_a_cards_categories_are_spelt_as_predict_spells_them(take, world):
+    rows = {"size": np.arange(12.0), "word": [" a", "TRUE", "12.0"] * 4, "target": [0, 1] * 6}
+    card = {"features": ["size", "word"], "categorical": ["word"]}
+    card["split"] = {"train": 6, "valid": 3, "test": 3, "test_is_last": True}
+    assert take(saved(pd.DataFrame(rows), "parquet"), "parquet", **card).code == 0
+    assert world.frames("toy")["test"].word.tolist() == ["a", "true", "12"]
+
+
 @pytest.mark.parametrize(
     ("frame", "phrase"),
     [
