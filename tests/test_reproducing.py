@@ -8,6 +8,7 @@ from tests.data.publishers import publish_all
 from tests.data.server import loopback
 
 SHRUNK = ["n_estimators=5", "n_trees=8", "max_steps=20", "max_epochs=2", "threads=1"]
+SHRUNK += ["lightgbm.n_estimators=100", "lightgbm.early_stopping_rounds=3"]  # one model converges
 TRAIN = ["train", "--config", "paper", *(word for one in SHRUNK for word in ("--set", one))]
 
 
@@ -50,10 +51,15 @@ def test_download_train_compare_without_yahoo_and_then_with_it(cli, tmp_path, mo
 
     accuracy = [result for result in beside_paper(cli) if result["table"] == 2]
     assert len(accuracy) == 42
+    cells = json.loads(cli("compare", "--format", "json").out)["results"]
+    too_early = {(cell["model"], cell["dataset"]): cell["too_early"] for cell in cells}
     for result in accuracy:
         assert result["ours"] == after[result["model"], result["dataset"]][0]
         assert "a test split of another size" in result["departures"]
         if result["published"] is not None:
-            assert result["difference"] == result["ours"] - result["published"]
+            is_early = too_early[result["model"], result["dataset"]]
+            difference = None if is_early else result["ours"] - result["published"]
+            assert result["difference"] == difference
+    assert any(result["difference"] is not None for result in accuracy)
     assert "n_trees=8" in cli("compare", "--paper").out
     assert cli("compare").err == ""  # every run's predictions were fit for the bootstrap

@@ -84,7 +84,9 @@ def test_a_new_metric_needs_no_change_to_the_model(name, task, monkeypatch):
             return -np.abs(predictions - target)
         return predictions[np.arange(len(target)), target.astype(int)]
 
-    metric = Metric("closeness", "closeness", closeness, higher_is_better=True)
+    metric = Metric(
+        "closeness", "closeness", closeness, higher_is_better=True, needs_probabilities=True
+    )
     monkeypatch.setattr(Setup, "metric", metric)
     train, valid = splits(task, 300)
     if task == "regression":  # so small that every model scales it
