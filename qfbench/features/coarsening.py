@@ -26,7 +26,7 @@ from qfbench.features.residuals import (
     sums_by,
 )
 from qfbench.features.target_encoding import MOST_ONE_HOT
-from qfbench.features.units import N_PERIODS, Folds, hash_of, quantile_cuts
+from qfbench.features.units import N_PERIODS, Folds, hash_of, quantile_cuts, search
 
 _LEAST_SHARE = 0.002  # of the target's variance, that a column must seem to explain
 #: In standard errors. Pure noise passes each of the first two about once in fifty times.
@@ -73,7 +73,7 @@ class Coarsening:
         """A value past a clock's last step stays as it is, for a model that can follow a trend."""
         if not (self.blank or self.steps):
             return rows
-        numeric, keys = rows.numeric.copy(), rows.keys.copy()
+        numeric, keys = rows.numeric.copy(), rows.keys.copy("K")
         for column in self.blank:
             if column < numeric.shape[1]:
                 numeric[:, column] = 0
@@ -82,7 +82,7 @@ class Coarsening:
         for column, (ends, values) in self.steps.items():
             own = numeric[:, column]
             inside = own <= ends[-1]
-            own[inside] = values[ends.searchsorted(own[inside])]
+            own[inside] = values[search(ends, own[inside], "left")]
         return replace(rows, numeric=numeric, keys=keys)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -243,7 +243,7 @@ class SmallModel:
     def _binned(self, values: NDArray[np.floating]) -> NDArray[np.uint8]:
         values = np.nan_to_num(values, nan=-np.inf)
         cuts = quantile_cuts(values[: self._n_train], _N_BINS)
-        return cuts.searchsorted(values, "right").astype(np.uint8)
+        return search(cuts, values, "right").astype(np.uint8)
 
 
 def _goes_right(

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.table import Floats, Rows, Schema
-from qfbench.features.units import joint_hash
+from qfbench.features.units import joint_hash, search
 
 #: What `encoding: crossed` gives any model, and what forest-plus gives itself on a long table.
 MOST_CROSSES = 16
@@ -30,7 +30,7 @@ class Part(NamedTuple):
         if self.edges is None:
             return rows.keys[:, self.column]
         values = rows.numeric[:, self.column]
-        bins = self.edges.searchsorted(values, "right") + 1
+        bins = search(self.edges, values, "right") + 1
         return np.where(np.isnan(values), 0, bins).astype(np.uint64)
 
     def shares_column(self, other: "Part") -> bool:
@@ -72,7 +72,7 @@ class Crosses:
     def keys(self, rows: Rows) -> NDArray[np.uint64]:
         """The rows' own keys, and then one for each cross."""
         crossed = [cross_keys(cross, rows) for cross in self.each]
-        return np.column_stack([rows.keys, *crossed]) if crossed else rows.keys
+        return np.vstack([rows.keys.T, *crossed]).T if crossed else rows.keys
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """A row of `parts` holds the number of a cross, a column, and 1 if that is numeric."""

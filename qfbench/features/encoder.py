@@ -78,7 +78,7 @@ class _OneHot:
         return len(self.keys)
 
     def encode(self, keys: Keys, folds: Folds | None) -> NDArray[Any]:
-        return np.equal(keys[:, None], self.keys)
+        return np.equal(self.keys[:, None], keys).T
 
     def names(self, column: str, schema: Schema, units: Units) -> list[str]:
         return [f"{column}={text}" for text in texts_of(self.keys, column, schema)]
@@ -225,7 +225,7 @@ class Encoder:
 
     def transform(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """Encode new rows, or consecutive rows of the fitted table from `first_train_row` on."""
-        encoded, folds, start = np.empty((len(rows), self.width), np.float32), None, 0
+        encoded, folds, start = np.empty((len(rows), self.width), np.float32, "F"), None, 0
         if not self.width:
             return encoded
         rows = self.plan.apply(rows)

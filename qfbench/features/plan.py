@@ -113,7 +113,7 @@ def first_rows(train: Table, most_rows: int = _MOST_SAMPLE_ROWS) -> Rows:
         for name, part in vars(rows).items():
             if part is not None:
                 if name not in arrays:
-                    arrays[name] = np.empty((size, *part.shape[1:]), part.dtype)
+                    arrays[name] = np.empty_like(part, shape=(size, *part.shape[1:]))
                 arrays[name][start : start + len(rows)] = part[: size - start]
         if start + len(rows) >= size:
             break

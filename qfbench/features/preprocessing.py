@@ -23,6 +23,7 @@ from qfbench.kernels.features import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.jit import in_parallel
 
 _LARGEST = np.finfo(np.float32).max
+_BLOCK_ROWS = 1000  # worked on at a time, so that they stay in the cache
 
 Indices = NDArray[np.int64]
 
@@ -76,15 +77,18 @@ class Preprocessor:
         codes = encoder.transform(sample, 0)
         encoded = np.flatnonzero(codes.min(0) < codes.max(0))
         encoded = encoded[np.argsort(encoder.indicator[encoded], kind="stable")]
-        one_hot, codes = encoder.indicator[encoded], codes[:, encoded]
+        centres, scales = np.zeros(len(encoded), np.float32), np.ones(len(encoded), np.float32)
+        for place, output in enumerate(encoded[~encoder.indicator[encoded]]):
+            own = codes[:, output].astype(np.float64)
+            centres[place], scales[place] = own.mean(), own.std()
         fitted = _Statistics(
             np.flatnonzero([found is not None for found in maps]),
             np.ascontiguousarray(knots),
             np.ascontiguousarray(scores),
             np.flatnonzero((missing_shares > 0) & (missing_shares < 1)),
             encoded,
-            np.where(one_hot, 0, codes.mean(0, np.float64)).astype(np.float32),
-            np.where(one_hot, 1, codes.std(0, np.float64)).astype(np.float32),
+            centres,
+            scales,
         )
         return cls(train.schema, encoder, fitted)
 
@@ -126,9 +130,12 @@ class Preprocessor:
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
         if end > start:
             codes = self.encoder.transform(rows, first_train_row)
-            with np.errstate(over="ignore"):  # the means of a huge target span all of float32
-                centred = codes[:, fitted.encoded] - fitted.centres
-            out[:, start:end] = centred.clip(-_LARGEST, _LARGEST, out=centred) / fitted.scales
+            for first in range(0, len(rows), _BLOCK_ROWS):
+                block = slice(first, first + _BLOCK_ROWS)
+                own = codes[block, fitted.encoded]
+                with np.errstate(over="ignore"):  # the means of a huge target span all of float32
+                    own -= fitted.centres
+                out[block, start:end] = own.clip(-_LARGEST, _LARGEST, out=own) / fitted.scales
         out[:, end : end + len(fitted.flagged)] = np.isnan(values[:, fitted.flagged])
         return out
 

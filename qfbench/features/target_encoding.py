@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles, Floats, Table, chunks
-from qfbench.features.units import Folds, Units
+from qfbench.features.units import Folds, Units, search
 
 Keys = NDArray[np.uint64]
 
@@ -26,28 +26,14 @@ LEAST_COUNT = 2
 
 _LARGEST = float(np.finfo(np.float32).max)
 _BLOCK_IDS = 16_384  # worked on at a time, to bound the temporary arrays
-_BUCKET_BITS = 12
-_BUCKETS = 2**_BUCKET_BITS
 _LEAST_CAPACITY = 1024
 
 
 def locate(known: Keys, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """Each key's place in the sorted array `known`, and whether it is really there."""
-    places = np.searchsorted(known, keys) if len(known) < _BUCKETS else _search(known, keys)
+    places = search(known, keys, "left")
     found = known.take(places, mode="clip") == keys if len(known) else np.zeros(len(keys), bool)
     return places, found
-
-
-def _search(known: Keys, keys: Keys) -> NDArray[np.intp]:
-    """A faster `np.searchsorted`: keys are hashes, so their first bits say where to look."""
-    shift = 64 - _BUCKET_BITS
-    starts = known.searchsorted(np.arange(_BUCKETS, dtype=np.uint64) << shift)
-    places = starts.take((keys >> shift).astype(np.intp))
-    longest_bucket = int(np.diff(starts, append=len(known)).max())
-    for power in reversed(range(longest_bucket.bit_length())):  # a binary search, all keys at once
-        is_further = known.take(places + (2**power - 1), mode="clip") < keys
-        places += is_further.astype(np.intp) << power
-    return places.clip(max=len(known))
 
 
 @dataclass
@@ -130,10 +116,12 @@ class Means:
     def look_up(self, keys: Keys, folds: Folds) -> Floats:
         """(rows, width)."""
         places, found = locate(self.keys, keys)
-        out, (n_folds, width) = self.unseen.take(folds, axis=0), self.unseen.shape
-        rows = np.flatnonzero(found)  # numbers select several times as fast as a mask
-        cells = places.take(rows) * n_folds + folds.take(rows)
-        out[rows] = self.values.reshape(-1, width).take(cells, axis=0)
+        if not len(self.keys):
+            return self.unseen.take(folds, axis=0)
+        n_folds, width = self.unseen.shape
+        out = self.values.reshape(-1, width).take(places * n_folds + folds, axis=0, mode="clip")
+        rows = np.flatnonzero(~found)  # numbers select several times as fast as a mask
+        out[rows] = self.unseen.take(folds.take(rows), axis=0)
         return out
 
 

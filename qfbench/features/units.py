@@ -7,7 +7,7 @@ folds, and a training row is encoded from folds that hold no part of its unit.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ N_PERIODS = 8
 _MOST_LAG = 3
 _HALF_LIFE = 1.2  # in periods, of a row's weight in a recent mean
 _N_SLICES = 128
+_FEW_VALUES = 1024
 
 Folds = NDArray[np.intp]
 
@@ -43,6 +44,18 @@ def joint_hash(n_rows: int, columns: Iterable[NDArray[np.unsignedinteger]]) -> N
     for column in columns:
         hashes = salted_hash(hashes + column, np.uint64(1))
     return hashes
+
+
+def search(known: NDArray[Any], values: NDArray[Any], side: Literal["left", "right"]) -> Folds:
+    """`np.searchsorted` for values that are not NaN. Many are faster when all advance together."""
+    if len(values) < _FEW_VALUES or not len(known):
+        return known.searchsorted(values, side)
+    precedes = np.less if side == "left" else np.less_equal
+    values, places, size = np.ascontiguousarray(values), np.zeros(len(values), np.intp), len(known)
+    while half := size // 2:
+        places += precedes(known[half:].take(places), values) * half
+        size -= half
+    return np.asarray(places + precedes(known.take(places), values))
 
 
 def quantile_cuts(values: NDArray[Any], n_parts: int) -> NDArray[Any]:

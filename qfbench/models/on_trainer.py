@@ -106,10 +106,11 @@ class TorchModel(Model, Generic[M]):
         """Without `valid`, it trains to `max_steps` and keeps its last state."""
         plan = self.start(train, valid, monitor)
         setup, width, validation = self.setup, self.preprocessor.width, None
-        chunks = PreparedChunks(train, self.examples, width)
+        folder, by_group = monitor.checkpoint_folder, setup.metric.needs_groups
+        chunks = PreparedChunks(train, self.examples, width, folder=folder)
         if valid is not None:
             held_out = PreparedChunks(
-                valid, self._held_out, width, plan.validation_rows, setup.metric.needs_groups
+                valid, self._held_out, width, plan.validation_rows, by_group, folder
             )
             validation = Validation(held_out, self._decode)
         with torch_defaults(self.torch_threads()):

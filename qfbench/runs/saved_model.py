@@ -32,7 +32,7 @@ from qfbench.data.store.reader import StoredTable
 from qfbench.features.target_encoding import KeyCounts, Keys, locate
 from qfbench.models.base import Model, Setup
 from qfbench.models.registry import Code, ModelSpec, model_spec
-from qfbench.task.columns import category_keys, to_arrow
+from qfbench.task.columns import category_keys, decoded, to_arrow
 
 if TYPE_CHECKING:
     from qfbench.data.read.recipe import ImportRecipe
@@ -129,9 +129,12 @@ def _repeated_texts(train: StoredTable, column: int) -> Iterator[tuple[list[str]
     for index in range(len(train.chunk_sizes)):
         texts, earlier = train.texts(index, column), seen.repeated
         seen.add(keys := category_keys(texts))
-        keys, firsts = np.unique(keys, return_index=True)
-        is_new = locate(seen.repeated, keys)[1] & ~locate(earlier, keys)[1] & (keys != MISSING)
-        yield texts.take(to_arrow(firsts[is_new])).to_pylist(), keys[is_new]
+        new = seen.repeated
+        new = new[~locate(earlier, new)[1] & (new != MISSING)]
+        places, is_new = locate(new, keys)
+        rows = np.empty(len(new), np.intp)  # one with each new key
+        rows[places[is_new]] = np.flatnonzero(is_new)
+        yield decoded(texts.take(to_arrow(rows))).to_pylist(), new
 
 
 def is_shortage(error: BaseException, folder: Path) -> bool:

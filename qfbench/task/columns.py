@@ -84,17 +84,22 @@ def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> N
     """
     if not isinstance(texts, pa.Array | pa.ChunkedArray):
         texts = pa.array(list(texts), pa.large_string())
-    array = one_array(texts).cast(pa.large_string())
-    if len(array) == 0:
-        return np.empty(0, np.uint64)
-    validity, offset_buffer, byte_buffer = array.buffers()
-    span = slice(array.offset, array.offset + len(array))
-    offsets = np.frombuffer(offset_buffer, np.int64)
-    keys = _fnv1a(np.frombuffer(byte_buffer or b"", np.uint8), offsets[span], offsets[1:][span])
-    keys[keys == MISSING] = 1
+    array = one_array(texts)
+    if array.null_count == len(array):
+        return np.full(len(array), MISSING)
+    if types.is_dictionary(array.type):  # each text is hashed once
+        codes = to_numpy(array.indices.cast(pa.int32()), np.int32)
+        keys = category_keys(array.dictionary).take(codes, mode="clip")
+    else:
+        array = array.cast(pa.large_string())
+        span = slice(array.offset, array.offset + len(array))
+        _, offset_buffer, byte_buffer = array.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int64)
+        keys = _fnv1a(np.frombuffer(byte_buffer or b"", np.uint8), offsets[span], offsets[1:][span])
+        keys[keys == MISSING] = 1
     if array.null_count:
-        present = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[span]
-        keys[present == 0] = MISSING
+        present = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+        keys *= present[array.offset :][: len(array)]  # `MISSING` is 0
     return keys
 
 

@@ -1,16 +1,27 @@
 """Prepared rows for the trainer, a chunk at a time, in memory that does not grow with the table."""
 
+import os
+import pickle
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.table import Floats, Rows, Table, chunks
 from qfbench.features.plan import evenly, spread_sample
 from qfbench.task.splits import group_hashes, last_group_of_sample
 
-#: A table that is at most this large once prepared is prepared only once.
+#: A table that is at most this large once prepared stays in memory.
 _KEPT_BYTES = 32 << 20
+#: A larger one goes to a file, if it takes at most this share of the free disk. Likewise of the
+#: memory, as only the system's cache is sure to be faster than preparing the rows again.
+_SHARE_FOR_FILE = 0.25
 
 
 class Examples(NamedTuple):
@@ -31,6 +42,7 @@ class PreparedChunks(Generic[Prepared]):
     """A table's chunks through `prepare`, which takes rows and the number of the first of them.
 
     With `most_rows`, it is a sample from all over the table: of rows, or of `whole_groups`.
+    With a `folder`, chunks that are too many to keep wait there, in a file without a name.
     """
 
     def __init__(
@@ -40,6 +52,7 @@ class PreparedChunks(Generic[Prepared]):
         width: int,
         most_rows: int | None = None,
         whole_groups: bool = False,
+        folder: Path | None = None,
     ) -> None:
         self._table = table
         self._prepare: Callable[[Rows, int], Prepared] = prepare
@@ -53,12 +66,24 @@ class PreparedChunks(Generic[Prepared]):
                 self.sizes = np.array([(group_hashes(r) <= last).sum() for _, r in chunks(table)])
             else:
                 self._chosen, self.sizes = spread_sample(sizes, most_rows)
-        self._keeps = self.sizes.sum() * (width + 2) * 4 <= _KEPT_BYTES
+        n_bytes = int(self.sizes.sum()) * (width + 2) * 4
+        self._keeps = n_bytes <= _KEPT_BYTES
         self._kept: dict[int, Prepared] = {}
+        self._file: IO[bytes] | None = None
+        self._offsets: dict[int, int] = {}  # of the chunks in the file
+        if folder is not None and not self._keeps:
+            with suppress(OSError):
+                room = min(shutil.disk_usage(folder).free, usable_memory_bytes())
+                if n_bytes <= _SHARE_FOR_FILE * room:
+                    self._file = tempfile.TemporaryFile(dir=folder, prefix=".")  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
 
     def __getitem__(self, index: int) -> Prepared:
         if index in self._kept:
             return self._kept[index]
+        if self._file and index in self._offsets:
+            self._file.seek(self._offsets[index])
+            return pickle.load(self._file)
         chunk = int(self._chosen[index])
         rows = self._table.chunk(chunk)
         if self._last_group is not None:
@@ -68,6 +93,15 @@ class PreparedChunks(Generic[Prepared]):
         examples = self._prepare(rows, int(self._starts[chunk]))
         if self._keeps:
             self._kept[index] = examples
+        elif self._file:
+            try:
+                self._offsets[index] = self._file.seek(0, os.SEEK_END)
+                pickle.dump(examples, self._file, protocol=5)  # which copies no array
+                self._file.flush()
+            except OSError:  # the disk has filled up since, and the checkpoints need it more
+                with suppress(OSError):
+                    self._file.close()
+                self._file = None
         return examples
 
     def __iter__(self) -> Iterator[Prepared]:

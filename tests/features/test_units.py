@@ -12,7 +12,7 @@ from qfbench.features.crosses import Crosses, Part
 from qfbench.features.encoder import Encoder
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target_encoding import SMOOTHING
-from qfbench.features.units import Units
+from qfbench.features.units import Units, search
 from qfbench.models.base import Setup
 from qfbench.models.features import Features
 from tests.features.tables import in_groups, in_time, keys_of, undeclared
@@ -242,3 +242,11 @@ def test_an_encoder_that_runs_late_uses_the_chunks_that_it_has_counted():
     late = Encoder.fit(table, FeaturePlan(units), monitor=OutOfTime())
     expected = Encoder.fit(first, FeaturePlan(units)).transform(table.rows, 0)
     assert np.array_equal(late.transform(table.rows, 0), expected)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("n_known", [0, 1, 2, 7, 64, 1001])
+def test_a_search_for_many_values_agrees_with_numpy(n_known, side):
+    random = np.random.default_rng(0)
+    known, values = np.sort(random.integers(0, 500, n_known)), random.integers(-5, 505, 5000)
+    assert np.array_equal(search(known, values, side), known.searchsorted(values, side))

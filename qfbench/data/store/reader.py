@@ -40,7 +40,7 @@ class StoredTable(Table, Protocol):
         """A chunk without its features, and without their cost."""
 
     def texts(self, index: int, column: int) -> pa.Array:
-        """One categorical column of a chunk as it is spelt, in any order."""
+        """One categorical column of a chunk as it is spelt, in any order: a dictionary array."""
 
 
 def each_labels(table: StoredTable) -> Iterator[Rows]:
@@ -80,7 +80,7 @@ class Split:
             last = min(first + _SLAB_COLUMNS, n_numeric)
             slab = [to_numpy(c, np.float32) for c in self._read(index, range(first, last))]
             numeric[:, first:last] = np.stack(slab).T
-        keys = np.empty((n_rows, len(self.schema.categorical)), np.uint64)
+        keys = np.empty((n_rows, len(self.schema.categorical)), np.uint64, order="F")
         for column in range(keys.shape[1]):
             keys[:, column] = category_keys(self.texts(index, column))
         return replace(self.labels(index), numeric=numeric, keys=keys)
@@ -93,8 +93,7 @@ class Split:
         return Rows(np.empty((n_rows, 0), np.float32), np.empty((n_rows, 0), np.uint64), **labels)
 
     def texts(self, index: int, column: int) -> pa.Array:
-        texts = self._column(index, len(self.schema.numeric) + column)
-        return texts if texts.type == pa.large_string() else texts.cast(pa.large_string())
+        return self._column(index, len(self.schema.numeric) + column)
 
     def row_numbers(self, index: int) -> Integers:
         """For a data set with official folds: where a chunk's rows stood in their source."""
@@ -126,15 +125,21 @@ class Split:
         stored, expected = self._stored, self._stored.fingerprint.encode()
         if stored.parts_joined:
             sizes = [size for _, size in stored.parts]
-            file = _parquet(_Stretch(whole, sum(sizes[:part]), sizes[part]))
+            file = self._parquet(_Stretch(whole, sum(sizes[:part]), sizes[part]))
             found = whole.read_at(len(expected), sum(sizes))
         else:
-            file = _parquet(whole)
+            file = self._parquet(whole)
             found = (file.metadata.metadata or {}).get(FINGERPRINT_KEY)
         if found != expected:
             why = f"{self._path.name} is not the file that its manifest describes"
             raise damaged_dataset(self._path.parent, why)
         return file
+
+    def _parquet(self, file: "pa.NativeFile | _Stretch") -> pq.ParquetFile:
+        texts = range(len(self.schema.numeric), self._n_features)
+        return pq.ParquetFile(
+            file, read_dictionary=texts, pre_buffer=False, page_checksum_verification=True
+        )
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -165,10 +170,6 @@ class _Stretch(io.RawIOBase):
         data = self._file.read_at(left if size < 0 else min(size, left), self._start + self._at)
         self._at += len(data)
         return data
-
-
-def _parquet(file: pa.NativeFile | _Stretch) -> pq.ParquetFile:
-    return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
 
 @dataclass(frozen=True)

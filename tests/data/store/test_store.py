@@ -64,7 +64,7 @@ def test_our_reader_and_pandas_give_the_rows_back(tmp_path, small_chunks, width,
         assert seen[dataset.manifest.target_column].tolist() == chunk.target.tolist()
         assert chunk.group.tolist() == (rows // 7).tolist()
         assert seen["many"].tolist() == [str(2**64 - 1 - int(row)) for row in rows]
-        assert table.texts(index, 1) == pa.array(seen["many"].tolist(), pa.large_string())
+        assert table.texts(index, 1).to_pylist() == seen["many"].tolist()
         assert chunk.keys[:, 1].tolist() == category_keys(seen["many"].tolist()).tolist()
         assert ((chunk.keys[:, 0] == 0) == (rows % 3 == 1)).all()
     assert dataset.schema.levels == {"few": ("train", "é")}
