@@ -28,6 +28,7 @@ from qfbench.task.columns import (
     DAY,
     SECOND,
     Kind,
+    category_key,
     category_keys,
     count_time,
     from_pandas,
@@ -181,7 +182,8 @@ class ColumnPlaces:
                 numeric[:, i] = values - self.offsets[i]
         for i, (codes, texts) in enumerate(self.categories(part)):
             # A missing value has the code -1, which picks the None at the end.
-            keys[:, i] = category_keys([*texts, None])[codes]
+            own = [*texts, None]
+            keys[:, i] = category_keys(own)[codes] if len(part) > 1 else category_key(own[codes[0]])
         for place, had_zone in self.zones:
             if _zones(column := _column(part, place)) - {had_zone}:
                 raise InputError(
@@ -193,11 +195,17 @@ class ColumnPlaces:
     def categories(self, matrix: Any) -> Iterator[tuple[NDArray[np.intp], list[str]]]:
         """For each categorical column, each row's code and the text of each code."""
         for i, place in enumerate(self.categorical):
-            codes, values = pd.factorize(column := _column(matrix, place))
-            if not self.spellings:
+            column, rule = _column(matrix, place), self.spellings[i] if self.spellings else None
+            if rule and len(column) == 1:
+                text = cells.spell_alone(_as_arrow(column), rule.holds, rule.digits, rule.missing)
+                if text is not None:
+                    yield np.array([0 if text else -1]), [text]
+                    continue
+            codes, values = pd.factorize(column)
+            if not rule:
                 yield codes, list(map(_released_text, values))
                 continue
-            spelt = self.spellings[i].texts(pd.Series(values, name=column.name)).dictionary_encode()
+            spelt = rule.texts(pd.Series(values, name=column.name)).dictionary_encode()
             merged = np.append(spelt.indices.fill_null(-1), -1)
             yield merged[codes], spelt.dictionary.to_pylist()
 

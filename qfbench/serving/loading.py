@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -73,6 +73,7 @@ class FinishedRun(BaseEstimator):
         }
         names = [column.name for column in self._saved.recipe.columns]
         self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+        self._names = pd.Index(names, dtype=object)
 
     def fit(self, X: Any, y: Any = None, **_: Any) -> NoReturn:
         raise InputError(
@@ -113,7 +114,8 @@ class FinishedRun(BaseEstimator):
                     f"{self.n_features_in_} columns. Give a data frame, or those of "
                     "`feature_names_in_` in order."
                 )
-            frame = pd.DataFrame(values, columns=self.feature_names_in_)
+            as_it_is = object if values.dtype == object else None  # pandas would infer, slowly
+            frame = pd.DataFrame(values, columns=self._names, dtype=as_it_is)
         parts = predictions(self._saved, read_frame(frame), ReadOptions(), _AsWarnings())
         return np.concatenate(list(parts))
 
@@ -127,29 +129,33 @@ class RunClassifier(ClassifierMixin, FinishedRun):
     @property
     def classes_(self) -> NDArray[Any]:
         """Sorted, as scikit-learn expects, so the positive class may be the first."""
-        return np.sort(self._classes())
+        return np.sort(self._classes)
 
+    @cached_property
     def _classes(self) -> NDArray[Any]:
         """In the model's order."""
         return np.array(typed_classes(self._saved).to_numpy(zero_copy_only=False))
 
     def predict_proba(self, X: Any) -> Doubles:
         """(rows, classes), in the order of `classes_`."""
-        return self._predictions(X)[:, self._classes().argsort()]
+        return self._predictions(X)[:, self._classes.argsort()]
 
     def predict(self, X: Any) -> NDArray[Any]:
         numbers = self._saved.model.setup.metric.decisions(self._predictions(X))
-        return self._classes().take(numbers.astype(np.intp))
+        return self._classes.take(numbers.astype(np.intp))
 
 
 def read_frame(frame: pd.DataFrame) -> RawTable:
     """A data frame in memory, read as its Parquet file would be."""
     step = typed_batch_rows(frame.shape[1])
 
-    def batches() -> Iterator[CellBatch]:
-        for start in range(0, len(frame), step):
-            part = frame.iloc[start : start + step]
-            columns = [from_pandas(column) for _, column in part.items()]
-            yield CellBatch(columns, np.arange(start + 1, start + len(part) + 1))
+    @lru_cache(1)  # a table is read twice, and most frames are one batch
+    def batch(start: int) -> CellBatch:
+        part = frame if len(frame) <= step else frame.iloc[start : start + step]
+        # For one row, making a Series of each column would take longer than the model does.
+        arrays = part._iter_column_arrays()
+        plain = (np.asarray(x) if isinstance(x.dtype, np.dtype) else x for x in arrays)
+        return CellBatch([*map(from_pandas, plain)], np.arange(start + 1, start + len(part) + 1))
 
-    return RawTable("the data frame", list(map(str, frame.columns)), batches, line_word="row")
+    names, starts = list(map(str, frame.columns.tolist())), range(0, len(frame), step)
+    return RawTable("the data frame", names, lambda: map(batch, starts), line_word="row")

@@ -56,9 +56,10 @@ def predictions(
 ) -> Iterator[Doubles]:
     """One for each row below the header: NaN for a row that is no data, such as an empty one."""
     schema, n_done = saved.manifest.columns, 0
-    for batch, places, length in read_rows(origin, saved.manifest, options, progress):  # noqa: B007
+    batches = read_rows(origin, saved.manifest, saved.recipe, options, progress)
+    for batch, places, length in batches:  # noqa: B007
         for rows in in_parts(batch, schema):
-            own, places = np.split(places, [len(rows)])
+            own, places = places[: len(rows)], places[len(rows) :]
             values = np.full(schema.prediction_shape(own[-1] + 1 - n_done), np.nan)
             values[own - n_done] = checked_predictions(saved.model, rows)
             n_done += len(values)

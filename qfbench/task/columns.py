@@ -20,7 +20,7 @@ Kind = Literal["numbers", "booleans", "dates", "durations", "text"]
 SECOND, DAY = 1, 86_400
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_FNV_OFFSET, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_FNV_OFFSET, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
 _FEW_TEXTS = 16
 _MOST_MERGED = 0.01  # of a column's distinct values; measured ones merge now and then by chance
 _ROUNDING = 1e-14  # relative; 0.1 + 0.2 and 0.3 are one value
@@ -73,7 +73,9 @@ def from_pandas(column: Any) -> pa.Array:
         with suppress(pa.ArrowException, TypeError, OverflowError):
             values = pa.array(column.astype(object) if as_objects else column, from_pandas=True)
             return decoded(one_array(values))
-    texts = column.astype(object).map(str, na_action="ignore")
+    import pandas as pd  # the caller has it, but a run does without
+
+    texts = pd.Series(column, dtype=object).map(str, na_action="ignore")
     return one_array(pa.array(texts, pa.string(), from_pandas=True))
 
 
@@ -103,6 +105,17 @@ def category_keys(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> N
     return keys
 
 
+def category_key(text: str | None) -> int:
+    """As `category_keys`, for one text."""
+    return int(MISSING) if text is None else _hashed(text.encode(), _FNV_OFFSET) or 1
+
+
+def _hashed(data: bytes, value: int) -> int:
+    for byte in data:
+        value = (value ^ byte) * _FNV_PRIME & 0xFFFF_FFFF_FFFF_FFFF
+    return value
+
+
 def _fnv1a(
     data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
 ) -> NDArray[np.uint64]:
@@ -111,17 +124,15 @@ def _fnv1a(
     narrow = minus_lengths.astype(np.min_scalar_type(minus_lengths.min()))  # for a radix sort
     order = np.argsort(narrow, kind="stable")
     starts, minus_lengths = starts[order], minus_lengths[order]
-    hashes = np.full(len(order), _FNV_OFFSET)
+    hashes = np.full(len(order), _FNV_OFFSET, np.uint64)
     n_together = -int(minus_lengths[_FEW_TEXTS]) if len(order) > _FEW_TEXTS else 0
     for position in range(n_together):
         unfinished = hashes[: np.searchsorted(minus_lengths, -position)]
         unfinished ^= data[starts[: len(unfinished)] + position]
-        unfinished *= _FNV_PRIME
+        unfinished *= np.uint64(_FNV_PRIME)
     for text in range(min(len(order), _FEW_TEXTS)):  # for the few longest, NumPy's calls cost more
-        value, prime = int(hashes[text]), int(_FNV_PRIME)
-        for byte in data[starts[text] + n_together : starts[text] - minus_lengths[text]].tobytes():
-            value = (value ^ byte) * prime & 0xFFFF_FFFF_FFFF_FFFF
-        hashes[text] = value
+        rest = data[starts[text] + n_together : starts[text] - minus_lengths[text]]
+        hashes[text] = _hashed(rest.tobytes(), int(hashes[text]))
     keys = np.empty_like(hashes)
     keys[order] = hashes
     return keys

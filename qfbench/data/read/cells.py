@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles
-from qfbench.data.read.options import DateOrder, Decimal
+from qfbench.data.read.options import LONGEST_CELL, DateOrder, Decimal
 from qfbench.task.columns import DAY, SECOND, count_time, kind_of
 
 Mask = NDArray[np.bool_]
@@ -37,6 +37,14 @@ BOOLEAN = r"(?i:true|false)"
 BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 PADDING = " \t\n\r\0\u00a0\u202f\u3000\u200b\ufeff"
+#: By what a column holds, texts that are spelt as their category.
+_SPELT = {
+    "text": re.compile(rf"(?!{BOOLEAN}$|.*\.0+$).+|true|false"),
+    "numbers": re.compile(r"0|-?[1-9][0-9]{0,39}"),
+    "booleans": re.compile("true|false"),
+}
+_PLAIN_NAMES = "null bool string large_string f4 f8 i1 i2 i4 i8 u1 u2 u4 u8"
+_PLAIN_TYPES = {pa.type_for_alias(name).id for name in _PLAIN_NAMES.split()}
 _MOST_DIGITS = 40
 
 # Numbers as people write them: 1,234.5 and 1.234,5; (12) and 12-; $5, 5% and 5 kg.
@@ -132,7 +140,9 @@ def doubles(numbers: pa.Array) -> Doubles:
     """NaN for a null. Typed dates are seconds since 1970."""
     if kind_of(numbers.type) == "dates":
         numbers = count_time(numbers, SECOND)
-    return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if not (pa.types.is_integer(numbers.type) or pa.types.is_floating(numbers.type)):
+        numbers = numbers.cast(pa.float64(), safe=False)  # on few rows, NumPy's cast is quicker
+    return np.asarray(numbers.to_numpy(zero_copy_only=False), np.float64)
 
 
 class DistinctTexts:
@@ -198,6 +208,26 @@ def spell_categories(
             other, own = pair if holds == "numbers" else reversed(pair)
             spelt = pc.if_else(pc.equal(spelt, other), own, spelt)
     return spelt
+
+
+def spell_alone(cells: pa.Array, holds: str, digits: int, missing: Collection[str]) -> str | None:
+    """A short cut for one row: the category of an ordinary cell, or "" if it is missing.
+
+    It gives None for several cells, and wherever `spell_categories` may have work to do.
+    """
+    if len(cells) != 1 or cells.type.id not in _PLAIN_TYPES:
+        return None
+    [cell] = cells.to_pylist()
+    if isinstance(cell, float) and not (cell.is_integer() and abs(cell := int(cell)) < 2**24):
+        return None
+    text = str(cell).lower() if isinstance(cell, bool) else str(cell).strip(PADDING)
+    is_code = text.isdigit() and (len(text) < digits or holds == "booleans")
+    if is_code or len(str(cell)) > LONGEST_CELL:
+        return None
+    if cell is None or not text or text in missing:
+        return ""
+    is_tidy = text.isprintable() and unicodedata.is_normalized("NFC", text)
+    return text if is_tidy and holds in _SPELT and _SPELT[holds].fullmatch(text) else None
 
 
 def spell_numbers(texts: pa.Array) -> pa.Array:

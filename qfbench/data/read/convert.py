@@ -8,7 +8,7 @@ after that is asked, never guessed.
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -201,6 +201,16 @@ def as_stored(numeric: Doubles) -> Floats:
     return matrix
 
 
+@lru_cache
+def _missing_by_value(missing_values: frozenset[str]) -> dict[str, Doubles]:
+    """--missing=-999 also stands for -999.0 and for that number in a typed file; dates too."""
+    spellings = pa.array(list(missing_values), pa.string())
+    numbers = NumberTexts.of(spellings).values("point", unit="")
+    dates = cells.date_readings(spellings)
+    is_plain_date = dates.min(axis=1) == dates.max(axis=1)  # the same in every order
+    return {"numbers": numbers[~np.isnan(numbers)], "dates": dates[is_plain_date, 0]}
+
+
 @dataclass
 class CellConverter:
     """Converts the batches of one file. With `importing`, errors name the flags of `import`."""
@@ -238,7 +248,7 @@ class CellConverter:
             self._n_unreadable[column.name] += len(misfits)
         elif misfits:
             raise self.refusal({column.name: self._misfit(batch, column, misfits[0])})
-        if len(missing := self._missing_by_value.get(column.holds, ())):
+        if len(missing := _missing_by_value(self.reader.missing_values).get(column.holds, ())):
             values = np.where(np.isin(values, missing), np.nan, values)
         return values
 
@@ -258,7 +268,9 @@ class CellConverter:
     def _values_and_misfits(
         self, batch: CellBatch, column: ColumnRecipe
     ) -> tuple[Doubles, list[int]]:
-        given = self.reader.column(batch, column.name)
+        given = self.reader.raw(batch, column.name)
+        if column.holds != "booleans" or kind_of(given.type) != "booleans":
+            given = self.reader.column(batch, column.name)
         # From the cheapest way to the dearest: as they are, tidied, and parsed text by text.
         if (values := self._by_a_cast(given, column)) is None:
             given = self._without_missing(given.cast(pa.string()), column)
@@ -304,18 +316,11 @@ class CellConverter:
             meant = spelt.take(pc.index_in(distinct, given))
             noted.update(zip(distinct.to_pylist(), meant.to_pylist(), strict=True))
 
-    @cached_property
-    def _missing_by_value(self) -> dict[str, Doubles]:
-        """--missing=-999 also stands for -999.0 and for that number in a typed file; dates too."""
-        spellings = pa.array(list(self.reader.missing_values), pa.string())
-        numbers = NumberTexts.of(spellings).values("point", unit="")
-        dates = cells.date_readings(spellings)
-        is_plain_date = dates.min(axis=1) == dates.max(axis=1)  # the same in every order
-        return {"numbers": numbers[~np.isnan(numbers)], "dates": dates[is_plain_date, 0]}
+    def missing_in(self, column: ColumnRecipe) -> frozenset[str]:
+        return self.reader.missing_values.difference(column.not_missing)
 
     def _without_missing(self, texts: pa.Array, column: ColumnRecipe) -> pa.Array:
-        spellings = self.reader.missing_values.difference(column.not_missing)
-        return cells.without(cells.trimmed(texts), spellings)
+        return cells.without(cells.trimmed(texts), self.missing_in(column))
 
     def _by_a_cast(self, given: pa.Array, column: ColumnRecipe) -> Doubles | None:
         """The values, if a cast is all that they need."""

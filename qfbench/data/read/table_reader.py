@@ -144,10 +144,12 @@ class TableReader:
         if absent := [name for name in names if name not in self.positions]:
             raise InputError(self._not_found(absent, self.positions.keys() - set(names)))
 
+    def raw(self, batch: CellBatch, name: str) -> pa.Array:
+        return batch.columns[self.positions[name]]
+
     def column(self, batch: CellBatch, name: str) -> pa.Array:
         """A column as text, numbers or dates."""
-        raw = batch.columns[self.positions[name]]
-        column = to_cells(raw)
+        column = to_cells(raw := self.raw(batch, name))
         if column is None:
             bad = [one for one, at in self.positions.items() if to_cells(batch.columns[at]) is None]
             flags = " ".join(f"--drop {one!r}" for one in bad)

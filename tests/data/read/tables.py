@@ -12,6 +12,7 @@ import pandas as pd
 from qfbench.core.monitor import Progress
 from qfbench.data.read.new_rows import read_rows
 from qfbench.data.read.options import ReadOptions
+from qfbench.data.read.recipe import recipe_of
 from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import open_dataset
 
@@ -93,7 +94,8 @@ def stored(folder, name="t"):
 
 def as_predicted(path, dataset, **options):
     """What `predict` hands to a model."""
-    batches = [b[0] for b in read_rows(path, dataset.manifest, ReadOptions(**options), Progress())]
+    how = dataset.manifest, recipe_of(dataset.manifest), ReadOptions(**options)
+    batches = [rows for rows, _, _ in read_rows(path, *how, Progress())]
     return np.vstack([rows.numeric for rows in batches]), np.vstack([rows.keys for rows in batches])
 
 
