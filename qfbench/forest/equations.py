@@ -1,6 +1,7 @@
 """The paper's equations (arXiv:2010.02921) in plain PyTorch.
 
-The plain back end is made of these lines, and every other back end is tested against it.
+The plain back end is made of these lines, and every other back end is tested against it. An
+ONNX file is too, and is fastest when the rows are the last axis of whatever is large.
 """
 
 import torch
@@ -29,30 +30,38 @@ def entmax15(logits: Tensor, dim: int) -> Tensor:
 def entmoid15(logits: Tensor) -> Tensor:
     """Entmax-1.5 of (logit, 0): NODE's gate."""
     clamped = logits.clamp(-2, 2)
-    return 0.5 + clamped * (8 - clamped.square()).sqrt() / 8
+    return 0.5 + clamped * (8 - clamped * clamped).sqrt() / 8
 
 
-def gate_logits(projections: Tensor, thresholds: Tensor, log_temperatures: Tensor | None) -> Tensor:
-    """Ax - b (Eq. 2), over a temperature if there is one: (rows, trees, gates)."""
-    logits = projections - thresholds
-    return logits if log_temperatures is None else logits * torch.exp(-log_temperatures)
+def gate_logits(
+    inputs: Tensor, mixtures: Tensor, thresholds: Tensor, log_temperatures: Tensor | None = None
+) -> Tensor:
+    """Ax - b (Eq. 2), over any temperature: (..., rows, features) -> (..., gates, rows).
+
+    A is (..., gates, features). It takes -b as one more column, for which x gets a 1.
+    """
+    matrix = torch.cat([mixtures, -thresholds[..., None]], -1)
+    if log_temperatures is not None:
+        matrix = matrix * torch.exp(-log_temperatures[..., None])
+    return matrix @ torch.cat([inputs, torch.ones_like(inputs[..., :1])], -1).mT
 
 
-def leaf_probabilities(gates: Tensor, depth: int, oblivious: bool = False) -> Tensor:
+def leaf_probabilities(gates: Tensor, depth: int, oblivious: bool = False, dim: int = -1) -> Tensor:
     """Multiply the gates along each path (Eq. 3): (rows, trees, gates) -> (rows, trees, leaves).
 
     Gates are numbered breadth first. In an oblivious tree, all nodes at one depth share a gate.
+    `dim` is the axis of the gates, counted from the end.
     """
-    reach = torch.ones_like(gates[..., :1])
-    for d in range(depth):
-        left = gates[..., d : d + 1] if oblivious else gates[..., 2**d - 1 : 2 ** (d + 1) - 1]
-        reach = torch.stack([reach * left, reach * (1 - left)], dim=-1).flatten(-2)
+    reach = gates.new_ones(())
+    for level in gates.split([1 if oblivious else 2**d for d in range(depth)], dim):
+        left = reach * level
+        reach = torch.stack([left, reach - left], dim).flatten(dim - 1, dim)
     return reach
 
 
 def responses(probabilities: Tensor, leaves: Tensor) -> Tensor:
     """Weigh the leaves' vectors (Eq. 4, 5): (trees, leaves, values) -> (rows, trees, values)."""
-    return torch.einsum("rtl,tlv->rtv", probabilities, leaves)
+    return (leaves.mT @ probabilities.movedim(0, 2)).movedim(2, 0)
 
 
 def attention_weights(responses: Tensor, narrowing: Tensor, widening: Tensor, kind: str) -> Tensor:
@@ -67,10 +76,10 @@ def attention_weights(responses: Tensor, narrowing: Tensor, widening: Tensor, ki
 
 def pooled(responses: Tensor, weights: Tensor | None, n_members: int) -> Tensor:
     """The mean of the weighted responses (Eq. 6), for each member: (rows, members, values)."""
-    weights = responses.new_ones(1, 1) if weights is None else weights
-    return (responses * weights[..., None]).unflatten(1, (n_members, -1)).mean(2)
+    weighted = responses if weights is None else responses * weights[..., None]
+    return weighted.movedim(0, 2).unflatten(0, (n_members, -1)).mean(1).movedim(2, 0)
 
 
 def normalised(values: Tensor) -> Tensor:
     """Each row over its root mean square (Zhang and Sennrich, 2019). The paper has no such step."""
-    return values * (values.square().mean(-1, keepdim=True) + LEAST_MEAN_SQUARE).rsqrt()
+    return values * ((values * values).mean(-1, keepdim=True) + LEAST_MEAN_SQUARE).rsqrt()

@@ -34,7 +34,8 @@ from qfbench.task.splits import SPLITMIX_GAMMA, SPLITMIX_ROUNDS
 
 OPSET, ML_DOMAIN, ML_OPSET = 20, "ai.onnx.ml", 3
 _IR_VERSION = 9  # the newest would need the newest onnxruntime
-_ROWS_AT_A_TIME = 64
+#: Rows in a turn of the loop: few enough that a layer's leaves stay in the cache, within limits.
+_LEAVES_AT_A_TIME, _LEAST_ROWS, _MOST_ROWS = 1 << 19, 32, 256
 _UNSEEN = 2  # a key that no text has, but for a chance of 1 in 2**64
 _PAD = "[" + "".join(rf"\x{{{ord(mark):x}}}" for mark in PADDING) + "]"
 
@@ -145,18 +146,17 @@ def add_preprocessing(
 
 def _interpolated(graph: GraphBuilder, values: str, knots: Floats, scores: Floats) -> str:
     """As `kernels.features`: a binary search of each column's knots, and a line between two."""
-    starts = _int64(np.arange(len(knots)) * N_KNOTS)
     inside = graph.op("Min", graph.op("Max", values, knots[:, 0]), knots[:, -1])
-    places = graph.op("Expand", starts, graph.op("Shape", values))
+    places = graph.op("Expand", np.int32(0), graph.op("Shape", values))
     for step in N_KNOTS >> np.arange(1, N_KNOTS.bit_length()):
-        further = graph.op("Add", places, _int64(step))
-        is_past = graph.op("LessOrEqual", graph.op("Gather", knots.ravel(), further), inside)
-        places = graph.op("Where", is_past, further, places)
+        middles = graph.op("GatherElements", knots.T[step :: 2 * step], places)
+        bit = graph.cast(graph.op("LessOrEqual", middles, inside), np.int32)
+        places = graph.op("Add", graph.op("Add", places, places), bit)
     wide_knots, wide_scores = knots.astype(np.float64), scores.astype(np.float64)
     runs, rises = (np.diff(x, append=x[:, -1:]) for x in (wide_knots, wide_scores))
     slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
     knot, slope, score = (
-        graph.op("Gather", x.ravel(), places) for x in (wide_knots, slopes, wide_scores)
+        graph.op("GatherElements", x.T, places) for x in (wide_knots, slopes, wide_scores)
     )
     along = graph.op("Sub", graph.cast(inside, np.float64), knot)
     mapped = graph.cast(graph.op("Add", score, graph.op("Mul", along, slope)), np.float32)
@@ -232,7 +232,8 @@ def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, pre
     """
     network = compose.add_prefix_graph(_exported(model), f"{prefix}network/")
     turn, goes_on = (f"{prefix}loop/{name}" for name in ("turn", "goes_on"))
-    body, size, top = GraphBuilder(f"{prefix}loop/"), _int64([_ROWS_AT_A_TIME]), _int64([0])
+    size = _int64([_rows_at_a_time(model.module)])
+    body, top = GraphBuilder(f"{prefix}loop/"), _int64([0])
     width, typed = model.setup.schema.n_classes or 1, helper.make_tensor_value_info
     start = body.op("Mul", turn, size)
     body.op(
@@ -240,7 +241,7 @@ def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, pre
     )
     body.nodes += network.node
     body.constants += network.initializer
-    padding = np.zeros((_ROWS_AT_A_TIME, width), np.float32)
+    padding = np.zeros((*size, width), np.float32)
     padded = body.op("Slice", body.op("Concat", network.output[0].name, padding, axis=0), top, size)
 
     inputs = [typed(turn, TensorProto.INT64, []), typed(goes_on, TensorProto.BOOL, [])]
@@ -250,6 +251,13 @@ def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, pre
     n_turns = graph.op("Squeeze", graph.op("Div", graph.op("Add", n_rows, size - 1), size))
     stacked = graph.op("Loop", n_turns, np.True_, body=body.graph("rows", inputs, outputs))
     return graph.op("Slice", graph.op("Reshape", stacked, _int64([-1, width])), top, n_rows)
+
+
+def _rows_at_a_time(module: nn.Module) -> int:
+    if not isinstance(module, TreeEnsemble):
+        return 2 * _LEAST_ROWS
+    shape = module.tree_layers()[0].shape
+    return min(max(_LEAVES_AT_A_TIME // (shape.n_trees * shape.n_leaves), _LEAST_ROWS), _MOST_ROWS)
 
 
 def _exported(model: TorchModel[Any]) -> GraphProto:

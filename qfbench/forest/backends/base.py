@@ -78,28 +78,29 @@ class TreeTensors(NamedTuple):
         weights = self.weights[blocks]
         return equations.entmax15(weights, dim=1) if self.shape.entmax else weights
 
-    def project(self, inputs: Tensor, blocks: slice = slice(None)) -> Tensor:
-        """Ax: (blocks, rows, gates, lanes)."""
+    def seen(self, inputs: Tensor, blocks: slice = slice(None)) -> Tensor:
+        """The vector x of Eq. 2: (blocks, rows, width), or (rows, width) if all share it."""
         if inputs.ndim == 3:
             own = range(self.shape.n_blocks)[blocks]
-            seen, axes = inputs[[self.shape.view_of(block, len(inputs)) for block in own]], "brf"
-        elif self.columns is None:
-            seen, axes = inputs, "rf"
-        else:
-            seen, axes = inputs[:, self.columns[blocks]], "rbf"
+            return inputs[[self.shape.view_of(block, len(inputs)) for block in own]]
+        return inputs if self.columns is None else inputs[:, self.columns[blocks]].transpose(0, 1)
+
+    def project(self, inputs: Tensor, blocks: slice = slice(None)) -> Tensor:
+        """Ax: (blocks, rows, gates, lanes)."""
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16):
-            return torch.einsum(f"{axes},bfgl->brgl", seen, self.mixtures(blocks)).to(inputs.dtype)
+            products = self.seen(inputs, blocks) @ self.mixtures(blocks).flatten(2)
+        return products.to(inputs.dtype).unflatten(2, (-1, LANES))
 
     def leaf_probabilities(self, inputs: Tensor) -> Tensor:
         """(rows, trees, leaves)."""
-        by_tree, oblivious = self.shape.by_tree, self.shape.oblivious
-        logits = equations.gate_logits(
-            by_tree(self.project(inputs)).transpose(0, 1),
-            by_tree(self.thresholds),
-            None if self.log_temperatures is None else by_tree(self.log_temperatures),
-        )
-        gates = equations.entmoid15(logits) if oblivious else logits.sigmoid()
-        return equations.leaf_probabilities(gates, self.shape.depth, oblivious)
+        shape, mixtures = self.shape, self.mixtures().transpose(1, 3).flatten(1, 2)
+        per_gate = self.thresholds, self.log_temperatures
+        others = (tensor.mT.flatten(1) for tensor in per_gate if tensor is not None)
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16):
+            logits = equations.gate_logits(self.seen(inputs), mixtures, *others)
+        logits = logits.to(inputs.dtype).unflatten(1, (LANES, -1)).flatten(0, 1)[: shape.n_trees]
+        gates = equations.entmoid15(logits) if shape.oblivious else logits.sigmoid()
+        return equations.leaf_probabilities(gates, shape.depth, shape.oblivious, -2).movedim(2, 0)
 
 
 class PoolingTensors(NamedTuple):
@@ -157,17 +158,21 @@ class Backend(TrainingBackend):
     def embed(self, inputs: Tensor, places: Tensor, rises: Tensor, scales: Tensor) -> Tensor:
         """Each member's view: (members, rows, width). See `PiecewiseLinearEmbedding`."""
         n_members, n_curves, n_continuous, n_bins = rises.shape
-        views = inputs.expand(n_members, -1, -1)
+        views = inputs.T.expand(n_members, -1, -1)
         if n_curves:
             heights = torch.nn.functional.pad(rises.cumsum(3), (1, 0))  # at the edges of the bins
             heights = heights - heights.mean(3, keepdim=True)
-            bins = places.detach().long().clamp(0, n_bins - 1)  # (rows, continuous)
-            features = torch.arange(n_continuous, device=bins.device)
-            curves = heights[..., features, bins] + (places - bins) * rises[..., features, bins]
-            first, *others = curves.unbind(1)  # each (members, rows, continuous)
-            bent = views[..., :n_continuous] + first
-            views = torch.cat([bent, views[..., n_continuous:], *others], dim=2)
-        return views * scales[:, None]
+            bins = places.T.detach().long().clamp(0, n_bins - 1)  # (continuous, rows)
+            cells = bins + n_bins * torch.arange(n_continuous, device=bins.device)[:, None]
+            low, rise = (  # each (members * curves, continuous * rows)
+                torch.nn.functional.embedding(cells.ravel(), table.flatten(2).flatten(0, 1).T).T
+                for table in (heights[..., :-1], rises)
+            )
+            curves = low + (places.T - bins).ravel() * rise
+            curves = curves.reshape(n_members, n_curves * n_continuous, inputs.shape[0])
+            first, others = curves.tensor_split([n_continuous], 1)
+            views = torch.cat([views[:, :n_continuous] + first, views[:, n_continuous:], others], 1)
+        return (views * scales[..., None]).mT
 
     def stream(self, shape: LayerShape, stream: StreamTensors, views: Tensor) -> Tensor:
         """(members, rows, features) -> (members, rows, width). See `TreeStream`."""
@@ -184,9 +189,10 @@ class Backend(TrainingBackend):
         self, shape: LayerShape, seen: Tensor, weights: Tensor, offsets: Tensor, leaves: Tensor
     ) -> Tensor:
         """The sum of one layer's responses to the normalised stream: (members, rows, width)."""
-        gates = torch.baddbmm(offsets[:, None], seen, weights).sigmoid()  # (members, rows, gates)
-        by_tree = gates.unflatten(2, (shape.n_blocks, shape.n_gates, LANES)).mT
-        return equations.leaf_probabilities(by_tree, shape.depth).mT.flatten(2) @ leaves
+        gates = equations.gate_logits(seen, weights.mT, -offsets).sigmoid()  # rows come last
+        by_tree = gates.unflatten(1, (shape.n_blocks, shape.n_gates, LANES))
+        reach = equations.leaf_probabilities(by_tree, shape.depth, dim=-3)
+        return (leaves.mT @ reach.flatten(1, 3)).mT
 
     @staticmethod
     def activations_per_tree(shape: LayerShape) -> int:
