@@ -1,8 +1,8 @@
-"""The size of a model, and its time to predict, in onnxruntime and from `load_run`, on one core.
+"""The time to predict one row and many, from `load_run` and in onnxruntime, and to `explain`.
 
     QFBENCH_TEST_DATA=FOLDER python -m benchmarks.serving
 
-The models have their default sizes. A forest takes few steps, which changes neither figure.
+All times are CPU times on one thread. The models are trained only briefly, once, and are kept.
 """
 
 import timeit
@@ -11,31 +11,42 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
 
-import lightgbm
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow.parquet as pq
 
 import qfbench
+from qfbench.core.monitor import Progress
+from qfbench.data.store.manifest import prepared_names
+from qfbench.serving.explain import explain, validation_rows
 from studies import tables
 from studies.summaries import table
 
-STUDY, MANY = "serving", 10_000
-TABLES = {"suite-adult": "suite/adult/test.csv.gz", "large-covertype": "large/covertype.parquet"}
+STUDY, FEW, MANY = "serving", 100, 10_000
+#: The first two have much text, the third has dates, and the last has only numbers.
+TABLES, EXPORTED = ("census_kdd", "diabetes130", "tennis", "covertype"), ("census_kdd", "covertype")
+WIDE, WIDE_SHAPE = "generated-wide", (3000, 2000)
 
 
-def milliseconds(predictor_of, rows):
-    """For one row and for all, each the best of several calls."""
-    calls = (predictor_of(rows[:1]), 50), (predictor_of(rows), 2)
-    return [f"{1000 * min(timeit.repeat(call, number=1, repeat=n)):,.2f}" for call, n in calls]
+def seconds(call, repeat=3):
+    return min(timeit.repeat(call, timer=process_time, number=1, repeat=repeat))
 
 
-def in_onnxruntime(path, rows):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options)
+def milliseconds_a_row(predictor_of, rows):
+    """The median over different rows, each predicted on its own."""
+    return 1000 * np.median([seconds(predictor_of(rows[at : at + 1])) for at in range(FEW)])
+
+
+def trained(dataset, *models):
+    flags = [*(f"--model={model}" for model in models), "--set=max_steps=8", "--set=limits.time=5"]
+    tables.qfbench("train", "--dataset", dataset, *flags, study=STUDY)
+    return {m: qfbench.load_run(f"{dataset}/{m}", tables.WORK / STUDY, threads=1) for m in models}
+
+
+def in_onnxruntime(session, rows):
     feed = {
-        one.name: rows[[one.name]].fillna("").to_numpy(object)
+        one.name: rows[[one.name]].astype("string").fillna("").to_numpy(object)
         if "string" in one.type
         else rows[[one.name]].to_numpy(float)
         for one in session.get_inputs()
@@ -43,51 +54,57 @@ def in_onnxruntime(path, rows):
     return partial(session.run, None, feed)
 
 
-def in_lightgbm(path, rows):
-    """With columns that are numbers already."""
-    columns = rows.drop(columns="target")
-    texts = columns.select_dtypes(exclude="number")
-    codes = [pd.factorize(column, sort=True)[0] for _, column in texts.items()]
-    matrix = np.column_stack([columns.select_dtypes("number"), *codes]).astype(float)
-    return partial(lightgbm.Booster(model_file=path).predict, matrix, num_threads=1)
-
-
-def growth():
-    """With a small forest and many classes, whatever is not linear in the rows stands out."""
-    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(10 * MANY, 4)), columns=[*"abcd"])
-    model = qfbench.ForestClassifier(n_trees=16, depth=2, max_steps=1)
+def exported(run, rows):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
     with TemporaryDirectory() as folder:
-        model.fit(rows[:1000], np.arange(1000) % 26).to_onnx(path := Path(folder, "model.onnx"))
-        calls = in_onnxruntime(path, rows[:MANY]), in_onnxruntime(path, rows)
-    few, many = (min(timeit.repeat(call, timer=process_time, number=1, repeat=3)) for call in calls)
-    return (
-        f"On generated rows, onnxruntime takes {few:.3f} CPU seconds for {MANY:,} and {many:.3f} "
-        f"for {len(rows):,}: {many / few:.1f} times as long."
+        run.to_onnx(path := Path(folder, "model.onnx"))
+        predictor_of = partial(in_onnxruntime, onnxruntime.InferenceSession(path, options))
+    ours, theirs = seconds(partial(run.predict_proba, rows)), seconds(predictor_of(rows))
+    figures = milliseconds_a_row(predictor_of, rows), 1000 * theirs, 1000 * ours, theirs / ours
+    return [f"{figure:,.2f}" for figure in figures]
+
+
+def predicting():
+    alone = [["Table", "Model", "Data frame, ms", "Array, ms", "Columns"]]
+    onnx = [["Table", "1 row, ms", f"{MANY:,} rows, ms", "The same by `load_run`, ms", "Ratio"]]
+    for name in TABLES:
+        tables.prepare(dataset := f"large-{name}")
+        file = pq.ParquetFile(tables.data_folder() / "large" / f"{name}.parquet")
+        rows = next(file.iter_batches(10 * MANY)).to_pandas().sample(MANY, random_state=0)
+        for model, run in trained(dataset, "forest-plus", "lightgbm").items():
+            inputs = rows, rows[run.feature_names_in_].to_numpy()
+            times = [milliseconds_a_row(partial(partial, run.predict_proba), x) for x in inputs]
+            alone.append([name, model, *(f"{x:.2f}" for x in times), str(run.n_features_in_)])
+            if model == "forest-plus" and name in EXPORTED:
+                onnx.append([name, *exported(run, rows)])
+    print(table("One row through `load_run`", f"The median of {FEW} real rows.", alone))
+    print(table("`forest-plus` in onnxruntime", "On real rows.", onnx))
+
+
+class PrintedNotes(Progress):
+    def note(self, message):
+        print(f"note: {message}")
+
+
+def explaining():
+    """The target follows from the first three columns."""
+    if WIDE not in prepared_names(tables.WORK / "datasets"):
+        values = np.random.default_rng(0).normal(size=WIDE_SHAPE).astype(np.float32)
+        rows = pd.DataFrame(values).add_prefix("x").assign(target=values[:, :3] @ [3, 2, 1])
+        with TemporaryDirectory() as folder:
+            rows.to_parquet(file := Path(folder, "rows.parquet"))
+            tables.qfbench("import", file, "--name", WIDE, "--target", "target")
+    run = trained(WIDE, "forest-plus")["forest-plus"]
+    valid, start = validation_rows(run.record, tables.WORK / "datasets"), process_time()
+    found = explain(run._saved, valid, progress=PrintedNotes())
+    print(
+        f"On {WIDE_SHAPE[1]:,} generated columns, `explain` takes {process_time() - start:.0f} s "
+        f"for `forest-plus`. It lists {len(found.importances):,} columns, measured on "
+        f"{found.rows} rows, and first {', '.join(one.feature for one in found.importances[:3])}."
     )
 
 
-def main():
-    lines = [["Table", "Model", "Through", "MB", "1 row, ms", f"{MANY:,} rows, ms"]]
-    for dataset, file in TABLES.items():
-        tables.prepare(dataset)
-        models = "--model=forest-plus", "--model=lightgbm", "--set=max_steps=20"
-        tables.qfbench("train", "--dataset", dataset, *models, study=STUDY)
-        read = pd.read_parquet if file.endswith("parquet") else pd.read_csv
-        rows, folder = read(tables.data_folder() / file)[:MANY], tables.WORK / STUDY
-        for model in "forest-plus", "lightgbm":
-            run = qfbench.load_run(f"{dataset}/{model}", folder, threads=1)
-            if model == "lightgbm":
-                path, name, alone = run.folder / "model/state/lightgbm.txt", "LightGBM", in_lightgbm
-            else:
-                path, name, alone = folder / "model.onnx", "onnxruntime", in_onnxruntime
-                run.to_onnx(path)
-            times = milliseconds(partial(alone, path), rows)
-            lines.append([dataset, model, name, f"{path.stat().st_size / 2**20:.1f}", *times])
-            times = milliseconds(partial(partial, run.predict_proba), rows)
-            lines.append([dataset, model, "load_run", f"{run.record.model_size_mb:.1f}", *times])
-    print(table("Serving", "On one thread.", lines))
-    print(growth())
-
-
 if __name__ == "__main__":
-    main()
+    predicting()
+    explaining()

@@ -1,8 +1,12 @@
-"""What `explain` finds out about a run, as it is stored beside the record."""
+"""What `explain` finds out about a run, as it is stored, and a quick look at what a model uses."""
 
+from collections.abc import Callable, Sequence
+
+import numpy as np
 from pydantic import BaseModel
 
 from qfbench.core import migrations
+from qfbench.core.table import Doubles, Rows
 
 
 class Importance(BaseModel):
@@ -77,3 +81,25 @@ class Explanation(BaseModel):
     rows: int
     importances: list[Importance]
     forest: ForestView | None = None
+
+
+def screen(
+    predict: Callable[[Rows], Doubles], rows: Rows, columns: Sequence[list[int]], most_tries: int
+) -> Doubles:
+    """For each column, the mean squared change in the predictions when it is shuffled.
+
+    A column is its features' places, with the numeric ones counted first. Too many to try alone are
+    tried in groups, which share their change out evenly. The leading quarter is then tried again.
+    """
+    unshuffled, others = predict(rows), rows.take(np.roll(np.arange(len(rows)), len(rows) // 2))
+    changes, leaders, width = np.zeros(len(columns)), np.arange(len(columns)), rows.numeric.shape[1]
+    while True:
+        for group in np.array_split(leaders, min(len(leaders), most_tries)):
+            moves = np.zeros(width + rows.keys.shape[1], bool)
+            moves[[place for column in group for place in columns[column]]] = True
+            numeric = np.where(moves[:width], others.numeric, rows.numeric)
+            shuffled = predict(Rows(numeric, np.where(moves[width:], others.keys, rows.keys)))
+            changes[group] = np.square(shuffled - unshuffled).mean() / len(group)
+        if len(leaders) <= most_tries:
+            return changes
+        leaders = leaders[np.argsort(-changes[leaders], kind="stable")[: len(leaders) // 4 + 1]]

@@ -24,9 +24,10 @@ from sklearn.utils.validation import (
 )
 
 from qfbench.core.errors import InputError
+from qfbench.core.explanation import screen
 from qfbench.core.machine import usable_cores
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Doubles, Rows, Schema, Task
+from qfbench.core.table import Doubles, Schema, Task
 from qfbench.core.validation import validated
 from qfbench.features.target_encoding import LEAST_COUNT
 from qfbench.forest.ensemble import TreeEnsemble
@@ -42,7 +43,7 @@ from qfbench.training.storage import TensorFile
 #: The parameters that an estimator has besides its model's settings. Each defaults to None.
 _OWN_PARAMETERS = "eval_metric", "threads", "random_state"
 _SAVED_ARRAYS = "classes_", "feature_names_in_", "validation_curve_", "feature_importances_"
-#: `feature_importances_` predicts about 20,000 rows in all, but for each column 16 to 256.
+#: `feature_importances_` predicts about 20,000 rows in each pass, and 16 to 256 at a time.
 _PREDICTED_ROWS, _LEAST_ROWS, _MOST_ROWS = 20_000, 16, 256
 
 
@@ -323,18 +324,11 @@ class ForestPlusClassifier(_Classifier, _parameters(ForestPlusModel, "class_weig
 
 def _feature_importances(model: TreesModel, table: UserTable) -> Doubles:
     """Each column's share of the squared change in the predictions when it is shuffled."""
-    places = table.columns
-    n_columns = len(places.numeric) + len(places.categorical)
-    size = min(max(_PREDICTED_ROWS // n_columns, _LEAST_ROWS), _MOST_ROWS)
-    sample = places.read(table.matrix, table.order[:size])
-    rows = Rows(sample.numeric.copy(), sample.keys)
-    unshuffled, changes = model.predict(rows), np.zeros(n_columns)
-    for matrix, own in (rows.numeric, places.numeric), (rows.keys, places.categorical):
-        for column, place in zip(matrix.T, own, strict=True):
-            column[:] = np.roll(column, len(rows) // 2)
-            moved = (model.predict(rows) - unshuffled) / (model.scale.unit or 1)
-            changes[place] = np.square(moved).mean()
-            column[:] = np.roll(column, -(len(rows) // 2))
+    places, unit = table.columns, model.scale.unit or 1
+    columns = np.argsort([*places.numeric, *places.categorical])[:, None].tolist()
+    size = min(max(_PREDICTED_ROWS // len(columns), _LEAST_ROWS), _MOST_ROWS)
+    sample, n_tries = places.read(table.matrix, table.order[:size]), _PREDICTED_ROWS // _LEAST_ROWS
+    changes = screen(lambda rows: model.predict(rows) / unit, sample, columns, n_tries)
     return changes / (changes.sum() or 1)
 
 

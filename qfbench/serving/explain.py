@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.core.explanation import Explanation, Importance
+from qfbench.core.explanation import Explanation, Importance, screen
 from qfbench.core.monitor import Progress
 from qfbench.core.record import Record
 from qfbench.core.table import Rows, Table, chunks, count_rows
@@ -25,6 +27,9 @@ _SHUFFLES = 5
 _SEED = 0
 _FEWEST_ROWS, _MOST_ROWS = 500, 10_000
 _ROWS_TIMES_COLUMNS = 200_000
+#: For all the shuffles, and for each pass of a screening, of which a wide table needs two to five.
+_SECONDS, _SCREENING_SECONDS = 60, 10
+_FEWEST_MEASURED, _SCREENING_ROWS = 30, 32
 
 
 def explain(
@@ -35,10 +40,10 @@ def explain(
     tree: int | None = None,
     progress: Progress | None = None,
 ) -> Explanation:
-    """By default, the wider the table the fewer rows are used, which bounds the time."""
-    columns = saved.recipe.columns
+    """With `n_rows` it measures every column. Otherwise it does what fits in a minute or two."""
+    columns, progress = saved.recipe.columns, progress or Progress()
     if n_rows is None:
-        n_rows = min(max(_ROWS_TIMES_COLUMNS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+        n_rows, columns = _affordable(saved.model, valid, columns, progress)
     rows = sample(valid, n_rows, whole_groups=saved.model.setup.metric.needs_groups)
     forest = saved.model.look_inside(Rows(rows.numeric, rows.keys), tree)
     if tree is not None and forest is None:
@@ -48,7 +53,7 @@ def explain(
             value = rule.value + saved.recipe.offsets.get(rule.column, 0.0)
             gate.rule = rule.model_copy(update={"value": value})
     importances = []
-    with (progress or Progress()).start("shuffling", "columns") as activity:
+    with progress.start("shuffling", "columns") as activity:
         for importance in _importances(saved.model, rows, columns):
             importances.append(importance)
             activity.advance(len(importances), len(columns))
@@ -58,6 +63,33 @@ def explain(
         importances=sorted(importances, key=lambda importance: -importance.mean),
         forest=forest,
     )
+
+
+def _affordable(
+    model: Model, valid: Table, columns: list[ColumnRecipe], progress: Progress
+) -> tuple[int, list[ColumnRecipe]]:
+    """The rows and the columns to measure. Rows are given up first, and then columns."""
+    rows, n_columns = sample(valid, _FEWEST_ROWS), len(columns)
+    rows = rows.take(np.random.default_rng(_SEED).permutation(len(rows)))
+    usual = min(max(_ROWS_TIMES_COLUMNS // n_columns, _FEWEST_ROWS), _MOST_ROWS, count_rows(valid))
+    predict, few = partial(checked_predictions, model), rows.take(slice(_SCREENING_ROWS))
+    seconds_a_try = min(timeit(partial(predict, few), number=1) for _ in range(2))  # one warms up
+    n_cells = int(len(rows) * _SECONDS / _SHUFFLES / timeit(partial(predict, rows), number=1))
+    n_measured = min(max(n_cells // len(rows), _FEWEST_MEASURED), n_columns)
+    if (n_rows := min(max(n_cells // n_measured, len(few)), usual)) < usual:
+        progress.note(f"to save time, {n_rows:,} rows are used. For more, pass --rows {usual}.")
+    if n_measured == n_columns:
+        return n_rows, columns
+    n_tries = max(int(_SCREENING_SECONDS / seconds_a_try), _FEWEST_MEASURED)
+    rows = rows.take(slice(len(few) * max(1, n_tries // n_columns)))
+    progress.note(
+        f"to save time, {n_columns:,} columns are screened on {len(rows):,} rows, and only the "
+        f"{n_measured:,} that move the predictions most are listed. For all, pass --rows {usual}."
+    )
+    places = dict(zip((*valid.schema.numeric, *valid.schema.categorical), count()))
+    with progress.start("screening"):
+        changes = screen(predict, rows, [[places[x] for x in c.features] for c in columns], n_tries)
+    return n_rows, [columns[at] for at in np.argsort(-changes, kind="stable")[:n_measured]]
 
 
 def validation_rows(record: Record, data_dir: Path) -> Table:

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression
@@ -14,13 +15,15 @@ from qfbench.core.explanation import (
     TreeDrawing,
     TreeWeight,
 )
+from qfbench.core.monitor import Progress
 from qfbench.core.record import EXPLANATION
-from qfbench.core.table import MemoryTable, Rows
+from qfbench.core.table import MemoryTable, Rows, count_rows
 from qfbench.data.read.recipe import recipe_of
 from qfbench.data.store.reader import Dataset, open_dataset
 from qfbench.models.base import Setup
 from qfbench.models.constant import Constant
 from qfbench.runs.saved_model import SavedModel
+from qfbench.serving import explain as explaining
 from qfbench.serving.explain import explain, sample
 from tests.data.read.tables import Sample, houses, refusal, save
 from tests.runs.trained import train, trained_on_houses  # noqa: F401
@@ -81,6 +84,42 @@ def test_it_agrees_with_scikit_learn(cli, tmp_path):
     assert [importance.feature for importance in found] == ["b", "a", "c"]
     means = [importance.mean for importance in found]
     assert means == pytest.approx(theirs.importances_mean[[1, 0, 2]], rel=0.05, abs=1e-6)
+
+
+@pytest.fixture
+def wide(cli, tmp_path):
+    """A model of 400 columns that uses four, and a count of the rows that it has predicted."""
+    features = np.random.default_rng(0).normal(size=(1500, 400)).astype(np.float32)
+    weights = np.zeros(400)
+    weights[[399, 7, 8, 200]] = 4, 3, 2, 1
+    frame = pd.DataFrame(features).add_prefix("x")
+    frame.assign(y=features @ weights).to_parquet("t.parquet")
+    assert cli("import", "t.parquet", "--name", "t", "--target", "y").code == 0
+    dataset, sizes = open_dataset(tmp_path / "datasets", "t"), []
+    model = Constant(Setup(dataset.schema))
+    model.predict = lambda rows: sizes.append(len(rows)) or rows.numeric @ weights
+    saved = SavedModel("linear", model, dataset.manifest, recipe_of(dataset.manifest), tmp_path)
+    return saved, dataset.split("valid"), sizes
+
+
+@pytest.mark.parametrize("seconds_a_row", [0.0005, 0.01])
+def test_a_slow_model_is_screened_in_minutes_and_says_so(seconds_a_row, wide, monkeypatch):
+    saved, valid, sizes = wide
+
+    def pretended(call, number):
+        call()
+        return sizes[-1] * seconds_a_row
+
+    monkeypatch.setattr(explaining, "timeit", pretended)
+    progress, notes = Progress(), []
+    progress.note = notes.append
+    found = explain(saved, valid, progress=progress)
+    assert sum(sizes) * seconds_a_row < 120
+    assert [one.feature for one in found.importances[:4]] == ["x399", "x7", "x8", "x200"]
+    assert "400 columns are screened" in notes[-1] and f"the {len(found.importances)} " in notes[-1]
+    assert (f"{found.rows} rows are used" in notes[0]) == (found.rows < count_rows(valid))
+    every = explain(saved, valid, n_rows=found.rows).importances
+    assert len(every) == 400 and every[:4] == found.importances[:4]
 
 
 def test_the_sample_comes_from_all_of_a_sorted_split():

@@ -62,7 +62,7 @@ def _figures(record: Record, explanation: Explanation) -> list[Figure]:
             "column is shuffled, with the standard deviation over shuffles."
         )
         if len(explanation.importances) > _MOST_FEATURES:
-            caption += f" The first {_MOST_FEATURES} of {len(explanation.importances):,} columns."
+            caption += f" The first {_MOST_FEATURES} of {len(explanation.importances):,} measured."
         plot = partial(_importances, explanation, metric_named(explanation.metric))
         figures.append(Figure(f"importance-{run}", "Permutation importance", caption, plot))
     forest = explanation.forest
