@@ -39,6 +39,7 @@ _LAST_STEPS = 8, 16, 32, 64, 128  # a clock's last step holds one in so many row
 # The small model
 _ROUNDS, _DEPTH, _RATE, _N_BINS = 30, 5, 0.25, 64
 _MOST_COLUMNS = 20  # drawn anew for each depth of each tree
+_MOST_SPLIT_ROWS = 16_384  # that choose a tree's splits. All rows decide its leaves.
 _PENALTY = 20.0  # in rows
 
 
@@ -219,23 +220,29 @@ class SmallModel:
     def __init__(self, rows: Rows, residuals: Residuals) -> None:
         """`rows` are those of `residuals`, as a model would get them."""
         self._n_train, self._terms = residuals.n_train, residuals.terms
-        self._bins = [self._binned(column) for column in rows.numeric.T]
+        bins = [self._binned(column) for column in rows.numeric.T]
         for cells in map(Partition.by, rows.keys.T):
             means = residuals.guesses(cells)[:, 0]
             if cells.n_cells <= _N_BINS:  # one for each category, as a booster orders them
                 means = (np.bincount(cells.codes, means) / np.bincount(cells.codes))[cells.codes]
-            self._bins.append(self._binned(means))
+            bins.append(self._binned(means))
+        self._bins = np.stack(bins)  # (columns, rows)
 
     def losses(self, without: Collection[int]) -> Doubles:
         """Each validation row's squared error. The numeric columns are counted first."""
-        random, terms = np.random.default_rng(0), self._terms.copy("F")
+        random, terms = np.random.default_rng(0), self._terms.copy()
         train, valid = slice(self._n_train), slice(self._n_train, None)
-        for _ in range(_ROUNDS):
-            nodes = np.zeros(len(terms), np.intp)
+        stride, numbers = math.ceil(self._n_train / _MOST_SPLIT_ROWS), np.arange(len(terms))
+        for tree in range(_ROUNDS):
+            nodes, some = np.zeros(len(terms), np.intp), slice(tree % stride, self._n_train, stride)
+            their_bins, their_terms = self._bins[:, some].copy(), terms[some].copy()
             for depth in range(_DEPTH):
                 drawn = random.permutation(len(self._bins))[:_MOST_COLUMNS].tolist()
-                bins = [self._bins[column] for column in drawn if column not in without]
-                nodes = 2 * nodes + _goes_right(bins, nodes, terms[train], 2**depth)
+                columns = [column for column in drawn if column not in without]
+                if columns:
+                    column, last = _splits(their_bins, columns, nodes[some], their_terms, 2**depth)
+                    bins = self._bins.take((column * len(nodes)).take(nodes) + numbers)
+                    nodes = 2 * nodes + (bins > last.take(nodes))
             sums = sums_by(nodes[train], terms[train], 2**_DEPTH)
             terms[:, 1:] -= (_RATE * sums[:, 1:] / (sums[:, :1] + _PENALTY))[nodes] * terms[:, :1]
         return np.asarray(np.square(terms[valid, 1:]).sum(axis=1) / terms[valid, 0])
@@ -246,16 +253,14 @@ class SmallModel:
         return search(cuts, values, "right").astype(np.uint8)
 
 
-def _goes_right(
-    columns: list[NDArray[np.uint8]], nodes: NDArray[np.intp], terms: Doubles, n_nodes: int
-) -> NDArray[np.bool_]:
-    """Split each node where the training rows, which come first, gain most."""
-    if not columns:
-        return np.zeros(len(nodes), bool)
-    starts = nodes[: len(terms)] * _N_BINS
-    sums = np.stack([sums_by(starts + x[: len(terms)], terms, n_nodes * _N_BINS) for x in columns])
-    left = sums.reshape(len(columns), n_nodes, _N_BINS, -1).swapaxes(0, 1).cumsum(axis=2)
-    sides = np.stack([left, left[:, :, -1:] - left])
-    gains = (np.square(sides[..., 1:]) / (sides[..., :1] + _PENALTY)).sum(axis=(0, -1))
-    column, last_left = np.divmod(gains.reshape(n_nodes, -1).argmax(axis=1), _N_BINS)
-    return np.asarray(np.stack(columns)[column[nodes], np.arange(len(nodes))] > last_left[nodes])
+def _splits(
+    bins: NDArray[np.uint8], columns: list[int], nodes: Folds, terms: Doubles, n_nodes: int
+) -> tuple[Folds, Folds]:
+    """For each node, the column and the last bin on the left at which these rows gain most."""
+    starts = nodes * _N_BINS
+    sums = np.stack([sums_by(starts + bins[at], terms, n_nodes * _N_BINS) for at in columns])
+    left = sums.reshape(len(columns), n_nodes, _N_BINS, -1).transpose(3, 1, 0, 2).cumsum(axis=3)
+    sides = left, left[..., -1:] - left  # each (terms, nodes, columns, bins)
+    gains = np.add(*(np.square(side[1:]).sum(axis=0) / (side[0] + _PENALTY) for side in sides))
+    best, last_left = np.divmod(gains.reshape(n_nodes, -1).argmax(axis=1), _N_BINS)
+    return np.take(columns, best), last_left

@@ -7,10 +7,10 @@ What it explains is then taken out of the residuals, so that the next must tell 
 import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from itertools import product
 from operator import itemgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles, Schema
 from qfbench.features.crosses import Cross, Crosses, Part, binnings
@@ -22,7 +22,9 @@ from qfbench.features.residuals import (
     Residuals,
     significance,
 )
-from qfbench.kernels.features import MOST_CELL_BITS, leave_unit_out, pair_cells
+from qfbench.features.units import Folds
+from qfbench.kernels.features import leave_unit_out, sort_by_cell
+from qfbench.kernels.jit import in_parallel
 
 _SMOOTH_BINS = 16  # what a model learns of a single column without help
 _JAGGED = 1.5  # how much more single values must explain than pairs of them
@@ -45,25 +47,26 @@ def find_crosses(
     most: int,
     is_late: Callable[[], bool],
     barred: Collection[int],
+    n_threads: int,
 ) -> Crosses:
     """Those found before it grew late. `barred` are numeric columns that may be in none.
 
     A table without a useful category gets only the single values of its jagged numbers.
     """
-    search = _Search(schema, residuals, is_late)
+    search = _Search(schema, residuals, is_late, n_threads)
     with suppress(_Late):
         search.run(most, barred)
     return Crosses(tuple(search.found[:most]))
 
 
 class _Search:
-    def __init__(self, schema: Schema, residuals: Residuals, is_late: Callable[[], bool]) -> None:
+    def __init__(
+        self, schema: Schema, residuals: Residuals, is_late: Callable[[], bool], n_threads: int
+    ) -> None:
         self.found: list[Cross] = []
         self._schema, self._residuals, self._is_late = schema, residuals, is_late
         self._rows = residuals.rows
-        self._whole = Partition((), np.zeros(residuals.n_train, np.int32), 1)
-        self._cells = np.empty(residuals.n_train, np.uint32)
-        self._sums = np.zeros((1 << MOST_CELL_BITS, residuals.terms.shape[1]))
+        self._n_threads, self._signals = n_threads, residuals.signals()
         self._singles: list[Partition] = []
         #: The last known gain of each single column within a start, by the start's name.
         self._known: dict[frozenset[str], list[float]] = {}
@@ -90,10 +93,12 @@ class _Search:
         while ids and len(self.found) < most and n_misses <= _MOST_MISSES:
             cells = self._grown(ids + starts)
             is_real, cross = self._take_out(cells), cells.cross
-            suits = 1 < len(cross) <= _count_ids(cross) + _MOST_NUMERIC
+            is_smooth = len(cross) > _count_ids(cross) + _MOST_NUMERIC
+            # Cells of a row or two are no smooth function: they find a row's near copies.
+            suits = len(cross) > 1 and (not is_smooth or 2 * cells.n_cells > len(self._rows))
             if is_real and suits and cells.n_cells > _LEAST_CELLS and self._is_new(cross):
                 self.found.append(cross)
-                starts = [*starts, *self._shortened(cross)][:_MOST_STARTS]
+                starts = [*starts, *self._shortened(cross, len(cross))][:_MOST_STARTS]
             else:
                 n_misses += 1
 
@@ -113,25 +118,33 @@ class _Search:
                 if _count_ids(other.cross) and other is not start and gain > least:
                     gains[tuple(sorted(start.cross + other.cross))] = gain
         best = sorted(gains, key=gains.__getitem__, reverse=True)[:_MOST_IDS]
-        each = (Partition.of(pair, self._rows) for pair in best)
+        each = map(self._joined, best)
         return [one.cross for one in each if one.n_cells > _LEAST_CELLS and self._judged(one)[0]]
 
-    def _gain(self, cells: Partition, within: Partition | None = None) -> float:
-        """By how much the cells, or their pairs with `within`, can lower the sum of squares."""
+    def _gains(self, choices: list[Partition], within: Partition | None = None) -> list[float]:
+        """By how much each choice's cells, or their pairs with `within`, can lower the squares."""
         if self._is_late():
             raise _Late
-        residuals, within = self._residuals, within or self._whole
-        sums = self._sums[: 1 << (cells.n_cells * within.n_cells).bit_length()]
-        pair_cells(within.codes, cells.codes, cells.n_cells, len(sums), self._cells)
-        agreement, squares = leave_unit_out(
-            self._cells, residuals.unit_ends, residuals.terms, SMOOTHING_ROWS, sums
-        )
-        return float(max(0.0, agreement) ** 2 / (squares or 1))
+        n_rows = self._residuals.n_train
+        order, ends = _by_cell(within, n_rows) if within else (slice(n_rows), np.uint32([n_rows]))
+        units, signals = self._residuals.units[order], [one[order] for one in self._signals]
+        gains, tasks = [0.0] * len(choices), enumerate(choices)
+
+        def work(_: object) -> None:
+            for number, cells in tasks:
+                rows = cells.codes[order].view(np.uint32), ends, units
+                sums = np.zeros((2, cells.n_cells), complex)
+                worth = sum(leave_unit_out(*rows, one, SMOOTHING_ROWS, sums) for one in signals)
+                gains[number] = max(0.0, worth.imag) ** 2 / (worth.real or 1)
+
+        in_parallel(self._n_threads, work)
+        return gains
 
     def _take_out(self, cells: Partition) -> bool:
         """Remove what the cells explain. True if that is real."""
         is_real, guesses = self._judged(cells)
         self._residuals.take_out(guesses)
+        self._signals = self._residuals.signals()
         return is_real
 
     def _judged(self, cells: Partition) -> tuple[bool, Doubles]:
@@ -155,7 +168,7 @@ class _Search:
         best: list[tuple[float, list[Partition]]] = []
         for own in filter(None, parts):
             choices = [Partition.of((part,), self._rows) for part in own]
-            best.append((max(map(self._gain, choices)), choices))
+            best.append((max(self._gains(choices)), choices))
             best = sorted(best, key=itemgetter(0), reverse=True)[:_MOST_COLUMNS]
         return [choices for _, choices in best]
 
@@ -164,7 +177,8 @@ class _Search:
         if _count_ids(finest.cross) or finest.n_cells <= _LEAST_CELLS + 1:
             return False
         in_pairs = Partition((), (finest.codes + 1) // 2, finest.n_cells)
-        return self._gain(finest) > _JAGGED * self._gain(in_pairs) and self._take_out(finest)
+        alone, paired = self._gains([finest, in_pairs])
+        return alone > _JAGGED * paired and self._take_out(finest)
 
     def _grown(self, starts: list[Partition]) -> Partition:
         """The best single column, or where the best step from it or from one of `starts` leads."""
@@ -177,9 +191,7 @@ class _Search:
             (new,) = step.cross
             cross = (*(part for part in start.cross if not part.shares_column(new)), new)
             # An earlier part may have been chosen by chance, or have become a burden.
-            gain, cells = self._best(
-                [*self._shortened(cross)[:-1], Partition.of(cross, self._rows)]
-            )
+            gain, cells = self._best([*self._shortened(cross, len(cross) - 1), self._joined(cross)])
             starts = [cells]
         return cells
 
@@ -190,29 +202,53 @@ class _Search:
             self._known.setdefault(self._name(start.cross), [math.inf] * len(singles))
             for start in starts
         ]
-        steps = product(range(len(starts)), range(len(singles)))
         best = -1.0, starts[0], singles[0]
-        for i, j in sorted(steps, key=lambda step: -known[step[0]][step[1]]):
-            if known[i][j] <= best[0]:
-                break
-            known[i][j] = self._gain(singles[j], starts[i])
-            if known[i][j] > best[0]:
-                best = known[i][j], starts[i], singles[j]
+        for start, gains in sorted(zip(starts, known, strict=True), key=lambda one: -max(one[1])):
+            if steps := [number for number, gain in enumerate(gains) if gain > best[0]]:
+                measured = self._gains([singles[number] for number in steps], start)
+                for number, gain in zip(steps, measured, strict=True):
+                    gains[number] = gain
+                    best = max(best, (gain, start, singles[number]), key=itemgetter(0))
         return best
 
     def _best(self, choices: list[Partition]) -> tuple[float, Partition]:
-        return max(((self._gain(cells), cells) for cells in choices), key=itemgetter(0))
+        return max(zip(self._gains(choices), choices, strict=True), key=itemgetter(0))
 
-    def _shortened(self, cross: Cross) -> list[Partition]:
-        """The cross without each of its parts in turn."""
-        others = (cross[:i] + cross[i + 1 :] for i in range(len(cross)))
-        return [Partition.of(other, self._rows) for other in others if other]
+    def _shortened(self, cross: Cross, n_parts: int) -> list[Partition]:
+        """The cross without each of its first `n_parts` in turn."""
+        others = (cross[:i] + cross[i + 1 :] for i in range(n_parts))
+        return [self._joined(other) for other in others if other]
+
+    def _joined(self, cross: Cross) -> Partition:
+        """`Partition.of`, from the cells of the single columns."""
+        keys, n_keys = np.zeros(len(self._rows), np.int64), 1
+        for part in cross:
+            single = next(one for one in self._singles if one.cross[0] is part)
+            if len(cross) == 1:
+                return single
+            if n_keys * single.n_cells >= 1 << 63:
+                _, keys, n_keys = Partition.by(keys)
+            keys, n_keys = keys * np.int64(single.n_cells) + single.codes, n_keys * single.n_cells
+        return Partition.by(keys, cross)
 
     def _is_new(self, cross: Cross) -> bool:
         return self._name(cross) not in map(self._name, self.found)
 
     def _name(self, cross: Cross) -> frozenset[str]:
         return frozenset(part.name(self._schema) for part in cross)
+
+
+def _by_cell(cells: Partition, n_rows: int) -> tuple[Folds, NDArray[np.uint32]]:
+    """The first rows in the order of their cells, and where those end.
+
+    A row that is alone in its cell has no guess, and is left out.
+    """
+    codes, order = cells.codes[:n_rows], np.empty(n_rows, np.intp)
+    sizes = np.bincount(codes)
+    is_shared = sizes > 1
+    ends = (sizes * is_shared).cumsum()
+    sort_by_cell(codes, np.where(is_shared, ends - sizes, n_rows - 1), order)
+    return order[: ends[-1]], ends[is_shared].astype(np.uint32)
 
 
 def _count_ids(cross: Cross) -> int:

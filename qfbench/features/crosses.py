@@ -29,7 +29,7 @@ class Part(NamedTuple):
     def codes(self, rows: Rows) -> NDArray[np.uint64]:
         if self.edges is None:
             return rows.keys[:, self.column]
-        values = rows.numeric[:, self.column]
+        values = np.ascontiguousarray(rows.numeric[:, self.column])
         bins = search(self.edges, values, "right") + 1
         return np.where(np.isnan(values), 0, bins).astype(np.uint64)
 

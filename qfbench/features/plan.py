@@ -52,6 +52,7 @@ class FeaturePlan:
         encoding: Encoding,
         most_crosses: int = 0,
         monitor: Monitor | None = None,
+        n_threads: int = 1,
     ) -> Self:
         """Without `valid`, only declared units are known, and nothing is checked."""
         if encoding == "published":  # it reproduces a published result, leak included
@@ -73,7 +74,9 @@ class FeaturePlan:
 
         residuals = Residuals(schema, first_rows(train, _CROSSED_ROWS), later, units)
         residuals.rows = coarsening.apply(residuals.rows)
-        crosses = find_crosses(schema, residuals, most_crosses, is_late, coarsening.steps)
+        crosses = find_crosses(
+            schema, residuals, most_crosses, is_late, coarsening.steps, n_threads
+        )
         return replace(plan, crosses=crosses)
 
     def apply(self, rows: Rows) -> Rows:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from qfbench.core.table import Doubles, Rows, Schema
 from qfbench.features.crosses import Cross, cross_keys
-from qfbench.features.units import Folds, Units
+from qfbench.features.units import Folds, Units, search
 
 SMOOTHING_ROWS = 5.0
 LEAST_SIGNIFICANCE = 5.0  # in standard errors
@@ -36,15 +36,18 @@ class Partition(NamedTuple):
 
     @classmethod
     def by(cls, keys: NDArray[np.integer], cross: Cross = ()) -> Self:
-        distinct, codes = np.unique(keys, return_inverse=True)
-        return cls(cross, codes.astype(np.int32), len(distinct))
+        if len(keys) and 0 <= keys.min() <= keys.max() < 2 * len(keys):  # these need no sorting
+            numbers = (np.bincount(small := keys.astype(np.intp)) > 0).cumsum(dtype=np.int32)
+            return cls(cross, numbers.take(small) - 1, int(numbers[-1]))
+        distinct, _ = np.unique(keys, return_counts=True)  # far faster than with the inverse
+        return cls(cross, search(distinct, keys, "left").astype(np.int32), len(distinct))
 
 
 class Residuals:
     """Of the target or, of several classes, of a flag for each of the commonest.
 
     rows:       the first `n_train` are training rows, sorted by unit. Validation rows follow.
-    unit_ends:  where each unit of the training rows ends.
+    units:      the number of each training row's unit.
     neighbours: (2, pairs): training rows of one group, or next to each other in time.
     clusters:   as in `Units.clusters`, and -1 where a row has none.
     terms:      (rows, 1 + signals): each row's weight, then its weighted residuals.
@@ -53,12 +56,10 @@ class Residuals:
     def __init__(self, schema: Schema, train: Rows, valid: Rows | None, units: Units) -> None:
         valid = train.take(slice(0)) if valid is None else valid
         train, valid = (units.declared(_with_weight(rows)) for rows in (train, valid))
-        self.n_train, self._units = len(train), None
-        self.unit_ends = np.arange(len(train)) + 1
+        self.n_train, self.units, self._by_row = len(train), np.arange(len(train)), units.by_row
         if not units.by_row:
             order = np.argsort(numbers := _unit_numbers(train, units), kind="stable")
-            train, self._units = train.take(order), numbers[order]
-            self.unit_ends = np.flatnonzero(np.diff(self._units, append=-1)) + 1
+            train, self.units = train.take(order), numbers[order]
         self.neighbours = _neighbours(train, units)
         self.clusters = np.r_[_clusters(train, units, 0), _clusters(valid, units, len(train))]
         rows = self.rows = Rows.join(
@@ -73,12 +74,17 @@ class Residuals:
         centred = signals - np.average(signals[: len(train)], 0, weights[: len(train)])
         self.terms = np.ascontiguousarray(np.column_stack([weights, centred * weights[:, None]]))
 
+    def signals(self) -> list[NDArray[np.complex128]]:
+        """The training rows' terms for each signal: the weight, plus i times the residual."""
+        terms = self.terms[: self.n_train]
+        return [terms[:, 0] + 1j * column for column in terms.T[1:]]
+
     def guesses(self, cells: Partition, *, by_row: bool = False) -> Doubles:
         """(rows, signals). With `by_row`, a training row is left out without its unit."""
         codes, own = cells.codes[: self.n_train], self.terms[: self.n_train]
         sums = sums_by(codes, own, cells.n_cells).take(cells.codes, axis=0)
-        if self._units is not None and not by_row:
-            pairs = Partition.by(self._units * cells.n_cells + codes)
+        if not (self._by_row or by_row):
+            pairs = Partition.by(self.units * cells.n_cells + codes)
             own = sums_by(pairs.codes, own, pairs.n_cells).take(pairs.codes, axis=0)
         sums[: self.n_train] -= own
         return np.asarray(sums[:, 1:] / (sums[:, :1] + SMOOTHING_ROWS))
@@ -118,6 +124,11 @@ def significance(values: Doubles, clusters: Folds | None = None) -> float:
 
 
 def sums_by(codes: NDArray[np.integer], terms: Doubles, n_cells: int) -> Doubles:
+    """(cells, terms)."""
+    if terms.shape[1] == 2:  # as complex numbers, in one pass
+        sums = np.zeros((n_cells, 2))
+        np.add.at(sums.view(complex)[:, 0], codes, np.ascontiguousarray(terms).view(complex)[:, 0])
+        return sums
     return np.column_stack([np.bincount(codes, term, n_cells) for term in terms.T])
 
 

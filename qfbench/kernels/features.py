@@ -11,8 +11,6 @@ N_KNOTS = 2**_HALVINGS
 LEAST_NORMAL = np.finfo(np.float32).smallest_normal
 _TILE = 512
 STRIP = 16  # columns whose knots stay in the first-level cache over a tile of rows
-#: A cross has a cell for each pair of codes. With more pairs than 2 to this power, some share one.
-MOST_CELL_BITS = 19
 
 
 @inline
@@ -59,48 +57,54 @@ def interpolate(
                 _map_strip(own, knots[strip], heights[strip], places)
 
 
-@inline
-def _move(cells: Array, terms: Array, start: int, end: int, sign: float, sums: Array) -> None:
-    for row in range(start, end):
-        for i in range(terms.shape[1]):
-            sums[cells[row], i] += sign * terms[row, i]
-
-
 @kernel
-def pair_cells(first: Array, second: Array, n_second: int, n_cells: int, cells: Array) -> None:
-    """Fill `cells` with one of `n_cells`, a power of two, for each pair of int32 codes."""
+def sort_by_cell(cells: Array, places: Array, order: Array) -> None:
+    """A stable counting sort of the rows into `order`. `places` says where each cell begins."""
     for row in range(len(cells)):
-        pair = np.uint64(first[row]) * np.uint64(n_second) + np.uint64(second[row])
-        scattered = pair + (pair >> np.uint64(MOST_CELL_BITS)) * np.uint64(0x9E3779B1)
-        cells[row] = scattered & np.uint64(n_cells - 1)
+        cell = np.uint32(cells[row])
+        order[np.uint32(places[cell])] = row
+        places[cell] += 1
+
+
+@inline
+def _worth(own: complex, cell: complex, pull: float) -> complex:
+    """The weighted guess x guess and guess x signal of some rows, from the rest of their cell."""
+    guess = (cell.imag - own.imag) / (cell.real - own.real + pull)
+    return complex(guess * guess * own.real, guess * own.imag)
 
 
 @kernel
 def leave_unit_out(
-    cells: Array, unit_ends: Array, terms: Array, pull: float, sums: Array
-) -> tuple[float, float]:
-    """A row's guess is the mean over its cell without its own unit, pulled towards 0.
+    codes: Array, ends: Array, units: Array, terms: Array, pull: float, sums: Array
+) -> complex:
+    """Divide cells by `codes`. A row's guess is its cell's mean without its unit, pulled towards 0.
 
-    The rows are sorted by unit. `terms` (rows, 1 + signals) holds each row's weight and its
-    weighted signals. `sums` has as many columns, and is zero before and after. Both are float64.
-    Returns the weighted sums of guess x signal and guess x guess.
+    The rows are sorted by cell and then by unit, so that the sums in use stay in the cache. `ends`
+    says where each cell ends. `terms` holds a row's weight and weighted signal as a complex number.
+    `sums` (2, codes), of a cell and of a unit, is zero before and after. Returns the `_worth`.
     """
-    _move(cells, terms, 0, len(cells), 1.0, sums)
-    agreement = squares = 0.0
-    start = 0
-    for end in unit_ends:
-        is_alone = end == start + 1  # then it is quicker to subtract as the sums are read
-        if not is_alone:
-            _move(cells, terms, start, end, -1.0, sums)
+    of_cell, of_unit = sums[0], sums[1]
+    total, start = 0j, np.uint32(0)
+    for end in ends:
         for row in range(start, end):
-            cell = cells[row]
-            mass = sums[cell, 0] - is_alone * terms[row, 0] + pull
-            for i in range(1, terms.shape[1]):
-                guess = (sums[cell, i] - is_alone * terms[row, i]) / mass
-                agreement += guess * terms[row, i]
-                squares += guess * guess * terms[row, 0]
-        if not is_alone:
-            _move(cells, terms, start, end, 1.0, sums)
+            of_cell[codes[row]] += terms[row]
+        first = start
+        while first < end:
+            last = np.uint32(first + 1)
+            while last < end and units[last] == units[first]:
+                last = np.uint32(last + 1)
+            if last == first + 1:
+                total += _worth(terms[first], of_cell[codes[first]], pull)
+            else:
+                for row in range(first, last):
+                    of_unit[codes[row]] += terms[row]
+                is_long = last > first + len(of_unit)
+                for i in range(len(of_unit) if is_long else np.int64(last - first)):
+                    code = i if is_long else codes[first + i]
+                    total += _worth(of_unit[code], of_cell[code], pull)
+                    of_unit[code] = 0
+            first = last
+        for i in range(min(np.int64(end - start), len(of_cell))):
+            of_cell[i if end - start > len(of_cell) else codes[start + i]] = 0
         start = end
-    sums[:] = 0
-    return agreement, squares
+    return total

@@ -167,7 +167,7 @@ def plan_features(
     train: Table, setup: Setup, valid: Table | None, monitor: Monitor | None, most_crosses: int = 0
 ) -> FeaturePlan:
     train, valid = for_statistics(train, setup), valid and for_statistics(valid, setup)
-    return FeaturePlan.make(train, valid, setup.encoding, most_crosses, monitor)
+    return FeaturePlan.make(train, valid, setup.encoding, most_crosses, monitor, setup.threads)
 
 
 def for_statistics(train: Table, setup: Setup) -> Table:

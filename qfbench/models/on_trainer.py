@@ -162,7 +162,9 @@ class TorchModel(Model, Generic[M]):
         if arrays := resumed_features(monitor.checkpoint_folder):
             return Preprocessor.from_arrays(train.schema, arrays)
         encoding = self.setup.encoding
-        features = FeaturePlan.make(train, valid, encoding, plan.crosses, monitor)
+        features = FeaturePlan.make(
+            train, valid, encoding, plan.crosses, monitor, self.setup.threads
+        )
         fitted = Preprocessor.fit(
             train, sample, features, encoding, self.setup.seed, plan.rank_by_value, monitor
         )

@@ -7,12 +7,12 @@ import pytest
 
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema
+from qfbench.features.cross_search import _Search
 from qfbench.features.crosses import Crosses, Part
 from qfbench.features.encoder import Encoder
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.residuals import Partition, Residuals
 from qfbench.features.units import Units
-from qfbench.kernels.features import leave_unit_out
 from tests.features.tables import SCHEMA, keys_of, timetable
 from tests.models.tables import Recorder, build, score, with_rows
 
@@ -66,9 +66,11 @@ def test_guesses_and_their_gain_against_leaving_each_unit_out_by_hand(n_groups):
     residuals = Residuals(SCHEMA, rows, None, Units(by_group=bool(n_groups)))
     cells = Partition.of((Part(0), Part(2)), residuals.rows)
     assert residuals.guesses(cells)[:, 0] == pytest.approx(guesses)
-    arrays = cells.codes.astype(np.uint32), residuals.unit_ends, residuals.terms
-    found = leave_unit_out(*arrays, 5.0, np.zeros((512, 2)))
-    assert found == pytest.approx((weights * guesses @ signal, weights * guesses @ guesses))
+    gain = (weights * guesses @ signal) ** 2 / (weights * guesses @ guesses)
+    first, second = (Partition.of(part, residuals.rows) for part in [(Part(0),), (Part(2),)])
+    search = _Search(SCHEMA, residuals, bool, n_threads=2)
+    assert search._gains([cells, cells]) == pytest.approx([gain, gain])
+    assert search._gains([second], within=first) == pytest.approx([gain])
 
 
 def test_a_cross_is_kept_only_if_it_predicts_the_validation_rows_too():
