@@ -202,13 +202,15 @@ class _Search:
             self._known.setdefault(self._name(start.cross), [math.inf] * len(singles))
             for start in starts
         ]
-        best = -1.0, starts[0], singles[0]
-        for start, gains in sorted(zip(starts, known, strict=True), key=lambda one: -max(one[1])):
-            if steps := [number for number, gain in enumerate(gains) if gain > best[0]]:
-                measured = self._gains([singles[number] for number in steps], start)
-                for number, gain in zip(steps, measured, strict=True):
-                    gains[number] = gain
-                    best = max(best, (gain, start, singles[number]), key=itemgetter(0))
+        best, hopes = (-1.0, starts[0], singles[0]), np.array(known)
+        while hopes.max() > best[0]:
+            i = int(hopes.max(axis=1).argmax())
+            # A start's likeliest steps are measured together, as its rows must be sorted first.
+            steps = np.flatnonzero((hopes[i] > best[0]) & (hopes[i] >= hopes[i].max() / 2))
+            gains = self._gains([singles[j] for j in steps], starts[i])
+            for j, gain in zip(steps, gains, strict=True):
+                known[i][j], hopes[i, j] = gain, -1
+                best = max(best, (gain, starts[i], singles[j]), key=itemgetter(0))
         return best
 
     def _best(self, choices: list[Partition]) -> tuple[float, Partition]:

@@ -53,7 +53,7 @@ def search(known: NDArray[Any], values: NDArray[Any], side: Literal["left", "rig
     precedes = np.less if side == "left" else np.less_equal
     values, places, size = np.ascontiguousarray(values), np.zeros(len(values), np.intp), len(known)
     while half := size // 2:
-        places += precedes(known[half:].take(places, mode="wrap"), values) * half
+        places += precedes(known[half:].take(places), values) * half
         size -= half
     return np.asarray(places + precedes(known.take(places), values))
 
