@@ -93,9 +93,7 @@ class _Search:
         while ids and len(self.found) < most and n_misses <= _MOST_MISSES:
             cells = self._grown(ids + starts)
             is_real, cross = self._take_out(cells), cells.cross
-            is_smooth = len(cross) > _count_ids(cross) + _MOST_NUMERIC
-            # Cells of a row or two are no smooth function: they find a row's near copies.
-            suits = len(cross) > 1 and (not is_smooth or 2 * cells.n_cells > len(self._rows))
+            suits = 1 < len(cross) <= _count_ids(cross) + _MOST_NUMERIC
             if is_real and suits and cells.n_cells > _LEAST_CELLS and self._is_new(cross):
                 self.found.append(cross)
                 starts = [*starts, *self._shortened(cross, len(cross))][:_MOST_STARTS]
@@ -192,6 +190,8 @@ class _Search:
             cross = (*(part for part in start.cross if not part.shares_column(new)), new)
             # An earlier part may have been chosen by chance, or have become a burden.
             gain, cells = self._best([*self._shortened(cross, len(cross) - 1), self._joined(cross)])
+            if 2 * cells.n_cells > len(self._rows):  # any finer, and few new rows have a known cell
+                break
             starts = [cells]
         return cells
 
