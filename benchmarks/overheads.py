@@ -46,13 +46,13 @@ def streaming_share(name: str, work: Path) -> float:
     learner = ForestModel(Setup(train.schema, threads=CORES, device="cpu"))
     plan = learner.start(train, None, Monitor())
     width, n_steps = learner.preprocessor.width, count_rows(train) // plan.batch_size
-    chunks = PreparedChunks(train, learner.examples, width)
+    chunks = PreparedChunks(train, learner.examples, width, folder=work)
     batches, start = Batches(chunks, plan.batch_size, seed=0), time.perf_counter()
     for step in range(n_steps):
         batch = batches[step]
     reading = (time.perf_counter() - start) / n_steps
     # Training rows stand in for the validation split, which is too short at this scale.
-    valid = PreparedChunks(train, learner.examples, width, plan.validation_rows)
+    valid = PreparedChunks(train, learner.examples, width, plan.validation_rows, folder=work)
     reading += seconds(lambda: sum(1 for _ in valid), turns=2)[0] / plan.validate_every
     torch.set_num_threads(1)  # as in a run
     trainer = Trainer(learner.module, plan)

@@ -23,7 +23,7 @@ from qfbench.kernels.features import LEAST_NORMAL, N_KNOTS, STRIP, interpolate
 from qfbench.kernels.jit import in_parallel
 
 _LARGEST = np.finfo(np.float32).max
-_BLOCK_ROWS = 1000  # worked on at a time, so that they stay in the cache
+_BLOCK_ROWS = 10_000  # encoded at a time, to bound the temporary arrays
 
 Indices = NDArray[np.int64]
 
@@ -128,14 +128,14 @@ class Preprocessor:
             lambda counter: interpolate(counter, values, *maps, out, np.empty(STRIP, np.uint32)),
         )
         start, end = len(fitted.numeric), len(fitted.numeric) + len(fitted.encoded)
-        if end > start:
-            codes = self.encoder.transform(rows, first_train_row)
-            for first in range(0, len(rows), _BLOCK_ROWS):
-                block = slice(first, first + _BLOCK_ROWS)
-                own = codes[block, fitted.encoded]
-                with np.errstate(over="ignore"):  # the means of a huge target span all of float32
-                    own -= fitted.centres
-                out[block, start:end] = own.clip(-_LARGEST, _LARGEST, out=own) / fitted.scales
+        for first in range(0, len(rows) if end > start else 0, _BLOCK_ROWS):
+            block = slice(first, first + _BLOCK_ROWS)
+            first_row = None if first_train_row is None else first_train_row + first
+            codes = self.encoder.transform(rows.take(block), first_row)[:, fitted.encoded]
+            with np.errstate(over="ignore"):  # the means of a huge target span all of float32
+                codes -= fitted.centres
+            np.divide(codes.clip(-_LARGEST, _LARGEST, out=codes), fitted.scales, out=codes)
+            out[block, start:end] = codes
         out[:, end : end + len(fitted.flagged)] = np.isnan(values[:, fitted.flagged])
         return out
 

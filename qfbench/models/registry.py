@@ -27,23 +27,23 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _SELF_TUNED = "sized to the table and chosen on validation"
 #: Each model's adapter, revision and summary. Any defaults and search space go in `defaults`.
 _BUILT_IN = {
-    "forest": ("forest:ForestModel", 3, "The paper's differentiable forest, with tree attention"),
+    "forest": ("forest:ForestModel", 4, "The paper's differentiable forest, with tree attention"),
     "forest-plus": (
         "forest:ForestPlusModel",
-        7,
+        8,
         "The forest, reworked for accuracy without tuning",
     ),
-    "node": ("forest:NodeModel", 4, "Neural oblivious decision ensembles"),
-    "mgbdt": ("boosters.mgbdt:Mgbdt", 3, "Layers of boosted trees, trained by target propagation"),
-    "lightgbm": ("boosters.lightgbm:LightGbm", 3, "LightGBM, stopped on validation"),
-    "xgboost": ("boosters.xgboost:XgBoost", 3, "XGBoost, stopped on validation"),
-    "catboost": ("boosters.catboost:CatBoost", 3, "CatBoost, stopped on validation"),
-    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 3, f"LightGBM, {_SELF_TUNED}"),
-    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 3, f"XGBoost, {_SELF_TUNED}"),
-    "catboost-strong": ("boosters.catboost:CatBoostStrong", 3, f"CatBoost, {_SELF_TUNED}"),
-    "mlp": ("network:MlpModel", 3, "An MLP over piecewise-linear embeddings"),
-    "tabm": ("tabm:TabmModel", 3, "TabM: 32 MLPs that share most of their weights"),
-    "realmlp": ("realmlp:RealMlp", 3, "RealMLP, with pytabkit's tuned defaults"),
+    "node": ("forest:NodeModel", 5, "Neural oblivious decision ensembles"),
+    "mgbdt": ("boosters.mgbdt:Mgbdt", 4, "Layers of boosted trees, trained by target propagation"),
+    "lightgbm": ("boosters.lightgbm:LightGbm", 4, "LightGBM, stopped on validation"),
+    "xgboost": ("boosters.xgboost:XgBoost", 4, "XGBoost, stopped on validation"),
+    "catboost": ("boosters.catboost:CatBoost", 4, "CatBoost, stopped on validation"),
+    "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 4, f"LightGBM, {_SELF_TUNED}"),
+    "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 4, f"XGBoost, {_SELF_TUNED}"),
+    "catboost-strong": ("boosters.catboost:CatBoostStrong", 4, f"CatBoost, {_SELF_TUNED}"),
+    "mlp": ("network:MlpModel", 4, "An MLP over piecewise-linear embeddings"),
+    "tabm": ("tabm:TabmModel", 4, "TabM: 32 MLPs that share most of their weights"),
+    "realmlp": ("realmlp:RealMlp", 4, "RealMLP, with pytabkit's tuned defaults"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }
 
