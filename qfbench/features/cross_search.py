@@ -124,7 +124,8 @@ class _Search:
         if self._is_late():
             raise _Late
         n_rows = self._residuals.n_train
-        order, ends = _by_cell(within, n_rows) if within else (slice(n_rows), np.uint32([n_rows]))
+        whole = slice(n_rows), np.array([n_rows], np.uint32)
+        order, ends = _by_cell(within, n_rows) if within else whole
         units, signals = self._residuals.units[order], [one[order] for one in self._signals]
         gains, tasks = [0.0] * len(choices), enumerate(choices)
 
@@ -229,8 +230,8 @@ class _Search:
             if len(cross) == 1:
                 return single
             if n_keys * single.n_cells >= 1 << 63:
-                _, keys, n_keys = Partition.by(keys)
-            keys, n_keys = keys * np.int64(single.n_cells) + single.codes, n_keys * single.n_cells
+                _, keys[:], n_keys = Partition.by(keys)
+            keys, n_keys = keys * single.n_cells + single.codes, n_keys * single.n_cells
         return Partition.by(keys, cross)
 
     def _is_new(self, cross: Cross) -> bool:

@@ -98,13 +98,14 @@ def leave_unit_out(
             else:
                 for row in range(first, last):
                     of_unit[codes[row]] += terms[row]
-                is_long = last > first + len(of_unit)
+                is_long = last > first + len(of_unit)  # then the codes are fewer than the rows
                 for i in range(len(of_unit) if is_long else np.int64(last - first)):
                     code = i if is_long else codes[first + i]
                     total += _worth(of_unit[code], of_cell[code], pull)
                     of_unit[code] = 0
             first = last
-        for i in range(min(np.int64(end - start), len(of_cell))):
-            of_cell[i if end - start > len(of_cell) else codes[start + i]] = 0
+        is_long = end > start + len(of_cell)
+        for i in range(len(of_cell) if is_long else np.int64(end - start)):
+            of_cell[i if is_long else codes[start + i]] = 0
         start = end
     return total

@@ -116,7 +116,7 @@ def test_the_search_ends_with_its_share_of_the_time_and_keeps_what_it_has():
     table, unhurried = timetable(), Ticking(10**6)
     whole, counts = names(table, monitor=unhurried), []
     needed = 10**6 - unhurried.left
-    for limit in needed, 4 * needed:
+    for limit in needed // 2, 4 * needed:
         found = names(table, monitor=(monitor := Ticking(limit)))
         assert found == whole[: len(found)] and monitor.left >= 0.8 * limit - 4
         counts.append(len(found))
@@ -166,3 +166,22 @@ def test_every_model_can_have_them(name, params, tmp_path):
     crossed.save(tmp_path)
     loaded = type(crossed).load(tmp_path, crossed.setup)
     assert np.array_equal(loaded.predict(valid.rows), crossed.predict(valid.rows))
+
+
+def test_the_crosses_do_not_depend_on_the_threads():
+    plans = [FeaturePlan.make(timetable(), None, "crossed", n_threads=n) for n in (1, 3)]
+    one, three = (plan.crosses.schema(SCHEMA).categorical for plan in plans)
+    assert one == three != SCHEMA.categorical
+
+
+@pytest.mark.parametrize("n_values", [3, 1000])  # 1000 ** 8 is past 64 bits
+def test_joining_single_columns_gives_the_cells_of_their_cross(n_values):
+    random = np.random.default_rng(0)
+    keys = random.integers(0, n_values, (2000, 8), np.uint64)[random.integers(0, 2000, 5000)]
+    rows = Rows(np.empty((5000, 0), np.float32), keys, random.random(5000))
+    schema, cross = Schema("regression", (), tuple("abcdefgh")), tuple(map(Part, range(8)))
+    search = _Search(schema, Residuals(schema, rows, None, Units()), bool, n_threads=1)
+    search._singles = [Partition.of((part,), rows) for part in cross]
+    codes = np.column_stack([single.codes for single in search._singles])
+    _, expected = np.unique(codes, axis=0, return_inverse=True)
+    assert np.array_equal(search._joined(cross).codes, expected.ravel())

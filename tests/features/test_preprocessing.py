@@ -8,6 +8,7 @@ from scipy import stats
 from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
+from tests.features.tables import timetable
 
 
 def numeric_table(chunk_rows=1000, **columns):
@@ -70,3 +71,12 @@ def test_subnormal_numbers_count_as_zero():
 def test_preprocessing_imports_no_torch():
     code = "import sys, qfbench.features.preprocessing; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_training_rows_are_encoded_alike_in_any_company():
+    table = timetable(25_000)
+    preprocessor = fitted(table)
+    whole = preprocessor.transform(table.rows, 1, 0)
+    last = preprocessor.transform(table.rows.take(slice(24_990, None)), 1, 24_990)
+    assert np.array_equal(whole[24_990:], last)
+    assert not np.array_equal(last, preprocessor.transform(table.rows, 1)[24_990:])
