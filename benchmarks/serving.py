@@ -26,6 +26,8 @@ from studies.summaries import table
 STUDY, FEW, MANY = "serving", 100, 10_000
 #: The first two have much text, the third has dates, and the last has only numbers.
 TABLES, EXPORTED = ("census_kdd", "diabetes130", "tennis", "covertype"), ("census_kdd", "covertype")
+#: A forest's steps do not change its time to predict. A booster's trees do.
+BRIEFLY = {"forest-plus": "max_steps=2", "lightgbm": "n_estimators=20"}
 WIDE, WIDE_SHAPE = "generated-wide", (3000, 2000)
 
 
@@ -39,7 +41,7 @@ def milliseconds_a_row(predictor_of, rows):
 
 
 def trained(dataset, *models):
-    flags = [*(f"--model={model}" for model in models), "--set=max_steps=8", "--set=limits.time=5"]
+    flags = [flag for m in models for flag in (f"--model={m}", f"--set={m}.{BRIEFLY[m]}")]
     tables.qfbench("train", "--dataset", dataset, *flags, study=STUDY)
     return {m: qfbench.load_run(f"{dataset}/{m}", tables.WORK / STUDY, threads=1) for m in models}
 
@@ -88,7 +90,6 @@ class PrintedNotes(Progress):
 
 
 def explaining():
-    """The target follows from the first three columns."""
     if WIDE not in prepared_names(tables.WORK / "datasets"):
         values = np.random.default_rng(0).normal(size=WIDE_SHAPE).astype(np.float32)
         rows = pd.DataFrame(values).add_prefix("x").assign(target=values[:, :3] @ [3, 2, 1])
@@ -101,7 +102,7 @@ def explaining():
     print(
         f"On {WIDE_SHAPE[1]:,} generated columns, `explain` takes {process_time() - start:.0f} s "
         f"for `forest-plus`. It lists {len(found.importances):,} columns, measured on "
-        f"{found.rows} rows, and first {', '.join(one.feature for one in found.importances[:3])}."
+        f"{found.rows} rows."
     )
 
 
