@@ -14,7 +14,7 @@ from qfbench.forest.equations import leaf_probabilities, normalised
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.trees import TreeStream
-from qfbench.models.forest import ForestPlusModel
+from qfbench.models.forest_plus import ForestPlusModel
 from qfbench.training.module import ParameterGroup
 
 # This, and the size of the units' outputs, were tuned on covertype's validation rows.

@@ -60,16 +60,10 @@ class PiecewiseLinearEmbedding(nn.Module):
         bent = features[:n_continuous]
         return features + [f"{name} (curve {i + 1})" for i in range(1, n_curves) for name in bent]
 
-    def _places(self, inputs: Tensor) -> Tensor:
-        """Where each continuous feature lies among the bins, from 0 to `N_BINS`."""
-        return torch.special.ndtr(inputs[:, : self.rises.shape[2]]) * N_BINS
-
     @torch.no_grad()
-    def start_with_jumps(self, parts: Iterable[LabelledRows], scale: float) -> None:
+    def start_with_jumps(self, heights: Tensor) -> None:
         """Add `initial_jumps` to the last curves. The members take the signals in turn."""
-        placed = (part._replace(features=self._places(part.features)) for part in parts)
-        heights = initial_jumps(placed, N_BINS) * scale
-        for member, rises in enumerate(self.rises):
+        for member, rises in enumerate(self.rises if self.rises.numel() else ()):
             rises[-1] += heights[member % len(heights)].diff()
 
     def forward(self, inputs: Tensor, options: ComputeOptions) -> Tensor:
@@ -77,7 +71,19 @@ class PiecewiseLinearEmbedding(nn.Module):
         if inputs.ndim != 2 or inputs.shape[1] != self._n_features:
             raise ValueError(f"expected (rows, {self._n_features}), got {tuple(inputs.shape)}")
         backend = options.backend(inputs, self.memory)
-        return backend.embed(inputs, self._places(inputs), self.rises, self.scales)
+        places = _places(inputs, self.rises.shape[2])
+        return backend.embed(inputs, places, self.rises, self.scales)
+
+
+def _places(inputs: Tensor, n_continuous: int) -> Tensor:
+    """Where each continuous feature lies among the bins, from 0 to `N_BINS`."""
+    return torch.special.ndtr(inputs[:, :n_continuous]) * N_BINS
+
+
+def jumps_from(parts: Iterable[LabelledRows], n_continuous: int) -> Tensor:
+    """`initial_jumps` for preprocessed rows."""
+    placed = (part._replace(features=_places(part.features, n_continuous)) for part in parts)
+    return initial_jumps(placed, N_BINS)
 
 
 def signals_of(target: Tensor, schema: Schema) -> Tensor:

@@ -1,7 +1,6 @@
 """The paper's forest and NODE as torch modules, and the base that forest-plus shares with them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,7 +13,6 @@ from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest import equations
 from qfbench.forest.backends.base import Backend, LayerShape
 from qfbench.forest.compute import ComputeOptions
-from qfbench.forest.embedding import LabelledRows
 from qfbench.forest.settings import ForestSettings, NodeSettings, checked_response_dim
 from qfbench.forest.trees import Pooling, Rng, TreeAttention, Trees
 from qfbench.kernels import LANES
@@ -52,7 +50,46 @@ def least_width(schema: Schema) -> int:
     return max(1, len(schema.numeric) + len(schema.categorical))
 
 
-class TreeEnsemble(TrainableModule[S], ABC):
+class TreeNetwork(TrainableModule[S], ABC):
+    """Any module whose work is done by layers of trees."""
+
+    @abstractmethod
+    def members(self, inputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def to_draw(self) -> "TreeEnsemble[Any]":
+        """The forest that stands for this module when a user looks inside."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Inputs should be of a size near 1. They are clipped at a billion, or sums overflow."""
+        if inputs.ndim != 2:
+            raise ValueError(f"expected (rows, features), got {tuple(inputs.shape)}")
+        inputs = inputs.to(self.tree_layers()[0].weights.dtype).clamp(-1e9, 1e9)
+        with torch.autocast(inputs.device.type, enabled=False):  # `precision` decides that
+            return self.members(inputs).mean(1)
+
+    def tree_layers(self) -> list[Trees]:
+        return [module for module in self.modules() if isinstance(module, Trees)]
+
+    def backend(self) -> Backend:
+        trees = self.tree_layers()[0]
+        return trees.options.backend(trees.weights, trees.memory)
+
+    def compute_with(self, **changes: Any) -> Self:
+        """Change fields of all layers' `ComputeOptions`."""
+        for trees in self.tree_layers():
+            trees.options = replace(trees.options, **changes)
+        return self
+
+    def release_memory(self) -> None:
+        for module in self.modules():
+            if hasattr(module, "memory"):
+                module.memory = Buffers()  # type: ignore[assignment]
+
+
+class TreeEnsemble(TreeNetwork[S]):
+    """A forest that is trained as a whole."""
+
     pooling: Pooling
 
     @classmethod
@@ -66,25 +103,11 @@ class TreeEnsemble(TrainableModule[S], ABC):
         """The model's estimate of its own size, without building it."""
 
     @abstractmethod
-    def members(self, inputs: Tensor) -> Tensor: ...
-
-    @abstractmethod
     def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
         """Fit the gates' thresholds and scales to a first batch."""
 
-    def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
-        """Called before `start_from`, with a sample of the training rows."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Inputs should be of a size near 1. They are clipped at a billion, or sums overflow."""
-        if inputs.ndim != 2:
-            raise ValueError(f"expected (rows, features), got {tuple(inputs.shape)}")
-        inputs = inputs.to(self.tree_layers()[0].weights.dtype).clamp(-1e9, 1e9)
-        with torch.autocast(inputs.device.type, enabled=False):  # `precision` decides that
-            return self.members(inputs).mean(1)
-
-    def tree_layers(self) -> list[Trees]:
-        return [module for module in self.modules() if isinstance(module, Trees)]
+    def to_draw(self) -> Self:
+        return self
 
     def tree_inputs(self, inputs: Tensor) -> Tensor:
         """What the first layer reads: (rows, features), or a view of them for each member."""
@@ -99,10 +122,6 @@ class TreeEnsemble(TrainableModule[S], ABC):
         block, lane = divmod(tree, LANES)
         return self.tree_layers()[0].leaves[block, :, :, lane]
 
-    def backend(self) -> Backend:
-        trees = self.tree_layers()[0]
-        return trees.options.backend(trees.weights, trees.memory)
-
     def prediction_rows(self) -> int:
         trees = self.tree_layers()[0]
         width = trees.n_features * self.pooling.n_members
@@ -114,17 +133,6 @@ class TreeEnsemble(TrainableModule[S], ABC):
         """Add `by` (outputs,) to every leaf, so that training starts from the classes' prior."""
         for trees in self.tree_layers():
             trees.leaves[:, :, : len(by)] += by[:, None]
-
-    def compute_with(self, **changes: Any) -> Self:
-        """Change fields of all layers' `ComputeOptions`."""
-        for trees in self.tree_layers():
-            trees.options = replace(trees.options, **changes)
-        return self
-
-    def release_memory(self) -> None:
-        for module in self.modules():
-            if hasattr(module, "memory"):
-                module.memory = Buffers()  # type: ignore[assignment]
 
 
 class Forest(TreeEnsemble[ForestSettings]):

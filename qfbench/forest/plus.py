@@ -1,7 +1,6 @@
 """forest-plus: an ensemble of small forests, each over its own learned view of the features."""
 
 import math
-from collections.abc import Iterable
 from typing import Any, Self
 
 import torch
@@ -11,7 +10,7 @@ from qfbench.core.table import Schema
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.forest.backends.base import LayerShape
 from qfbench.forest.compute import ComputeOptions
-from qfbench.forest.embedding import N_BINS, LabelledRows, PiecewiseLinearEmbedding, view_width
+from qfbench.forest.embedding import N_BINS, PiecewiseLinearEmbedding, view_width
 from qfbench.forest.ensemble import Footprint, TreeEnsemble, least_width
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.forest.trees import Pooling, Rng, Trees, TreeStream
@@ -116,10 +115,6 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
             super().shift_outputs(by)
         else:
             self.readout.offsets.add_(by)
-
-    def start_from_labels(self, parts: Iterable[LabelledRows]) -> None:
-        if self._settings.start_steps and self.embedding.rises.numel():
-            self.embedding.start_with_jumps(parts, self._settings.start_steps)
 
     @torch.no_grad()
     def start_from(self, inputs: Tensor, generator: Rng = None) -> None:

@@ -4,7 +4,7 @@ The paper's forest and NODE have fixed defaults. Those of forest-plus follow the
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, StrictBool, model_validator
 
@@ -12,9 +12,9 @@ from qfbench.core.errors import InputError
 from qfbench.core.table import Schema
 from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest.backends import BACKENDS
+from qfbench.forest.packs import LARGE_TABLE, MOST_PACKS, ONLY_FLAT, Pack, first_pack, only_pack
 from qfbench.kernels import LANES
 from qfbench.training.settings import (
-    PASSES_OF_PATIENCE,
     BelowOne,
     Count,
     Natural,
@@ -38,7 +38,7 @@ _WholeBlocks = Annotated[Count, Field(multiple_of=LANES)]
 TRAINING_ONLY = {
     *TrainingSettings.model_fields,
     *("snapshots", "average_decay", "rank_by_value", "orthogonal_steps", "leaf_pace"),
-    *("cooldown", "crosses", "binary_logits"),
+    *("cooldown", "crosses", "binary_logits", "n_packs", "least_gain"),
 }
 
 
@@ -107,38 +107,14 @@ class NodeSettings(TreeSettings):
         return {"response_dim": "with n_layers: 1"} if self.n_layers == 1 else {}
 
 
-class _Sizes(NamedTuple):
-    n_layers: int
-    n_members: int
-    depth: int
-    learning_rate: float
-    batch_size: int
-    cooldown: float
-    crosses: int
-
-
-# The sizes of forest-plus, by the training rows. On a small table a member is one layer of deep
-# trees, and the mean of many members cancels their overfitting. A larger table has the rows for
-# layers that build on one another, so it gets more layers and fewer members. The values were chosen
-# on tables of up to 407,000 training rows.
-#
-# fmt: off
-#                layers  members  depth  rate   batch  cooldown  crosses
-_SMALL  = _Sizes(1,      16,      6,     0.016, 256,   0.0,      0)
-_MEDIUM = _Sizes(3,      8,       4,     0.016, 512,   0.5,      MOST_CROSSES)
-_LARGE  = _Sizes(6,      4,       2,     0.008, 1024,  0.5,      MOST_CROSSES)
-# fmt: on
-_MEDIUM_ROWS, _LARGE_ROWS = 40_000, 100_000  # from which they hold
-
 _MOST_LEAF_VALUES = 32  # for more classes, one matrix maps a leaf's values to the logits
 _STREAM_SHAPE = "stream_width", "stream_trees", "stream_depth"
-#: Step 0 is the prior, so the result is never worse than a constant. And a small table can be
-#: overfitted before its first regular validation.
-_EARLY_VALIDATIONS = 0, 4, 8, 16, 32, 64
+_LEAST_BATCH, _MOST_BATCH, _LEAST_STEPS_IN_A_PASS = 256, 1024, 48
+_LEAST_PATIENCE, _MOST_PATIENCE = 200, 2000  # between them, it starts as one pass
 
 
 class ForestPlusSettings(TreeSettings):
-    """An ensemble of small forests over learned embeddings, with the defaults of a small table.
+    """An ensemble of small forests over learned embeddings, with the defaults of a torch module.
 
     Each member has its own loss and its own view of the features, so the mean cancels some of their
     overfitting. Layers let trees build on what other trees found.
@@ -146,32 +122,33 @@ class ForestPlusSettings(TreeSettings):
 
     follows_table: ClassVar[tuple[str, ...]] = (
         *("n_layers", "n_trees", "depth", *_STREAM_SHAPE, "response_dim", "crosses"),
-        *("learning_rate", "cooldown", "batch_size", "patience"),
+        *("learning_rate", "cooldown", "batch_size", "patience", "n_packs", "least_gain"),
     )
 
-    n_trees: _WholeBlocks = _SMALL.n_members * LANES
-    depth: Count = _SMALL.depth
-    learning_rate: Positive = _SMALL.learning_rate
+    n_trees: _WholeBlocks = ONLY_FLAT.n_members * LANES
+    depth: Count = ONLY_FLAT.depth
+    learning_rate: Positive = ONLY_FLAT.learning_rate
     weight_decay: NonNegative = 0.3  # before `_scaled_decay`
-    batch_size: Count = _SMALL.batch_size
-    patience: Count | None = 1000
+    patience: Count | None = _LEAST_PATIENCE
     validate_every: Count | None = None  # type: ignore[assignment]  # None: by the rows
+    n_packs: Count = MOST_PACKS
+    least_gain: BelowOne = 0.003
     trees_per_member: _WholeBlocks = LANES
-    n_layers: Count = _SMALL.n_layers
+    n_layers: Count = ONLY_FLAT.n_layers
     stream_width: _WholeBlocks = 64
     stream_trees: _WholeBlocks = LANES
     stream_depth: Count = 4
     response_dim: Count | None = None  # None: one for each output, and no `Readout`
     embedding_dim: Natural | None = None  # None: see `n_curves`
-    crosses: Natural = _SMALL.crosses
+    crosses: Natural = MOST_CROSSES
     rank_by_value: StrictBool = True
     feature_scaling: StrictBool = True  # learned factors let a member mute useless columns
     orthogonal_steps: StrictBool = True  # Muon, which separates similar features sooner
     start_sharpness: Annotated[Positive, Field(le=100)] | None = None  # None: see `sharpness`
     start_steps: Annotated[NonNegative, Field(le=100)] = 3.0  # scales the initial jumps
     leaf_pace: Positive = 8.0  # the leaves' learning-rate multiplier
-    average_decay: BelowOne = 0.997
-    cooldown: Share = _SMALL.cooldown
+    average_decay: BelowOne = 0.999
+    cooldown: Share = 0.5
 
     @model_validator(mode="after")
     def _whole_members(self) -> Self:
@@ -196,59 +173,70 @@ class ForestPlusSettings(TreeSettings):
         n_features = n_features if self.n_layers == 1 else self.stream_width
         return self.start_sharpness or min(5, max(1.5, 12 / math.sqrt(n_features)))
 
-    def resolve(self, n_rows: int, schema: Schema) -> TrainingPlan:
+    def resolve(self, n_rows: int, schema: Schema, pack: Pack | None = None) -> TrainingPlan:
+        """The plan for a pack, by default the first. What was given holds in every pack."""
         given = self.model_dump(include=self.model_fields_set)
-        sized = type(self)(**self._automatic(n_rows, schema.n_classes) | given)
+        is_fixed = "n_trees" in given or self.patience is None
+        given = {"n_packs": 1 if is_fixed else MOST_PACKS} | given
+        if given["n_packs"] == 1:
+            pack = only_pack(n_rows, has_stream=bool(given.keys() & _STREAM_SHAPE))
+        pack = (pack or first_pack(n_rows)).with_layers(given.get("n_layers"))
+        if pack.by_quantiles and self.loss is None and schema.task == "regression":
+            given["loss"] = "quantiles"
+        if not pack.has_curves and self.embedding_dim is None:
+            given["embedding_dim"] = 0
+        given["weight_decay"] = self.weight_decay * pack.decay_factor
+        sized = type(self)(**self._automatic(n_rows, schema.n_classes, pack) | given)
         return sized._plan(
             schema,
             weight_decay=sized._scaled_decay(n_rows),
             eases_decay=sized.n_layers > 1,
-            validate_every=sized.validate_every or sized._steps_between_validations(n_rows),
-            early_validations=() if sized.validate_every else _EARLY_VALIDATIONS,
+            validate_every=self.validate_every or self._gap(n_rows, sized.batch_size),
+            thins_out=not self.validate_every,
+            trial_steps=pack.trial_steps,
         )
 
-    def _automatic(self, n_rows: int, n_classes: int) -> dict[str, Any]:
+    def _automatic(self, n_rows: int, n_classes: int, pack: Pack) -> dict[str, Any]:
         """The values for "auto" on this table. They fit the settings that were given."""
-        given = self.model_fields_set
-        sizes = _SMALL if n_rows < _MEDIUM_ROWS else _MEDIUM if n_rows < _LARGE_ROWS else _LARGE
-        n_layers = self.n_layers if "n_layers" in given else sizes.n_layers
-        if n_layers == 1 and "n_layers" not in given and given.intersection(_STREAM_SHAPE):
-            n_layers = 2  # a stream was asked for
-        # Whatever the rows, one layer has the sizes of a small table, and several never do.
-        sizes = _SMALL if n_layers == 1 else _MEDIUM if sizes is _SMALL else sizes
-
-        values = sizes._asdict() | {"n_layers": n_layers}
-        n_members = values.pop("n_members")
-        if n_layers == 1:  # larger members share out the same trees
+        given, n_members = self.model_fields_set, pack.n_members
+        values: dict[str, Any] = {"n_layers": pack.n_layers, "depth": pack.depth}
+        if pack.n_layers == 1:  # larger members share out the same trees
             n_members = math.ceil(n_members * LANES / self.trees_per_member)
         else:  # each class needs a leaf, and two values of the stream
-            values["depth"] = min(max(sizes.depth, math.ceil(math.log2(max(1, n_classes)))), 6)
+            values["depth"] = min(max(pack.depth, math.ceil(math.log2(max(1, n_classes)))), 6)
             values["stream_width"] = min(max(64, LANES * math.ceil(2 * n_classes / LANES)), 256)
-        values["n_trees"] = n_members * self.trees_per_member
         if n_classes > _MOST_LEAF_VALUES:
             values["response_dim"] = _MOST_LEAF_VALUES
-        if n_rows >= _MEDIUM_ROWS:
-            batch_size = self.batch_size if "batch_size" in given else sizes.batch_size
-            values["patience"] = max(1000, PASSES_OF_PATIENCE * n_rows // batch_size)
-        return values
+        fitting = 1 << (n_rows // _LEAST_STEPS_IN_A_PASS // 2).bit_length()
+        size = min(max(fitting, _LEAST_BATCH), _MOST_BATCH)
+        gap = self.validate_every or self._gap(
+            n_rows, self.batch_size if "batch_size" in given else size
+        )
+        return values | {
+            "n_trees": n_members * self.trees_per_member,
+            "learning_rate": pack.learning_rate,
+            "batch_size": size,
+            "patience": max(_LEAST_PATIENCE, 4 * gap, min(n_rows // size, _MOST_PATIENCE)),
+            "least_gain": 0 if "patience" in given else self.least_gain,
+        }
 
     def _scaled_decay(self, n_rows: int) -> float:
         """More rows need less of it, so it falls as 1 / rows."""
         if self.n_layers == 1:
             return self.weight_decay * (2500 / max(n_rows, 2500))
         # Layers shrink by this share in each step, at any learning rate.
-        shrink = self.weight_decay * 5000 / max(n_rows, _MEDIUM_ROWS)
+        shrink = self.weight_decay * 5000 / max(n_rows, LARGE_TABLE)
         return min(shrink, 1) / self.learning_rate  # more would flip the weights' signs
 
-    def _steps_between_validations(self, n_rows: int) -> int:
-        two_passes = max(20, 2 * n_rows // self.batch_size)
-        if n_rows < _MEDIUM_ROWS:
-            return min(two_passes, 100)
-        # Predicting a row costs a third of training on it. So with five training rows for each
-        # validated one, validation takes a fifteenth of the time. 16 in a pass are enough.
-        rows_between = max(5 * self.validation_rows, n_rows // 16)
-        steps = min(two_passes, math.ceil(rows_between / self.batch_size))
-        return steps if self.patience is None else min(steps, math.ceil(self.patience / 4))
+    def _gap(self, n_rows: int, batch_size: int) -> int:
+        """The steps between the first validations, which then take at most a fifth of the time.
+
+        Predicting a row costs a third of training on it, and a third as many rows are validated.
+        """
+        steps = max(16, 2 * min(self.validation_rows, n_rows // 3) // batch_size)
+        if "patience" in self.model_fields_set and self.patience is not None:
+            return min(steps, math.ceil(self.patience / 4))
+        return steps
 
     def _unused(self) -> dict[str, str]:
         unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}

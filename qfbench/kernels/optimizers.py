@@ -13,8 +13,14 @@ from qfbench.kernels.jit import TaskCounter, inline, kernel, routine, tasks
 from qfbench.kernels.product import product
 from qfbench.kernels.simd import Vectors, flat, floats, lane_sum, splat, sqrt, vectors
 
-CROSS_ENTROPY, MSE, MAE, HUBER = range(4)
-KINDS = {"cross-entropy": CROSS_ENTROPY, "mse": MSE, "mae": MAE, "huber": HUBER}
+CROSS_ENTROPY, MSE, MAE, HUBER, QUANTILES = range(5)
+KINDS = {
+    "cross-entropy": CROSS_ENTROPY,
+    "mse": MSE,
+    "mae": MAE,
+    "huber": HUBER,
+    "quantiles": QUANTILES,
+}
 #: Muon: five rounds of this odd polynomial take any singular value from 0.002 to 1 near to 1.
 POLYNOMIAL, N_ROUNDS = (3.4445, -4.7750, 2.0315), 5
 #: Added to the sum of squares, so that a gradient of zero gives a step of zero.
@@ -40,6 +46,16 @@ def _of_one_value(kind: int, output: float, target: float) -> tuple[float, float
 
 
 @inline
+def _of_quantiles(values: Array, target: float, scale: float, gradient: Array) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        slope = 2 * ((values[i] > target) - (i + 0.5) / len(values)) / len(values)
+        gradient[i] = scale * slope
+        total += slope * (values[i] - target)
+    return total
+
+
+@inline
 def _of_classes(logits: Array, label: int, scale: float, gradient: Array) -> float:
     highest, total = logits[0], 0.0
     for logit in logits:
@@ -61,7 +77,9 @@ def loss_and_gradient(kind: int, output: Array, target: Array, weight: Array, ou
         scale, label = weight[row] / (n_rows * n_members), target[row]
         for member in range(n_members):
             values = output[row, member]
-            if n_outputs > 1:
+            if kind == QUANTILES:
+                loss = _of_quantiles(values, label, scale, out[row, member])
+            elif n_outputs > 1:
                 loss = _of_classes(values, int(label), scale, out[row, member])
             else:
                 loss, slope = _of_one_value(kind, values[0], label)

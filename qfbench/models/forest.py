@@ -1,8 +1,7 @@
-"""The differentiable forests as whole models: the paper's, forest-plus, and NODE."""
+"""The paper's forest and NODE as whole models, and the base that forest-plus shares with them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +11,9 @@ from qfbench.core.explanation import ForestView
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import MemoryTable, Rows, Schema, Table
-from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest import compute
-from qfbench.forest.embedding import LabelledRows, signals_of
-from qfbench.forest.ensemble import Forest, Node, TreeEnsemble
+from qfbench.forest.ensemble import Forest, Node, TreeEnsemble, TreeNetwork
 from qfbench.forest.inspection import look_inside
-from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import (
     TRAINING_ONLY,
     ForestPlusSettings,
@@ -29,11 +25,24 @@ from qfbench.models.base import Fitted, Setup
 from qfbench.models.on_trainer import TorchModel
 from qfbench.training.devices import find_device, has_bf16
 
-_START_ROWS = 1024  # each threshold starts at a random quantile of these
-_PART_VALUES = 1 << 20
+START_ROWS = 1024  # each threshold starts at a random quantile of these
 
 
-class TreesModel(TorchModel[TreeEnsemble[Any]]):
+class Start(NamedTuple):
+    """What a new forest's first weights are fitted to."""
+
+    inputs: torch.Tensor
+    constant: torch.Tensor
+    jumps: torch.Tensor | None = None  # of the embedding of forest-plus
+
+    def apply(self, forest: Any, generator: torch.Generator) -> None:
+        if self.jumps is not None:
+            forest.embedding.start_with_jumps(self.jumps)
+        forest.start_from(self.inputs, generator)
+        forest.shift_outputs(self.constant)
+
+
+class TreesModel(TorchModel[TreeNetwork[Any]]):
     """What all three do alike: start from the data, choose a back end, and estimate the memory."""
 
     libraries = ("torch", "numba")
@@ -41,29 +50,26 @@ class TreesModel(TorchModel[TreeEnsemble[Any]]):
     settings_class: type[TreeSettings]
     module_class: ClassVar[type[TreeEnsemble[Any]]]
 
-    def build(self, n_outputs: int, generator: torch.Generator) -> TreeEnsemble[Any]:
-        shape = self.settings.model_dump(exclude=TRAINING_ONLY)
+    def build(self, n_outputs: int, generator: torch.Generator) -> TreeNetwork[Any]:
+        return self.new_forest(self.settings, generator)
+
+    def new_forest(self, settings: TreeSettings, generator: torch.Generator) -> Any:
+        """A `module_class`."""
+        shape, n_outputs = (
+            settings.model_dump(exclude=TRAINING_ONLY),
+            settings.n_outputs(self.setup.schema),
+        )
         module = self.module_class.reading(
             self.preprocessor, n_outputs, generator=generator, **shape
         )
         return module.compute_with(n_threads=self.setup.threads)
 
     def initialize(self, sample: Rows, generator: torch.Generator) -> None:
-        self.module.start_from_labels(self._labelled_parts(sample))
-        inputs = self.examples(sample.take(slice(_START_ROWS)), 0).inputs
-        self.module.start_from(torch.from_numpy(inputs), generator)
-        self.module.shift_outputs(self._best_constant(sample).float())
+        self.start_of(sample).apply(self.module, generator)
 
-    def _labelled_parts(self, sample: Rows) -> Iterator[LabelledRows]:
-        size = max(_START_ROWS, _PART_VALUES // self.preprocessor.width)
-        units = self.preprocessor.plan.units
-        clusters = units.clusters(units.declared(sample))
-        order = np.arange(len(sample)) if clusters is None else np.argsort(clusters, kind="stable")
-        for first in range(0, len(sample), size):
-            rows = order[first : first + size]
-            inputs, target, weight = map(torch.from_numpy, self.examples(sample.take(rows), first))
-            own = None if clusters is None else torch.from_numpy(clusters[rows])
-            yield LabelledRows(inputs, signals_of(target, self.setup.schema), weight, own)
+    def start_of(self, sample: Rows) -> Start:
+        inputs = self.examples(sample.take(slice(START_ROWS)), 0).inputs
+        return Start(torch.from_numpy(inputs), self._best_constant(sample).float())
 
     def _best_constant(self, sample: Rows) -> torch.Tensor:
         """(outputs,): the logits of the classes' shares, or 0 for a standardised target."""
@@ -142,7 +148,7 @@ class TreesModel(TorchModel[TreeEnsemble[Any]]):
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
         inputs = torch.from_numpy(self.preprocessor.transform(rows, self.setup.threads))
-        return look_inside(self.module, self.preprocessor, inputs, tree)
+        return look_inside(self.module.to_draw(), self.preprocessor, inputs, tree)
 
 
 class ForestModel(TreesModel):
@@ -151,18 +157,3 @@ class ForestModel(TreesModel):
 
 class NodeModel(TreesModel):
     name, settings_class, module_class = "node", NodeSettings, Node
-
-
-class ForestPlusModel(TreesModel):
-    name, settings_class, module_class = "forest-plus", ForestPlusSettings, ForestPlus
-
-    def given_settings(self) -> ForestPlusSettings:
-        """An encoding that decides on crosses does so in the record too."""
-        settings: ForestPlusSettings = super().given_settings()
-        encoding, given = self.setup.encoding, settings.crosses
-        if encoding == "leak-free":
-            return settings
-        if "crosses" in settings.model_fields_set and bool(given) != (encoding == "crossed"):
-            raise InputError(f"crosses: {given} contradicts encoding: {encoding}. Remove one.")
-        crosses = (given or MOST_CROSSES) if encoding == "crossed" else 0
-        return settings.model_copy(update={"crosses": crosses})

@@ -34,10 +34,11 @@ from qfbench.training.devices import find_device, torch_defaults, why_not_gpu
 from qfbench.training.module import TrainableModule, mean_prediction
 from qfbench.training.settings import ROBUST_LOSSES, TrainingPlan, TrainingSettings
 from qfbench.training.storage import (
+    FEATURES,
     TensorFile,
     damaged,
-    resumed_features,
-    save_features,
+    resumed,
+    save_for_resuming,
     write_tensors,
 )
 from qfbench.training.trainer import Trainer, Validation
@@ -114,10 +115,7 @@ class TorchModel(Model, Generic[M]):
             )
             validation = Validation(held_out, self._decode)
         with torch_defaults(self.torch_threads()):
-            batches = Batches(chunks, plan.batch_size, setup.seed)
-            self.progress = Trainer(self.module, plan).run(
-                batches, validation, setup.metric, monitor
-            )
+            self.progress = self.train(plan, chunks, validation, monitor)
         self.module.release_memory()
 
         device = self.module.device
@@ -137,10 +135,24 @@ class TorchModel(Model, Generic[M]):
             note="; ".join(filter(None, notes)),
         )
 
+    def train(
+        self,
+        plan: TrainingPlan,
+        chunks: PreparedChunks[Examples],
+        valid: Validation | None,
+        monitor: Monitor,
+    ) -> StoppingState:
+        batches = Batches(chunks, plan.batch_size, self.setup.seed)
+        return Trainer(self.module, plan).run(batches, valid, self.setup.metric, monitor)
+
+    def plan_for(self, n_rows: int, validates: bool) -> TrainingPlan:
+        plan: TrainingPlan = self.given_settings().resolve(n_rows, self.setup.schema)
+        return plan
+
     def start(self, train: Table, valid: Table | None, monitor: Monitor) -> TrainingPlan:
         """All before the first step: resolve the settings, and fit the rest to a sample."""
         schema, n_rows = self.setup.schema, count_rows(train)
-        plan: TrainingPlan = self.given_settings().resolve(n_rows, schema)
+        plan = self.plan_for(n_rows, valid is not None)
         self.settings, is_robust = plan.settings, plan.loss in ROBUST_LOSSES
         self.check_size(n_rows)
         if is_robust:
@@ -159,8 +171,8 @@ class TorchModel(Model, Generic[M]):
         self, plan: TrainingPlan, train: Table, valid: Table | None, sample: Rows, monitor: Monitor
     ) -> Preprocessor:
         """What it holds may depend on the clock, so a resumed run takes that of its checkpoint."""
-        if arrays := resumed_features(monitor.checkpoint_folder):
-            return Preprocessor.from_arrays(train.schema, arrays)
+        if file := resumed(monitor.checkpoint_folder, FEATURES):
+            return Preprocessor.from_arrays(train.schema, file.arrays())
         encoding = self.setup.encoding
         features = FeaturePlan.make(
             train, valid, encoding, plan.crosses, monitor, self.setup.threads
@@ -168,7 +180,7 @@ class TorchModel(Model, Generic[M]):
         fitted = Preprocessor.fit(
             train, sample, features, encoding, self.setup.seed, plan.rank_by_value, monitor
         )
-        save_features(monitor.checkpoint_folder, fitted.arrays())
+        save_for_resuming(monitor.checkpoint_folder, FEATURES, {}, fitted.arrays())
         return fitted
 
     def examples(self, rows: Rows, first_row: int) -> Examples:
@@ -229,8 +241,7 @@ class TorchModel(Model, Generic[M]):
 
     def write(self, path: Path, estimator: dict[str, Any] | None = None) -> None:
         """All that was fitted, as one file. An estimator adds its own part to the header."""
-        header = {
-            "settings": self.settings.model_dump(),
+        header = self.module_header() | {
             "target": [self.scale.centre, self.scale.unit],
             "steps": [self.progress.step, self.progress.best_step],
             "categories": self._category_texts,
@@ -241,6 +252,13 @@ class TorchModel(Model, Generic[M]):
         arrays = {f"preprocessing.{name}": x for name, x in fitted.items()}
         write_tensors(path, header, network | arrays, stands_alone=estimator is not None)
 
+    def module_header(self) -> dict[str, Any]:
+        """All that `rebuild` needs."""
+        return {"settings": self.settings.model_dump()}
+
+    def rebuild(self, header: dict[str, Any]) -> M:
+        return self.build(self.settings.n_outputs(self.setup.schema), torch.Generator())
+
     def read(self, file: TensorFile) -> Self:
         schema, header = self.setup.schema, file.header
         try:
@@ -250,7 +268,7 @@ class TorchModel(Model, Generic[M]):
             self.progress = StoppingState(*header["steps"])
             self._category_texts = header["categories"]
             with torch_defaults(self.torch_threads()):
-                self.module = self.build(self.settings.n_outputs(schema), torch.Generator())
+                self.module = self.rebuild(header)
             self.module.load_state_dict(file.tensors("network."))
         except InputError:
             raise

@@ -29,8 +29,8 @@ _SELF_TUNED = "sized to the table and chosen on validation"
 _BUILT_IN = {
     "forest": ("forest:ForestModel", 4, "The paper's differentiable forest, with tree attention"),
     "forest-plus": (
-        "forest:ForestPlusModel",
-        8,
+        "forest_plus:ForestPlusModel",
+        9,
         "The forest, reworked for accuracy without tuning",
     ),
     "node": ("forest:NodeModel", 5, "Neural oblivious decision ensembles"),
@@ -41,8 +41,8 @@ _BUILT_IN = {
     "lightgbm-strong": ("boosters.lightgbm:LightGbmStrong", 4, f"LightGBM, {_SELF_TUNED}"),
     "xgboost-strong": ("boosters.xgboost:XgBoostStrong", 4, f"XGBoost, {_SELF_TUNED}"),
     "catboost-strong": ("boosters.catboost:CatBoostStrong", 4, f"CatBoost, {_SELF_TUNED}"),
-    "mlp": ("network:MlpModel", 4, "An MLP over piecewise-linear embeddings"),
-    "tabm": ("tabm:TabmModel", 4, "TabM: 32 MLPs that share most of their weights"),
+    "mlp": ("network:MlpModel", 5, "An MLP over piecewise-linear embeddings"),
+    "tabm": ("tabm:TabmModel", 5, "TabM: 32 MLPs that share most of their weights"),
     "realmlp": ("realmlp:RealMlp", 4, "RealMLP, with pytabkit's tuned defaults"),
     "constant": ("constant:Constant", 1, "The floor: the mean, or the commonest class"),
 }

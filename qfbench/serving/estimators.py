@@ -30,9 +30,10 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Schema, Task
 from qfbench.core.validation import validated
 from qfbench.features.target_encoding import LEAST_COUNT
-from qfbench.forest.ensemble import TreeEnsemble
+from qfbench.forest.ensemble import TreeNetwork
 from qfbench.models.base import Setup
-from qfbench.models.forest import ForestModel, ForestPlusModel, TreesModel
+from qfbench.models.forest import ForestModel, TreesModel
+from qfbench.models.forest_plus import ForestPlusModel
 from qfbench.serving.frames import ColumnPlaces, Spelling, UserTable, as_matrix, group_numbers
 from qfbench.task.columns import category_keys
 from qfbench.task.metrics import chosen_metric, class_shares
@@ -115,7 +116,7 @@ class _Estimator(BaseEstimator):
         return self
 
     @property
-    def network_(self) -> TreeEnsemble[Any]:
+    def network_(self) -> TreeNetwork[Any]:
         """The fitted torch module. It reads preprocessed rows."""
         return self._fitted().module
 

@@ -25,7 +25,7 @@ from qfbench.core.wording import unused_name
 from qfbench.data.read.cells import PADDING
 from qfbench.features.crosses import Cross, Part
 from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.ensemble import TreeEnsemble
+from qfbench.forest.ensemble import TreeNetwork
 from qfbench.kernels.features import N_KNOTS
 from qfbench.models.on_trainer import TorchModel
 from qfbench.serving.export import ExportedInputs
@@ -254,10 +254,10 @@ def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, pre
 
 
 def _rows_at_a_time(module: nn.Module) -> int:
-    if not isinstance(module, TreeEnsemble):
+    if not isinstance(module, TreeNetwork):
         return 2 * _LEAST_ROWS
-    shape = module.tree_layers()[0].shape
-    return min(max(_LEAVES_AT_A_TIME // (shape.n_trees * shape.n_leaves), _LEAST_ROWS), _MOST_ROWS)
+    n_leaves = max(trees.shape.n_trees * trees.shape.n_leaves for trees in module.tree_layers())
+    return min(max(_LEAVES_AT_A_TIME // n_leaves, _LEAST_ROWS), _MOST_ROWS)
 
 
 def _exported(model: TorchModel[Any]) -> GraphProto:
@@ -297,14 +297,14 @@ class _Decoding(nn.Module):
     def __init__(self, model: TorchModel[Any]) -> None:
         super().__init__()
         self.module = deepcopy(model.module).cpu()
-        if isinstance(self.module, TreeEnsemble):
+        if isinstance(self.module, TreeNetwork):
             self.module.compute_with(kernel="torch", precision="float32")
         self._has_classes = bool(model.setup.schema.classes)
 
     def forward(self, inputs: Tensor) -> Tensor:
         members: Tensor = self.module.members(inputs)
         if not self._has_classes:
-            return members.mean(1)
+            return members.mean(1).mean(1, keepdim=True)
         if members.shape[2] == 1:
             members = torch.cat([torch.zeros_like(members), members], 2)
         return members.softmax(2).mean(1)

@@ -1,6 +1,7 @@
 """The one rule for when training ends and which state is kept, whatever the model."""
 
 import math
+import operator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,10 +11,22 @@ from qfbench.task.metrics import Metric
 
 #: Log loss falls for ever on classes that can be told apart. A smaller fall is no gain.
 LEAST_GAIN = 1e-4
+#: With a `least_gain`: see `worthwhile`.
+_SCALE_OF_WHAT_IS_LEARNT, _LEAST_SHARE_OF_FIRST = 7, 1e-5
+_RISE_OF_OVERFITTING = 3  # times a worthwhile gain
 
 #: Which state training ends with: the best on validation or, for a model that has no validation
 #: rows or cannot go back to an earlier state, the last.
 Keep = Literal["best", "last"]
+
+
+def worthwhile(least_gain: float, loss: float, first: float) -> float:
+    """By how much `loss` must fall to be worth more training. `first` is the untrained model's.
+
+    Most of a noisy target's loss never goes, so there the measure is what has been learnt so far.
+    """
+    scale = min(abs(loss), _SCALE_OF_WHAT_IS_LEARNT * (first - loss))
+    return max(least_gain * scale, _LEAST_SHARE_OF_FIRST * abs(first))
 
 
 @dataclass
@@ -26,6 +39,11 @@ class StoppingState:
     best_loss: float = math.inf  # the tie-break at the best step
     last_gain: int = 0
     loss_to_beat: float = math.inf
+    #: Above 0, only a `worthwhile` gain counts, and the patience grows to the steps that it took.
+    least_gain: float = 0.0
+    #: With a `least_gain`: the step, and the lowest score and tie-break so far, at each gain.
+    gains: list[list[float]] = field(default_factory=list)
+    is_overfitting: bool = False  # which halves that patience
 
     def note(self, score: float, tie_break: float = 0.0) -> bool:
         """Take a validation at the current step. True if it is the best so far.
@@ -33,23 +51,59 @@ class StoppingState:
         The best state has the lowest score, then the lowest tie-break. A gain in either restarts
         the patience, as an error rate moves in jumps and alone would cut a slow learner short.
         """
-        if tie_break < self.loss_to_beat:
-            self.loss_to_beat, self.last_gain = tie_break - LEAST_GAIN, self.step
-        if score < self.best_score:
-            self.last_gain = self.step
+        if self.least_gain:
+            self._note_if_worthwhile(score, tie_break)
+        else:
+            if tie_break < self.loss_to_beat:
+                self.loss_to_beat, self.last_gain = tie_break - LEAST_GAIN, self.step
+            if score < self.best_score:
+                self.last_gain = self.step
         if (score, tie_break) >= (self.best_score, self.best_loss):
             return False
         self.best_score, self.best_loss, self.best_step = score, tie_break, self.step
         return True
 
+    def _note_if_worthwhile(self, *losses: float) -> None:
+        if self.gains:
+            firsts, lasts = self.gains[0][1:], self.gains[-1][1:]
+            least = [worthwhile(self.least_gain, *pair) for pair in zip(lasts, firsts, strict=True)]
+            falls = [last - now for last, now in zip(lasts, losses, strict=True)]
+            smoothest = self._smoothest()
+            self.is_overfitting = -falls[smoothest] > _RISE_OF_OVERFITTING * least[smoothest]
+            if all(map(operator.le, falls, least)):
+                return
+            losses = tuple(map(min, losses, lasts))
+        self.gains.append([self.step, *losses])
+        self.last_gain = self.step
+
+    def _smoothest(self) -> int:
+        """1 for the tie-break if the metric has one, and otherwise 0 for the score."""
+        return 1 if self.gains[0][2] else 0
+
+    def late_gain(self) -> float:
+        """The share of its loss that the second half of the steps shed. It needs `gains`."""
+        if not (earlier := [gain for gain in self.gains if 2 * gain[0] <= self.step]):
+            return 0.0
+        which = 1 + self._smoothest()
+        halfway, last = earlier[-1][which], self.gains[-1][which]
+        return (halfway - last) / abs(halfway) if halfway else 0.0
+
+    def grown(self, patience: int) -> int:
+        if not self.least_gain:
+            return patience
+        return max(patience, self.last_gain) // (2 if self.is_overfitting else 1)
+
     def last_step(self, most_steps: int, patience: int | None) -> int:
         """Where training ends unless it gains again."""
-        return most_steps if patience is None else min(most_steps, self.last_gain + patience)
+        if patience is None:
+            return most_steps
+        return min(most_steps, self.last_gain + self.grown(patience))
 
     def was_cut_short(self, most_steps: int, patience: int | None) -> bool:
         """Whether the cap ended training, with a gain in its last tenth and patience to spare."""
         idle = self.step - self.last_gain
-        return self.step >= most_steps and idle <= self.step / 10 and idle < (patience or math.inf)
+        is_patient = patience is None or idle < self.grown(patience)
+        return self.step >= most_steps and idle <= self.step / 10 and is_patient
 
 
 @dataclass

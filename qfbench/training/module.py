@@ -88,7 +88,7 @@ def mean_prediction(members: Tensor, schema: Schema, scale: TargetScale) -> Doub
     """From (rows, members, outputs) to (rows,) values, or (rows, classes) probabilities."""
     members = members.cpu().double()
     if not schema.classes:
-        return scale.undo(members.mean(1)[:, 0].numpy())
+        return scale.undo(members.mean((1, 2)).numpy())
     if members.shape[2] > 1:
         return members.softmax(2).mean(1).numpy()
     positive = members.sigmoid().mean(1).numpy()

@@ -44,7 +44,11 @@ _OF_ONE_OUTPUT: dict[Loss, Callable[..., Tensor]] = {
 def mean_loss(kind: Loss, output: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     """The mean of weight * loss over (rows, members, outputs), as in the paper's Eq. 7."""
     targets, n_outputs = target[:, None].expand(output.shape[:2]), output.shape[2]
-    if n_outputs > 1:
+    if kind == "quantiles":  # twice the pinball loss, which for the median is the absolute error
+        levels = (torch.arange(n_outputs, device=output.device) + 0.5) / n_outputs
+        errors = targets[..., None] - output
+        losses = 2 * torch.maximum(levels * errors, (levels - 1) * errors).mean(2)
+    elif n_outputs > 1:
         # Members first, which is how a `Readout` leaves them.
         logits, labels = output.transpose(0, 1).flatten(0, 1), targets.T.flatten().long()
         losses = functional.cross_entropy(logits, labels, reduction="none").view(-1, len(target)).T

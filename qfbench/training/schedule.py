@@ -20,6 +20,8 @@ _WARMUP_STEPS = 100
 _LEAST_TIMED_STEPS = 20  # the first are slow
 _FIRST_STEPS, _RECENT_STEPS = 8, 100  # over which the first and the current loss are averaged
 _PASSES_AT_FULL_DECAY = 8
+_ROOM_FOR_A_TRIAL = 3  # times its steps. With less, the trial itself is the better use of them
+_STEEP = 0.08  # a `late_gain` that shows a model to be too small for its table
 
 
 class Multipliers(NamedTuple):
@@ -73,16 +75,30 @@ class Schedule:
         end, rate = state.tolist()
         if min(plan.max_steps - step, in_time) * (1 - plan.cooldown) <= step * plan.cooldown:
             end = min(end, plan.max_steps)
+        end = min(end, self._end_of_trial(progress, in_time))
         # Between validations, nobody knows whether the steps since the last one have gained.
         idle = step - progress.last_gain if plan.validates_at(step) else 0
-        if plan.patience is not None and 2 * idle >= plan.patience:
-            end = min(end, plan.max_steps, progress.last_gain + plan.patience)
+        has_patience = plan.patience is not None and not progress.is_overfitting
+        if has_patience and 2 * idle >= progress.grown(plan.patience or 0):
+            end = min(end, progress.last_step(plan.max_steps, plan.patience))
         if end < math.inf:
             if in_time < end - step:  # the patience may yet end the run before the time does
                 self._monitor.cut_by_time()
             rate -= rate / (1 + min(end - step, in_time))
             state[0], state[1] = end, rate
         return float(rate * min(1, (step + 1) / min(_WARMUP_STEPS, plan.max_steps / 10)))
+
+    def _end_of_trial(self, progress: StoppingState, in_time: float) -> float:
+        """Infinite, unless a trial's fall begins at this step. A steep learner gets half a trial."""
+        plan, step = self._plan, progress.step
+        for length in (plan.trial_steps // 2, plan.trial_steps) if plan.trial_steps else ():
+            is_due = step == int(length * (1 - plan.cooldown))
+            if is_due and (length == plan.trial_steps or progress.late_gain() > _STEEP):
+                if min(plan.max_steps, step + in_time) >= _ROOM_FOR_A_TRIAL * length:
+                    return length
+                if plan.max_steps >= _ROOM_FOR_A_TRIAL * length:
+                    self._monitor.cut_by_time()
+        return math.inf
 
     def _steps_in_time(self, step: int) -> float:
         """How many more steps the time allows, at the speed so far."""
@@ -153,10 +169,10 @@ class Snapshots(Averaging):
 class MovingAverage(Averaging):
     """An exponential moving average, with `decay` a step. To be cheap, it samples every few steps.
 
-    Early on it spans only about a ninth of the steps so far, so that it forgets the start.
+    Early on it spans only about a quarter of the steps so far, so that it forgets the start.
     """
 
-    _EVERY, _SPANS = 5, 8
+    _EVERY, _SPANS = 5, 3
 
     def __init__(self, weights: Weights, decay: float) -> None:
         self._weights, self._decay = weights, decay

@@ -32,14 +32,17 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[NonNegative, Field(le=1)]
 BelowOne = Annotated[NonNegative, Field(lt=1)]
 
-Loss = Literal["cross-entropy", "mse", "mae", "huber"]
+Loss = Literal["cross-entropy", "mse", "mae", "huber", "quantiles"]
 #: The losses under which a few huge targets must decide nothing else either.
 ROBUST_LOSSES = "mae", "huber"
+#: Under the loss "quantiles", a module gives this many, and their mean is the prediction.
+N_QUANTILES = 8
 
 # TabM's authors double the batch, from 32, at each of these numbers of training rows.
 _ROWS_THAT_DOUBLE_THE_BATCH = (2800, 4500, 6400, 32_000, 108_000)
 PASSES_OF_PATIENCE = 16
 _MOST_ROWS_UNVALIDATED = 200_000
+_LONGEST_GAP = 16  # between validations that thin out, in `validate_every`
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ class TrainingPlan:
     patience: int | None
     validate_every: int
     validation_rows: int
-    early_validations: tuple[int, ...] = ()  # further steps at which to validate
+    thins_out: bool = False  # whether the gaps between validations grow with the steps
+    least_gain: float = 0.0  # see `StoppingState`
+    #: Where a `cooldown` ends, if the limits leave room for a much longer run after this one.
+    trial_steps: int = 0
     cooldown: float = 0.0  # the last share of the run, in which the learning rate falls to 0
     eases_decay: bool = False  # whether the weight decay falls with the training loss
     gradient_norm: float | None = None  # what the gradient of all parameters is clipped to
@@ -66,7 +72,19 @@ class TrainingPlan:
     rank_by_value: bool = False  # see `Preprocessor.fit`
 
     def validates_at(self, step: int) -> bool:
-        return step in self.early_validations or (step > 0 and step % self.validate_every == 0)
+        """If they thin out, they are a quarter to an eighth of the steps apart, within limits.
+
+        Step 0 is then the prior, so that the result is never worse than a constant. And a small
+        table can be overfitted before the first regular validation, so that is halved twice.
+        """
+        every = self.validate_every
+        if not self.thins_out:
+            return step > 0 and step % every == 0
+        longest = (
+            _LONGEST_GAP if self.least_gain else max(1, (self.patience or 1000) // (4 * every))
+        )
+        gap = min(1 << max(0, (step // every).bit_length() - 3), longest)
+        return step % (gap * every) == 0 or step in (every // 4, every // 2)
 
 
 class TrainingSettings(BaseModel):
@@ -112,12 +130,14 @@ class TrainingSettings(BaseModel):
         if self.loss is None:
             return "mse" if regression else "cross-entropy"
         if (self.loss == "cross-entropy") == regression:
-            cure = "mse, mae or huber" if regression else "cross-entropy"
+            cure = "mse, mae, huber or quantiles" if regression else "cross-entropy"
             raise InputError(f"loss {self.loss!r} does not suit a {task} task. Use {cure}.")
         return self.loss
 
     def n_outputs(self, schema: Schema) -> int:
-        """The module's: a logit for each of several classes, and otherwise one value."""
+        """The module's: a logit for each of several classes, and otherwise mostly one value."""
+        if self.loss == "quantiles":
+            return N_QUANTILES
         return schema.n_classes if schema.task == "multiclass" else 1
 
 

@@ -37,7 +37,7 @@ _Arrays = Mapping[str, Tensor | NDArray[Any]]
 #: The header holds at most 100 MB, so each of its values that is a `bytearray` becomes a tensor.
 _OF_THE_HEADER = "extra."
 _CHECKPOINT = "checkpoint.safetensors"
-_FEATURES = ".features.safetensors"  # hidden, as it alone makes no run resumable
+FEATURES = ".features.safetensors"  # hidden, as it alone makes no run resumable
 _UNUSABLE = "The checkpoint cannot be used. Training starts again from step 0."
 
 
@@ -170,20 +170,23 @@ class Checkpoints:
             self._due = end + max(self._LEAST_SECONDS, self._DURATIONS * (end - start))
 
 
-def save_features(folder: Path | None, arrays: dict[str, NDArray[Any]]) -> None:
-    """The preprocessor's arrays never change, so they are not written with each checkpoint."""
+def save_for_resuming(
+    folder: Path | None, name: str, header: dict[str, Any], tensors: _Arrays
+) -> None:
+    """For what the checkpoints build on. It seldom changes, so it is not written with each."""
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
-        write_tensors(folder / _FEATURES, {}, arrays)
+        write_tensors(folder / name, header, tensors)
 
 
-def resumed_features(folder: Path | None) -> dict[str, NDArray[Any]] | None:
-    """Those that the checkpoint was trained on. If they are damaged, it is of no use and goes."""
-    if folder is None or not all((folder / name).exists() for name in (_CHECKPOINT, _FEATURES)):
+def resumed(folder: Path | None, name: str) -> TensorFile | None:
+    """What `save_for_resuming` wrote. If it is damaged, the checkpoints are of no use and go."""
+    if folder is None or not ((folder / name).exists() and any(folder.glob("[!.]*"))):
         return None
     try:
-        return TensorFile(folder / _FEATURES).arrays()
+        return TensorFile(folder / name)
     except InputError:
         _log.warning(_UNUSABLE)
-        (folder / _CHECKPOINT).unlink()
+        for path in list(folder.rglob("[!.]*.safetensors")):
+            path.unlink()
         return None

@@ -35,10 +35,15 @@ class Validation(NamedTuple):
     chunks: PreparedChunks[HeldOut]
     decode: Callable[[Tensor], Doubles]  # from the members' outputs to predictions
 
+    def predicted(self, module: TrainableModule[Any]) -> Iterator[tuple[Rows, Doubles]]:
+        for inputs, labels in self.chunks:
+            for rows, members in module.predict_in_parts(inputs):
+                yield labels.take(rows), self.decode(members)
+
 
 class Trainer:
     def __init__(self, module: TrainableModule[Any], plan: TrainingPlan) -> None:
-        self.progress = StoppingState()
+        self.progress = StoppingState(least_gain=plan.least_gain)
         self._module, self._plan = module, plan
         self._device, self._backend = module.device, module.backend()
         self._weights = {name: p.detach() for name, p in module.named_parameters()}
@@ -122,10 +127,9 @@ class Trainer:
 
     def _validate(self, valid: Validation, stopper: Stopper, pause: Callable[[], None]) -> None:
         def predicted() -> Iterator[tuple[Rows, Doubles]]:
-            for inputs, labels in valid.chunks:
-                for rows, members in self._module.predict_in_parts(inputs):
-                    yield labels.take(rows), valid.decode(members)
-                    pause()
+            for part in valid.predicted(self._module):
+                yield part
+                pause()
 
         averaged = self._average.value(self.progress.step)
         self._lend(averaged)

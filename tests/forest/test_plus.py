@@ -16,7 +16,7 @@ from qfbench.forest.embedding import N_BINS, LabelledRows, PiecewiseLinearEmbedd
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
 from qfbench.models.base import Setup
-from qfbench.models.forest import ForestPlusModel
+from qfbench.models.forest_plus import ForestPlusModel
 
 SMALL = {"n_trees": 32, "depth": 3, "max_steps": 300, "random_state": 0, "device": "cpu"}
 

@@ -1,0 +1,130 @@
+"""forest-plus as a whole model: a committee of packs or, if the settings say so, a single pack."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from qfbench.core.errors import InputError
+from qfbench.core.monitor import Monitor
+from qfbench.core.table import Rows, Table
+from qfbench.features.crosses import MOST_CROSSES
+from qfbench.forest.committee import Committee
+from qfbench.forest.embedding import LabelledRows, jumps_from, signals_of
+from qfbench.forest.ensemble import TreeNetwork
+from qfbench.forest.growing import Growth
+from qfbench.forest.packs import Pack
+from qfbench.forest.plus import ForestPlus
+from qfbench.forest.settings import ForestPlusSettings
+from qfbench.models.base import Fitted, Setup
+from qfbench.models.forest import START_ROWS, Start, TreesModel
+from qfbench.task.stopping import StoppingState
+from qfbench.training.batches import Examples, PreparedChunks
+from qfbench.training.settings import TrainingPlan
+from qfbench.training.trainer import Validation
+
+#: What the record says of each pack.
+_OF_A_PACK = {
+    "n_layers",
+    "n_trees",
+    "depth",
+    "learning_rate",
+    "weight_decay",
+    "batch_size",
+    "embedding_dim",
+}
+_PART_VALUES = 1 << 20
+
+
+class ForestPlusModel(TreesModel):
+    name, settings_class = "forest-plus", ForestPlusSettings
+    module_class = ForestPlus
+    _start: Start  # during a fit
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._kept: list[ForestPlusSettings] = []  # those of a committee's packs
+        self._account: list[dict[str, Any]] = []  # of all packs that were trained
+
+    def given_settings(self) -> ForestPlusSettings:
+        """An encoding that decides on crosses does so in the record too."""
+        settings: ForestPlusSettings = super().given_settings()
+        encoding, given = self.setup.encoding, settings.crosses
+        if encoding == "leak-free":
+            return settings
+        if "crosses" in settings.model_fields_set and bool(given) != (encoding == "crossed"):
+            raise InputError(f"crosses: {given} contradicts encoding: {encoding}. Remove one.")
+        crosses = (given or MOST_CROSSES) if encoding == "crossed" else 0
+        return settings.model_copy(update={"crosses": crosses})
+
+    def plan_for(self, n_rows: int, validates: bool) -> TrainingPlan:
+        given = self.given_settings()
+        settings = given if validates else given.model_copy(update={"n_packs": 1})
+        return settings.resolve(n_rows, self.setup.schema)
+
+    def start_of(self, sample: Rows) -> Start:
+        self._start, n_continuous = super().start_of(sample), self.preprocessor.n_continuous
+        if self.settings.start_steps and n_continuous and self.settings.n_curves(n_continuous):
+            jumps = jumps_from(self._labelled_parts(sample), n_continuous)
+            self._start = self._start._replace(jumps=jumps * self.settings.start_steps)
+        return self._start
+
+    def _labelled_parts(self, sample: Rows) -> Iterator[LabelledRows]:
+        size = max(START_ROWS, _PART_VALUES // self.preprocessor.width)
+        units = self.preprocessor.plan.units
+        clusters = units.clusters(units.declared(sample))
+        order = np.arange(len(sample)) if clusters is None else np.argsort(clusters, kind="stable")
+        for first in range(0, len(sample), size):
+            rows = order[first : first + size]
+            inputs, target, weight = map(torch.from_numpy, self.examples(sample.take(rows), first))
+            own = None if clusters is None else torch.from_numpy(clusters[rows])
+            yield LabelledRows(inputs, signals_of(target, self.setup.schema), weight, own)
+
+    def train(
+        self,
+        plan: TrainingPlan,
+        chunks: PreparedChunks[Examples],
+        valid: Validation | None,
+        monitor: Monitor,
+    ) -> StoppingState:
+        start, given, setup = vars(self).pop("_start"), self.given_settings(), self.setup
+        self._kept, self._account = [], []
+        if valid is None or self.settings.n_packs == 1:
+            return super().train(plan, chunks, valid, monitor)
+
+        def new_pack(pack: Pack, seed: int) -> tuple[TrainingPlan, ForestPlus]:
+            own = given.resolve(int(chunks.sizes.sum()), setup.schema, pack)
+            generator = torch.Generator().manual_seed(seed)
+            module = self.new_forest(own.settings, generator)
+            start.apply(module, generator)
+            return own, module.to(self.module.device)
+
+        growth = Growth(new_pack, plan, chunks, valid, setup.metric, monitor)
+        progress = growth.run(setup.seed)
+        self.module = growth.committee()
+        for trained, share in zip(growth.trained, growth.shares.tolist(), strict=True):
+            settings = trained.plan.settings
+            self._kept += [settings] if share else []
+            facts = {"loss": trained.plan.loss, "steps": trained.result.steps, "share": share}
+            self._account.append(settings.model_dump(include=_OF_A_PACK) | facts)
+        return progress
+
+    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
+        fitted = super().fit(train, valid, monitor)
+        if not self._account:
+            return fitted
+        own = {*_OF_A_PACK, "validate_every", "patience"}
+        shared = {name: value for name, value in fitted.params.items() if name not in own}
+        return replace(fitted, params=shared | {"packs": self._account})
+
+    def module_header(self) -> dict[str, Any]:
+        return super().module_header() | {"packs": [each.model_dump() for each in self._kept]}
+
+    def rebuild(self, header: dict[str, Any]) -> TreeNetwork[Any]:
+        self._kept = [self.saved_settings(each) for each in header.get("packs", ())]
+        if not self._kept:
+            return super().rebuild(header)
+        packs = [self.new_forest(settings, torch.Generator()) for settings in self._kept]
+        return Committee(packs, [0.0] * len(packs), bool(self.setup.schema.classes))
