@@ -8,7 +8,7 @@ from statistics import fmean, geometric_mean
 from scipy.stats import ttest_ind
 
 from qfbench.core.record import StoredRun
-from qfbench.report.figures.runs import NEAR_THE_BEST, goal_of, read_curve
+from qfbench.report.figures.runs import SHARE_OF_THE_WAY, goal_of, read_curve
 from qfbench.report.grid import build_grid
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
@@ -118,18 +118,19 @@ def against_best_booster(runs: list[StoredRun]) -> str:
 
 def time_to_strong_score(runs: list[StoredRun]) -> str:
     grid = build_grid(runs)
-    rows = [["Table", "Goal", *(row.name for row in grid.rows), "forest-plus over the first"]]
+    learners = [row for row in grid.rows if row.name != "constant"]
+    rows = [["Table", "Goal", *(row.name for row in learners), "forest-plus over the first"]]
     for column in grid.columns:
         cells = grid.down(column)
         goal = goal_of(cells.values())
-        times = {row.name: _seconds_to(goal, cell.first) for row, cell in cells.items()}
+        times = {row.name: _seconds_to(goal, cells[row].first) for row in learners}
         figures = [*times.values(), times["forest-plus"] / min(times.values())]
         texts = (f"{figure:.1f}" if figure < math.inf else "never" for figure in figures)
         rows.append([column.name, f"{goal:.4g}", *texts])
     caption = (
-        f"Seconds of training until the validation score is within {NEAR_THE_BEST:.0%} of the best "
-        "strong booster's.\nA forest's curve is of a sample of the validation rows, and is scaled "
-        "so that it ends at its score on all of them."
+        f"Seconds of training until the validation score is {SHARE_OF_THE_WAY:.0%} of the way from "
+        "`constant` to the best strong booster.\nA forest's curve is of a sample of the validation "
+        "rows, and is scaled so that it ends at its score on all of them."
     )
     return table("Time to a booster's score", caption, rows)
 

@@ -70,6 +70,7 @@ def test_the_time_to_a_strong_boosters_score_counts_a_miss(tmp_path):
         "forest-plus": [9, 2.0, 1.8],
         "lightgbm-strong": [3, 1.5, 1],
         "xgboost-strong": [3, 2, 1.5],
+        "constant": [3],
     }
     sampled = {"test": 0.9, "params": {"validation_rows": 100}, "best_step": 3}
     runs = [
@@ -79,4 +80,4 @@ def test_the_time_to_a_strong_boosters_score_counts_a_miss(tmp_path):
     for run, curve in zip(runs, curves.values(), strict=True):
         lines = (f"{step},{10 * step},{score}\n" for step, score in enumerate(curve, 1))
         (run.folder / "curve.csv").write_text("step,seconds,valid\n" + "".join(lines))
-    assert "| t | 1.02 | 20.0 | 30.0 | never | 1.0 |" in time_to_strong_score(runs)
+    assert "| t | 1.04 | 20.0 | 30.0 | never | 1.0 |" in time_to_strong_score(runs)

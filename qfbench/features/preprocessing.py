@@ -110,6 +110,13 @@ class Preprocessor:
         ] or ["(constant)"]
 
     @property
+    def uncrossed(self) -> Indices:
+        """The outputs that are made from no cross."""
+        sources, first = np.array(self.encoder.sources, object), len(self.statistics.numeric)
+        own = np.isin(sources[self.statistics.encoded], self._schema.categorical)
+        return np.delete(np.arange(self.width), first + np.flatnonzero(~own))
+
+    @property
     def quantiles(self) -> list[Floats | None]:
         """For each continuous output, its values at the training rows' quantiles, if it has any."""
         of_numbers = [np.unique(scores) for scores in self.statistics.scores]

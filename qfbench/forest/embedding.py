@@ -63,7 +63,7 @@ class PiecewiseLinearEmbedding(nn.Module):
     @torch.no_grad()
     def start_with_jumps(self, heights: Tensor) -> None:
         """Add `initial_jumps` to the last curves. The members take the signals in turn."""
-        for member, rises in enumerate(self.rises if self.rises.numel() else ()):
+        for member, rises in enumerate(self.rises):
             rises[-1] += heights[member % len(heights)].diff()
 
     def forward(self, inputs: Tensor, options: ComputeOptions) -> Tensor:

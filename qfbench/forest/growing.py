@@ -58,13 +58,13 @@ class Growth:
         modules = [self.trained[i].module for i in kept]
         return Committee(modules, self.shares[kept].tolist(), self._has_classes)
 
-    def run(self, seed: int) -> StoppingState:
+    def run(self, seed: int, may_drop_crosses: bool) -> StoppingState:
         """The steps of all packs are counted as one series."""
-        pack = self._resume()
+        pack: Pack | None = self._resume()
         while pack is not None:
             entropy = np.random.SeedSequence([seed, len(self.trained)])
             self._train(pack, int(entropy.generate_state(1)[0]))
-            if pack := self._next():
+            if pack := self._next(may_drop_crosses):
                 self._save(pack)
         return self._progress
 
@@ -108,7 +108,8 @@ class Growth:
             if number and loss >= (so_far := self.trained[number - 1].result.loss):
                 shares, loss = np.append(self.shares, 0), so_far
             self.shares = shares
-            self.trained[number] = trained._replace(result=trained.result._replace(loss=loss))
+            result = trained.result._replace(own_loss=self._loss(self._outcomes[-1]), loss=loss)
+            self.trained[number] = trained._replace(result=result)
 
     def _outcomes_of(self, module: ForestPlus) -> Doubles:
         """For each row, the probability of its class, or its error. Both mix as the packs do."""
@@ -128,7 +129,7 @@ class Growth:
             losses = np.abs(outcomes) if self._plan.loss in ROBUST_LOSSES else np.square(outcomes)
         return float(np.average(losses, weights=self._weights))
 
-    def _next(self) -> Pack | None:
+    def _next(self, may_drop_crosses: bool) -> Pack | None:
         settings, steps_left = self._plan.settings, self._plan.max_steps - self._progress.step
         if len(self.trained) >= settings.n_packs or steps_left < _LEAST_STEPS:
             return None
@@ -138,17 +139,12 @@ class Growth:
         self._weigh()
         self._review_seconds = max(self._review_seconds, time.monotonic() - started)
         results = [trained.result for trained in self.trained]
-        if (pack := next_pack(results, settings.least_gain)) is None:
+        if (pack := next_pack(results, settings.least_gain, may_drop_crosses)) is None:
             return None
         if (seconds := self._monitor.seconds_left()) is None:
             return pack
-        steps_in_time = (
-            seconds
-            / last.seconds
-            * last.steps
-            * (last.pack.n_members if last.pack.n_layers > 1 else 1)
-        )
-        fitting = pack.within(steps_in_time) if steps_in_time >= _LEAST_STEPS else None
+        n_steps = seconds / last.seconds * last.steps  # of a pack like the last
+        fitting = pack.within(n_steps * last.pack.n_members) if n_steps >= _LEAST_STEPS else None
         if fitting != pack:
             self._monitor.cut_by_time()
         return fitting
@@ -182,7 +178,7 @@ class Growth:
 
 
 class _OfOnePack(Monitor):
-    """Numbers a pack's steps after the earlier ones, and keeps time back for the review after it."""
+    """Numbers a pack's steps after the earlier ones, and keeps time back for its review."""
 
     def __init__(self, run: Monitor, number: int, before: StoppingState, kept_back: float) -> None:
         self._run, self._before, self._kept_back = run, before, kept_back

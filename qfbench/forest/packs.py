@@ -33,16 +33,17 @@ class Pack(NamedTuple):
     learning_rate: float = 0.008
     decay_factor: float = 1.0  # of `weight_decay`
     has_curves: bool = True
+    has_crosses: bool = True
     by_quantiles: bool = False  # in a regression
     most_steps: int | None = 6000
     trial_steps: int = 0  # see `TrainingPlan`
 
-    def with_layers(self, n_layers: int | None) -> Self:
+    def shaped(self, *, layered: bool) -> Self:
         """One layer needs many members of deep trees, and several layers need few of low ones."""
-        if n_layers is None or (n_layers == 1) == (self.n_layers == 1):
+        if layered == (self.n_layers > 1):
             return self
-        like = _FLAT if n_layers == 1 else _LAYERED
-        return self._replace(n_layers=n_layers, n_members=like.n_members, depth=like.depth)
+        like = _LAYERED if layered else _FLAT
+        return self._replace(n_layers=like.n_layers, n_members=like.n_members, depth=like.depth)
 
     def within(self, n_steps: float) -> Self:
         """As large as suits the time in which one deep member would take `n_steps`."""
@@ -58,7 +59,8 @@ class Result(NamedTuple):
     steps: int
     work: int  # the rows of all its batches, times the weights. Unlike seconds, it is repeatable
     seconds: float
-    loss: float = math.nan  # on validation, of the best mix of this pack and all before it
+    own_loss: float = math.nan  # on validation
+    loss: float = math.nan  # of the best mix of this pack and all before it
 
     @property
     def outgrew_trial(self) -> bool:
@@ -81,29 +83,34 @@ _OTHER_KINDS = (
 ONLY_FLAT = Pack(1, 16, 6, 0.016, most_steps=None)
 
 
-def only_pack(n_rows: int, *, has_stream: bool) -> Pack:
+def only_pack(n_rows: int) -> Pack:
     """For a fit that trains one pack, and so cannot try what suits the table."""
-    if n_rows >= LARGE_TABLE:
-        return _DEEP
-    return _LAYERED if has_stream else ONLY_FLAT
+    return _DEEP if n_rows >= LARGE_TABLE else ONLY_FLAT
 
 
 def first_pack(n_rows: int) -> Pack:
     return _FLAT_TRIAL if n_rows >= LARGE_TABLE else _FLAT
 
 
-def next_pack(results: Sequence[Result], least_gain: float) -> Pack | None:
+def next_pack(results: Sequence[Result], least_gain: float, may_drop_crosses: bool) -> Pack | None:
     """None if another is unlikely to be worth its cost."""
     if _has_stalled(results, least_gain):
         return None
     first, last = results[0], results[-1]
-    if len(results) == 1 and (first.outgrew_trial or first.steps >= _LATE_STEP):
-        return _DEEP_TRIAL if first.pack == _FLAT_TRIAL else _LAYERED
-    if last.pack.most_steps is None and last.pack.n_layers > 1:
-        if last.loss < (1 - _GAINS_FOR_DEEP * least_gain) * first.loss:
-            return _DEEP
-    n_tried = sum(result.pack in _OTHER_KINDS for result in results)
-    return _OTHER_KINDS[n_tried % len(_OTHER_KINDS)]
+    if (
+        last.pack.most_steps is None
+        and last.pack.n_layers > 1
+        and (last.loss < (1 - _GAINS_FOR_DEEP * least_gain) * first.loss)
+    ):
+        return _DEEP
+    coming = list(_OTHER_KINDS)
+    if first.outgrew_trial or first.steps >= _LATE_STEP:
+        coming.insert(0, _DEEP_TRIAL if first.pack == _FLAT_TRIAL else _LAYERED)
+    if may_drop_crosses and first.pack == _FLAT:  # few rows are a poor judge of a cross
+        if len(results) > 1 and results[1].own_loss < first.own_loss:
+            coming = [pack._replace(has_crosses=False) for pack in coming]
+        coming.insert(0, _FLAT._replace(has_crosses=False))
+    return coming[(len(results) - 1) % len(coming)]
 
 
 def _has_stalled(results: Sequence[Result], least_gain: float) -> bool:

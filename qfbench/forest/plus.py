@@ -30,6 +30,8 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
     The first `n_continuous` features, by default all, are standard normal and are embedded.
     """
 
+    columns: Tensor | None  # of the inputs, if it reads only some
+
     def __init__(
         self,
         n_features: int,
@@ -58,11 +60,19 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         self.readout = None
         if chosen.response_dim:
             self.readout = _Readout(chosen.n_members, n_values, n_outputs, generator)
+        self.register_buffer("columns", None, persistent=False)
         self._sharpness = chosen.sharpness(n_features)
 
     @classmethod
     def reading(cls, features: Preprocessor, n_outputs: int, **arguments: Any) -> Self:
-        return cls(features.width, n_outputs, n_continuous=features.n_continuous, **arguments)
+        """With `skips_crosses`, it takes the same rows but leaves those columns unread."""
+        if not arguments.pop("skips_crosses", False):
+            return cls(features.width, n_outputs, n_continuous=features.n_continuous, **arguments)
+        columns = torch.from_numpy(features.uncrossed)
+        n_continuous = int((columns < features.n_continuous).sum())
+        module = cls(len(columns), n_outputs, n_continuous=n_continuous, **arguments)
+        module.columns = columns
+        return module
 
     @staticmethod
     def footprint(settings: ForestPlusSettings, schema: Schema) -> Footprint:
@@ -83,13 +93,22 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         last = LayerShape(settings.n_trees, settings.depth, settings.response_dim or n_outputs)
         return Footprint([last], width, weights, activations)
 
+    def tree_layers(self) -> list[Trees]:
+        return [self.trees]
+
+    def _views(self, inputs: Tensor) -> Tensor:
+        read = inputs if self.columns is None else inputs.index_select(1, self.columns)
+        views: Tensor = self.embedding(read, self.trees.options)
+        return views
+
     def tree_inputs(self, inputs: Tensor) -> Tensor:
-        views: Tensor = self.embedding(inputs, self.trees.options)
+        views = self._views(inputs)
         return views if self.stream is None else self.stream(views, self.trees.options)
 
     def tree_input_names(self, names: list[str]) -> list[str]:
         if self.stream is None:
-            return self.embedding.names(names)
+            read = names if self.columns is None else [names[i] for i in self.columns.tolist()]
+            return self.embedding.names(read)
         return [f"stream value {i + 1}" for i in range(self.trees.n_features)]
 
     def members(self, inputs: Tensor) -> Tensor:
@@ -116,11 +135,18 @@ class ForestPlus(TreeEnsemble[ForestPlusSettings]):
         else:
             self.readout.offsets.add_(by)
 
+    def start_with_jumps(self, heights: Tensor) -> None:
+        """`heights` are `initial_jumps` for all the continuous inputs."""
+        if self.columns is not None:
+            heights = heights[:, self.columns[self.columns < heights.shape[1]]]
+        if self.embedding.rises.numel():
+            self.embedding.start_with_jumps(heights)
+
     @torch.no_grad()
     def start_from(self, inputs: Tensor, generator: Rng = None) -> None:
         n_rows = max(_LEAST_START_ROWS, _MOST_START_VALUES // self.embedding.scales.numel())
         if self.stream is not None:
-            self.stream.start_from(self.embedding(inputs[:n_rows], self.trees.options))
+            self.stream.start_from(self._views(inputs[:n_rows]))
         self.trees.start_from(self.tree_inputs(inputs[:n_rows]), self._sharpness, generator)
 
     def parameter_groups(self, settings: ForestPlusSettings) -> dict[str, ParameterGroup]:

@@ -176,15 +176,16 @@ class ForestPlusSettings(TreeSettings):
     def resolve(self, n_rows: int, schema: Schema, pack: Pack | None = None) -> TrainingPlan:
         """The plan for a pack, by default the first. What was given holds in every pack."""
         given = self.model_dump(include=self.model_fields_set)
-        is_fixed = "n_trees" in given or self.patience is None
-        given = {"n_packs": 1 if is_fixed else MOST_PACKS} | given
-        if given["n_packs"] == 1:
-            pack = only_pack(n_rows, has_stream=bool(given.keys() & _STREAM_SHAPE))
-        pack = (pack or first_pack(n_rows)).with_layers(given.get("n_layers"))
+        given = {"n_packs": 1 if given.keys() & {"n_trees", "patience"} else MOST_PACKS} | given
+        pack = only_pack(n_rows) if given["n_packs"] == 1 else pack or first_pack(n_rows)
+        if "n_layers" in given or given.keys() & _STREAM_SHAPE:
+            pack = pack.shaped(layered=given.get("n_layers") != 1)
         if pack.by_quantiles and self.loss is None and schema.task == "regression":
             given["loss"] = "quantiles"
         if not pack.has_curves and self.embedding_dim is None:
             given["embedding_dim"] = 0
+        if not pack.has_crosses:
+            given["crosses"] = 0
         given["weight_decay"] = self.weight_decay * pack.decay_factor
         sized = type(self)(**self._automatic(n_rows, schema.n_classes, pack) | given)
         return sized._plan(
@@ -242,6 +243,8 @@ class ForestPlusSettings(TreeSettings):
         unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
         if self.n_layers == 1 and "n_layers" in self.model_fields_set:
             unused |= dict.fromkeys(_STREAM_SHAPE, "with n_layers: 1")
+        if self.patience is None and "n_packs" not in self.model_fields_set:
+            unused["least_gain"] = "with patience: null"
         return unused
 
 

@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
     def apply(self, forest: Any, generator: torch.Generator) -> None:
         if self.jumps is not None:
-            forest.embedding.start_with_jumps(self.jumps)
+            forest.start_with_jumps(self.jumps)
         forest.start_from(self.inputs, generator)
         forest.shift_outputs(self.constant)
 
@@ -53,12 +53,10 @@ class TreesModel(TorchModel[TreeNetwork[Any]]):
     def build(self, n_outputs: int, generator: torch.Generator) -> TreeNetwork[Any]:
         return self.new_forest(self.settings, generator)
 
-    def new_forest(self, settings: TreeSettings, generator: torch.Generator) -> Any:
-        """A `module_class`."""
-        shape, n_outputs = (
-            settings.model_dump(exclude=TRAINING_ONLY),
-            settings.n_outputs(self.setup.schema),
-        )
+    def new_forest(self, settings: Any, generator: torch.Generator, **more: Any) -> Any:
+        """A `module_class`. `more` goes to its `reading`."""
+        shape = settings.model_dump(exclude=TRAINING_ONLY) | more
+        n_outputs = settings.n_outputs(self.setup.schema)
         module = self.module_class.reading(
             self.preprocessor, n_outputs, generator=generator, **shape
         )

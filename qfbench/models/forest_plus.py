@@ -27,13 +27,8 @@ from qfbench.training.trainer import Validation
 
 #: What the record says of each pack.
 _OF_A_PACK = {
-    "n_layers",
-    "n_trees",
-    "depth",
-    "learning_rate",
-    "weight_decay",
-    "batch_size",
-    "embedding_dim",
+    *("n_layers", "n_trees", "depth", "embedding_dim", "crosses"),
+    *("learning_rate", "weight_decay", "batch_size"),
 }
 _PART_VALUES = 1 << 20
 
@@ -45,7 +40,7 @@ class ForestPlusModel(TreesModel):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._kept: list[ForestPlusSettings] = []  # those of a committee's packs
+        self._kept: list[Any] = []  # the settings of a committee's packs
         self._account: list[dict[str, Any]] = []  # of all packs that were trained
 
     def given_settings(self) -> ForestPlusSettings:
@@ -63,6 +58,11 @@ class ForestPlusModel(TreesModel):
         given = self.given_settings()
         settings = given if validates else given.model_copy(update={"n_packs": 1})
         return settings.resolve(n_rows, self.setup.schema)
+
+    def _new_pack(self, settings: ForestPlusSettings, generator: torch.Generator) -> ForestPlus:
+        skips = bool(self.preprocessor.plan.crosses.each) and not settings.crosses
+        pack: ForestPlus = self.new_forest(settings, generator, skips_crosses=skips)
+        return pack
 
     def start_of(self, sample: Rows) -> Start:
         self._start, n_continuous = super().start_of(sample), self.preprocessor.n_continuous
@@ -94,15 +94,18 @@ class ForestPlusModel(TreesModel):
         if valid is None or self.settings.n_packs == 1:
             return super().train(plan, chunks, valid, monitor)
 
-        def new_pack(pack: Pack, seed: int) -> tuple[TrainingPlan, ForestPlus]:
+        def started(pack: Pack, seed: int) -> tuple[TrainingPlan, ForestPlus]:
             own = given.resolve(int(chunks.sizes.sum()), setup.schema, pack)
             generator = torch.Generator().manual_seed(seed)
-            module = self.new_forest(own.settings, generator)
+            module = self._new_pack(own.settings, generator)
             start.apply(module, generator)
             return own, module.to(self.module.device)
 
-        growth = Growth(new_pack, plan, chunks, valid, setup.metric, monitor)
-        progress = growth.run(setup.seed)
+        has_crosses = self.preprocessor.plan.crosses.each and len(self.preprocessor.uncrossed)
+        growth = Growth(started, plan, chunks, valid, setup.metric, monitor)
+        progress = growth.run(
+            setup.seed, bool(has_crosses) and "crosses" not in given.model_fields_set
+        )
         self.module = growth.committee()
         for trained, share in zip(growth.trained, growth.shares.tolist(), strict=True):
             settings = trained.plan.settings
@@ -115,8 +118,9 @@ class ForestPlusModel(TreesModel):
         fitted = super().fit(train, valid, monitor)
         if not self._account:
             return fitted
-        own = {*_OF_A_PACK, "validate_every", "patience"}
-        shared = {name: value for name, value in fitted.params.items() if name not in own}
+        first = self._account[0]
+        varying = {name for pack in self._account for name in first if pack[name] != first[name]}
+        shared = {name: value for name, value in fitted.params.items() if name not in varying}
         return replace(fitted, params=shared | {"packs": self._account})
 
     def module_header(self) -> dict[str, Any]:
@@ -126,5 +130,5 @@ class ForestPlusModel(TreesModel):
         self._kept = [self.saved_settings(each) for each in header.get("packs", ())]
         if not self._kept:
             return super().rebuild(header)
-        packs = [self.new_forest(settings, torch.Generator()) for settings in self._kept]
+        packs = [self._new_pack(settings, torch.Generator()) for settings in self._kept]
         return Committee(packs, [0.0] * len(packs), bool(self.setup.schema.classes))

@@ -64,7 +64,8 @@ class TrainableModule(nn.Module, Generic[S]):
 
     def predict_in_parts(self, inputs: Floats) -> Iterator[tuple[slice, Tensor]]:
         """Yield some rows and `members` for them, in eval mode and in bounded memory."""
-        self.eval()
+        if self.training:  # it walks all submodules, which would slow the serving of one row
+            self.eval()
         size, device = self.prediction_rows(), self.device
         for start in range(0, len(inputs), size):
             rows = slice(start, start + size)

@@ -89,7 +89,7 @@ class Schedule:
         return float(rate * min(1, (step + 1) / min(_WARMUP_STEPS, plan.max_steps / 10)))
 
     def _end_of_trial(self, progress: StoppingState, in_time: float) -> float:
-        """Infinite, unless a trial's fall begins at this step. A steep learner gets half a trial."""
+        """Infinite, unless a trial's fall begins at this step. A steep learner gets half of one."""
         plan, step = self._plan, progress.step
         for length in (plan.trial_steps // 2, plan.trial_steps) if plan.trial_steps else ():
             is_due = step == int(length * (1 - plan.cooldown))

@@ -81,42 +81,43 @@ def test_a_resumed_fit_equals_an_unbroken_one(question, patience, tmp_path):
     assert resumed.progress == unbroken.progress
 
 
-@pytest.mark.parametrize(("n_rows", "n_layers"), [(39_999, 1), (40_000, 3), (10**7, 6)])
-def test_the_layers_follow_the_rows(n_rows, n_layers):
-    sized = ForestPlusSettings(**ForestPlusSettings.defaults()).resolve(n_rows, NUMBERS).settings
-    assert sized.n_layers == n_layers
-    assert (sized.crosses > 0) == (sized.cooldown > 0) == (n_layers > 1)
-    assert sized.resolve(5, NUMBERS).settings == sized
+@pytest.mark.parametrize(
+    ("n_rows", "sizes"),
+    [(1000, (1, 256, 6, 256)), (39_999, (1, 256, 6, 512)), (10**7, (6, 64, 2, 1024))],
+)
+def test_a_single_pack_follows_the_rows(n_rows, sizes):
+    given = ForestPlusSettings.defaults() | {"n_packs": 1}
+    sized = ForestPlusSettings(**given).resolve(n_rows, NUMBERS).settings
+    assert (sized.n_layers, sized.n_trees, sized.depth, sized.batch_size) == sizes
 
 
-def test_a_short_table_gets_one_layer_of_deep_trees():
-    sized = ForestPlusSettings(**ForestPlusSettings.defaults()).resolve(30_000, NUMBERS).settings
-    found = sized.n_trees, sized.depth, sized.learning_rate, sized.batch_size, sized.patience
-    assert found == (256, 6, 0.016, 256, 1000)
+@pytest.mark.parametrize(
+    ("given", "n_packs"), [({}, 10), ({"n_trees": 64}, 1), ({"patience": 9}, 1)]
+)
+def test_given_trees_or_patience_mean_a_single_pack(given, n_packs):
+    assert ForestPlusSettings(**given).resolve(100, NUMBERS).settings.n_packs == n_packs
 
 
 def test_what_is_given_stays_even_if_it_equals_a_default():
     given = {"n_trees": 256, "depth": 6, "batch_size": 256, "patience": None, "crosses": 0}
     sized = ForestPlusSettings(**given).resolve(10**6, NUMBERS).settings
     assert sized.model_dump(include=set(given)) == given and sized.n_layers == 6
-    assert ForestPlusSettings(trees_per_member=48).resolve(10**6, NUMBERS).settings.n_members == 4
-    assert ForestPlusSettings(trees_per_member=48).resolve(100, NUMBERS).settings.n_trees == 288
-    assert ForestPlusSettings(stream_width=64).resolve(100, NUMBERS).settings.n_layers == 2
+    wide = ForestPlusSettings(trees_per_member=48, n_packs=1)
+    assert wide.resolve(10**6, NUMBERS).settings.n_members == 4
+    assert wide.resolve(100, NUMBERS).settings.n_trees == 288
+    assert ForestPlusSettings(stream_width=64).resolve(100, NUMBERS).settings.n_layers == 3
 
 
-@pytest.mark.parametrize("n_layers", ["auto", 1])
-@pytest.mark.parametrize("n_rows", [100_000, 350_000, 8_000_000])
-def test_patience_and_validation_follow_the_passes(n_rows, n_layers):
-    chosen = ForestPlusSettings(n_layers=n_layers).resolve(n_rows, NUMBERS)
-    assert chosen.patience * chosen.batch_size == pytest.approx(16 * n_rows, rel=0.01)
-    assert chosen.validate_every * chosen.batch_size >= 5 * chosen.validation_rows
+@pytest.mark.parametrize(("n_rows", "patience"), [(1000, 200), (512_000, 500), (10**7, 2000)])
+def test_the_patience_starts_as_one_pass_within_limits(n_rows, patience):
+    assert ForestPlusSettings().resolve(n_rows, NUMBERS).patience == patience
 
 
 def test_the_record_has_the_sizes_that_were_chosen():
     train, valid = splits("regression")
     model = build("forest-plus", train.schema, {"max_steps": 2, "stream_depth": 2})
     params = model.fit(train, valid, Recorder()).params
-    assert (params["n_layers"], params["n_trees"], params["cooldown"]) == (2, 128, 0.5)
+    assert (params["n_layers"], params["n_trees"], params["cooldown"]) == (3, 32, 0.5)
 
 
 @pytest.mark.parametrize(("encoding", "own", "other"), [("crossed", 16, 0), ("published", 0, 8)])

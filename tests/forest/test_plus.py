@@ -84,7 +84,7 @@ def test_settings_that_would_do_nothing_are_named():
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "decay", "every"), [(0, 0.3, 20), (5000, 0.15, 39), (7_500_000, 1e-4, 250)]
+    ("n_rows", "decay", "every"), [(0, 0.3, 16), (5000, 0.15, 16), (7_500_000, 1e-4, 58)]
 )
 def test_decay_and_validation_follow_the_rows(n_rows, decay, every):
     settings = ForestPlusSettings(n_layers=1, patience=1000).resolve(
@@ -94,11 +94,11 @@ def test_decay_and_validation_follow_the_rows(n_rows, decay, every):
 
 
 @pytest.mark.parametrize(
-    ("every", "steps"), [(None, [0, 4, 8, 16, 25, 32, 50, 60]), (40, [40, 60])]
+    ("every", "steps"), [(None, [0, 4, 8, *range(16, 129, 16), 160, 170]), (80, [80, 160, 170])]
 )
 def test_a_fit_validates_by_its_rows_unless_told(every, steps):
     x = np.random.default_rng(0).standard_normal((3200, 2))
-    model = ForestPlusRegressor(**SMALL | {"max_steps": 60, "validate_every": every})
+    model = ForestPlusRegressor(**SMALL | {"max_steps": 170, "validate_every": every})
     model.fit(x, x[:, 0], eval_set=(x[:9], x[:9, 0]))
     assert model.validation_curve_[:, 0].tolist() == steps
 
@@ -126,7 +126,7 @@ def test_special_values_in_a_column_of_zeros_are_learned_at_once(left_out):
     x, y = np.column_stack([amounts**3, random.standard_cauchy((9000, 5))]), amounts % 2
     special = 6000 + np.flatnonzero(amounts[6000:])
     whole, without = (
-        ForestPlusClassifier(**SMALL | {"max_steps": 40} | settings)
+        ForestPlusClassifier(**SMALL | {"max_steps": 40, "crosses": 0} | settings)
         .fit(x[:6000], y[:6000])
         .score(x[special], y[special])
         for settings in ({}, left_out)

@@ -132,7 +132,8 @@ def test_only_the_papers_data_makes_the_papers_figure(dataset, origin, is_papers
 
 
 def test_the_goal_is_near_the_best_strong_booster(tmp_path):
-    scores = {"forest": 0.1, "lightgbm-strong": 0.5, "xgboost-strong": 0.4}
+    scores = {"forest": 0.1, "lightgbm-strong": 0.5, "xgboost-strong": 0.4, "constant": 0.9}
     runs = [add_run(tmp_path, "d", label, test=score) for label, score in scores.items()]
-    assert goal_of(build_grid(runs).cells.values()) == pytest.approx(0.408)
-    assert goal_of(build_grid(runs[:1]).cells.values()) is None
+    assert goal_of(build_grid(runs).cells.values()) == pytest.approx(0.41)
+    for some in runs[:3], runs[::3]:
+        assert goal_of(build_grid(some).cells.values()) is None

@@ -83,3 +83,32 @@ def test_the_cap_cuts_short_only_a_model_that_still_gains(last_gain, patience, c
     state = StoppingState(step=50, last_gain=last_gain)
     assert state.was_cut_short(50, patience) is cut_short
     assert not state.was_cut_short(51, patience)
+
+
+def thrifty(*losses):
+    """Validated every 100 steps from step 0."""
+    state = StoppingState(least_gain=0.01)
+    for number, loss in enumerate(losses):
+        state.step = 100 * number
+        state.note(loss)
+    return state
+
+
+def test_only_a_worthwhile_gain_counts_and_the_patience_grows_with_it():
+    state = thrifty(9, 5, 3, 1, 0.995, 0.991)
+    assert (state.best_step, state.last_gain, state.last_step(9999, 50)) == (500, 300, 600)
+    assert thrifty(9, 5, 3, 1, 0.995, 0.989).last_gain == 500
+    assert thrifty(9, 5, 3, 1).last_step(9999, 400) == 700
+
+
+def test_on_a_noisy_target_a_gain_is_measured_by_what_was_learnt():
+    assert thrifty(1, 0.99, 0.989).last_gain == 200
+    assert thrifty(1, 0.99, 0.9895).last_gain == 100
+
+
+def test_a_rising_loss_halves_the_patience():
+    assert [thrifty(9, 5, 1, last).last_step(9999, 50) for last in (1.02, 1.04)] == [400, 300]
+
+
+def test_the_late_gain_is_that_of_the_second_half():
+    assert thrifty(9, 8, 4, 3, 1).late_gain() == 0.75

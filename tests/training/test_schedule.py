@@ -84,6 +84,26 @@ def test_steps_that_are_not_validated_yet_are_no_stall():
     assert shares == pytest.approx(line(400, 300))
 
 
+def trial_steps(losses, seconds=None, max_steps=100_000):
+    """How long the first pack of a large table trains, and whether the clock had a say."""
+    clock, plan = Clock(seconds), ForestPlusSettings(max_steps=max_steps).resolve(10**5, NUMBERS)
+    schedule, progress = Schedule(plan, 100, clock), StoppingState(least_gain=plan.least_gain)
+    while not schedule.is_over(progress.step) and clock.left != 0:
+        if plan.validates_at(progress.step):
+            progress.note(losses(progress.step))
+        schedule.next_multipliers(progress)
+        progress.step, clock.left = progress.step + 1, seconds and clock.left - 1
+    return progress.step, clock.was_cut
+
+
+def test_a_trial_is_halved_for_a_steep_learner_and_given_up_without_room_for_more():
+    gentle, steep = (lambda step: (step + 1) ** -0.05), (lambda step: (step + 1) ** -0.5)
+    assert [trial_steps(gentle), trial_steps(steep)] == [(1600, False), (800, False)]
+    assert trial_steps(steep, seconds=10_000) == (800, False)
+    assert trial_steps(steep, seconds=2000) == (2000, True)
+    assert trial_steps(steep, max_steps=2000) == (2000, False)
+
+
 def test_the_decay_follows_the_loss_that_is_left_and_then_the_steps():
     schedule = Schedule(ForestPlusSettings(n_layers=2).resolve(100, NUMBERS), 500, Monitor())
     for step in range(1, 3000):
@@ -112,4 +132,4 @@ def test_averages_worked_by_hand():
 
     assert list(values([10, 20, 40, 44], Snapshots, 3, 10)) == [10, 15, 30, 38]
     assert list(values([3, 5, 10], MovingAverage, 0.5)) == pytest.approx([3, 5, 10 - 5 / 32])
-    assert list(values([10], MovingAverage, 0.99)) == pytest.approx([10 - 5 * (10 / 18) ** 5])
+    assert list(values([10], MovingAverage, 0.99)) == pytest.approx([10 - 5 * (10 / 13) ** 5])

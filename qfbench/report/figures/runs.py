@@ -14,7 +14,8 @@ from qfbench.report.grid import STATUS_WORDS, Cell, Grid, Measure
 from qfbench.report.paper import read_published
 from qfbench.task.metrics import metric_named
 
-NEAR_THE_BEST = 0.02
+#: Of the way from `constant` to the best strong booster: see `goal_of`.
+SHARE_OF_THE_WAY = 0.98
 
 _MOST_POINTS = 150
 _SHAPES = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
@@ -50,7 +51,10 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
         "A curve of a sample of the validation rows is scaled to the score on all of them."
     )
     if any(goal_of(panels.grid.down(column).values()) for column in columns):
-        caption += f" The dashed line is within {NEAR_THE_BEST:.0%} of the best strong booster."
+        caption += (
+            f" The dashed line is {SHARE_OF_THE_WAY:.0%} of the way from constant to the best "
+            "strong booster."
+        )
     losses = _zoomed(_lines(panels, _loss_curve, min, problems))
     add("learning-curves", "Learning curves", caption, _curves, losses)
 
@@ -70,14 +74,18 @@ def run_figures(grid: Grid, problems: list[str]) -> list[Figure]:
 
 
 def goal_of(cells: Iterable[Cell]) -> float | None:
-    """The validation score that is within `NEAR_THE_BEST` of the best strong booster's."""
-    strong = [cell.first for cell in cells if cell.scored and cell.record.model.endswith("-strong")]
-    scores = [run.record.valid for run in strong if not run.rescored_from and run.record.valid]
-    if not scores:
+    """A validation score that is nearly the best strong booster's. It takes a run of `constant`.
+
+    On a noisy table any model is within a few percent of the best, so the way to it is the scale.
+    """
+    records = [cell.first.record for cell in cells if cell.scored and not cell.first.rescored_from]
+    scored = [(record.model, record.valid) for record in records if record.valid is not None]
+    strong = [score for model, score in scored if model.endswith("-strong")]
+    floors = [score for model, score in scored if model == "constant"]
+    if not (strong and floors):
         return None
-    if strong[0].record.higher_is_better:  # such scores end at 1
-        return 1 - (1 - max(scores)) * (1 + NEAR_THE_BEST)
-    return min(scores) * (1 + NEAR_THE_BEST)
+    best = max(strong) if records[0].higher_is_better else min(strong)
+    return floors[0] + SHARE_OF_THE_WAY * (best - floors[0])
 
 
 def read_curve(run: StoredRun) -> Points:
