@@ -175,12 +175,13 @@ def test_a_pack_without_crosses_does_not_read_them(tmp_path):
     inputs = torch.from_numpy(features.transform(train.rows, 1)).requires_grad_()
     pack(inputs).sum().backward()
     unread = {features.names[i] for i in np.flatnonzero(inputs.grad.abs().sum(0) == 0)}
-    assert unread and unread == {name for name in features.names if " x " in name or "×" in name}
+    assert unread and unread == {name for name in features.names if " x " in name}
 
 
 def test_the_estimators_of_a_committee_pickle_and_give_one_output():
-    x = np.random.default_rng(0).standard_normal((600, 3))
-    for kind, y in (ForestPlusRegressor, x[:, 0] * x[:, 1]), (ForestPlusClassifier, x[:, 0] > 0):
+    noise, *columns = np.random.default_rng(0).standard_normal((4, 600))
+    x = np.column_stack(columns)
+    for kind, y in (ForestPlusRegressor, x[:, 0] + noise), (ForestPlusClassifier, x[:, 0] > noise):
         model = kind(**QUICK, random_state=0).fit(x, y)
         assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(x), model.predict(x))
         assert model.network_(torch.zeros(5, 3)).shape == (5, 1)

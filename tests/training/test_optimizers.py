@@ -26,6 +26,7 @@ def numba_loss(kind, output, target, weight):
         ("mae", [3.0], 1, 2.0),
         ("huber", [3.0], 1, 1.5),
         ("huber", [0.5], 1, 0.125),
+        ("quantiles", [0.0, 4.0], 1, 0.25 * 1 + 0.25 * 3),
         ("cross-entropy", [math.log(3)], 0, math.log(4)),
         ("cross-entropy", [-200.0], 1, 200),
         ("cross-entropy", [0, math.log(2), math.log(5)], 1, math.log(4)),
@@ -39,7 +40,14 @@ def test_losses_worked_by_hand(kind, output, target, expected):
 
 @pytest.mark.parametrize(
     ("kind", "n_outputs"),
-    [("mse", 1), ("mae", 1), ("huber", 1), ("cross-entropy", 1), ("cross-entropy", 4)],
+    [
+        ("mse", 1),
+        ("mae", 1),
+        ("huber", 1),
+        ("quantiles", 8),
+        ("cross-entropy", 1),
+        ("cross-entropy", 4),
+    ],
 )
 def test_the_numba_loss_has_autograds_gradient(kind, n_outputs):
     generator = torch.Generator().manual_seed(0)
