@@ -2,7 +2,7 @@
 
     QFBENCH_TEST_DATA=FOLDER python -m benchmarks.serving
 
-All times are CPU times on one thread. The models are trained only briefly, once, and are kept.
+All times are CPU times on one thread. The models train once, for at most two minutes, and are kept.
 """
 
 import timeit
@@ -26,8 +26,7 @@ from studies.summaries import table
 STUDY, FEW, MANY = "serving", 100, 10_000
 #: The first two have much text, the third has dates, and the last has only numbers.
 TABLES, EXPORTED = ("census_kdd", "diabetes130", "tennis", "covertype"), ("census_kdd", "covertype")
-#: A forest's steps do not change its time to predict. A booster's trees do.
-BRIEFLY = {"forest-plus": "max_steps=2", "lightgbm": "n_estimators=20"}
+METRICS = {"covertype": "error"}
 WIDE, WIDE_SHAPE = "generated-wide", (3000, 2000)
 
 
@@ -40,8 +39,8 @@ def milliseconds_a_row(predictor_of, rows):
     return 1000 * np.median([seconds(predictor_of(rows[at : at + 1])) for at in range(FEW)])
 
 
-def trained(dataset, *models):
-    flags = [flag for m in models for flag in (f"--model={m}", f"--set={m}.{BRIEFLY[m]}")]
+def trained(dataset, models, *flags):
+    flags = *flags, "--set=limits.time=2m", *(f"--model={model}" for model in models)
     tables.qfbench("train", "--dataset", dataset, *flags, study=STUDY)
     return {m: qfbench.load_run(f"{dataset}/{m}", tables.WORK / STUDY, threads=1) for m in models}
 
@@ -74,7 +73,8 @@ def predicting():
         tables.prepare(dataset := f"large-{name}")
         file = pq.ParquetFile(tables.data_folder() / "large" / f"{name}.parquet")
         rows = next(file.iter_batches(10 * MANY)).to_pandas().sample(MANY, random_state=0)
-        for model, run in trained(dataset, "forest-plus", "lightgbm").items():
+        flags = "--set=lightgbm.n_estimators=20", f"--metric={METRICS.get(name, 'log_loss')}"
+        for model, run in trained(dataset, ["forest-plus", "lightgbm"], *flags).items():
             inputs = rows, rows[run.feature_names_in_].to_numpy()
             times = [milliseconds_a_row(partial(partial, run.predict_proba), x) for x in inputs]
             alone.append([name, model, *(f"{x:.2f}" for x in times), str(run.n_features_in_)])
@@ -96,7 +96,7 @@ def explaining():
         with TemporaryDirectory() as folder:
             rows.to_parquet(file := Path(folder, "rows.parquet"))
             tables.qfbench("import", file, "--name", WIDE, "--target", "target")
-    run = trained(WIDE, "forest-plus")["forest-plus"]
+    run = trained(WIDE, ["forest-plus"], "--set=max_steps=2")["forest-plus"]
     valid, start = validation_rows(run.record, tables.WORK / "datasets"), process_time()
     found = explain(run._saved, valid, progress=PrintedNotes())
     print(

@@ -189,7 +189,7 @@ def node(peak: float) -> None:
 
 def deep(peak: float) -> None:
     """As on a long table. Its operations are those of its matrices, in all three products."""
-    long = ForestPlusSettings().resolve(10**6, Schema("regression", ("x",))).settings
+    long = ForestPlusSettings(n_packs=1).resolve(10**6, Schema("regression", ("x",))).settings
     sizes = long.model_dump(include=set(long.follows_table)) | {"crosses": 0}
     steps = (our_step(28, "forest-plus", **sizes, kernel=kernel) for kernel in ("numba", "torch"))
     ours, theirs = seconds(*steps, turns=7)

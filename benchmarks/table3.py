@@ -43,6 +43,8 @@ class Bench:
 
 
 def _capped(model: str) -> dict[str, int]:
+    if model == "forest-plus":  # its largest pack, which so few steps would not reach
+        return {"max_steps": STEPS, "n_packs": 1}
     return {"max_steps": STEPS} if model in FORESTS else {"n_estimators": ROUNDS}
 
 

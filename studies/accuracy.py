@@ -30,6 +30,13 @@ class Study:
     figure: str | None = None  # the figure of `qfbench report` that its page shows
 
 
+def _leaderboards(runs: list[StoredRun]) -> str:
+    """First without TabM, and then with it, on the few tables that it ran on."""
+    others = sorted({f"--model={run.record.model}" for run in runs if run.record.model != "tabm"})
+    command = "compare", "--leaderboard", "--format=markdown"
+    return "\n".join(qfbench(*command, *models, study="leaderboard") for models in (others, []))
+
+
 _WHOLE = "whole real tables"
 
 STUDIES = {
@@ -46,12 +53,19 @@ STUDIES = {
     "plus-attention": Study(
         "Attention in the layers of forest-plus", against_by_seed("layers-no-attention"), _WHOLE
     ),
-    "plus-large": Study(
-        "forest-plus on large tables",
+    "plus-noisy": Study("forest-plus on noisy large tables", accuracy_and_time, _WHOLE, timed=True),
+    "plus-rich": Study(
+        "forest-plus for two minutes, on large tables with little noise",
         accuracy_and_time,
         _WHOLE,
         timed=True,
         figure="learning-curves",
+    ),
+    "plus-long": Study(
+        "forest-plus for ten minutes, on large tables with little noise",
+        summaries.steps_taken,
+        _WHOLE,
+        timed=True,
     ),
     "plus-large-held-out": Study(
         "forest-plus on large tables it was not made on",
@@ -60,19 +74,10 @@ STUDIES = {
         timed=True,
         figure="learning-curves",
     ),
-    "units": Study(
-        "forest-plus on tables in groups or in time order", against_best_booster, _WHOLE
-    ),
     "leaderboard": Study(
-        "Today's field, on tables that forest-plus was not made on",
-        lambda _: qfbench("compare", "--leaderboard", "--format=markdown", study="leaderboard"),
-        "real tables",
-        figure="critical-difference",
+        "Today's field, on tables that forest-plus was not made on", _leaderboards, "real tables"
     ),
-    "forest-small": Study("The paper's forest on nine small tables", summaries.geometric_means),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
-    "plus-suite": Study("forest-plus against the boosters", against_best_booster),
-    "plus-others": Study("forest-plus on twelve more tables", against_best_booster),
     "plus-held-out": Study("forest-plus on tables it was not made on", against_best_booster),
     "plus-ablation": Study(
         "forest-plus without each ingredient", against("whole", "valid"), _WHOLE, on_validation=True

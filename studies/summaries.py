@@ -35,12 +35,6 @@ def means(runs: list[StoredRun], key: str = "test") -> Means:
     return {label: {name: fmean(x) for name, x in row.items()} for label, row in values.items()}
 
 
-def geometric_means(runs: list[StoredRun]) -> str:
-    rows = [[label, f"{geometric_mean(row.values()):.4f}"] for label, row in means(runs).items()]
-    caption = "The geometric mean of the test errors over all tables."
-    return table("In one figure", caption, [["Model", "Geometric mean"], *rows])
-
-
 def steps_taken(runs: list[StoredRun]) -> str:
     """A run whose best step is near its last was still improving when it ended."""
     best, last = means(runs, "best_step"), means(runs, "steps")
@@ -96,12 +90,15 @@ def against_best_booster(runs: list[StoredRun]) -> str:
     alone = means([run for run in runs if not run.record.environment.shared], "train_seconds")
     timed = ["forest-plus", "the booster"] if alone else []
     head = ["Table", "Best booster", "Its error", "forest-plus", "Ratio"]
-    rows, ratios = [head + [f"Seconds, {who}" for who in timed]], {}
+    head += [f"Seconds, {who}" for who in timed] + ["Ratio of times"] * bool(timed)
+    rows, ratios = [head], {}
     for name, own in scores["forest-plus"].items():
         best = min(boosters, key=lambda booster: scores[booster][name])
         ratios[name] = own / scores[best][name]
         times = [alone.get(label, {}).get(name) for label in ("forest-plus", best) if timed]
         seconds = ["-" if time is None else f"{time:.0f}" for time in times]
+        if times:
+            seconds.append("-" if None in times else f"{times[0] / times[1]:.1f}")
         errors = f"{scores[best][name]:.4g}", f"{own:.4g}", f"{ratios[name]:.3f}"
         rows.append([name, best, *errors, *seconds])
     worst = max(ratios, key=ratios.__getitem__)

@@ -200,9 +200,9 @@ def prepare(dataset: str) -> None:
 
 
 def run_study(study: str, jobs: int = 1) -> list[StoredRun]:
-    """Train what is left of the study's config, and return its runs."""
-    config = PUBLISHED / "configs" / f"{study}.yaml"
-    for dataset in read_yaml(config)["datasets"]:
-        prepare(dataset)
-    print(qfbench("train", "--config", config, f"--jobs={jobs}", study=study), end="")
+    """Train what is left of the study's configs, STUDY.yaml and STUDY.*.yaml. Returns its runs."""
+    for config in sorted((PUBLISHED / "configs").glob(f"{study}.*yaml")):
+        for dataset in read_yaml(config)["datasets"]:
+            prepare(dataset)
+        print(qfbench("train", "--config", config, f"--jobs={jobs}", study=study), end="")
     return read_runs(WORK / study)[0]

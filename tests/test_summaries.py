@@ -44,7 +44,7 @@ def test_the_best_booster_is_chosen_for_each_table_by_its_mean():
     }
     text = against_best_booster(runs_of(errors))
     assert "Geometric mean 0.500; ahead on 1 of 3; worst b, at 2.000." in text
-    assert "| a | lightgbm | 4 | 0.25 | 0.062 | 2 | 30 |" in text
+    assert "| a | lightgbm | 4 | 0.25 | 0.062 | 2 | 30 | 0.1 |" in text
     assert "| c | catboost | 5 | 5 | 1.000 | 50 | 50 |" in text
 
 

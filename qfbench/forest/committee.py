@@ -25,7 +25,9 @@ class Committee(TreeNetwork[Any]):
         super().__init__()
         self._packs, self._has_classes = list(packs), has_classes
         self.packs = nn.ModuleList(packs)
-        self.register_buffer("shares", torch.tensor(shares, dtype=torch.float32))
+        self.register_buffer(
+            "shares", torch.tensor(shares, dtype=torch.float32, device=packs[0].device)
+        )
 
     def members(self, inputs: Tensor) -> Tensor:
         outputs = [pack.members(inputs) for pack in self._packs]

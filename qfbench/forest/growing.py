@@ -1,5 +1,6 @@
 """Trains the packs of forest-plus one after another, as one run that can be stopped and resumed."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -71,17 +72,20 @@ class Growth:
     def _train(self, pack: Pack, seed: int) -> None:
         (plan, module), progress = self._new_pack(pack, seed), self._progress
         before, steps_left = progress.step, plan.max_steps - progress.step
-        plan = replace(plan, max_steps=min(steps_left, pack.most_steps or steps_left))
-        monitor = _OfOnePack(self._monitor, len(self.trained), progress, 3 * self._review_seconds)
-        batches, started = Batches(self._chunks, plan.batch_size, seed), time.monotonic()
+        most_steps = (pack.most_steps if plan.patience else None) or steps_left
+        plan = replace(plan, max_steps=min(steps_left, most_steps))
+        growth = _size(module) / _size(self.trained[-1].module) if self.trained else 0
+        kept_back = 2 * self._review_seconds * max(1, growth)
+        monitor = _OfOnePack(self._monitor, len(self.trained), progress, kept_back)
+        batches = Batches(self._chunks, plan.batch_size, seed)
         own = Trainer(module, plan).run(batches, self._valid, self._metric, monitor)
         module.release_memory()
-        seconds = time.monotonic() - started
         progress.step, progress.last_gain = before + own.step, before + own.last_gain
         progress.least_gain = own.least_gain
-        n_weights = sum(weights.numel() for weights in module.parameters()) + _OVERHEAD
-        result = Result(pack, own.step, own.step * plan.batch_size * n_weights, seconds)
-        self.trained.append(Trained(plan, module, result))
+        work = own.step * plan.batch_size * _size(module)
+        self.trained.append(
+            Trained(plan, module, Result(pack, own.step, work, monitor.step_seconds))
+        )
         if before:
             self._review()
         else:
@@ -125,8 +129,10 @@ class Growth:
     def _loss(self, outcomes: Doubles) -> float:
         if self._has_classes:
             losses = -np.log(outcomes.clip(LEAST_PROBABILITY))
+        elif self._plan.loss in ROBUST_LOSSES:
+            losses = np.abs(outcomes) - self._valid.beyond_reach
         else:
-            losses = np.abs(outcomes) if self._plan.loss in ROBUST_LOSSES else np.square(outcomes)
+            losses = np.square(outcomes)
         return float(np.average(losses, weights=self._weights))
 
     def _next(self, may_drop_crosses: bool) -> Pack | None:
@@ -143,7 +149,7 @@ class Growth:
             return None
         if (seconds := self._monitor.seconds_left()) is None:
             return pack
-        n_steps = seconds / last.seconds * last.steps  # of a pack like the last
+        n_steps = seconds / last.step_seconds if last.step_seconds else math.inf
         fitting = pack.within(n_steps * last.pack.n_members) if n_steps >= _LEAST_STEPS else None
         if fitting != pack:
             self._monitor.cut_by_time()
@@ -155,6 +161,7 @@ class Growth:
         header = {
             "results": [trained.result for trained in self.trained],
             "coming": coming,
+            "review_seconds": self._review_seconds,
             "progress": [progress.step, progress.best_step],
         }
         weights = {
@@ -173,8 +180,14 @@ class Growth:
             module.load_state_dict(file.tensors(f"{number}."))
             self.trained.append(Trained(plan, module, Result(Pack(*pack), *facts)))
         self._progress = StoppingState(*file.header["progress"])
+        self._review_seconds = file.header["review_seconds"]
         self._weigh()
         return Pack(*file.header["coming"])
+
+
+def _size(pack: ForestPlus) -> int:
+    """In weights. The time for a row is about proportional to it."""
+    return sum(weights.numel() for weights in pack.parameters()) + _OVERHEAD
 
 
 class _OfOnePack(Monitor):
@@ -182,10 +195,15 @@ class _OfOnePack(Monitor):
 
     def __init__(self, run: Monitor, number: int, before: StoppingState, kept_back: float) -> None:
         self._run, self._before, self._kept_back = run, before, kept_back
+        self._first_report: tuple[int, float] | None = None
+        self.step_seconds = 0.0  # unknown, until two steps have been reported
         folder = run.checkpoint_folder
         self.checkpoint_folder = folder / f"pack-{number}" if folder and number else folder
 
     def report(self, step: int, score: float, *, most_steps: int, best_step: int) -> None:
+        first, then = self._first_report = self._first_report or (step, time.monotonic())
+        if step > first:
+            self.step_seconds = (time.monotonic() - then) / (step - first)
         offset = self._before.step
         if offset and not step:  # the untrained pack's score would replace the committee's
             return

@@ -50,7 +50,7 @@ class Pack(NamedTuple):
         if self != _DEEP:
             return self
         return self._replace(
-            n_members=min(max(1, int(n_steps / _STEPS_FOR_A_MEMBER)), self.n_members)
+            n_members=int(min(max(1, n_steps / _STEPS_FOR_A_MEMBER), self.n_members))
         )
 
 
@@ -58,7 +58,7 @@ class Result(NamedTuple):
     pack: Pack
     steps: int
     work: int  # the rows of all its batches, times the weights. Unlike seconds, it is repeatable
-    seconds: float
+    step_seconds: float
     own_loss: float = math.nan  # on validation
     loss: float = math.nan  # of the best mix of this pack and all before it
 
@@ -97,11 +97,10 @@ def next_pack(results: Sequence[Result], least_gain: float, may_drop_crosses: bo
     if _has_stalled(results, least_gain):
         return None
     first, last = results[0], results[-1]
-    if (
-        last.pack.most_steps is None
-        and last.pack.n_layers > 1
-        and (last.loss < (1 - _GAINS_FOR_DEEP * least_gain) * first.loss)
-    ):
+    if last.pack == _DEEP_TRIAL:
+        if last.loss < (1 - _GAINS_FOR_DEEP * least_gain) * results[-2].loss:
+            return _DEEP
+    elif last.pack._replace(n_members=_DEEP.n_members) == _DEEP:
         return _DEEP
     coming = list(_OTHER_KINDS)
     if first.outgrew_trial or first.steps >= _LATE_STEP:

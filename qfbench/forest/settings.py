@@ -243,7 +243,7 @@ class ForestPlusSettings(TreeSettings):
         unused = {"start_steps": "with embedding_dim: 0"} if self.embedding_dim == 0 else {}
         if self.n_layers == 1 and "n_layers" in self.model_fields_set:
             unused |= dict.fromkeys(_STREAM_SHAPE, "with n_layers: 1")
-        if self.patience is None and "n_packs" not in self.model_fields_set:
+        if self.patience is None and (self.n_packs == 1 or "n_packs" not in self.model_fields_set):
             unused["least_gain"] = "with patience: null"
         return unused
 

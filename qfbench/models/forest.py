@@ -1,6 +1,7 @@
 """The paper's forest and NODE as whole models, and the base that forest-plus shares with them."""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -146,7 +147,12 @@ class TreesModel(TorchModel[TreeNetwork[Any]]):
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
         inputs = torch.from_numpy(self.preprocessor.transform(rows, self.setup.threads))
-        return look_inside(self.module.to_draw(), self.preprocessor, inputs, tree)
+        forest = self.module.to_draw()
+        view = look_inside(forest, self.preprocessor, inputs, tree)
+        _, outputs = next(forest.predict_in_parts(inputs[:1].numpy()))
+        if not self.setup.schema.classes and (n_quantiles := outputs.shape[2]) > 1:
+            view.tree.leaves = [[fmean(leaf[:n_quantiles])] for leaf in view.tree.leaves]
+        return view
 
 
 class ForestModel(TreesModel):

@@ -113,7 +113,7 @@ class TorchModel(Model, Generic[M]):
             held_out = PreparedChunks(
                 valid, self._held_out, width, plan.validation_rows, by_group, folder
             )
-            validation = Validation(held_out, self._decode)
+            validation = Validation(held_out, self._decode, self._beyond_reach(held_out, plan))
         with torch_defaults(self.torch_threads()):
             self.progress = self.train(plan, chunks, validation, monitor)
         self.module.release_memory()
@@ -159,6 +159,7 @@ class TorchModel(Model, Generic[M]):
             train, valid = without_outliers(train), valid and without_outliers(valid)
         sample = first_rows(train)
         self.scale = _target_scale(train, sample, is_robust)
+        self._target_range = sample.labels().min(), sample.labels().max()
         with torch_defaults(self.torch_threads()):
             self.preprocessor = self._fit_preprocessor(plan, train, valid, sample, monitor)
             generator = torch.Generator().manual_seed(self.setup.seed)
@@ -199,6 +200,14 @@ class TorchModel(Model, Generic[M]):
             return target
         centre, reach = self.scale.centre, _MOST_DEVIATIONS * self.scale.unit
         return target.clip(centre - reach, centre + reach)
+
+    def _beyond_reach(self, held_out: PreparedChunks[HeldOut], plan: TrainingPlan) -> float:
+        """Without it, one huge target would make every gain look too small to train on for."""
+        if not (plan.least_gain and plan.loss in ROBUST_LOSSES):
+            return 0.0
+        parts = [(rows.labels(), rows.weights()) for _, rows in held_out]
+        target, weight = map(np.concatenate, zip(*parts, strict=True))
+        return float(np.average(np.abs(target - target.clip(*self._target_range)), weights=weight))
 
     def predict(self, rows: Rows) -> Doubles:
         out = np.empty(self.setup.schema.prediction_shape(len(rows)))

@@ -50,10 +50,10 @@ _PREDICTED_ROWS, _LEAST_ROWS, _MOST_ROWS = 20_000, 16, 256
 
 class _CurveRecorder(Monitor):
     def __init__(self) -> None:
-        self.points: list[tuple[int, float]] = []
+        self.points: dict[int, float] = {}  # the later report of a step counts
 
     def report(self, step: int, score: float, *, most_steps: int, best_step: int) -> None:
-        self.points.append((step, score))
+        self.points[step] = score
 
 
 class _Estimator(BaseEstimator):
@@ -110,7 +110,7 @@ class _Estimator(BaseEstimator):
         for column, (codes, texts) in enumerate(train.columns.categories(train.matrix)):
             texts = [*compress(texts, np.bincount(codes + 1)[1:] >= LEAST_COUNT)]
             model.keep_category_texts(column, texts, category_keys(texts))
-        self.validation_curve_ = np.array(curve.points).reshape(-1, 2)
+        self.validation_curve_ = np.array([*curve.points.items()]).reshape(-1, 2)
         self.feature_importances_ = _feature_importances(model, train)
         self._columns, self._model = train.columns, model
         return self

@@ -44,6 +44,7 @@ class StoppingState:
     #: With a `least_gain`: the step, and the lowest score and tie-break so far, at each gain.
     gains: list[list[float]] = field(default_factory=list)
     is_overfitting: bool = False  # which halves that patience
+    beyond_reach: float = 0.0  # the part of the score that outliers cause, and `gains` leave out
 
     def note(self, score: float, tie_break: float = 0.0) -> bool:
         """Take a validation at the current step. True if it is the best so far.
@@ -52,7 +53,7 @@ class StoppingState:
         the patience, as an error rate moves in jumps and alone would cut a slow learner short.
         """
         if self.least_gain:
-            self._note_if_worthwhile(score, tie_break)
+            self._note_if_worthwhile(score - self.beyond_reach, tie_break)
         else:
             if tie_break < self.loss_to_beat:
                 self.loss_to_beat, self.last_gain = tie_break - LEAST_GAIN, self.step

@@ -14,7 +14,7 @@ from qfbench.core.errors import QfbenchError
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import Doubles, Rows
 from qfbench.kernels.jit import aligned_zeros
-from qfbench.task.metrics import Metric, UndefinedScore, validation_scores
+from qfbench.task.metrics import MAE, Metric, UndefinedScore, validation_scores
 from qfbench.task.stopping import Keep, Stopper, StoppingState
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
 from qfbench.training.devices import sent_ahead
@@ -34,6 +34,7 @@ _AS_PLANNED = Multipliers()
 class Validation(NamedTuple):
     chunks: PreparedChunks[HeldOut]
     decode: Callable[[Tensor], Doubles]  # from the members' outputs to predictions
+    beyond_reach: float = 0.0  # of the MAE, from targets outside the training rows' range
 
     def predicted(self, module: TrainableModule[Any]) -> Iterator[tuple[Rows, Doubles]]:
         for inputs, labels in self.chunks:
@@ -70,6 +71,8 @@ class Trainer:
                 "losses": self._losses.arrays,
             },
         )
+        if valid and metric is MAE:
+            self.progress.beyond_reach = valid.beyond_reach
         progress = self.progress = checkpoints.resume() or self.progress
         keep: Keep = "best" if valid else "last"
         stopper = Stopper(metric, monitor, plan.max_steps, plan.patience, keep, progress)

@@ -185,3 +185,27 @@ def test_the_estimators_of_a_committee_pickle_and_give_one_output():
         model = kind(**QUICK, random_state=0).fit(x, y)
         assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(x), model.predict(x))
         assert model.network_(torch.zeros(5, 3)).shape == (5, 1)
+
+
+def test_a_committee_is_on_the_device_of_its_packs():
+    pack = ForestPlus(4, n_trees=16, kernel="torch").to("meta")
+    assert Committee([pack], [1.0], True)(torch.zeros(5, 4, device="meta")).shape == (5, 1)
+
+
+def test_under_mae_a_huge_validation_target_changes_nothing():
+    x = np.random.default_rng(0).standard_normal((900, 3))
+    y = x[:, 0] * x[:, 1] + 0.1 * x[:, 2] ** 2
+
+    def predicted(outlier):
+        model = ForestPlusRegressor(**QUICK | {"n_packs": 2}, loss="mae", random_state=0)
+        model.fit(x[300:], y[300:], eval_set=(x[:300], np.append(outlier, y[1:300])))
+        return model.predict(x[:300])
+
+    assert np.array_equal(predicted(1e8), predicted(y[300:].max()))
+
+
+def test_a_drawn_leaf_has_the_mean_of_its_quantiles():
+    learner, _ = fit(n_packs=1, n_trees=16, max_steps=30, loss="quantiles")
+    drawn = learner.look_inside(table(n_rows=50).rows, 0).tree.leaves
+    means = learner.module.leaf_outputs(0).mean(1, keepdim=True).detach().numpy()
+    assert np.array(drawn) == pytest.approx(means, abs=1e-6)

@@ -1,4 +1,4 @@
-# forest-plus at its defaults against the strong boosters, on six large tables that it was not developed on
+# forest-plus against the strong LightGBM, on six large tables that it was not developed on
 datasets: [held-large-births, held-large-lectures, held-large-children, held-large-searches,
            held-large-injuries, held-large-opinions]
 metric: {held-large-children: log_loss, held-large-searches: log_loss}
@@ -6,8 +6,6 @@ device: cpu
 threads: 2
 limits: {time: 5m}
 models:
+  - constant
   - forest-plus
-  # The time ends a booster, and not its cap on rounds.
   - {model: lightgbm-strong, params: {n_estimators: 100000}}
-  - {model: xgboost-strong, params: {n_estimators: 100000}}
-  - {model: catboost-strong, params: {n_estimators: 100000}}
