@@ -3,10 +3,12 @@
 import pickle
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import pytest
 import torch
 
-from qfbench import ForestPlusClassifier, ForestPlusRegressor
+from qfbench import ForestPlusClassifier, ForestPlusRegressor, load_run
 from qfbench.core.monitor import Interrupted, Monitor
 from qfbench.core.table import Schema
 from qfbench.forest.committee import Committee, greedy_shares
@@ -15,6 +17,8 @@ from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
 from tests.features.tables import timetable
 from tests.forest.test_training import TASKS, predictions, saved_and_loaded, untrained
+from tests.released.specimens import FOLDER, name_of, runs_of
+from tests.serving.test_export import feed_of
 from tests.training.tables import Recorder, score, table
 
 NUMBERS = Schema("regression", ("x",))
@@ -209,3 +213,18 @@ def test_a_drawn_leaf_has_the_mean_of_its_quantiles():
     drawn = learner.look_inside(table(n_rows=50).rows, 0).tree.leaves
     means = learner.module.leaf_outputs(0).mean(1, keepdim=True).detach().numpy()
     assert np.array(drawn) == pytest.approx(means, abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("specimen", runs_of(FOLDER / "model3-packs"), ids=name_of)
+def test_a_committee_exports_to_onnx(specimen, tmp_path):
+    run = load_run(specimen.record.id, specimen.folder.parents[1])
+    assert sum(pack["share"] > 0 for pack in run.record.params["packs"]) > 1
+    rows = pd.read_csv(FOLDER / "model3-packs" / "files" / f"{run.record.dataset}-test.csv")
+    run.to_onnx(path := tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(path)
+    has_classes = hasattr(run, "classes_")
+    name = "probabilities" if has_classes else "prediction"
+    [found] = session.run([name], feed_of(path, rows))
+    expected = run.predict_proba(rows) if has_classes else run.predict(rows)
+    assert found.reshape(expected.shape) == pytest.approx(expected, abs=1e-3)
