@@ -31,10 +31,11 @@ class Study:
 
 
 def _leaderboards(runs: list[StoredRun]) -> str:
-    """First without TabM, and then with it, on the few tables that it ran on."""
+    """The second has TabM too, on the few tables that it ran on."""
     others = sorted({f"--model={run.record.model}" for run in runs if run.record.model != "tabm"})
     command = "compare", "--leaderboard", "--format=markdown"
-    return "\n".join(qfbench(*command, *models, study="leaderboard") for models in (others, []))
+    boards = [qfbench(*command, *models, study="leaderboard") for models in (others, [])]
+    return "\n".join([against_best_booster(runs, with_times=False), *boards])
 
 
 _WHOLE = "whole real tables"
@@ -78,7 +79,6 @@ STUDIES = {
         "Today's field, on tables that forest-plus was not made on", _leaderboards, "real tables"
     ),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
-    "plus-held-out": Study("forest-plus on tables it was not made on", against_best_booster),
     "plus-ablation": Study(
         "forest-plus without each ingredient", against("whole", "valid"), _WHOLE, on_validation=True
     ),

@@ -83,12 +83,20 @@ def _ratio(errors: list[float], others: list[float]) -> str:
     return f"{math.exp((low + high) / 2):.3f} ({math.exp(low):.3f} to {math.exp(high):.3f})"
 
 
-def against_best_booster(runs: list[StoredRun]) -> str:
+def _as_error(metric: str, score: float) -> float:
+    return {"auc": 1 - score, "rmse": score**2}.get(metric, score)
+
+
+def against_best_booster(runs: list[StoredRun], with_times: bool = True) -> str:
     """The best booster is chosen for each table on the test rows, which favours the boosters."""
-    scores = means(runs)
+    metrics = {run.record.dataset: run.record.metric for run in runs}
+    scores = {
+        label: {name: _as_error(metrics[name], score) for name, score in row.items()}
+        for label, row in means(runs).items()
+    }
     boosters = [label for label in scores if label.partition("-")[0] in BOOSTERS]
     alone = means([run for run in runs if not run.record.environment.shared], "train_seconds")
-    timed = ["forest-plus", "the booster"] if alone else []
+    timed = ["forest-plus", "the booster"] if alone and with_times else []
     head = ["Table", "Best booster", "Its error", "forest-plus", "Ratio"]
     head += [f"Seconds, {who}" for who in timed] + ["Ratio of times"] * bool(timed)
     rows, ratios = [head], {}
@@ -108,6 +116,8 @@ def against_best_booster(runs: list[StoredRun]) -> str:
         f"{sum(ratio < 1 for ratio in ratios.values())} of {len(ratios)}; worst {worst}, at "
         f"{ratios[worst]:.3f}.**"
     )
+    if {"auc", "rmse"} & {*metrics.values()}:
+        caption += "\nThe errors are 1 - AUC, log loss and MSE."
     if timed:
         caption += "\nSeconds are of training, in the runs that had the machine alone."
     return table("Against the best booster", caption, rows)

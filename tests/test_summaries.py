@@ -21,6 +21,7 @@ def runs_of(errors):
             record=SimpleNamespace(
                 label=label,
                 dataset=name,
+                metric={"r": "rmse", "u": "auc"}.get(name, "mse"),
                 test=error,
                 valid=1 / error,
                 train_seconds=10 * error,
@@ -46,6 +47,12 @@ def test_the_best_booster_is_chosen_for_each_table_by_its_mean():
     assert "Geometric mean 0.500; ahead on 1 of 3; worst b, at 2.000." in text
     assert "| a | lightgbm | 4 | 0.25 | 0.062 | 2 | 30 | 0.1 |" in text
     assert "| c | catboost | 5 | 5 | 1.000 | 50 | 50 |" in text
+
+
+def test_auc_and_rmse_are_compared_as_errors():
+    errors = {"lightgbm": {"r": [2], "u": [0.6]}, "xgboost": {"r": [3], "u": [0.8]}}
+    text = against_best_booster(runs_of(errors | {"forest-plus": {"r": [1], "u": [0.9]}}), False)
+    assert "| r | lightgbm | 4 | 1 | 0.250 |\n| u | xgboost | 0.2 | 0.1 | 0.500 |\n" in text
 
 
 def test_an_ablation_reads_the_validation_scores():

@@ -193,7 +193,7 @@ def test_the_estimators_of_a_committee_pickle_and_give_one_output():
 
 def test_a_committee_is_on_the_device_of_its_packs():
     pack = ForestPlus(4, n_trees=16, kernel="torch").to("meta")
-    assert Committee([pack], [1.0], True)(torch.zeros(5, 4, device="meta")).shape == (5, 1)
+    assert Committee([pack], [1.0], True).members(torch.zeros(5, 4, device="meta")).is_meta
 
 
 def test_under_mae_a_huge_validation_target_changes_nothing():
