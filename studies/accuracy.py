@@ -30,12 +30,9 @@ class Study:
     figure: str | None = None  # the figure of `qfbench report` that its page shows
 
 
-def _leaderboards(runs: list[StoredRun]) -> str:
-    """The second has TabM too, on the few tables that it ran on."""
-    others = sorted({f"--model={run.record.model}" for run in runs if run.record.model != "tabm"})
-    command = "compare", "--leaderboard", "--format=markdown"
-    boards = [qfbench(*command, *models, study="leaderboard") for models in (others, [])]
-    return "\n".join([against_best_booster(runs, with_times=False), *boards])
+def _leaderboard(runs: list[StoredRun]) -> str:
+    ranking = qfbench("compare", "--leaderboard", "--format=markdown", study="leaderboard")
+    return f"{against_best_booster(runs, with_times=False)}\n{ranking}"
 
 
 _WHOLE = "whole real tables"
@@ -76,7 +73,7 @@ STUDIES = {
         figure="learning-curves",
     ),
     "leaderboard": Study(
-        "Today's field, on tables that forest-plus was not made on", _leaderboards, "real tables"
+        "Today's field, on tables that forest-plus was not made on", _leaderboard, "real tables"
     ),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
     "plus-ablation": Study(
