@@ -210,9 +210,8 @@ class ForestPlusSettings(TreeSettings):
             values["response_dim"] = _MOST_LEAF_VALUES
         fitting = 1 << (n_rows // _LEAST_STEPS_IN_A_PASS // 2).bit_length()
         size = min(max(fitting, _LEAST_BATCH), _MOST_BATCH)
-        gap = self.validate_every or self._gap(
-            n_rows, self.batch_size if "batch_size" in given else size
-        )
+        size = self.batch_size if "batch_size" in given else size
+        gap = self.validate_every or self._gap(n_rows, size)
         return values | {
             "n_trees": n_members * self.trees_per_member,
             "learning_rate": pack.learning_rate,
