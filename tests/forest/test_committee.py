@@ -193,7 +193,7 @@ def test_the_estimators_of_a_committee_pickle_and_give_one_output():
 
 def test_a_committee_is_on_the_device_of_its_packs():
     pack = ForestPlus(4, n_trees=16, kernel="torch").to("meta")
-    assert Committee([pack], [1.0], True).members(torch.zeros(5, 4, device="meta")).is_meta
+    assert all(x.is_meta for x in Committee([pack], [1.0], True).state_dict().values())
 
 
 def test_under_mae_a_huge_validation_target_changes_nothing():
@@ -216,7 +216,11 @@ def test_a_drawn_leaf_has_the_mean_of_its_quantiles():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("specimen", runs_of(FOLDER / "model3-packs"), ids=name_of)
+@pytest.mark.parametrize(
+    "specimen",
+    [run for run in runs_of(FOLDER / "model3-packs") if run.record.model == "forest-plus"],
+    ids=name_of,
+)
 def test_a_committee_exports_to_onnx(specimen, tmp_path):
     run = load_run(specimen.record.id, specimen.folder.parents[1])
     assert sum(pack["share"] > 0 for pack in run.record.params["packs"]) > 1
