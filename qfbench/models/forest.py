@@ -149,8 +149,10 @@ class TreesModel(TorchModel[TreeNetwork[Any]]):
         inputs = torch.from_numpy(self.preprocessor.transform(rows, self.setup.threads))
         forest = self.module.to_draw()
         view = look_inside(forest, self.preprocessor, inputs, tree)
+        if self.setup.schema.classes:
+            return view
         _, outputs = next(forest.predict_in_parts(inputs[:1].numpy()))
-        if not self.setup.schema.classes and (n_quantiles := outputs.shape[2]) > 1:
+        if (n_quantiles := outputs.shape[2]) > 1:
             view.tree.leaves = [[fmean(leaf[:n_quantiles])] for leaf in view.tree.leaves]
         return view
 

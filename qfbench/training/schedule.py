@@ -78,8 +78,11 @@ class Schedule:
         end = min(end, self._end_of_trial(progress, in_time))
         # Between validations, nobody knows whether the steps since the last one have gained.
         idle = step - progress.last_gain if plan.validates_at(step) else 0
-        has_patience = plan.patience is not None and not progress.is_overfitting
-        if has_patience and 2 * idle >= progress.grown(plan.patience or 0):
+        if (
+            plan.patience
+            and not progress.is_overfitting
+            and 2 * idle >= progress.grown(plan.patience)
+        ):
             end = min(end, progress.last_step(plan.max_steps, plan.patience))
         if end < math.inf:
             if in_time < end - step:  # the patience may yet end the run before the time does
@@ -91,13 +94,17 @@ class Schedule:
     def _end_of_trial(self, progress: StoppingState, in_time: float) -> float:
         """Infinite, unless a trial's fall begins at this step. A steep learner gets half of one."""
         plan, step = self._plan, progress.step
-        for length in (plan.trial_steps // 2, plan.trial_steps) if plan.trial_steps else ():
+        if not plan.trial_steps:
+            return math.inf
+        for length in plan.trial_steps // 2, plan.trial_steps:
             is_due = step == int(length * (1 - plan.cooldown))
-            if is_due and (length == plan.trial_steps or progress.late_gain() > _STEEP):
-                if min(plan.max_steps, step + in_time) >= _ROOM_FOR_A_TRIAL * length:
-                    return length
-                if plan.max_steps >= _ROOM_FOR_A_TRIAL * length:
-                    self._monitor.cut_by_time()
+            if not (is_due and (length == plan.trial_steps or progress.late_gain() > _STEEP)):
+                continue
+            room = _ROOM_FOR_A_TRIAL * length
+            if min(plan.max_steps, step + in_time) >= room:
+                return length
+            if plan.max_steps >= room:
+                self._monitor.cut_by_time()
         return math.inf
 
     def _steps_in_time(self, step: int) -> float:
