@@ -12,14 +12,16 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import compare, download, import_, list_, predict, terminal, train
+from qfbench.cli import compare, download, import_, list_, predict, status, terminal, train
 from qfbench.core.errors import QfbenchError, describe
 
 #: Each command, with the example that ends its help. The first word is its name.
 _COMMANDS: dict[Callable[..., None], str] = {
     download.download: "download higgs --rows 20000",
     import_.import_: "import houses.csv --name houses --target price --drop id",
-    train.train: "train --dataset houses --model forest --set limits.time=10m",
+    train.train: "train --dataset houses --budget 10m",
+    status.status: "status --format json",
+    train.refit: "refit houses/best",
     train.tune: "tune --dataset houses --trials 30 -o tuned.yaml",
     compare.compare: "compare --dataset higgs --format markdown",
     compare.report: "report -o report.html --figures figures",

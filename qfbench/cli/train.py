@@ -1,8 +1,11 @@
-"""`qfbench train` and `qfbench tune`."""
+"""`qfbench train`, `refit` and `tune`."""
 
+import shlex
+import time as clock
 from collections import Counter
 from itertools import chain
 from pathlib import Path
+from signal import SIGTERM
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +16,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.wording import counted, parse_seconds
 
 if TYPE_CHECKING:
-    from qfbench.runs.dispatch import SuiteRun
+    from qfbench.runs.suite import SuiteRun
 
 
 def train(
@@ -24,8 +27,15 @@ def train(
     settings: options.Settings = None,
     metric: options.MetricName = None,
     folds: options.FoldCount = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Wall time of the whole command, such as 10m."),
+    ] = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="After stopping, train again with the validation rows.")
+    ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the config, and list what is done and left.")
+        bool, typer.Option("--dry-run", help="Check the config, and forecast what is left.")
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Also repeat finished runs, and ignore checkpoints.")
@@ -36,34 +46,48 @@ def train(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Run every data set x model x seed x fold that is not done yet."""
+    began = clock.monotonic()
+    from qfbench.cli.forecast import print_forecast
     from qfbench.core.record import make_present
     from qfbench.report.compare import verdicts_beside
     from qfbench.report.tables.terminal import print_verdicts
+    from qfbench.runs.budget import BudgetedSuite
     from qfbench.runs.config import chosen_config
-    from qfbench.runs.dispatch import Suite, work_through
+    from qfbench.runs.dispatch import work_through
     from qfbench.runs.experiment import Experiment
+    from qfbench.runs.suite import Suite
 
     flags = datasets, entry_names, seeds, settings, metric, folds
-    experiment = Experiment(chosen_config(config, *flags, with_strong=True), data_dir)
-    suite = Suite(experiment, results_dir, force=force)
-    n_done = len(suite.runs) - suite.n_left
+    chosen = chosen_config(config, *flags, budget=budget, refit=refit, by_length=True)
+    experiment = Experiment(chosen, data_dir, with_cards=dry_run)
+    if chosen.budget is None:
+        suite = Suite(experiment, results_dir, force=force)
+    else:
+        adds_seeds = config is None and "seeds" not in chosen.model_fields_set
+        suite = BudgetedSuite(experiment, results_dir, began, force=force, adds_seeds=adds_seeds)
+    earlier = [entry.result for entry in suite.runs.values()]
     with terminal.showing_progress() as progress:
         signal = work_through(suite, jobs, scheduler, progress, dry_run)
+    if not dry_run:
+        suite.close(was_stopped=signal is not None)
     entries = list(suite.runs.values())
     rows = [[one.state, terminal.score_text(one.result) if one.result else ""] for one in entries]
-    terminal.print_runs([entry.run for entry in entries], ["Status", "Test"], rows)
+    if entries:
+        terminal.print_runs([entry.run for entry in entries], ["Status", "Test"], rows)
     if dry_run:
-        terminal.note(f"{n_done} done, {suite.n_left} left.")
+        terminal.note(f"{len(entries) - suite.n_left} done, {suite.n_left} left.")
+        print_forecast(suite, jobs)
         raise typer.Exit(1 if experiment.skipped else 0)
     make_present(suite.runs, results_dir)
-    if signal is None:
+    n_done = sum(bool(x and x == one.result) for x, one in zip(earlier, entries, strict=False))
+    terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
+    if signal != SIGTERM and any(entry.result for entry in entries):
         verdicts, warnings = verdicts_beside(set(suite.runs), results_dir)
         print_verdicts(verdicts, terminal.stdout_console())
         terminal.warn(*warnings)
-    terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
     if signal is not None:
         raise typer.Exit(128 + signal)
-    all_scored = all(entry.result and entry.result.status == "ok" for entry in entries)
+    all_scored = all(x.has_no_room or (x.result and x.result.status == "ok") for x in entries)
     raise typer.Exit(0 if all_scored and not experiment.skipped else 1)
 
 
@@ -82,11 +106,41 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
         text += " A repeat without a score leaves the earlier score."
     elif statuses:
         text += " The same command resumes and retries what has no score."
-    if n_cut := sum(entry.result.stopped_by_time for entry in entries if entry.result):
-        text += f" The time limit cut {n_cut} short: a longer one trains those again."
-    if n_scored:
-        text += " See the tables with `qfbench compare`."
+    if cut := [x.result for x in entries if x.result and x.result.stopped_by_time]:
+        limit = "budget" if any(record.budget for record in cut) else "time limit"
+        text += f" The {limit} cut {len(cut)} short: a longer one trains those again."
     return text
+
+
+def refit(
+    run: options.Run,
+    trust: options.Trust = False,
+    device: options.Device = "auto",
+    force: Annotated[
+        bool, typer.Option("--force", help="Repeat a finished refit, and ignore checkpoints.")
+    ] = False,
+    data_dir: options.DataDir = options.DATA_DIR,
+    results_dir: options.ResultsDir = options.RESULTS_DIR,
+) -> None:
+    """Train a finished run's setup again on all rows, as the model to ship."""
+    from qfbench.runs.dispatch import work_through
+    from qfbench.runs.refit import refit_suite
+    from qfbench.serving.lookup import find_run
+
+    source = find_run(results_dir, run)
+    suite = refit_suite(source, data_dir, results_dir, device=device, trust=trust, force=force)
+    with terminal.showing_progress() as progress:
+        signal = work_through(suite, 1, None, progress)
+    (entry,), estimate = suite.runs.values(), terminal.score_text(source.record)
+    if not (entry.result and entry.result.status == "ok"):
+        terminal.note(f"There is no refit, and run {source.record.id} is as it was.")
+        raise typer.Exit(1 if signal is None else 128 + signal)
+    terminal.print_runs([entry.run], [], [[]])
+    name = shlex.quote(f"{entry.run.dataset}/{entry.run.label}")
+    terminal.note(
+        f"It has learnt from all rows, so it has no score. Its source, run {source.record.id}, "
+        f"estimates one: {estimate}.\nNext: qfbench export {name} -o model.onnx"
+    )
 
 
 def tune(

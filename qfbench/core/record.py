@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,6 +27,9 @@ MEMORY = "memory.csv"  # seconds, memory_mb
 LOG = "log.txt"
 EXPLANATION = "explanation.json"  # once `explain` has run
 WANTED = "wanted.txt"  # when `train` came back to this run from a later version, as in `finished`
+
+#: `DATASET/best` is the best run on validation, and `DATASET/LABEL-refit` a model of all rows.
+BEST, REFIT = "best", "-refit"
 
 #: Every run uses these, but only to hold its rows.
 HARNESS_LIBRARIES = ("numpy", "pyarrow")
@@ -76,6 +79,11 @@ class RunSpec(BaseModel):
     #: The user's parameters that differ from the model's defaults. `compare` names rows by them.
     overrides: dict[str, Any] = {}
     limits: dict[str, float] = {}  # "seconds" and "memory_mb", where set
+    budget: float | None = None  # the seconds of the whole command, if they decided its limit
+    #: After stopping, it was trained again with the validation rows. `valid` is from before that.
+    refit: bool = False
+    #: For a model of all rows, which has no score: the id of the run whose score estimates it.
+    refit_of: str | None = None
 
 
 class Record(RunSpec):
@@ -133,6 +141,12 @@ class StoredRun:
     def stopped_on(self) -> str:
         return self.rescored_from or self.record.metric
 
+    @property
+    def valid_loss(self) -> float:
+        """The validation score, signed so that lower is better."""
+        valid = self.record.valid
+        return math.inf if valid is None else -valid if self.record.higher_is_better else valid
+
     def read_trace(self, name: str, *columns: str) -> list[list[float]]:
         """The finite rows of `CURVE` or `MEMORY`; none if the run did not get to write the file."""
         path = self.folder / name
@@ -166,7 +180,7 @@ def present_runs(runs: Sequence[StoredRun], fingerprints: Mapping[str, str]) -> 
 
     def settings(one: Record) -> tuple[object, ...]:
         named = one.dataset, one.fingerprint, one.label, one.model, one.encoding, one.metric
-        return *named, one.folds, one.official, frozenset(overrides[one.setup])
+        return *named, one.folds, one.official, one.refit, frozenset(overrides[one.setup])
 
     data = {run.record.dataset: run.record.fingerprint for run in by_time} | dict(fingerprints)
     last = {settings(run.record): run for run in by_time if run.record.status == "ok"}
@@ -179,6 +193,32 @@ def present_runs(runs: Sequence[StoredRun], fingerprints: Mapping[str, str]) -> 
         return own.fingerprint == data[own.dataset] and not is_earlier
 
     return list(filter(is_present, runs))
+
+
+def by_validation(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
+    """The scored runs of each setup, the best setup first. The runs must share rows and a metric.
+
+    A setup counts with its mean over the seeds that have all their folds. Within it, the first run
+    is the one to use: the best of the last fold, which in time knows the most.
+    """
+    seeds = defaultdict(list)
+    for run in runs:
+        if run.record.status == "ok" and run.record.valid is not None:
+            seeds[run.record.setup, run.record.seed].append(run)
+    setups = defaultdict(list)
+    for (setup, _), folds in seeds.items():
+        setups[setup] += folds if len(folds) >= (folds[0].record.folds or 1) else ()
+    for own in setups.values():
+        own.sort(key=lambda run: (-(run.record.fold or 0), run.valid_loss, run.record.seed))
+
+    def rank(own: list[StoredRun]) -> tuple[float, bool, str]:
+        return mean_valid_loss(own), not own[0].record.refit, own[0].record.setup
+
+    return sorted(filter(None, setups.values()), key=rank)
+
+
+def mean_valid_loss(runs: Sequence[StoredRun]) -> float:
+    return math.fsum(run.valid_loss / len(runs) for run in runs)
 
 
 def make_present(run_ids: Collection[str], results_dir: Path) -> None:
@@ -212,7 +252,7 @@ def tuning_folder(results_dir: Path) -> Path:
 def read_record(folder: Path) -> Record:
     path, cure = folder / RECORD, "Train that run again, or delete its folder."
     record = migrations.RECORD.read(path, Record, cure=cure)
-    if record.status == "ok" and record.test is None:
+    if record.status == "ok" and record.test is None and not record.refit_of:
         raise damaged(path, "no score", cure)
     return record
 

@@ -86,6 +86,16 @@ class Coarsening:
             own[inside] = values[search(ends, own[inside], "left")]
         return replace(rows, numeric=numeric, keys=keys)
 
+    def moved_to(self, rows: Rows) -> Self:
+        """With steps that cover these rows, which go on later. Each last step keeps its share."""
+        steps = {}
+        for column, (ends, _) in self.steps.items():
+            times = np.sort(rows.numeric[np.isfinite(rows.numeric[:, column]), column])
+            in_last = np.mean(ends.searchsorted(times[times <= ends[-1]]) == len(ends) - 1)
+            last_start = times[int((1 - in_last) * (len(times) - 1))]
+            steps[column] = _steps_of(times, [last_start] if last_start > times[0] else [])
+        return replace(self, steps=steps)
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         steps = {f"steps.{column}": array for column, array in self.steps.items()}
         return steps | {"blank": np.array(self.blank, np.int64)}
@@ -200,14 +210,18 @@ def _steps(residuals: Residuals, column: int) -> Floats:
         return float(np.square(last[1:] / last[0] - later[1:] / later[0]).sum())
 
     lasts = [cut for n_parts in _LAST_STEPS for cut in quantile_cuts(times, n_parts)[-1:]]
-    starts = np.union1d(quantile_cuts(times, N_PERIODS), sorted(lasts, key=distance)[:1])
-    parts = np.split(ranked := np.sort(times), ranked.searchsorted(starts))
-    steps = np.array([[part[-1] for part in parts], [part[len(part) // 2] for part in parts]])
+    steps = _steps_of(ranked := np.sort(times), sorted(lasts, key=distance)[:1])
     # A training row outside the sample may lie anywhere before the first validation row.
     later = residuals.rows.numeric[residuals.n_train :, column]
     first_later = later[later > ranked[-1]].min(initial=np.inf)
     steps[0, -1] = np.nextafter(first_later, ranked[-1])
     return steps
+
+
+def _steps_of(ranked: Floats, more_starts: list[np.float32]) -> Floats:
+    starts = np.union1d(quantile_cuts(ranked, N_PERIODS), more_starts)
+    parts = np.split(ranked, ranked.searchsorted(starts))
+    return np.array([[part[-1] for part in parts], [part[len(part) // 2] for part in parts]])
 
 
 class SmallModel:

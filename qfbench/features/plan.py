@@ -79,6 +79,14 @@ class FeaturePlan:
         )
         return replace(plan, crosses=crosses)
 
+    def moved_to(self, table: Table) -> Self:
+        """The same decisions for a refit, whose table may reach further in time."""
+        units, sample = self.units, first_rows(table, _JUDGED_ROWS)
+        if units.by_time:
+            times = np.asarray(units.declared(sample).time)
+            units = replace(units, period_starts=quantile_cuts(times, N_PERIODS))
+        return replace(self, units=units, coarsening=self.coarsening.moved_to(sample))
+
     def apply(self, rows: Rows) -> Rows:
         """With their units declared, their columns coarsened, and a further key for each cross."""
         rows = self.coarsening.apply(self.units.declared(rows))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -63,8 +63,7 @@ class Growth:
         """The steps of all packs are counted as one series."""
         pack: Pack | None = self._resume()
         while pack is not None:
-            entropy = np.random.SeedSequence([seed, len(self.trained)])
-            self._train(pack, int(entropy.generate_state(1)[0]))
+            self._train(pack, _seed_of_pack(seed, len(self.trained)))
             if pack := self._next(may_drop_crosses):
                 self._save(pack)
         return self._progress
@@ -83,9 +82,8 @@ class Growth:
         progress.step, progress.last_gain = before + own.step, before + own.last_gain
         progress.least_gain = own.least_gain
         work = own.step * plan.batch_size * _size(module)
-        self.trained.append(
-            Trained(plan, module, Result(pack, own.step, work, monitor.step_seconds))
-        )
+        result = Result(pack, own.step, work, monitor.step_seconds, best_step=own.best_step)
+        self.trained.append(Trained(plan, module, result))
         if before:
             self._review()
         else:
@@ -183,6 +181,32 @@ class Growth:
         self._review_seconds = file.header["review_seconds"]
         self._weigh()
         return Pack(*file.header["coming"])
+
+
+def regrow(
+    plans: Sequence[TrainingPlan],
+    new_pack: Callable[[TrainingPlan, int], ForestPlus],
+    chunks: PreparedChunks[Examples],
+    seed: int,
+    metric: Metric,
+    monitor: Monitor,
+) -> tuple[list[ForestPlus], StoppingState]:
+    """Train packs for their `max_steps`, without validation. They share any time by their work."""
+    seeds, progress = [_seed_of_pack(seed, number) for number in range(len(plans))], StoppingState()
+    packs = list(map(new_pack, plans, seeds))
+    work = [x.max_steps * x.batch_size * _size(pack) for x, pack in zip(plans, packs, strict=True)]
+    for number, (plan, pack) in enumerate(zip(plans, packs, strict=True)):
+        kept_back = (monitor.seconds_left() or 0) * sum(work[number + 1 :]) / sum(work[number:])
+        own = _OfOnePack(monitor, number, progress, kept_back)
+        batches = Batches(chunks, plan.batch_size, seeds[number])
+        progress.step += Trainer(pack, plan).run(batches, None, metric, own).step
+        pack.release_memory()
+    progress.best_step = progress.step
+    return packs, progress
+
+
+def _seed_of_pack(seed: int, number: int) -> int:
+    return int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
 
 
 def _size(pack: ForestPlus) -> int:

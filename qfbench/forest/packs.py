@@ -61,6 +61,7 @@ class Result(NamedTuple):
     step_seconds: float
     own_loss: float = math.nan  # on validation
     loss: float = math.nan  # of the best mix of this pack and all before it
+    best_step: int = 0
 
     @property
     def outgrew_trial(self) -> bool:

@@ -1,7 +1,7 @@
 """The contract between the harness and a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -52,8 +52,19 @@ class Fitted:
     note: str = ""  # for the user: it becomes the record's message
 
 
+@dataclass(frozen=True)
+class MoreRows:
+    """What a fitted model learns from in a refit: its training rows, and those that it held out."""
+
+    table: Table
+    growth: float  # how many times as many rows these are
+    earlier: Fitted  # of the fit that was stopped on validation
+    #: The same rows in two tables, for a model that has to stop on some. The second has a tenth.
+    split: Callable[[], tuple[Table, Table]]
+
+
 class Model(ABC):
-    """A model in the table: four methods to write, and six that may be left as they are.
+    """A model in the table: four methods to write, and seven that may be left as they are.
 
     Each run has a process of its own, which imports the adapter's module and no other model's.
     Import the library at the top of that module, so that `import_memory_mb` includes it.
@@ -89,6 +100,14 @@ class Model(ABC):
     @abstractmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
         """Undo `save`. Threads and device in `setup` may differ from those of the fit."""
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        """Learn again from the start, with what the last fit chose. It may have been loaded since.
+
+        Override it to train on all the rows, for `more.earlier.best_step` scaled by `more.growth`.
+        """
+        type(self).__init__(self, self.setup)
+        return self.fit(*more.split(), monitor)
 
     def check(self) -> None:  # noqa: B027
         """Raise `InputError` for an unknown key, an impossible value or a missing device.

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Rows, Table, all_labels, chunks
-from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.base import Fitted, Model, MoreRows, Setup
 from qfbench.task.metrics import MAE, class_shares
 
 _FILE = "constant.safetensors"
@@ -42,6 +42,9 @@ class Constant(Model):
             total, weight = np.sum([((y * w).sum(), w.sum()) for y, w in parts], axis=0)
             self._answer = np.array([total / weight])
         return Fitted(params={}, steps=0, best_step=0)
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        return self.fit(more.table, more.table, monitor)
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         answers = np.tile(self._answer, (len(rows), 1))

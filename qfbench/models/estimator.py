@@ -18,10 +18,10 @@ from qfbench.core.errors import InputError, QfbenchError, unknown
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Floats, Rows, Schema, Table, all_labels
 from qfbench.features.encoder import for_new_rows
-from qfbench.features.plan import first_rows
+from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.target import TargetScale
 from qfbench.models import per_column
-from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.base import Fitted, Model, MoreRows, Setup
 from qfbench.models.features import (
     Encoded,
     Features,
@@ -93,6 +93,15 @@ class EstimatorAdapter(Model):
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         self._features = self._features_class().fit(train, self.setup, valid, monitor)
+        return self._fit_estimator(train, valid)
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        if self._validation_names():
+            return super().refit(more, monitor)
+        self._features = self._features.refitted(more.table, self.setup, monitor)
+        return self._fit_estimator(more.table, more.table)
+
+    def _fit_estimator(self, train: Table, valid: Table) -> Fitted:
         self._estimator = self._build(self._features.sources(train.schema))
         matrix = Encoded(train, self._features, TargetScale(), is_train=True).whole()[0]
         tags, labels = _tags(self._estimator), all_labels(train)
@@ -129,12 +138,15 @@ class EstimatorAdapter(Model):
     def _target(self, labels: Rows) -> NDArray[Any]:
         return labels.labels().astype(np.int64) if self.setup.schema.classes else labels.labels()
 
-    def _validation_arguments(self, valid: Table, trained_on: Rows) -> dict[str, Any]:
-        """The validation rows, in the first spelling that `fit` has."""
-        takes = inspect.signature(self._estimator.fit).parameters
-        spelling = next((names for names in _VALIDATION_NAMES if names[0] in takes), None)
+    def _validation_names(self) -> tuple[Any, ...]:
+        """The first spelling of the validation rows that `fit` has, if it takes them."""
         # scikit-learn's boosters refuse validation rows that they would not use.
-        if spelling is None or getattr(self._estimator, "early_stopping", None) is False:
+        if getattr(self._estimator, "early_stopping", None) is False:
+            return ()
+        return next((x for x in _VALIDATION_NAMES if has_fit_parameter(self._estimator, x[0])), ())
+
+    def _validation_arguments(self, valid: Table, trained_on: Rows) -> dict[str, Any]:
+        if not (spelling := self._validation_names()):
             return {}
         matrix = Encoded(valid, self._features, TargetScale(), is_train=False).whole()[0]
         labels = all_labels(valid)
@@ -147,7 +159,7 @@ class EstimatorAdapter(Model):
             {of_rows: rows, of_target: target} if of_target else {of_rows: [(rows, target)]}
         )
         for name in of_weights if labels.weight is not None else ():
-            if name in takes:
+            if has_fit_parameter(self._estimator, name):
                 arguments[name] = labels.weight if of_rows == "X_val" else [labels.weight]
         return arguments
 
@@ -203,9 +215,16 @@ class _ScaledFeatures:
 
     @classmethod
     def fit(cls, train: Table, setup: Setup, valid: Table, monitor: Monitor) -> Self:
+        return cls._by_plan(train, setup, plan_features(train, setup, valid, monitor), monitor)
+
+    def refitted(self, table: Table, setup: Setup, monitor: Monitor) -> Self:
+        return self._by_plan(table, setup, self.plan.moved_to(table), monitor)
+
+    @classmethod
+    def _by_plan(cls, train: Table, setup: Setup, plan: FeaturePlan, monitor: Monitor) -> Self:
         from qfbench.features.preprocessing import Preprocessor
 
-        plan, train = plan_features(train, setup, valid, monitor), for_statistics(train, setup)
+        train = for_statistics(train, setup)
         arguments = train, first_rows(train), plan, setup.encoding, setup.seed
         return cls(Preprocessor.fit(*arguments, monitor=monitor))
 

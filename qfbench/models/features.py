@@ -5,7 +5,7 @@ model handles itself, then the outputs of the shared encoder for the rest and fo
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
@@ -18,6 +18,7 @@ from qfbench.core.migrations import migrate_encoder
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import (
     Floats,
+    MemoryTable,
     Rows,
     Schema,
     Table,
@@ -70,6 +71,26 @@ class Features:
         plan = plan or plan_features(train, setup, valid, monitor)
         if categories and most_levels and setup.encoding != "published":
             levels = levels_of(train, plan, most_levels, monitor)
+        return cls._with_encoder(train, setup, monitor, plan, levels, categories)
+
+    def refitted(self, table: Table, setup: Setup, monitor: Monitor) -> Self:
+        """The same columns and crosses, with the levels and target means of more rows."""
+        plan, levels = self.plan.moved_to(table), self._levels
+        if levels:
+            found = levels_of(table, plan, 4 * max(map(len, levels.values())), monitor)
+            levels = {column: found.get(column, keys) for column, keys in levels.items()}
+        return self._with_encoder(table, setup, monitor, plan, levels, self.has_categories)
+
+    @classmethod
+    def _with_encoder(
+        cls,
+        train: Table,
+        setup: Setup,
+        monitor: Monitor,
+        plan: FeaturePlan,
+        levels: dict[int, Keys],
+        categories: bool,
+    ) -> Self:
         encoder = Encoder.fit(
             for_statistics(train, setup),
             plan,
@@ -173,6 +194,11 @@ def plan_features(
 def for_statistics(train: Table, setup: Setup) -> Table:
     """Under MAE, one huge target must not decide a scale or a category's mean."""
     return without_outliers(train) if setup.metric is MAE else train
+
+
+def few_rows(train: Table) -> Table:
+    """What stands in for the validation rows in a refit, as the libraries' loops need some."""
+    return MemoryTable(train.schema, replace(train.chunk(0).take(slice(64)), weight=None))
 
 
 def spans(table: Table) -> Iterator[slice]:

@@ -11,7 +11,7 @@ from qfbench.core.errors import InputError
 from qfbench.core.explanation import ForestView
 from qfbench.core.machine import usable_memory_bytes
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import MemoryTable, Rows, Schema, Table
+from qfbench.core.table import MemoryTable, Rows, Schema
 from qfbench.forest import compute
 from qfbench.forest.ensemble import Forest, Node, TreeEnsemble, TreeNetwork
 from qfbench.forest.inspection import look_inside
@@ -25,6 +25,7 @@ from qfbench.forest.settings import (
 from qfbench.models.base import Fitted, Setup
 from qfbench.models.on_trainer import TorchModel
 from qfbench.training.devices import find_device, has_bf16
+from qfbench.training.settings import TrainingPlan
 
 START_ROWS = 1024  # each threshold starts at a random quantile of these
 
@@ -142,8 +143,8 @@ class TreesModel(TorchModel[TreeNetwork[Any]]):
         table = MemoryTable(Schema("regression", ("x",)), rows)
         type(self)(Setup(table.schema, params)).fit(table, table, Monitor())
 
-    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
-        return replace(super().fit(train, valid, monitor), kernel=self.module.backend().name)
+    def finish(self, plan: TrainingPlan) -> Fitted:
+        return replace(super().finish(plan), kernel=self.module.backend().name)
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView:
         inputs = torch.from_numpy(self.preprocessor.transform(rows, self.setup.threads))

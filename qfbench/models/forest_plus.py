@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,16 @@ import torch
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Monitor
-from qfbench.core.table import Rows, Table
+from qfbench.core.table import Rows
 from qfbench.features.crosses import MOST_CROSSES
 from qfbench.forest.committee import Committee
 from qfbench.forest.embedding import LabelledRows, jumps_from, signals_of
 from qfbench.forest.ensemble import TreeNetwork
-from qfbench.forest.growing import Growth
+from qfbench.forest.growing import Growth, regrow
 from qfbench.forest.packs import Pack
 from qfbench.forest.plus import ForestPlus
 from qfbench.forest.settings import ForestPlusSettings
-from qfbench.models.base import Fitted, Setup
+from qfbench.models.base import Fitted, MoreRows, Setup
 from qfbench.models.forest import START_ROWS, Start, TreesModel
 from qfbench.task.stopping import StoppingState
 from qfbench.training.batches import Examples, PreparedChunks
@@ -96,10 +97,7 @@ class ForestPlusModel(TreesModel):
 
         def started(pack: Pack, seed: int) -> tuple[TrainingPlan, ForestPlus]:
             own = given.resolve(int(chunks.sizes.sum()), setup.schema, pack)
-            generator = torch.Generator().manual_seed(seed)
-            module = self._new_pack(own.settings, generator)
-            start.apply(module, generator)
-            return own, module.to(self.module.device)
+            return own, self._started(start, own, seed)
 
         has_crosses = self.preprocessor.plan.crosses.each and len(self.preprocessor.uncrossed)
         growth = Growth(started, plan, chunks, valid, setup.metric, monitor)
@@ -110,12 +108,37 @@ class ForestPlusModel(TreesModel):
         for trained, share in zip(growth.trained, growth.shares.tolist(), strict=True):
             settings = trained.plan.settings
             self._kept += [settings] if share else []
-            facts = {"loss": trained.plan.loss, "steps": trained.result.steps, "share": share}
+            facts = {"loss": trained.plan.loss, "steps": trained.result.steps}
+            facts |= {"best_step": trained.result.best_step, "share": share}
             self._account.append(settings.model_dump(include=_OF_A_PACK) | facts)
         return progress
 
-    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
-        fitted = super().fit(train, valid, monitor)
+    def _started(self, start: Start, plan: TrainingPlan, seed: int) -> ForestPlus:
+        generator = torch.Generator().manual_seed(seed)
+        module = self._new_pack(plan.settings, generator)
+        start.apply(module, generator)
+        return module.to(self.module.device)
+
+    def plan_again(self, settings: Any, best_step: int, more: MoreRows) -> TrainingPlan:
+        return super().plan_again(settings.model_copy(update={"n_packs": 1}), best_step, more)
+
+    def train_again(
+        self, plan: TrainingPlan, chunks: PreparedChunks[Examples], more: MoreRows, monitor: Monitor
+    ) -> StoppingState:
+        """A committee trains the packs that it kept, and mixes them in the same shares."""
+        if not self._kept:
+            return super().train_again(plan, chunks, more, monitor)
+        started, setup = partial(self._started, vars(self).pop("_start")), self.setup
+        self._account = [pack for pack in more.earlier.params["packs"] if pack["share"]]
+        pairs = zip(self._kept, self._account, strict=True)
+        plans = [self.plan_again(settings, pack["best_step"], more) for settings, pack in pairs]
+        packs, progress = regrow(plans, started, chunks, setup.seed, setup.metric, monitor)
+        shares = [pack["share"] for pack in self._account]
+        self.module = Committee(packs, shares, bool(setup.schema.classes))
+        return progress
+
+    def finish(self, plan: TrainingPlan) -> Fitted:
+        fitted = super().finish(plan)
         if not self._account:
             return fitted
         first = self._account[0]

@@ -16,13 +16,12 @@ import torch
 from torch import Tensor, nn
 
 from qfbench.core.errors import DamagedError, InputError, is_out_of_memory, suggestion
-from qfbench.core.monitor import Monitor
-from qfbench.core.table import Floats, Table
+from qfbench.core.table import Floats
 from qfbench.models.base import Fitted, Setup
 from qfbench.models.on_trainer import TorchModel
 from qfbench.training.module import TrainableModule
 from qfbench.training.schedule import Weights
-from qfbench.training.settings import MlpSettings, NetworkSettings
+from qfbench.training.settings import MlpSettings, NetworkSettings, TrainingPlan
 
 #: For each continuous input, its values at the training rows' quantiles, if they are known.
 Quantiles = list[Floats | None]
@@ -238,8 +237,8 @@ class ModuleAdapter(NetworkModel):
                 cure = f"The trainer's parameters go under `training: {{{key}: ...}}`."
             raise InputError(f"unknown {self.wrapped.__name__} parameter {key!r}. {cure}")
 
-    def fit(self, train: Table, valid: Table | None, monitor: Monitor) -> Fitted:
-        fitted = super().fit(train, valid, monitor)
+    def finish(self, plan: TrainingPlan) -> Fitted:
+        fitted = super().finish(plan)
         return replace(fitted, params=self._split_params()[0] | {"training": fitted.params})
 
     @classmethod

@@ -26,7 +26,7 @@ from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.target import TargetScale, without_outliers
 from qfbench.features.target_encoding import Keys, locate
-from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.base import Fitted, Model, MoreRows, Setup
 from qfbench.task.metrics import MAE
 from qfbench.task.stopping import StoppingState
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
@@ -116,11 +116,34 @@ class TorchModel(Model, Generic[M]):
             validation = Validation(held_out, self._decode, self._beyond_reach(held_out, plan))
         with torch_defaults(self.torch_threads()):
             self.progress = self.train(plan, chunks, validation, monitor)
-        self.module.release_memory()
+        return self.finish(plan)
 
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        table, plan = more.table, self.plan_again(self.settings, more.earlier.best_step, more)
+        self._category_texts = bytearray()
+        self._start_by(plan, table, None, monitor, self.preprocessor.plan.moved_to(table))
+        width, folder = self.preprocessor.width, monitor.checkpoint_folder
+        chunks = PreparedChunks(table, self.examples, width, folder=folder)
+        with torch_defaults(self.torch_threads()):
+            self.progress = self.train_again(plan, chunks, more, monitor)
+        return self.finish(plan)
+
+    def plan_again(self, settings: Any, best_step: int, more: MoreRows) -> TrainingPlan:
+        """As many passes over the rows as led to the best step."""
+        longer = settings.model_copy(update={"max_steps": max(1, round(best_step * more.growth))})
+        plan: TrainingPlan = longer.resolve(count_rows(more.table), self.setup.schema)
+        return plan
+
+    def train_again(
+        self, plan: TrainingPlan, chunks: PreparedChunks[Examples], more: MoreRows, monitor: Monitor
+    ) -> StoppingState:
+        return self.train(plan, chunks, None, monitor)
+
+    def finish(self, plan: TrainingPlan) -> Fitted:
+        self.module.release_memory()
         device = self.module.device
         notes = (
-            self.preprocessor.plan.note(setup.schema),
+            self.preprocessor.plan.note(self.setup.schema),
             why_not_gpu() if self.settings.device == "auto" else "",
         )
         return Fitted(
@@ -151,38 +174,41 @@ class TorchModel(Model, Generic[M]):
 
     def start(self, train: Table, valid: Table | None, monitor: Monitor) -> TrainingPlan:
         """All before the first step: resolve the settings, and fit the rest to a sample."""
-        schema, n_rows = self.setup.schema, count_rows(train)
-        plan = self.plan_for(n_rows, valid is not None)
+        plan = self.plan_for(count_rows(train), valid is not None)
+        self._start_by(plan, train, valid, monitor)
+        return plan
+
+    def _start_by(
+        self,
+        plan: TrainingPlan,
+        train: Table,
+        valid: Table | None,
+        monitor: Monitor,
+        features: FeaturePlan | None = None,
+    ) -> None:
         self.settings, is_robust = plan.settings, plan.loss in ROBUST_LOSSES
-        self.check_size(n_rows)
+        self.check_size(count_rows(train))
         if is_robust:
             train, valid = without_outliers(train), valid and without_outliers(valid)
-        sample = first_rows(train)
+        setup, sample, folder = self.setup, first_rows(train), monitor.checkpoint_folder
         self.scale = _target_scale(train, sample, is_robust)
         self._target_range = sample.labels().min(), sample.labels().max()
         with torch_defaults(self.torch_threads()):
-            self.preprocessor = self._fit_preprocessor(plan, train, valid, sample, monitor)
-            generator = torch.Generator().manual_seed(self.setup.seed)
-            self.module = self.build(self.settings.n_outputs(schema), generator)
+            # What it holds may depend on the clock, so a resumed run takes that of its checkpoint.
+            if file := resumed(folder, FEATURES):
+                self.preprocessor = Preprocessor.from_arrays(train.schema, file.arrays())
+            else:
+                features = features or FeaturePlan.make(
+                    train, valid, setup.encoding, plan.crosses, monitor, setup.threads
+                )
+                self.preprocessor = Preprocessor.fit(
+                    train, sample, features, setup.encoding, setup.seed, plan.rank_by_value, monitor
+                )
+                save_for_resuming(folder, FEATURES, {}, self.preprocessor.arrays())
+            generator = torch.Generator().manual_seed(setup.seed)
+            self.module = self.build(self.settings.n_outputs(setup.schema), generator)
             self.initialize(sample, generator)
             self.module.to(self.choose_device(self.settings))
-        return plan
-
-    def _fit_preprocessor(
-        self, plan: TrainingPlan, train: Table, valid: Table | None, sample: Rows, monitor: Monitor
-    ) -> Preprocessor:
-        """What it holds may depend on the clock, so a resumed run takes that of its checkpoint."""
-        if file := resumed(monitor.checkpoint_folder, FEATURES):
-            return Preprocessor.from_arrays(train.schema, file.arrays())
-        encoding = self.setup.encoding
-        features = FeaturePlan.make(
-            train, valid, encoding, plan.crosses, monitor, self.setup.threads
-        )
-        fitted = Preprocessor.fit(
-            train, sample, features, encoding, self.setup.seed, plan.rank_by_value, monitor
-        )
-        save_for_resuming(monitor.checkpoint_folder, FEATURES, {}, fitted.arrays())
-        return fitted
 
     def examples(self, rows: Rows, first_row: int) -> Examples:
         """Consecutive training rows, as the trainer takes them."""

@@ -26,8 +26,15 @@ from qfbench.core.errors import InputError, unknown
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Floats, Rows, Table, all_labels
 from qfbench.features.target import TargetScale
-from qfbench.models.base import Fitted, Model, Setup
-from qfbench.models.features import Encoded, Features, find_stand_ins, for_statistics, made_finite
+from qfbench.models.base import Fitted, Model, MoreRows, Setup
+from qfbench.models.features import (
+    Encoded,
+    Features,
+    few_rows,
+    find_stand_ins,
+    for_statistics,
+    made_finite,
+)
 from qfbench.task.metrics import ERROR, MAE, validation_scores
 from qfbench.task.stopping import Stopper
 from qfbench.training.devices import find_device
@@ -88,8 +95,27 @@ class RealMlp(Model):
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
         setup, config = self.setup, self._config()
-        torch.set_num_threads(setup.threads)
         features = Features.fit(train, setup, valid, monitor, most_levels=_MOST_EMBEDDED_LEVELS)
+        stopper = Stopper(setup.metric, monitor, config["n_epochs"], patience=None)
+        return self._train(train, valid, features, config, stopper)
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        """As pytabkit does: the same schedule, up to the epoch that was best."""
+        features, earlier = self._features.refitted(more.table, self.setup, monitor), more.earlier
+        stopper = Stopper(self.setup.metric, monitor, earlier.best_step, None, "last")
+        config = self._config() | {"n_epochs": earlier.steps}
+        return self._train(more.table, few_rows(more.table), features, config, stopper)
+
+    def _train(
+        self,
+        train: Table,
+        valid: Table,
+        features: Features,
+        config: dict[str, Any],
+        stopper: Stopper,
+    ) -> Fitted:
+        setup = self.setup
+        torch.set_num_threads(setup.threads)
         self._features, note = features, features.plan.note(setup.schema)
         train = for_statistics(train, setup)  # pytabkit takes its own scale from these targets
         self._scale = scale = TargetScale.standardising(train)
@@ -107,11 +133,12 @@ class RealMlp(Model):
         del matrix, held_out
 
         def scores(outputs: torch.Tensor) -> list[float]:
+            if stopper.keep == "last":
+                return [0.0]
             return validation_scores(setup.metric, [(labels, self._decoded(outputs))])
 
         device = str(find_device(setup.device))
         self._module = _PytabkitModule(config, rows, n_train, setup.seed, device)
-        stopper = Stopper(setup.metric, monitor, config["n_epochs"], patience=None)
         self._module.learn(stopper, scores)
         steps = stopper.state.step, stopper.kept_step
         return Fitted(config, *steps, device, stopped_by_cap=stopper.stopped_by_cap, note=note)
@@ -222,7 +249,7 @@ class _PytabkitModule(TabNNModule):
         """Its rates end at 0. Where time is short, the schedule follows the clock to get there."""
         if self._seconds:
             share = (time.monotonic() - self._started) / self._seconds
-            by_clock = min(share, 1) * self.progress.max_epochs
+            by_clock = min(share, 1) * self._stopper.most_steps
             if share > _LEAST_SHARE_OF_TIME and by_clock > self.progress.epoch_float:
                 self.progress.epoch_float = by_clock
                 self._stopper.monitor.cut_by_time()

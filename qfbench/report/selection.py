@@ -85,6 +85,8 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
     found, problems = read_runs(results_dir)
     by_id: dict[str, StoredRun] = {}
     for run in sorted(found, key=_preference, reverse=True):
+        if run.record.refit_of:  # it has learnt from the test rows, and is in no table
+            continue
         try:
             metric_named(run.record.metric)
         except InputError:

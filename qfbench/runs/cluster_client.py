@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 from distributed import Client, KilledWorker
@@ -31,7 +31,7 @@ from qfbench.runs import cluster_worker as remote
 from qfbench.runs.dispatch import SlotLost
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.preflight import Problems
-from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl
+from qfbench.runs.process.supervisor import CHECKPOINT_GRACE_SECONDS, AttemptControl, Standing
 from qfbench.runs.process.workspace import Workspace, read_any_record
 
 T = TypeVar("T")
@@ -45,7 +45,9 @@ _STOP_SECONDS = CHECKPOINT_GRACE_SECONDS + 4
 class ClusterExecutor:
     """Each worker is one slot, and its `--nthreads` are the threads of its run."""
 
-    def __init__(self, address: str, data_dir: Path, progress: Progress) -> None:
+    def __init__(
+        self, address: str, data_dir: Path, threads: int | None, progress: Progress
+    ) -> None:
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs each retry
         try:
             self.client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -58,7 +60,12 @@ class ClusterExecutor:
         self._sending: dict[tuple[str | None, str], threading.Lock] = defaultdict(threading.Lock)
         self._unusable: dict[str, str] = {}  # why, by worker
         self._present: list[str] = []
-        self._asked = -math.inf
+        self._asked, self._asked_threads, self._workers_threads = -math.inf, threads, 1
+
+    @property
+    def threads(self) -> int:
+        self._workers()
+        return self._asked_threads or self._workers_threads
 
     def close(self) -> None:
         with suppress(Exception):
@@ -90,12 +97,13 @@ class ClusterExecutor:
 
     def perform(self, run: PlannedRun, slot: str, work: Workspace, control: AttemptControl) -> None:
         link, host = _Link(self, slot, control), urlsplit(slot).hostname
-        control.status = "sending the data"
+        control.standing = Standing("sending the data")
         with self._sending[host, run.dataset]:  # workers on one machine share a cache
             data_dir = _send(link, run, open_dataset(self._data_dir, run.dataset))
         shared = [urlsplit(worker).hostname for worker in self._workers()].count(host) > 1
-        link.attempt(run, data_dir, shared, work.discarded)
         work.prepare()
+        with work.log.open("wb", buffering=0) as log:
+            link.attempt(log, run, data_dir, shared, work.discarded)
         _fetch(link, run, work.output)
         record = read_any_record(work.output)
         if record is None or (record.status == "interrupted" and not control.stop):
@@ -120,13 +128,14 @@ class ClusterExecutor:
         """Those that the scheduler has, less those that have proved unusable."""
         if time.monotonic() - self._asked > _FRESH_SECONDS:
             try:
-                self._present = sorted(_in_thread(self.client.nthreads).result(_SCHEDULER_SECONDS))
+                threads = _in_thread(self.client.nthreads).result(_SCHEDULER_SECONDS)
             except Exception as error:
                 raise QfbenchError(
                     f"lost the scheduler at {self._address}. Finished runs are kept: start it "
                     "again, and run the same command."
                 ) from error
-            self._asked = time.monotonic()
+            self._present, self._asked = sorted(threads), time.monotonic()
+            self._workers_threads = min(threads.values(), default=1)
         return [worker for worker in self._present if worker not in self._unusable]
 
 
@@ -147,14 +156,15 @@ class _Link:
             raise self._cluster.drop(self._worker, error) from error
         return reply.result()[self._worker]
 
-    def attempt(self, *arguments: Any) -> None:
-        """Run `remote.attempt` as a Dask task. Until it ends, pass on the status and any stop."""
+    def attempt(self, log: IO[bytes], run: PlannedRun, *more: Any) -> None:
+        """Run `remote.attempt` as a Dask task. Until it ends, pass on its news and any stop."""
         key, control, client = f"qfbench-{uuid.uuid4().hex}", self._control, self._cluster.client
-        task = client.submit(remote.attempt, *arguments, key=key, workers=[self._worker])
+        task = client.submit(remote.attempt, run, *more, key=key, workers=[self._worker])
         try:
             while not task.done():
                 self.check()
-                control.status = self.call(remote.poll, key, control.stop)
+                control.standing, text = self.call(remote.poll, key, control.stop, run, log.tell())
+                log.write(text)
                 time.sleep(_POLL_SECONDS)
             if task.status != "finished":
                 error = task.exception() if task.status == "error" else None

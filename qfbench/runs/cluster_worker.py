@@ -24,7 +24,7 @@ from qfbench.data.store.manifest import MANIFEST, OFFICIAL_FOLDS, SPLITS, Manife
 from qfbench.models.registry import model_spec
 from qfbench.runs.planned_run import PlannedRun, short_hash
 from qfbench.runs.process.preflight import Problems, checking
-from qfbench.runs.process.supervisor import AttemptControl, perform
+from qfbench.runs.process.supervisor import AttemptControl, Standing, perform
 from qfbench.runs.process.workspace import Workspace, read_any_record, try_lock
 
 PIECE_BYTES = 8 << 20
@@ -121,11 +121,16 @@ def attempt(run: PlannedRun, data_dir: str, shared: bool, afresh: bool) -> None:
         del _controls[key]
 
 
-def poll(cache: Path, key: str, stop: bool) -> str:
+def poll(cache: Path, key: str, stop: bool, run: PlannedRun, at: int) -> tuple[Standing, bytes]:
+    """Also the run's log, from that byte on."""
     if (control := _controls.get(key)) is None:
-        return "waiting for its worker"
+        return Standing("waiting for its worker"), b""
     control.stop |= stop
-    return control.status
+    if control.standing.memory_mb is None:  # its process has not begun, and an old log may yet go
+        return control.standing, b""
+    with _workspace(cache, run).log.open("rb") as log:
+        log.seek(at)
+        return control.standing, log.read(PIECE_BYTES)
 
 
 def list_output(cache: Path, run: PlannedRun) -> dict[str, int]:

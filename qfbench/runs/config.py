@@ -28,14 +28,20 @@ _MOST_SEED = 2**31 - 1  # the boosters take no more
 _MOST_THREADS = 4096
 _MOST_FOLDS = 100
 
-#: What `train --dataset NAME` compares when there is no config.
-_DEFAULT = {"models": ["constant", "forest", "forest-plus", "lightgbm", "xgboost", "catboost"]}
-#: On a longer table the libraries' defaults are weak, and would flatter the forests.
+#: What `train` and `tune` compare when there is no config, the cheapest first.
+_DEFAULT = ["constant", "lightgbm", "xgboost", "forest-plus", "catboost", "forest"]
+#: On a longer table the libraries' defaults are weak, and would flatter forest-plus, so `train`
+#: takes the strong boosters in their place.
 _MOST_ROWS_WITHOUT_STRONG = 50_000
+#: On a longer table the paper's forest needs longer than all the others together, to end behind.
+_MOST_ROWS_WITH_FOREST = 100_000
 
-_TOP_KEYS = ("datasets", "seeds", "device", "threads", "limits", "limits.time", "limits.memory")
+_TOP_KEYS = (
+    *("datasets", "seeds", "device", "threads", "budget"),
+    *("limits", "limits.time", "limits.memory"),
+)
 #: A model's parameter may have one of these names too, and then `--set` means that.
-_SHARED_KEYS = ("metric", "folds")
+_SHARED_KEYS = ("metric", "folds", "refit")
 
 
 class Range(BaseModel):
@@ -171,9 +177,22 @@ class ModelEntry(_Section):
         return True
 
 
-class _ForLongTables(ModelEntry):
+class _ByLength(ModelEntry):
+    """An entry of the default line-up, which only tables of some lengths get."""
+
     def takes_part(self, n_rows: int) -> bool:
-        return n_rows > _MOST_ROWS_WITHOUT_STRONG
+        if self.model == "forest":
+            return n_rows <= _MOST_ROWS_WITH_FOREST
+        return (n_rows > _MOST_ROWS_WITHOUT_STRONG) == (self.model in STRONG)
+
+
+def _line_up() -> list[ModelEntry]:
+    entries: list[ModelEntry] = []
+    for model in _DEFAULT:
+        strong = [name for name, plain in STRONG.items() if plain == model]
+        kind = _ByLength if strong or model == "forest" else ModelEntry
+        entries += [kind(model=name) for name in (model, *strong)]
+    return entries
 
 
 def _as_entry(value: Any) -> Any:
@@ -196,6 +215,8 @@ class Config(_Section):
     metric: Annotated[str | dict[str, str], PlainValidator(_metrics)] | None = None
     folds: Annotated[int | Literal["official"], PlainValidator(_folds)] | None = None
     limits: Limits = Limits()
+    budget: Annotated[float | None, BeforeValidator(parse_seconds)] = None  # of the whole command
+    refit: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=_MOST_THREADS)] | None = None
     models: Annotated[list[Annotated[ModelEntry, BeforeValidator(_as_entry)]], Field(min_length=1)]
@@ -238,17 +259,23 @@ def chosen_config(
     metric: str | None = None,
     folds: int | str | None = None,
     *,
-    with_strong: bool = False,
+    budget: str | None = None,
+    refit: bool = False,
+    by_length: bool = False,
 ) -> Config:
     """The config of that name, or the default comparison, with the user's changes.
 
-    `with_strong` adds the strong boosters to the default comparison, for long tables.
+    With `by_length`, the default comparison has other models for long tables.
     """
-    config = Config.model_validate(_DEFAULT) if name is None else read_config(find_config(name))
+    config = (
+        read_config(find_config(name))
+        if name is not None
+        else Config.model_validate({"models": _DEFAULT})
+    )
     if entry_names:
         config.models = _chosen_entries(config.models, entry_names)
-    elif name is None and with_strong:
-        config.models += [_ForLongTables(model=model) for model in STRONG]
+    elif name is None and by_length:
+        config.models = _line_up()
     for entry in config.models:
         model_spec(entry.model)  # raises for an unknown model
     for setting in settings or ():
@@ -258,8 +285,8 @@ def chosen_config(
             _set_top(config, key, list(dict.fromkeys(values)), flag)
     if isinstance(folds, str):
         folds = parse_yaml(folds, "--folds")
-    for key, value in ("metric", metric), ("folds", folds):
-        if value is not None:
+    for key, value in ("metric", metric), ("folds", folds), ("budget", budget), ("refit", refit):
+        if value is not None and value is not False:
             _set_top(config, key, value, f"--{key}")
     if not config.datasets:
         cure = "list `datasets` in the config" if name else "--config FILE_OR_SHIPPED_NAME"

@@ -1,31 +1,33 @@
 """Handing the runs of a command to free slots, on this machine or on a cluster.
 
-A `Backlog` has the runs: `Suite` is that of `train`, and `search.Search` that of `tune`. An
+A `Backlog` has the runs: `suite.Suite` is that of `train`, and `search.Search` that of `tune`. An
 `Executor` has the slots. `work_through` fills them until no run is left or a signal says to stop.
 """
 
 import signal
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from qfbench.core.errors import InputError, QfbenchError, missing_extra
 from qfbench.core.machine import MachineShare, divide_machine, usable_cores
 from qfbench.core.monitor import Activity, Progress
-from qfbench.core.record import LOG, Record, runs_folder
+from qfbench.core.record import LOG, Record
 from qfbench.core.wording import format_megabytes, format_score, format_seconds
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.preflight import Problems, checking
-from qfbench.runs.process.supervisor import TIME_LEFT, AttemptControl, perform
-from qfbench.runs.process.workspace import Workspace, read_any_record, require_writable, try_lock
+from qfbench.runs.process.supervisor import AttemptControl, Standing, perform
+from qfbench.runs.process.workspace import Workspace, require_writable, try_lock
+from qfbench.runs.status import StatusFile, named
 
 _TICK_SECONDS = 0.2
 _MOST_SLOTS = 1024
@@ -37,6 +39,10 @@ class SlotLost(Exception):
 
 
 class Executor(Protocol):
+    @property
+    def threads(self) -> int:
+        """Of a run."""
+
     def slots(self) -> Sequence[str]:
         """Names for the places that exist now, each good for one run at a time."""
 
@@ -47,117 +53,90 @@ class Executor(Protocol):
         """As `supervisor.perform`. Called in a thread of its own."""
 
 
-class Backlog(Protocol):
+class Underway(NamedTuple):
+    run: PlannedRun
+    seconds: float  # since it was given to its slot
+    standing: Standing
+
+
+class Load(NamedTuple):
+    """How many slots there are, and what they are doing, by the runs' ids."""
+
+    n_slots: int = 1
+    running: Mapping[str, Underway] = {}
+
+
+class Backlog(ABC):
     experiment: Experiment
     root: Path  # where the runs' folders go
-    warnings: list[str]
+    warnings: list[str]  # those that have not been shown yet
 
     @property
-    def n_left(self) -> int | None:
-        """How many runs are left, or None if there are some and their number is not known."""
+    @abstractmethod
+    def is_done(self) -> bool: ...
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the runs that are still training must end, with nothing to show."""
+        return False
+
+    @abstractmethod
     def check(self, executor: Executor, *, warm_up: bool) -> None:
         """Raise `InputError` if what is left cannot take place."""
 
-    def candidates(self) -> Iterator[PlannedRun]:
-        """The runs that have not ended, most urgent first. Read only as far as is needed."""
+    @abstractmethod
+    def candidates(self, load: Load) -> Iterator[PlannedRun]:
+        """The runs that may start, most urgent first. Read only as far as is needed."""
 
+    @abstractmethod
     def claim(self, run: PlannedRun, workspace: Workspace) -> Record | None:
         """Get ready for an attempt, or return the record if another command has done the run."""
 
-    def finish(self, run: PlannedRun, record: Record) -> None: ...
+    @abstractmethod
+    def finish(self, run: PlannedRun, record: Record, seconds: float) -> None:
+        """`seconds` are those for which it had its slot."""
 
-
-@dataclass
-class SuiteRun:
-    """A run and its latest record. It is `to_do` until it has a score or has been tried now."""
-
-    run: PlannedRun
-    record: Record | None
-    to_do: bool
-    resumable: bool = False
-
-    @property
-    def result(self) -> Record | None:
-        return None if self.to_do else self.record
-
-    @property
-    def state(self) -> str:
-        if self.result:
-            if self.result.stopped_by_time:
-                return "ok, stopped by time"
-            return "ok, stopped by its cap" if self.result.stopped_by_cap else self.result.status
-        if self.record is None:
-            return "to resume" if self.resumable else "to do"
-        if self.record.status == "ok":
-            return f"to do again ({self.run.why_again(self.record) or '--force'})"
-        return f"to {'resume' if self.resumable else 'retry'} ({self.record.status})"
-
-
-class Suite:
-    """The `Backlog` of `train`: an experiment's runs, less the done ones unless `force` is set."""
-
-    def __init__(self, experiment: Experiment, results_dir: Path, *, force: bool) -> None:
-        self.experiment, self.root = experiment, runs_folder(results_dir)
-        self.warnings = experiment.check_data()
-        self.runs: dict[str, SuiteRun] = {}
-        for run in experiment.runs():
-            workspace = Workspace(self.root, run.id)
-            record = read_any_record(workspace.destination)
-            to_do = force or not run.is_done_by(record)
-            self.runs[run.id] = SuiteRun(run, record, to_do, not force and workspace.can_resume())
-            if record and record.status == "ok" and (why := run.why_again(record)):
-                self.warnings.append(f"{run.label} on {run.dataset} runs again ({why}).")
-        self.warnings = list(dict.fromkeys(self.warnings))
-        self._to_discard = set(self.runs) if force else set()
-
-    @property
-    def n_left(self) -> int:
-        return sum(entry.to_do for entry in self.runs.values())
-
-    def check(self, executor: Executor, *, warm_up: bool) -> None:
-        runs = list({run.setup: run for run in self.candidates()}.values())
-        with executor.checking(runs, warm_up) as problems:
-            for run in runs:
-                if run.id in problems:
-                    raise InputError(f"{run.label} on {run.dataset}: {problems[run.id]}")
-
-    def candidates(self) -> Iterator[PlannedRun]:
-        return (entry.run for entry in list(self.runs.values()) if entry.to_do)
-
-    def claim(self, run: PlannedRun, workspace: Workspace) -> Record | None:
-        found = read_any_record(workspace.destination)
-        if found and found != self.runs[run.id].record and found.status != "interrupted":
-            return found
-        if run.id in self._to_discard:
-            self._to_discard.remove(run.id)
-            workspace.discard()
+    def queued(self, load: Load) -> list[PlannedRun] | None:
+        """The runs that wait, or None if they are not known in advance."""
         return None
 
-    def finish(self, run: PlannedRun, record: Record) -> None:
-        self.runs[run.id] = SuiteRun(run, record, to_do=False)
+    def seconds_left(self, load: Load) -> float | None:
+        """An estimate for the whole command, if there is one."""
+        return None
 
 
 def work_through(
     backlog: Backlog, n_jobs: int, scheduler: str | None, progress: Progress, dry_run: bool = False
 ) -> int | None:
     """Check what is left, and do it. Returns the number of the signal that cut it short, if any."""
-    for message in [f"skipped: {why}" for why in backlog.experiment.skipped] + backlog.warnings:
-        progress.warn(message)
-    if backlog.n_left == 0:
+    backlog.warnings[:0] = [f"skipped: {why}" for why in backlog.experiment.skipped]
+    _show_warnings(backlog, progress)
+    if backlog.is_done:
         return None
     if not dry_run:
         require_writable(backlog.root)
-    with _executor(backlog.experiment, n_jobs, scheduler, progress) as executor:
-        if not dry_run:
-            progress.note("checking the models (after an install, this compiles the kernels)")
-        backlog.check(executor, warm_up=not dry_run)
-        return None if dry_run else _Dispatcher(backlog, executor, progress).run()
+    with ExitStack() as stack:
+        executor = stack.enter_context(_executor(backlog.experiment, n_jobs, scheduler, progress))
+        if dry_run:
+            backlog.check(executor, warm_up=False)
+            _show_warnings(backlog, progress)
+            return None
+        status = stack.enter_context(StatusFile(backlog.root))
+        return _Dispatcher(backlog, executor, progress, status).run()
+
+
+def _show_warnings(backlog: Backlog, progress: Progress) -> None:
+    while backlog.warnings:
+        progress.warn(backlog.warnings.pop(0))
 
 
 @dataclass(frozen=True)
 class _LocalExecutor:
     shares: list[MachineShare]
+
+    @property
+    def threads(self) -> int:
+        return self.shares[0].threads
 
     def slots(self) -> list[str]:
         return [str(number) for number in range(len(self.shares))]
@@ -192,7 +171,7 @@ def _executor(
         raise missing_extra("--scheduler", "cluster")
     from qfbench.runs.cluster_client import ClusterExecutor  # imports Dask, which is optional
 
-    return closing(ClusterExecutor(scheduler, experiment.data_dir, progress))
+    return closing(ClusterExecutor(scheduler, experiment.data_dir, threads, progress))
 
 
 @dataclass
@@ -203,19 +182,24 @@ class _Attempt:
     control: AttemptControl
     future: Future[None]
     activity: Activity
+    began: float = field(default_factory=time.monotonic)
     showed_time_left: bool = False
 
     def show(self) -> None:
         """The first estimate of the time left goes into a log at once."""
-        has_time_left = TIME_LEFT in (text := self.control.status)
-        self.activity.describe(text, milestone=has_time_left and not self.showed_time_left)
+        standing = self.control.standing
+        has_time_left = standing.seconds_left is not None
+        self.activity.describe(str(standing), milestone=has_time_left and not self.showed_time_left)
         self.showed_time_left |= has_time_left
 
 
 class _Dispatcher:
-    def __init__(self, backlog: Backlog, executor: Executor, progress: Progress) -> None:
+    def __init__(
+        self, backlog: Backlog, executor: Executor, progress: Progress, status: StatusFile
+    ) -> None:
         self._backlog, self._executor, self._progress = backlog, executor, progress
-        self._n_runs, self._n_ended = backlog.n_left, 0
+        self._status, self._whole = status, Activity()
+        self._n_ended, self._n_slots = 0, 1
         self._threads = ThreadPoolExecutor(_MOST_SLOTS)
         self._attempts: dict[str, _Attempt] = {}  # by slot
         self._signals: list[int] = []
@@ -223,7 +207,13 @@ class _Dispatcher:
         self._said: set[str] = set()
 
     def run(self) -> int | None:
-        with _catching_signals(self._signals), self._threads:
+        queued = list(map(named, self._backlog.queued(Load()) or ()))
+        self._status.update(lambda: {"seconds_left": None, "running": [], "queued": queued})
+        self._progress.note("checking the models (after an install, this compiles the kernels)")
+        self._backlog.check(self._executor, warm_up=True)
+        _show_warnings(self._backlog, self._progress)
+        self._whole = self._progress.start("in all")
+        with _catching_signals(self._signals), self._whole, self._threads:
             try:
                 while not self._signals and self._fill_slots():
                     self._wait()
@@ -233,18 +223,19 @@ class _Dispatcher:
 
     def _fill_slots(self) -> bool:
         """Start what can be started. Returns whether any work is left."""
-        free = [slot for slot in self._executor.slots() if slot not in self._attempts]
-        if not free and self._attempts:
-            return True
-        busy, held_elsewhere = {attempt.run.id for attempt in self._attempts.values()}, False
-        for run in self._backlog.candidates():
+        slots, held_elsewhere = self._executor.slots(), set[str]()
+        free = [slot for slot in slots if slot not in self._attempts]
+        self._n_slots = len(slots)
+        while free or not self._attempts:
+            load = self._load()
+            waiting = (x for x in self._backlog.candidates(load) if x.id not in load.running)
+            if (run := next((x for x in waiting if x.id not in held_elsewhere), None)) is None:
+                break
             if not free:
                 self._say_once("waiting for a worker")
                 return True
-            if run.id in busy:
-                continue
             if (lock := try_lock(self._backlog.root, run.id)) is None:
-                held_elsewhere = True
+                held_elsewhere.add(run.id)
                 continue
             with ExitStack() as held:
                 held.enter_context(lock)
@@ -253,12 +244,30 @@ class _Dispatcher:
                 if (record := self._backlog.claim(run, workspace)) is None:
                     self._start(run, workspace, held.pop_all(), free.pop(0))
                 else:
-                    self._end(run, record, workspace.destination)
-            if not free:
-                break
+                    self._end(run, record, workspace.destination, 0.0)
         if held_elsewhere and not self._attempts:
             self._say_once("another command is doing the remaining runs; waiting for it")
-        return held_elsewhere or bool(self._attempts)
+        return bool(held_elsewhere or self._attempts)
+
+    def _load(self) -> Load:
+        now, attempts = time.monotonic(), self._attempts.values()
+        running = {x.run.id: Underway(x.run, now - x.began, x.control.standing) for x in attempts}
+        return Load(self._n_slots, running)
+
+    def _overview(self) -> dict[str, Any]:
+        """For `status`, and for the last line of the progress."""
+        load, root = self._load(), self._backlog.root.absolute()
+        queued, left = self._backlog.queued(load), self._backlog.seconds_left(load)
+        if queued is not None:
+            counts = f"{self._n_ended} ended, {len(load.running)} running, {len(queued)} queued"
+            self._whole.describe(counts + (f", about {format_seconds(left)} left" if left else ""))
+        running = [
+            named(run)
+            | standing._asdict()
+            | {"seconds": seconds, "log": str(Workspace(root, key).log)}
+            for key, (run, seconds, standing) in load.running.items()
+        ]
+        return {"seconds_left": left, "running": running, "queued": list(map(named, queued or ()))}
 
     def _start(self, run: PlannedRun, workspace: Workspace, lock: ExitStack, slot: str) -> None:
         control, activity = AttemptControl(), self._progress.start(run.title)
@@ -276,8 +285,12 @@ class _Dispatcher:
             time.sleep(_TICK_SECONDS)
         for slot in [slot for slot, attempt in self._attempts.items() if attempt.future.done()]:
             self._collect(self._attempts.pop(slot))
+        for control in (attempt.control for attempt in self._attempts.values()):
+            if self._backlog.is_overdue and control.standing.phase != "scoring":
+                control.stop = control.abandon = True
         for attempt in self._attempts.values():  # last, so that a closed stderr holds nothing up
             attempt.show()
+        self._status.update(self._overview)
 
     def _collect(self, attempt: _Attempt) -> None:
         run, workspace = attempt.run, attempt.workspace
@@ -285,7 +298,8 @@ class _Dispatcher:
             with attempt.lock, attempt.activity:
                 attempt.future.result()
                 if (record := workspace.publish()) is not None:
-                    self._end(run, record, workspace.log_folder(record))
+                    seconds = time.monotonic() - attempt.began
+                    self._end(run, record, workspace.log_folder(record), seconds)
         except SlotLost as lost:
             if attempt.control.stop:
                 return
@@ -300,10 +314,12 @@ class _Dispatcher:
             error.filename = error.filename or str(self._backlog.root)
             raise
 
-    def _end(self, run: PlannedRun, record: Record, log_folder: Path) -> None:
-        self._backlog.finish(run, record)
+    def _end(self, run: PlannedRun, record: Record, log_folder: Path, seconds: float) -> None:
+        self._backlog.finish(run, record, seconds)
         self._n_ended += 1
-        count = f"{self._n_ended}/{self._n_runs}" if self._n_runs else self._n_ended
+        count, load = str(self._n_ended), self._load()
+        if (queued := self._backlog.queued(load)) is not None:
+            count += f"/{self._n_ended + len(load.running) + len(queued)}"
         self._progress.note(f"[{count}] {run.title}: {_ending_text(record, log_folder)}")
 
     def _wind_down(self) -> None:
@@ -332,7 +348,7 @@ def _ending_text(record: Record, log_folder: Path) -> str:
         return f"{record.status}: {record.message.rstrip('.')}. Log: {log_folder / LOG}"
     split, score = ("valid", record.valid) if record.test is None else ("test", record.test)
     parts = [
-        f"{split} {record.metric} {format_score(score or 0.0)}",
+        "" if score is None else f"{split} {record.metric} {format_score(score)}",
         format_seconds(record.train_seconds or 0.0),
         format_megabytes(record.peak_memory_mb or 0.0),
         "stopped by the time limit" if record.stopped_by_time else "",

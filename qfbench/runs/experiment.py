@@ -11,6 +11,7 @@ from qfbench.core.table import Rows, Task
 from qfbench.core.wording import counted
 from qfbench.data import catalog
 from qfbench.data.catalog import dataset_name, dataset_names, task_id_of
+from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.data.store.manifest import is_prepared
 from qfbench.data.store.reader import Dataset, StoredTable, each_labels, open_dataset
 from qfbench.models.registry import model_spec
@@ -20,7 +21,8 @@ from qfbench.task.metrics import JointMetric, Metric, UndefinedScore, metric_nam
 
 
 class Experiment:
-    def __init__(self, config: Config, data_dir: Path) -> None:
+    def __init__(self, config: Config, data_dir: Path, *, with_cards: bool = False) -> None:
+        """`with_cards` is for a forecast, which needs no data set to be prepared."""
         names = dataset_names(config.datasets, data_dir)
         _check_names(config, names, data_dir)
         self.config, self.data_dir = config, data_dir
@@ -32,7 +34,10 @@ class Experiment:
                 self.datasets[name] = _open_prepared(data_dir, name)
             except InputError as error:
                 self.skipped.append(str(error))
-        if not self.datasets:
+        paths = card_paths(data_dir)
+        unprepared = (name for name in names if name in paths and not is_prepared(data_dir, name))
+        self.cards = {name: read_card(paths[name]) for name in unprepared if with_cards}
+        if not (self.datasets or self.cards):
             heading = "nothing can run:\n" if len(names) > 1 else ""
             raise InputError(heading + "\n".join(self.skipped))
         self._metrics = {name: self._metric(name) for name in self.datasets}
@@ -75,6 +80,7 @@ class Experiment:
             "folds": folds,
             "official": official,
             "inner": inner,
+            "refit": config.refit,
             "column_order": dataset.manifest.column_order,  # which a list in the params follows
         }
         setup, runs = short_hash([decisive, times, params, per_fold]), []

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.record import Record, RunSpec
 from qfbench.core.table import ChangedTable, Encoding, Schema, Table, count_rows
-from qfbench.data.store.folds import Folds
+from qfbench.data.store.folds import Folds, FoldView, pooled
 from qfbench.data.store.manifest import SPLITS, SplitName
-from qfbench.data.store.reader import Dataset, StoredTable, each_labels
+from qfbench.data.store.reader import Dataset, Split, StoredTable, each_labels
 
 #: Training is asked to end at this share of the time limit.
 NEAR_THE_LIMIT = 0.95
@@ -38,6 +39,7 @@ class PlannedRun(RunSpec):
     threads: int | None
     lacks_source: bool = False  # it is plugged in, and nobody could tell an edit
     trial: int | None = None
+    source_folder: Path | None = None  # of the run that it is `refit_of`
 
     @property
     def limit_seconds(self) -> float:
@@ -78,20 +80,22 @@ class RunParts:
     """A run's training, validation and test rows: the data set's splits, or a fold's views."""
 
     def __init__(self, dataset: Dataset, run: RunSpec, *, inner: bool = False) -> None:
-        self._dataset, self._views = dataset, dict[SplitName, StoredTable]()
+        self._dataset, self._views = dataset, dict[SplitName, Split | FoldView]()
         if run.folds:
             folds = folds_of(dataset, run.folds, inner=inner, official=bool(run.official))
             self._views.update(folds.views(run.fold or 0))
 
-    def stored(self, name: SplitName) -> StoredTable:
+    def stored(self, name: SplitName) -> Split | FoldView:
         """A split is opened when first asked for. It then outlives a new import of its name."""
         if name not in self._views:
             self._views[name] = self._dataset.split(name)
         return self._views[name]
 
-    def for_model(self, name: SplitName) -> Table:
+    def pooled(self, *names: SplitName) -> FoldView:
+        return pooled([self.stored(name) for name in names])
+
+    def for_model(self, table: StoredTable) -> Table:
         """With weights that average 1, as the models' penalties assume."""
-        table = self.stored(name)
         if self._dataset.manifest.weight_column is None:
             return table
         n_rows = count_rows(table)
@@ -99,6 +103,11 @@ class RunParts:
         return ChangedTable(
             table, lambda rows: replace(rows, weight=np.asarray(rows.weight) / mean)
         )
+
+
+def refit_cost(growth: float) -> float:
+    """At most, as a multiple of the fit's. It has `growth` times the rows, and more rounds too."""
+    return float(growth**1.5)
 
 
 def folds_of(dataset: Dataset, n_folds: int, *, inner: bool, official: bool) -> Folds:

@@ -152,14 +152,18 @@ def write_checksums(folder: Path) -> None:
     write_json(folder / _CHECKSUMS, _Checksums(sha256=found).model_dump())
 
 
+def require_saved(run: StoredRun) -> None:
+    if run.record.status != "ok":
+        raise InputError(
+            f"run {run.record.id} has no model, as its status is {run.record.status}. "
+            "Train it again, or choose another from `qfbench list runs`."
+        )
+
+
 def model_of_run(run: StoredRun, warn: Callable[[str], None], **loading: Any) -> SavedModel:
     """`loading` is for `load_model`."""
     record = run.record
-    if record.status != "ok":
-        raise InputError(
-            f"run {record.id} has no model, as its status is {record.status}. "
-            "Train it again, or choose another from `qfbench list runs`."
-        )
+    require_saved(run)
     saved = load_model(run.folder / MODEL, **loading)
     if record.source and not (run.folder / MODEL / _CODE).is_dir():  # a library, or an old run
         code = model_spec(record.model).code(narrow=True)

@@ -1,6 +1,5 @@
 """`tune`: the studies of a config, worked through together, and the config of their winners."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,7 +12,7 @@ from qfbench.core.files import write_text
 from qfbench.core.record import Record, tuning_folder
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.runs.config import MOST_LABEL, ModelEntry, Range, Space, find_config, parse_space
-from qfbench.runs.dispatch import Executor
+from qfbench.runs.dispatch import Backlog, Executor, Load
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.workspace import Workspace, read_any_record, require_writable, try_lock
@@ -24,8 +23,8 @@ _TUNED = "-tuned"
 _HEADING = "# Written by `qfbench tune`: for each data set, the best parameters on validation\n"
 
 
-class Search:
-    """The `Backlog` of `tune`: the trials of a study for each model and data set.
+class Search(Backlog):
+    """For `tune`: the trials of a study for each model and data set.
 
     With folds, each trial is averaged over inner ones. If `nested`, each fold has its own study.
     """
@@ -53,7 +52,6 @@ class Search:
         if not self.studies:
             raise InputError("no chosen model has anything to search. Give one a `space`.")
         self._offered: dict[str, tuple[Study, Trial]] = {}
-        self._started: dict[str, float] = {}
         self._ended: set[str] = set()
 
     @contextmanager
@@ -72,8 +70,8 @@ class Search:
             yield
 
     @property
-    def n_left(self) -> int | None:
-        return 0 if all(study.is_finished() for study in self.studies) else None
+    def is_done(self) -> bool:
+        return all(study.is_finished() for study in self.studies)
 
     def check(self, executor: Executor, *, warm_up: bool) -> None:
         studies = [study for study in self.studies if not study.fold]  # the other folds are alike
@@ -82,7 +80,7 @@ class Search:
             for study, own in zip(studies, probes, strict=True):
                 _check_space(study, [(params, problems.get(run.id)) for params, run in own])
 
-    def candidates(self) -> Iterator[PlannedRun]:
+    def candidates(self, load: Load) -> Iterator[PlannedRun]:
         """Open trials, then new ones for whichever study has had the fewest."""
         for study in self.studies:
             for trial in study.trials_to_run():
@@ -94,13 +92,12 @@ class Search:
 
     def claim(self, run: PlannedRun, workspace: Workspace) -> Record | None:
         """A trial that another search has done is used again."""
-        self._started[run.id] = time.monotonic()
         found = read_any_record(workspace.destination)
         return found if run.is_done_by(found) else None
 
-    def finish(self, run: PlannedRun, record: Record) -> None:
+    def finish(self, run: PlannedRun, record: Record, seconds: float) -> None:
         study, trial = self._offered[run.id]
-        study.settle(trial, record, time.monotonic() - self._started[run.id])
+        study.settle(trial, record, seconds)
         self._ended.add(run.id)
 
     def _offer(self, study: Study, trial: Trial) -> Iterator[PlannedRun]:

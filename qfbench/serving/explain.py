@@ -95,6 +95,12 @@ def _affordable(
 def validation_rows(record: Record, data_dir: Path) -> Table:
     """The very rows that the run was stopped on."""
     name = record.dataset
+    if record.refit or record.refit_of:
+        cure = f"run {record.refit_of}, its source" if record.refit_of else "a run without `refit`"
+        raise InputError(
+            f"run {record.id} has learnt from its validation rows, so they cannot show what it "
+            f"relies on for new ones. Explain {cure}."
+        )
     if not is_prepared(data_dir, name):
         raise InputError(
             f"explain needs the validation rows of {name!r}, which is not in {data_dir}. "

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 
 from qfbench.core.errors import InputError, suggestion
 from qfbench.core.record import (
+    BEST,
     RECORD,
+    REFIT,
     Record,
     StoredRun,
+    by_validation,
     present_runs,
     read_record,
     read_runs,
@@ -43,7 +46,10 @@ def results_folder(given: str | os.PathLike[str] | None) -> Path:
 
 
 def find_run(results_dir: Path, name: str) -> StoredRun:
-    """The run with that id or beginning of one, in that folder, or called `DATASET/LABEL`."""
+    """The run with that id or beginning of one, in that folder, or called `DATASET/LABEL`.
+
+    The label `best` is the best run on validation, and `best-refit` is its refit.
+    """
     folders = run_folders(results_dir)
     exact = [folder for folder in folders if folder.name == name]
     if not exact and os.path.isfile(Path(name, RECORD)):  # noqa: PTH113  # which takes any name
@@ -55,7 +61,7 @@ def find_run(results_dir: Path, name: str) -> StoredRun:
     if not folders:
         raise InputError(f"there is no run in {results_dir}. Make one with `qfbench train`.")
     if "/" in name:
-        return _best_on_validation(results_dir, name)
+        return _named_run(results_dir, name)
     matches = [folder for folder in folders if folder.name.startswith(name)]
     if not matches:
         hint = suggestion(name, [folder.name for folder in folders])
@@ -66,30 +72,56 @@ def find_run(results_dir: Path, name: str) -> StoredRun:
     return StoredRun(read_record(matches[0]), matches[0])
 
 
-def _best_on_validation(results_dir: Path, name: str) -> StoredRun:
+def _named_run(results_dir: Path, name: str) -> StoredRun:
+    runs, (dataset, _, label) = read_runs(results_dir)[0], name.partition("/")
     by_name: dict[str, list[StoredRun]] = defaultdict(list)
-    for run in read_runs(results_dir)[0]:
+    for run in runs:
         by_name[f"{run.record.dataset}/{run.record.label}"].append(run)
+    own = [run for run in runs if run.record.dataset == dataset]
+    if name not in by_name and own and label in (BEST, BEST + REFIT):
+        best = _best_of(own, dataset)
+        return best if label == BEST else _refit_of(best, own)
     if name not in by_name:
-        hint = suggestion(name, by_name)
+        hint = suggestion(name, [*by_name, *{f"{run.record.dataset}/{BEST}" for run in runs}])
         raise InputError(f"no run is called {name!r}. {hint} See `qfbench list runs`.")
     scored = present_runs([run for run in by_name[name] if run.record.status == "ok"], {})
-    # The best of each setup comes last, and so stays.
-    by_setup = {run.record.setup: run for run in sorted(scored, key=_loss, reverse=True)}
-    if len(by_setup) > 1:
-        runs = sorted(by_setup.values(), key=lambda run: run.record.finished, reverse=True)
-        raise InputError(
-            f"{name} was trained in {len(by_setup)} ways, which may differ in metric, folds "
-            f"or parameters. Give one's id; from the latest: {listed(map(_told, runs))}."
-        )
+    scored.sort(key=lambda run: (-(run.record.fold or 0), run.valid_loss, run.record.seed))
+    by_setup = {run.record.setup: run for run in reversed(scored)}  # so the best of each stays
+    _require_one(list(by_setup.values()), name, "metric, folds or parameters")
     return next(iter(by_setup.values()), by_name[name][0])
 
 
-def _loss(run: StoredRun) -> tuple[int, float, int]:
-    """Folds have different validation rows, so the last is taken: in time, it knows the most."""
-    record = run.record
-    valid = record.valid or 0.0
-    return -(record.fold or 0), -valid if record.higher_is_better else valid, record.seed
+def _best_of(runs: list[StoredRun], dataset: str) -> StoredRun:
+    """Validation scores compare only under one metric and the same folds."""
+    protocols = defaultdict(list)
+    for run in present_runs(runs, {}):
+        one = run.record
+        protocols[one.metric, one.folds, one.official, one.rolling].append(run)
+    bests = [ranked[0][0] for ranked in map(by_validation, protocols.values()) if ranked]
+    if not bests:
+        raise InputError(f"no run on {dataset} has a score yet. See `qfbench status`.")
+    _require_one(bests, dataset, "metric or folds")
+    return bests[0]
+
+
+def _refit_of(best: StoredRun, runs: list[StoredRun]) -> StoredRun:
+    source = best.record
+    for run in sorted(runs, key=lambda run: run.record.finished, reverse=True):
+        if run.record.refit_of == source.id and run.record.finished > source.finished:
+            return run
+    raise InputError(
+        f"the best run on {source.dataset}, of {source.label}, has no refit. Make one with "
+        f"`qfbench refit {source.dataset}/{BEST}`."
+    )
+
+
+def _require_one(runs: list[StoredRun], name: str, differences: str) -> None:
+    if len(runs) > 1:
+        runs = sorted(runs, key=lambda run: run.record.finished, reverse=True)
+        raise InputError(
+            f"{name} was trained in {len(runs)} ways, which may differ in {differences}. "
+            f"Give one's id; from the latest: {listed(map(_told, runs))}."
+        )
 
 
 def _told(run: StoredRun) -> str:

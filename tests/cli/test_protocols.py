@@ -83,7 +83,8 @@ def test_models_get_weights_that_average_one(project, imported):
     imported("t", "--weight", "w")
     parts = RunParts(open_dataset(Path("datasets"), "t"), make_record(folds=3, fold=1))
     stored, given = (
-        all_labels(table).weight for table in (parts.stored("train"), parts.for_model("train"))
+        all_labels(table).weight
+        for table in (parts.stored("train"), parts.for_model(parts.stored("train")))
     )
     np.testing.assert_allclose(given, stored / stored.mean())
 

@@ -217,7 +217,7 @@ def test_an_impossible_forest_is_refused_before_any_run(
 
 def test_a_closed_stderr_stops_the_runs_and_ends_the_command(project, cli, monkeypatch):
     def show(attempt):
-        if "left" in attempt.control.status:
+        if attempt.control.standing.seconds_left:
             raise BrokenPipeError(32, "Broken pipe")
 
     monkeypatch.setattr("qfbench.runs.dispatch._Attempt.show", show)

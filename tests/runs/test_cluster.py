@@ -167,3 +167,15 @@ def test_a_wide_split_travels_part_by_part(project, cluster, monkeypatch):
     project.finish(*cluster.option)
     assert project.outcomes() == expected
     assert len(list(project.folder.glob("worker-*/**/toy/train.parquet/*"))) == 3
+
+
+def test_a_budget_is_shared_among_workers_and_their_logs_reach_the_client(project, cluster):
+    endless = {"steps": 10**6, "pause": 0.01}
+    project.configure(endless, seeds=[0, 1], budget="40s")
+    cluster.add_workers(2)
+    command = project.start(*cluster.option)
+    logs = lambda: project.results.glob("runs/.work/*/log.txt")  # noqa: E731
+    wait_for(lambda: any("valid mse" in log.read_text() for log in logs()))
+    ended(command)
+    limits = [record.cut_by["seconds"] for record in project.records()]
+    assert len(limits) == 2 and max(limits) < 40 < sum(limits)  # so they ran side by side

@@ -150,7 +150,7 @@ def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp
         cli("import", tmp_path / f"{name}.csv", "--name", name, "--target", "y")
 
     def strong(**choice):
-        config = chosen_config(datasets=["short", "long"], with_strong=True, **choice)
+        config = chosen_config(datasets=["short", "long"], by_length=True, **choice)
         runs = Experiment(config, Path("datasets")).runs()
         return [(r.dataset, r.label, r.encoding) for r in runs if r.model.endswith("-strong")]
 
@@ -162,6 +162,19 @@ def test_the_strong_boosters_join_the_default_comparison_on_long_tables(cli, tmp
             (name, label, "leak-free") for name in ("short", "long")
         ]
     assert strong(entry_names=["forest"]) == strong(name="quick") == []
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "expected"),
+    [
+        (50_000, "constant lightgbm xgboost forest-plus catboost forest"),
+        (50_001, "constant lightgbm-strong xgboost-strong forest-plus catboost-strong forest"),
+        (100_001, "constant lightgbm-strong xgboost-strong forest-plus catboost-strong"),
+    ],
+)
+def test_the_default_line_up_has_each_library_once_and_the_cheapest_first(n_rows, expected):
+    entries = chosen_config(datasets=["any"], by_length=True).models
+    assert [entry.label for entry in entries if entry.takes_part(n_rows)] == expected.split()
 
 
 @pytest.mark.parametrize(

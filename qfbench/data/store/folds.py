@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +17,7 @@ from qfbench.data.store.manifest import SPLITS, SplitName
 from qfbench.data.store.reader import Dataset, Split
 from qfbench.task.columns import to_arrow
 from qfbench.task.copies import without_seen_copies
-from qfbench.task.splits import BEGAN_EARLIER, Parts, fold_rule, hash_numbers
+from qfbench.task.splits import BEGAN_EARLIER, TEST, Parts, fold_rule, hash_numbers
 
 #: The number of a stored chunk, and some of the rows that a view has in it.
 _Piece = tuple[int, range]
@@ -81,8 +82,6 @@ class Folds:
             )
         opened = [dataset.split(name) for name in splits]
         self._stored = [(split, at) for split in opened for at in range(len(split.chunk_sizes))]
-        self._n_train_chunks = len(opened[0].chunk_sizes)
-        self._chunk_rows = max(size for split in opened for size in split.chunk_sizes)
         self._roles: Callable[[int], Iterator[Parts]]  # of a fold's rows, for each stored chunk
         if official:
             roles = dataset.official_roles()
@@ -121,10 +120,10 @@ class Folds:
                     "number of folds, or add rows or groups."
                 )
             if name == "train":
-                layout = self._training_layout(counts[name])
+                views[name] = _training_view(self._stored, masks[name])
             else:
                 layout = [[(chunk, range(n))] for chunk, n in enumerate(counts[name]) if n]
-            views[name] = FoldView(self._stored, masks[name], layout, shuffled=name == "train")
+                views[name] = FoldView(self._stored, masks[name], layout, shuffled=False)
         return views
 
     def _without_seen_copies(
@@ -137,26 +136,63 @@ class Folds:
     def _labels(self) -> Iterator[Rows]:
         return (split.labels(at) for split, at in self._stored)
 
-    def _training_layout(self, counts: list[int]) -> list[list[_Piece]]:
-        """Lay out a fold's training rows, of which stored chunk i has `counts[i]`, as new chunks.
 
-        Each new chunk must be a fair sample. The training split is stored shuffled, so any stretch
-        of it is one. The other splits are in their file's order, which may be sorted. So their
-        chunks are taken in a seeded order, and each is thinned into pieces: with four pieces, one
-        has rows 0, 4, 8..., and the next has rows 1, 5, 9... Every new chunk then gets an equal
-        share of both kinds of rows.
-        """
-        n_chunks = math.ceil(sum(counts) / self._chunk_rows)
-        n_train, n_pieces = self._n_train_chunks, min(n_chunks, _MOST_PIECES)
-        from_train = [(chunk, range(counts[chunk])) for chunk in range(n_train)]
-        other_chunks = (n_train + _seeded_order(len(counts) - n_train)).tolist()
-        from_others = [
-            (chunk, range(piece, counts[chunk], n_pieces))
-            for piece in range(n_pieces)
-            for chunk in other_chunks
-        ]
-        shares = zip(_cut(from_train, n_chunks), _cut(from_others, n_chunks), strict=True)
-        return [some + others for some, others in shares if some or others]
+def pooled(tables: Sequence[Split | FoldView]) -> FoldView:
+    """The rows of several splits, or of several parts of a fold, as one training table."""
+    masks: dict[tuple[Split, int], NDArray[np.uint8]] = {}
+    for table in tables:
+        if isinstance(table, Split):
+            sizes = enumerate(table.chunk_sizes)
+            masks |= {(table, at): np.packbits(np.ones(size, bool)) for at, size in sizes}
+        else:
+            pairs = zip(table.stored, table.masks, strict=True)
+            masks |= {chunk: mask | masks.get(chunk, 0) for chunk, mask in pairs}
+    return _training_view(list(masks), list(masks.values()))
+
+
+def with_held_out(view: FoldView) -> tuple[FoldView, FoldView]:
+    """Its rows less a tenth or so, and that tenth: whole groups or, in time, the latest rows."""
+    places = [np.flatnonzero(np.unpackbits(mask)) for mask in view.masks]
+
+    def labels() -> Iterator[Rows]:
+        return (s.labels(at).take(own) for (s, at), own in zip(view.stored, places, strict=True))
+
+    for n_folds in 9, 2:
+        with suppress(InputError):
+            roles = fold_rule(labels, view.schema, n_folds, groups_apart=False).roles(n_folds - 1)
+            held = [np.zeros(8 * len(mask), bool) for mask in view.masks]
+            for mask, own, role in zip(held, places, roles, strict=True):
+                mask[own[role == TEST]] = True
+            masks = list(map(np.packbits, held))
+            rest = [every ^ mask for every, mask in zip(view.masks, masks, strict=True)]
+            return _training_view(view.stored, rest), _training_view(view.stored, masks)
+    raise InputError("this model stops on held-out rows, and the rows have too few times for that.")
+
+
+def _training_view(stored: Sequence[tuple[Split, int]], masks: list[NDArray[np.uint8]]) -> FoldView:
+    counts = [int(np.bitwise_count(mask).sum()) for mask in masks]
+    return FoldView(stored, masks, _training_layout(stored, counts), shuffled=True)
+
+
+def _training_layout(stored: Sequence[tuple[Split, int]], counts: list[int]) -> list[list[_Piece]]:
+    """Lay out training rows, of which stored chunk i has `counts[i]`, as new chunks.
+
+    Each new chunk must be a fair sample. The training split is stored shuffled, so any stretch of
+    it is one. The other splits are in their file's order, which may be sorted. So their chunks are
+    taken in a seeded order, and each is thinned into pieces: with four pieces, one has rows 0, 4,
+    8..., and the next has rows 1, 5, 9... Every new chunk then gets an equal share of both kinds.
+    """
+    n_chunks = math.ceil(sum(counts) / max(split.chunk_sizes[at] for split, at in stored))
+    n_train, n_pieces = len(stored[0][0].chunk_sizes), min(n_chunks, _MOST_PIECES)
+    from_train = [(chunk, range(counts[chunk])) for chunk in range(n_train)]
+    other_chunks = (n_train + _seeded_order(len(counts) - n_train)).tolist()
+    from_others = [
+        (chunk, range(piece, counts[chunk], n_pieces))
+        for piece in range(n_pieces)
+        for chunk in other_chunks
+    ]
+    shares = zip(_cut(from_train, n_chunks), _cut(from_others, n_chunks), strict=True)
+    return [some + others for some, others in shares if some or others]
 
 
 def _cut(pieces: list[_Piece], n_shares: int) -> list[list[_Piece]]:

@@ -3,6 +3,8 @@
 import math
 import re
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
@@ -16,7 +18,7 @@ from qfbench.core.table import Doubles, MemoryTable, Reals, Rows, Schema, Table,
 from qfbench.core.wording import listed
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale
-from qfbench.models.base import Fitted, Model, Setup
+from qfbench.models.base import Fitted, Model, MoreRows, Setup
 from qfbench.models.boosters.parameters import (
     PATIENCE,
     ROUNDS,
@@ -24,7 +26,7 @@ from qfbench.models.boosters.parameters import (
     Params,
     reweighs_trees,
 )
-from qfbench.models.features import Encoded, Features, for_statistics, plan_features
+from qfbench.models.features import Encoded, Features, few_rows, for_statistics, plan_features
 from qfbench.models.per_column import KEYS, class_weights, translated, with_weighted_classes
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, validation_scores
 from qfbench.task.stopping import Keep, Stopper
@@ -72,11 +74,11 @@ class TreeModel(Model):
     def takes_weights(self) -> bool:
         return True
 
-    def _encode(self, train: Table, valid: Table) -> tuple[Encoded, Encoded]:
-        """Both splits as the trees see them."""
+    def _encode(self, train: Table, valid: Table | None) -> tuple[Encoded, Encoded]:
+        """Both splits as the trees see them. Without `valid`, a few training rows stand in."""
         return (
             Encoded(train, self._features, self._scale, is_train=True),
-            Encoded(valid, self._features, self._scale, is_train=False),
+            Encoded(valid or few_rows(train), self._features, self._scale, is_train=valid is None),
         )
 
     def _fitted(self, stopper: Stopper, params: Params, device: str = "cpu") -> Fitted:
@@ -162,8 +164,24 @@ class Booster(TreeModel):
             ) from error
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
-        try:
+        with self._own_errors():
             return self._fit(self._read_params(), train, valid, monitor)
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        chosen = {key: x for key, x in more.earlier.params.items() if key in self._chosen_keys()}
+        given = chosen | self._read_params() | {ROUNDS: rounds_for(more), PATIENCE: None}
+        self._features = self._features.refitted(more.table, self.setup, monitor)
+        with self._own_errors():
+            return self._fit_trees(given, more.table, None, monitor)
+
+    def _chosen_keys(self) -> set[str]:
+        """The parameters that a fit chooses if they are not given, and that a refit keeps."""
+        return set()
+
+    @contextmanager
+    def _own_errors(self) -> Iterator[None]:
+        try:
+            yield
         except self.library_error as error:
             if is_out_of_memory(error):
                 raise MemoryError(_gist(error)) from error
@@ -175,7 +193,7 @@ class Booster(TreeModel):
 
     def _library_can_score(self, valid: Encoded) -> bool:
         """The libraries compute the paper's two metrics alike, and fast. They differ on others."""
-        return self.setup.metric in (ERROR, MSE) and valid.weights is None
+        return valid.is_train or (self.setup.metric in (ERROR, MSE) and valid.weights is None)
 
     def _read_params(self) -> Params:
         return self.rules.read(self.setup.params, self.setup.schema.task)
@@ -205,13 +223,16 @@ class Booster(TreeModel):
             plan=choice.plan,
         )
 
-    def _fit_trees(self, given: Params, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+    def _fit_trees(
+        self, given: Params, train: Table, valid: Table | None, monitor: Monitor
+    ) -> Fitted:
         params = self._for_library(given, self._features.sources(train.schema))
         if train.schema.classes and CLASS_WEIGHT_KEYS & params.keys():
             self._allow_for_class_weights(params, all_labels(train))
         params = self._complete(params)
         rounds, patience = params.pop(ROUNDS), params.pop(PATIENCE, None)
-        keep: Keep = "last" if patience is None and reweighs_trees(params) else "best"
+        keeps_last = valid is None or (patience is None and reweighs_trees(params))
+        keep: Keep = "last" if keeps_last else "best"
         stopper = Stopper(self.setup.metric, monitor, rounds, patience, keep)
         scale = TargetScale.standardising(for_statistics(train, self.setup))
         # Another objective may need the target's sign or units, so it gets the target as it is.
@@ -270,6 +291,11 @@ class Booster(TreeModel):
     def _no_cuda(self) -> InputError:
         library = self.rules.library
         return InputError(f"{library} finds no CUDA device here. Use `device: cpu`, or auto.")
+
+
+def rounds_for(more: MoreRows) -> int:
+    """More rows bear more rounds, but each round already learns from all of them."""
+    return round(more.earlier.best_step * math.sqrt(more.growth))
 
 
 def mse_from_rmse(rmse: float, scale: TargetScale) -> float:

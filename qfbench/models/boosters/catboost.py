@@ -115,6 +115,10 @@ class CatBoost(Booster):
     def _leaves_keys(self) -> bool:
         return self.setup.encoding != "published"
 
+    def _chosen_keys(self) -> set[str]:
+        """CatBoost derives these from the number of rounds."""
+        return {"learning_rate", "leaf_estimation_iterations", "max_ctr_complexity"}
+
     def _read_params(self) -> Params:
         """Its rules depend on where it runs, which `device` may say in place of `task_type`."""
         on_gpu = {"task_type": "GPU"} if self.setup.device.startswith("cuda") else {}

@@ -18,8 +18,8 @@ from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Floats, Reals, Rows, Table
 from qfbench.core.validation import validated
 from qfbench.features.target import TargetScale
-from qfbench.models.base import Fitted
-from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel
+from qfbench.models.base import Fitted, MoreRows
+from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, TreeModel, rounds_for
 from qfbench.models.boosters.parameters import MgbdtSettings
 from qfbench.models.boosters.xgboost import binned
 from qfbench.models.features import Features, for_statistics
@@ -156,9 +156,19 @@ class Mgbdt(TreeModel):
         return n_train_rows * sum(self._widths()) * 16 / 2**20
 
     def fit(self, train: Table, valid: Table, monitor: Monitor) -> Fitted:
+        setup, settings = self.setup, self._settings()
+        self._features = Features.fit(train, setup, valid, monitor, most_levels=MOST_NATIVE_LEVELS)
+        stopper = Stopper(setup.metric, monitor, settings.max_epochs, settings.patience)
+        return self._grow(train, valid, stopper)
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        self._features = self._features.refitted(more.table, self.setup, monitor)
+        stopper = Stopper(self.setup.metric, monitor, rounds_for(more), None, "last")
+        return self._grow(more.table, None, stopper)
+
+    def _grow(self, train: Table, valid: Table | None, stopper: Stopper) -> Fitted:
         setup, settings, widths = self.setup, self._settings(), self._widths()
         self._scale = TargetScale.standardising(for_statistics(train, setup))
-        self._features = Features.fit(train, setup, valid, monitor, most_levels=MOST_NATIVE_LEVELS)
         train_split, valid_split = self._encode(train, valid)
         train_set = binned(train_split, setup.threads)
         valid_set = binned(valid_split, setup.threads, reference=train_set)
@@ -170,11 +180,10 @@ class Mgbdt(TreeModel):
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
         trees |= {"seed": setup.seed, "nthread": setup.threads}
         stack = Stack(train_set, widths, trees, settings.rounds_per_epoch, train_split.weights)
-        stopper = Stopper(setup.metric, monitor, settings.max_epochs, settings.patience)
         while True:
             stack.epoch(target, alpha, settings.epsilon, absolute)
             outputs = through(stack.forward, valid_set)
-            if not stopper.goes_on(*self._scores_of(outputs, valid_split)):
+            if not stopper.goes_on(*(self._scores_of(outputs, valid_split) if valid else [0.0])):
                 break
         self._layers = stack.after_epochs(stopper.finish())
         resolved = settings.model_dump(exclude={"loss"}) | {"widths": widths[:-1], "alpha": alpha}

@@ -19,7 +19,7 @@ from qfbench.core.table import Table, count_rows
 from qfbench.features.crosses import MOST_CROSSES, Crosses
 from qfbench.features.encoder import levels_of, most_one_hot
 from qfbench.features.plan import FeaturePlan
-from qfbench.models.base import Fitted
+from qfbench.models.base import Fitted, MoreRows
 from qfbench.models.boosters.base import MOST_NATIVE_LEVELS, Booster, FeatureChoice, trial_table
 from qfbench.models.boosters.parameters import Params
 from qfbench.models.features import Features, plan_features
@@ -27,6 +27,7 @@ from qfbench.models.per_column import PER_COLUMN
 from qfbench.task.metrics import Metric
 
 _LATE_ROUND = 300
+_KEPT_ROUNDS = "kept_rounds"  # in the record, whose steps count the rounds of all tries
 #: Large trees split ids of up to this many values themselves.
 _LEVELS_OF_LARGE_TREES = 255
 _SHARE_TO_COMPARE = 0.15  # of the time, for each choice of features that is not ahead
@@ -156,10 +157,19 @@ class Strong(Booster):
             notes.append(f"it tried no feature crosses, as they would escape {keys[0]}")
         return replace(
             best.fitted,
+            params=best.fitted.params | {_KEPT_ROUNDS: best.fitted.best_step},
             steps=search.clock.steps_before,
             best_step=best.steps_before + best.fitted.best_step,
             note="; ".join(filter(None, notes)),
         )
+
+    def refit(self, more: MoreRows, monitor: Monitor) -> Fitted:
+        earlier = replace(more.earlier, best_step=more.earlier.params[_KEPT_ROUNDS])
+        return super().refit(replace(more, earlier=earlier), monitor)
+
+    def _chosen_keys(self) -> set[str]:
+        first, smaller = self.tries(Size(1, 1, bool(self.setup.schema.classes)))
+        return super()._chosen_keys().union(first, *smaller)
 
     def _feature_choices(self, train: Table, valid: Table, monitor: Monitor) -> list[FeatureChoice]:
         """One, or two if they differ on this table. With `encoding: crossed`, both have crosses.

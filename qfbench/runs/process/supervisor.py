@@ -6,8 +6,9 @@ import re
 import shutil
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from qfbench.core.errors import QfbenchError
 from qfbench.core.files import write_json
@@ -32,11 +33,10 @@ from qfbench.task.metrics import metric_named
 
 #: How long an interrupted run has to save a checkpoint.
 CHECKPOINT_GRACE_SECONDS = 8.0
-#: Follows the time left in a status, once that can be estimated.
-TIME_LEFT = "left if no further gain"
 
 _TICK_SECONDS = 0.05
-_NEIGHBOUR_SECONDS = 2.0
+_NEIGHBOUR_SECONDS = _LOGGED_SECONDS = 2.0
+_PROGRESS = "--- after "  # begins our own lines in a log
 _OVERRUN_SHARE, _LEAST_OVERRUN_SECONDS = 0.1, 5.0
 _LEAST_OTHER_PHASE_SECONDS = 120.0
 _LOG_TAIL_BYTES, _MOST_QUOTED = 16_384, 300
@@ -45,11 +45,30 @@ _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)  # which parameters c
 _Ending = tuple[Status, str]  # with its message
 
 
+class Standing(NamedTuple):
+    """How far an attempt has got."""
+
+    phase: str = "starting"
+    step: int | None = None  # of the latest validation
+    metric: str = ""
+    score: float | None = None
+    seconds_left: float | None = None  # of training, if the score does not improve again
+    memory_mb: float | None = None
+
+    def __str__(self) -> str:
+        parts = [self.phase]
+        if self.phase == "training" and self.score is not None:
+            parts = [f"step {self.step:,}, valid {self.metric} {format_score(self.score)}"]
+        if self.seconds_left is not None:
+            parts.append(f"{format_seconds(self.seconds_left)} left if no further gain")
+        return ", ".join([*parts, format_megabytes(self.memory_mb)] if self.memory_mb else parts)
+
+
 @dataclass
 class AttemptControl:
     """Shared between the thread of an attempt and the one that started it."""
 
-    status: str = "starting"
+    standing: Standing = field(default_factory=Standing)
     stop: bool = False  # save a checkpoint, and end
     abandon: bool = False  # end now
 
@@ -78,7 +97,8 @@ def perform(
     if record.status == "ok":
         test = output / PREDICTIONS if run.trial is None else None
         try:
-            add_scores(record, workspace.valid_predictions, test)
+            if not run.refit_of:
+                add_scores(record, workspace.valid_predictions, test)
             record.model_size_mb = model_size_mb(output)
         except QfbenchError as error:
             record.status, record.message, state.resumable = "failed", str(error), False
@@ -130,6 +150,7 @@ class _Supervisor:
         # The memory trace goes on from where the earlier attempts left it.
         self._trace_began = self._phase_began - (earlier.trace[-1][0] if earlier.trace else 0.0)
         self._journaled_at = self._looked_for_neighbours_at = -math.inf
+        self._logged, self._logged_at = Standing(), self._phase_began
         self._stop_asked_at = math.inf
         self._highest_unjournaled = self._seconds_to_prepare = 0.0
 
@@ -140,7 +161,8 @@ class _Supervisor:
             self._listen(_TICK_SECONDS)
             memory = self.gauge.sample()
             self._write_journal(memory)
-            control.status = self._status_line(memory)
+            control.standing = self._standing(memory)
+            self._log(control.standing)
             ending = self._over_memory() or self._over_time() or self._stopped(control)
         self._child.kill()
         self._listen(1.0)
@@ -161,7 +183,7 @@ class _Supervisor:
             has_got_on = state.predicted_parts > self._state.predicted_parts
             if has_got_on or state.phase != self._state.phase:
                 self._phase_began = time.monotonic()
-            if self._state.is_preparing:
+            if self._state.is_preparing and not state.is_preparing:
                 self._seconds_to_prepare = time.monotonic() - self._phase_began
             self._state = state
 
@@ -188,15 +210,23 @@ class _Supervisor:
             journal.add_totals(self._train_seconds, self._peak_mb, shared=self._shared)
             self._journaled_at, self._highest_unjournaled = now, 0.0
 
-    def _status_line(self, memory_mb: float) -> str:
-        state = self._state
-        text: str = state.phase
-        if state.phase == "training" and state.score is not None:
-            text = f"step {state.step:,}, valid {self._run.metric} {format_score(state.score)}"
-            if state.expected_seconds is not None:
-                end = min(state.expected_seconds, self._run.limit_seconds)
-                text += f", {format_seconds(max(0.0, end - self._train_seconds))} {TIME_LEFT}"
-        return f"{text}, {format_megabytes(memory_mb)}" if memory_mb else text
+    def _standing(self, memory_mb: float) -> Standing:
+        state, left = self._state, None
+        phase = "refitting" if state.is_refitting and state.phase == "training" else state.phase
+        if phase == "training" and state.expected_seconds is not None:
+            end = min(state.expected_seconds, self._run.limit_seconds)
+            left = max(0.0, end - self._train_seconds)
+        return Standing(phase, state.step, self._run.metric, state.score, left, memory_mb or None)
+
+    def _log(self, standing: Standing) -> None:
+        """Each new phase, and a new step every few seconds. In a long run, ever more seldom."""
+        now = time.monotonic()
+        age, last = now - self._trace_began, self._logged
+        is_due = standing.step != last.step and now - self._logged_at > _LOGGED_SECONDS + age / 100
+        if is_due or standing.phase != last.phase:
+            self._logged, self._logged_at = standing, now
+            with self._workspace.log.open("a", encoding="utf-8") as log:
+                log.write(f"{_PROGRESS}{format_seconds(age)}: {standing}\n")
 
     def _over_memory(self) -> _Ending | None:
         limit = self._run.limit_memory_mb
@@ -254,6 +284,6 @@ def _last_words(log: Path) -> str:
         text = file.read().decode(errors="replace")
     text = re.split(r"--- .*: attempt \d+\r?\n", text)[-1]
     _, traceback, rest = text.rpartition("Traceback (most recent call last):")
-    lines = [line for line in rest.splitlines() if line.strip()]
+    lines = [line for line in rest.splitlines() if line.strip() and not line.startswith(_PROGRESS)]
     chosen = [line for line in lines if not line.startswith("  ")] if traceback else lines[-1:]
     return " ".join(" ".join(chosen).split())[:_MOST_QUOTED]

@@ -6,6 +6,7 @@ Its peak memory is the run's, so it imports little and holds one chunk of rows a
 
 import json
 import math
+import shutil
 import signal
 import time
 import traceback
@@ -20,17 +21,24 @@ from qfbench.core import record
 from qfbench.core.errors import DamagedError, QfbenchError, is_out_of_memory
 from qfbench.core.machine import MachineShare, own_peak_mb
 from qfbench.core.monitor import Interrupted, Monitor
-from qfbench.core.table import nothing_to_learn
+from qfbench.core.table import Table, count_rows, nothing_to_learn
+from qfbench.data.store.folds import FoldView, with_held_out
 from qfbench.data.store.manifest import SPLITS
-from qfbench.data.store.reader import Dataset, each_labels, open_dataset
-from qfbench.models.base import Fitted, Model
+from qfbench.data.store.reader import Dataset, StoredTable, each_labels, open_dataset
+from qfbench.models.base import Fitted, Model, MoreRows
 from qfbench.models.registry import Code, model_spec
 from qfbench.runs import scoring
-from qfbench.runs.planned_run import NEAR_THE_LIMIT, PlannedRun, RunParts, installed_version
+from qfbench.runs.planned_run import (
+    NEAR_THE_LIMIT,
+    PlannedRun,
+    RunParts,
+    installed_version,
+    refit_cost,
+)
 from qfbench.runs.process.children import run_as_child
 from qfbench.runs.process.preflight import build_model
 from qfbench.runs.process.workspace import Workspace
-from qfbench.runs.saved_model import is_shortage, save_model
+from qfbench.runs.saved_model import is_shortage, load_model, save_model
 from qfbench.task.metrics import class_shares
 
 _LOOK_FOR_STOP_SECONDS = 0.1
@@ -51,6 +59,7 @@ class WorkerState(BaseModel):
     """All that the worker has found out so far."""
 
     phase: Literal["starting", "training", "scoring"] = "starting"
+    is_refitting: bool = False
     is_preparing: bool = False  # it will heed the clock once it has its next score
     step: int | None = None  # of the latest validation
     score: float | None = None
@@ -77,8 +86,14 @@ class _Replaced(QfbenchError):
 
 
 class _RunMonitor(Monitor):
-    def __init__(self, instructions: Instructions, send: Callable[..., None]) -> None:
-        self._workspace = instructions.workspace
+    """The fit gets `share` of the time limit, and a refit has the rest."""
+
+    def __init__(self, instructions: Instructions, send: Callable[..., None], share: float) -> None:
+        self._workspace, self._limit = (
+            instructions.workspace,
+            share * instructions.run.limit_seconds,
+        )
+        self._is_refitting = False
         self.checkpoint_folder = self._workspace.checkpoints
         self.ran_out_of_time = self._was_cut = False
         self._instructions, self._send = instructions, send
@@ -94,8 +109,15 @@ class _RunMonitor(Monitor):
     def seconds(self) -> float:
         return self._instructions.earlier_seconds + time.monotonic() - self._started
 
+    def begin_refit(self) -> None:
+        if self.ran_out_of_time:
+            self.cut_by_time()
+        self._is_refitting, self._limit = True, self._instructions.run.limit_seconds
+        self._asked_at, self._longest_stretch, self.ran_out_of_time = math.inf, 0.0, False
+        self._send(is_refitting=True)
+
     def report(self, step: int, score: float, *, most_steps: int, best_step: int) -> None:
-        if not math.isfinite(score):
+        if self._is_refitting or not math.isfinite(score):  # a refit's scores are of known rows
             return
         step, score, seconds = int(step), float(score), self.seconds  # not NumPy's numbers
         self._workspace.journal.add_score(step, seconds, score)
@@ -108,7 +130,7 @@ class _RunMonitor(Monitor):
 
     def out_of_time(self) -> bool:
         """Near the limit, or if the longest stretch between two calls would not fit again."""
-        limit, now = self._instructions.run.limit_seconds, self.seconds
+        limit, now = self._limit, self.seconds
         self._longest_stretch = max(self._longest_stretch, now - self._asked_at)
         self._asked_at = now
         # Neither the time nor the longest stretch ever falls, so once true this stays true.
@@ -127,7 +149,7 @@ class _RunMonitor(Monitor):
         self._longest_stretch = max(self._longest_stretch, seconds)
 
     def seconds_left(self) -> float | None:
-        limit = self._instructions.run.limit_seconds
+        limit = self._limit
         return None if limit == math.inf else max(0.0, NEAR_THE_LIMIT * limit - self.seconds)
 
     def interrupted(self) -> bool:
@@ -160,14 +182,10 @@ class _Worker:
             parts = RunParts(dataset, run, inner=run.inner)
             for split in SPLITS if run.trial is None else SPLITS[:2]:
                 parts.stored(split)  # now, before an import can replace it
-            # A trial's parameters were drawn after the checks.
-            n_rows, is_trial = dataset.manifest.splits["train"].rows, run.trial is not None
-            shares = class_shares(each_labels(parts.stored("train")), dataset.schema.n_classes)
-            model = build_model(adapter, run, share.threads, n_rows, shares, check=is_trial)
-            if spec.is_ours and (why := nothing_to_learn(parts.stored("train"))):
-                model = self._constant_in_place_of(model, why)
-            self._train(model, parts, code)
-            self._predict(model, parts, dataset, code)
+            if run.source_folder:
+                self._learn_all_rows(run.source_folder, dataset, parts, code)
+            else:
+                self._learn_and_predict(adapter, dataset, parts, code)
         except Interrupted:
             self._send(status="interrupted")
         except (Exception, SystemExit) as error:
@@ -187,13 +205,62 @@ class _Worker:
         self._send(message=f"{why} in the training rows, so it predicts as `constant` does")
         return model_spec(self._model_name).load_class()(replace(model.setup, params={}))
 
-    def _train(self, model: Model, parts: RunParts, code: Code) -> None:
+    def _learn_and_predict(
+        self, adapter: type[Model], dataset: Dataset, parts: RunParts, code: Code
+    ) -> None:
+        run, workspace = self._run, self._instructions.workspace
+        train: StoredTable = parts.stored("train")
+        shares = class_shares(each_labels(train), dataset.schema.n_classes)
+        # A trial's parameters were drawn after the checks.
+        n_rows, is_trial = dataset.manifest.splits["train"].rows, run.trial is not None
+        threads, refits = self._instructions.share.threads, run.refit and not is_trial
+        model = build_model(adapter, run, threads, n_rows, shares, check=is_trial)
+        if model_spec(run.model).is_ours and (why := nothing_to_learn(train)):
+            model = self._constant_in_place_of(model, why)
+        growth = 1 + count_rows(parts.stored("valid")) / count_rows(train)
+        monitor = self._begin(model, code, 1 / (1 + refit_cost(growth)) if refits else 1)
+        fitted = model.fit(parts.for_model(train), parts.for_model(parts.stored("valid")), monitor)
+        if not refits:
+            self._end(fitted, monitor)
+        # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
+        valid = parts.stored("test" if run.inner else "valid")
+        scoring.store_predictions(model, valid, workspace.valid_predictions, self._count_part)
+        if is_trial:
+            return
+        if refits:
+            # The clock may have had a say in the fit, so an earlier attempt's refit may be another.
+            monitor.checkpoint_folder = folder = workspace.checkpoints / ".refit"
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            train = parts.pooled("train", "valid")
+            _refit(model, fitted, train, growth, parts, monitor)
+            self._end(fitted, monitor)
+        # The one time that the test rows are read.
+        seconds = scoring.store_predictions(
+            model, parts.stored("test"), workspace.output / record.PREDICTIONS, self._count_part
+        )
+        self._send(predict_seconds=seconds)
+        self._save(model, dataset, train, code)
+
+    def _learn_all_rows(self, folder: Path, dataset: Dataset, parts: RunParts, code: Code) -> None:
+        source, threads = record.read_record(folder), self._instructions.share.threads
+        loading = {"threads": threads, "device": self._run.device}
+        saved = load_model(folder / record.MODEL, trust=True, **loading)  # the command has asked
+        self._model_name, rows = saved.name, parts.pooled(*SPLITS)
+        growth = count_rows(rows) / count_rows(RunParts(dataset, source).stored("train"))
+        earlier = Fitted(source.params, source.steps or 0, source.best_step or 0)
+        monitor = self._begin(saved.model, code, 1)
+        fitted = _refit(saved.model, earlier, rows, growth, parts, monitor)
+        self._end(replace(fitted, stopped_by_cap=False), monitor)
+        self._save(saved.model, dataset, rows, code)
+
+    def _begin(self, model: Model, code: Code, share_of_time: float) -> _RunMonitor:
         names = *record.HARNESS_LIBRARIES, *model.libraries, *code.imported_packages()
         libraries = {name: version for name in names if (version := installed_version(name))}
         self._send(phase="training", libraries=libraries, is_preparing=model.heeds_the_clock)
-        train, valid = parts.for_model("train"), parts.for_model("valid")
-        monitor = _RunMonitor(self._instructions, self._send)
-        fitted = model.fit(train, valid, monitor)
+        return _RunMonitor(self._instructions, self._send, share_of_time)
+
+    def _end(self, fitted: Fitted, monitor: _RunMonitor) -> None:
         self._send(
             phase="scoring",
             train_seconds=monitor.seconds,
@@ -202,25 +269,34 @@ class _Worker:
             message=fitted.note or self._state.message,
         )
 
-    def _predict(self, model: Model, parts: RunParts, dataset: Dataset, code: Code) -> None:
-        workspace = self._instructions.workspace
-        # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
-        valid = parts.stored("test" if self._run.inner else "valid")
-        scoring.store_predictions(model, valid, workspace.valid_predictions, self._count_part)
-        if self._run.trial is not None:
-            return
-        output = workspace.output
-        # The one time that the test rows are read.
-        seconds = scoring.store_predictions(
-            model, parts.stored("test"), output / record.PREDICTIONS, self._count_part
-        )
-        folder, train = output / record.MODEL, parts.stored("train")
+    def _save(self, model: Model, dataset: Dataset, train: StoredTable, code: Code) -> None:
+        folder = self._instructions.workspace.output / record.MODEL
         unsaved = save_model(folder, self._model_name, model, dataset.manifest, train, code)
         notes = self._state.message, unsaved and f"the model was not saved: {unsaved}"
-        self._send(predict_seconds=seconds, message="; ".join(filter(None, notes)))
+        self._send(message="; ".join(filter(None, notes)))
 
     def _count_part(self) -> None:
         self._send(predicted_parts=self._state.predicted_parts + 1)
+
+
+def _refit(
+    model: Model,
+    earlier: Fitted,
+    rows: FoldView,
+    growth: float,
+    parts: RunParts,
+    monitor: _RunMonitor,
+) -> Fitted:
+    def split() -> tuple[Table, Table]:
+        most, held_out = map(parts.for_model, with_held_out(rows))
+        return most, held_out
+
+    monitor.begin_refit()
+    if model.heeds_the_clock:
+        monitor.prepares_again()
+    shares = class_shares(each_labels(rows), rows.schema.n_classes)
+    model.setup = replace(model.setup, class_shares=shares)
+    return model.refit(MoreRows(parts.for_model(rows), growth, earlier, split), monitor)
 
 
 def _failure(error: BaseException, folder: Path) -> dict[str, Any]:

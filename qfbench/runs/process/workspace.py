@@ -139,9 +139,15 @@ def read_any_record(folder: Path) -> Record | None:
 def _is_at_work_here(holder: Path) -> bool:
     try:
         pid, _, host = holder.read_text("utf-8").partition(" ")
-        process = psutil.Process(int(pid))
-        # A process that began after the file was written only has a dead holder's number.
-        older = process.create_time() < holder.stat().st_mtime + 1
-        return host == socket.gethostname() and older and process.status() != psutil.STATUS_ZOMBIE
-    except (OSError, ValueError, psutil.Error):
+        return host == socket.gethostname() and is_alive_here(int(pid), holder.stat().st_mtime)
+    except (OSError, ValueError):
+        return False
+
+
+def is_alive_here(pid: int, written: float) -> bool:
+    """A process that began after a file was `written` only has the number of its dead writer."""
+    try:
+        process = psutil.Process(pid)
+        return process.create_time() < written + 1 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
         return False

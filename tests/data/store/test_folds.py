@@ -9,7 +9,7 @@ import pytest
 from qfbench.core.errors import InputError
 from qfbench.core.table import Rows, Schema, chunks
 from qfbench.data.store import writer as writing
-from qfbench.data.store.folds import Folds
+from qfbench.data.store.folds import Folds, pooled, with_held_out
 from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.spool import Block
 from qfbench.data.store.writer import dataset_writer
@@ -207,3 +207,29 @@ def test_rows_that_cannot_fill_the_folds_are_refused(store, target, more, words)
 def test_two_groups_cannot_fill_three_parts(store):
     with pytest.raises(InputError, match=r"fold 0 would have no (train|valid) rows"):
         row_numbers(store(np.arange(20), group=np.arange(20) % 2), 2)
+
+
+def numbers_of(table):
+    return [int(row) for _, rows in chunks(table) for row in rows.numeric[:, 0]]
+
+
+def test_pooled_parts_have_each_of_their_rows_once_and_every_chunk_is_a_fair_sample(store):
+    dataset = store(np.zeros(N_ROWS))
+    view = pooled([dataset.split("train"), dataset.split("valid")])
+    assert sorted(numbers_of(view)) == list(range(800))
+    assert all(0.2 < np.mean(rows.numeric >= 600) < 0.3 for _, rows in chunks(view))
+    views = Folds(dataset, 3, SPLITS).views(1)
+    both = numbers_of(pooled([views["train"], views["valid"]]))
+    assert sorted(both + numbers_of(views["test"])) == list(range(N_ROWS))
+
+
+@pytest.mark.parametrize("unit", [None, "group", "time"])
+def test_the_rows_held_out_of_a_pool_are_whole_groups_or_the_latest(store, unit):
+    labels = {unit: np.arange(N_ROWS) // 8} if unit else {}
+    dataset = store(np.zeros(N_ROWS), **labels)
+    most, held = map(numbers_of, with_held_out(pooled(list(map(dataset.split, SPLITS[:2])))))
+    assert sorted(most + held) == list(range(800)) and 70 <= len(held) <= 100
+    if unit:
+        assert {row // 8 for row in most}.isdisjoint(row // 8 for row in held)
+    if unit == "time":
+        assert max(most) < min(held)

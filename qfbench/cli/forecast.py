@@ -1,0 +1,81 @@
+"""The forecast that `train --dry-run` prints."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from rich.filesize import decimal
+
+from qfbench.cli import terminal
+from qfbench.core.machine import divide_machine
+from qfbench.core.wording import counted, format_seconds, listed
+from qfbench.runs.config import ModelEntry
+from qfbench.runs.forecast import Shape, Span, forecast_of
+from qfbench.runs.suite import Suite
+
+
+def print_forecast(suite: Suite, n_jobs: int) -> None:
+    """Of the runs that are left, and of those on data sets that are yet to be downloaded."""
+    experiment, config = suite.experiment, suite.experiment.config
+    threads = divide_machine(experiment.data_dir, n_jobs, config.threads)[0].threads
+    rows, unknown, seconds, disk = [], [], [0.0, 0.0], [0.0, 0.0]
+    for name, shape, entry, n_runs in _runs_left(suite):
+        params = experiment.specs[entry.model].defaults | entry.params_for(name)
+        limit = config.limits.time or math.inf
+        if not (cost := forecast_of(entry.model, params, shape, threads, config.refit, limit)):
+            unknown.append(entry.label)
+            continue
+        sizes = _range(cost.memory_mb, _size), _range(cost.disk_mb, _size)
+        rows.append([name, entry.label, str(n_runs), _range(cost.seconds, _time), *sizes])
+        for end in 0, 1:
+            seconds[end] += n_runs * cost.seconds[end] / n_jobs
+            disk[end] += n_runs * cost.disk_mb[end]
+    if unknown:
+        terminal.note(
+            f"There is no forecast for your own models: {listed(dict.fromkeys(unknown))}."
+        )
+    if not rows:
+        return
+    print()
+    headers = ["Data set", "Model", "Runs", "Time of each", "Peak memory", "Disk"]
+    terminal.print_table(headers, rows, right=headers[2:])
+    text = f"In all, {_range(Span(*seconds), _time)} and {_range(Span(*disk), _size)} of disk"
+    text += f", on this machine's processor with {counted(threads, 'thread')} a run."
+    if config.budget and config.budget < seconds[1]:
+        text += f" The budget ends it after {format_seconds(config.budget)}."
+    if n_bytes := sum(card.stored_bytes(card.split.total) for card in experiment.cards.values()):
+        text += f" The data sets to download will take another {decimal(n_bytes)} or so."
+    terminal.note(text)
+
+
+def _runs_left(suite: Suite) -> Iterator[tuple[str, Shape, ModelEntry, int]]:
+    experiment, config = suite.experiment, suite.experiment.config
+    left = [entry.run for entry in suite.runs.values() if entry.to_do]
+    counts, entries = (
+        Counter((x.dataset, x.label) for x in left),
+        {x.label: x for x in config.models},
+    )
+    for (name, label), run in {(run.dataset, run.label): run for run in left}.items():
+        yield name, suite.shape_of(run), entries[label], counts[name, label]
+    n_folds = config.folds if isinstance(config.folds, int) else None
+    for name, card in experiment.cards.items():
+        shape = Shape.of(card.columns, card.split.train, card.split.total, n_folds)
+        for entry in config.models:
+            if entry.takes_part(card.split.total):
+                yield name, shape, entry, len(config.seeds) * (n_folds or 1)
+
+
+def _range(span: Span, text_of: Callable[[float], tuple[float, str]]) -> str:
+    """In two digits, as more would claim too much."""
+    (low, first), (high, unit) = map(text_of, span)
+    low, high = (float(f"{number:.2g}") for number in (low, high))
+    return f"{low:g}{'' if first == unit else first} to {high:g}{unit}"
+
+
+def _time(seconds: float) -> tuple[float, str]:
+    size, unit = (1, " s") if seconds < 100 else (60, " min") if seconds < 6000 else (3600, " h")
+    return seconds / size, unit
+
+
+def _size(megabytes: float) -> tuple[float, str]:
+    return (megabytes, " MB") if megabytes < 1000 else (megabytes / 1024, " GB")

@@ -1,0 +1,307 @@
+"""Sharing out the wall time of one command among its runs.
+
+Each time that a slot is free, the time that is left is shared out anew, as if every run might use
+all that it is offered. So what a run leaves goes to the rest. Rivals on one table get one limit,
+which can rise only until it has cut one of them short. After that it stays, unless there is enough
+time to train those that it cut again, with a much higher one.
+"""
+
+import heapq
+import math
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from qfbench.core.errors import InputError
+from qfbench.core.record import Record, StoredRun, by_validation, mean_valid_loss
+from qfbench.core.wording import counted, format_seconds, listed
+from qfbench.runs.dispatch import Executor, Load
+from qfbench.runs.experiment import Experiment
+from qfbench.runs.forecast import Need, Shape
+from qfbench.runs.planned_run import PlannedRun
+from qfbench.runs.suite import Suite
+
+#: By how much a limit must rise for a run to be repeated: one of this budget, or of a smaller one.
+_WORTH_A_REPEAT, _WORTH_AN_UPGRADE = 1.5, 1.1
+# As shares of the budget: the overrun that is borne to keep a table's limit, and the one at which
+# runs that still train are ended.
+_SLACK, _OVERDUE = 0.03, 0.07
+_MARGIN = 1.3  # on the least budget that is advised, as the next forecast will differ a little
+_VERDICT_SECONDS, _VERDICT_PER_ROW = 0.5, 5e-7
+_N_SEEDS = 3  # from which a verdict speaks of methods
+_N_LEADERS, _CLOSE = 2, 0.01  # others lead too, if their validation score is so close to the best
+
+
+class Job(NamedTuple):
+    """A run, as `Timetable` sees it."""
+
+    table: str
+    size: float  # a table's limit is in proportion to this
+    need: Need
+    ceiling: float = math.inf  # on its limit
+
+
+class Timetable:
+    """Jobs that start in order, on slots that are `busy` for so many more seconds."""
+
+    def __init__(self, jobs: Sequence[Job], busy: Sequence[float]) -> None:
+        self._busy, floors = busy, defaultdict[str, float](float)
+        for job in jobs:
+            floors[job.table] = max(floors[job.table], job.need.least)
+        rows = [(floors[job.table], job.size, job.ceiling, *job.need) for job in jobs]
+        self._floors, self._sizes, self._ceilings, *needs = np.array(rows).reshape(-1, 8).T
+        self._around, self._share, self._least, _, self._most = needs
+
+    @property
+    def least_seconds(self) -> float:
+        return self._end(self._limits(0.0))
+
+    def limits(self, seconds: float) -> list[float]:
+        """The highest with which all end in time, even if the first needs more than was thought."""
+        self._most[:1] = math.inf
+        low, high = 0.0, max(0.0, seconds) / self._sizes.min(initial=math.inf)
+        for _ in range(24):
+            middle = (low + high) / 2
+            low, high = (
+                (middle, high) if self._end(self._limits(middle)) <= seconds else (low, middle)
+            )
+        return list(self._limits(low).tolist())
+
+    def _limits(self, per_size: float) -> np.ndarray:
+        return np.minimum(np.maximum(per_size * self._sizes, self._floors), self._ceilings)
+
+    def _end(self, limits: np.ndarray) -> float:
+        """Only the last few jobs need their slots. The others are spread evenly."""
+        training = np.maximum(np.minimum(limits, self._most), self._least)
+        walls, n_last = self._around + (1 + self._share) * training, 4 * len(self._busy)
+        free = sorted(busy + walls[:-n_last].sum() / len(self._busy) for busy in self._busy)
+        for wall in walls[-n_last:]:
+            heapq.heapreplace(free, free[0] + wall)
+        return float(max(free))
+
+
+class BudgetedSuite(Suite):
+    """`began` is when the command did, by `time.monotonic`. With `adds_seeds`, for the leaders."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        results_dir: Path,
+        began: float,
+        *,
+        force: bool,
+        adds_seeds: bool,
+    ) -> None:
+        self._seconds = experiment.config.budget or math.inf
+        self._began, self._adds_seeds = began, adds_seeds
+        super().__init__(experiment, results_dir, force=force)
+        #: The repeats and the added seeds, each with the least limit that makes it worth having.
+        self._optional: dict[str, float] = {}
+        self._sizes = {
+            name: math.sqrt(Shape.of_stored(dataset.manifest).n_values)
+            for name, dataset in experiment.datasets.items()
+        }
+        self._order = {key: place for place, key in enumerate(self.runs)}
+
+    def _stands(self, run: PlannedRun, record: Record | None) -> bool:
+        """Whether a cut run gets a higher limit is for the timetable to say."""
+        if record and record.status == "ok" and record.stopped_by_time:
+            run = run.model_copy(update={"limits": run.limits | record.cut_by})
+        return run.is_done_by(record)
+
+    @property
+    def is_done(self) -> bool:
+        return False  # there may be time for repeats, or for more seeds
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._began + (1 + _OVERDUE) * self._seconds
+
+    def check(self, executor: Executor, *, warm_up: bool) -> None:
+        self._threads, load = executor.threads, Load(len(executor.slots()))
+        for entry in self.runs.values():
+            if entry.result:
+                self._learn_from(entry.run, entry.result)
+        runs = sorted(super().queued(load), key=self._urgency)
+        self._order = {run.id: place for place, run in enumerate(runs)}
+        self._require_time(runs, load)
+        self._queue_repeats(self._fitting(runs, load), load)
+        super().check(executor, warm_up=warm_up)
+        fitting = {run.id for run in self._fitting(runs, load)}
+        if left_out := [run for run in runs if run.id not in fitting]:
+            seeds = defaultdict(set)
+            for run in left_out:
+                seeds[f"{run.dataset}/{run.label}"].add(run.seed)
+            has_seeds = len(self.experiment.config.seeds) > 1
+            names = (
+                f"{name} (seed {listed(map(str, sorted(own)))})" if has_seeds else name
+                for name, own in seeds.items()
+            )
+            self.warnings.append(
+                f"the budget has no room for {counted(len(left_out), 'run')}, unless the others "
+                f"end early: {listed(names, 30)}."
+            )
+
+    def _urgency(self, run: PlannedRun) -> tuple[int, float]:
+        return self.experiment.config.seeds.index(run.seed), self.need(run).wall(
+            self.need(run).likely
+        )
+
+    def _require_time(self, runs: list[PlannedRun], load: Load) -> None:
+        if not runs:
+            return
+        learners = [run for run in runs if run.model != "constant"] or runs
+        first = min(learners, key=lambda run: self.need(run).wall(self.need(run).least))
+        needed = [run for run in runs if run.model == "constant" and run.seed == first.seed]
+        needed = [run for run in needed if run.setup != first.setup]
+        needed += [run for run in runs if (run.setup, run.seed) == (first.setup, first.seed)]
+        checks = max(self.need(run).around for run in runs)
+        least = self._timetable(needed, load).least_seconds + checks
+        if least > self._left:
+            advised = math.ceil(_MARGIN * (least + self._seconds - self._left))
+            raise InputError(
+                f"a budget of {format_seconds(self._seconds)} is too short for the cheapest model, "
+                f"{first.label} on {first.dataset}. Give at least --budget {advised}s."
+            )
+
+    @property
+    def _left(self) -> float:
+        """For runs: the verdict reads the test rows' predictions of each."""
+        datasets = self.experiment.datasets
+        rows = sum(datasets[x.run.dataset].manifest.splits["test"].rows for x in self.runs.values())
+        verdict = min(_VERDICT_SECONDS + _VERDICT_PER_ROW * rows, self._seconds / 10)
+        return self._began + self._seconds - time.monotonic() - verdict
+
+    def queued(self, load: Load) -> list[PlannedRun]:
+        """Those that were repeated or added come last."""
+        return sorted(super().queued(load), key=lambda run: self._order.get(run.id, math.inf))
+
+    def seconds_left(self, load: Load) -> float:
+        return max(0.0, min(self._left, super().seconds_left(load) or math.inf))
+
+    def candidates(self, load: Load) -> Iterator[PlannedRun]:
+        passed_over: set[str] = set()  # another command has them
+        while run := self._next(load, passed_over):
+            passed_over.add(run.id)
+            yield run
+
+    def _next(self, load: Load, passed_over: set[str]) -> PlannedRun | None:
+        waiting = [run for run in self.queued(load) if run.id not in passed_over]
+        runs = self._fitting(waiting, load)
+        has_more, ceilings = self._queue_repeats(runs, load)
+        if has_more or (not (waiting or load.running or passed_over) and self._add_seeds()):
+            return self._next(load, passed_over)
+        if not runs:
+            return None
+        run = runs[0]
+        slack = _SLACK * self._seconds if run.dataset in ceilings else 0.0
+        offer = self._timetable(runs, load, ceilings).limits(self._left + slack)[0]
+        if offer >= run.limit_seconds:
+            return run
+        offer = max(0.1, round(offer, 0 if offer >= 20 else 1))
+        limits = run.limits | {"seconds": offer}
+        return run.model_copy(update={"limits": limits, "budget": self._seconds})
+
+    def _fitting(self, runs: list[PlannedRun], load: Load) -> list[PlannedRun]:
+        """As many as have time for a first score, from the front. A seed's folds go together."""
+        seeds: dict[tuple[str, int], list[PlannedRun]] = defaultdict(list)
+        for run in runs:
+            seeds[run.setup, run.seed].append(run)
+        left = self._left + _SLACK * self._seconds
+
+        def is_too_much(groups: list[list[PlannedRun]]) -> bool:
+            return self._timetable([x for own in groups for x in own], load).least_seconds > left
+
+        if not is_too_much(groups := list(seeds.values())):
+            return runs
+        groups = [group for group in groups if not is_too_much([group])]
+        n_fitting = bisect_left(
+            range(len(groups)), True, key=lambda n: is_too_much(groups[: n + 1])
+        )
+        return [run for group in groups[:n_fitting] for run in group]
+
+    def _queue_repeats(
+        self, waiting: list[PlannedRun], load: Load
+    ) -> tuple[bool, dict[str, float]]:
+        """Queue each table's cut runs again, if all of them could have a much higher limit.
+
+        Returns whether it queued any, and the limits of the tables that must keep theirs.
+        """
+        results = ((one, one.result) for one in self.runs.values())
+        cut = [(one, x) for one, x in results if x and x.status == "ok" and x.cut_by]
+        runs = waiting + [entry.run for entry, _ in cut]
+        timetable, ceilings = self._timetable(runs, load), dict[str, float]()
+        offers = dict(zip((run.id for run in runs), timetable.limits(self._left), strict=True))
+        if timetable.least_seconds > self._left:
+            offers = dict.fromkeys(offers, 0.0)
+        for _, record in cut:
+            rise = _WORTH_AN_UPGRADE if (record.budget or 0) < self._seconds else _WORTH_A_REPEAT
+            if offers[record.id] < rise * (limit := record.limits["seconds"]):
+                ceilings[record.dataset] = max(limit, ceilings.get(record.dataset, 0.0))
+        by_table = {run.dataset: offers[run.id] for run in runs}
+        for run, *_ in load.running.values():
+            may_be_cut = self.need(run).most > run.limit_seconds
+            if may_be_cut and by_table.get(run.dataset, 0) < _WORTH_A_REPEAT * run.limit_seconds:
+                ceilings.setdefault(run.dataset, run.limit_seconds)
+        repeats = [(entry, record) for entry, record in cut if record.dataset not in ceilings]
+        for entry, record in repeats:
+            entry.to_do, self._optional[record.id] = True, record.limits["seconds"]
+            self._order.pop(record.id, None)
+        return bool(repeats), ceilings
+
+    def _timetable(
+        self, runs: list[PlannedRun], load: Load, ceilings: Mapping[str, float] = {}
+    ) -> Timetable:
+        def job(run: PlannedRun) -> Job:
+            need = self.need(run)
+            need = need._replace(least=max(need.least, self._optional.get(run.id, 0.0)))
+            ceiling = min(run.limit_seconds, ceilings.get(run.dataset, math.inf))
+            return Job(run.dataset, self._sizes[run.dataset], need, ceiling)
+
+        busy = [0.0] * (max(1, load.n_slots) - len(load.running))
+        for run, seconds, _ in load.running.values():
+            need = self.need(run)
+            busy.append(max(0.0, need.wall(min(need.most, run.limit_seconds)) - seconds))
+        return Timetable(list(map(job, runs)), busy)
+
+    def _add_seeds(self) -> bool:
+        """Once. They are chosen on validation, and the best model's come first."""
+        if not self._adds_seeds:
+            return False
+        self._adds_seeds, config = False, self.experiment.config
+        seeds = list(islice((x for x in count() if x not in config.seeds), _N_SEEDS - 1))
+        entries, added = {entry.label: entry for entry in config.models}, []
+        records = [one.result for one in self.runs.values() if one.result]
+        stored = [StoredRun(one, self.root / one.id) for one in records if one.model != "constant"]
+        for name in self.experiment.datasets:
+            ranked = by_validation(run for run in stored if run.record.dataset == name)
+            losses = list(map(mean_valid_loss, ranked))
+            for rank, (runs, loss) in enumerate(zip(ranked, losses, strict=True)):
+                if rank < _N_LEADERS or loss - losses[0] <= _CLOSE * abs(losses[0]):
+                    entry = entries[runs[0].record.label]
+                    own = [self.experiment.runs_of(entry, name, seed, {}) for seed in seeds]
+                    added += [(rank, run) for folds in own for run in folds]
+        for _, run in sorted(added, key=lambda pair: pair[0]):
+            self._add(run)
+            if self.runs[run.id].to_do:  # on the terms of the first seed
+                limits = [
+                    x.cut_by.get("seconds", math.inf) for x in records if x.setup == run.setup
+                ]
+                self._optional[run.id] = min(self.need(run).most, run.limit_seconds, *limits)
+        return bool(added)
+
+    def close(self, *, was_stopped: bool) -> None:
+        """An added seed that found no time is forgotten, and a repeat leaves the earlier result."""
+        for key, entry in list(self.runs.items()):
+            if key not in self._optional:
+                entry.has_no_room = entry.to_do and not was_stopped
+            elif entry.record and entry.record.status == "ok":
+                entry.to_do = False
+            elif entry.to_do:
+                del self.runs[key]
