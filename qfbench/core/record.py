@@ -205,7 +205,7 @@ def by_validation(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
     for run in runs:
         if run.record.status == "ok" and run.record.valid is not None:
             seeds[run.record.setup, run.record.seed].append(run)
-    setups = defaultdict(list)
+    setups: dict[str, list[StoredRun]] = defaultdict(list)
     for (setup, _), folds in seeds.items():
         setups[setup] += folds if len(folds) >= (folds[0].record.folds or 1) else ()
     for own in setups.values():

@@ -108,8 +108,8 @@ class ForestPlusModel(TreesModel):
         for trained, share in zip(growth.trained, growth.shares.tolist(), strict=True):
             settings = trained.plan.settings
             self._kept += [settings] if share else []
-            facts = {"loss": trained.plan.loss, "steps": trained.result.steps}
-            facts |= {"best_step": trained.result.best_step, "share": share}
+            steps = {"steps": trained.result.steps, "best_step": trained.result.best_step}
+            facts = {"loss": trained.plan.loss, **steps, "share": share}
             self._account.append(settings.model_dump(include=_OF_A_PACK) | facts)
         return progress
 

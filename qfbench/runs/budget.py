@@ -11,7 +11,7 @@ import math
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qfbench.core.errors import InputError
-from qfbench.core.record import Record, StoredRun, by_validation, mean_valid_loss
+from qfbench.core.record import Record, RunSpec, StoredRun, by_validation, mean_valid_loss
 from qfbench.core.wording import counted, format_seconds, listed
 from qfbench.runs.dispatch import Executor, Load
 from qfbench.runs.experiment import Experiment
@@ -44,7 +44,8 @@ class Job(NamedTuple):
     table: str
     size: float  # a table's limit is in proportion to this
     need: Need
-    ceiling: float = math.inf  # on its limit
+    floor: float = 0.0  # of its limit
+    ceiling: float = math.inf
 
 
 class Timetable:
@@ -53,7 +54,7 @@ class Timetable:
     def __init__(self, jobs: Sequence[Job], busy: Sequence[float]) -> None:
         self._busy, floors = busy, defaultdict[str, float](float)
         for job in jobs:
-            floors[job.table] = max(floors[job.table], job.need.least)
+            floors[job.table] = max(floors[job.table], job.need.least, job.floor)
         rows = [(floors[job.table], job.size, job.ceiling, *job.need) for job in jobs]
         self._floors, self._sizes, self._ceilings, *needs = np.array(rows).reshape(-1, 8).T
         self._around, self._share, self._least, _, self._most = needs
@@ -194,14 +195,16 @@ class BudgetedSuite(Suite):
     def _next(self, load: Load, passed_over: set[str]) -> PlannedRun | None:
         waiting = [run for run in self.queued(load) if run.id not in passed_over]
         runs = self._fitting(waiting, load)
-        has_more, ceilings = self._queue_repeats(runs, load)
-        if has_more or (not (waiting or load.running or passed_over) and self._add_seeds()):
+        is_idle = not (waiting or load.running or passed_over)
+        if self._queue_repeats(runs, load) or (is_idle and self._add_seeds()):
             return self._next(load, passed_over)
         if not runs:
             return None
-        run = runs[0]
-        slack = _SLACK * self._seconds if run.dataset in ceilings else 0.0
-        offer = self._timetable(runs, load, ceilings).limits(self._left + slack)[0]
+        run, fixed = runs[0], _limits_of([*self._cut(), *self._may_be_cut(load)])
+        timetable = self._timetable(runs, load, fixed)
+        if timetable.least_seconds > self._left + _SLACK * self._seconds:
+            timetable = self._timetable(runs, load, fixed, may_fall=True)
+        offer = timetable.limits(self._left)[0]
         if offer >= run.limit_seconds:
             return run
         offer = max(0.1, round(offer, 0 if offer >= 20 else 1))
@@ -226,43 +229,55 @@ class BudgetedSuite(Suite):
         )
         return [run for group in groups[:n_fitting] for run in group]
 
-    def _queue_repeats(
-        self, waiting: list[PlannedRun], load: Load
-    ) -> tuple[bool, dict[str, float]]:
-        """Queue each table's cut runs again, if all of them could have a much higher limit.
+    def _cut(self) -> list[Record]:
+        results = (entry.result for entry in self.runs.values())
+        return [one for one in results if one and one.status == "ok" and one.cut_by]
 
-        Returns whether it queued any, and the limits of the tables that must keep theirs.
-        """
-        results = ((one, one.result) for one in self.runs.values())
-        cut = [(one, x) for one, x in results if x and x.status == "ok" and x.cut_by]
-        runs = waiting + [entry.run for entry, _ in cut]
-        timetable, ceilings = self._timetable(runs, load), dict[str, float]()
-        offers = dict(zip((run.id for run in runs), timetable.limits(self._left), strict=True))
-        if timetable.least_seconds > self._left:
-            offers = dict.fromkeys(offers, 0.0)
-        for _, record in cut:
-            rise = _WORTH_AN_UPGRADE if (record.budget or 0) < self._seconds else _WORTH_A_REPEAT
-            if offers[record.id] < rise * (limit := record.limits["seconds"]):
-                ceilings[record.dataset] = max(limit, ceilings.get(record.dataset, 0.0))
-        by_table = {run.dataset: offers[run.id] for run in runs}
-        for run, *_ in load.running.values():
-            may_be_cut = self.need(run).most > run.limit_seconds
-            if may_be_cut and by_table.get(run.dataset, 0) < _WORTH_A_REPEAT * run.limit_seconds:
-                ceilings.setdefault(run.dataset, run.limit_seconds)
-        repeats = [(entry, record) for entry, record in cut if record.dataset not in ceilings]
-        for entry, record in repeats:
-            entry.to_do, self._optional[record.id] = True, record.limits["seconds"]
+    def _may_be_cut(self, load: Load) -> list[PlannedRun]:
+        return [run for run, *_ in load.running.values() if self.need(run).most > run.limit_seconds]
+
+    def _queue_repeats(self, waiting: list[PlannedRun], load: Load) -> bool:
+        """Queue each table's cut runs again, if all of them could have a much higher limit."""
+        cut, fixed = self._cut(), _limits_of(self._may_be_cut(load))
+        while repeats := [record for record in cut if record.dataset not in fixed]:
+            fixed = _limits_of([*self._may_be_cut(load), *(x for x in cut if x.dataset in fixed)])
+            runs = waiting + [self.runs[record.id].run for record in repeats]
+            timetable = self._timetable(runs, load, fixed)
+            if timetable.least_seconds > self._left:
+                return False
+            offers = timetable.limits(self._left)[len(waiting) :]
+            rises = [self._rise(one, offer) for one, offer in zip(repeats, offers, strict=True)]
+            if min(rises) >= 1:
+                break
+            # The tables that would gain least keep their limits, which leaves more for the others.
+            bar = min(1.0, 1.5 * min(rises))
+            fixed |= _limits_of([x for x, rise in zip(repeats, rises, strict=True) if rise <= bar])
+        for record in repeats:
+            self.runs[record.id].to_do, self._optional[record.id] = True, record.limits["seconds"]
             self._order.pop(record.id, None)
-        return bool(repeats), ceilings
+        return bool(repeats)
+
+    def _rise(self, cut: Record, offer: float) -> float:
+        """From 1, a repeat is worth its time."""
+        needed = _WORTH_AN_UPGRADE if (cut.budget or 0) < self._seconds else _WORTH_A_REPEAT
+        return offer / (needed * cut.limits["seconds"])
 
     def _timetable(
-        self, runs: list[PlannedRun], load: Load, ceilings: Mapping[str, float] = {}
+        self,
+        runs: list[PlannedRun],
+        load: Load,
+        fixed: Mapping[str, float] = {},
+        *,
+        may_fall: bool = False,
     ) -> Timetable:
+        """Some tables have a `fixed` limit."""
+
         def job(run: PlannedRun) -> Job:
-            need = self.need(run)
+            need, table = self.need(run), run.dataset
             need = need._replace(least=max(need.least, self._optional.get(run.id, 0.0)))
-            ceiling = min(run.limit_seconds, ceilings.get(run.dataset, math.inf))
-            return Job(run.dataset, self._sizes[run.dataset], need, ceiling)
+            floor = 0.0 if may_fall else fixed.get(table, 0.0)
+            ceiling = min(run.limit_seconds, fixed.get(table, math.inf))
+            return Job(table, self._sizes[table], need, floor, ceiling)
 
         busy = [0.0] * (max(1, load.n_slots) - len(load.running))
         for run, seconds, _ in load.running.values():
@@ -305,3 +320,8 @@ class BudgetedSuite(Suite):
                 entry.to_do = False
             elif entry.to_do:
                 del self.runs[key]
+
+
+def _limits_of(runs: Iterable[RunSpec]) -> dict[str, float]:
+    """The highest of each table."""
+    return dict(sorted((run.dataset, run.limits["seconds"]) for run in runs))

@@ -18,7 +18,7 @@ from qfbench.data.store.manifest import Manifest
 from qfbench.runs.planned_run import NEAR_THE_LIMIT, refit_cost
 
 #: What the two loops of `machine_pace` took on the machine on which `_FAMILIES` were measured.
-_REFERENCE_SECONDS = 0.0016, 0.0016
+_REFERENCE_SECONDS = 0.00122, 0.00091
 _GAIN_OF_THREADS = 0.7  # a step is faster by this power of them
 _SPREAD, _SPREAD_OF_KNOWN, _SPREAD_OF_MEMORY = 2.2, 1.5, 1.5  # each way, from the likeliest figure
 _WIDTH_OF_A_CATEGORY = 3  # in numeric columns

@@ -31,6 +31,7 @@ from qfbench.data.store.manifest import MANIFEST, Manifest
 from qfbench.data.store.reader import StoredTable
 from qfbench.features.target_encoding import KeyCounts, Keys, locate
 from qfbench.models.base import Model, Setup
+from qfbench.models.exportable import Exportable
 from qfbench.models.registry import Code, ModelSpec, model_spec
 from qfbench.task.columns import category_keys, decoded, to_arrow
 
@@ -104,19 +105,20 @@ def save_model(
 def _keep_repeated_levels(model: Any, manifest: Manifest, train: StoredTable) -> Manifest:
     """The manifest without the user's file names, or a category that only one training row has.
 
-    A `TorchModel` is given the texts of the other categories, for an export.
+    A model that can be exported is given the texts of the other categories.
     """
     levels, spellings = dict(manifest.columns.levels), {}
+    exports = isinstance(model, Exportable) and not model.onnx_refusal()
     for column, name in enumerate(train.schema.categorical):
         noted = (manifest.imported or {}).get("spellings", {}).get(name, {})
         rare = {*levels.get(name, ()), *noted.values()} - {None}
-        for texts, keys in _repeated_texts(train, column) if rare or model.exports_to_onnx else ():
+        for texts, keys in _repeated_texts(train, column) if rare or exports else ():
             rare.difference_update(texts)
-            if model.exports_to_onnx:
+            if exports:
                 model.keep_category_texts(column, texts, keys)
         if name in levels:
             levels[name] = tuple(text for text in levels[name] if text not in rare)
-        if noted and model.exports_to_onnx:
+        if noted and exports:
             spellings[name] = {cell: text for cell, text in noted.items() if text not in rare}
     imported = manifest.imported and manifest.imported | {"files": {}, "spellings": spellings}
     schema = replace(manifest.columns, levels=levels)

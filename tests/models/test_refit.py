@@ -77,8 +77,8 @@ def test_what_a_booster_chose_is_not_chosen_again(name):
 
 
 def test_a_committee_trains_the_packs_that_it_kept_in_the_same_shares(tmp_path):
-    train, valid = splits("regression", 400, noise=1)
-    model = build("forest-plus", train.schema, {"n_packs": 3})
+    train, valid = splits("regression", 400)
+    model = build("forest-plus", train.schema, {"n_packs": 4})
     first = model.fit(train, valid, Monitor())
     kept = [pack for pack in first.params["packs"] if pack["share"]]
     model.save(tmp_path)

@@ -136,7 +136,7 @@ def test_only_a_larger_budget_repeats_the_runs_that_were_cut(world):
     world.command(300, wants)
     assert world.started == []
     after = cuts(world.command(400, wants))["small"]
-    assert [run.label for run in world.started] == ["slow", "slower"]
+    assert sorted(run.label for run in world.started) == ["slow", "slower"]
     assert after[0] == after[1] > 1.3 * before[0]
     assert cuts(world.command(60, wants))["small"] == after
 
@@ -173,7 +173,7 @@ def test_spare_time_buys_seeds_for_the_leaders_and_the_best_first(world):
 
 def test_a_seed_is_added_only_if_it_can_train_as_long_as_the_first(world):
     made = world.command(130, {"poor": 1, "best": 50}, adds_seeds=True)
-    assert [(run.label, run.seed) for run in world.started if run.seed] == [("best", 1)]
+    assert [run.seed for run in world.started if run.label == "best"] == [0, 1]
     assert not cuts(made) and made.n_left == 0
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -106,7 +107,7 @@ class Folds:
                 masks[name].append(np.packbits(roles == role))
                 counts[name].append(int((roles == role).sum()))
                 left_out[role] += (roles == role + BEGAN_EARLIER).sum()
-        self.n_left_out[fold], views = int(left_out.sum()), {}
+        self.n_left_out[fold], views = int(left_out.sum()), dict[SplitName, FoldView]()
         for name, n_left_out in zip(SPLITS, left_out, strict=True):
             if n_left_out > sum(counts[name]):
                 raise InputError(
@@ -139,7 +140,7 @@ class Folds:
 
 def pooled(tables: Sequence[Split | FoldView]) -> FoldView:
     """The rows of several splits, or of several parts of a fold, as one training table."""
-    masks: dict[tuple[Split, int], NDArray[np.uint8]] = {}
+    masks: dict[tuple[Split, int], NDArray[Any]] = {}
     for table in tables:
         if isinstance(table, Split):
             sizes = enumerate(table.chunk_sizes)

@@ -244,8 +244,10 @@ class _Worker:
 
     def _learn_all_rows(self, folder: Path, dataset: Dataset, parts: RunParts, code: Code) -> None:
         source, threads = record.read_record(folder), self._instructions.share.threads
-        loading = {"threads": threads, "device": self._run.device}
-        saved = load_model(folder / record.MODEL, trust=True, **loading)  # the command has asked
+        # The command has asked for the trust that the model needs.
+        saved = load_model(
+            folder / record.MODEL, trust=True, threads=threads, device=self._run.device
+        )
         self._model_name, rows = saved.name, parts.pooled(*SPLITS)
         growth = count_rows(rows) / count_rows(RunParts(dataset, source).stored("train"))
         earlier = Fitted(source.params, source.steps or 0, source.best_step or 0)
