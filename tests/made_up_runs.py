@@ -50,6 +50,7 @@ def make_record(dataset="houses", label="forest", seed=0, test=0.25, environment
     metric = metric_named(fields["metric"])
     if fields["metric"] not in ("mse", "error") or "folds" in fields:
         hashed += [fields["metric"], fields.get("folds")]
+    hashed += ["refit"] * fields.get("refit", False)
     setup = fields.setdefault("setup", _hash(dataset, label, hashed))
     if fields["status"] == "ok":
         scores = {"test": test, "valid": test, "predict_seconds": 0.1, "steps": 100}

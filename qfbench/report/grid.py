@@ -26,6 +26,7 @@ _SHORT_FINGERPRINT, _SHORT_SOURCE = 6, 8
 _LONGEST_INLINE_VARIANT = 22
 _DEFAULT = "default"
 _FEWEST_STEPS, _LATE_GAIN = 10, 1 / 3
+_BUDGET_SPREAD = 1.5  # the limits that a budget gives to one setup may differ by this factor
 #: Resolved parameters that follow the seed or the machine, and so are no part of a setup.
 _INCIDENTAL = ("seed", "random_state", "thread", "n_jobs", "device")
 
@@ -119,8 +120,9 @@ class Cell:
 
         records = [run.record for run in self.scored]
         self.stopped_by_time = any(record.stopped_by_time for record in records)
-        #: The time limit that cut some of its runs short.
-        self.cut_at = next((one.cut_by.get("seconds") for one in records if one.cut_by), None)
+        #: The time limits that cut some of its runs short.
+        self.cut_at = sorted({one.cut_by["seconds"] for one in records if one.cut_by})
+        self.is_cut_by_budget = any(one.cut_by and one.budget for one in records)
         self.libraries = max((record.model_libraries for record in records), key=len, default={})
         self.stopped_by_cap = any(record.stopped_by_cap for record in records)
         self.was_cut = self.stopped_by_time or self.stopped_by_cap
@@ -240,9 +242,17 @@ def _alike(runs: Sequence[StoredRun]) -> Iterable[list[StoredRun]]:
     """The runs of one setup, parted by their libraries and by the time limit that cut them.
 
     A run that was not cut goes with those of the highest limit, if it would have kept that one.
+    A limit that a budget set counts as a higher one that is near it.
     """
     scored = [run.record for run in runs if run.record.status == "ok"]
-    highest = max((record.cut_by.get("seconds", 0.0) for record in scored), default=0.0)
+    limits: dict[str, float] = {}  # by run id, the limit that it counts as cut by
+    for one in sorted(scored, key=lambda one: -one.cut_by.get("seconds", 0.0)):
+        if own := one.cut_by.get("seconds"):
+            reach = own * (_BUDGET_SPREAD if one.budget else 1)
+            limits[one.id] = max([own, *(limit for limit in limits.values() if limit <= reach)])
+    highest = max(limits.values(), default=0.0)
+    is_budgeted = any(one.budget and limits.get(one.id) == highest for one in scored)
+    longest = highest * (_BUDGET_SPREAD if is_budgeted else 1)
     # A run may have ended before it came to its library.
     usual = next((record.model_libraries for record in scored if record.model_libraries), {})
     groups = defaultdict(list)
@@ -250,7 +260,7 @@ def _alike(runs: Sequence[StoredRun]) -> Iterable[list[StoredRun]]:
         record, limit = run.record, highest
         if record.status == "ok":
             needed = min(record.train_seconds or 0.0, record.limits.get("seconds", math.inf))
-            limit = record.cut_by.get("seconds", math.inf if 0 < highest < needed else highest)
+            limit = limits.get(record.id, math.inf if 0 < longest < needed else highest)
         groups[limit, *(record.model_libraries or usual).items()].append(run)
     return groups.values()
 
@@ -334,12 +344,12 @@ def _differs(setting: _Setting, pair: tuple[Cell, Cell]) -> bool:
 
 
 def _field(cells: Sequence[Cell], name: str) -> _Setting:
-    return name, {cell: str(getattr(cell.record, name)) for cell in cells}
+    return name, {cell: setting_text(getattr(cell.record, name)) for cell in cells}
 
 
 def _set_by_user(cells: Sequence[Cell]) -> list[_Setting]:
     """A default is spelt out only where it was the same in all runs."""
-    settings = [_field(cells, "encoding")]
+    settings = [_field(cells, "encoding"), _field(cells, "refit")]
     for name in {name for cell in cells for name in cell.record.overrides}:
         chosen = _texts(cells, name, "overrides")
         usual = set(_texts([cell for cell in cells if cell not in chosen], name, "params").values())
@@ -349,7 +359,7 @@ def _set_by_user(cells: Sequence[Cell]) -> list[_Setting]:
 
 
 def _conditions(cells: Sequence[Cell]) -> list[_Setting]:
-    limits = {cell: f"{cell.cut_at:g}s" if cell.cut_at else "not reached" for cell in cells}
+    limits = {cell: f"{cell.cut_at[-1]:g}s" if cell.cut_at else "not reached" for cell in cells}
     settings = [("limit", limits)]
     for name in {name for cell in cells for name in cell.libraries}:
         versions = {cell: cell.libraries[name] for cell in cells if name in cell.libraries}

@@ -154,6 +154,7 @@ def _departures(cell: Cell, published: Published) -> list[str]:
         for name, value in sorted((stated | record.overrides).items())
         if name not in model.free and (name not in model.settings or model.settings[name] != value)
     ]
+    found += ["refit=true"] * record.refit
     # A user's own card may take a published split's name.
     if _count_test_rows(cell.first) not in (None, published.splits[record.dataset].test_rows):
         found.append("a test split of another size")

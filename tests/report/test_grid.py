@@ -79,6 +79,18 @@ def test_setups_are_never_averaged(change, name):
     assert name in found
 
 
+@pytest.mark.parametrize(
+    ("budget", "expected"), [(300, [[0, 1, 2], [3, 4], [5]]), (None, [[0], [1], [2, 5], [3], [4]])]
+)
+def test_limits_that_are_near_make_one_cell_only_if_a_budget_set_them(budget, expected):
+    records = [
+        make_record(seed=seed, stopped_by_time=True, limits={"seconds": limit}, budget=budget)
+        for seed, limit in {0: 30, 1: 20, 3: 19, 4: 15}.items()
+    ]
+    records += [make_record(seed=2, train_seconds=45), make_record(seed=5, train_seconds=46)]
+    assert sorted(cell.seeds for cell in grid_of(*records).cells.values()) == expected
+
+
 def test_one_label_for_two_models_is_two_rows_even_on_two_data_sets():
     assert len(names(make_record("a"), make_record("b", model="node"))) == 2
 

@@ -9,6 +9,7 @@ from qfbench.core.wording import counted, format_seconds, listed
 from qfbench.report.grid import (
     STATUS_WORDS,
     Cell,
+    DatasetColumn,
     Grid,
     Measure,
     hardware_of,
@@ -43,16 +44,13 @@ _COSTS: dict[Measure, tuple[str, str]] = {  # title and caption
 _MODEL = Heading("model", numeric=False)
 _SHORTEST_ID = 8
 
+UNTESTED = Note("?", "Not tested against the best, as the stored predictions do not allow it.")
 _STOPPED = Note("t", "Stopped near its time limit, and scored at its best until then.")
-_CAPPED = Note(
-    "c", "Still improving at its last step: raise max_steps, n_estimators or the epochs."
-)
-_TOO_EARLY = Note(
-    "early", "Stopped before its learning curve flattened: not judged or ranked unless it leads."
-)
+_CAPPED = Note("c", "Still improving at its last step: raise max_steps, n_estimators or epochs.")
+_TOO_EARLY = Note("early", "Cut before its learning curve flattened: not judged unless it leads.")
+_REFITTED = Note("r", "Refitted: it also learned from the validation rows.")
 _DETERMINISTIC = Note("d", "Deterministic: every seed gave the same score.")
 _SHARED = Note("s", "Shared the machine with other runs.")
-_UNTESTED = Note("?", "Not tested against the best, as the stored predictions do not allow it.")
 
 
 class CellWriter:
@@ -61,7 +59,7 @@ class CellWriter:
     def __init__(self, cells: Iterable[Cell]) -> None:
         self._cells = [cell for cell in cells if cell.scored]
         seeds = Counter(cell.n_tried_seeds for cell in self._cells)
-        self._usual_seeds = max(seeds, key=lambda number: (seeds[number], number), default=1)
+        self.usual_seeds = max(seeds, key=lambda number: (seeds[number], number), default=1)
         used = Counter(hardware_of(run.record) for cell in self._cells for run in cell.scored)
         self._hardware = sorted(used, key=lambda hardware: (-used[hardware], hardware))
 
@@ -74,9 +72,9 @@ class CellWriter:
         if (mean := cell.mean(measure)) is None:
             return NO_VALUE
         spread = digits.spread(cell.std(measure))
-        if measure == "test" and cell.is_deterministic:
-            spread, notes = spread if cell.protocol.folds else "", (*notes, _DETERMINISTIC)
-        notes += self._notes(cell, measure)
+        if measure == "test" and cell.is_deterministic and not cell.protocol.folds:
+            spread = ""
+        notes += self.machine_notes(cell, measure) + self.run_notes(cell, measure)
         return TableEntry(digits.value(mean), spread, notes, "best" if best else "plain")
 
     def averaging(self) -> str:
@@ -84,19 +82,19 @@ class CellWriter:
         if all(len(cell.runs) == 1 for cell in self._cells):
             return "One seed."
         if any(cell.protocol.folds for cell in self._cells):
-            if self._usual_seeds == 1:
+            if self.usual_seeds == 1:
                 return "One seed. Mean ± standard deviation over the folds."
-            return f"Mean ± standard deviation over the folds and {self._usual_seeds} seeds."
-        if self._usual_seeds == 1:
+            return f"Mean ± standard deviation over the folds and {self.usual_seeds} seeds."
+        if self.usual_seeds == 1:
             return "One seed, or mean ± standard deviation where there are more."
-        return f"Mean ± standard deviation over {counted(self._usual_seeds, 'seed')}."
+        return f"Mean ± standard deviation over {counted(self.usual_seeds, 'seed')}."
 
     def hardware_remarks(self) -> list[str]:
         if len(self._hardware) < 2:
             return [f"Measured on {hardware}." for hardware in self._hardware]
         return [f"Hardware differs, so not all figures compare. Unmarked: {self._hardware[0]}."]
 
-    def _notes(self, cell: Cell, measure: Measure) -> tuple[Note, ...]:
+    def machine_notes(self, cell: Cell, measure: Measure) -> tuple[Note, ...]:
         """Hardware is marked on costs, and a shared machine on times alone."""
         notes = []
         if measure != "test" and cell.hardware != self._hardware[:1]:
@@ -107,12 +105,17 @@ class CellWriter:
                 )
         if measure == "train_seconds" and cell.shared:
             notes.append(_SHARED)
-        notes += _limit_notes(cell.scored)
+        return tuple(notes)
+
+    def run_notes(self, cell: Cell, measure: Measure) -> tuple[Note, ...]:
+        """How its runs were trained, and how many seeds they have."""
+        notes = [_DETERMINISTIC] * (measure == "test" and cell.is_deterministic)
+        notes += _training_notes(cell.scored)
         n_seeds, n_tried = len(cell.seeds), cell.n_tried_seeds
         if cell.failed_seeds:
             text = f"Only {n_seeds} of {n_tried} seeds gave a score. --runs says why."
             notes.append(Note(f"{n_seeds}/{n_tried}", text))
-        elif n_seeds != self._usual_seeds:
+        elif n_seeds != self.usual_seeds:
             notes.append(Note(f"n={n_seeds}", f"From {counted(n_seeds, 'seed')}."))
         return tuple(notes)
 
@@ -131,7 +134,7 @@ def result_tables(comparison: Comparison, only: str | None = None) -> list[Displ
 
 def _accuracy_table(comparison: Comparison, writer: CellWriter) -> DisplayTable:
     grid, ranks = comparison.grid, comparison.ranking.mean_ranks
-    entries, notes_of_ties = {}, {True: [_tie_note(comparison)], False: [], None: [_UNTESTED]}
+    entries, notes_of_ties = {}, {True: [_tie_note(comparison)], False: [], None: [UNTESTED]}
     for column in grid.columns:
         cells = grid.down(column).values()
         digits = score_format(column.metric, (cell.loss for cell in cells))
@@ -229,12 +232,23 @@ def _protocol_remarks(grid: Grid) -> list[str]:
             facts.append(f"scored by {column.metric.label}, after early stopping on {stopped_on}")
         if any(cell.record.weighted for cell in grid.down(column).values()):
             facts.append("weighted rows")
-        for limit in sorted({cell.cut_at for cell in grid.down(column).values() if cell.cut_at}):
-            names = [row.name for row, cell in grid.down(column).items() if cell.cut_at == limit]
-            facts.append(f"a time limit of {format_seconds(limit)} cut {listed(names)} short")
+        for limit, names in time_limits(grid, column).items():
+            facts.append(f"a time limit of {limit} cut {listed(names)} short")
         if facts:
             remarks.append(f"{column.name}: {'; '.join(facts)}.")
     return remarks
+
+
+def time_limits(grid: Grid, column: DatasetColumn) -> dict[str, list[str]]:
+    """The models that each limit cut short. Those that a budget set count as one range."""
+    cut = {row.name: cell for row, cell in grid.down(column).items() if cell.cut_at}
+    of_budget = [limit for cell in cut.values() if cell.is_cut_by_budget for limit in cell.cut_at]
+    names = defaultdict(list)
+    for name, cell in sorted(cut.items(), key=lambda item: item[1].cut_at):
+        limits = of_budget if cell.is_cut_by_budget else cell.cut_at
+        ends = dict.fromkeys(map(format_seconds, (min(limits), max(limits))))
+        names[" to ".join(ends)].append(name)
+    return names
 
 
 def leaderboard_table(board: Leaderboard, grid: Grid) -> DisplayTable:
@@ -264,6 +278,8 @@ def leaderboard_table(board: Leaderboard, grid: Grid) -> DisplayTable:
         "its best until then."
     )
     remarks = _legends(grid) + unranked(board, grid)
+    if refitted := dict.fromkeys(row.name for row, _, cell in grid if cell.record.refit):
+        remarks.append(f"Refitted with the validation rows: {listed(refitted)}.")
     return DisplayTable("Leaderboard", headings, rows, caption, remarks)
 
 
@@ -298,7 +314,7 @@ def runs_table(grid: Grid) -> DisplayTable:
         is_ok, shared = record.status == "ok", [_SHARED] if record.environment.shared else []
         outcome = [
             TableEntry(STATUS_WORDS[record.status], tone="plain" if is_ok else "failure"),
-            _figure(record.test if is_ok else None, digits[column], *_limit_notes([run])),
+            _figure(record.test if is_ok else None, digits[column], *_training_notes([run])),
             _figure(record.peak_memory_mb, WHOLE),
             _figure(record.train_seconds, NumberFormat(1), *shared),
         ]
@@ -328,10 +344,11 @@ def environment_table(records: Sequence[Record]) -> DisplayTable:
     return DisplayTable("Environment", headings, rows)
 
 
-def _limit_notes(runs: Sequence[StoredRun]) -> list[Note]:
+def _training_notes(runs: Sequence[StoredRun]) -> list[Note]:
     notes = [_STOPPED] * any(run.record.stopped_by_time for run in runs)
     notes += [_CAPPED] * any(run.record.stopped_by_cap for run in runs)
-    return notes + [_TOO_EARLY] * any(map(is_too_early, runs))
+    notes += [_TOO_EARLY] * any(map(is_too_early, runs))
+    return notes + [_REFITTED] * any(run.record.refit for run in runs)
 
 
 def _figure(number: float | None, digits: NumberFormat, *notes: Note) -> TableEntry:
