@@ -111,6 +111,29 @@ def test_the_interval_is_that_of_the_paired_t_test_and_agrees_with_the_p_value()
         assert (abs(high + low) / 2 > margin) == (p_value <= LEVEL)
 
 
+def own_margin(losses, groups=None):
+    """Of one model, from its losses as (seeds, rows)."""
+    blocks = deal_into_blocks(losses.shape[1], groups)
+    sums = np.stack([blocks.sums(row) for row in losses])
+    return PairedTest([sums], blocks.sizes, np.zeros(len(blocks.sizes), int)).margin(0)
+
+
+def test_the_interval_of_a_score_is_that_of_the_t_test():
+    losses = squared_errors(np.random.default_rng(8), 1)
+    low, high = stats.ttest_1samp(losses[0], 0).confidence_interval()
+    assert own_margin(losses) == pytest.approx((high - low) / 2, rel=0.07)
+
+
+@pytest.mark.parametrize(("n_groups", "n_seeds"), [(200, 1), (8, 1), (200, 4)])
+def test_the_interval_of_a_score_covers_the_true_one(n_groups, n_seeds):
+    random, groups, covered = np.random.default_rng(9), np.arange(200) % n_groups, []
+    for _ in range(300):
+        losses = 5 + random.normal(size=n_groups)[groups] + random.normal(size=(n_seeds, 200))
+        losses += 0.15 * (n_seeds > 1) * random.normal(size=(n_seeds, 1))
+        covered.append(abs(losses.mean() - 5) <= own_margin(losses, groups))
+    assert 0.92 < np.mean(covered) < 0.985
+
+
 def test_the_interval_of_an_auc_is_that_of_resampling_it_in_full():
     random = np.random.default_rng(6)
     target = (random.random(600) < 0.15) * 1.0

@@ -34,6 +34,7 @@ PERIODS, _FEWEST_PERIODS_A_FOLD = 20, 2
 #: With fewer distinct times in all test rows, no difference could be shown, so time is ignored.
 _FEWEST_MOMENTS = 5
 
+_CRITICAL = int(LEVEL * (RESAMPLES + 1)) - 1  # among the resamples, the largest first
 _ROUNDING = 1e-12  # relative; a difference this small is rounding, however steady it is
 #: Rows of different folds train each other's models, which links their errors in a way that no
 #: spread shows. That adds from nothing, for a stable learner, up to the rows' variance again.
@@ -144,34 +145,52 @@ class PairedTest:
     def difference(self, one: int, other: int) -> Difference:
         if one == other:
             return Difference(1.0, 0.0)
-        of_rows = float(np.var(self._shifts[one] - self._shifts[other]))
-        variance, student = of_rows, self._student
-        if components := self._further_components(one, other, of_rows):
-            unbiased = of_rows * self._n_blocks / (self._n_blocks - 1)
-            components.append(_Variance(unbiased, self._n_blocks - 1))
-            variance = sum(component.value for component in components)
-            # A harmonic mean. Satterthwaite's rule trusts the variance of a few seeds too much.
-            freedom = variance / sum(part.value / part.freedom for part in components)
-            student = np.sqrt(freedom / np.random.default_rng(SEED).chisquare(freedom, RESAMPLES))
+        variance, student = self._variance(
+            self._shifts[one] - self._shifts[other],
+            _pooled(self._of_seeds[one], self._of_seeds[other]),
+            self._by_fold[one] - self._by_fold[other],
+        )
         error = max(variance**0.5, self._noise[one] + self._noise[other])
         observed = max(abs(self._means[one] - self._means[other]) - self._noise[one], 0) / error
         by_chance = np.sort(self._largest * student)[::-1]
         p_value = ((by_chance >= observed).sum() + 1) / (RESAMPLES + 1)
-        critical = by_chance[int(LEVEL * (RESAMPLES + 1)) - 1]
+        critical = by_chance[_CRITICAL]
         return Difference(float(p_value), float(critical * error * self._unit))
 
-    def _further_components(self, one: int, other: int, of_rows: float) -> list[_Variance]:
-        """What seeds and folds add to the variance that comes from the test rows."""
-        components = [_pooled(self._of_seeds[one], self._of_seeds[other])]
+    def margin(self, one: int) -> float | None:
+        """Half the width of the interval of one model's own score, which has no correction.
+
+        None if every block scores alike: no mistake on a few rows does not show a perfect model.
+        """
+        shifts = self._shifts[one]
+        if (of_rows := shifts.std()) <= self._noise[one]:
+            return None
+        variance, student = self._variance(shifts, self._of_seeds[one], self._by_fold[one])
+        by_chance = np.sort(np.abs(shifts) / of_rows * student)[::-1]
+        return float(by_chance[_CRITICAL] * variance**0.5 * self._unit)
+
+    def _variance(
+        self, shifts: Doubles, of_seeds: _Variance, by_fold: Doubles
+    ) -> tuple[float, Doubles]:
+        """That of the test rows, plus what seeds and folds add. Also Student's factor for it."""
+        of_rows, components = float(np.var(shifts)), [of_seeds]
         if (n_folds := self._n_folds) > 1:
-            between = float(np.var(self._by_fold[one] - self._by_fold[other], ddof=1))
+            between = float(np.var(by_fold, ddof=1))
             # What the test rows do not explain comes from the training rows. Folds share those, so
             # it averages out far less than 1 / K would say (Nadeau and Bengio, 2003).
             of_training = between - self._folds_a_repeat * of_rows
             overlap = 1 / max(1, self._folds_a_repeat - 1)
             components.append(_Variance(of_training * (1 / n_folds + overlap), n_folds - 1))
             components.append(_Variance(self._mutual * of_rows, self._n_blocks - 1))
-        return [component for component in components if component.value > 0]
+        if not (components := [component for component in components if component.value > 0]):
+            return of_rows, self._student
+        unbiased = of_rows * self._n_blocks / (self._n_blocks - 1)
+        components.append(_Variance(unbiased, self._n_blocks - 1))
+        variance = sum(component.value for component in components)
+        # A harmonic mean. Satterthwaite's rule trusts the variance of a few seeds too much.
+        freedom = variance / sum(part.value / part.freedom for part in components)
+        chi_squares = np.random.default_rng(SEED).chisquare(freedom, RESAMPLES)
+        return variance, np.sqrt(freedom / chi_squares)
 
     def _largest_ratios(self) -> Doubles:
         """(resamples,): the largest chance difference of any pair, in its own deviations."""

@@ -40,7 +40,7 @@ from qfbench.task.predictions import StoredPredictions, reading_predictions
 
 _TOLERANCE = 1e-4  # a score may have been summed in single precision
 _METHOD = (bootstrap.RESAMPLES, bootstrap.SEED, bootstrap.MOST_BLOCKS, bootstrap.PERIODS)
-_CACHE_FORMAT = 5
+_CACHE_FORMAT = 6
 _MOST_CACHED = 1000
 
 #: By the id of its first run, for each cell that could be tested.
@@ -51,6 +51,7 @@ class Analysis(BaseModel):
     """What one column's predictions show."""
 
     new_scores: dict[str, float] = {}  # by run id, under another metric than the records'
+    margins: dict[str, float | None] = {}  # of each cell's own score, by the same ids as the tests
     against_best: _Tests = {}
     against_constant: _Tests = {}
     units: bootstrap.Units = "rows"
@@ -85,6 +86,13 @@ class Comparison:
     analyses: dict[EvaluationProtocol, Analysis]
     gaps: dict[Cell, Gap]
     problems: list[str]
+
+    def interval(self, cell: Cell) -> tuple[float, float] | None:
+        """Of the cell's own score. Two of these may overlap although their gap is real."""
+        score, margin = cell.mean("test"), self.analyses[cell.protocol].margins.get(cell.record.id)
+        if score is None or margin is None:
+            return None
+        return cell.metric.clipped(score - margin), cell.metric.clipped(score + margin)
 
 
 def compare_runs(
@@ -224,20 +232,22 @@ def _analyse(cells: Sequence[Cell], metric: Metric) -> Analysis:
             f"{cells[0].record.dataset} is split by time, but its runs did not keep the times that "
             "a test of significance needs. Import it again, and train again, each with --force."
         )
-    elif len(sums) > 1:
+    elif not reader.lacks_times:
         best = cells[0]
         if is_rescoring:
             best = min(losses, key=lambda cell: (losses[cell], cell.record.setup))
-        analysis.against_best, analysis.against_constant = _tests(sums, folds, best)
+        _add_tests(analysis, sums, folds, best)
     return analysis
 
 
-def _tests(sums: dict[Cell, Doubles], folds: list[Blocks], best: Cell) -> tuple[_Tests, _Tests]:
-    """Each cell against the best, and against the constant model, where those were read."""
+def _add_tests(
+    analysis: Analysis, sums: dict[Cell, Doubles], folds: list[Blocks], best: Cell
+) -> None:
+    """Each cell alone, against the best, and against the constant model, where those were read."""
     cells, sizes = list(sums), [fold.sizes for fold in folds]
     fold_of_block = np.repeat(np.arange(len(folds)), [len(own) for own in sizes])
     if len(fold_of_block) < 2:
-        return {}, {}
+        return
     test = PairedTest(
         list(sums.values()),
         np.concatenate(sizes),
@@ -247,12 +257,14 @@ def _tests(sums: dict[Cell, Doubles], folds: list[Blocks], best: Cell) -> tuple[
     )
 
     def against(reference: Cell | None) -> _Tests:
-        if reference not in sums:
+        if reference not in sums or len(cells) == 1:
             return {}
         other = cells.index(reference)
         return {cell.record.id: test.difference(one, other) for one, cell in enumerate(cells)}
 
-    return against(best), against(next((cell for cell in cells if cell.is_constant), None))
+    analysis.margins = {cell.record.id: test.margin(one) for one, cell in enumerate(cells)}
+    analysis.against_best = against(best)
+    analysis.against_constant = against(next((cell for cell in cells if cell.is_constant), None))
 
 
 class _UnusablePredictions(Exception):
