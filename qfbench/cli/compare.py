@@ -52,7 +52,7 @@ def compare(
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
-    """Print tables of accuracy, peak memory and time, and a verdict in words."""
+    """Print a verdict for each data set, and tables of accuracy, peak memory and time."""
     flags = {"--paper": paper, "--runs": runs, "--leaderboard": leaderboard}
     flags["--table"] = table is not None and not paper  # the paper has two tables to choose from
     if len(given := [flag for flag, is_given in flags.items() if is_given]) > 1:
@@ -61,7 +61,13 @@ def compare(
         raise InputError("the paper's figures have their own metrics. Leave out --metric.")
 
     from qfbench.data.store.manifest import fingerprints
-    from qfbench.report.compare import leaderboard_view, paper_view, results_view, runs_view
+    from qfbench.report.compare import (
+        in_folder,
+        leaderboard_view,
+        paper_view,
+        results_view,
+        runs_view,
+    )
     from qfbench.report.selection import Selection
     from qfbench.report.tables.terminal import print_tables, print_verdicts
 
@@ -73,8 +79,8 @@ def compare(
     else:
         view = (paper_view if paper else results_view)(results_dir, selection, table)
     if output == "table":
-        print_tables(view.tables, terminal.stdout_console())
-        print_verdicts(view.verdicts, terminal.stdout_console())
+        print_tables(view.tables_beside_verdicts, terminal.stdout_console())
+        print_verdicts(in_folder(view.verdicts, results_dir), terminal.stdout_console())
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # documents are UTF-8 everywhere
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -7,8 +7,10 @@ promise: see docs/comparing.md.
 import csv
 import io
 import json
+import os
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +26,7 @@ from qfbench.report.tables import results
 from qfbench.report.tables.latex import to_latex
 from qfbench.report.tables.layout import DisplayTable
 from qfbench.report.tables.markdown import to_markdown
-from qfbench.report.verdict import Verdict, verdicts
+from qfbench.report.verdict import Verdict, is_whole, verdicts
 
 _FORMAT = 1
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -41,6 +43,10 @@ class CompareView:
     warnings: list[str]
     verdicts: Sequence[Verdict] = ()
 
+    @property
+    def tables_beside_verdicts(self) -> list[DisplayTable]:
+        return [] if is_whole(self.verdicts) else self.tables
+
     def text(self, format_name: str) -> str:
         if format_name == "json":
             return json.dumps(self.document, indent=2, allow_nan=False) + "\n"
@@ -48,24 +54,25 @@ class CompareView:
             return to_csv(self.keys, self.rows)
         if format_name == "latex":
             return to_latex(self.tables)
-        return to_markdown(self.tables, self.verdicts)
+        return to_markdown(self.tables_beside_verdicts, self.verdicts)
 
 
 def results_view(results_dir: Path, selection: Selection, only: str | None = None) -> CompareView:
     """With `only`, one of the tables "accuracy", "memory" and "time", and no verdict."""
     runs, warnings = select_runs(results_dir, selection)
     comparison = compare_runs(runs, results_dir, selection.metric)
-    said = [] if only else verdicts(comparison)
+    said = [] if only else verdicts(comparison, results_dir, selection)
     others = [keys for name, keys in _KEYS_OF_TABLE.items() if only not in (None, name)]
     keys = [key for key in _RESULT_KEYS if not any(key in own for own in others)]
     rows, ranking = [], comparison.ranking
     for row, column, cell in comparison.grid:
-        result = _Result(row, column, cell, comparison.gaps[cell], ranking.mean_ranks.get(row))
+        gap, interval = comparison.gaps[cell], comparison.interval(cell)
+        result = _Result(row, column, cell, gap, interval, ranking.mean_ranks.get(row))
         rows.append({key: _RESULT_KEYS[key](result) for key in keys})
     test = {"level": bootstrap.LEVEL, "resamples": bootstrap.RESAMPLES, "seed": bootstrap.SEED}
     ranked = [column.name for column in ranking.columns]
     document = {"format": _FORMAT, "bootstrap": test, "ranked_on": ranked, "results": rows}
-    document["verdicts"] = list(map(_verdict_entry, said))
+    document["verdicts"] = [_verdict_entry(one) for one in said if one.ranked]
     tables = results.result_tables(comparison, only)
     return CompareView(tables, document, keys, rows, warnings + comparison.problems, said)
 
@@ -128,7 +135,15 @@ def verdicts_beside(run_ids: Collection[str], results_dir: Path) -> tuple[list[V
     runs, _ = select_runs(results_dir, Selection())
     protocols = {protocol_of(run) for run in runs if run.record.id in run_ids}
     comparison = compare_runs([run for run in runs if protocol_of(run) in protocols], results_dir)
-    return verdicts(comparison), comparison.problems
+    said = [one for one in verdicts(comparison, results_dir, Selection()) if one.ranked]
+    return in_folder(said, results_dir), comparison.problems
+
+
+def in_folder(said: Iterable[Verdict], results_dir: Path) -> list[Verdict]:
+    """For a terminal, the commands name a folder that they would not find. Documents travel."""
+    is_usual = results_dir == Path(os.environ.get("QFBENCH_RESULTS_DIR") or "results")
+    flag = "" if is_usual else f" --results-dir {shlex.quote(str(results_dir))}"
+    return [replace(one, command=one.command and one.command + flag) for one in said]
 
 
 def _scored_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun], list[str]]:
@@ -146,6 +161,7 @@ class _Result(NamedTuple):
     column: DatasetColumn
     cell: Cell
     gap: Gap
+    interval: tuple[float, float] | None
     mean_rank: float | None
 
 
@@ -190,12 +206,16 @@ _RESULT_KEYS: dict[str, Callable[[_Result], object]] = {
     "deterministic": lambda one: one.cell.is_deterministic,
     "compares_methods": lambda one: one.gap.of_methods,
     "model_size_mb": lambda one: one.cell.mean("model_size_mb"),
+    "test_low": lambda one: one.interval and one.interval[0],
+    "test_high": lambda one: one.interval and one.interval[1],
+    "refit": lambda one: one.cell.record.refit,
 }
 #: The keys that belong to one table alone. The others say what was run, and go with each.
 _KEYS_OF_TABLE = {
     "accuracy": {
         *("test", "test_std", "valid", "best", "tied_with_best", "p_value", "mean_rank"),
         *("gap", "gap_low", "gap_high", "beats_constant", "deterministic", "compares_methods"),
+        *("test_low", "test_high"),
     },
     "memory": {"peak_memory_mb", "peak_memory_mb_std", "peak_gpu_memory_mb", "model_size_mb"},
     "time": {"train_seconds", "train_seconds_std", "predict_seconds"},

@@ -16,6 +16,7 @@ from qfbench.report.figures.explanations import explanation_figures
 from qfbench.report.figures.leaderboard import leaderboard_figures
 from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import run_figures
+from qfbench.report.figures.scores import score_figures
 from qfbench.report.grid import build_grid
 from qfbench.report.paper import paper_tables, read_published, set_beside_paper
 from qfbench.report.selection import Selection, select_runs
@@ -23,7 +24,7 @@ from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.statistics.leaderboard import leaderboard_of
 from qfbench.report.tables import results
 from qfbench.report.tables.layout import visible
-from qfbench.report.verdict import verdicts
+from qfbench.report.verdict import is_whole, verdicts
 
 _PIXELS_A_POINT = 1.6
 _CHARACTERS_A_LINE = 135  # of a table, in a window as wide as the page
@@ -56,7 +57,7 @@ def write_report(
     grid = comparison.grid
     beside = set_beside_paper(read_published(), runs, selection)
     failed = [run for run in runs if run.record.status != "ok"]
-    board = leaderboard_of(grid)
+    board, said = leaderboard_of(grid), verdicts(comparison, results_dir, selection)
 
     def draw(figures: list[Figure]) -> list[_Picture]:
         return [_picture(figure, figure_folder) for figure in figures]
@@ -71,8 +72,8 @@ def write_report(
         summary="{} of {} on {}.".format(*(counted(*count) for count in counts)) if runs else "",
         last_finished=max((run.record.finished[:10] for run in runs), default=""),
         warnings=[_without_folder(warning, results_dir) for warning in warnings],
-        verdicts=verdicts(comparison),
-        tables=results.result_tables(comparison),
+        verdicts=[(one, draw(score_figures(comparison, one))) for one in said],
+        tables=[] if is_whole(said) else results.result_tables(comparison),
         leaderboard=board and results.leaderboard_table(board, grid),
         leaderboard_figures=board and draw(leaderboard_figures(board)),
         figures=draw(of_runs),

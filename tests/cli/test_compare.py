@@ -33,9 +33,14 @@ def suite(results):
 
 def lines(out, title):
     """The words of one table's lines, by their first word."""
-    section = re.split(r"\n(?=Peak memory\n|Peak GPU memory\n|Training time\n|Verdict\n)", out)
+    section = re.split(r"\n(?=Peak memory\n|Peak GPU memory\n|Training time\n|\nOn )", out)
     (found,) = [text for text in section if text.startswith(title)]
     return {line.split()[0]: " ".join(line.split()[1:]) for line in found.splitlines() if line}
+
+
+def three_tables(cli):
+    """Which a single data set gets only when asked."""
+    return "".join(cli("compare", "--table", one).out for one in ("accuracy", "memory", "time"))
 
 
 def test_the_three_tables(cli, suite):
@@ -107,8 +112,9 @@ def test_a_failed_cell_says_how_in_every_table(cli, results, status, word):
     add_run(results, status=status, peak_memory_mb=99.0)
     outcome = cli("compare")
     assert outcome.code == 0
+    assert lines(outcome.out, "\nOn houses, no model has a score.")["forest"].split()[0] == word
     for title in ("Accuracy", "Peak memory", "Training time"):
-        assert lines(outcome.out, title)["forest"] == word
+        assert lines(three_tables(cli), title)["forest"] == word
 
 
 def test_failed_and_missing_seeds_are_marked(cli, results, suite):
@@ -126,7 +132,13 @@ def test_flags_are_in_the_tables_that_they_bear_on(cli, results):
     add_run(results, "d", "shared", environment={"shared": True, "gpu": "Idle GPU"})
     on_gpu = {"device": "cuda", "gpu": "Example GPU"}
     add_run(results, "d", "other", environment=on_gpu, peak_gpu_memory_mb=77.0)
-    out = cli("compare").out
+    verdict = lines(cli("compare").out, "\nOn d")
+    assert (
+        verdict["stopped"].startswith("t ")
+        and "Peak GPU memory: other 77 MB." in cli("compare").out
+    )
+    assert "12s s " in verdict["shared"] and "12s B " in verdict["other"]
+    out = three_tables(cli)
     marks = {
         title: [lines(out, title)[label].split()[1:] for label in ("stopped", "shared", "other")]
         for title in ("Accuracy", "Peak memory", "Training time")
@@ -155,7 +167,8 @@ def test_long_differences_between_setups_are_in_a_note(cli, results):
 
 def test_a_sample_is_called_one(cli, results):
     add_run(results, "higgs-sample", origin="sample")
-    assert "Scored on samples, not on the full data sets: higgs-sample." in cli("compare").out
+    assert "Scored on samples, not on the full data sets: higgs-sample." in three_tables(cli)
+    assert "On a sample of higgs-sample" in cli("compare").out
 
 
 def test_filters(cli, suite):
@@ -258,6 +271,7 @@ def test_compare_stays_light_and_survives_an_ascii_pipe(cli, suite):
 def test_one_table_alone_and_its_label(table, label, key, cli, tmp_path):
     add_run(tmp_path / "results")
     latex = cli("compare", "--table", table, "--format", "latex").out
+    assert f"tab:qfbench-{label}" in cli("compare", "--format", "latex").out
     assert latex.count(r"\caption") == latex.count(rf"\label{{tab:qfbench-{label}}}") == 1
     assert cli("compare", "--table", table, "--format", "markdown").out.count("###") == 1
     [result] = json.loads(cli("compare", "--table", table, "--format", "json").out)["results"]

@@ -10,6 +10,7 @@ from tests.report.factory import add_explanation, add_traces
 
 LABEL = "<b>|a_b&% $x^$"
 RUN_FIGURES = [
+    "scores-1",
     "predicted-against-true",
     "residuals",
     "peak-memory",
@@ -56,10 +57,11 @@ def made(tmp_path_factory):
 
 def test_the_page_has_every_part(made):
     _, page, _ = made
-    parts = ["Accuracy", "Peak memory", "Training time", "Failures", "Environment", "75.00", "OOM"]
+    parts = ["Verdict", "95% interval", "1,234 MB", "Failures", "Environment", "75.00", "OOM"]
     parts += ["The paper's Table 2: accuracy", "+0.98", "Example CPU, 2 threads", "numpy 2.4.6"]
     assert [part for part in parts if part not in page.texts] == []
     assert len(page.pictures()) == len(RUN_FIGURES) + 3
+    assert next(iter(page.pictures())) == "Scores on year" and "Accuracy" not in page.texts
 
 
 def test_the_page_needs_no_network_and_no_script(made):

@@ -1,12 +1,14 @@
 """`compare` in words, under another metric, and with runs of several protocols."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from sklearn import metrics
 
+from qfbench.serving.lookup import find_run
 from tests.data.read.tables import refusal
 from tests.made_up_runs import add_predicted_run, add_run, probabilities
 
@@ -47,7 +49,7 @@ def cells(cli, *flags):
 
 def test_under_the_error_rate_it_says_that_nothing_was_shown_and_what_to_do(cli, claims):
     out = cli("compare").out
-    assert "share the best score" in out and "not significantly better than constant" in out
+    assert "share the best error rate" in out and "not significantly better than constant" in out
     assert f"one class is {1 - TARGET.mean():.0%} of the rows" in out and "Use --metric auc" in out
 
 
@@ -83,28 +85,102 @@ def test_stored_predictions_are_scored_again(cli, claims, name, theirs):
 
 def test_the_verdict_has_the_best_the_gap_the_ties_and_the_costs(cli, claims):
     best, second, *_ = cells(cli, "--metric", "auc")
-    verdict = cli("compare", "--metric", "auc").out.partition("\nVerdict\n")[2]
-    summary, *costs, warning = verdict.splitlines()
-    assert summary.startswith(
-        f"On claims, by AUC, {best['label']} has the best score, {best['test']:.4f}."
+    summary, header, _, *lines = filter(None, cli("compare", "--metric", "auc").out.splitlines())
+    assert summary == (
+        f"On claims, {best['label']} has the best AUC, {best['test']:.4f}, but {second['label']} "
+        "is statistically tied with it."
     )
-    assert f"(95% interval: {second['gap_low']:.4f} to {second['gap_high']:.4f})" in summary
-    assert f"{second['label']} is statistically tied with it." in summary
-    assert "Early stopping used error rate." in summary and len(costs) == 4
-    assert costs[0] == (
-        f"- {best['label']} trains in 1m30s, predicts 1,000 rows in 2.5 ms, needs 500 MB of memory "
+    assert " ".join(header.split()) == "model score 95% interval gap f time memory size"
+    for line, one, gap in (lines[0], best, "best"), (lines[1], second, f"-{second['gap']:.4f} ~"):
+        figures = f"{one['test']:.4f} {one['test_low']:.4f}\N{EN DASH}{one['test_high']:.4f} {gap}"
+        assert " ".join(line.split()) == f"{one['label']} {figures} 1m30s 500 MB 256 kB"
+    assert lines[-2:] == [
+        "Early stopping used error rate.",
+        "Warning: <b>blind is not significantly better than constant.",
+    ]
+    (verdict,) = json.loads(cli("compare", "--metric", "auc", "--format", "json").out)["verdicts"]
+    assert verdict["summary"] == summary and len(verdict["costs"]) == 4
+    assert verdict["costs"][0] == (
+        f"{best['label']} trains in 1m30s, predicts 1,000 rows in 2.5 ms, needs 500 MB of memory "
         "and takes 256 kB on disk."
     )
-    assert warning == "Warning: <b>blind is not significantly better than constant."
 
 
 def test_the_verdict_keeps_a_label_as_text_and_heads_the_report(cli, claims, tmp_path, monkeypatch):
-    markdown = cli("compare", "--format", "markdown").out.partition("### Verdict")[2]
-    assert "<li>&lt;b&gt;blind trains" in MarkdownIt().render(markdown)
+    markdown = cli("compare", "--format", "markdown").out
+    assert markdown.startswith("### Verdict") and markdown.count("###") == 1
+    assert ">&lt;b&gt;blind</td>" in MarkdownIt().enable("table").render(markdown)
     monkeypatch.setattr("qfbench.report.page.run_figures", lambda *_: [])
     assert cli("report", "-o", "r.html", "--metric", "auc").code == 0
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert page.index("by AUC") < page.index("<table") and "<b>blind" not in page
+    assert page.index("the best AUC") < page.index("<table") and "<b>blind" not in page
+
+
+def command(cli, *flags):
+    """What the last lines of `compare` tell the user to do, and the words to type."""
+    *_, text, typed = cli("compare", *flags).out.splitlines()
+    return (text, shlex.split(typed)) if text.startswith("Next") else None
+
+
+@pytest.fixture
+def rivals(results):
+    """On validation, `steady` is the better."""
+    add_run(results, "my data", "lucky", test=0.2, valid=0.4)
+    return add_run(results, "my data", "steady", test=0.3, valid=0.3)
+
+
+def test_the_next_command_names_the_run_that_is_best_on_validation(cli, results, rivals):
+    text, words = command(cli)
+    assert text == "Next, train steady, which is best on validation, on all rows:"
+    assert words == ["qfbench", "refit", "my data/best"]
+    assert find_run(results, words[2]).folder == rivals.folder
+    assert command(cli, "--model", "steady") == ("Next, train steady on all rows:", words)
+    assert find_run(results, command(cli, "--model", "lucky")[1][2]).record.label == "lucky"
+    assert command(cli, "--metric", "mae") is None
+    results.rename(results.with_name("other runs"))
+    assert command(cli, "--results-dir", "other runs")[1][3:] == ["--results-dir", "other runs"]
+
+
+@pytest.mark.parametrize("other", [{"label": "best"}, {"label": "a", "metric": "error"}])
+def test_the_next_command_has_an_id_where_best_would_not_do(cli, results, rivals, other):
+    add_run(results, "my data", test=0.5, **other)
+    assert command(cli)[1][2] == rivals.record.id
+
+
+def test_no_refit_is_suggested_of_what_nobody_ships(cli, results):
+    add_run(results, "year", origin="full")
+    add_run(results, "higgs-sample", origin="sample")
+    add_run(results, "noise", "constant")
+    add_run(results, "changed", fingerprint="old")
+    add_run(results, "changed", fingerprint="new", status="failed", finished="2026-02-01T00:00:00Z")
+    assert "refit" not in cli("compare", "--all-versions").out
+
+
+def test_many_data_sets_share_their_footnotes_and_one_command(cli, results):
+    for dataset in "abcd":
+        add_run(results, dataset, "one")
+        add_run(results, dataset, "other")
+    out = cli("compare").out
+    assert out.count("Compares these fits") == out.count("qfbench refit DATASET/best") == 1
+    assert out.count("Next") == 1 and out.count("95% interval") == 4
+
+
+def test_a_refitted_model_is_named_and_marked(cli, results):
+    add_run(results, test=0.3)
+    add_run(results, test=0.2, refit=True)
+    for out in cli("compare").out, cli("compare", "--table", "accuracy").out:
+        rows = {line.split()[1]: line.split() for line in out.splitlines() if line[:6] == "forest"}
+        assert "r" in rows["(refit=true)"] and "r" not in rows["(refit=false)"]
+        assert "Refitted" in out
+    assert [one["refit"] for one in cells(cli)] == [True, False]
+
+
+def test_the_limits_of_a_budget_are_stated_once(cli, results):
+    for label, seed, seconds in ("a", 0, 20), ("a", 1, 24), ("b", 0, 22):
+        cut = {"stopped_by_time": True, "limits": {"seconds": seconds}, "budget": 300}
+        add_run(results, "d", label, seed, **cut)
+    assert "a time limit of 20s to 24s. A larger --budget may help." in cli("compare").out
+    assert "d: a time limit of 20s to 24s cut a, b short." in cli("compare", "--runs").out
 
 
 def test_a_metric_that_fits_only_some_data_sets_leaves_out_the_others(cli, claims, results):
@@ -198,9 +274,9 @@ def test_a_seed_counts_only_with_all_its_folds(cli, results):
 def test_seeds_that_cannot_differ_show_no_spread_and_a_cap_is_marked(cli, results):
     for seed in range(3):
         add_run(results, "d", "same", seed, test=0.1, stopped_by_cap=True)
-    accuracy = cli("compare").out.partition("Peak memory")[0]
+    accuracy = cli("compare", "--table", "accuracy").out
     assert "0.1000 d c\n" in accuracy and "c Still improving" in accuracy
-    assert "Stopped early by a limit, and may improve: same." in cli("compare").out
+    assert "same d c " in cli("compare").out and "c Still improving" in cli("compare").out
     assert cells(cli)[0]["stopped_by_cap"] is True
 
 

@@ -14,10 +14,13 @@ from qfbench.report.figures.canvas import NARROW, WIDE, log_breaks, plain_number
 from qfbench.report.figures.leaderboard import leaderboard_figures
 from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import run_figures
+from qfbench.report.figures.scores import score_figures
 from qfbench.report.grid import build_grid
 from qfbench.report.selection import Selection
+from qfbench.report.statistics.comparison import compare_runs
 from qfbench.report.statistics.leaderboard import leaderboard_of
 from qfbench.report.tables.terminal import print_tables, print_verdicts
+from qfbench.report.verdict import verdicts
 from tests.made_up_runs import add_predicted_run, add_run, probabilities
 from tests.report.factory import add_traces
 
@@ -100,9 +103,12 @@ def test_the_page_comes_out_around_its_figures(tmp_path, monkeypatch, seed):
 @pytest.mark.filterwarnings("ignore:geom_path")
 @seeds(0, 8)
 def test_every_figure_is_drawn_and_no_two_ticks_read_alike(tmp_path, seed):
-    grid = build_grid(made_up_results(tmp_path, seed))
+    comparison = compare_runs(made_up_results(tmp_path, seed), tmp_path)
+    grid = comparison.grid
     board = leaderboard_of(grid)
     figures = run_figures(grid, []) + prediction_figures(grid)
+    for verdict in verdicts(comparison, tmp_path, Selection()):
+        figures += score_figures(comparison, verdict)
     for figure in figures + (leaderboard_figures(board) if board else []):
         for both in ticks(figure, NARROW if seed % 2 else WIDE):
             assert all(len(set(labels)) == len(labels) for labels in both), figure.name

@@ -1,14 +1,21 @@
 """The verdict, the marks and the ranks claim only what the runs have shown."""
 
 import html
+import io
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 from qfbench.report.compare import leaderboard_view, results_view
+from qfbench.report.figures.canvas import WIDE
+from qfbench.report.figures.scores import score_figures
 from qfbench.report.grid import is_too_early
 from qfbench.report.page import write_report
 from qfbench.report.selection import Selection
+from qfbench.report.statistics.comparison import compare_runs
+from qfbench.report.tables.terminal import print_verdicts
+from qfbench.report.verdict import verdicts
 from tests.made_up_runs import add_run
 
 CUT = {"stopped_by_time": True}
@@ -21,8 +28,14 @@ def shown(results):
     return view.verdicts[0], {row["label"]: row for row in view.rows}, notes
 
 
+def marks(verdict):
+    """Those in each row of a verdict's table, by the row's name."""
+    rows = verdict.table.rows
+    return {row[0].text: [note.mark for entry in row for note in entry.notes] for row in rows}
+
+
 @pytest.mark.parametrize(
-    ("n_seeds", "advice"), [(1, "with --seed 1 --seed 2."), (2, "with --seed 2."), (3, None)]
+    ("n_seeds", "advice"), [(1, "add --seed 1 --seed 2."), (2, "add --seed 2."), (3, None)]
 )
 def test_methods_are_compared_from_three_seeds_on(tmp_path, n_seeds, advice):
     add_run(tmp_path, "d", "constant", test=2.0)
@@ -31,9 +44,11 @@ def test_methods_are_compared_from_three_seeds_on(tmp_path, n_seeds, advice):
             add_run(tmp_path, "d", label, seed, score + seed / 1000)
     verdict, rows, notes = shown(tmp_path)
     assert {row["compares_methods"] for row in rows.values()} == {not advice}
-    assert "poor and constant are significantly worse." in verdict.summary
-    assert ("As fitted here" in verdict.summary) == ("fitted models" in notes.get("", ""))
-    assert verdict.summary.endswith(advice) if advice else "fitted" not in verdict.summary
+    assert verdict.summary.endswith("clear of the runner-up, poor.")
+    assert not any("~" in own for own in marks(verdict).values())
+    few = {note.mark: note.text for note in verdict.table.notes}.get("f")
+    assert bool(few) == ("fitted models" in notes.get("", ""))
+    assert few.endswith(advice) if advice else few is None
 
 
 def test_equal_seeds_are_said_to_be_so_and_nearly_equal_ones_are_not(tmp_path):
@@ -43,7 +58,7 @@ def test_equal_seeds_are_said_to_be_so_and_nearly_equal_ones_are_not(tmp_path):
         add_run(tmp_path, "d", "near", seed, 0.9 + seed * 1e-9)
     verdict, rows, notes = shown(tmp_path)
     assert (rows["same"]["deterministic"], rows["near"]["deterministic"]) == (True, False)
-    assert "same is deterministic" in verdict.summary and "d" in notes
+    assert "d" in marks(verdict)["same"] and "d" not in marks(verdict)["near"] and "d" in notes
     assert rows["near"]["compares_methods"] is True
 
 
@@ -110,8 +125,9 @@ def test_nothing_is_concluded_against_a_run_that_had_barely_begun(tmp_path):
         add_run(tmp_path, dataset, "constant", test=1.0)
         add_run(tmp_path, dataset, "begun", test=1.1, steps=8, train_seconds=1.0, **CUT)
     verdict, rows, notes = shown(tmp_path)
-    assert "As fitted here, constant is significantly worse." in verdict.summary
-    assert "too early to judge begun" in verdict.summary and not verdict.warnings
+    assert verdict.summary.endswith("clear of the runner-up, constant.")
+    assert marks(verdict)["begun"] == ["t", "early"] and verdict.table.rows[-1][3].text == "-"
+    assert not verdict.warnings
     assert "early" in notes and "?" not in notes and rows["begun"]["too_early"]
     for key in "best", "tied_with_best", "p_value", "beats_constant", "mean_rank":
         assert rows["begun"][key] is None
@@ -123,7 +139,7 @@ def test_nothing_is_concluded_against_a_run_that_had_barely_begun(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("score", "words"), [(0.9, "No other model can be judged yet"), (0.1, "begun has the best")]
+    ("score", "words"), [(0.9, "no other model can be judged yet"), (0.1, "begun has the best")]
 )
 def test_a_run_that_had_barely_begun_is_a_rival_only_if_it_leads(tmp_path, score, words):
     add_run(tmp_path, "d", "done", test=0.5)
@@ -136,6 +152,49 @@ def test_a_failed_rival_is_not_called_worse_and_a_sample_is_called_one(tmp_path)
     add_run(tmp_path, "d", "good", test=0.2, origin="sample")
     add_run(tmp_path, "d", "poor", test=0.9, origin="sample")
     add_run(tmp_path, "d", "lost", status="failed", origin="sample")
-    summary = shown(tmp_path)[0].summary
-    assert summary.startswith("On a sample of d, by MSE, good has the best score, 0.2000.")
-    assert "here, poor is significantly worse." in summary and "no score for lost" in summary
+    verdict = shown(tmp_path)[0]
+    assert verdict.summary == (
+        "On a sample of d, good has the best MSE, 0.2000, clear of the runner-up, poor."
+    )
+    assert [entry.text for entry in verdict.table.rows[-1]] == ["lost", "failed", *"-----"]
+
+
+def test_a_gap_is_real_although_the_intervals_overlap(tmp_path):
+    errors = np.random.default_rng(0).normal(size=500)
+    add_run(tmp_path, "d", "good", errors=errors)
+    add_run(tmp_path, "d", "poor", errors=1.02 * errors)
+    verdict, rows, _ = shown(tmp_path)
+    assert rows["poor"]["test_low"] < rows["good"]["test"] < rows["good"]["test_high"]
+    assert "clear of" in verdict.summary and marks(verdict)["poor"] == []
+
+
+@pytest.mark.parametrize("n_wrong", [0, 1])
+def test_a_lone_model_has_an_interval_of_possible_scores_unless_it_never_errs(tmp_path, n_wrong):
+    add_run(tmp_path, errors=np.arange(50) < n_wrong, metric="error")
+    row = shown(tmp_path)[1]["forest"]
+    assert (row["test_low"], row["test_high"]) == (
+        (0, pytest.approx(0.06, abs=0.01)) if n_wrong else (None, None)
+    )
+
+
+@pytest.mark.parametrize("scale", [1e-9, 0.25, 3e4, 2.5e9])
+def test_the_verdict_fits_80_columns_in_one_part(tmp_path, scale):
+    costs = {"train_seconds": 700.0, "peak_memory_mb": 1234.0, "model_size_mb": 0.25}
+    for seed in range(3):
+        add_run(tmp_path, "d", "lightgbm-strong", seed, scale * (1 + seed / 99), **costs, **CUT)
+    for label, factor in ("xgboost-strong", 1.01), ("forest-plus", 1.5), ("constant", 30):
+        add_run(tmp_path, "d", label, test=scale * factor, environment={"shared": True}, **costs)
+    console = Console(file=io.StringIO(), width=80)
+    print_verdicts([shown(tmp_path)[0]], console)
+    text = console.file.getvalue()
+    assert text.count("\nmodel ") == 1 and max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("metric", ["mse", "error"])
+def test_a_score_far_behind_does_not_squash_the_plot(tmp_path, metric):
+    scores = {"good": 0.05, "near": 0.055, "constant": 0.5}
+    runs = [add_run(tmp_path, "d", one, test=scores[one], metric=metric) for one in scores]
+    comparison = compare_runs(runs, tmp_path)
+    (figure,) = score_figures(comparison, *verdicts(comparison, tmp_path, Selection()))
+    (panel,) = figure.plot(WIDE).draw().axes
+    assert panel.get_xlim()[1] < 0.15 and [one.get_text()[:5] for one in panel.texts] == ["0.500"]

@@ -156,7 +156,7 @@ def test_a_split_by_time_without_its_times_is_not_tested_and_says_so(cli, tmp_pa
         manifest = {"format": 1, "splits": {}, "imported": recipe}
         (run.folder / MODEL / "manifest.json").write_text(json.dumps(manifest))
     outcome = cli("compare")
-    assert "2.000 ?" in outcome.out and "Not tested against the best: m2." in outcome.out
+    assert "2x ?" in outcome.out and "the lead over m2 is not tested" in outcome.out
     assert "significantly" not in outcome.out
     assert "d is split by time, but its runs did not keep the times" in outcome.err
 

@@ -27,7 +27,7 @@ COLOURS = (
 INK, GREY, _FAINT = "#24292f", COLOURS[8], "#e3e6ea"
 FILE_TYPES = ("svg", "pdf", "png")
 
-_MOST_PANELS = 24
+MOST_PANELS = 24
 _LETTERS_AN_INCH, _DOTS_AN_INCH = 11, 200
 _SETTINGS = {
     "text.parse_math": False,  # a user's `$` is a dollar sign
@@ -149,7 +149,7 @@ def log_breaks(limits: tuple[float, float]) -> list[float]:
         ]
         if len(inside) > 1:
             return inside[:: math.ceil(len(inside) / 4)]
-    return _even_breaks(3, limits)  # so narrow an axis is nearly linear
+    return even_breaks(3, limits)  # so narrow an axis is nearly linear
 
 
 def share_matrix(shares: Doubles, names: list[str], size: FigureSize) -> p9.ggplot:
@@ -179,7 +179,7 @@ class Panels:
     """
 
     def __init__(self, whole: Grid) -> None:
-        self.grid = Grid(whole.rows[: len(COLOURS)], whole.columns[:_MOST_PANELS], whole.cells)
+        self.grid = Grid(whole.rows[: len(COLOURS)], whole.columns[:MOST_PANELS], whole.cells)
         self.caveat = ""  # the end of each caption
         if (self.grid.rows, self.grid.columns) != (whole.rows, whole.columns):
             self.caveat = (
@@ -205,14 +205,14 @@ class Panels:
         legend_rows = math.ceil(len(models) / names_a_row)
         panel_height = min(max(0.6 * size.panel_width(n_panels), 1.9), 2.9)
         even_x = p9.scale_x_continuous(
-            breaks=partial(_even_breaks, 3), labels=plain_numbers, expand=(0.1, 0)
+            breaks=partial(even_breaks, 3), labels=plain_numbers, expand=(0.1, 0)
         )
         return (
             p9.ggplot(data, p9.aes("x", "y", color="model"))
             + self.facets(size, n_panels, "free", metrics)
             + p9.geom_blank(data=_room_around_lone_values(data))
             + (log_x_scale() if axes.log_x else even_x)
-            + p9.scale_y_continuous(breaks=partial(_even_breaks, 4), labels=plain_numbers)
+            + p9.scale_y_continuous(breaks=partial(even_breaks, 4), labels=plain_numbers)
             + p9.scale_color_manual({key: COLOURS[int(key)] for key in models}, labels=names)
             + p9.guides(color=p9.guide_legend(nrow=legend_rows, byrow=True))
             + p9.labs(x=axes.x, y=axes.y)
@@ -248,7 +248,7 @@ def _room_around_lone_values(data: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([below, above])
 
 
-def _even_breaks(count: int, limits: tuple[float, float]) -> list[float]:
+def even_breaks(count: int, limits: tuple[float, float]) -> list[float]:
     """Two round ticks or more. mizani's own choice may have only one within the limits."""
     ticks = MaxNLocator(count, steps=[1, 2, 2.5, 5, 10]).tick_values(*limits)
     return [tick for tick in ticks if limits[0] <= tick <= limits[1]]

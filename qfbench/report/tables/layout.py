@@ -57,13 +57,14 @@ class DisplayTable:
     caption: str = ""
     remarks: Sequence[str] = ()  # about the whole table
     n_name_columns: int = 1
+    explained: frozenset[Note] = frozenset()  # under an earlier table, and so not under this one
 
     @property
     def notes(self) -> list[Note]:
         """All that stands under the table: each footnote once, then the remarks, with no mark."""
         used = {note for row in self.rows for entry in row for note in entry.notes}
         used |= {note for heading in self.headings for note in heading.notes}
-        return sorted(used) + [Note("", text) for text in self.remarks]
+        return sorted(used - self.explained) + [Note("", text) for text in self.remarks]
 
     def estimated_widths(self) -> list[int]:
         """In characters, spacing included, for formats that set spreads and marks in small type."""

@@ -17,9 +17,11 @@ def to_markdown(tables: Sequence[DisplayTable], verdicts: Sequence[Verdict] = ()
 
 
 def _verdict(verdict: Verdict) -> str:
-    costs = "\n".join(f"- {_as_item(cost)}" for cost in verdict.costs)
-    warnings = [f"**Warning:** {_escape(warning)}" for warning in verdict.warnings]
-    return "\n\n".join([_escape(verdict.summary), costs, *warnings]) + "\n"
+    parts = [_escape(verdict.summary), "\n".join(_lines(verdict.table))]
+    parts += [f"**Warning:** {_escape(warning)}" for warning in verdict.warnings]
+    if verdict.command:  # indented, as no text can end such a block of code
+        parts += [_escape(verdict.next_step), f"    {visible(verdict.command)}"]
+    return "\n\n".join(parts) + "\n"
 
 
 def _as_item(text: str) -> str:
@@ -30,12 +32,16 @@ def _table(table: DisplayTable) -> str:
     lines = [f"### {_escape(table.title)}", ""]
     if table.caption:
         lines += [_escape(table.caption), ""]
-    lines.append(_row([_heading(heading) for heading in table.headings]))
+    return "\n".join(lines + _lines(table)) + "\n"
+
+
+def _lines(table: DisplayTable) -> list[str]:
+    lines = [_row([_heading(heading) for heading in table.headings])]
     lines.append(_row(["--:" if heading.numeric else ":--" for heading in table.headings]))
     lines += [_row([_entry(entry) for entry in row]) for row in table.rows]
     if notes := table.notes:
         lines += ["", *(f"-{_marks([note])} {_as_item(note.text)}" for note in notes)]
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def _row(texts: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Tables and verdicts for a terminal. A table that is too wide for it is cut into parts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from rich import box
 from rich.cells import cell_len
@@ -13,39 +14,49 @@ from qfbench.report.verdict import Verdict
 
 _SPACING = 2  # between columns: one of padding, and the blank edge of rich's box
 _WIDEST_PROSE = 100
+_SHORTEST_NAME = 12
 _BEST = Note("*", "Best.")  # bold alone would be lost in a pipe
 _STYLES = {"plain": "", "best": "bold", "failure": "red", "quiet": "dim"}
 
 
 def print_tables(tables: Sequence[DisplayTable], console: Console) -> None:
-    with console.capture() as printed:
+    with _unpadded(console):
         for number, table in enumerate(tables):
             if number:
                 console.print()
-            _print_table(table, console)
+            _print_prose(console, table.title, "bold")
+            _print_prose(console, table.caption, "dim")
+            # A name longer than two fifths of the terminal is folded, to leave the figures room.
+            _print_table(table, console, max(console.width * 2 // 5, _SHORTEST_NAME))
+
+
+def print_verdicts(verdicts: Sequence[Verdict], console: Console) -> None:
+    """A pipe gets each sentence as one line, and a command is never broken."""
+    widest = _WIDEST_PROSE if console.is_terminal else console.width
+    with _unpadded(console):
+        for verdict in verdicts:
+            console.print()
+            _print_prose(console, verdict.summary, "bold", widest=widest)
+            figures = _columns(verdict.table, console.width)[1:]
+            spare = console.width - sum((column.width or 0) + _SPACING for column, _ in figures)
+            _print_table(verdict.table, console, max(spare, _SHORTEST_NAME))
+            for warning in verdict.warnings:
+                _print_prose(console, f"Warning: {warning}", "yellow", widest=widest)
+            if verdict.command:
+                console.print()
+                _print_prose(console, verdict.next_step, widest=widest)
+                console.print(Text(f"  {visible(verdict.command)}", "bold"), soft_wrap=True)
+
+
+@contextmanager
+def _unpadded(console: Console) -> Iterator[None]:
+    with console.capture() as printed:
+        yield
     lines = printed.get().splitlines()  # rich pads each to the table's width
     print("".join(f"{line.rstrip()}\n" for line in lines), end="", file=console.file, flush=True)
 
 
-def print_verdicts(verdicts: Sequence[Verdict], console: Console) -> None:
-    """A pipe gets each paragraph as one line."""
-    widest = _WIDEST_PROSE if console.is_terminal else console.width
-    for number, verdict in enumerate(verdicts):
-        console.print()
-        if not number:
-            console.print(Text("Verdict", "bold"))
-        _print_prose(console, verdict.summary, widest=widest)
-        for cost in verdict.costs:
-            _print_prose(console, cost, lead="- ", widest=widest)
-        for warning in verdict.warnings:
-            _print_prose(console, f"Warning: {warning}", "yellow", widest=widest)
-
-
-def _print_table(table: DisplayTable, console: Console) -> None:
-    _print_prose(console, table.title, "bold")
-    _print_prose(console, table.caption, "dim")
-    # A name longer than two fifths of the terminal is folded, so that the figures keep their room.
-    longest = max(console.width * 2 // 5, 12)
+def _print_table(table: DisplayTable, console: Console, longest: int) -> None:
     widths = [(column.width or 0) + _SPACING for column, _ in _columns(table, longest)]
     for part in table.cut(widths, console.width + _SPACING):
         columns, texts = zip(*_columns(part, longest), strict=True)
