@@ -9,7 +9,6 @@ QFBENCH_BENCH_DIR.
 
 import argparse
 import shutil
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +16,7 @@ from qfbench.core.files import write_text
 from qfbench.core.record import StoredRun
 from studies import summaries
 from studies.summaries import accuracy_and_time, against, against_best_booster, against_by_seed
-from studies.tables import PUBLISHED, ROOT, WORK, qfbench, run_study
+from studies.tables import PUBLISHED, WORK, made_at, qfbench, run_study
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Study:
     tables: str = "small tables"
     timed: bool = False  # it shows times and peaks, so it needs the machine to itself
     on_validation: bool = False  # choices rest on it, so it shows no test score
+    brief: bool = False  # its summary has all the scores
     figure: str | None = None  # the figure of `qfbench report` that its page shows
 
 
@@ -75,6 +75,9 @@ STUDIES = {
     "leaderboard": Study(
         "Today's field, on tables that forest-plus was not made on", _leaderboard, "real tables"
     ),
+    "refit": Study(
+        "Learning from the validation rows too", summaries.gain_of_refit, "real tables", brief=True
+    ),
     "bf16": Study("bfloat16 against float32, on samples", against("float32")),
     "plus-ablation": Study(
         "forest-plus without each ingredient", against("whole", "valid"), _WHOLE, on_validation=True
@@ -84,18 +87,15 @@ STUDIES = {
 
 def write_page(name: str, jobs: int) -> None:
     study, runs = STUDIES[name], run_study(name, jobs)
-    machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
-    hardware = "; ".join(f"{cpu} (threads a run: {threads})" for cpu, threads in sorted(machines))
-    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True)
     parts = [
         f"# {study.title}",
         f"These are [{study.tables}](README.md#the-tables), not the paper's data sets.\n"
-        f"Made at commit {commit.strip()}, on {hardware}.\n"
+        f"{made_at(runs)}\n"
         f"`python -m studies.accuracy {name}` makes this page from "
         f"[its config](configs/{name}.yaml).",
         study.summarise(runs),
     ]
-    if not study.on_validation:
+    if not (study.on_validation or study.brief):
         tables = qfbench("compare", "--format=markdown", study=name)
         parts.append(tables if study.timed else tables.partition("\n### ")[0])
     if study.figure:

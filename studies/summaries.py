@@ -60,6 +60,23 @@ def against(baseline: str, key: str = "test") -> Callable[[list[StoredRun]], str
     return summarise
 
 
+def gain_of_refit(runs: list[StoredRun]) -> str:
+    before, after = (means([x for x in runs if x.record.refit == flag]) for flag in (False, True))
+    rows = [
+        ["Table", *(f"`{label}`{end}" for label in before for end in ("", ", refit", ", ratio"))]
+    ]
+    ratios: dict[str, list[float]] = defaultdict(list)  # on the small tables
+    for name in next(iter(before.values())):
+        rows.append([name])
+        for label in before:
+            first, second = before[label][name], after[label][name]
+            rows[-1] += [f"{first:#.4g}", f"{second:#.4g}", f"{second / first:.3f}"]
+            ratios[label] += [second / first] * name.startswith("suite-")
+    ends = (text for own in ratios.values() for text in ("", "", f"{geometric_mean(own):.3f}"))
+    rows.append(["Geometric mean of the small ones", *ends])
+    return table("With `refit: true`", "Log loss or MSE on the test rows, from one seed.", rows)
+
+
 def against_by_seed(baseline: str) -> Callable[[list[StoredRun]], str]:
     def summarise(runs: list[StoredRun]) -> str:
         errors = by_seed(runs)

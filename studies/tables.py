@@ -70,13 +70,13 @@ class Packaged:
     task: str
     dropped: tuple[str, ...] = ()  # columns that give the target away
     categorical: tuple[str, ...] = ()  # ids that are written as numbers
-    whole: bool = False  # otherwise a long table is sampled
+    most_rows: int | None = _MOST_ROWS  # a longer table is sampled
 
     def write(self, packages: Path, path: Path) -> None:
         frame = self.read(packages / self.file).dropna(subset=self.target)
         frame = frame.drop(columns="rownames", errors="ignore").drop(columns=list(self.dropped))
-        if len(frame) > _MOST_ROWS and not self.whole:
-            frame = frame.sample(_MOST_ROWS, random_state=0)
+        if self.most_rows and len(frame) > self.most_rows:
+            frame = frame.sample(self.most_rows, random_state=0)
         frame.to_csv(path, index=False)
 
 
@@ -86,7 +86,7 @@ def _of_r(name: str, target: str, task: str, *dropped: str) -> Packaged:
 
 
 def _whole(table: Packaged, *categorical: str) -> Packaged:
-    return replace(table, categorical=categorical, whole=True)
+    return replace(table, categorical=categorical, most_rows=None)
 
 
 def _unnamed(path: Path) -> pd.DataFrame:
@@ -109,6 +109,7 @@ _PACKAGED = {
     "dev-protein": Packaged(f"{_UCI}/regression/casp/CASP.csv", pd.read_csv, "RMSD", "regression"),
     "dev-caravan": _of_r("ISLR/Caravan", "Purchase", "binary"),
     "dev-credit": _of_r("modeldata/credit_data", "Status", "binary"),
+    "dev-credit-1000": replace(_of_r("modeldata/credit_data", "Status", "binary"), most_rows=1000),
     "dev-insurance": _of_r("AER/HealthInsurance", "insurance", "binary"),
     "dev-jobs": _of_r("modeldata/hpc_data", "class", "multiclass"),
     "dev-optdigits": Packaged(f"{_KEEL}/optdigits.dat", *_CLASSES),
@@ -197,6 +198,13 @@ def prepare(dataset: str) -> None:
         return
     train, valid, test = (data_folder() / "suite" / name / f"{split}.csv.gz" for split in SPLITS)
     qfbench("import", train, "--valid", valid, "--test", test, *options)
+
+
+def made_at(runs: list[StoredRun]) -> str:
+    machines = {(run.record.environment.cpu, run.record.environment.threads) for run in runs}
+    hardware = "; ".join(f"{cpu} (threads a run: {threads})" for cpu, threads in sorted(machines))
+    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True)
+    return f"Made at commit {commit.strip()}, on {hardware}."
 
 
 def run_study(study: str, jobs: int = 1) -> list[StoredRun]:

@@ -62,7 +62,6 @@ def compare(
 
     from qfbench.data.store.manifest import fingerprints
     from qfbench.report.compare import (
-        in_folder,
         leaderboard_view,
         paper_view,
         results_view,
@@ -80,7 +79,8 @@ def compare(
         view = (paper_view if paper else results_view)(results_dir, selection, table)
     if output == "table":
         print_tables(view.tables_beside_verdicts, terminal.stdout_console())
-        print_verdicts(in_folder(view.verdicts, results_dir), terminal.stdout_console())
+        flags_of_folders = options.as_flags(data_dir=data_dir, results_dir=results_dir)
+        print_verdicts(view.verdicts, terminal.stdout_console(), flags_of_folders)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # documents are UTF-8 everywhere
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -1,5 +1,7 @@
 """Options that several commands take."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -79,3 +81,13 @@ Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Send the runs to this Dask scheduler's workers."),
 ]
+
+
+def as_flags(**folders: Path) -> str:
+    """For a command that is suggested: the folders that it would not find by itself."""
+    defaults = {"data_dir": DATA_DIR, "results_dir": RESULTS_DIR}
+    return "".join(
+        f" --{name.replace('_', '-')} {shlex.quote(str(folder))}"
+        for name, folder in folders.items()
+        if folder != Path(os.environ.get(f"QFBENCH_{name.upper()}") or defaults[name])
+    )

@@ -83,7 +83,8 @@ def train(
     terminal.note(_summary(entries, n_done, len(experiment.skipped), force=force))
     if signal != SIGTERM and any(entry.result for entry in entries):
         verdicts, warnings = verdicts_beside(set(suite.runs), results_dir)
-        print_verdicts(verdicts, terminal.stdout_console())
+        folders = options.as_flags(data_dir=data_dir, results_dir=results_dir)
+        print_verdicts(verdicts, terminal.stdout_console(), folders)
         terminal.warn(*warnings)
     if signal is not None:
         raise typer.Exit(128 + signal)
@@ -137,9 +138,12 @@ def refit(
         raise typer.Exit(1 if signal is None else 128 + signal)
     terminal.print_runs([entry.run], [], [[]])
     name = shlex.quote(f"{entry.run.dataset}/{entry.run.label}")
+    folder = options.as_flags(results_dir=results_dir)
     terminal.note(
         f"It has learnt from all rows, so it has no score. Its source, run {source.record.id}, "
-        f"estimates one: {estimate}.\nNext: qfbench export {name} -o model.onnx"
+        f"estimates one: {estimate}.\n\nNext, use it:\n"
+        f"  qfbench predict {name} FILE -o predictions.csv{folder}\n"
+        f"  qfbench export {name} -o model.onnx{folder}"
     )
 
 

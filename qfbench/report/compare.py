@@ -7,10 +7,8 @@ promise: see docs/comparing.md.
 import csv
 import io
 import json
-import os
-import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -136,14 +134,7 @@ def verdicts_beside(run_ids: Collection[str], results_dir: Path) -> tuple[list[V
     protocols = {protocol_of(run) for run in runs if run.record.id in run_ids}
     comparison = compare_runs([run for run in runs if protocol_of(run) in protocols], results_dir)
     said = [one for one in verdicts(comparison, results_dir, Selection()) if one.ranked]
-    return in_folder(said, results_dir), comparison.problems
-
-
-def in_folder(said: Iterable[Verdict], results_dir: Path) -> list[Verdict]:
-    """For a terminal, the commands name a folder that they would not find. Documents travel."""
-    is_usual = results_dir == Path(os.environ.get("QFBENCH_RESULTS_DIR") or "results")
-    flag = "" if is_usual else f" --results-dir {shlex.quote(str(results_dir))}"
-    return [replace(one, command=one.command and one.command + flag) for one in said]
+    return said, comparison.problems
 
 
 def _scored_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun], list[str]]:

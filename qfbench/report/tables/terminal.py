@@ -30,8 +30,8 @@ def print_tables(tables: Sequence[DisplayTable], console: Console) -> None:
             _print_table(table, console, max(console.width * 2 // 5, _SHORTEST_NAME))
 
 
-def print_verdicts(verdicts: Sequence[Verdict], console: Console) -> None:
-    """A pipe gets each sentence as one line, and a command is never broken."""
+def print_verdicts(verdicts: Sequence[Verdict], console: Console, flags: str = "") -> None:
+    """A pipe gets each sentence as one line. A command ends with `flags`, and is never broken."""
     widest = _WIDEST_PROSE if console.is_terminal else console.width
     with _unpadded(console):
         for verdict in verdicts:
@@ -45,7 +45,7 @@ def print_verdicts(verdicts: Sequence[Verdict], console: Console) -> None:
             if verdict.command:
                 console.print()
                 _print_prose(console, verdict.next_step, widest=widest)
-                console.print(Text(f"  {visible(verdict.command)}", "bold"), soft_wrap=True)
+                console.print(Text(f"  {visible(verdict.command + flags)}", "bold"), soft_wrap=True)
 
 
 @contextmanager

@@ -1,0 +1,6 @@
+# The default line-up and the strong boosters, on tables that the forecast was not fitted to
+datasets: [held-computers, held-wages, held-tips, held-cover, held-incomes, held-large-searches]
+device: cpu
+threads: 1
+limits: {time: 2m}
+models: [lightgbm, xgboost, catboost, lightgbm-strong, xgboost-strong, forest-plus]
