@@ -119,7 +119,6 @@ def test_the_dependencies_are_what_the_source_imports():
     libraries = libraries_of("qfbench") - {"qfbench", *sys.stdlib_module_names}
     libraries.add("skops")  # imported by its name, in models/estimator.py
     libraries.add("onnxscript")  # torch's exporter imports it
-    libraries.add("onnxruntime")  # it runs an exported file, as the tutorial does
     libraries.remove("triton")  # it comes with torch's CUDA build
     assert {names.get(library, library) for library in libraries} == declared
 

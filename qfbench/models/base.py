@@ -64,7 +64,7 @@ class MoreRows:
 
 
 class Model(ABC):
-    """A model in the table: four methods to write, and seven that may be left as they are.
+    """A model in the table: four methods to write, and six that may be left as they are.
 
     Each run has a process of its own, which imports the adapter's module and no other model's.
     Import the library at the top of that module, so that `import_memory_mb` includes it.
@@ -72,8 +72,6 @@ class Model(ABC):
 
     #: Distributions whose versions go into the record.
     libraries: tuple[str, ...] = ()
-    #: Whether it runs on our trainer, and so can be written as an ONNX file.
-    exports_to_onnx: bool = False
     #: Whether `fit` reports each score and then asks for the time. If so, a run whose start-up
     #: outlasts the limit is left to reach its first score.
     heeds_the_clock: bool = False
@@ -125,10 +123,6 @@ class Model(ABC):
     def least_memory_mb(self, n_train_rows: int) -> float:
         """A figure that the run's peak is sure to exceed, or 0 when none is known."""
         return 0.0
-
-    def instead_of_onnx(self, folder: Path) -> str:
-        """For a model that `export` cannot write: how to use what `save` put into `folder`."""
-        return "Use it from Python, with `qfbench.load_run`."
 
     def look_inside(self, rows: Rows, tree: int | None = None) -> ForestView | None:
         """For the forests: attention over `rows`, and one tree (by default the weightiest)."""

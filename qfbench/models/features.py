@@ -26,7 +26,7 @@ from qfbench.core.table import (
     chunks,
     count_rows,
 )
-from qfbench.features.encoder import Encoder, for_new_rows, levels_of, texts_of
+from qfbench.features.encoder import Encoder, for_new_rows, levels_of
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale, without_outliers
 from qfbench.features.target_encoding import Keys, locate
@@ -34,7 +34,7 @@ from qfbench.models.base import Setup
 from qfbench.task.metrics import MAE
 
 #: What stands for infinity. XGBoost refuses that, and doubles the largest value for its last bin.
-_FOR_INFINITY = np.float32(1e37)
+FOR_INFINITY = np.float32(1e37)
 _FILE = "features.safetensors"
 
 
@@ -44,7 +44,7 @@ class Features:
     def __init__(
         self, schema: Schema, levels: dict[int, Keys], encoder: Encoder, has_categories: bool
     ) -> None:
-        self._levels, self._encoder, self.plan = levels, encoder, encoder.plan
+        self.levels, self.encoder, self.plan = levels, encoder, encoder.plan
         #: Whether the matrix has the table's own categorical columns, in either form.
         self.has_categories = has_categories
         self.native = range(len(schema.numeric), len(schema.numeric) + len(levels))
@@ -75,7 +75,7 @@ class Features:
 
     def refitted(self, table: Table, setup: Setup, monitor: Monitor) -> Self:
         """The same columns and crosses, with the levels and target means of more rows."""
-        plan, levels = self.plan.moved_to(table), self._levels
+        plan, levels = self.plan.moved_to(table), self.levels
         if levels:
             found = levels_of(table, plan, 4 * max(map(len, levels.values())), monitor)
             levels = {column: found.get(column, keys) for column, keys in levels.items()}
@@ -104,37 +104,29 @@ class Features:
     def of(self, rows: Rows, first_train_row: int | None = None) -> Floats:
         """(rows, width). A training row sees no label of its own unit, so say where those start."""
         matrix = np.empty((len(rows), self.width), np.float32)
-        matrix[:, self.native.stop :] = self._encoder.transform(rows, first_train_row)
+        matrix[:, self.native.stop :] = self.encoder.transform(rows, first_train_row)
         rows = self.plan.coarsening.apply(rows)
-        np.clip(rows.numeric, -_FOR_INFINITY, _FOR_INFINITY, out=matrix[:, : self.native.start])
-        for column, (index, levels) in zip(self.native, self._levels.items(), strict=True):
+        np.clip(rows.numeric, -FOR_INFINITY, FOR_INFINITY, out=matrix[:, : self.native.start])
+        for column, (index, levels) in zip(self.native, self.levels.items(), strict=True):
             codes, found = locate(levels, rows.keys[:, index])
             matrix[:, column] = np.where(found, codes, np.nan)
         return matrix
 
     def sources(self, schema: Schema) -> list[str]:
         """The feature that each column is made from, and then any that are left to the model."""
-        coded = [schema.categorical[index] for index in self._levels]
+        coded = [schema.categorical[index] for index in self.levels]
         left = () if self.has_categories else schema.categorical
-        return [*schema.numeric, *coded, *self._encoder.sources, *left]
+        return [*schema.numeric, *coded, *self.encoder.sources, *left]
 
-    def descriptions(self, schema: Schema) -> list[str]:
-        """What each column of the matrix holds, for someone who uses a library's own file."""
-        coded = []
-        for index, keys in self._levels.items():
-            name = schema.categorical[index]
-            codes = (f"{code} for {text}" for code, text in enumerate(texts_of(keys, name, schema)))
-            coded.append(f"{name}: {', '.join(codes)}; NaN for any other")
-        encoded = (f"{name}, from {_FILE}" for name in self._encoder.names)
-        numeric = list(schema.numeric)
-        for column, (ends, values) in self.plan.coarsening.steps.items():
-            steps = (f"{value} up to {end}" for end, value in zip(ends, values, strict=True))
-            numeric[column] += f": {', '.join(steps)}; itself after that"
-        return [*numeric, *coded, *encoded]
+    def known_keys(self, column: int) -> Keys:
+        """Of a categorical column that the matrix has, in either form."""
+        if column in self.levels:
+            return self.levels[column]
+        return self.encoder.known_keys(column - sum(other < column for other in self.levels))
 
     def save(self, folder: Path) -> None:
-        codes = {f"codes.{index}": keys for index, keys in self._levels.items()}
-        save_file(for_new_rows(self._encoder.arrays()) | codes, folder / _FILE)
+        codes = {f"codes.{index}": keys for index, keys in self.levels.items()}
+        save_file(for_new_rows(self.encoder.arrays()) | codes, folder / _FILE)
 
     @classmethod
     def load(cls, folder: Path, schema: Schema) -> Self:
@@ -210,7 +202,7 @@ def find_stand_ins(matrix: Floats, *, keep_nan: bool = False) -> Floats:
     """For models that need finite numbers. (3, width): each column's least, median and greatest."""
     stand_ins = np.zeros((3, matrix.shape[1]), np.float32)
     for index, column in enumerate(matrix.T):
-        finite = column[np.abs(column) < _FOR_INFINITY]
+        finite = column[np.abs(column) < FOR_INFINITY]
         if len(finite):
             stand_ins[:, index] = finite.min(), np.median(finite), finite.max()
     if keep_nan:
@@ -221,6 +213,6 @@ def find_stand_ins(matrix: Floats, *, keep_nan: bool = False) -> Floats:
 def made_finite(matrix: Floats, stand_ins: Floats) -> Floats:
     """In place, replace minus infinity, a missing value and infinity by their stand-ins."""
     for column, (lowest, missing, highest) in zip(matrix.T, stand_ins.T, strict=True):
-        column[column == -_FOR_INFINITY], column[column == _FOR_INFINITY] = lowest, highest
+        column[column == -FOR_INFINITY], column[column == FOR_INFINITY] = lowest, highest
         column[np.isnan(column)] = missing
     return matrix

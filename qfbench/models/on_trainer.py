@@ -4,13 +4,8 @@ The forests, the networks and a user's own module are all such models, in a run 
 A kind of model names its settings, and says how to `build` its module.
 """
 
-import gzip
-import io
-import json
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -21,12 +16,14 @@ from qfbench.core.errors import InputError, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, Rows, Table, count_rows, nothing_to_learn
 from qfbench.core.validation import validated
+from qfbench.features.crosses import Crosses
 from qfbench.features.encoder import for_new_rows
 from qfbench.features.plan import FeaturePlan, first_rows
 from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.target import TargetScale, without_outliers
-from qfbench.features.target_encoding import Keys, locate
-from qfbench.models.base import Fitted, Model, MoreRows, Setup
+from qfbench.features.target_encoding import Keys
+from qfbench.models.base import Fitted, MoreRows, Setup
+from qfbench.models.exportable import Exportable
 from qfbench.task.metrics import MAE
 from qfbench.task.stopping import StoppingState
 from qfbench.training.batches import Batches, Examples, HeldOut, PreparedChunks
@@ -48,8 +45,8 @@ _MOST_DEVIATIONS = 1e9
 M = TypeVar("M", bound=TrainableModule[Any])
 
 
-class TorchModel(Model, Generic[M]):
-    exports_to_onnx = heeds_the_clock = True
+class TorchModel(Exportable, Generic[M]):
+    heeds_the_clock = True
     name: str
     file_name: str
     settings_class: type[TrainingSettings]
@@ -60,10 +57,6 @@ class TorchModel(Model, Generic[M]):
     scale: TargetScale
     module: M
     progress: StoppingState
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self._category_texts = bytearray()  # gzipped lines of JSON: [column, [text, ...]]
 
     @abstractmethod
     def build(self, n_outputs: int, generator: torch.Generator) -> M:
@@ -246,26 +239,11 @@ class TorchModel(Model, Generic[M]):
     def _decode(self, members: torch.Tensor) -> Doubles:
         return mean_prediction(members, self.setup.schema, self.scale)
 
-    def keep_category_texts(self, column: int, texts: Sequence[str], keys: Keys) -> None:
-        """Add texts of a categorical column, with their keys, to what is saved.
+    def known_keys(self, column: int) -> Keys:
+        return self.preprocessor.encoder.known_keys(column)
 
-        The model itself knows only the keys, and an export needs the texts. Those that it would
-        take as unseen are dropped, but a cross may know a category that its own column does not.
-        """
-        parts = (part for cross in self.preprocessor.plan.crosses.each for part in cross)
-        if not any(part.edges is None and part.column == column for part in parts):
-            _, is_known = locate(self.preprocessor.encoder.known_keys(column), keys)
-            texts = [*compress(texts, is_known)]
-        line = json.dumps([column, texts]) + "\n"
-        self._category_texts += gzip.compress(line.encode(), compresslevel=4, mtime=0)
-
-    def category_texts(self) -> list[list[str]]:
-        """For each categorical column."""
-        found: list[list[str]] = [[] for _ in self.setup.schema.categorical]
-        with gzip.open(io.BytesIO(self._category_texts)) as lines:
-            for column, texts in map(json.loads, lines):
-                found[column] += texts
-        return found
+    def crosses(self) -> Crosses:
+        return self.preprocessor.plan.crosses
 
     def save(self, folder: Path) -> None:
         self.write(folder / self.file_name)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -18,11 +18,10 @@ from qfbench.core.files import replacing
 from qfbench.core.table import MISSING
 from qfbench.data.read import cells
 from qfbench.data.read.recipe import ColumnRecipe, ImportRecipe
+from qfbench.models.boosters.base import Booster
+from qfbench.models.exportable import NO_TEXTS, Exportable
 from qfbench.runs.saved_model import SavedModel
 from qfbench.task.columns import category_keys
-
-if TYPE_CHECKING:  # a booster's run is refused without torch
-    from qfbench.models.on_trainer import TorchModel
 
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer, with room for the graph
 
@@ -42,14 +41,14 @@ class ExportedInputs(NamedTuple):
 
 def export_run(saved: SavedModel, path: Path) -> None:
     recipe, numeric = saved.recipe, saved.manifest.columns.numeric
-    model: Any = saved.model
-    if not model.exports_to_onnx:
-        offsets = [f"Subtract {x!r} from {name} first." for name, x in recipe.offsets.items()]
-        advice = "\n".join([model.instead_of_onnx(saved.state), *offsets])
+    model, otherwise = saved.model, "serve this run from Python, with `qfbench.load_run`."
+    if not isinstance(model, Exportable):
         raise InputError(
-            f"this run's model is {saved.name}, and only forests and networks on our trainer "
-            f"become ONNX. {advice}"
+            f"this run's model is {saved.name}, and only LightGBM, XGBoost, CatBoost and the "
+            f"models on our trainer become ONNX. Export one of those, or {otherwise}"
         )
+    if refusal := model.onnx_refusal():
+        raise InputError(f"this run cannot become ONNX: {refusal}, or {otherwise}")
     columns = [column for column in recipe.columns if column.categorical]
     plain = {column.name for column in recipe.columns if column.holds == "numbers"}
     missing = _numbers_among(recipe.missing)
@@ -62,26 +61,34 @@ def export_run(saved: SavedModel, path: Path) -> None:
     write_onnx(path, model, inputs)
 
 
-def write_onnx(path: Path, model: TorchModel[Any], inputs: ExportedInputs) -> None:
-    """Whole or not at all."""
+def write_onnx(path: Path, model: Any, inputs: ExportedInputs) -> None:
+    """A `Booster` or a `TorchModel`, whole or not at all. Only the second imports torch."""
     for column, spellings in enumerate(inputs.spellings):
         spelt = np.append(category_keys(list(spellings.values())), MISSING)
-        if not np.isin(model.preprocessor.encoder.known_keys(column), spelt).all():
-            raise InputError(
-                "this model was saved without the text of its categories, which an export needs. "
-                "Train it again: a run with --force, or an estimator with `fit`."
-            )
-    if not (find_spec("onnx") and find_spec("onnxscript")):
+        if not np.isin(model.known_keys(column), spelt).all():
+            raise InputError(NO_TEXTS)
+    is_booster = isinstance(model, Booster)
+    needed = ("onnxmltools", "onnxruntime") if is_booster else ("onnxscript",)
+    if not all(map(find_spec, ("onnx", *needed))):
         raise missing_extra("an export to ONNX", "onnx")
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
-    if sum(weights.nbytes for weights in model.module.parameters()) > _MOST_BYTES:
-        raise InputError("the model has more than the 2 GB of one ONNX file. Train a smaller one.")
-    from qfbench.serving.onnx_graph import build_model
+    if is_booster:
+        from qfbench.serving.onnx_booster import checked_booster
 
-    content = build_model(model, inputs).SerializeToString()
+        content = checked_booster(model, inputs)
+    else:
+        from qfbench.serving.onnx_network import build_network
+
+        require_room(sum(weights.nbytes for weights in model.module.parameters()))
+        content = build_network(model, inputs).SerializeToString()
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def require_room(n_bytes: int) -> None:
+    if n_bytes > _MOST_BYTES:
+        raise InputError("the model has more than the 2 GB of one ONNX file. Train a smaller one.")
 
 
 def usual_spellings(

@@ -1,41 +1,33 @@
-"""A torch model as an ONNX graph: the user's columns in, and predictions out.
+"""What the ONNX graphs of all models share: the user's columns in, and predictions out.
 
-The module goes through torch's exporter. That has no strings, so the nodes that repeat
-`Preprocessor.transform` are written by hand.
+No library's exporter has strings, so the nodes that repeat the `Encoder` are written by hand.
 """
 
 import json
-import logging
-import warnings
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
-from torch import Tensor, nn
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from qfbench import __version__
-from qfbench.core.errors import InputError, QfbenchError, is_out_of_memory
-from qfbench.core.table import Floats, Schema
+from qfbench.core.errors import InputError
+from qfbench.core.table import Schema
 from qfbench.core.wording import unused_name
 from qfbench.data.read.cells import PADDING
 from qfbench.features.crosses import Cross, Part
-from qfbench.features.preprocessing import Preprocessor
-from qfbench.forest.ensemble import TreeNetwork
-from qfbench.kernels.features import N_KNOTS
-from qfbench.models.on_trainer import TorchModel
+from qfbench.features.encoder import Encoder
+from qfbench.features.target import TargetScale
+from qfbench.features.target_encoding import Keys
+from qfbench.models.base import Setup
 from qfbench.serving.export import ExportedInputs
 from qfbench.task.columns import category_keys
 from qfbench.task.splits import SPLITMIX_GAMMA, SPLITMIX_ROUNDS
 
 OPSET, ML_DOMAIN, ML_OPSET = 20, "ai.onnx.ml", 3
 _IR_VERSION = 9  # the newest would need the newest onnxruntime
-#: Rows in a turn of the loop: few enough that a layer's leaves stay in the cache, within limits.
-_LEAVES_AT_A_TIME, _LEAST_ROWS, _MOST_ROWS = 1 << 19, 32, 256
 _UNSEEN = 2  # a key that no text has, but for a chance of 1 in 2**64
 _PAD = "[" + "".join(rf"\x{{{ord(mark):x}}}" for mark in PADDING) + "]"
 
@@ -47,7 +39,7 @@ class GraphBuilder:
     """A graph, a node at a time. Its names begin with `prefix`, to differ from the user's."""
 
     def __init__(self, prefix: str) -> None:
-        self._names = (f"{prefix}{number}" for number in count())
+        self.prefix, self._names = prefix, (f"{prefix}{number}" for number in count())
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
 
@@ -79,16 +71,25 @@ def _int64(values: ArrayLike) -> NDArray[np.int64]:
     return np.asarray(values, np.int64)
 
 
-def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
-    schema, scale = model.setup.schema, model.scale
+def new_graph(schema: Schema) -> GraphBuilder:
     names = (*schema.numeric, *schema.categorical)
     if len(set(names) - {""}) < len(names):
         raise InputError("each input needs a name of its own. Rename the columns, and fit again.")
+    return GraphBuilder(unused_name("qfbench", {name.partition("/")[0] for name in names}) + "/")
+
+
+def finished(
+    graph: GraphBuilder,
+    values: str,
+    title: str,
+    setup: Setup,
+    scale: TargetScale,
+    inputs: ExportedInputs,
+) -> ModelProto:
+    """`values` are float64 (rows, 1 or classes), short of the target's scale."""
+    schema = setup.schema
+    names = (*schema.numeric, *schema.categorical)
     output = unused_name("probabilities" if schema.classes else "prediction", names)
-    prefix = unused_name("qfbench", {name.partition("/")[0] for name in names}) + "/"
-    graph = GraphBuilder(prefix)
-    features = add_preprocessing(graph, model.preprocessor, schema, inputs)
-    values = graph.cast(_add_network(graph, model, features, prefix), np.float64)
     if not schema.classes:
         values = graph.op("Mul", graph.op("Squeeze", values, _int64([1])), np.float64(scale.unit))
         values = graph.op("Add", values, np.float64(scale.centre))
@@ -99,7 +100,7 @@ def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
     columns += [typed(name, TensorProto.STRING, ["rows", 1]) for name in schema.categorical]
     result = typed(output, TensorProto.DOUBLE, ["rows", *schema.prediction_shape(0)[1:]])
     proto = helper.make_model(
-        graph.graph(model.name, columns, [result]),
+        graph.graph(title, columns, [result]),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)],
         ir_version=_IR_VERSION,
         producer_name="qfbench",
@@ -107,17 +108,17 @@ def build_model(model: TorchModel[Any], inputs: ExportedInputs) -> ModelProto:
     )
     classes = json.dumps(list(inputs.classes), ensure_ascii=False)
     properties = {"task": schema.task, "classes": classes}
-    if factors := model.setup.metric.class_factors:
+    if factors := setup.metric.class_factors:
         properties["class_factors"] = json.dumps(factors)
     helper.set_model_props(proto, properties)
     return proto
 
 
-def add_preprocessing(
-    graph: GraphBuilder, preprocessor: Preprocessor, schema: Schema, inputs: ExportedInputs
-) -> str:
-    """From one input for each feature, named after it, to float32 (rows, width)."""
-    fitted, parts, numbers = preprocessor.statistics, [], ""
+def add_inputs(
+    graph: GraphBuilder, schema: Schema, inputs: ExportedInputs
+) -> tuple[str, list[str]]:
+    """From an input for each feature to float32 (rows, numeric columns), and each column's keys."""
+    numbers = ""
     if schema.numeric:
         numbers = graph.op("Concat", *schema.numeric, axis=1)
         for values in inputs.missing_numbers:
@@ -126,41 +127,25 @@ def add_preprocessing(
         numbers = graph.op("Sub", numbers, np.array(inputs.offsets, np.float64))
         numbers = graph.cast(numbers, np.float32)
     columns = zip(schema.categorical, inputs.spellings, strict=True)
-    keys = [_keys(graph, name, spellings, inputs.trims) for name, spellings in columns]
-    if len(fitted.numeric):
-        varying = graph.columns(numbers, fitted.numeric)
-        parts.append(_interpolated(graph, varying, fitted.knots, fitted.scores))
-    if len(fitted.encoded):
-        crossed = _cross_keys(graph, preprocessor.plan.crosses.each, numbers, keys)
-        codes = [_encoded(graph, preprocessor, *pair) for pair in enumerate([*keys, *crossed])]
-        chosen = graph.columns(graph.op("Concat", *codes, axis=1), fitted.encoded)
-        parts.append(graph.op("Div", graph.op("Sub", chosen, fitted.centres), fitted.scales))
-    if len(fitted.flagged):
-        is_missing = graph.op("IsNaN", graph.columns(numbers, fitted.flagged))
-        parts.append(graph.cast(is_missing, np.float32))
-    if not parts:  # no column varies, and the network reads zeros
-        shape = graph.op("Shape", (*schema.numeric, *schema.categorical)[0])
-        return graph.op("ConstantOfShape", shape)
-    return graph.op("Concat", *parts, axis=1)
+    return numbers, [_keys(graph, name, spellings, inputs.trims) for name, spellings in columns]
 
 
-def _interpolated(graph: GraphBuilder, values: str, knots: Floats, scores: Floats) -> str:
-    """As `kernels.features`: a binary search of each column's knots, and a line between two."""
-    inside = graph.op("Min", graph.op("Max", values, knots[:, 0]), knots[:, -1])
-    places = graph.op("Expand", np.int32(0), graph.op("Shape", values))
-    for step in N_KNOTS >> np.arange(1, N_KNOTS.bit_length()):
-        middles = graph.op("GatherElements", knots.T[step :: 2 * step], places)
-        bit = graph.cast(graph.op("LessOrEqual", middles, inside), np.int32)
-        places = graph.op("Add", graph.op("Add", places, places), bit)
-    wide_knots, wide_scores = knots.astype(np.float64), scores.astype(np.float64)
-    runs, rises = (np.diff(x, append=x[:, -1:]) for x in (wide_knots, wide_scores))
-    slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
-    knot, slope, score = (
-        graph.op("GatherElements", x.T, places) for x in (wide_knots, slopes, wide_scores)
-    )
-    along = graph.op("Sub", graph.cast(inside, np.float64), knot)
-    mapped = graph.cast(graph.op("Add", score, graph.op("Mul", along, slope)), np.float32)
-    return graph.op("Where", graph.op("IsNaN", values), np.float32(0), mapped)
+def add_encoder(graph: GraphBuilder, encoder: Encoder, numbers: str, keys: list[str]) -> str:
+    """As `Encoder.transform`, after the coarsening."""
+    crossed = _cross_keys(graph, encoder.plan.crosses.each, numbers, keys)
+    own, codes = [key for at, key in enumerate(keys) if at not in encoder.skipped], []
+    for column, key in enumerate([*own, *crossed]):
+        known = encoder.known_keys(column)
+        places = graph.op("Squeeze", add_places(graph, key, known), _int64([1]))
+        outputs = encoder.encode_column(column, np.append(known, np.uint64(_UNSEEN)))
+        codes.append(graph.op("Gather", outputs, places))
+    return graph.op("Concat", *codes, axis=1)
+
+
+def add_places(graph: GraphBuilder, key: str, known: Keys) -> str:
+    """(rows, 1): each key's place in `known`, or the place after the last."""
+    keys = [*known.view(np.int64).tolist(), _UNSEEN]
+    return graph.look_up(key, len(known), keys_int64s=keys, values_int64s=[*range(len(keys))])
 
 
 def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None], trims: bool) -> str:
@@ -183,13 +168,6 @@ def _keys(graph: GraphBuilder, name: str, spellings: dict[str, str | None], trim
     why = f"a text in {name!r} has a tab or other white space at one end. Strip it."
     zero = graph.op("Gather", _int64([0]), graph.cast(is_refused, np.int64), name=why)
     return graph.op("Add", key, zero)
-
-
-def _encoded(graph: GraphBuilder, preprocessor: Preprocessor, column: int, key: str) -> str:
-    keys = np.append(preprocessor.encoder.known_keys(column), np.uint64(_UNSEEN))
-    table = {"keys_int64s": keys.view(np.int64).tolist(), "values_int64s": [*range(len(keys))]}
-    places = graph.op("Squeeze", graph.look_up(key, len(keys) - 1, **table), _int64([1]))
-    return graph.op("Gather", preprocessor.encoder.encode_column(column, keys), places)
 
 
 def _cross_keys(
@@ -225,86 +203,24 @@ def _hashed(graph: GraphBuilder, value: str) -> str:
     return value
 
 
-def _add_network(graph: GraphBuilder, model: TorchModel[Any], features: str, prefix: str) -> str:
-    """The module, in a loop that bounds the memory for many rows. It gives float32.
+def in_turns(
+    graph: GraphBuilder, features: str, add: Callable[[GraphBuilder, str], str], n: int, width: int
+) -> str:
+    """What `add` makes of `n` rows at a time, which bounds the memory: float64 (rows, `width`).
 
     The loop stacks the outputs of its turns, which must have one shape, so the last is padded.
     """
-    network = compose.add_prefix_graph(_exported(model), f"{prefix}network/")
-    turn, goes_on = (f"{prefix}loop/{name}" for name in ("turn", "goes_on"))
-    size = _int64([_rows_at_a_time(model.module)])
-    body, top = GraphBuilder(f"{prefix}loop/"), _int64([0])
-    width, typed = model.setup.schema.n_classes or 1, helper.make_tensor_value_info
-    start = body.op("Mul", turn, size)
-    body.op(
-        "Slice", features, start, body.op("Add", start, size), top, output=network.input[0].name
-    )
-    body.nodes += network.node
-    body.constants += network.initializer
-    padding = np.zeros((*size, width), np.float32)
-    padded = body.op("Slice", body.op("Concat", network.output[0].name, padding, axis=0), top, size)
+    body, top, size = GraphBuilder(f"{graph.prefix}loop/"), _int64([0]), _int64([n])
+    turn, goes_on = (body.prefix + name for name in ("turn", "goes_on"))
+    start, typed = body.op("Mul", turn, size), helper.make_tensor_value_info
+    values = add(body, body.op("Slice", features, start, body.op("Add", start, size), top))
+    padding = np.zeros((n, width))
+    padded = body.op("Slice", body.op("Concat", values, padding, axis=0), top, size)
 
     inputs = [typed(turn, TensorProto.INT64, []), typed(goes_on, TensorProto.BOOL, [])]
     outputs = [typed(body.op("Identity", goes_on), TensorProto.BOOL, [])]
-    outputs.append(typed(padded, TensorProto.FLOAT, padding.shape))
+    outputs.append(typed(padded, TensorProto.DOUBLE, padding.shape))
     n_rows = graph.op("Shape", features, end=1)
     n_turns = graph.op("Squeeze", graph.op("Div", graph.op("Add", n_rows, size - 1), size))
     stacked = graph.op("Loop", n_turns, np.True_, body=body.graph("rows", inputs, outputs))
     return graph.op("Slice", graph.op("Reshape", stacked, _int64([-1, width])), top, n_rows)
-
-
-def _rows_at_a_time(module: nn.Module) -> int:
-    if not isinstance(module, TreeNetwork):
-        return 2 * _LEAST_ROWS
-    n_leaves = max(trees.shape.n_trees * trees.shape.n_leaves for trees in module.tree_layers())
-    return min(max(_LEAVES_AT_A_TIME // n_leaves, _LEAST_ROWS), _MOST_ROWS)
-
-
-def _exported(model: TorchModel[Any]) -> GraphProto:
-    example, log = torch.zeros(3, model.preprocessor.width), logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)  # it lists the operators of packages that are not installed
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(
-                _Decoding(model).eval(),
-                (example,),
-                dynamo=True,
-                dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
-                opset_version=OPSET,
-                verbose=False,
-            )
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        why = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise QfbenchError(
-            f"torch cannot export this module ({why}). Write it without branches on values or on "
-            "the number of rows, or use it with `qfbench.load_run`."
-        ) from error
-    finally:
-        log.setLevel(level)
-    assert program is not None
-    graph: GraphProto = program.model_proto.graph
-    for node in graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
-    return graph
-
-
-class _Decoding(nn.Module):
-    """As `mean_prediction`, short of the target's scale: (rows, 1 or classes)."""
-
-    def __init__(self, model: TorchModel[Any]) -> None:
-        super().__init__()
-        self.module = deepcopy(model.module).cpu()
-        if isinstance(self.module, TreeNetwork):
-            self.module.compute_with(kernel="torch", precision="float32")
-        self._has_classes = bool(model.setup.schema.classes)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        members: Tensor = self.module.members(inputs)
-        if not self._has_classes:
-            return members.mean(1).mean(1, keepdim=True)
-        if members.shape[2] == 1:
-            members = torch.cat([torch.zeros_like(members), members], 2)
-        return members.softmax(2).mean(1)

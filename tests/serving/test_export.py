@@ -25,13 +25,12 @@ from qfbench.features.preprocessing import Preprocessor
 from qfbench.features.units import Units
 from qfbench.runs.saved_model import load_model
 from qfbench.serving.export import ExportedInputs
-from qfbench.serving.onnx_graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder, add_preprocessing
+from qfbench.serving.onnx_graph import ML_DOMAIN, ML_OPSET, OPSET, GraphBuilder
+from qfbench.serving.onnx_network import add_preprocessing
 from qfbench.task.columns import category_keys
 from tests.models.tables import generated
 from tests.released.specimens import FIRST_RELEASE, FOLDER, SECOND_RELEASE, runs_of
-from tests.runs.trained import train, trained_on_houses  # noqa: F401
-
-# ruff: noqa: F811
+from tests.runs.trained import train
 
 SERVE = """
 import importlib.util, numpy, onnxruntime
@@ -99,14 +98,6 @@ def test_the_preprocessing_is_the_preprocessors(in_time):
     )
     keys = category_keys([text or None for text in texts.flat]).reshape(-1, 2)
     np.testing.assert_allclose(found, preprocessor.transform(Rows(numeric, keys), 1), atol=1e-6)
-
-
-def test_for_a_booster_it_names_the_native_file_and_its_columns(cli, trained_on_houses):
-    outcome = cli("export", trained_on_houses.folder, "-o", "model.onnx")
-    assert outcome.code == 2
-    for words in "lightgbm.txt", "0  sold (days)", "for Zürich", "'cheap'":
-        assert words in outcome.err
-    assert not list(Path().iterdir())
 
 
 def test_without_the_extra_it_gives_the_command(cli, monkeypatch):

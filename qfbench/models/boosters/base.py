@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -15,9 +15,10 @@ from safetensors.numpy import load_file, save_file
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory
 from qfbench.core.monitor import Monitor
 from qfbench.core.table import Doubles, MemoryTable, Reals, Rows, Schema, Table, all_labels
-from qfbench.core.wording import listed
+from qfbench.features.crosses import Crosses
 from qfbench.features.plan import FeaturePlan
 from qfbench.features.target import TargetScale
+from qfbench.features.target_encoding import Keys
 from qfbench.models.base import Fitted, Model, MoreRows, Setup
 from qfbench.models.boosters.parameters import (
     PATIENCE,
@@ -26,6 +27,7 @@ from qfbench.models.boosters.parameters import (
     Params,
     reweighs_trees,
 )
+from qfbench.models.exportable import NO_TEXTS, Exportable
 from qfbench.models.features import Encoded, Features, few_rows, for_statistics, plan_features
 from qfbench.models.per_column import KEYS, class_weights, translated, with_weighted_classes
 from qfbench.task.metrics import ERROR, LOG_LOSS, MSE, validation_scores
@@ -41,6 +43,7 @@ CLASS_WEIGHT_KEYS |= {"pos_bagging_fraction", "neg_bagging_fraction"}
 #: The trial has its own columns and classes, and is there for warnings that could be silenced.
 _UNTRIED = {*KEYS, "verbosity"}
 _WEIGHTS_FILE = "class-weights.safetensors"
+_TEXTS_FILE = "categories.jsonl.gz"
 
 
 class FeatureChoice(NamedTuple):
@@ -49,6 +52,15 @@ class FeatureChoice(NamedTuple):
     plan: FeaturePlan
     most_levels: int  # of a column that LightGBM and XGBoost get as a category
     may_have_keys: bool = True  # whether CatBoost gets the categories, or what is made of them
+
+
+class BoosterParts(NamedTuple):
+    """From rows to predictions, in order, for an export."""
+
+    features: Features
+    trees: Any  # the library's own model
+    scale: TargetScale
+    class_weights: Doubles | None
 
 
 class TreeModel(Model):
@@ -132,12 +144,13 @@ class TreeModel(Model):
         return model
 
 
-class Booster(TreeModel):
+class Booster(TreeModel, Exportable):
     """Checks a library's parameters, and stops all libraries by one rule."""
 
     rules: ClassVar[ParameterRules]
-    native_file: ClassVar[str]
     _device = "cpu"
+    _trees: Any
+    _has_texts = True
 
     @abstractmethod
     def _complete(self, params: Params) -> Params:
@@ -226,6 +239,7 @@ class Booster(TreeModel):
     def _fit_trees(
         self, given: Params, train: Table, valid: Table | None, monitor: Monitor
     ) -> Fitted:
+        self._category_texts, self._has_texts = bytearray(), True  # those were of another fit
         params = self._for_library(given, self._features.sources(train.schema))
         if train.schema.classes and CLASS_WEIGHT_KEYS & params.keys():
             self._allow_for_class_weights(params, all_labels(train))
@@ -262,31 +276,40 @@ class Booster(TreeModel):
         kept |= {key: kept.get(names[key]) for key in self.setup.params}
         return dict(sorted(kept.items()))
 
-    def instead_of_onnx(self, folder: Path) -> str:
-        schema, columns = self.setup.schema, self._features.descriptions(self.setup.schema)
-        if not self._features.has_categories:
-            hashed = "the 64-bit FNV-1a hash of its UTF-8 text as a signed integer; 0 if missing"
-            columns += [f"{name}: {hashed}" for name in schema.categorical]
-        lines = [
-            f"Load {folder / self.native_file} with {self.rules.library} itself, or use "
-            "`qfbench.load_run`. That file reads these columns, with NaN for a missing number:",
-            *(f"  {place}  {text}" for place, text in enumerate(columns)),
-            *self._output_notes(),
-        ]
-        return "\n".join(lines)
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        (folder / _TEXTS_FILE).write_bytes(self._category_texts)
 
-    def _output_notes(self) -> list[str]:
-        notes, scale = [], self._scale
-        if classes := self.setup.schema.classes:
-            notes.append(f"Its classes, from 0, are {listed(map(repr, classes), 30)}.")
-        if scale != TargetScale():
-            notes.append(f"Multiply its output by {scale.unit!r}, and add {scale.centre!r}.")
-        if self._class_weights is not None:
-            weights = self._class_weights.tolist()
-            notes.append(f"Divide its probabilities by {weights}, and make them add up to 1.")
-        if factors := list(self.setup.metric.class_factors):
-            notes.append(f"Multiply its probabilities by {factors}, and predict the highest.")
-        return notes
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        model = super().load(folder, setup)
+        model._has_texts = (folder / _TEXTS_FILE).exists()
+        if model._has_texts:
+            model._category_texts = bytearray((folder / _TEXTS_FILE).read_bytes())
+        return model
+
+    def category_texts(self) -> list[list[str]]:
+        """Earlier releases kept none, but the schema has those of the columns with few."""
+        if self._has_texts:
+            return super().category_texts()
+        from qfbench.task.columns import category_keys  # imports Arrow
+
+        schema, self._category_texts = self.setup.schema, bytearray()
+        for column, name in enumerate(schema.categorical):
+            if name not in schema.levels and self.is_crossed(column):
+                raise InputError(NO_TEXTS)
+            texts = schema.levels.get(name, ())
+            self.keep_category_texts(column, texts, category_keys(texts))
+        return super().category_texts()
+
+    def known_keys(self, column: int) -> Keys:
+        return self._features.known_keys(column)
+
+    def crosses(self) -> Crosses:
+        return self._features.plan.crosses
+
+    def parts(self) -> BoosterParts:
+        return BoosterParts(self._features, self._trees, self._scale, self._class_weights)
 
     def _no_cuda(self) -> InputError:
         library = self.rules.library

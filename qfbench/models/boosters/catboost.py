@@ -21,7 +21,7 @@ from qfbench.core.table import Floats, Reals, Rows, Task, chunks
 from qfbench.features.target import TargetScale
 from qfbench.features.target_encoding import Keys
 from qfbench.models.boosters import parameters as p
-from qfbench.models.boosters.base import CLASS_WEIGHT_KEYS, Booster, mse_from_rmse
+from qfbench.models.boosters.base import CLASS_WEIGHT_KEYS, Booster, BoosterParts, mse_from_rmse
 from qfbench.models.boosters.parameters import Need, Params, without_options
 from qfbench.models.boosters.strong import Strong, catboost_tries
 from qfbench.models.features import Encoded, spans
@@ -107,7 +107,6 @@ RULES = p.ParameterRules(
 class CatBoost(Booster):
     libraries = ("catboost",)
     rules = RULES
-    native_file = _FILE
     library_error = catboost.CatBoostError
 
     _trees: catboost.CatBoost
@@ -189,9 +188,17 @@ class CatBoost(Booster):
         resolved: Params = self._trees.get_all_params()
         return resolved | {"objective": params["loss_function"]}
 
-    def _output_notes(self) -> list[str]:
-        kept = self._trees.get_metadata()[_KEPT]
-        return [*super()._output_notes(), f"Predict with ntree_end={kept}."]
+    def onnx_refusal(self) -> str:
+        if not self._features.has_categories:
+            return "CatBoost's exporter takes no categorical columns. Export LightGBM or XGBoost"
+        if self._trees.get_all_params()["grow_policy"] != "SymmetricTree":
+            return "CatBoost's exporter takes only symmetric trees. Train without `grow_policy`"
+        return ""
+
+    def parts(self) -> BoosterParts:
+        trees = self._trees.copy()
+        trees.shrink(int(self._trees.get_metadata()[_KEPT]))
+        return super().parts()._replace(trees=trees)
 
     def _outputs(self, raw: Reals, seen: Floats | None) -> Reals:
         """From raw values (outputs, rows). In training, a class that it has not seen has none."""

@@ -142,7 +142,6 @@ RULES = p.ParameterRules(
 class LightGbm(Booster):
     libraries = ("lightgbm",)
     rules = RULES
-    native_file = _FILE
     library_error = lightgbm.basic.LightGBMError
 
     _trees: lightgbm.Booster
@@ -204,6 +203,11 @@ class LightGbm(Booster):
 
     def _predict(self, rows: Rows) -> Reals:
         return predict_in_blocks(self._trees, self._features.of(rows), self.setup.threads)
+
+    def onnx_refusal(self) -> str:
+        for key in filter(self._trees.params.get, ("linear_tree", "zero_as_missing")):
+            return f"the converter does not know `{key}`. Train without it"
+        return ""
 
     def _save_trees(self, folder: Path) -> None:
         # Through Python, which reports a full disk and takes any path on Windows.

@@ -78,7 +78,6 @@ RULES = p.ParameterRules(
 class XgBoost(Booster):
     libraries = ("xgboost",)
     rules = RULES
-    native_file = _FILE
     library_error = xgboost.core.XGBoostError
 
     _trees: xgboost.Booster
@@ -143,6 +142,11 @@ class XgBoost(Booster):
 
     def _predict(self, rows: Rows) -> Reals:
         return np.asarray(self._trees.inplace_predict(self._features.of(rows)))
+
+    def onnx_refusal(self) -> str:
+        if self.setup.params.get("multi_strategy") == "multi_output_tree":
+            return "the converter does not know `multi_output_tree`. Train without it"
+        return ""
 
     def _save_trees(self, folder: Path) -> None:
         (folder / _FILE).write_bytes(self._trees.save_raw("ubj"))
