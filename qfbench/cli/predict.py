@@ -23,6 +23,12 @@ def predict(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file; - for stdout.")
     ],
+    copy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL", help="A column to copy to the output, such as an id. Repeatable."
+        ),
+    ] = None,
     trust: options.Trust = False,
     device: options.Device = "auto",
     read_options: ReadOptions,
@@ -33,7 +39,7 @@ def predict(
 
     _, saved = _open_run(results_dir, run, trust=trust, device=device)
     messages = import_.HeldMessages()
-    n_rows = predict_file(saved, file, output, read_options, messages)
+    n_rows = predict_file(saved, file, output, read_options, messages, copy or ())
     messages.print()
     predictions = counted(n_rows, "prediction")
     terminal.note(f"Wrote {predictions} to {'stdout' if output == Path('-') else output}.")
@@ -85,7 +91,7 @@ def export(
     trust: options.Trust = False,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
-    """Write a run's forest or network as one ONNX file, with its preprocessing."""
+    """Write a run's model as one ONNX file, with its preprocessing."""
     if output.suffix.lower() != ".onnx":
         raise InputError(f"the export is an ONNX file, and {output} is not. End the name in .onnx.")
 

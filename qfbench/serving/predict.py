@@ -20,16 +20,18 @@ from qfbench.core.errors import InputError
 from qfbench.core.files import replacing
 from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles
+from qfbench.core.wording import unused_name
 from qfbench.data.read.input_file import RawTable
-from qfbench.data.read.new_rows import read_rows
+from qfbench.data.read.new_rows import CopiedColumns, open_table, read_rows
 from qfbench.data.read.options import ReadOptions
 from qfbench.runs.saved_model import SavedModel
 from qfbench.runs.scoring import checked_predictions, in_parts
+from qfbench.task.columns import one_array, to_cells
 from qfbench.task.metrics import Metric
 
 STANDARD_OUTPUT = Path("-")
 
-Write = Callable[[Doubles], object]
+Write = Callable[[list[pa.ChunkedArray], Doubles], object]
 
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".out": ",", ".tsv": "\t"}
@@ -39,24 +41,33 @@ _FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
 def predict_file(
-    saved: SavedModel, path: Path, output: Path, options: ReadOptions, progress: Progress
+    saved: SavedModel,
+    path: Path,
+    output: Path,
+    options: ReadOptions,
+    progress: Progress,
+    copy: Sequence[str] = (),
 ) -> int:
-    """Write a row of `output` for each row of `path`, and return their number."""
+    """Write a row of `output` for each row of `path`, and return their number.
+
+    The columns of `path` that `copy` names come first.
+    """
     _check_output(output, path)
-    n_rows = 0
-    with _writing_predictions(output, saved, progress) as write:
-        for values in predictions(saved, path, options, progress):
-            write(values)
+    table = open_table(path, saved.recipe, options, progress)
+    copied, n_rows = CopiedColumns(table, copy), 0
+    with _writing_predictions(output, saved, copied.schema, progress) as write:
+        for values in predictions(saved, table, options, progress):
+            write(copied.take(len(values)), values)
             n_rows += len(values)
     return n_rows
 
 
 def predictions(
-    saved: SavedModel, origin: Path | RawTable, options: ReadOptions, progress: Progress
+    saved: SavedModel, table: RawTable, options: ReadOptions, progress: Progress
 ) -> Iterator[Doubles]:
     """One for each row below the header: NaN for a row that is no data, such as an empty one."""
     schema, n_done = saved.manifest.columns, 0
-    batches = read_rows(origin, saved.manifest, saved.recipe, options, progress)
+    batches = read_rows(table, saved.manifest, saved.recipe, options, progress)
     for batch, places, length in batches:  # noqa: B007
         for rows in in_parts(batch, schema):
             own, places = places[: len(rows)], places[len(rows) :]
@@ -84,31 +95,56 @@ def _check_output(output: Path, table_file: Path) -> None:
 
 
 @contextmanager
-def _writing_predictions(output: Path, saved: SavedModel, progress: Progress) -> Iterator[Write]:
-    """What is yielded takes values, or rows of probabilities."""
+def _writing_predictions(
+    output: Path, saved: SavedModel, copied: pa.Schema, progress: Progress
+) -> Iterator[Write]:
+    """What is yielded takes the copied columns, and values or rows of probabilities."""
     classes, metric = saved.class_names, saved.model.setup.metric
-    names = ["prediction", *(f"probability_{name}" for name in classes)]
+    own = ["prediction", *(f"probability_{name}" for name in classes)]
+    names = [unused_name(x, {*own, *copied.names}) if x in own else x for x in copied.names] + own
     with _whole_or_nothing(output) as file:
         if output.suffix.lower() in _PARQUET:
             typed = typed_classes(saved) if classes else pa.array([], pa.float64())
-            schema = pa.schema(
-                zip(names, [typed.type, *[pa.float64()] * len(classes)], strict=True)
-            )
+            types = [*copied.types, typed.type, *[pa.float64()] * len(classes)]
+            schema = pa.schema(zip(names, types, strict=True))
             with pq.ParquetWriter(file, schema, use_dictionary=["prediction"]) as writer:
-                yield lambda values: writer.write_batch(_batch(values, metric, typed, schema))
+                yield lambda cells, values: writer.write_table(
+                    pa.table([*cells, *_columns(values, metric, typed)], schema=schema)
+                )
             return
-        harmless = [f"'{name}" if _FORMULA.match(name) else name for name in classes]
-        if harmless != list(classes):
-            progress.note(
-                "classes that a spreadsheet would run as a formula begin with ' in the output; "
-                "a .parquet output has them unchanged"
-            )
-        separator = _SEPARATORS[output.suffix.lower()]
+        n_marked = 0
+
+        def harmless(text: str) -> str:
+            nonlocal n_marked
+            n_marked += (is_formula := bool(_FORMULA.match(text)))
+            return f"'{text}" if is_formula else text
+
+        def write(cells: list[pa.ChunkedArray], values: Doubles) -> None:
+            texts = [_texts(*pair, harmless) for pair in zip(copied.names, cells, strict=True)]
+            rows = zip(_rows(values, metric, labels), *texts, strict=True)
+            lines.writerows([*first, *predicted] for predicted, *first in rows)
+
+        separator, labels = _SEPARATORS[output.suffix.lower()], [*map(harmless, classes)]
         lines = csv.writer(
             codecs.getwriter("utf-8")(file), delimiter=separator, lineterminator="\n"
         )
-        lines.writerow(names)
-        yield lambda values: lines.writerows(_rows(values, metric, harmless))
+        lines.writerow(map(harmless, names))
+        yield write
+    if n_marked:
+        progress.note(
+            "texts that a spreadsheet would run as a formula begin with ' in the output; "
+            "a .parquet output has them unchanged"
+        )
+
+
+def _texts(name: str, column: pa.ChunkedArray, harmless: Callable[[str], str]) -> list[str]:
+    """A copied column's cells for a text file. A typed number, such as -1e-7, is no formula."""
+    is_number = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+    if (cells := column if is_number else to_cells(one_array(column))) is None:
+        raise InputError(f"column {name!r} holds {column.type}. To copy it, write a .parquet file.")
+    texts: list[str] = cells.cast(pa.string()).fill_null("").to_pylist()
+    # The csv module leaves a lone carriage return unquoted, where it would end the row.
+    return texts if is_number else [harmless(re.sub("\r\n?", "\n", text)) for text in texts]
 
 
 @contextmanager
@@ -141,12 +177,12 @@ def typed_classes(saved: SavedModel) -> pa.Array:
     return pa.array(classes, pa.string())
 
 
-def _batch(values: Doubles, metric: Metric, classes: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+def _columns(values: Doubles, metric: Metric, classes: pa.Array) -> list[pa.Array]:
     columns = [pa.array(column, mask=np.isnan(column)) for column in np.atleast_2d(values.T)]
     if values.ndim > 1:
         chosen = pa.array(metric.decisions(values).astype(int), mask=np.isnan(values[:, 0]))
         columns.insert(0, classes.take(chosen))
-    return pa.record_batch(columns, schema=schema)
+    return columns
 
 
 def _rows(values: Doubles, metric: Metric, classes: Sequence[str]) -> Iterator[Sequence[object]]:

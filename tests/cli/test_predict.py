@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from qfbench.core.record import MODEL, PREDICTIONS, RECORD
@@ -143,6 +145,38 @@ def test_each_row_below_the_header_has_a_row_in_the_output(cli, run, form, monke
     pd.testing.assert_frame_equal(found, wanted)
     assert cli("predict", run.name, run / "new", "-o", "out.parquet").code == 0
     assert pd.read_parquet("out.parquet").isna().equals(wanted.isna())
+    found = predicted(cli, run, (run / "new").read_bytes(), "--copy=rooms", "--copy=city")
+    pd.testing.assert_frame_equal(found.iloc[:, 2:], wanted)
+    assert found.city.fillna("").tolist()[:-1] == [(x and x[0]) or "" for x in sample.rows[:-1]]
+
+
+def test_copied_columns_come_first_as_the_file_spelt_them(cli, run, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 300)
+    ids = ["007", "12345678901234567890123", "NA", "1.50", "-3", "=A1", "", "a,\nb"] * 5
+    frame = houses(40).frame().assign(**{"Order Id": ids, "prediction": "old"})
+    frame.to_csv("new.csv", index=False)
+    flags = [f"--copy={name}" for name in ("order_id", "zip", "prediction", "target", "zip")]
+    for output in "out.tsv", "out.parquet":
+        assert cli("predict", run.name, "new.csv", "-o", output, *flags).code == 0
+    found = pd.read_csv("out.tsv", sep="\t", dtype=str, keep_default_na=False)
+    assert list(found)[:5] == ["order_id", "zip", "prediction_", "target", "prediction"]
+    assert found.order_id.tolist() == [text.replace("=", "'=") for text in ids]
+    assert found.zip.tolist() == frame.zip.tolist() and set(found.prediction_) == {"old"}
+    assert pq.read_table("out.parquet")["order_id"].to_pylist() == [text or None for text in ids]
+    outcome = cli("predict", run.name, "new.csv", "-o", "out.csv", "--copy", "tagret")
+    assert "Did you mean 'target'?" in refusal(outcome)
+
+
+def test_copied_columns_keep_their_types_in_parquet(cli, run):
+    extra = {"id": [2**62 + 1, None], "x": [-1e-7, 0.1], "text": ["a\rb", "c"], "list": [[1], []]}
+    table = pa.table(houses(2).frame().to_dict("list") | extra)
+    pq.write_table(table, "new.parquet")
+    command = "predict", run.name, "new.parquet", *(f"--copy={name}" for name in extra)
+    assert cli(*command, "-o", "out.parquet").code == 0
+    assert pq.read_table("out.parquet", columns=list(extra)).to_pydict() == extra
+    assert "write a .parquet file" in refusal(cli(*command, "-o", "out.csv"))
+    rows = list(csv.reader(io.StringIO(cli(*command[:-1], "-o", "-").out)))
+    assert [row[:3] for row in rows[1:]] == [[str(2**62 + 1), "-1e-7", "a\nb"], ["", "0.1", "c"]]
 
 
 def test_a_blank_line_in_a_file_of_one_column_keeps_its_place(cli, tmp_path):

@@ -27,6 +27,47 @@ from qfbench.task.columns import category_key, category_keys, kind_of
 _MOST_NOTED = 1000
 
 
+def open_table(
+    path: Path, recipe: ImportRecipe, options: ReadOptions, progress: Progress
+) -> RawTable:
+    """With the imported file's quotes, if it has that file's separator."""
+    options = replace(options, missing_values=(*recipe.missing, *options.missing_values))
+    names = [column.name for column in recipe.columns]
+    wanted, quote = WantedNames(names, names), options.quote or recipe.notation.quote
+    table = read_table(path, options, wanted, progress)
+    if quote and table.separator == recipe.notation.separator:
+        alike = read_table(path, replace(options, quote=quote), wanted, progress)
+        if alike.names == table.names:  # or else the header shows other quotes
+            return alike
+    return table
+
+
+class CopiedColumns:
+    """Some columns of a table as they are, in a pass of their own over all rows, data or not."""
+
+    def __init__(self, table: RawTable, names: Sequence[str]) -> None:
+        reader = TableReader(table, ReadOptions(), WantedNames(), Progress(), ())
+        reader.require(names := list(dict.fromkeys(names)), loosely=True)
+
+        def part(batch: CellBatch) -> pa.Table:
+            columns = [reader.raw(batch, name) for name in names]
+            if table.has_layout:  # the type of a sheet's column may differ between batches
+                texts = (column.cast(pa.string()) for column in columns)
+                columns = [pc.if_else(pc.equal(text, ""), None, text) for text in texts]
+            return pa.table(columns, names)
+
+        self._parts = map(part, table.batches() if names else ())
+        self._held = next(self._parts, pa.table([pa.array([], pa.string())] * len(names), names))
+        self.schema: pa.Schema = self._held.schema
+
+    def take(self, n_rows: int) -> list[pa.ChunkedArray]:
+        """Each column's cells in the next rows."""
+        while self.schema and len(self._held) < n_rows:
+            self._held = pa.concat_tables([self._held, next(self._parts)])
+        taken, self._held = self._held[:n_rows], self._held[n_rows:]
+        return list(taken.columns)
+
+
 def read_rows(
     origin: Path | RawTable,
     manifest: Manifest,
@@ -35,14 +76,9 @@ def read_rows(
     progress: Progress,
 ) -> Iterator[tuple[Rows, NDArray[np.int64], int]]:
     """Each batch of data as a model takes it, its rows' places, and the number of all rows."""
+    table = open_table(origin, recipe, options, progress) if isinstance(origin, Path) else origin
     options = replace(options, missing_values=(*recipe.missing, *options.missing_values))
-    names = [column.name for column in recipe.columns]
-    wanted, quote = WantedNames(names, names), options.quote or recipe.notation.quote
-    reader = TableReader(origin, options, wanted, progress, recipe.not_missing)
-    if quote and isinstance(origin, Path) and reader.table.separator == recipe.notation.separator:
-        alike = read_table(origin, replace(options, quote=quote), wanted, progress)
-        if alike.names == reader.table.names:  # or else the header shows other quotes
-            reader.table = alike
+    reader = TableReader(table, options, WantedNames(), progress, recipe.not_missing)
     columns = _columns_in(reader, recipe)
     reader.require([column.name for column in columns], loosely=True)
     surveys, empty = _survey(reader, columns), [column.name for column in columns]
