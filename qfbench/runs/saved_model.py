@@ -64,7 +64,6 @@ class SavedModel:
     model: Model
     manifest: Manifest
     recipe: "ImportRecipe"
-    state: Path
 
     @property
     def class_names(self) -> Sequence[str]:
@@ -221,7 +220,7 @@ def load_model(
             ) from error
         why = str(error).partition("\n")[0] or type(error).__name__
         raise damaged(what, why, _CURE) from error
-    return SavedModel(saved.model, model, manifest, recipe, folder / _STATE)
+    return SavedModel(saved.model, model, manifest, recipe)
 
 
 def _module_names(files: Iterable[Path | str]) -> set[str]:

@@ -75,7 +75,7 @@ def test_it_agrees_with_scikit_learn(cli, tmp_path):
     model.predict = lambda rows: linear.predict(rows.numeric)
 
     found = explain(
-        SavedModel("linear", model, dataset.manifest, recipe_of(dataset.manifest), dataset.folder),
+        SavedModel("linear", model, dataset.manifest, recipe_of(dataset.manifest)),
         dataset.split("valid"),
     ).importances
     theirs = permutation_importance(
@@ -98,7 +98,7 @@ def wide(cli, tmp_path):
     dataset, sizes = open_dataset(tmp_path / "datasets", "t"), []
     model = Constant(Setup(dataset.schema))
     model.predict = lambda rows: sizes.append(len(rows)) or rows.numeric @ weights
-    saved = SavedModel("linear", model, dataset.manifest, recipe_of(dataset.manifest), tmp_path)
+    saved = SavedModel("linear", model, dataset.manifest, recipe_of(dataset.manifest))
     return saved, dataset.split("valid"), sizes
 
 

@@ -132,7 +132,7 @@ def test_classes_have_the_type_of_the_labels(labels, cli):
     task = "--task=binary" if len(labels) == 2 else "--task=multiclass"
     assert cli("import", "t.pq", "--name=t", "--target=y", task).code == 0
     manifest = open_dataset(Path("datasets"), "t").manifest
-    found = typed_classes(SavedModel("", None, manifest, recipe_of(manifest), Path())).to_pylist()
+    found = typed_classes(SavedModel("", None, manifest, recipe_of(manifest))).to_pylist()
     assert [*map(repr, found)] == [*map(repr, labels)]
 
 
