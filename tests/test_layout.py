@@ -119,6 +119,7 @@ def test_the_dependencies_are_what_the_source_imports():
     libraries = libraries_of("qfbench") - {"qfbench", *sys.stdlib_module_names}
     libraries.add("skops")  # imported by its name, in models/estimator.py
     libraries.add("onnxscript")  # torch's exporter imports it
+    libraries.add("pytorch_lightning")  # pytabkit imports it, or `lightning` if that is there
     libraries.remove("triton")  # it comes with torch's CUDA build
     assert {names.get(library, library) for library in libraries} == declared
 

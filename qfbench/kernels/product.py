@@ -4,6 +4,7 @@ A BLAS would pack both operands for each of a step's hundreds of small products,
 multiply lane by lane, as the leaves need. Here the operands are laid out for the registers already.
 """
 
+import platform
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ _TERMS = 128
 def tile_for(features: str | None) -> tuple[int, int]:
     """`features` are the instruction sets in the compiler's words, or None for this processor's."""
     present = (get_host_cpu_features() if features is None else features).split(",")
+    if platform.machine().lower() in ("arm64", "aarch64"):  # on a Mac, Numba reports no features
+        present.append("+neon")
     return next((tile for name, tile in _TILES.items() if name in present), _TILE_OF_ANY_OTHER)
 
 

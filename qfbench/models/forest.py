@@ -38,10 +38,15 @@ class Start(NamedTuple):
     jumps: torch.Tensor | None = None  # of the embedding of forest-plus
 
     def apply(self, forest: Any, generator: torch.Generator) -> None:
+        """It takes place on the CPU, before the forest moves to a GPU that its kernel may need."""
+        kernel = forest.tree_layers()[0].options.kernel
+        if not any(each.accepts("cpu", torch.float32) for each in compute.candidates(kernel)):
+            forest.compute_with(kernel="torch")
         if self.jumps is not None:
             forest.start_with_jumps(self.jumps)
         forest.start_from(self.inputs, generator)
         forest.shift_outputs(self.constant)
+        forest.compute_with(kernel=kernel)
 
 
 class TreesModel(TorchModel[TreeNetwork[Any]]):

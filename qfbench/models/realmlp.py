@@ -10,17 +10,17 @@ import logging
 import time
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pytorch_lightning as lightning
 import torch
 from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 from pytabkit.models.alg_interfaces.base import InterfaceResources, SplitIdxs
 from pytabkit.models.data.data import DictDataset, TensorInfo
 from pytabkit.models.training.lightning_modules import TabNNModule
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytabkit.models.training.lightning_modules import pl as lightning  # of its two packages
 
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.monitor import Monitor
@@ -226,7 +226,8 @@ class _PytabkitModule(TabNNModule):
         self._seconds, self._started = stopper.monitor.seconds_left(), time.monotonic()
         self._best: dict[str, torch.Tensor] = {}
         gpu = torch.device(self._device_name)
-        logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+        environments = import_module(f"{lightning.__name__}.plugins.environments")
+        logging.getLogger(lightning.__name__).setLevel(logging.WARNING)
         with warnings.catch_warnings(action="ignore"):  # Lightning's advice on its own set-up
             trainer = lightning.Trainer(
                 accelerator=gpu.type,
@@ -235,7 +236,7 @@ class _PytabkitModule(TabNNModule):
                 max_epochs=stopper.most_steps,
                 num_sanity_val_steps=0,
                 barebones=True,
-                plugins=[LightningEnvironment()],  # never SLURM's
+                plugins=[environments.LightningEnvironment()],  # never SLURM's
             )
             trainer.fit(self, self.train_dl, self.val_dl)
         stopper.finish()

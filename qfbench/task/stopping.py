@@ -121,6 +121,7 @@ class Stopper:
     patience: int | None
     keep: Keep = "best"
     state: StoppingState = field(default_factory=StoppingState)
+    heeds_time: bool = True  # False while it goes through steps that have been taken already
     _failure: Exception | None = field(default=None, init=False)
 
     @property
@@ -138,7 +139,7 @@ class Stopper:
     def is_done(self) -> bool:
         """Ask after each validation, which may have used up the patience or the time."""
         last_step = self.state.last_step(self.most_steps, self.patience)
-        return self.state.step >= last_step or self.monitor.out_of_time()
+        return self.state.step >= last_step or (self.heeds_time and self.monitor.out_of_time())
 
     def observe(self, score: float, tie_break: float = 0.0) -> bool:
         """Note and report a validation at the current step. True if this state is to be kept."""

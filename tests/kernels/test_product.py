@@ -15,8 +15,14 @@ from qfbench.kernels.simd import vectors
         ("+sse4.2,-avx", (2, 1)),  # 8, 4 and 1, of 16
     ],
 )
-def test_the_tile_fits_the_registers(features, tile):
+def test_the_tile_fits_the_registers(features, tile, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
     assert tile_for(features) == tile
+
+
+def test_apple_silicon_has_the_tile_of_neon_although_it_reports_no_features(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    assert tile_for("") == tile_for("+neon") == (6, 1)
 
 
 def test_products_and_transposes_equal_numpys():

@@ -10,6 +10,7 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.monitor import Interrupted
 from qfbench.forest.compute import choose_backend
 from qfbench.training import devices, trainer
+from qfbench.training.batches import Examples
 from tests.forest.test_training import fit, predictions
 from tests.models.tables import build, splits
 from tests.training.tables import Recorder
@@ -72,3 +73,44 @@ def test_a_saved_kernel_that_the_device_lacks_is_replaced(kernel, expected, monk
     choose_backend.cache_clear()
     model = build("forest", splits("regression")[0].schema, device="cpu")
     assert model.saved_settings({"kernel": kernel, "precision": "float32"}).kernel == expected
+
+
+def started_on_meta(name, params, task, monkeypatch):
+    """Torch's meta device holds no values, and refuses a CPU tensor as a GPU does."""
+    train, _ = splits(task, 200)
+    model = build(name, train.schema, params)
+    monkeypatch.setattr(model, "choose_device", lambda _: torch.device("meta"))
+    return model, model.start(train, None, Recorder()), train
+
+
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("forest", {"n_trees": 32, "feature_fraction": 0.5}),
+        ("node", {"n_trees": 32, "n_layers": 2}),
+        ("forest-plus", {"n_trees": 32, "response_dim": 4}),
+        ("forest-plus", {"n_trees": 32, "n_layers": 3}),
+        ("mlp", {"d_block": 8}),
+        ("tabm", {"d_block": 8, "k": 2}),
+    ],
+)
+def test_a_step_leaves_no_tensor_on_the_cpu(name, params, task, monkeypatch):
+    monkeypatch.setitem(trainer.STEPS_BETWEEN_READS, "meta", 16)
+    monkeypatch.setattr(trainer, "sent_ahead", lambda x, device: torch.from_numpy(x).to(device))
+    model, plan, train = started_on_meta(name, params, task, monkeypatch)
+    stepper = trainer.Trainer(model.module, plan)
+    for _ in range(5):  # the fifth updates the moving average
+        stepper.step(Examples(*model.examples(train.rows, 0)))
+    tensors = *model.module.parameters(), *model.module.buffers()
+    assert stepper.progress.step == 5 and {x.device.type for x in tensors} == {"meta"}
+
+
+@pytest.mark.parametrize("name", ["forest-plus", "node"])
+def test_a_kernel_that_needs_a_gpu_can_start_from_rows_on_the_cpu(name, monkeypatch, request):
+    triton = pytest.importorskip("qfbench.forest.backends.triton")
+    monkeypatch.setattr(triton.TritonBackend, "accepts", lambda kind, _: kind != "cpu")
+    choose_backend.cache_clear()
+    request.addfinalizer(choose_backend.cache_clear)
+    params = {"n_trees": 32, "n_layers": 2, "kernel": "triton"}
+    assert started_on_meta(name, params, "binary", monkeypatch)[0].module.backend().name == "triton"

@@ -5,6 +5,7 @@ Lanes past the last tree count for nothing.
 """
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -85,9 +86,15 @@ class TreeTensors(NamedTuple):
             return inputs[[self.shape.view_of(block, len(inputs)) for block in own]]
         return inputs if self.columns is None else inputs[:, self.columns[blocks]].transpose(0, 1)
 
+    def _precision(self, inputs: Tensor) -> AbstractContextManager[object]:
+        """Without bf16 it also ends a caller's autocast, where the device has any."""
+        if not torch.amp.is_autocast_available(kind := inputs.device.type):
+            return nullcontext()
+        return torch.autocast(kind, torch.bfloat16, enabled=self.bf16)
+
     def project(self, inputs: Tensor, blocks: slice = slice(None)) -> Tensor:
         """Ax: (blocks, rows, gates, lanes)."""
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16):
+        with self._precision(inputs):
             products = self.seen(inputs, blocks) @ self.mixtures(blocks).flatten(2)
         return products.to(inputs.dtype).unflatten(2, (-1, LANES))
 
@@ -96,7 +103,7 @@ class TreeTensors(NamedTuple):
         shape, mixtures = self.shape, self.mixtures().transpose(1, 3).flatten(1, 2)
         per_gate = self.thresholds, self.log_temperatures
         others = (tensor.mT.flatten(1) for tensor in per_gate if tensor is not None)
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16):
+        with self._precision(inputs):
             logits = equations.gate_logits(self.seen(inputs), mixtures, *others)
         logits = logits.to(inputs.dtype).unflatten(1, (LANES, -1)).flatten(0, 1)[: shape.n_trees]
         gates = equations.entmoid15(logits) if shape.oblivious else logits.sigmoid()

@@ -180,6 +180,7 @@ class CatBoost(Booster):
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
             self._trees = catboost.CatBoost(params | scorer.params(on_cpu=False))
             self._trees.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=stopper.patience)
+            stopper.heeds_time = False
             for scores in scorer.of_each_round(self._trees, valid_pool):
                 if not stopper.goes_on(*scores):
                     break

@@ -247,5 +247,6 @@ def test_catboost_chooses_the_same_round_without_callbacks_as_on_a_gpu(metric):
     model, outcome, valid = fit("catboost", params, metric_name=metric)
     without = build("catboost", valid.schema, params, metric_name=metric)
     without._device = "cuda"  # the branch only: CatBoost itself stays on the CPU
-    assert without.fit(*splits("regression", 300), Recorder()).best_step == outcome.best_step
+    late = Recorder(time_for=1)  # the time ends as CatBoost returns
+    assert without.fit(*splits("regression", 300), late).best_step == outcome.best_step
     assert np.array_equal(without.predict(valid.rows), model.predict(valid.rows))
