@@ -15,12 +15,13 @@ import numpy as np
 
 from qfbench.core.table import Schema
 from qfbench.data.store.manifest import Manifest
+from qfbench.models.defaults import STRONG
 from qfbench.runs.planned_run import NEAR_THE_LIMIT, refit_cost
 
 #: What the two loops of `machine_pace` took on the machine on which `_FAMILIES` were measured.
 _REFERENCE_SECONDS = 0.00122, 0.00091
 _GAIN_OF_THREADS = 0.7  # a step is faster by this power of them
-_SPREAD, _SPREAD_OF_KNOWN, _SPREAD_OF_MEMORY = 2.2, 1.5, 1.5  # each way, from the likeliest figure
+_SPREAD, _SPREAD_OF_KNOWN, _SPREAD_OF_MEMORY = 2.2, 1.7, 1.5  # each way, from the likeliest figure
 _WIDTH_OF_A_CATEGORY = 3  # in numeric columns
 
 
@@ -30,6 +31,7 @@ class Shape(NamedTuple):
     n_train: int
     n_scored: int  # in validation and test
     width: int
+    n_categorical: int
     n_outputs: int
     is_binary: bool
 
@@ -39,7 +41,8 @@ class Shape(NamedTuple):
             n_train = round(0.8 * n_rows * (1 - 1 / n_folds))
         width = len(schema.numeric) + _WIDTH_OF_A_CATEGORY * len(schema.categorical)
         n_outputs = schema.n_classes if schema.task == "multiclass" else 1
-        return cls(n_train, n_rows - n_train, width, n_outputs, schema.task == "binary")
+        sizes = n_train, n_rows - n_train, width, len(schema.categorical), n_outputs
+        return cls(*sizes, schema.task == "binary")
 
     @classmethod
     def of_stored(cls, manifest: Manifest, n_folds: int | None = None) -> Self:
@@ -95,14 +98,20 @@ def _count(params: dict[str, Any], default: float, *names: str) -> float:
     return max(1.0, min(found, default=default))
 
 
-def _boosting(params: dict[str, Any], shape: Shape) -> _Work:
+def _boosting(params: dict[str, Any], shape: Shape, of_bins: int = 12_000) -> _Work:
+    """Going through a tree's histograms costs as much as `of_bins` further rows."""
     rounds = _count(params, 10_000, "n_estimators", "num_iterations", "num_round", "iterations")
-    return _Work(shape.n_train * (shape.width + 20) * shape.n_outputs, rounds)
+    n_rows = shape.n_train + min(of_bins, 8 * shape.n_train)
+    return _Work(n_rows * (shape.width + 10) * shape.n_outputs**0.6, rounds)
 
 
-def _strong_boosting(params: dict[str, Any], shape: Shape) -> _Work:
-    work = _boosting(params, shape)
-    return work._replace(most_steps=4 * work.most_steps)  # it makes so many tries
+def _xgboost(params: dict[str, Any], shape: Shape) -> _Work:
+    return _boosting(params, shape, 30_000)
+
+
+def _catboost(params: dict[str, Any], shape: Shape) -> _Work:
+    """It computes statistics of its categories and their combinations anew for each tree."""
+    return _xgboost(params, shape._replace(width=shape.width + 12 * shape.n_categorical))
 
 
 def _mgbdt(params: dict[str, Any], shape: Shape) -> _Work:
@@ -141,6 +150,10 @@ def _realmlp(params: dict[str, Any], shape: Shape) -> _Work:
     return _Work(shape.n_train * (shape.width + 100), _count(params, 256, "n_epochs"))
 
 
+def _nothing(params: dict[str, Any], shape: Shape) -> _Work:
+    return _Work(0, 0)
+
+
 class _Family(NamedTuple):
     """The costs of one model, on one thread of the reference machine."""
 
@@ -149,32 +162,35 @@ class _Family(NamedTuple):
     prepare: float  # seconds for a million values, before the first step
     step: float  # milliseconds of any step
     rate: float  # seconds for a billion units of a step
-    steps: float  # likely on 10,000 rows that are not binary
+    steps: float  # likely on 10,000 rows
     growth: float  # the power of the rows with which the steps grow
     memory: float  # MB on a tiny table
     held: float  # bytes in memory for each value of the training rows
+    disk: float  # kB of the saved model for each step, on 10,000 rows
 
 
 # fmt: off
 _FAMILIES = {
-    #                          work              start prepare step  rate   steps growth memory held
-    "lightgbm":        _Family(_boosting,        1.5,  0.10,   0.5,  1.0,   400,  0.3,   200,   4),
-    "xgboost":         _Family(_boosting,        1.5,  0.10,   1.0,  1.0,   250,  0.3,   220,   4),
-    "catboost":        _Family(_boosting,        1.5,  0.10,   2.0,  3.0,   1000, 0.3,   250,   8),
-    "lightgbm-strong": _Family(_strong_boosting, 2.0,  0.50,   0.5,  1.5,   1200, 0.1,   300,   8),
-    "xgboost-strong":  _Family(_strong_boosting, 2.0,  0.50,   1.0,  1.5,   1200, 0.1,   300,   8),
-    "catboost-strong": _Family(_strong_boosting, 2.0,  0.50,   3.0,  5.0,   2000, 0.1,   400,   20),
-    "mgbdt":           _Family(_mgbdt,           1.5,  0.10,   50,   2.0,   40,   0.1,   220,   8),
-    "forest":          _Family(_forest,          3.0,  0.05,   3.0,  0.05,  4000, 0.3,   450,   0),
-    "node":            _Family(_node,            3.0,  0.05,   3.0,  0.05,  8000, 0.3,   450,   0),
-    "forest-plus":     _Family(_forest_plus,     3.0,  0.50,   2.0,  60,    3000, 0.1,   480,   0),
-    "mlp":             _Family(_network,         3.0,  0.05,   3.0,  0.10,  4000, 0.3,   450,   0),
-    "tabm":            _Family(_network,         3.0,  0.05,   3.0,  0.10,  3000, 0.3,   550,   0),
-    "realmlp":         _Family(_realmlp,         5.0,  0.10,   20,   300,   1e6,  0.0,   600,   20),
-    "constant":        _Family(lambda *_: _Work(0, 0), 0.5, 0.01, 0, 0,     0,    0.0,   100,   0),
+    #                          work          start prepare step  rate  steps growth memory held disk
+    "lightgbm":        _Family(_boosting,    1.7,  0.2,    0.3,  3.5,  220,  0.25,  222,   7,   2.0),
+    "xgboost":         _Family(_xgboost,     1.7,  0.2,    0.3,  4.0,  140,  0.25,  242,   6,   2.0),
+    "catboost":        _Family(_catboost,    0.9,  0.2,    1.0,  6.0,  1200, 0.15,  205,   12,  1.5),
+    "lightgbm-strong": _Family(_boosting,    2.2,  0.4,    0.3,  3.8,  1100, 0.0,   335,   14,  0.6),
+    "xgboost-strong":  _Family(_xgboost,     2.2,  0.4,    0.3,  5.0,  1100, 0.0,   385,   10,  1.0),
+    "catboost-strong": _Family(_catboost,    1.4,  0.4,    1.0,  7.0,  1300, 0.1,   330,   40,  0.8),
+    "mgbdt":           _Family(_mgbdt,       1.7,  0.3,    20,   8.0,  22,   0.15,  245,   14,  30),
+    "forest":          _Family(_forest,      2.3,  0.05,   5,    0.05, 4000, 0.3,   510,   0,   0),
+    "node":            _Family(_node,        2.3,  0.05,   5,    0.035, 8000, 0.3,  490,   0,   0),
+    "forest-plus":     _Family(_forest_plus, 2.6,  0.3,    4,    80,   2900, 0.0,   480,   2,   0.3),
+    "mlp":             _Family(_network,     2.3,  0.05,   9,    0.15, 3000, 0.3,   435,   0,   0),
+    "tabm":            _Family(_network,     2.5,  0.05,   9,    0.15, 2500, 0.3,   750,   0,   0),
+    "realmlp":         _Family(_realmlp,     5.7,  0.2,    5,    400,  1e6,  0.0,   730,   20,  3.0),
+    "constant":        _Family(_nothing,     0.45, 0.01,   0,    0,    0,    0.0,   105,   0,   0),
 }
 # fmt: on
-_STEPS_IF_BINARY = 0.4  # of those on other tables: such a target is mostly noise
+#: A binary target is mostly noise. On any other, more rows give much more to learn.
+_FURTHER_GROWTH, _MOST_GROWN_ROWS = 0.35, 500_000
+_TRIES = 4  # of a strong booster, at most
 _FIRST_STEPS = 0.03  # of the likely ones, until a score is worth having
 _READING = 0.02  # seconds for a million values that are scored
 
@@ -212,9 +228,10 @@ def need_of(model: str, params: dict[str, Any], shape: Shape, threads: int, refi
     scored = shape.n_scored / shape.n_train
     if work.weights:  # predicting a row costs a third of training on it
         around += step * shape.n_scored / _count(params, 1024, "batch_size") / 3
+    most_steps = work.most_steps * (_TRIES if model in STRONG else 1)
     again = 1 + refit * refit_cost(1 + scored / 2)
     least, likely, most = (
-        again * (prepare + step * n) for n in (_FIRST_STEPS * steps, steps, work.most_steps)
+        again * (prepare + step * n) for n in (_FIRST_STEPS * steps, steps, most_steps)
     )
     share = 0.25 * scored if model.startswith(("lightgbm", "xgboost")) else 0.0
     return Need(around, share, max(least, 1.0 if steps else 0.0), likely, 1 + _SPREAD * most)
@@ -224,7 +241,9 @@ def _likely_steps(family: _Family, work: _Work, params: dict[str, Any], shape: S
     if any(params.get(key, 0) is None for key in ("patience", "early_stopping_rounds")):
         return work.most_steps
     steps = family.steps * (shape.n_train / 10_000) ** family.growth
-    return min(steps * (_STEPS_IF_BINARY if shape.is_binary else 1), work.most_steps)
+    if not shape.is_binary:
+        steps *= max(1, min(shape.n_train, _MOST_GROWN_ROWS) / 10_000) ** _FURTHER_GROWTH
+    return min(steps, work.most_steps)
 
 
 def forecast_of(
@@ -239,9 +258,10 @@ def forecast_of(
     low, high = Span.around(need.wall(need.likely), spread)
     longest = need.wall(max(NEAR_THE_LIMIT * limit, need.least))
     if high > longest:
-        low, high = min(low, longest / spread**2), longest * 1.1
-    model_mb = 4 * work.weights / 2**20 or 0.004 * steps * shape.n_outputs
-    memory = family.memory + family.held * shape.n_values / 2**20 + 6 * model_mb
-    predictions_mb = shape.n_scored * (1 + shape.n_outputs) * 4 / 2**20
-    disk = Span.around(0.05 + predictions_mb + model_mb, _SPREAD)
+        low, high = min(low, longest / 1.2), longest * 1.2
+    growth = shape.n_outputs**0.6 * (1 + shape.n_train / 10_000) ** 0.3
+    model_mb = 4 * work.weights / 2**20 + family.disk * steps * growth / 1024
+    memory = family.memory + family.held * shape.n_values / 2**20 + 16 * work.weights / 2**20
+    predictions_mb = shape.n_scored * (1 + shape.n_outputs) * 6 / 2**20
+    disk = Span.around(0.02 + predictions_mb + model_mb, _SPREAD)
     return Forecast(Span(low, high), Span.around(memory, _SPREAD_OF_MEMORY), disk)
