@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from rich.filesize import decimal
 
@@ -12,6 +12,8 @@ from qfbench.core.wording import counted, format_seconds, listed
 from qfbench.runs.config import ModelEntry
 from qfbench.runs.forecast import Shape, Span, forecast_of
 from qfbench.runs.suite import Suite
+
+_TIME, _SIZE = {"s": 1, "min": 60, "h": 3600}, {"MB": 1, "GB": 1024}
 
 
 def print_forecast(suite: Suite, n_jobs: int) -> None:
@@ -25,8 +27,8 @@ def print_forecast(suite: Suite, n_jobs: int) -> None:
         if not (cost := forecast_of(entry.model, params, shape, threads, config.refit, limit)):
             unknown.append(entry.label)
             continue
-        sizes = _range(cost.memory_mb, _size), _range(cost.disk_mb, _size)
-        rows.append([name, entry.label, str(n_runs), _range(cost.seconds, _time), *sizes])
+        sizes = _range(cost.memory_mb, _SIZE), _range(cost.disk_mb, _SIZE)
+        rows.append([name, entry.label, str(n_runs), _range(cost.seconds, _TIME), *sizes])
         for end in 0, 1:
             seconds[end] += n_runs * cost.seconds[end] / n_jobs
             disk[end] += n_runs * cost.disk_mb[end]
@@ -37,9 +39,9 @@ def print_forecast(suite: Suite, n_jobs: int) -> None:
     if not rows:
         return
     print()
-    headers = ["Data set", "Model", "Runs", "Time of each", "Peak memory", "Disk"]
+    headers = ["Data set", "Model", "Runs", "Time", "Peak memory", "Disk"]
     terminal.print_table(headers, rows, right=headers[2:])
-    text = f"In all, {_range(Span(*seconds), _time)} and {_range(Span(*disk), _size)} of disk"
+    text = f"In all, {_range(Span(*seconds), _TIME)} and {_range(Span(*disk), _SIZE)} of disk"
     text += f", on this machine's processor with {counted(threads, 'thread')} a run."
     if config.budget and config.budget < seconds[1]:
         text += f" The budget ends it after {format_seconds(config.budget)}."
@@ -65,17 +67,8 @@ def _runs_left(suite: Suite) -> Iterator[tuple[str, Shape, ModelEntry, int]]:
                 yield name, shape, entry, len(config.seeds) * (n_folds or 1)
 
 
-def _range(span: Span, text_of: Callable[[float], tuple[float, str]]) -> str:
+def _range(span: Span, units: dict[str, int]) -> str:
     """In two digits, as more would claim too much."""
-    (low, first), (high, unit) = map(text_of, span)
-    low, high = (float(f"{number:.2g}") for number in (low, high))
-    return f"{low:g}{'' if first == unit else first} to {high:g}{unit}"
-
-
-def _time(seconds: float) -> tuple[float, str]:
-    size, unit = (1, " s") if seconds < 100 else (60, " min") if seconds < 6000 else (3600, " h")
-    return seconds / size, unit
-
-
-def _size(megabytes: float) -> tuple[float, str]:
-    return (megabytes, " MB") if megabytes < 1000 else (megabytes / 1024, " GB")
+    unit = max(units, key=lambda name: units[name] * (1.6 * units[name] < span.high))
+    low, high = (float(f"{end / units[unit]:.2g}") for end in span)
+    return f"{low:g} to {high:g} {unit}"

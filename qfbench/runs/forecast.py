@@ -171,21 +171,21 @@ class _Family(NamedTuple):
 
 # fmt: off
 _FAMILIES = {
-    #                          work          start prepare step  rate  steps growth memory held disk
-    "lightgbm":        _Family(_boosting,    1.7,  0.2,    0.3,  3.5,  220,  0.25,  222,   7,   2.0),
-    "xgboost":         _Family(_xgboost,     1.7,  0.2,    0.3,  4.0,  140,  0.25,  242,   6,   2.0),
-    "catboost":        _Family(_catboost,    0.9,  0.2,    1.0,  6.0,  1200, 0.15,  205,   12,  1.5),
-    "lightgbm-strong": _Family(_boosting,    2.2,  0.4,    0.3,  3.8,  1100, 0.0,   335,   14,  0.6),
-    "xgboost-strong":  _Family(_xgboost,     2.2,  0.4,    0.3,  5.0,  1100, 0.0,   385,   10,  1.0),
-    "catboost-strong": _Family(_catboost,    1.4,  0.4,    1.0,  7.0,  1300, 0.1,   330,   40,  0.8),
-    "mgbdt":           _Family(_mgbdt,       1.7,  0.3,    20,   8.0,  22,   0.15,  245,   14,  30),
-    "forest":          _Family(_forest,      2.3,  0.05,   5,    0.05, 4000, 0.3,   510,   0,   0),
-    "node":            _Family(_node,        2.3,  0.05,   5,    0.035, 8000, 0.3,  490,   0,   0),
-    "forest-plus":     _Family(_forest_plus, 2.6,  0.3,    4,    80,   2900, 0.0,   480,   2,   0.3),
-    "mlp":             _Family(_network,     2.3,  0.05,   9,    0.15, 3000, 0.3,   435,   0,   0),
-    "tabm":            _Family(_network,     2.5,  0.05,   9,    0.15, 2500, 0.3,   750,   0,   0),
-    "realmlp":         _Family(_realmlp,     5.7,  0.2,    5,    400,  1e6,  0.0,   730,   20,  3.0),
-    "constant":        _Family(_nothing,     0.45, 0.01,   0,    0,    0,    0.0,   105,   0,   0),
+    #                          work        start prepare step rate steps growth memory held disk
+    "lightgbm":        _Family(_boosting,    1.7,  0.2,  0.3, 3.5,   220,  0.25, 222,  7,   2.0),
+    "xgboost":         _Family(_xgboost,     1.7,  0.2,  0.3, 4.0,   140,  0.25, 242,  6,   2.0),
+    "catboost":        _Family(_catboost,    0.9,  0.2,  1.0, 6.0,   1200, 0.15, 205,  12,  1.5),
+    "lightgbm-strong": _Family(_boosting,    2.2,  0.4,  0.3, 3.8,   1100, 0.0,  335,  14,  0.6),
+    "xgboost-strong":  _Family(_xgboost,     2.2,  0.4,  0.3, 5.0,   1100, 0.0,  385,  10,  1.0),
+    "catboost-strong": _Family(_catboost,    1.4,  0.4,  1.0, 7.0,   1300, 0.1,  330,  40,  0.8),
+    "mgbdt":           _Family(_mgbdt,       1.7,  0.3,  20,  8.0,   22,   0.15, 245,  14,  30),
+    "forest":          _Family(_forest,      2.3,  0.05, 5,   0.05,  4000, 0.3,  510,  0,   0),
+    "node":            _Family(_node,        2.3,  0.05, 5,   0.035, 8000, 0.3,  490,  0,   0),
+    "forest-plus":     _Family(_forest_plus, 2.6,  0.3,  4,   80,    2900, 0.0,  480,  2,   0.3),
+    "mlp":             _Family(_network,     2.3,  0.05, 9,   0.15,  3000, 0.3,  435,  0,   0),
+    "tabm":            _Family(_network,     2.5,  0.05, 9,   0.15,  2500, 0.3,  750,  0,   0),
+    "realmlp":         _Family(_realmlp,     5.7,  0.2,  5,   400,   1e6,  0.0,  730,  20,  3.0),
+    "constant":        _Family(_nothing,     0.45, 0.01, 0,   0,     0,    0.0,  105,  0,   0),
 }
 # fmt: on
 #: A binary target is mostly noise. On any other, more rows give much more to learn.
