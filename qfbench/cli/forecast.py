@@ -30,7 +30,9 @@ def print_forecast(suite: Suite, n_jobs: int) -> None:
         sizes = _range(cost.memory_mb, _SIZE), _range(cost.disk_mb, _SIZE)
         rows.append([name, entry.label, str(n_runs), _range(cost.seconds, _TIME), *sizes])
         for end in 0, 1:
-            seconds[end] += n_runs * cost.seconds[end] / n_jobs
+            seconds[end] = max(
+                seconds[end] + n_runs * cost.seconds[end] / n_jobs, cost.seconds[end]
+            )
             disk[end] += n_runs * cost.disk_mb[end]
     if unknown:
         terminal.note(

@@ -88,7 +88,8 @@ def train(
         terminal.warn(*warnings)
     if signal is not None:
         raise typer.Exit(128 + signal)
-    all_scored = all(x.has_no_room or (x.result and x.result.status == "ok") for x in entries)
+    wanted = [x for x in entries if not (x.has_no_room and suite.has_an_answer)]
+    all_scored = all(entry.result and entry.result.status == "ok" for entry in wanted)
     raise typer.Exit(0 if all_scored and not experiment.skipped else 1)
 
 
@@ -105,6 +106,8 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
     if statuses and force:
         text += " Without --force, the same command resumes and retries what has no score."
         text += " A repeat without a score leaves the earlier score."
+    elif any(entry.has_no_room for entry in entries):
+        text += " A larger budget trains what has no score."
     elif statuses:
         text += " The same command resumes and retries what has no score."
     if cut := [x.result for x in entries if x.result and x.result.stopped_by_time]:
@@ -116,7 +119,6 @@ def _summary(entries: "list[SuiteRun]", n_earlier: int, n_skipped: int, *, force
 def refit(
     run: options.Run,
     trust: options.Trust = False,
-    device: options.Device = "auto",
     force: Annotated[
         bool, typer.Option("--force", help="Repeat a finished refit, and ignore checkpoints.")
     ] = False,
@@ -124,18 +126,20 @@ def refit(
     results_dir: options.ResultsDir = options.RESULTS_DIR,
 ) -> None:
     """Train a finished run's setup again on all rows, as the model to ship."""
+    from qfbench.core.record import make_present
     from qfbench.runs.dispatch import work_through
     from qfbench.runs.refit import refit_suite
     from qfbench.serving.lookup import find_run
 
     source = find_run(results_dir, run)
-    suite = refit_suite(source, data_dir, results_dir, device=device, trust=trust, force=force)
+    suite = refit_suite(source, data_dir, results_dir, trust=trust, force=force)
     with terminal.showing_progress() as progress:
         signal = work_through(suite, 1, None, progress)
     (entry,), estimate = suite.runs.values(), terminal.score_text(source.record)
     if not (entry.result and entry.result.status == "ok"):
         terminal.note(f"There is no refit, and run {source.record.id} is as it was.")
         raise typer.Exit(1 if signal is None else 128 + signal)
+    make_present([entry.run.id], results_dir)  # so that its name means it
     terminal.print_runs([entry.run], [], [[]])
     name = shlex.quote(f"{entry.run.dataset}/{entry.run.label}")
     folder = options.as_flags(results_dir=results_dir)

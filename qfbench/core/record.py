@@ -198,8 +198,8 @@ def present_runs(runs: Sequence[StoredRun], fingerprints: Mapping[str, str]) -> 
 def by_validation(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
     """The scored runs of each setup, the best setup first. The runs must share rows and a metric.
 
-    A setup counts with its mean over the seeds that have all their folds. Within it, the first run
-    is the one to use: the best of the last fold, which in time knows the most.
+    A setup counts with its mean over the seeds that have all their folds. Its runs are in order of
+    `preference`.
     """
     seeds = defaultdict(list)
     for run in runs:
@@ -209,12 +209,17 @@ def by_validation(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
     for (setup, _), folds in seeds.items():
         setups[setup] += folds if len(folds) >= (folds[0].record.folds or 1) else ()
     for own in setups.values():
-        own.sort(key=lambda run: (-(run.record.fold or 0), run.valid_loss, run.record.seed))
+        own.sort(key=preference)
 
     def rank(own: list[StoredRun]) -> tuple[float, bool, str]:
         return mean_valid_loss(own), not own[0].record.refit, own[0].record.setup
 
     return sorted(filter(None, setups.values()), key=rank)
+
+
+def preference(run: StoredRun) -> tuple[int, float, int]:
+    """Of a setup's runs, the one to use is the best of the last fold, which knows the most."""
+    return -(run.record.fold or 0), run.valid_loss, run.record.seed
 
 
 def mean_valid_loss(runs: Sequence[StoredRun]) -> float:

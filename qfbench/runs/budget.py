@@ -61,25 +61,27 @@ class Timetable:
 
     @property
     def least_seconds(self) -> float:
-        return self._end(self._limits(0.0))
+        return self._end(self._limits(0.0), self._most)
 
     def limits(self, seconds: float) -> list[float]:
         """The highest with which all end in time, even if the first needs more than was thought."""
-        self._most[:1] = math.inf
+        most = np.r_[math.inf, self._most[1:]]
         low, high = 0.0, max(0.0, seconds) / self._sizes.min(initial=math.inf)
         for _ in range(24):
             middle = (low + high) / 2
             low, high = (
-                (middle, high) if self._end(self._limits(middle)) <= seconds else (low, middle)
+                (middle, high)
+                if self._end(self._limits(middle), most) <= seconds
+                else (low, middle)
             )
         return list(self._limits(low).tolist())
 
     def _limits(self, per_size: float) -> np.ndarray:
         return np.minimum(np.maximum(per_size * self._sizes, self._floors), self._ceilings)
 
-    def _end(self, limits: np.ndarray) -> float:
+    def _end(self, limits: np.ndarray, most: np.ndarray) -> float:
         """Only the last few jobs need their slots. The others are spread evenly."""
-        training = np.maximum(np.minimum(limits, self._most), self._least)
+        training = np.maximum(np.minimum(limits, most), self._least)
         walls, n_last = self._around + (1 + self._share) * training, 4 * len(self._busy)
         free = sorted(busy + walls[:-n_last].sum() / len(self._busy) for busy in self._busy)
         for wall in walls[-n_last:]:
@@ -104,6 +106,7 @@ class BudgetedSuite(Suite):
         super().__init__(experiment, results_dir, force=force)
         #: The repeats and the added seeds, each with the least limit that makes it worth having.
         self._optional: dict[str, float] = {}
+        self._spent: set[str] = set()  # repeats that failed
         self._sizes = {
             name: math.sqrt(Shape.of_stored(dataset.manifest).n_values)
             for name, dataset in experiment.datasets.items()
@@ -125,7 +128,7 @@ class BudgetedSuite(Suite):
         return time.monotonic() > self._began + (1 + _OVERDUE) * self._seconds
 
     def check(self, executor: Executor, *, warm_up: bool) -> None:
-        self._threads, load = executor.threads, Load(len(executor.slots()))
+        self._threads, load = executor.threads, Load(len(executor.slots()))  # before any `need`
         for entry in self.runs.values():
             if entry.result:
                 self._learn_from(entry.run, entry.result)
@@ -155,7 +158,7 @@ class BudgetedSuite(Suite):
         )
 
     def _require_time(self, runs: list[PlannedRun], load: Load) -> None:
-        if not runs:
+        if not runs or self.has_an_answer:
             return
         learners = [run for run in runs if run.model != "constant"] or runs
         first = min(learners, key=lambda run: self.need(run).wall(self.need(run).least))
@@ -230,21 +233,26 @@ class BudgetedSuite(Suite):
         return [run for group in groups[:n_fitting] for run in group]
 
     def _cut(self) -> list[Record]:
-        results = (entry.result for entry in self.runs.values())
+        results = (entry.result for key, entry in self.runs.items() if key not in self._spent)
         return [one for one in results if one and one.status == "ok" and one.cut_by]
 
     def _may_be_cut(self, load: Load) -> list[PlannedRun]:
         return [run for run, *_ in load.running.values() if self.need(run).most > run.limit_seconds]
 
     def _queue_repeats(self, waiting: list[PlannedRun], load: Load) -> bool:
-        """Queue each table's cut runs again, if all of them could have a much higher limit."""
+        """Queue each table's cut runs again, if all of them could have a much higher limit.
+
+        Failing that, those that had far less time than a rival, as after a stopped command.
+        """
         cut, fixed = self._cut(), _limits_of(self._may_be_cut(load))
+        highest = _limits_of(cut)
         while repeats := [record for record in cut if record.dataset not in fixed]:
             fixed = _limits_of([*self._may_be_cut(load), *(x for x in cut if x.dataset in fixed)])
             runs = waiting + [self.runs[record.id].run for record in repeats]
             timetable = self._timetable(runs, load, fixed)
             if timetable.least_seconds > self._left:
-                return False
+                repeats = []
+                break
             offers = timetable.limits(self._left)[len(waiting) :]
             rises = [self._rise(one, offer) for one, offer in zip(repeats, offers, strict=True)]
             if min(rises) >= 1:
@@ -252,8 +260,9 @@ class BudgetedSuite(Suite):
             # The tables that would gain least keep their limits, which leaves more for the others.
             bar = min(1.0, 1.5 * min(rises))
             fixed |= _limits_of([x for x, rise in zip(repeats, rises, strict=True) if rise <= bar])
+        repeats = repeats or [x for x in cut if self._rise(x, highest[x.dataset]) >= 1]
         for record in repeats:
-            self.runs[record.id].to_do, self._optional[record.id] = True, record.limits["seconds"]
+            self.runs[record.id].to_do, self._optional[record.id] = True, 1 / self._rise(record, 1)
             self._order.pop(record.id, None)
         return bool(repeats)
 
@@ -311,6 +320,19 @@ class BudgetedSuite(Suite):
                 self._optional[run.id] = min(self.need(run).most, run.limit_seconds, *limits)
         return bool(added)
 
+    def finish(self, run: PlannedRun, record: Record, seconds: float) -> None:
+        """A repeat without a score leaves the earlier one."""
+        earlier = self.runs[run.id].record
+        if (
+            run.id in self._optional
+            and record.status != "ok"
+            and earlier
+            and earlier.status == "ok"
+        ):
+            self._spent.add(run.id)
+            record, seconds = earlier, 0.0
+        super().finish(run, record, seconds)
+
     def close(self, *, was_stopped: bool) -> None:
         """An added seed that found no time is forgotten, and a repeat leaves the earlier result."""
         for key, entry in list(self.runs.items()):
@@ -318,7 +340,7 @@ class BudgetedSuite(Suite):
                 entry.has_no_room = entry.to_do and not was_stopped
             elif entry.record and entry.record.status == "ok":
                 entry.to_do = False
-            elif entry.to_do:
+            elif entry.to_do or (entry.record and entry.record.status == "interrupted"):
                 del self.runs[key]
 
 

@@ -209,6 +209,11 @@ class _Dispatcher:
     def run(self) -> int | None:
         queued = list(map(named, self._backlog.queued(Load()) or ()))
         self._status.update(lambda: {"seconds_left": None, "running": [], "queued": queued})
+        while not self._executor.slots():
+            if self._backlog.is_overdue:
+                raise QfbenchError("no worker joined the scheduler within the budget. Start one.")
+            self._say_once("waiting for a worker to join the scheduler")
+            time.sleep(_TICK_SECONDS)
         self._progress.note("checking the models (after an install, this compiles the kernels)")
         self._backlog.check(self._executor, warm_up=True)
         _show_warnings(self._backlog, self._progress)

@@ -53,7 +53,14 @@ class Experiment:
         return runs
 
     def runs_of(
-        self, entry: ModelEntry, name: str, seed: int, drawn: dict[str, Any], *, inner: bool = False
+        self,
+        entry: ModelEntry,
+        name: str,
+        seed: int,
+        drawn: dict[str, Any],
+        *,
+        inner: bool = False,
+        is_trial: bool = False,
     ) -> list[PlannedRun]:
         """The run of `entry` on one data set, or one for each fold. `drawn` are a trial's params.
 
@@ -80,7 +87,7 @@ class Experiment:
             "folds": folds,
             "official": official,
             "inner": inner,
-            "refit": config.refit,
+            "refit": config.refit and not is_trial,
             "column_order": dataset.manifest.column_order,  # which a list in the params follows
         }
         setup, runs = short_hash([decisive, times, params, per_fold]), []

@@ -13,7 +13,7 @@ from qfbench.runs.suite import Suite
 
 
 def refit_suite(
-    source: StoredRun, data_dir: Path, results_dir: Path, *, device: str, trust: bool, force: bool
+    source: StoredRun, data_dir: Path, results_dir: Path, *, trust: bool, force: bool
 ) -> Suite:
     """Raises `InputError` unless the source's score would still estimate the new model."""
     record, spec = source.record, model_spec(source.record.model)
@@ -41,6 +41,7 @@ def refit_suite(
             "Train it again first."
         )
     own_id = short_hash([record.id, record.finished])  # a source may be trained again, for longer
+    device = "cpu" if record.environment.device == "cpu" else "auto"
     of_source = {"refit_of": record.id, "source_folder": source.folder.absolute(), "device": device}
     run = run.model_copy(update=of_source | {"id": own_id, "setup": own_id})
     return Suite(experiment, results_dir, [run], force=force)

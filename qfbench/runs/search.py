@@ -46,7 +46,9 @@ class Search(Backlog):
         self.studies: list[Study] = []
         for name, entry in product(experiment.datasets, config.models):
             if space := _space(entry, name, experiment.specs[entry.model].space):
-                plan = partial(experiment.runs_of, entry, name, config.seeds[0], inner=inner)
+                plan = partial(
+                    experiment.runs_of, entry, name, config.seeds[0], inner=inner, is_trial=True
+                )
                 folds = [run.fold for run in plan({})] if nested else [None]
                 self.studies += [Study(plan, fold, space, budget, folder) for fold in folds]
         if not self.studies:

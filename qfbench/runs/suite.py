@@ -87,6 +87,11 @@ class Suite(Backlog):
     def is_done(self) -> bool:
         return not self.n_left
 
+    @property
+    def has_an_answer(self) -> bool:
+        records = (entry.record for entry in self.runs.values())
+        return any(one and one.status == "ok" and one.model != "constant" for one in records)
+
     def check(self, executor: Executor, *, warm_up: bool) -> None:
         self._threads = executor.threads
         runs = list({run.setup: run for run in self.queued(Load())}.values())

@@ -14,6 +14,7 @@ from qfbench.core.record import (
     Record,
     StoredRun,
     by_validation,
+    preference,
     present_runs,
     read_record,
     read_runs,
@@ -85,7 +86,7 @@ def _named_run(results_dir: Path, name: str) -> StoredRun:
         hint = suggestion(name, [*by_name, *{f"{run.record.dataset}/{BEST}" for run in runs}])
         raise InputError(f"no run is called {name!r}. {hint} See `qfbench list runs`.")
     scored = present_runs([run for run in by_name[name] if run.record.status == "ok"], {})
-    scored.sort(key=lambda run: (-(run.record.fold or 0), run.valid_loss, run.record.seed))
+    scored.sort(key=preference)
     by_setup = {run.record.setup: run for run in reversed(scored)}  # so the best of each stays
     _require_one(list(by_setup.values()), name, "metric, folds or parameters")
     return next(iter(by_setup.values()), by_name[name][0])
@@ -126,4 +127,4 @@ def _require_one(runs: list[StoredRun], name: str, differences: str) -> None:
 
 def _told(run: StoredRun) -> str:
     folds = f" in {run.record.folds} folds" if run.record.folds else ""
-    return f"{run.record.id} ({run.record.metric}{folds})"
+    return f"{run.record.id} ({run.record.metric}{folds}{', refitted' * run.record.refit})"

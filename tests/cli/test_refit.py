@@ -124,6 +124,23 @@ def test_a_refit_that_fails_or_is_killed_leaves_its_source_whole(project, cli, m
     assert cli("refit", "toy/best").code == 0
 
 
+def test_the_name_of_a_refit_means_the_one_last_asked_for(project, cli):
+    project.configure("constant", seeds=[0, 1])
+    assert cli("train", "--config", "c.yaml").code == 0
+    first, second = (one.id for one in project.records())
+    for source in first, second, first:
+        assert cli("refit", source).code == 0
+        assert find_run(project.results, "toy/constant-refit").record.refit_of == source
+
+
+def test_a_search_does_not_refit_and_passes_the_key_on(project, cli):
+    for refit in False, True:
+        project.configure({}, refit=refit)
+        assert cli("tune", "--config", "c.yaml", "--trials", 1, "-o", "won.yaml").code == 0
+    assert len(project.diary("began")) == 1
+    assert "refit: true" in (project.folder / "won.yaml").read_text()
+
+
 def test_a_refit_on_other_rows_than_those_of_its_source_is_refused(project, cli):
     project.configure("constant")
     assert cli("train", "--config", "c.yaml").code == 0

@@ -12,7 +12,7 @@ from qfbench.features.plan import FeaturePlan
 from qfbench.models.base import MoreRows
 from qfbench.task.columns import category_keys
 from tests.models.tables import Recorder, build, generated, score, splits, with_rows
-from tests.models.test_contract import QUICK, TASKS, each_model, fitted
+from tests.models.test_contract import QUICK, TASKS, each_model, fitted, with_labels
 
 
 def more_rows(outcome, *tables):
@@ -43,7 +43,7 @@ def test_it_learns_the_categories_that_only_the_added_rows_have(name):
 @each_model
 @pytest.mark.parametrize("task", TASKS)
 def test_a_loaded_model_refits_as_the_fitted_one_does(name, task, tmp_path):
-    train, valid = splits(task, 300)
+    train, valid = map(with_labels, splits(task, 300))  # weights and groups
     model, outcome = fitted(name, train, valid, metric_name="auc" if task == "binary" else None)
     model.save(tmp_path)
     loaded = type(model).load(tmp_path, model.setup)

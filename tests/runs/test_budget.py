@@ -141,6 +141,27 @@ def test_only_a_larger_budget_repeats_the_runs_that_were_cut(world):
     assert cuts(world.command(60, wants))["small"] == after
 
 
+def test_a_rival_that_had_far_less_time_catches_up(world):
+    world.command(300, {"a": 1e4})
+    world.command(100, {"a": 1e4, "b": 1e4})
+    first, second = cuts(world.command(400, {"a": 1e4, "b": 1e4}))["small"]
+    assert first == second > 280 and [run.label for run in world.started] == ["b"]
+
+
+def test_a_command_that_left_runs_out_can_be_repeated(world):
+    wants, least = {"a": 1e4, "dear": 1e4}, {"dear": 100}
+    world.command(20, wants, least=least)
+    assert world.command(20, wants, least=least).has_an_answer and world.started == []
+    assert cuts(world.command(80, wants, least=least))["small"][0] > 70
+
+
+def test_a_repeat_that_fails_leaves_the_earlier_score_and_is_not_tried_again(world, monkeypatch):
+    before, scored = cuts(world.command(60, {"a": 1e4})), world._record
+    failure = {"status": "failed", "test": None, "train_seconds": 1.0}
+    monkeypatch.setattr(world, "_record", lambda *x: scored(*x).model_copy(update=failure))
+    assert cuts(world.command(600, {"a": 1e4})) == before and len(world.started) == 1
+
+
 def test_a_limit_of_the_users_is_never_raised(world):
     made = world.command(300, {"slow": 1e4}, limits={"time": 20})
     assert cuts(made)["small"] == [20] and [run.budget for run in world.started] == [None, None]

@@ -100,6 +100,8 @@ class TreeModel(Model):
 
     def _scores_of(self, outputs: Reals, valid: Encoded) -> list[float]:
         """For the `Stopper`, from the library's outputs for all validation rows."""
+        if valid.is_train:  # a refit keeps its last round
+            return [0.0]
         return validation_scores(self.setup.metric, [(valid.labels, self._as_predictions(outputs))])
 
     def predict(self, rows: Rows) -> Doubles:
@@ -206,7 +208,7 @@ class Booster(TreeModel, Exportable):
 
     def _library_can_score(self, valid: Encoded) -> bool:
         """The libraries compute the paper's two metrics alike, and fast. They differ on others."""
-        return valid.is_train or (self.setup.metric in (ERROR, MSE) and valid.weights is None)
+        return self.setup.metric in (ERROR, MSE) and valid.weights is None and not valid.is_train
 
     def _read_params(self) -> Params:
         return self.rules.read(self.setup.params, self.setup.schema.task)

@@ -183,7 +183,7 @@ class Mgbdt(TreeModel):
         while True:
             stack.epoch(target, alpha, settings.epsilon, absolute)
             outputs = through(stack.forward, valid_set)
-            if not stopper.goes_on(*(self._scores_of(outputs, valid_split) if valid else [0.0])):
+            if not stopper.goes_on(*self._scores_of(outputs, valid_split)):
                 break
         self._layers = stack.after_epochs(stopper.finish())
         resolved = settings.model_dump(exclude={"loss"}) | {"widths": widths[:-1], "alpha": alpha}

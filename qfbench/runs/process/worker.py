@@ -117,7 +117,9 @@ class _RunMonitor(Monitor):
         self._send(is_refitting=True)
 
     def report(self, step: int, score: float, *, most_steps: int, best_step: int) -> None:
-        if self._is_refitting or not math.isfinite(score):  # a refit's scores are of known rows
+        if self._is_refitting:  # it has no score to note
+            self._send(is_preparing=False)
+        if self._is_refitting or not math.isfinite(score):
             return
         step, score, seconds = int(step), float(score), self.seconds  # not NumPy's numbers
         self._workspace.journal.add_score(step, seconds, score)
@@ -213,21 +215,21 @@ class _Worker:
         shares = class_shares(each_labels(train), dataset.schema.n_classes)
         # A trial's parameters were drawn after the checks.
         n_rows, is_trial = dataset.manifest.splits["train"].rows, run.trial is not None
-        threads, refits = self._instructions.share.threads, run.refit and not is_trial
+        threads = self._instructions.share.threads
         model = build_model(adapter, run, threads, n_rows, shares, check=is_trial)
         if model_spec(run.model).is_ours and (why := nothing_to_learn(train)):
             model = self._constant_in_place_of(model, why)
         growth = 1 + count_rows(parts.stored("valid")) / count_rows(train)
-        monitor = self._begin(model, code, 1 / (1 + refit_cost(growth)) if refits else 1)
+        monitor = self._begin(model, code, 1 / (1 + refit_cost(growth)) if run.refit else 1)
         fitted = model.fit(parts.for_model(train), parts.for_model(parts.stored("valid")), monitor)
-        if not refits:
+        if not run.refit:
             self._end(fitted, monitor)
         # Inner folds hold no test row, so a trial is judged on the part that it has not stopped on.
         valid = parts.stored("test" if run.inner else "valid")
         scoring.store_predictions(model, valid, workspace.valid_predictions, self._count_part)
         if is_trial:
             return
-        if refits:
+        if run.refit:
             # The clock may have had a say in the fit, so an earlier attempt's refit may be another.
             monitor.checkpoint_folder = folder = workspace.checkpoints / ".refit"
             shutil.rmtree(folder, ignore_errors=True)
