@@ -13,7 +13,7 @@ from qfbench.data.catalog import known_names, list_datasets, prepare_command
 from qfbench.data.fetch.cards import card_paths, read_card
 from qfbench.data.store.manifest import prepared_names
 from tests.data.fixtures import toy_text, world  # noqa: F401
-from tests.data.publishers import gz, publish, publish_all
+from tests.data.publishers import gz, publish, publish_all, write_card
 from tests.data.server import Reply
 
 # ruff: noqa: F811
@@ -197,11 +197,45 @@ def test_check_probes_each_source_and_fetches_nothing(cli, world):
     assert cli("download", "toy", "--check").code == 1
 
 
-def test_free_disk_is_checked_first(cli, world, url, monkeypatch):
+def leave_free(monkeypatch, folder, n_bytes):
+    """A disk with room for so many bytes in `folder`."""
     usage = shutil.disk_usage(".")
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100_000))
-    world.assert_failed(cli("download", "toy"), "needs about 336.0 kB", "100.0 kB free", "--rows")
+
+    def disk_usage(_):
+        used = sum(path.stat().st_size for path in folder.glob("raw/*/*"))
+        return usage._replace(free=n_bytes - used)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+
+
+@pytest.mark.parametrize(("size", "needed"), [(None, "436.0 kB"), (200_000, "536.0 kB")])
+def test_free_disk_is_checked_first(cli, world, url, monkeypatch, size, needed):
+    world.toy_card({"url": url, "bytes": size})
+    leave_free(monkeypatch, world.data_dir, 400_000)
+    world.assert_failed(cli("download", "toy"), f"needs about {needed}", "400.0 kB free", "--rows")
     assert not world.server.requests
+
+
+def test_epsilon_is_refused_where_only_its_rows_would_fit(cli, world, monkeypatch):
+    card = read_card(card_paths()["epsilon"]).model_dump(exclude_defaults=True)
+    for file in (file for source in card["sources"] for file in source["files"]):
+        file["url"] = world.server.serve(file["url"].rpartition("/")[2], b"")
+    write_card(world.data_dir, "epsilon", card)
+    leave_free(monkeypatch, world.data_dir, 12 * 10**9)
+    world.assert_failed(cli("download", "epsilon"), "needs about 13.0 GB", name="epsilon")
+    assert not world.server.requests
+
+
+@pytest.mark.parametrize("states_length", [True, False])
+def test_a_file_beyond_the_estimate_counts_with_the_rows(cli, world, monkeypatch, states_length):
+    padded = TEXT.replace(b"\n", b".0000000000000000\n")
+    world.toy_card(world.server.serve("toy.csv", padded, then=Reply(length=states_length)))
+    leave_free(monkeypatch, world.data_dir, 450_000)
+    world.assert_failed(cli("download", "toy"), "needs about")
+    assert world.raw_files() == ([] if states_length else ["toy.csv"])
+    leave_free(monkeypatch, world.data_dir, 337_000 + len(padded))
+    assert cli("download", "toy").code == 0
+    assert len(world.server.requests) == 1 + states_length
 
 
 def test_a_disk_that_fills_at_any_flush_harms_nothing(cli, world, url, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from html import escape
 
 import arff
 import numpy as np
@@ -35,9 +36,31 @@ def _arff(frame):
     return text.getvalue().encode()
 
 
+def parquet(frame):
+    frame.to_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+def error(code, message):
+    return Reply(status=412, content=_xml("error", _tags(code=code, message=message)))
+
+
+BUSY = error(107, "Database connection error")
+NO_SPLITS = Reply(status=412, content=b"Task not providing datasplits.")
+NO_PARQUET = Reply(status=403)  # the answer for a missing file as for a private one
+
+
+def files_of(number):
+    """Where a task's Parquet, ARFF and split files are served."""
+    return (
+        f"datasets/0000/{number:04}/dataset_{number}.pq",
+        f"data/v1/download/{number}/table.arff",
+        f"api_splits/get/{number}/Task_{number}_splits.arff",
+    )
+
+
 def serve_error(server, path, code, message):
-    body = _xml("error", _tags(code=code, message=message))
-    server.serve(f"{API}/{path}", b"", then=Reply(status=412, content=body))
+    server.serve(f"{API}/{path}", b"", then=error(code, message))
 
 
 def serve_suite(server, suite_id, tasks):
@@ -55,18 +78,17 @@ def serve_task(server, number, frame, target, kind=1, folds=3, repeats=2, **desc
         for fold, row in np.ndindex(folds, len(frame)):
             splits.append(("TEST" if tested_in[row] == fold else "TRAIN", row, repeat, fold))
     splits = pd.DataFrame(splits, columns=["type", "rowid", "repeat", "fold"])
-    splits_url = server.serve(
-        f"api_splits/get/{number}/Task_{number}_splits.arff",
-        _arff(splits.astype({"type": "category"})),
-    )
-    url = server.serve(f"data/v1/download/{number}/table.arff", table := _arff(frame))
+    contents = parquet(frame), _arff(frame), _arff(splits.astype({"type": "category"}))
+    parquet_url, url, splits_url = map(server.serve, files_of(number), contents)
+    described = {"parquet_url": parquet_url} | described
     about = _tags(id=number, name="table", version=1, format="ARFF", url=url, **described)
-    checksum = _tags(md5_checksum=hashlib.md5(table).hexdigest())
+    checksum = _tags(md5_checksum=hashlib.md5(contents[1]).hexdigest())
     server.serve(f"{API}/data/{number}", _xml("data_set_description", about + checksum))
     features = []
     for index, (name, column) in enumerate(frame.items()):
-        levels = list(column.cat.categories) if column.dtype == "category" else []
-        kind_of_data = "nominal" if levels else "numeric"
+        is_nominal = column.dtype == "category"
+        levels = [escape(str(x)) for x in column.cat.categories] if is_nominal else []
+        kind_of_data = "nominal" if levels else "string" if column.dtype == "string" else "numeric"
         features.append(_tags(index=index, name=name, data_type=kind_of_data, nominal_value=levels))
     server.serve(f"{API}/data/features/{number}", _xml("data_features", _tags(feature=features)))
     counts = "".join(

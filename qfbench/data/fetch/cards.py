@@ -27,7 +27,8 @@ Text = Annotated[str, BeforeValidator(lambda text: "" if text is None else text)
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 _PART_SETS = ({"all"}, {"train", "test"}, {"train", "valid", "test"})
-_MOST_BYTES_A_VALUE = 64
+# A value takes 4.9 bytes in Epsilon's bz2 files, 4.5 in Year's zip, and 8.8 in Higgs's gz.
+_USUAL_BYTES_A_VALUE, _MOST_BYTES_A_VALUE = 5, 64
 _SPARE_BYTES = 16 << 20
 
 
@@ -200,10 +201,18 @@ class Card(_Strict):
         return np.float32 if self.as_published else np.float64
 
     @property
+    def _n_values(self) -> int:
+        return (self.drawn_from or self.split.total) * (len(self.feature_names) + 2)
+
+    @property
+    def fetched_bytes(self) -> int:
+        """About the size of a source's files, for when neither the card nor the host gives it."""
+        return self._n_values * _USUAL_BYTES_A_VALUE
+
+    @property
     def byte_limit(self) -> int:
         """A length that no true file of this data set comes near, packed or unpacked."""
-        values = (self.drawn_from or self.split.total) * (len(self.feature_names) + 2)
-        return self.max_bytes or values * _MOST_BYTES_A_VALUE + _SPARE_BYTES
+        return self.max_bytes or self._n_values * _MOST_BYTES_A_VALUE + _SPARE_BYTES
 
     @property
     def rows_hash(self) -> str:

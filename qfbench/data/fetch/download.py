@@ -179,8 +179,7 @@ class Download:
     ) -> Dataset:
         """Fetch the `copies`, read and split all `files`, and store the rows."""
         card, limit = self._card, self._row_limit
-        needed = card.working_bytes(limit) + sum(copy.bytes_missing for copy in copies.values())
-        require_room(self._data_dir, needed, f"preparing {self.name}")
+        self._require_room(copies)
         with ExitStack() as stack:
             for url in sorted(copies):  # in one order, so that two commands cannot deadlock
                 stack.enter_context(copies[url].lock())
@@ -203,14 +202,19 @@ class Download:
             review = None if card.as_published else partial(note_giveaways, progress=self._progress)
             return writer.commit("sample" if limit else "full", record, review=review)
 
+    def _require_room(self, copies: dict[str, RawFile]) -> None:
+        working, estimate = self._card.working_bytes(self._row_limit), self._card.fetched_bytes
+        require_room(self._data_dir, self.name, copies.values(), working, estimate)
+
     def _read(self, reader: PartReader, files: list[File], copies: dict[str, RawFile]) -> None:
         # Every file is fetched before any is parsed, so that a dead link costs no parsing.
-        records = {}
+        records, check_room = {}, partial(self._require_room, copies)
         for url, copy in copies.items():
             if not copy.path.exists():
                 self._fetched.append(copy)
             verify = not (self._row_limit or self._user_files)
-            records[url] = copy.fetch(self._card.byte_limit, verify)
+            records[url] = copy.fetch(self._card.byte_limit, verify, check_room)
+            check_room()  # a host may have given no size
         try:
             for file in files:
                 shown = without_secrets(file.url)

@@ -28,11 +28,12 @@ from qfbench.data.fetch.cards import File, is_url, name_in
 from qfbench.data.read.unpack import is_web_page, too_long
 
 TOKEN_VARIABLE = "HF_TOKEN"
-_BY_HAND = "Try again later, or get the file another way and pass it with --from."
+BY_HAND = "Try again later, or get the file another way and pass it with --from."
 
 _TOKEN_HOST = "https://huggingface.co"
 _MOST_REDIRECTS = 10
-_MOST_ERROR_BYTES = 1 << 14
+_MOST_ERROR_BYTES, _MOST_REASON_CHARACTERS = 1 << 14, 300
+_OPENML_IS_BUSY = b"<oml:code>107</oml:code>"
 _TRANSIENT_STATUSES = {408, 425, 429}
 #: Seconds to wait after each failure in a row. A try that gets further resets the count.
 _BACK_OFF = (1.0, 2.0, 4.0, 8.0)
@@ -43,7 +44,7 @@ _MOST_TRIES = 200
 class TransferError(QfbenchError):
     """A file could not be fetched. Another source may still work."""
 
-    def __init__(self, url: str, cause: str, cure: str = _BY_HAND, body: bytes = b"") -> None:
+    def __init__(self, url: str, cause: str, cure: str = BY_HAND, body: bytes = b"") -> None:
         super().__init__(f"{without_secrets(url)}: {cause}. {cure}")
         self.cause, self.body = cause, body  # an interface may give its reason in the body
 
@@ -141,7 +142,7 @@ class Network:
                 url,
                 f"its certificate cannot be verified ({refusal.verify_message})",
                 "If a proxy of your company signs certificates, set SSL_CERT_FILE to a PEM file "
-                f"with its root certificate. {_BY_HAND}",
+                f"with its root certificate. {BY_HAND}",
             )
         if isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)):
             party = "the proxy refused" if isinstance(error, httpx.ProxyError) else "no connection"
@@ -185,7 +186,13 @@ def _check_status(url: str, response: httpx.Response) -> None:
     if status in (401, 403):
         raise AccessRefused(url, cause)
     if status not in (200, 206, 416):
-        raise TransferError(url, cause, body=next(response.iter_bytes(_MOST_ERROR_BYTES), b""))
+        body = next(response.iter_bytes(_MOST_ERROR_BYTES), b"")
+        if _OPENML_IS_BUSY in body:
+            raise TransientError("OpenML is busy (its error 107)")
+        words = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace")).split()
+        if status == 412 and words:  # OpenML's status for any failure, with the reason as its body
+            cause += f", with the reason {' '.join(words)[:_MOST_REASON_CHARACTERS]!r}"
+        raise TransferError(url, cause, body=body)
 
 
 def _retry_after(value: str) -> float | None:

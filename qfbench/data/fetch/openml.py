@@ -4,8 +4,9 @@ The `openml` package is not used: it keeps pickles, reads a table whole, and can
 """
 
 import os
+import re
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,20 +24,21 @@ from qfbench.core.monitor import Progress
 from qfbench.data.catalog import dataset_name, store_suite, suite_id_of, task_id_of
 from qfbench.data.fetch.cards import File, is_url
 from qfbench.data.fetch.download import prepare_once
-from qfbench.data.fetch.http import Network, Transfer, TransferError, without_secrets
-from qfbench.data.fetch.raw_files import RawFile
+from qfbench.data.fetch.http import BY_HAND, Network, Transfer, TransferError, without_secrets
+from qfbench.data.fetch.raw_files import RawFile, require_room
 from qfbench.data.importing.advice import note_giveaways
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
-from qfbench.data.read.cells import USUALLY_MISSING, spell_numbers
-from qfbench.data.read.input_file import WantedNames, clean_name, numbered
+from qfbench.data.read.cells import USUALLY_MISSING, plain_numbers, spell_numbers, trimmed
+from qfbench.data.read.input_file import RawTable, WantedNames, clean_name, numbered
 from qfbench.data.read.options import ReadOptions
 from qfbench.data.read.table_reader import read_table
 from qfbench.data.read.unpack import BadFile, is_web_page
-from qfbench.data.store.manifest import DownloadRecord, prepared_root
+from qfbench.data.store.manifest import DownloadRecord, SourceFile, prepared_root
 from qfbench.data.store.reader import Dataset
 from qfbench.data.store.spool import Labels, Spool
 from qfbench.data.store.writer import dataset_writer
+from qfbench.task.columns import to_cells
 from qfbench.task.splits import TEST, TRAIN, UNUSED, Parts, with_validation
 
 SERVER_VARIABLE = "OPENML_SERVER"
@@ -81,25 +83,56 @@ class TaskDownload:
         return prepare_once(self.data_dir, self.name, self.network.progress, self._prepare)
 
     def _prepare(self) -> Dataset:
-        task = _Server(self.network).task(self.task_id)
-        table, splits = (RawFile(self.data_dir, f, self.network) for f in (task.table, task.splits))
-        with table.lock(), splits.lock():
-            files = [raw.fetch(_MOST_FILE_BYTES, verify=True) for raw in (table, splits)]
+        server = _Server(self.network)
+        task = server.task(self.task_id)
+        splits = RawFile(self.data_dir, task.splits, self.network)
+        with splits.lock():
+            try:
+                dataset = self._from_either(server, task, splits)
+            except (InputError, TransferError) as error:
+                if isinstance(error, InputError):
+                    splits.delete()  # it has no checksum, and may be what is wrong
+                cure = "Try again later, and if that does not help, choose another task."
+                raise QfbenchError(f"{_without_advice(error)} {cure}") from error
+            if not self.keep_raw:
+                splits.delete()
+        return dataset
+
+    def _from_either(self, server: "_Server", task: "_Task", splits: RawFile) -> Dataset:
+        """The table as Parquet, or else as ARFF. OpenML has lacked each while it had the other."""
+        noted = self._fetch(splits)  # first, so that a task without splits costs no table
+        if task.parquet_url:
+            try:
+                typed = task._replace(declared=server.columns(task.data_id))
+                return self._from_file(server.file(task.parquet_url), typed, splits.path, noted)
+            except QfbenchError as error:
+                self.network.progress.warn(f"{_without_advice(error)} Trying the ARFF file.")
+        return self._from_file(task.arff, task, splits.path, noted)
+
+    def _from_file(self, file: File, task: "_Task", splits: Path, noted: SourceFile) -> Dataset:
+        table = RawFile(self.data_dir, file, self.network)
+        with table.lock():
+            files = [self._fetch(table), noted]
             record = DownloadRecord(card=f"openml:{self.task_id}", source="OpenML", files=files)
             try:
-                dataset = self._store(task, table.path, splits.path, record)
-            except Exception:
-                splits.delete()  # it has no checksum, and may be what is wrong
+                dataset = self._store(task, table.path, splits, record)
+            except InputError:
+                if not file.has_checksum:  # or the next call would meet the same bytes
+                    table.delete()
                 raise
             if not self.keep_raw:
                 table.delete()
-                splits.delete()
         return dataset
+
+    def _fetch(self, raw: RawFile) -> SourceFile:
+        check_room = partial(require_room, self.data_dir, self.name, [raw])
+        return raw.fetch(_MOST_FILE_BYTES, verify=True, check_room=check_room)
 
     def _store(self, task: "_Task", table: Path, splits: Path, record: DownloadRecord) -> Dataset:
         progress, folder = self.network.progress, prepared_root(self.data_dir)
         with closing(Spool(folder)) as cells, ExitStack() as stack:
             plan = self._plan(task, table, cells)
+            require_room(self.data_dir, self.name, [], 8 * cells.n_rows * len(plan.recipe.columns))
             roles = _read_roles(splits, cells.n_rows, progress)
             rows = stack.enter_context(closing(ConvertedRows(plan, folder, numbered=True)))
             schema = rows.read(None if task.has_classes else "regression", progress)
@@ -120,36 +153,69 @@ class TaskDownload:
                 return writer.commit("full", record, recipe, roles, review)
 
     def _plan(self, task: "_Task", path: Path, cells: Spool) -> ImportPlan:
-        """Parsing ARFF is slow, so that is done once, into `cells`, and the plan reads those."""
-        arff = read_table(path, ReadOptions(), WantedNames(), self.network.progress)
-        levels: dict[str, set[str]] = {name: set() for name in arff.nominal}
-        for batch in arff.batches():
-            cells.add(parsed := pa.record_batch(batch.columns, arff.names))
+        """Parsing ARFF is slow, so a file is read once, into `cells`, and the plan reads those."""
+        table = read_table(path, ReadOptions(), WantedNames(), self.network.progress)
+        target = clean_name(task.target)
+        ignored = set(map(clean_name, task.ignored)) - {target}
+        if task.declared is not None:
+            _declare(table, task.declared, ignored)
+        ignored.intersection_update(table.names)
+        levels: dict[str, set[str]] = {name: set() for name in table.nominal - ignored}
+        texts = table.nominal | table.strings
+        for batch in table.batches():
+            columns = zip(table.names, batch.columns, strict=True)
+            parsed = pa.record_batch({name: _cells(one, name in texts) for name, one in columns})
+            cells.add(parsed)
             for name, seen in levels.items():
                 seen.update(map(str.strip, parsed[name].drop_null().unique().to_pylist()))
-        verbatim = set(arff.strings)
+        verbatim = set(table.strings) - ignored
         for name, seen in levels.items():  # 1.1 and 1.10 may be two categories
             if len(spell_numbers(pa.array(seen, pa.string())).unique()) < len(seen):
                 verbatim.add(name)
-        target = clean_name(task.target)
-        ignored = set(map(clean_name, task.ignored)).intersection(arff.names) - {target}
+            known = task.declared[name].levels if task.declared else None
+            if known and not known.issuperset(map(str.lower, seen)):
+                raise BadFile(f"{path.name} has categories in {name!r} that OpenML does not list.")
         request = ImportRequest(
             self.name,
             target,
             {"train": path},
             task="multiclass" if task.has_classes else "regression",
-            categorical=tuple(sorted(arff.nominal - ignored - {target})),
+            categorical=tuple(sorted(table.nominal - ignored - {target})),
             drop=tuple(sorted(ignored)),
             not_missing=tuple(sorted(USUALLY_MISSING.difference(_MISSING))),
             keep_ids=True,
             options=ReadOptions(missing_values=_MISSING),
             verbatim=tuple(verbatim if task.has_classes else verbatim - {target}),
         )
-        table = replace(arff, batches=lambda: numbered(b.columns for b in cells), line_word="row")
+        table = replace(table, batches=lambda: numbered(b.columns for b in cells), line_word="row")
         plan = make_plan(request, self.network.progress, table)
         plan.recipe.split = "as in the task's first fold"
         plan.recipe.dropped |= dict.fromkeys(request.drop, "ignored by OpenML")
         return plan
+
+
+def _without_advice(error: QfbenchError) -> str:
+    """The code for cards and for `import` advises flags that a task does not take."""
+    if isinstance(error, InputError):  # its first sentence is the cause
+        return re.split(r"(?<=\.)\s+(?=[A-Z-])", str(error))[0]
+    return str(error).removesuffix(BY_HAND).removesuffix(_LATER).strip()
+
+
+def _declare(table: RawTable, declared: dict[str, "_Column"], ignored: set[str]) -> None:
+    """Give a Parquet file the ARFF file's types, which the conversion does not always keep."""
+    if [n for n in table.names if n not in ignored] != [n for n in declared if n not in ignored]:
+        raise BadFile(f"{Path(table.file).name} has other columns than OpenML lists.")
+    table.nominal = {name for name in declared.keys() - ignored if declared[name].kind == "nominal"}
+    table.strings = {name for name in declared.keys() - ignored if declared[name].kind == "string"}
+
+
+def _cells(column: pa.Array, is_text: bool) -> pa.Array:
+    """The same from either file: a number is a float64, however it was spelt or stored."""
+    if (plain := to_cells(column)) is None:
+        raise BadFile(f"the table has a column of {column.type}.")
+    texts = plain.cast(pa.string())
+    numbers = None if is_text else plain_numbers(trimmed(texts))
+    return texts if numbers is None else pa.array(numbers)
 
 
 def _read_roles(path: Path, n_rows: int, progress: Progress) -> NDArray[np.uint8]:
@@ -179,18 +245,23 @@ def _read_roles(path: Path, n_rows: int, progress: Progress) -> NDArray[np.uint8
 
 
 def _misfit(n_rows: int) -> BadFile:
-    return BadFile(
-        f"the task's splits do not give each of its {n_rows:,} rows a place in every fold. Run the "
-        "command again, and if that does not help, choose another task."
-    )
+    return BadFile(f"the task's splits do not give each of {n_rows:,} rows a place in every fold.")
+
+
+class _Column(NamedTuple):
+    kind: str  # "numeric", "nominal", "string" or "date"
+    levels: set[str]  # in lower case, as Parquet has booleans for TRUE and FALSE
 
 
 class _Task(NamedTuple):
     has_classes: bool
     target: str
     ignored: tuple[str, ...]  # with the rows' id
-    table: File
+    data_id: str
+    parquet_url: str
+    arff: File
     splits: File
+    declared: dict[str, _Column] | None = None  # for a file without an ARFF header
 
 
 class _Server:
@@ -220,28 +291,36 @@ class _Server:
                 f"OpenML's task {task_id} is of the type {_text(task, 'task_type')!r}. Name a task "
                 "of supervised classification or regression."
             )
-        table = self._ask("data", _text(task, "input/data_set/data_set_id"), "data set")
+        data_id = _text(task, "input/data_set/data_set_id")
+        table = self._ask("data", data_id, "data set")
         ignored = [*_texts(table, "ignore_attribute"), *_texts(table, "row_id_attribute")]
-        splits = _text(task, "input/estimation_procedure/data_splits_url")
-        try:
-            md5 = next(iter(_texts(table, "md5_checksum")), "").lower() or None
-            files = File(url=self._address(_text(table, "url")), md5=md5)
-        except ValueError as error:
-            raise QfbenchError(f"OpenML describes the task's file wrongly. {_LATER}") from error
         return _Task(
             has_classes=kind == _CLASSIFICATION,
             target=_text(task, "input/data_set/target_feature"),
             # Older descriptions list several names in one entry.
             ignored=(*ignored, *(name.strip(' "') for text in ignored for name in text.split(","))),
-            table=files,
-            splits=File(url=self._address(splits)),
+            data_id=data_id,
+            parquet_url=table.findtext("parquet_url", "").strip(),
+            arff=self.file(_text(table, "url"), table.findtext("md5_checksum", "")),
+            splits=self.file(_text(task, "input/estimation_procedure/data_splits_url")),
         )
 
-    def _address(self, url: str) -> str:
+    def columns(self, data_id: str) -> dict[str, _Column]:
+        """As the header of the ARFF file declares them."""
+        features = self._ask("data/features", data_id, "column list")
+        return {
+            clean_name(_text(one, "name")): _Column(
+                _text(one, "data_type"), {level.lower() for level in _texts(one, "nominal_value")}
+            )
+            for one in features.iterfind("feature")
+        }
+
+    def file(self, url: str, md5: str = "") -> File:
         """A server may name a file on a host, and never one on this machine."""
-        if not is_url(address := urljoin(self._base, url)):
-            raise QfbenchError(f"OpenML names the file {url!r}, which is no web address. {_LATER}")
-        return address
+        with suppress(ValueError):
+            if is_url(address := urljoin(self._base, url)):
+                return File(url=address, md5=md5.strip().lower() or None)
+        raise QfbenchError(f"OpenML gives {url!r} a bad address or checksum. {_LATER}")
 
     def _ask(self, kind: str, number: int | str, called: str) -> ElementTree.Element:
         url = f"{self._base}/{kind}/{number}"
@@ -253,14 +332,14 @@ class _Server:
         answer = _parsed(body)
         if answer is not None and answer.tag == "error":
             words = " - ".join(_texts(answer, "message") + _texts(answer, "additional_information"))
-            if _texts(answer, "code") == [_UNKNOWN[kind]] or words.startswith("Unknown"):
+            if _texts(answer, "code") == [_UNKNOWN.get(kind)] or words.startswith("Unknown"):
                 raise InputError(
                     f"OpenML has no {called} {number} ({words}). Check the id: a task's is not "
                     "that of its data set."
                 )
             raise QfbenchError(f"OpenML refuses {called} {number}: {words}. {_LATER}")
         if failure:
-            raise TransferError(url, failure.cause, _LATER)
+            raise QfbenchError(f"{_without_advice(failure)} {_LATER}")
         if answer is None:
             found = "a web page" if is_web_page(body) else "no XML"
             raise QfbenchError(f"{without_secrets(url)} answers with {found}. {_LATER}")

@@ -6,7 +6,7 @@ Here too are the checks of a file against its card, and of the disk for room.
 import hashlib
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
@@ -35,6 +35,7 @@ class RawFile:
         self.path = self._folder / name
         self._partial = self._folder / ".partial"
         self._partial_version = self._folder / ".partial.json"
+        self._stated_size = file.bytes  # by the card, and then by the host
 
     def lock(self) -> AbstractContextManager[None]:
         message = f"waiting for another download of {self.path.name}"
@@ -42,17 +43,25 @@ class RawFile:
         return locked(path, lambda: self._progress.note(message))
 
     @property
-    def bytes_missing(self) -> int:
-        """What is still to be fetched, as far as the card knows."""
-        return 0 if self.path.exists() else max(0, (self._file.bytes or 0) - self._bytes_held())
+    def size(self) -> int | None:
+        """Of the whole file, if it is known yet."""
+        return self.bytes_held if self.path.exists() else self._stated_size
 
-    def fetch(self, most_bytes: int, verify: bool) -> SourceFile:
-        """Complete the copy. With `verify`, check it against the card, and delete a wrong one."""
+    @property
+    def bytes_held(self) -> int:
+        return sum(path.stat().st_size for path in (self.path, self._partial) if path.exists())
+
+    def fetch(self, most_bytes: int, verify: bool, check_room: Callable[[], None]) -> SourceFile:
+        """Complete the copy. With `verify`, check it against the card, and delete a wrong one.
+
+        `check_room` is called when a reply has given the file's size, before its body is written.
+        """
         file, progress = self._file, self._progress
         record = SourceFile(location=without_secrets(file.url))
-        is_new = not self.path.exists() and not self._bytes_held()
+        is_new = not self.bytes_held
         if not self.path.exists():
-            self._complete(Transfer(self._network, file.url, most_bytes, file if verify else None))
+            transfer = Transfer(self._network, file.url, most_bytes, file if verify else None)
+            self._complete(transfer, check_room)
         try:
             if verify:
                 verify_file(self.path, record, file, progress)
@@ -62,7 +71,7 @@ class RawFile:
             if is_new:
                 raise
         progress.warn(f"the copy of {self.path.name} was wrong; fetching it again")
-        return self.fetch(most_bytes, verify)
+        return self.fetch(most_bytes, verify, check_room)
 
     def delete(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -85,20 +94,21 @@ class RawFile:
         except InputError:
             return False
 
-    def _complete(self, transfer: Transfer) -> None:
+    def _complete(self, transfer: Transfer, check_room: Callable[[], None]) -> None:
         """Fetch what is missing. What has arrived is kept for the next call, if it may be right."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with suppress(InputError):  # without a usable version, the transfer starts afresh
             version = migrations.PARTIAL_DOWNLOAD.read(self._partial_version, FileVersion, cure="")
             # The last byte is asked for again, so that even a whole file has a range to ask for.
-            transfer.resume(max(0, self._bytes_held() - 1), version)
+            transfer.resume(max(0, self.bytes_held - 1), version)
         try:
             with self._partial.open("ab") as file, closing(transfer.pieces()) as pieces:
                 for piece in pieces:
                     if piece.begins_reply:
                         # Cut first, so that no kill can leave old bytes beside the new version.
                         file.truncate(piece.offset)
-                        self._begin_reply(transfer.version, piece.offset)
+                        self._note_version(transfer.version)
+                        check_room()
                     file.write(piece.data)
                     file.flush()
         except BadFile:
@@ -108,19 +118,16 @@ class RawFile:
             error.filename = error.filename or str(self.path)
             raise
         finally:
-            if not self._bytes_held():
+            if not self.bytes_held:
                 self.delete()
         self._partial.replace(self.path)
         self._partial_version.unlink(missing_ok=True)
 
-    def _begin_reply(self, version: FileVersion, offset: int) -> None:
-        """See that the rest has room, and note which version the bytes on disk are of."""
-        require_room(self._folder, (version.size or 0) - offset, f"fetching {self.path.name}")
+    def _note_version(self, version: FileVersion) -> None:
+        """The one that the bytes on disk are of."""
+        self._stated_size = version.size or self._file.bytes
         document = {"format": migrations.PARTIAL_DOWNLOAD.newest, **version.model_dump()}
         write_json(self._partial_version, document)
-
-    def _bytes_held(self) -> int:
-        return self._partial.stat().st_size if self._partial.exists() else 0
 
 
 def verify_file(path: Path, record: SourceFile, expected: File | None, progress: Progress) -> None:
@@ -155,15 +162,26 @@ def verified_chunks(chunks: Iterable[bytes], sha256: str, place: str) -> Iterato
 def _require_checksum(place: str, kind: str, found: str, expected: str) -> None:
     if found != expected:
         raise BadFile(
-            f"{place} has the wrong checksum: its {kind} is {found}, and the card's is "
+            f"{place} has the wrong checksum: its {kind} is {found}, and should be "
             f"{expected}. {_CURE}"
         )
 
 
-def require_room(folder: Path, n_bytes: int, purpose: str) -> None:
+def require_room(
+    folder: Path, name: str, copies: Collection[RawFile], working: int = 0, estimate: int = 0
+) -> None:
+    """For what is missing of `copies`, and for `working` bytes besides.
+
+    `estimate` is a card's, of all its files together. It counts while the size of one is unknown.
+    """
+    n_bytes = sum(copy.size or copy.bytes_held for copy in copies)
+    if any(copy.size is None for copy in copies):
+        n_bytes = max(n_bytes, estimate)
+    n_bytes += working - sum(copy.bytes_held for copy in copies)
     existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if (free := shutil.disk_usage(existing).free) < n_bytes:
+        sample = " A sample, taken with --rows, needs less." if estimate else ""
         raise QfbenchError(
-            f"{purpose} needs about {decimal(n_bytes)} of disk, and {folder} has {decimal(free)} "
-            "free. Free some space, choose another --data-dir, or take a sample with --rows."
+            f"preparing {name} needs about {decimal(n_bytes)} of disk, and {folder} has "
+            f"{decimal(free)} free. Free some space, or choose another --data-dir.{sample}"
         )
