@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, visible
 
-_CHARACTERS_A_LINE = 86  # of \footnotesize figures in the article class's text width
+_CHARACTERS_A_LINE = 80  # of \footnotesize figures in the article class's text width
 _ROWS_A_PAGE = 42
 _ROWS_A_HEAD = 3
+_ROWS_FOR_NOTES = 8  # that a full page has to spare
+_CHARACTERS_A_ROW_OF_NOTES = 105
 _RULES = "".join(
     f"\\providecommand{{\\{name}rule}}{{\\hline}}\n" for name in ("top", "mid", "bottom")
 )
@@ -45,10 +47,12 @@ def _floats(table: DisplayTable) -> Iterator[str]:
     for part in parts:
         for start in range(0, max(len(part.rows), 1), _ROWS_A_PAGE):
             piece = replace(part, rows=part.rows[start : start + _ROWS_A_PAGE])
-            height = sum(len(one.rows) + _ROWS_A_HEAD for one in [*pages[-1], piece])
-            if pages[-1] and height > _ROWS_A_PAGE:
+            if pages[-1] and _height([*pages[-1], piece]) > _ROWS_A_PAGE:
                 pages.append([])
             pages[-1].append(piece)
+    notes = sum(len(note.text) // _CHARACTERS_A_ROW_OF_NOTES + 1 for note in table.notes)
+    if _height(pages[-1]) + notes > _ROWS_A_PAGE + _ROWS_FOR_NOTES:
+        pages.append([pages[-1].pop()] if len(pages[-1]) > 1 else [])
     for number, page in enumerate(pages):
         caption = f"{table.title}, continued." if number else f"{table.title}. {table.caption}"
         lines = [
@@ -61,6 +65,10 @@ def _floats(table: DisplayTable) -> Iterator[str]:
         if page is pages[-1] and table.notes:
             lines += [r"\raggedright\scriptsize", *map(_note, table.notes)]
         yield "\n".join([*lines, "\\end{table}\n"])
+
+
+def _height(pieces: Sequence[DisplayTable]) -> int:
+    return sum(len(piece.rows) + _ROWS_A_HEAD for piece in pieces)
 
 
 def _label(title: str, page: int) -> str:

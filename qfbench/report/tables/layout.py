@@ -68,10 +68,14 @@ class DisplayTable:
 
     def estimated_widths(self) -> list[int]:
         """In characters, spacing included, for formats that set spreads and marks in small type."""
-        return [
-            2 + max(len(heading.text), len(heading.unit), *(row[index].length for row in self.rows))
-            for index, heading in enumerate(self.headings)
-        ]
+        widths = []
+        for index, heading in enumerate(self.headings):
+            entries = [TableEntry(), *(row[index] for row in self.rows)]
+            # The longest figure and the longest spread may be in different rows.
+            width = max(len(entry.text) for entry in entries)
+            width += max(entry.length - len(entry.text) for entry in entries)
+            widths.append(2 + max(len(heading.text), len(heading.unit), width))
+        return widths
 
     def cut(self, widths: Sequence[int], room: int) -> list["DisplayTable"]:
         """Cut between columns, into as few and as even parts as fit in `room`."""
