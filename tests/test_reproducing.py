@@ -60,6 +60,7 @@ def test_download_train_compare_without_yahoo_and_then_with_it(cli, tmp_path, mo
             is_early = too_early[result["model"], result["dataset"]]
             difference = None if is_early else result["ours"] - result["published"]
             assert result["difference"] == difference
+    assert not any(result["added"] or result["sample"] for result in accuracy)
     assert any(result["difference"] is not None for result in accuracy)
     assert "n_trees=8" in cli("compare", "--paper").out
     assert cli("compare").err == ""  # every run's predictions were fit for the bootstrap

@@ -36,6 +36,9 @@ def compare(
     paper: Annotated[
         bool, typer.Option("--paper", help="Show the paper's Tables 2 and 3 beside our runs.")
     ] = False,
+    samples: Annotated[
+        bool, typer.Option("--samples", help="With --paper: our runs on NAME-sample instead.")
+    ] = False,
     runs: Annotated[
         bool, typer.Option("--runs", help="List single runs, whatever their status.")
     ] = False,
@@ -57,6 +60,11 @@ def compare(
     flags["--table"] = table is not None and not paper  # the paper has two tables to choose from
     if len(given := [flag for flag, is_given in flags.items() if is_given]) > 1:
         raise InputError(f"{given[0]} and {given[1]} show different things. Give one of them.")
+    if samples and not paper:
+        raise InputError(
+            "--samples fills the paper's tables from samples, so it needs --paper. Add that, or "
+            "leave out --samples: the other views always show the runs on samples."
+        )
     if paper and metric is not None:
         raise InputError("the paper's figures have their own metrics. Leave out --metric.")
 
@@ -75,8 +83,10 @@ def compare(
     )
     if runs or leaderboard:
         view = (runs_view if runs else leaderboard_view)(results_dir, selection)
+    elif paper:
+        view = paper_view(results_dir, selection, table, samples=samples)
     else:
-        view = (paper_view if paper else results_view)(results_dir, selection, table)
+        view = results_view(results_dir, selection, table)
     if output == "table":
         print_tables(view.tables_beside_verdicts, terminal.stdout_console())
         flags_of_folders = options.as_flags(data_dir=data_dir, results_dir=results_dir)

@@ -8,7 +8,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,26 +103,30 @@ def runs_view(results_dir: Path, selection: Selection) -> CompareView:
     return CompareView(tables, rows, keys, rows, warnings)
 
 
-def paper_view(results_dir: Path, selection: Selection, only: str | None = None) -> CompareView:
+def paper_view(
+    results_dir: Path, selection: Selection, only: str | None = None, *, samples: bool = False
+) -> CompareView:
     published = paper.read_published()
     if only is not None:
         published.tables = [one for one in published.tables if one.measure in results.TABLES[only]]
         if not published.tables:
             raise InputError(f"the paper has no table of {only}. Leave out --table or --paper.")
     runs, warnings = load_runs(results_dir)
-    entry_names = {run.record.label for run in runs if run.record.model in published.models}
-    why = "With --paper, only the paper's models and whole data sets can be shown."
-    selection.check(published.splits, entry_names | set(published.models), why)
+    why = (
+        "--paper takes only the paper's models and whole data sets, their samples with --samples, "
+        "and the labels that have a run."
+    )
+    datasets = [name.removesuffix(paper.SAMPLE * samples) for name in selection.datasets]
+    labels = {run.record.label for run in runs}.union(published.models)
+    replace(selection, datasets=datasets).check(published.splits, labels, why)
+    selection = replace(selection, datasets=[name + paper.SAMPLE * samples for name in datasets])
     runs, left_out = selection.present(runs)
     warnings += left_out
-    beside = paper.set_beside_paper(published, runs, selection)
+    beside = paper.set_beside_paper(published, runs, selection, samples=samples)
     if not beside.has_ours:
-        warnings.append(
-            "there is no run to compare with the paper's figures yet. Make them with "
-            "`qfbench download`, then `qfbench train --config paper`."
-        )
-    rows = [_paper_row(one, published.splits[one.dataset].metric) for one in beside.pairings]
-    keys = list(_paper_row(paper.Pairing(published.tables[0], "", ""), ""))
+        warnings.append(_how_to_get_runs(beside))
+    rows = [_paper_row(one, beside) for one in beside.pairings]
+    keys = list(_paper_row(paper.Pairing(published.tables[0], "", "higgs"), beside))
     caveats = [{"table": one.number, **dict(c)} for one in published.tables for c in one.caveats]
     document = {"format": _FORMAT, "source": published.source, "results": rows, "caveats": caveats}
     return CompareView(paper.paper_tables(beside), document, keys, rows, warnings)
@@ -226,14 +230,27 @@ def _verdict_entry(verdict: Verdict) -> dict[str, object]:
     }
 
 
-def _paper_row(pairing: paper.Pairing, metric: str) -> dict[str, Any]:
-    figure, cell, measure = pairing.published, pairing.cell, pairing.table.measure
+def _how_to_get_runs(beside: paper.BesidePaper) -> str:
+    if beside.samples:
+        return (
+            "there is no run on a sample of the paper's data sets yet. Make them with "
+            "`qfbench download --rows 20000`, then `qfbench train --config quick`."
+        )
+    return (
+        "there is no run to compare with the paper's figures yet. Make them with "
+        "`qfbench download`, then `qfbench train --config paper`."
+    ) + " Add --samples to see the runs on samples." * (paper.ON_SAMPLES in beside.left_out)
+
+
+def _paper_row(pairing: paper.Pairing, beside: paper.BesidePaper) -> dict[str, Any]:
+    figure, ours, measure = pairing.published, pairing.ours, pairing.table.measure
+    cell, best = ours.cell if ours else None, pairing.table.best.get(pairing.split)
     status = "out_of_memory" if figure == "OOM" else "ok"
     return {
         "table": pairing.table.number,
-        "dataset": pairing.dataset,
+        "dataset": pairing.split + paper.SAMPLE * beside.samples,
         "model": pairing.model,
-        "metric": metric if measure == "test" else measure,
+        "metric": beside.published.splits[pairing.split].metric if measure == "test" else measure,
         "published": None if figure == "OOM" else figure,
         "published_status": None if figure is None else status,
         "ours": cell and cell.mean(measure),
@@ -241,12 +258,19 @@ def _paper_row(pairing: paper.Pairing, metric: str) -> dict[str, Any]:
         "difference": pairing.difference,
         "label": cell and cell.record.label,
         "status": cell and cell.status,
-        "departures": pairing.departures,
+        "departures": list(ours.departures) if ours else [],
         "seeds": cell.seeds if cell else [],
         "failed_seeds": cell.failed_seeds if cell else [],
         "stopped_by_time": cell and cell.stopped_by_time,
         "too_early": cell and cell.is_too_early,
         "runs": [run.record.id for run in cell.runs] if cell else [],
+        "stopped_by_cap": cell and cell.stopped_by_cap,
+        "failures": ours.failures if ours else [],
+        "our_model": cell and cell.record.model,
+        "added": pairing.model not in beside.published.models,
+        "sample": beside.samples,
+        "best_published": best and best.figure,
+        "best_published_source": best and best.source,
     }
 
 

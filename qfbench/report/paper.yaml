@@ -1,5 +1,6 @@
 # Tables 2 and 3 of: Chen, "Attention augmented differentiable forest for tabular data",
-# arXiv:2010.02921. No figure here was measured by this project.
+# arXiv:2010.02921, and the best figures published on its splits.
+# No figure here was measured by this project.
 format: 1
 source: Chen, arXiv:2010.02921
 
@@ -37,6 +38,14 @@ tables:
       node: {higgs: 0.2412, click: 0.3309, year-official: 77.43, microsoft: 0.5584, yahoo: 0.5666, epsilon: 0.1043}
       mgbdt: {higgs: OOM, click: OOM, year-official: 80.67, microsoft: OOM, yahoo: OOM, epsilon: OOM}
       forest: {higgs: 0.2467, click: 0.3309, year: 74.02, microsoft: 0.5568, yahoo: 0.5656, epsilon: 0.1048}
+    best:
+      higgs: {figure: 0.2101, source: "tuned NODE, arXiv:1909.06312"}
+      click: {figure: 0.3281, source: "DANet-32, arXiv:2112.02962"}
+      year: {figure: 74.02, source: "QuantumForest, arXiv:2010.02921"}
+      year-official: {figure: 75.93, source: "DANet-32, arXiv:2112.02962"}
+      microsoft: {figure: 0.5544, source: "tuned XGBoost, arXiv:1909.06312"}
+      yahoo: {figure: 0.5412, source: "tuned XGBoost, mean of 15 seeds in yandex-research/rtdl-revisiting-models"}
+      epsilon: {figure: 0.1018, source: "FT-Transformer, mean of 15 seeds in yandex-research/rtdl-revisiting-models"}
     caveats:
       - about: [catboost, xgboost, node, mgbdt]
         text: Copied from the NODE paper (arXiv:1909.06312), not run by the author.
