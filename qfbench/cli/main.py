@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from qfbench import __version__
-from qfbench.cli import compare, download, import_, list_, predict, status, terminal, train
+from qfbench.cli import compare, download, import_, list_, predict, results, status, terminal, train
 from qfbench.core.errors import QfbenchError, describe
 
 #: Each command, with the example that ends its help. The first word is its name.
@@ -25,6 +25,8 @@ _COMMANDS: dict[Callable[..., None], str] = {
     train.tune: "tune --dataset houses --trials 30 -o tuned.yaml",
     compare.compare: "compare --dataset higgs --format markdown",
     compare.report: "report -o report.html --figures figures",
+    results.pack: "pack -o results.zip",
+    results.clean: "clean --unfinished --models",
     predict.predict: "predict 3fa2c1 new_houses.csv -o prices.csv",
     predict.explain: "explain 3fa2c1 --rows 2000",
     predict.export: "export houses/forest-plus -o model.onnx",

@@ -40,6 +40,9 @@ def train(
     force: Annotated[
         bool, typer.Option("--force", help="Also repeat finished runs, and ignore checkpoints.")
     ] = False,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="With a run's config.yaml, run its copy of the code.")
+    ] = False,
     jobs: options.Jobs = 1,
     scheduler: options.Scheduler = None,
     data_dir: options.DataDir = options.DATA_DIR,
@@ -52,13 +55,19 @@ def train(
     from qfbench.report.compare import verdicts_beside
     from qfbench.report.tables.terminal import print_verdicts
     from qfbench.runs.budget import BudgetedSuite
-    from qfbench.runs.config import chosen_config
+    from qfbench.runs.config import chosen_config, find_config
     from qfbench.runs.dispatch import work_through
     from qfbench.runs.experiment import Experiment
+    from qfbench.runs.repeating import import_from_copy, require_same_source
     from qfbench.runs.suite import Suite
 
+    path = None if config is None else find_config(config)
+    if trust:
+        import_from_copy(path)
     flags = datasets, entry_names, seeds, settings, metric, folds
     chosen = chosen_config(config, *flags, budget=budget, refit=refit, by_length=True)
+    if path and chosen.repeats and not entry_names:
+        require_same_source(path, chosen.models[0].model)
     experiment = Experiment(chosen, data_dir, with_cards=dry_run)
     if chosen.budget is None:
         suite = Suite(experiment, results_dir, force=force)

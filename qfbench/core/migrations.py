@@ -146,7 +146,8 @@ IMPORT_RECIPE = Format(_only_keys_were_added, _plain_names_in_the_recipe)
 
 # Runs
 
-#: Version 2 adds weights, folds and the choice of metric. Version 3 adds refits and budgets.
+#: Version 2 adds weights, folds and the choice of metric. Version 3 adds refits, budgets, the sizes
+#: of the splits and the data set's citation.
 RECORD = Format(_only_keys_were_added, _only_keys_were_added)
 EXPLANATION = Format()
 

@@ -20,6 +20,8 @@ Status = Literal["ok", "failed", "out_of_memory", "timeout", "interrupted"]
 
 # The files in RESULTS/runs/ID/.
 RECORD = "record.json"
+CONFIG = "config.yaml"  # which repeats the run
+SOURCE = "source"  # a folder, with a copy of the code of a user's model
 MODEL = "model"  # a folder
 PREDICTIONS = "predictions.parquet"  # of the test rows, in the store's order: see task.predictions
 CURVE = "curve.csv"  # step, seconds, valid
@@ -62,6 +64,7 @@ class RunSpec(BaseModel):
     task: Literal["binary", "multiclass", "regression"]
     #: "full" for a card's whole data set, "sample" for its first rows, "imported" for a user's.
     origin: Literal["full", "sample", "imported"]
+    citation: str = ""  # of the data set
     model: str
     revision: int
     label: str
@@ -96,6 +99,7 @@ class Record(RunSpec):
     transient: bool = False  # it failed through no fault of its settings, as on a full disk
     stopped_by_time: bool = False  # scored at its best so far, as the time limit drew near
     stopped_by_cap: bool = False  # it took its last allowed step while still improving
+    rows: dict[str, int] = {}  # in its training, validation and test rows, by the split's name
     metric: str  # the name of a `Metric`, which `valid` and `test` are values of
     higher_is_better: bool = False
     valid: float | None = None
@@ -240,6 +244,14 @@ def model_size_mb(folder: Path) -> float | None:
     """Of the saved model in a run's folder."""
     sizes = [path.stat().st_size for path in (folder / MODEL).rglob("*") if path.is_file()]
     return sum(sizes) / 2**20 if sizes else None
+
+
+def kept_without_model(folder: Path) -> list[Path]:
+    """What a run still needs of `MODEL` when the model itself is left out or deleted.
+
+    A report reads the data set's manifest. A run of record format 2 has its only source here.
+    """
+    return [folder / MODEL / "manifest.json", folder / MODEL / "code"]
 
 
 def time_now() -> str:

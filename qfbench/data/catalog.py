@@ -21,6 +21,7 @@ from qfbench.data.store.reader import Dataset, each_labels, open_dataset
 from qfbench.task.metrics import Metric, chosen_metric, class_shares
 
 SUGGESTED_SAMPLE_ROWS = 20_000
+_OPENML_PAPER = "Vanschoren, van Rijn, Bischl and Torgo, SIGKDD Explorations 15(2), 2013"
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,23 @@ def list_datasets(data_dir: Path) -> list[DatasetInfo]:
     return infos
 
 
-def _prepared_info(dataset: Dataset, cards: dict[str, Path]) -> DatasetInfo:
+def _card_of(dataset: Dataset, cards: dict[str, Path]) -> Card | None:
     download = dataset.manifest.download
     try:
-        terms = read_card(cards[download.card]).terms if download else ""
+        return read_card(cards[download.card]) if download else None
     except (KeyError, InputError):  # the rows outlive their card
-        terms = ""
+        return None
+
+
+def citation(dataset: Dataset, cards: dict[str, Path]) -> str:
+    """Empty for a table that the user has imported."""
+    if dataset.manifest.download and (task_id := task_id_of(dataset.name)):
+        return f"Task {task_id} of OpenML: {_OPENML_PAPER}"
+    return card.citation if (card := _card_of(dataset, cards)) else ""
+
+
+def _prepared_info(dataset: Dataset, cards: dict[str, Path]) -> DatasetInfo:
+    card = _card_of(dataset, cards)
     return DatasetInfo(
         dataset.name,
         "prepared",
@@ -84,7 +96,7 @@ def _prepared_info(dataset: Dataset, cards: dict[str, Path]) -> DatasetInfo:
         rows=dataset.manifest.n_rows,
         features=len(dataset.schema.numeric) + len(dataset.schema.categorical),
         bytes=dataset.manifest.n_bytes,
-        terms=terms,
+        terms=card.terms if card else "",
     )
 
 

@@ -18,6 +18,7 @@ from qfbench.report.figures.predictions import prediction_figures
 from qfbench.report.figures.runs import run_figures
 from qfbench.report.figures.scores import score_figures
 from qfbench.report.grid import build_grid
+from qfbench.report.method import method_tables
 from qfbench.report.paper import paper_tables, read_published, set_beside_paper
 from qfbench.report.selection import Selection, select_runs
 from qfbench.report.statistics.comparison import compare_runs
@@ -55,7 +56,10 @@ def write_report(
     comparison = compare_runs(runs, results_dir, selection.metric)
     warnings += comparison.problems
     grid = comparison.grid
-    beside = set_beside_paper(read_published(), runs, selection)
+    whole, samples = (
+        set_beside_paper(read_published(), runs, selection, samples=flag) for flag in (False, True)
+    )
+    besides = [whole] * (whole.has_ours or not runs) + [samples] * samples.has_ours
     failed = [run for run in runs if run.record.status != "ok"]
     board, said = leaderboard_of(grid), verdicts(comparison, results_dir, selection)
 
@@ -78,10 +82,10 @@ def write_report(
         leaderboard_figures=board and draw(leaderboard_figures(board)),
         figures=draw(of_runs),
         predictions=draw(prediction_figures(grid)),
-        paper=paper_tables(beside) if beside.has_ours or not runs else [],
+        paper=[table for beside in besides for table in paper_tables(beside)],
         explained=[(title, draw(figures)) for title, figures in explained.items()],
         failures=results.runs_table(build_grid(failed)) if failed else None,
-        environment=results.environment_table([run.record for run in runs]) if runs else None,
+        method=method_tables(grid),
     )
     write_text(page, html)
     return warnings

@@ -108,7 +108,7 @@ def attempt(run: PlannedRun, data_dir: str, shared: bool, afresh: bool) -> None:
                 _warmed.add(kind)
         workspace = _workspace(cache, run)
         # The attempt of a killed client may still be saving its checkpoint.
-        while (lock := try_lock(workspace.root, run.id)) is None:
+        while (lock := try_lock(workspace.lock)) is None:
             if control.stop:
                 return
             time.sleep(_WATCH_SECONDS)
@@ -147,7 +147,7 @@ def read_output(cache: Path, run: PlannedRun, name: str, offset: int) -> bytes:
 
 def forget(cache: Path, run: PlannedRun) -> None:
     workspace = _workspace(cache, run)
-    if lock := try_lock(workspace.root, run.id):
+    if lock := try_lock(workspace.lock):
         with lock:
             workspace.discard()
 

@@ -214,6 +214,8 @@ class Config(_Section):
     seeds: Annotated[list[Seed], Field(min_length=1), AfterValidator(_distinct)] = [0]
     metric: Annotated[str | dict[str, str], PlainValidator(_metrics)] | None = None
     folds: Annotated[int | Literal["official"], PlainValidator(_folds)] | None = None
+    fold: Annotated[int, Field(ge=0)] | None = None  # the only one to train
+    repeats: Name | None = None  # the id of the run that keeps this config
     limits: Limits = Limits()
     budget: Annotated[float | None, BeforeValidator(parse_seconds)] = None  # of the whole command
     refit: bool = False

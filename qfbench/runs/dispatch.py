@@ -239,12 +239,12 @@ class _Dispatcher:
             if not free:
                 self._say_once("waiting for a worker")
                 return True
-            if (lock := try_lock(self._backlog.root, run.id)) is None:
+            workspace = Workspace(self._backlog.root, run.id)
+            if (lock := try_lock(workspace.lock)) is None:
                 held_elsewhere.add(run.id)
                 continue
             with ExitStack() as held:
                 held.enter_context(lock)
-                workspace = Workspace(self._backlog.root, run.id)
                 workspace.recover()
                 if (record := self._backlog.claim(run, workspace)) is None:
                     self._start(run, workspace, held.pop_all(), free.pop(0))

@@ -41,6 +41,9 @@ class Experiment:
             heading = "nothing can run:\n" if len(names) > 1 else ""
             raise InputError(heading + "\n".join(self.skipped))
         self._metrics = {name: self._metric(name) for name in self.datasets}
+        self._citations = {
+            name: catalog.citation(dataset, paths) for name, dataset in self.datasets.items()
+        }
         self.specs = {name: model_spec(name) for name in {entry.model for entry in config.models}}
         self._code_hashes = {name: spec.code().hash() for name, spec in self.specs.items()}
 
@@ -50,7 +53,7 @@ class Experiment:
         for seed, name, entry in product(self.config.seeds, self.datasets, self.config.models):
             if entry.takes_part(self.datasets[name].manifest.n_rows):
                 runs += self.runs_of(entry, name, seed, {})
-        return runs
+        return [run for run in runs if self.config.fold in (None, run.fold)]
 
     def runs_of(
         self,
@@ -107,14 +110,35 @@ class Experiment:
                 origin=dataset.origin,
                 weighted=dataset.manifest.weight_column is not None,
                 giveaways=dataset.manifest.giveaways,
+                citation=self._citations[name],
                 rolling=rolling,
                 lacks_source=not (spec.is_ours or decisive["source"]),
                 limits={key: limit for key, limit in limits.items() if limit},
                 device=device,
                 threads=config.threads,
+                config=None if is_trial else self._config_of(entry, name, seed, fold),
             )
             runs.append(run)
         return runs
+
+    def _config_of(
+        self, entry: ModelEntry, name: str, seed: int, fold: int | None
+    ) -> dict[str, Any]:
+        """It spells out the metric and the model's defaults, which a later release may change."""
+        own = {
+            "params": self.specs[entry.model].defaults | entry.params_for(name),
+            "per_fold": {key: x for key, x in entry.per_fold.items() if key == name},
+            "tuned_on": [key for key in entry.tuned_on if key == name],
+            "tuned_rows": {key: x for key, x in entry.tuned_rows.items() if key == name},
+        }
+        model = entry.model_dump(include={"model", "label", "encoding"})
+        config = {
+            **{"datasets": [name], "seeds": [seed], "metric": self._metrics[name].name},
+            **self.config.model_dump(include={"folds", "refit", "device", "threads"}),
+            "fold": fold,
+            "models": [model | {key: value for key, value in own.items() if value}],
+        }
+        return {key: value for key, value in config.items() if value is not None}
 
     def check_data(self, *, inner: bool = False) -> list[str]:
         """Raise `InputError` for a metric or folds that a data set cannot have. Return warnings.
@@ -125,6 +149,9 @@ class Experiment:
         for name, dataset in self.datasets.items():
             (n_folds, official), metric = self._folds(name), self._metrics[name]
             _check_metric_suits(metric, dataset)
+            if self.config.fold not in (None, *range(n_folds or 0)):
+                cure = f"They count from 0 to {n_folds - 1}" if n_folds else "Set `folds` too"
+                raise InputError(f"{name} has no fold {self.config.fold}. {cure}.")
             may_lack_a_score = isinstance(metric, JointMetric) or dataset.manifest.weight_column
             if n_folds:
                 folds = folds_of(dataset, n_folds, inner=inner, official=bool(official))

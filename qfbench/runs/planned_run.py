@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class PlannedRun(RunSpec):
     lacks_source: bool = False  # it is plugged in, and nobody could tell an edit
     trial: int | None = None
     source_folder: Path | None = None  # of the run that it is `refit_of`
+    config: dict[str, Any] | None = None  # which gives this run alone, without its limits
 
     @property
     def limit_seconds(self) -> float:

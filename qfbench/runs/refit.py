@@ -43,5 +43,5 @@ def refit_suite(
     own_id = short_hash([record.id, record.finished])  # a source may be trained again, for longer
     device = "cpu" if record.environment.device == "cpu" else "auto"
     of_source = {"refit_of": record.id, "source_folder": source.folder.absolute(), "device": device}
-    run = run.model_copy(update=of_source | {"id": own_id, "setup": own_id})
+    run = run.model_copy(update=of_source | {"id": own_id, "setup": own_id, "config": None})
     return Suite(experiment, results_dir, [run], force=force)

@@ -25,7 +25,7 @@ from qfbench.core import migrations
 from qfbench.core.errors import InputError, QfbenchError, damaged, is_out_of_memory, unknown
 from qfbench.core.files import file_sha256, write_files, write_json
 from qfbench.core.machine import DEVICE_PATTERN, usable_cores
-from qfbench.core.record import MODEL, StoredRun
+from qfbench.core.record import CONFIG, MODEL, StoredRun
 from qfbench.core.table import MISSING
 from qfbench.data.store.manifest import MANIFEST, Manifest
 from qfbench.data.store.reader import StoredTable
@@ -158,6 +158,14 @@ def require_saved(run: StoredRun) -> None:
         raise InputError(
             f"run {run.record.id} has no model, as its status is {run.record.status}. "
             "Train it again, or choose another from `qfbench list runs`."
+        )
+    if not any((run.folder / MODEL / name).exists() for name in (_DESCRIPTION, _CHECKSUMS)):
+        again = f"train --config {run.folder / CONFIG}"
+        if not (run.folder / CONFIG).exists():
+            again = f"refit {run.record.refit_of}" if run.record.refit_of else "train ..."
+        raise InputError(
+            f"the model of run {run.record.id} was deleted, or left out of an archive. Make it "
+            f"again with `qfbench {again} --force`."
         )
 
 

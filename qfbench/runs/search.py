@@ -15,7 +15,13 @@ from qfbench.runs.config import MOST_LABEL, ModelEntry, Range, Space, find_confi
 from qfbench.runs.dispatch import Backlog, Executor, Load
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
-from qfbench.runs.process.workspace import Workspace, read_any_record, require_writable, try_lock
+from qfbench.runs.process.workspace import (
+    Workspace,
+    lock_path,
+    read_any_record,
+    require_writable,
+    try_lock,
+)
 from qfbench.runs.study import Study, StudyRecord, Trial, TuningBudget, read_study
 
 _TRIALS = "trials"  # the folder of their runs, beside the studies' files
@@ -37,6 +43,8 @@ class Search(Backlog):
             raise InputError(
                 "--nested searches each fold apart, and there are none. Add --folds K."
             )
+        if config.fold is not None:
+            raise InputError("a search needs all folds. Remove `fold` from the config.")
         for entry in config.models:
             if entry.per_fold:
                 raise InputError(f"{entry.label} is tuned for each fold. Tune the untuned config.")
@@ -62,7 +70,7 @@ class Search(Backlog):
         require_writable(folder := self.root.parent)
         with ExitStack() as locks:
             for study in self.studies:
-                if (lock := try_lock(folder, study.id)) is None:
+                if (lock := try_lock(lock_path(folder, study.id))) is None:
                     raise InputError(
                         f"another `qfbench tune` is searching {study.result.name} in {folder}. "
                         "Wait for it; to search faster, use --jobs or --scheduler."
@@ -167,7 +175,7 @@ def write_winners(path: Path, experiment: Experiment, studies: list[StudyRecord]
     config, limits = experiment.config, experiment.config.limits
     entries = [_tuned(entry, studies, experiment) for entry in config.models]
     units = {"time": "s", "memory": "MB"}
-    written = config.model_dump(exclude={"models"}) | {
+    written = config.model_dump(exclude={"models", "repeats"}) | {
         "datasets": list(experiment.datasets),
         # Unless each fold had its own search, folds would test on rows that chose the winners.
         "folds": None if studies[0].fold is None else config.folds,

@@ -64,6 +64,11 @@ class Suite(Backlog):
         self._threads = 1
         for run in experiment.runs() if runs is None else runs:
             self._add(run)
+        if (repeated := experiment.config.repeats) and repeated not in self.runs:
+            self.warnings.append(
+                f"this does not repeat run {repeated}: a flag, the config, the data set's rows or "
+                "the model's version differs. Compare the two records."
+            )
         self.warnings = list(dict.fromkeys(self.warnings))
 
     def _add(self, run: PlannedRun) -> None:

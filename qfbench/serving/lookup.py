@@ -73,6 +73,20 @@ def find_run(results_dir: Path, name: str) -> StoredRun:
     return StoredRun(read_record(matches[0]), matches[0])
 
 
+def find_folders(results_dir: Path, name: str) -> list[Path]:
+    """As `find_run`, but `DATASET/LABEL` means all its runs, and an id finds a damaged run."""
+    folders, runs = run_folders(results_dir), read_runs(results_dir)[0]
+    named = [run.folder for run in runs if name == f"{run.record.dataset}/{run.record.label}"]
+    if named := [folder for folder in folders if folder.name == name] or named:
+        return named
+    if not name:  # as from a variable that is not set
+        raise InputError("a run's name is empty. Give an id from `qfbench list runs`.")
+    found = find_run(results_dir, name).folder
+    if not (named := [folder for folder in folders if folder.samefile(found)]):
+        raise InputError(f"{name} is not in {results_dir}. Name its folder with --results-dir.")
+    return named
+
+
 def _named_run(results_dir: Path, name: str) -> StoredRun:
     runs, (dataset, _, label) = read_runs(results_dir)[0], name.partition("/")
     by_name: dict[str, list[StoredRun]] = defaultdict(list)

@@ -28,6 +28,7 @@ from qfbench.runs.process.children import ChildProcess
 from qfbench.runs.process.journal import History
 from qfbench.runs.process.worker import Instructions, WorkerState
 from qfbench.runs.process.workspace import Workspace
+from qfbench.runs.repeating import keep_means_to_repeat, own_source
 from qfbench.runs.scoring import add_scores
 from qfbench.task.metrics import metric_named
 
@@ -80,6 +81,7 @@ def perform(
     if workspace.journal.path.exists() and workspace.journal.replay().cut_at < run.limit_seconds:
         shutil.rmtree(workspace.checkpoints, ignore_errors=True)  # they bear the lower limit's cut
     workspace.prepare()
+    source = own_source(run)
     workspace.journal.add_attempt(resumed=workspace.can_resume())
     earlier = workspace.journal.replay()
     with workspace.log.open("a", encoding="utf-8") as log:
@@ -111,6 +113,7 @@ def perform(
     if not state.resumable:
         shutil.rmtree(workspace.checkpoints, ignore_errors=True)
     history.write_tables(output)
+    keep_means_to_repeat(run, source, output)
     shutil.copyfile(workspace.log, output / LOG)
     # After a power cut, no record may vouch for files that never reached the disk.
     for path in filter(Path.is_file, output.rglob("*")):

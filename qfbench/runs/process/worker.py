@@ -74,6 +74,7 @@ class WorkerState(BaseModel):
     message: str = ""
     transient: bool = False
     stopped_by_time: bool = False
+    rows: dict[str, int] = {}
     train_seconds: float | None = None
     predict_seconds: float | None = None
     import_memory_mb: float | None = None
@@ -182,8 +183,9 @@ class _Worker:
             if dataset.fingerprint != run.fingerprint:
                 raise _Replaced(run.dataset)
             parts = RunParts(dataset, run, inner=run.inner)
-            for split in SPLITS if run.trial is None else SPLITS[:2]:
-                parts.stored(split)  # now, before an import can replace it
+            splits = SPLITS if run.trial is None else SPLITS[:2]
+            # This opens them, before an import can replace them.
+            self._send(rows={split: count_rows(parts.stored(split)) for split in splits})
             if run.source_folder:
                 self._learn_all_rows(run.source_folder, dataset, parts, code)
             else:

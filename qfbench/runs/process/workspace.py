@@ -36,6 +36,7 @@ class Workspace:
         self.valid_predictions = self.folder / "valid.parquet"
         self.stop = self.folder / "stop"  # appears when training is to be interrupted
         self.log = self.folder / LOG
+        self.lock = lock_path(root, run_id)
         self.discarded = False
 
     def prepare(self) -> None:
@@ -101,16 +102,21 @@ class Workspace:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def try_lock(root: Path, name: str) -> contextlib.AbstractContextManager[object] | None:
-    """Take the lock of a run or a study, unless a live process has it.
+def lock_path(root: Path, name: str) -> Path:
+    """Of a run or a study."""
+    return root / ".locks" / name
+
+
+def try_lock(path: Path) -> contextlib.AbstractContextManager[object] | None:
+    """Take a lock, unless a live process has it.
 
     It is held from now until a `with` block on it ends. The system frees that of a dead process.
     """
     from filelock import FileLock, Timeout  # too large for a run's own process
 
-    (root / ".locks").mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        return FileLock(root / ".locks" / name, thread_local=False).acquire(timeout=0)
+        return FileLock(path, thread_local=False).acquire(timeout=0)
     except Timeout:
         return None
 
