@@ -59,12 +59,6 @@ STUDIES = {
         timed=True,
         figure="learning-curves",
     ),
-    "plus-long": Study(
-        "forest-plus for ten minutes, on large tables with little noise",
-        summaries.steps_taken,
-        _WHOLE,
-        timed=True,
-    ),
     "plus-large-held-out": Study(
         "forest-plus on large tables it was not made on",
         accuracy_and_time,
@@ -96,8 +90,8 @@ def write_page(name: str, jobs: int) -> None:
         study.summarise(runs),
     ]
     if not (study.on_validation or study.brief):
-        tables = qfbench("compare", "--format=markdown", study=name)
-        parts.append(tables if study.timed else tables.partition("\n### ")[0])
+        flags = [] if study.timed else ["--table=accuracy"]
+        parts.append(qfbench("compare", "--format=markdown", *flags, study=name))
     if study.figure:
         parts.append(_reported_figure(name, study.figure))
     text = "\n\n".join(part.rstrip() for part in parts) + "\n"
