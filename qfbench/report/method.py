@@ -68,8 +68,8 @@ def _data(grid: Grid) -> DisplayTable:
                 protocol.fingerprint[:16],
             ]
         )
-    names = "data set", "origin", "task", "stopped on", "splits"
-    names += "training rows", "validation rows", "test rows", "fingerprint"
+    names = ["data set", "origin", "task", "stopped on", "splits"]
+    names += ["training rows", "validation rows", "test rows", "fingerprint"]
     caption = (
         "Training stops on the validation rows, and the test rows are read once, after it. The "
         "fingerprint is the start of a hash of all rows and their splits."
