@@ -17,6 +17,7 @@ from qfbench.core.table import chunks
 from qfbench.data.store.manifest import SPLITS
 from qfbench.data.store.reader import open_dataset
 from qfbench.runs import saved_model
+from qfbench.runs.config import read_config
 from tests.released.specimens import (
     ALL,
     ARCHIVES,
@@ -152,6 +153,23 @@ def test_a_stored_model_predicts_what_it_did_from_the_store_and_from_a_file(cli,
         options.append("--trust")
     assert cli("predict", run.record.id, file, *options).code == 0
     assert_close(predictions_in("out.parquet"), stored)
+
+
+def test_a_stored_refit_of_all_rows_predicts_what_it_did_and_is_in_no_table(cli):
+    shutil.copytree(FOLDER / "record3-refits", ".", dirs_exist_ok=True)
+    words = "sold/lightgbm-strong-refit", "files/sold-test.csv", "-o", "out.parquet"
+    assert cli("predict", *words, "--results-dir=refitted").code == 0
+    assert_close(predictions_in("out.parquet"), predictions_in("files/refit-predictions.parquet"))
+    assert cli("compare", "--format=csv", "--results-dir=refitted") == cli(
+        "compare", "--format=csv"
+    )
+
+
+def test_a_stored_config_is_read_and_names_its_run():
+    for run in runs_of(FOLDER / "record3-refits"):
+        config = read_config(run.folder / record.CONFIG)
+        assert (config.repeats, config.refit) == (run.record.id, True)
+        assert config.limits.time == run.record.limits["seconds"]
 
 
 def test_a_wide_downloaded_table_has_all_its_rows(cli, released):
