@@ -90,6 +90,7 @@ class _Work(NamedTuple):
 
     units: float  # of one step, in a family's own measure
     most_steps: float
+    first_steps: float  # which give a score worth having, however long the table
     weights: float = 0.0  # of a module
 
 
@@ -102,7 +103,7 @@ def _boosting(params: dict[str, Any], shape: Shape, of_bins: int = 12_000) -> _W
     """Going through a tree's histograms costs as much as `of_bins` further rows."""
     rounds = _count(params, 10_000, "n_estimators", "num_iterations", "num_round", "iterations")
     n_rows = shape.n_train + min(of_bins, 8 * shape.n_train)
-    return _Work(n_rows * (shape.width + 10) * shape.n_outputs**0.6, rounds)
+    return _Work(n_rows * (shape.width + 10) * shape.n_outputs**0.6, rounds, 30)
 
 
 def _xgboost(params: dict[str, Any], shape: Shape) -> _Work:
@@ -116,12 +117,12 @@ def _catboost(params: dict[str, Any], shape: Shape) -> _Work:
 
 def _mgbdt(params: dict[str, Any], shape: Shape) -> _Work:
     n_trees = _count(params, 5, "rounds_per_epoch") * min(max(4, shape.n_outputs), 16)
-    return _Work(shape.n_train * (shape.width + 60) * n_trees, _count(params, 100, "max_epochs"))
+    return _Work(shape.n_train * (shape.width + 60) * n_trees, _count(params, 100, "max_epochs"), 1)
 
 
 def _on_trainer(params: dict[str, Any], weights: float, per_row: float, batch: float) -> _Work:
     steps = _count(params, 100_000, "max_steps")
-    return _Work(_count(params, batch, "batch_size") * per_row, steps, weights)
+    return _Work(_count(params, batch, "batch_size") * per_row, steps, 200, weights)
 
 
 def _forest(params: dict[str, Any], shape: Shape, *, oblivious: bool = False) -> _Work:
@@ -147,11 +148,11 @@ def _network(params: dict[str, Any], shape: Shape) -> _Work:
 
 
 def _realmlp(params: dict[str, Any], shape: Shape) -> _Work:
-    return _Work(shape.n_train * (shape.width + 100), _count(params, 256, "n_epochs"))
+    return _Work(shape.n_train * (shape.width + 100), _count(params, 256, "n_epochs"), 8)
 
 
 def _nothing(params: dict[str, Any], shape: Shape) -> _Work:
-    return _Work(0, 0)
+    return _Work(0, 0, 0)
 
 
 class _Family(NamedTuple):
@@ -191,7 +192,7 @@ _FAMILIES = {
 #: A binary target is mostly noise. On any other, more rows give much more to learn.
 _FURTHER_GROWTH, _MOST_GROWN_ROWS = 0.35, 500_000
 _TRIES = 4  # of a strong booster, at most
-_FIRST_STEPS = 0.03  # of the likely ones, until a score is worth having
+_FIRST_STEPS = 0.03  # of the likely ones, which on a short table give a score worth having
 _READING = 0.02  # seconds for a million values that are scored
 
 
@@ -230,9 +231,8 @@ def need_of(model: str, params: dict[str, Any], shape: Shape, threads: int, refi
         around += step * shape.n_scored / _count(params, 1024, "batch_size") / 3
     most_steps = work.most_steps * (_TRIES if model in STRONG else 1)
     again = 1 + refit * refit_cost(1 + scored / 2)
-    least, likely, most = (
-        again * (prepare + step * n) for n in (_FIRST_STEPS * steps, steps, most_steps)
-    )
+    first_steps = min(_FIRST_STEPS * steps, work.first_steps)
+    least, likely, most = (again * (prepare + step * n) for n in (first_steps, steps, most_steps))
     share = 0.25 * scored if model.startswith(("lightgbm", "xgboost")) else 0.0
     return Need(around, share, max(least, 1.0 if steps else 0.0), likely, 1 + _SPREAD * most)
 
