@@ -38,7 +38,7 @@ def pack(
     terminal.warn(*warnings)
     terminal.note(
         f"wrote {output}: {counted(n_runs, 'run')}, {decimal(output.stat().st_size)}. It holds the "
-        "targets of the test rows.\nOnce it is unpacked: "
+        "test rows' targets, and any groups, times and weights.\nOnce it is unpacked: "
         f"qfbench compare --results-dir {shlex.quote(top_folder(output))}"
     )
 
@@ -46,15 +46,13 @@ def pack(
 def clean(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="A run's id, or DATASET/LABEL for all its runs."),
+        typer.Argument(metavar="[RUN]...", help="An id, or DATASET/LABEL. By default, any run."),
     ] = None,
     unfinished: Annotated[
         bool,
-        typer.Option("--unfinished", help="Runs without a score, and abandoned work or downloads."),
+        typer.Option("--unfinished", help="Only failed or interrupted runs, and abandoned work."),
     ] = False,
-    models: Annotated[
-        bool, typer.Option("--models", help="Only the saved models: of each RUN, or else of all.")
-    ] = False,
+    models: Annotated[bool, typer.Option("--models", help="Only the saved models.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Delete without asking.")] = False,
     data_dir: options.DataDir = options.DATA_DIR,
     results_dir: options.ResultsDir = options.RESULTS_DIR,
@@ -66,13 +64,13 @@ def clean(
     from qfbench.serving.lookup import find_folders
 
     folders = sorted({one for name in names or () for one in find_folders(results_dir, name)})
+    found = list(leftovers.unfinished(results_dir, data_dir)) if unfinished else []
+    if folders:
+        found = [one for one in found if one.name in {folder.name for folder in folders}]
     if models:
-        found = list(leftovers.models_of(folders or leftovers.scored_folders(results_dir)))
-    else:
-        found = list(map(leftovers.whole_run, folders))
-    taken = {path for one in found for path in one.paths}
-    if unfinished:
-        found += [x for x in leftovers.unfinished(results_dir, data_dir) if x.paths[0] not in taken]
+        found += leftovers.models_of(folders or leftovers.scored_folders(results_dir))
+    elif not unfinished:
+        found += map(leftovers.whole_run, folders)
     wanted = leftovers.wanted_by_commands(results_dir)
     free = [(one, one.n_bytes) for one in found if one.name not in wanted and one.is_free]
     if n_busy := len(found) - len(free):
@@ -86,7 +84,8 @@ def clean(
     if not (yes or (sys.stdin.isatty() and typer.confirm(f"Delete {total}?", err=True))):
         terminal.note(f"Nothing was deleted. With --yes, this frees {total}.")
         return
-    sizes = [size for one, size in free if one.delete()]
+    wanted = leftovers.wanted_by_commands(results_dir)  # a command may have begun meanwhile
+    sizes = [size for one, size in free if one.name not in wanted and one.delete()]
     if n_busy := len(free) - len(sizes):
         terminal.note(f"Left alone, as a command has taken them up meanwhile: {n_busy:,}.")
     terminal.note(f"Deleted {decimal(sum(sizes))}.")

@@ -66,7 +66,7 @@ def train(
         import_from_copy(path)
     flags = datasets, entry_names, seeds, settings, metric, folds
     chosen = chosen_config(config, *flags, budget=budget, refit=refit, by_length=True)
-    if path and chosen.repeats and not entry_names:
+    if path and chosen.repeats and not (entry_names or trust):
         require_same_source(path, chosen.models[0].model)
     experiment = Experiment(chosen, data_dir, with_cards=dry_run)
     if chosen.budget is None:

@@ -22,7 +22,9 @@ Status = Literal["ok", "failed", "out_of_memory", "timeout", "interrupted"]
 RECORD = "record.json"
 CONFIG = "config.yaml"  # which repeats the run
 SOURCE = "source"  # a folder, with a copy of the code of a user's model
-MODEL = "model"  # a folder
+MODEL = "model"  # a folder. Two things in it are needed even without the model:
+MODEL_MANIFEST = f"{MODEL}/manifest.json"  # the data set's, which a report reads
+MODEL_CODE = f"{MODEL}/code"  # the only copy of the source, if the run has no `SOURCE`
 PREDICTIONS = "predictions.parquet"  # of the test rows, in the store's order: see task.predictions
 CURVE = "curve.csv"  # step, seconds, valid
 MEMORY = "memory.csv"  # seconds, memory_mb
@@ -244,14 +246,6 @@ def model_size_mb(folder: Path) -> float | None:
     """Of the saved model in a run's folder."""
     sizes = [path.stat().st_size for path in (folder / MODEL).rglob("*") if path.is_file()]
     return sum(sizes) / 2**20 if sizes else None
-
-
-def kept_without_model(folder: Path) -> list[Path]:
-    """What a run still needs of `MODEL` when the model itself is left out or deleted.
-
-    A report reads the data set's manifest. A run of record format 2 has its only source here.
-    """
-    return [folder / MODEL / "manifest.json", folder / MODEL / "code"]
 
 
 def time_now() -> str:

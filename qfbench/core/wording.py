@@ -9,6 +9,11 @@ _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _MEGABYTES = {"m": 1, "g": 1024, "t": 1024**2}
 
 
+def without_folders(message: str) -> str:
+    """With each absolute path cut down to its last name, for a text that is passed around."""
+    return re.sub(r"""(?<![^\s'"(=])(?:[A-Z]:)?[/\\]+(?:[^\s/\\][^'",;/\\]*[/\\]+)+""", "", message)
+
+
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 

@@ -66,6 +66,7 @@ def dump_yaml(value: Any) -> str:
     """Text that `parse_yaml` reads back as `value`."""
     yaml, text = _yaml(), io.StringIO()
     yaml.default_flow_style = False
+    yaml.width = MOST_BYTES  # folding a line can change the spaces in a text
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(value, text)
     return text.getvalue()

@@ -10,7 +10,6 @@ from qfbench.report.tables.layout import DisplayTable, Heading, TableEntry
 from qfbench.report.tables.results import environment_table
 
 _PAPER = "Chen, Attention augmented differentiable forest for tabular data, arXiv:2010.02921"
-#: By the model's name, or by the package of a class.
 _CITATIONS = {
     "forest": _PAPER,
     "forest-plus": f"qfbench's own extension of: {_PAPER}",
@@ -78,12 +77,11 @@ def _data(grid: Grid) -> DisplayTable:
 
 
 def _limits(records: Sequence[Record]) -> str:
-    spans = (
-        _span(map(write, sorted(one.limits[key] for one in records if key in one.limits)))
-        for key, write in (("seconds", format_seconds), ("memory_mb", format_megabytes))
-    )
-    of_budget = " (from a budget)" * any(one.budget for one in records)
-    return (", ".join(filter(None, spans)) or "none") + of_budget
+    spans = []
+    for key, write in ("seconds", format_seconds), ("memory_mb", format_megabytes):
+        if limits := sorted(one.limits[key] for one in records if key in one.limits):
+            spans.append(_span(map(write, limits)) + " or none" * (len(limits) < len(records)))
+    return (", ".join(spans) or "none") + " (from a budget)" * any(one.budget for one in records)
 
 
 def _values(records: Sequence[Record]) -> dict[str, str]:
@@ -129,7 +127,9 @@ def _citations(records: Sequence[Record]) -> DisplayTable:
     for one in records:
         cited[one.citation].add(one.dataset)
     for one in records:
-        family = one.model.removesuffix("-strong").partition(":")[0].partition(".")[0]
+        family = (
+            "sklearn" if one.model.startswith("sklearn.") else one.model.removesuffix("-strong")
+        )
         cited[_CITATIONS.get(family, "")].add(one.label)
     rows = [[", ".join(sorted(names)), text] for text, names in cited.items() if text]
     return _table("Citations", ("data set or model", "source"), rows, "")

@@ -1,6 +1,6 @@
 """One archive of a results folder, on which `compare` and `report` work once it is unpacked."""
 
-from collections.abc import Iterator
+import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
@@ -8,13 +8,14 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 from qfbench.core import record
 from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
-from qfbench.core.record import StoredRun, read_record, read_runs
+from qfbench.core.record import StoredRun, read_runs
+from qfbench.core.wording import without_folders
 from qfbench.report.page import write_report
-from qfbench.report.selection import Selection, select_runs
+from qfbench.report.selection import Selection, manifest_for_reports, select_runs
 
-#: The log is not among them: it names folders of the machine, and may quote rows.
-_PACKED = (
-    *(record.RECORD, record.CONFIG, record.SOURCE, record.PREDICTIONS),
+#: Packed as they are. The log is left out, as it names folders of the machine.
+_COPIED = (
+    *(record.CONFIG, record.SOURCE, record.PREDICTIONS),
     *(record.CURVE, record.MEMORY, record.EXPLANATION, record.WANTED),
 )
 
@@ -46,20 +47,24 @@ def write_pack(
         archive.write(page, f"{top}/{page.name}")
         archive.writestr(f"{top}/versions.txt", _versions(runs))
         for run in runs:
-            for file in _files_of(run, with_models):
-                name = f"{top}/runs/{run.record.id}/{file.relative_to(run.folder).as_posix()}"
-                archive.write(file, name, ZIP_STORED if file.suffix == ".parquet" else None)
-            if read_record(run.folder).finished != run.record.finished:
-                raise QfbenchError(f"run {run.record.id} was trained again meanwhile. Pack again.")
+            _add_run(archive, f"{top}/runs/{run.record.id}", run, with_models)
     return len(runs), warnings
 
 
-def _files_of(run: StoredRun, with_models: bool) -> Iterator[Path]:
-    of_model = [run.folder / record.MODEL] if with_models else record.kept_without_model(run.folder)
-    for path in [*(run.folder / name for name in _PACKED), *of_model]:
-        for file in [path, *sorted(path.rglob("*"))]:
-            if file.is_file() and "__pycache__" not in file.relative_to(run.folder).parts:
-                yield file
+def _add_run(archive: ZipFile, place: str, run: StoredRun, with_model: bool) -> None:
+    names = *_COPIED, record.MODEL if with_model else record.MODEL_CODE
+    for path in (run.folder / name for name in names):
+        for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+            if "__pycache__" not in (name := file.relative_to(run.folder).as_posix()):
+                compression = ZIP_STORED if file.suffix == ".parquet" else ZIP_DEFLATED
+                archive.write(file, f"{place}/{name}", compression)
+    if not with_model and (run.folder / record.MODEL_MANIFEST).exists():
+        archive.writestr(f"{place}/{record.MODEL_MANIFEST}", json.dumps(manifest_for_reports(run)))
+    stored = json.loads((run.folder / record.RECORD).read_bytes())
+    if stored["finished"] != run.record.finished:
+        raise QfbenchError(f"run {run.record.id} was trained again meanwhile. Pack again.")
+    stored["message"] = without_folders(run.record.message)
+    archive.writestr(f"{place}/{record.RECORD}", json.dumps(stored, indent=2))
 
 
 def _versions(runs: list[StoredRun]) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, unknown
-from qfbench.core.record import MODEL, StoredRun, present_runs, read_runs
-from qfbench.core.wording import counted, listed
+from qfbench.core.record import MODEL_MANIFEST, StoredRun, present_runs, read_runs
+from qfbench.core.wording import counted, listed, without_folders
 from qfbench.task.metrics import metric_named
 
 
@@ -92,6 +92,7 @@ def load_runs(results_dir: Path) -> tuple[list[StoredRun], list[str]]:
         except InputError:
             problems.append(f"{run.folder} has the metric {run.record.metric!r}. Upgrade qfbench.")
             continue
+        run.record.message = without_folders(run.record.message)
         if (kept := by_id.setdefault(run.record.id, run)) is not run:
             problems.append(f"{run.folder} holds the same run as {kept.folder}. Delete one.")
     order = attrgetter("dataset", "fingerprint", "label", "setup", "seed")
@@ -117,9 +118,19 @@ def class_names(run: StoredRun, n_classes: int) -> list[str]:
     return list(map(str, range(n_classes)))
 
 
+def manifest_for_reports(run: StoredRun) -> migrations.Document:
+    """Only what the two functions above read, and so no name of a file or a category."""
+    columns = {"classes": _manifest(run).get("columns", {}).get("classes", [])}
+    return {
+        "format": migrations.MANIFEST.newest,
+        "columns": columns,
+        "lacks_times": lacks_times(run),
+    }
+
+
 def _manifest(run: StoredRun) -> migrations.Document:
     """The data set's, which is saved with a run's model. Empty if it cannot be read."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        stored = json.loads((run.folder / MODEL / "manifest.json").read_bytes())
+        stored = json.loads((run.folder / MODEL_MANIFEST).read_bytes())
         return migrations.MANIFEST.migrate(stored, stored["format"], "a manifest")
     return {}

@@ -148,6 +148,12 @@ class Limits(_Section):
     memory: Annotated[float | None, BeforeValidator(parse_megabytes)] = None
 
 
+def written_limits(seconds: float | None, megabytes: float | None) -> dict[str, str]:
+    """As a config spells them."""
+    limits = ("time", seconds, "s"), ("memory", megabytes, "MB")
+    return {key: f"{limit:.10g}{unit}" for key, limit, unit in limits if limit}
+
+
 class ModelEntry(_Section):
     """One row of the table: a model with its parameters, under a label."""
 

@@ -32,7 +32,8 @@ class Leftover:
 
     @property
     def n_bytes(self) -> int:
-        stamps = (_stamp(file) for path in self.paths for file in [path, *path.rglob("*")])
+        own = (path for path in self.paths if not path.is_symlink())
+        stamps = (_stamp(file) for path in own for file in [path, *path.rglob("*")])
         return sum(stamp[0] for stamp in stamps if stamp)
 
     @property
@@ -85,7 +86,9 @@ def whole_run(folder: Path, what: str = "the whole run") -> Leftover:
 def models_of(folders: Collection[Path]) -> Iterator[Leftover]:
     """What the report and a repeat need stays: the manifest, and the code of a user's model."""
     for folder in folders:
-        kept = record.kept_without_model(folder)
+        if folder.is_symlink() or (folder / record.MODEL).is_symlink():  # it is another folder's
+            continue
+        kept = folder / record.MODEL_MANIFEST, folder / record.MODEL_CODE
         if paths := sorted(path for path in folder.glob(f"{record.MODEL}/*") if path not in kept):
             # The files go first. Without them the model counts as deleted, and not as damaged.
             yield _of_run(folder, "its model", sorted(paths, key=Path.is_dir))
@@ -98,11 +101,14 @@ def scored_folders(results_dir: Path) -> list[Path]:
 
 def unfinished(results_dir: Path, data_dir: Path) -> Iterator[Leftover]:
     root = runs_folder(results_dir)
-    failed = [x for x in read_runs(results_dir)[0] if x.record.status != "ok"]
-    for run in failed:
-        if not _holds_a_score(Workspace(root, run.folder.name)):
-            yield whole_run(run.folder, run.record.status)
-    listed = {run.folder for run in failed}
+    listed = set()
+    for folder in (run.folder for run in read_runs(results_dir)[0] if run.record.status != "ok"):
+        found = whole_run(folder, "no score")  # first, so that it notices any later change
+        # A run that met a limit of memory or time is a result, which the tables show.
+        is_unfinished = (now := read_any_record(folder)) and now.status in ("failed", "interrupted")
+        if is_unfinished and not _holds_a_score(Workspace(root, folder.name)):
+            listed.add(folder)
+            yield found
     for folder in sorted([*root.glob(".work/*"), *tuning_folder(results_dir).glob("*/.work/*")]):
         work = Workspace(folder.parent.parent, folder.name)
         if work.destination not in listed and not _holds_a_score(work):

@@ -9,13 +9,13 @@ from qfbench.core.files import write_files, write_text
 from qfbench.core.record import CONFIG, SOURCE
 from qfbench.core.yaml_files import dump_yaml
 from qfbench.models.registry import Code, model_spec
+from qfbench.runs.config import written_limits
 from qfbench.runs.planned_run import PlannedRun
 
 _HEADING = (
     "# `qfbench train --config` on this file repeats one run. Where the run exists already,\n"
     "# add --force or another --results-dir.\n"
 )
-_UNITS = {"seconds": ("time", "s"), "memory_mb": ("memory", "MB")}
 
 
 def own_source(run: PlannedRun) -> dict[str, bytes]:
@@ -28,14 +28,14 @@ def keep_means_to_repeat(run: PlannedRun, source: dict[str, bytes], folder: Path
     """The limits are those that the run was given, which a budget may have decided."""
     write_files(folder / SOURCE, source)
     if run.config:
-        limits = {_UNITS[key][0]: f"{x:.10g}{_UNITS[key][1]}" for key, x in run.limits.items()}
+        limits = written_limits(run.limits.get("seconds"), run.limits.get("memory_mb"))
         config = {"repeats": run.id} | run.config | ({"limits": limits} if limits else {})
         write_text(folder / CONFIG, _HEADING + dump_yaml(config))
 
 
 def _source_beside(config: Path) -> Code:
     folder = config.parent / SOURCE
-    paths = folder.rglob("*.py")
+    paths = (path for path in folder.rglob("*.py") if path.stem.isidentifier())
     return Code({path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
 
 

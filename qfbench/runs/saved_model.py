@@ -10,6 +10,7 @@ checksums.json  of all the other files, so that no library reads a damaged one
 import errno
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -160,12 +161,13 @@ def require_saved(run: StoredRun) -> None:
             "Train it again, or choose another from `qfbench list runs`."
         )
     if not any((run.folder / MODEL / name).exists() for name in (_DESCRIPTION, _CHECKSUMS)):
-        again = f"train --config {run.folder / CONFIG}"
+        again = ["train", "--config", str(run.folder / CONFIG)]
         if not (run.folder / CONFIG).exists():
-            again = f"refit {run.record.refit_of}" if run.record.refit_of else "train ..."
+            again = ["refit", run.record.refit_of] if run.record.refit_of else ["train", "..."]
+        command = shlex.join([*again, "--force", "--results-dir", str(run.folder.parent.parent)])
         raise InputError(
             f"the model of run {run.record.id} was deleted, or left out of an archive. Make it "
-            f"again with `qfbench {again} --force`."
+            f"again with `qfbench {command}`."
         )
 
 

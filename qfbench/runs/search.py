@@ -11,7 +11,15 @@ from qfbench.core.errors import InputError
 from qfbench.core.files import write_text
 from qfbench.core.record import Record, tuning_folder
 from qfbench.core.yaml_files import dump_yaml
-from qfbench.runs.config import MOST_LABEL, ModelEntry, Range, Space, find_config, parse_space
+from qfbench.runs.config import (
+    MOST_LABEL,
+    ModelEntry,
+    Range,
+    Space,
+    find_config,
+    parse_space,
+    written_limits,
+)
 from qfbench.runs.dispatch import Backlog, Executor, Load
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.planned_run import PlannedRun
@@ -174,12 +182,11 @@ def output_path(asked: Path | None, config: str | None, results_dir: Path) -> Pa
 def write_winners(path: Path, experiment: Experiment, studies: list[StudyRecord]) -> None:
     config, limits = experiment.config, experiment.config.limits
     entries = [_tuned(entry, studies, experiment) for entry in config.models]
-    units = {"time": "s", "memory": "MB"}
     written = config.model_dump(exclude={"models", "repeats"}) | {
         "datasets": list(experiment.datasets),
         # Unless each fold had its own search, folds would test on rows that chose the winners.
         "folds": None if studies[0].fold is None else config.folds,
-        "limits": {key: f"{limit:.10g}{units[key]}" for key, limit in limits if limit},
+        "limits": written_limits(limits.time, limits.memory),
         "models": [_filled(entry.model_dump(exclude={"space"})) for entry in entries if entry],
     }
     write_text(path, _HEADING + dump_yaml(_filled(written)))

@@ -64,7 +64,7 @@ class Suite(Backlog):
         self._threads = 1
         for run in experiment.runs() if runs is None else runs:
             self._add(run)
-        if (repeated := experiment.config.repeats) and repeated not in self.runs:
+        if (repeated := experiment.config.repeats) and self.runs and repeated not in self.runs:
             self.warnings.append(
                 f"this does not repeat run {repeated}: a flag, the config, the data set's rows or "
                 "the model's version differs. Compare the two records."

@@ -1,5 +1,6 @@
 """`qfbench pack` and `qfbench clean`."""
 
+import json
 import shutil
 import sys
 from zipfile import ZipFile
@@ -8,7 +9,10 @@ import pytest
 import typer
 
 from qfbench.core.files import write_files
+from qfbench.core.wording import without_folders
+from qfbench.report.selection import class_names
 from qfbench.runs.process.workspace import Workspace, try_lock
+from qfbench.serving.lookup import find_run
 from tests.made_up_runs import add_run
 from tests.project import wait_for
 
@@ -41,7 +45,9 @@ def test_an_unpacked_archive_gives_the_same_tables_without_models_or_logs(cli, r
     for seed in 0, 1:
         run = add_whole_run(results, "t", "a", seed, test=1.0 + seed)
         add_whole_run(results, "t", "b", seed, test=3.0)
-    add_run(results, "t", "c", status="out_of_memory")
+    add_run(results, "t", "c", status="failed", message="no file '/home/J Doe/acme/a.npy'")
+    manifest = {"format": 3, "columns": {"classes": ["no", "yes"]}, "download": "/home/acme"}
+    (run.folder / "model" / "manifest.json").write_text(json.dumps(manifest))
     add_whole_run(results, "private", "a")
     assert cli("pack", "-o", "out/our paper.zip", "--dataset", "t").code == 0
     shutil.unpack_archive("out/our paper.zip", "theirs")
@@ -49,7 +55,10 @@ def test_an_unpacked_archive_gives_the_same_tables_without_models_or_logs(cli, r
     ours = cli("compare", "--format=json", "--dataset=t")
     assert cli("compare", "--format=json", "--results-dir", theirs) == ours
     assert cli("report", "-o", "again.html", "--results-dir", theirs).code == 0
-    assert "private" not in (theirs / "report.html").read_text()
+    for name in files_in(theirs):
+        assert not any(word in (theirs / name).read_bytes() for word in (b"private", b"/home"))
+    assert "no file &#39;a.npy" in (theirs / "report.html").read_text()
+    assert class_names(find_run(theirs, run.record.id), 2) == ["no", "yes"]
     assert (theirs / "versions.txt").read_text().startswith("# qfbench ")
     assert len(list(theirs.glob("runs/*/record.json"))) == 5
     left_out = {"log.txt", "model/saved.json", "model/state/trees"}
@@ -73,8 +82,23 @@ def test_packed_models_load(cli, project):
     assert cli("export", "toy/best-refit", "-o", "m.onnx", "--results-dir=whole").code == 0
 
     assert cli("clean", "--models", "--yes").code == 0
-    assert "config.yaml --force" in cli("export", "toy/lightgbm", "-o", "m.onnx").err
     assert cli("export", "toy/best-refit", "-o", "m.onnx").code == 0
+    assert cli("export", "toy/lightgbm", "-o", "m.onnx").code == 2
+    export = "export", "toy/lightgbm", "-o", "m.onnx", "--results-dir=lean"
+    assert cli(*cli(*export).err.split("`")[1].split()[1:]).code == 0
+    assert cli(*export).code == 0
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("cannot open /home/me/x.npy, or /srv/y", "cannot open x.npy, or y"),
+        (r"File 'C:\\Users\\J Doe\\net.py', line 3", "File 'net.py', line 3"),
+        ("1 / 0 in a/b/c, see https://host/a/b", "1 / 0 in a/b/c, see https://host/a/b"),
+    ],
+)
+def test_a_message_loses_its_folders_and_nothing_else(message, shown):
+    assert without_folders(message) == shown
 
 
 @pytest.mark.parametrize(("name", "message"), [("a.tar", ".zip"), ("a.zip", "nothing to pack")])
@@ -129,12 +153,14 @@ def test_unfinished_finds_all_abandoned_work_and_spares_scores(cli, results, tmp
     scored = add_whole_run(results, "t", "a")
     unmoved = add_run(tmp_path / "killed", "t", "unmoved").folder
     shutil.move(unmoved, Workspace(results / "runs", unmoved.name).output)
+    too_large = add_run(results, "t", "huge", status="out_of_memory")
     write_files(tmp_path, {"datasets/raw/kept/whole.gz": b""})
     kept = files_in(tmp_path)
     failed = add_run(results, "t", "b", status="interrupted")
     abandoned = [
         f"results/runs/.work/{failed.record.id}/checkpoints/c",
         f"results/runs/.work/{scored.record.id}/log.txt",
+        f"results/runs/.work/{too_large.record.id}/checkpoints/c",
         "results/runs/.work/killed/checkpoints/c",
         "results/tuning/trials/.work/killed/checkpoints/c",
         "results/runs/.locks/.half.deleting/trees",
@@ -145,6 +171,24 @@ def test_unfinished_finds_all_abandoned_work_and_spares_scores(cli, results, tmp
     assert cli("clean", "--unfinished", "--yes").code == 0
     assert files_in(tmp_path) == kept
     assert not any((tmp_path / name).exists() for name in abandoned)
+
+
+def test_names_narrow_what_is_unfinished(cli, results):
+    add_whole_run(results, "t", "a", 0)
+    add_run(results, "u", "b", status="failed")
+    kept = files_in(results)
+    add_run(results, "t", "a", 1, status="failed")
+    assert (cli("clean", "t/a", "--unfinished", "--yes").code, files_in(results)) == (0, kept)
+
+
+def test_a_linked_run_loses_only_its_link(cli, results, tmp_path):
+    folder = add_whole_run(tmp_path / "elsewhere", "t", "a").folder
+    before, link = files_in(folder), results / "runs" / folder.name
+    link.parent.mkdir(parents=True)
+    link.symlink_to(folder)
+    assert "nothing to delete" in cli("clean", "--models", "--yes").err
+    assert "Deleted 0 bytes" in cli("clean", "t/a", "--yes").err
+    assert (link.exists(), files_in(folder)) == (False, before)
 
 
 def test_work_that_is_locked_or_has_changed_during_the_question_stays(

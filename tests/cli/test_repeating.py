@@ -19,7 +19,11 @@ class Level:
         return [self.level] * len(X)
 """
 PARAMS = {"n_estimators": 3, "learning_rate": 1e-5, "max_bin": 15}
-TUNED = {"label": "a: 'b' #c", "per_dataset": {"toy": {"max_bin": 31}}, "tuned_on": ["toy"]}
+TUNED = {
+    "label": "a: 'b' #c" + "x  \\ " * 18,
+    "per_dataset": {"toy": {"max_bin": 31}},
+    "tuned_on": ["toy"],
+}
 NESTED = {"per_fold": {"toy": [{"max_bin": 7}, {"max_bin": 9}]}, "encoding": "published"}
 
 

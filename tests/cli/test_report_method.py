@@ -40,6 +40,14 @@ def test_settings_that_data_sets_share_stand_once(tmp_path):
     assert (name, "XGBoost" in source) == ("mine", True)
 
 
+def test_a_users_module_is_not_credited_to_others_and_a_missing_limit_is_told(tmp_path):
+    for seed, limits in enumerate([{"seconds": 600}, {}]):
+        add_run(tmp_path, "t", "mine", seed, model="mlp:Net", limits=limits)
+    found = texts_of(tmp_path)
+    assert "Citations" not in found
+    assert found["Hyperparameters and limits"][1][3] == "10m00s or none"
+
+
 def test_a_run_carries_its_splits_and_citation_to_a_machine_without_the_data(cli, tmp_path):
     with loopback() as server:
         publish_all(server, tmp_path / "datasets")

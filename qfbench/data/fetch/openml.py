@@ -105,7 +105,7 @@ class TaskDownload:
             try:
                 typed = task._replace(declared=server.columns(task.data_id))
                 return self._from_file(server.file(task.parquet_url), typed, splits.path, noted)
-            except QfbenchError as error:
+            except (InputError, TransferError) as error:
                 self.network.progress.warn(f"{_without_advice(error)} Trying the ARFF file.")
         return self._from_file(task.arff, task, splits.path, noted)
 
