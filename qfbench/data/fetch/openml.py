@@ -25,7 +25,7 @@ from qfbench.data.catalog import dataset_name, store_suite, suite_id_of, task_id
 from qfbench.data.fetch.cards import File, is_url
 from qfbench.data.fetch.download import prepare_once
 from qfbench.data.fetch.http import BY_HAND, Network, Transfer, TransferError, without_secrets
-from qfbench.data.fetch.raw_files import RawFile, require_room
+from qfbench.data.fetch.raw_files import NoRoom, RawFile, require_room
 from qfbench.data.importing.advice import note_giveaways
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan
 from qfbench.data.importing.rows import ConvertedRows
@@ -105,7 +105,9 @@ class TaskDownload:
             try:
                 typed = task._replace(declared=server.columns(task.data_id))
                 return self._from_file(server.file(task.parquet_url), typed, splits.path, noted)
-            except (InputError, TransferError) as error:
+            except NoRoom:
+                raise
+            except QfbenchError as error:
                 self.network.progress.warn(f"{_without_advice(error)} Trying the ARFF file.")
         return self._from_file(task.arff, task, splits.path, noted)
 

@@ -24,6 +24,10 @@ from qfbench.data.store.manifest import SourceFile, is_prepared, locked
 _CURE = "Get the file again. If it is a part of the data on purpose, take a sample with --rows."
 
 
+class NoRoom(QfbenchError):
+    """On the disk, so another source would not help."""
+
+
 class RawFile:
     """The local copy of a URL. It has its own name only once it is whole."""
 
@@ -181,7 +185,7 @@ def require_room(
     existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if (free := shutil.disk_usage(existing).free) < n_bytes:
         sample = " A sample, taken with --rows, needs less." if estimate else ""
-        raise QfbenchError(
+        raise NoRoom(
             f"preparing {name} needs about {decimal(n_bytes)} of disk, and {folder} has "
             f"{decimal(free)} free. Free some space, or choose another --data-dir.{sample}"
         )
