@@ -173,9 +173,9 @@ class _Family(NamedTuple):
 # fmt: off
 _FAMILIES = {
     #                          work        start prepare step rate steps growth memory held disk
-    "lightgbm":        _Family(_boosting,    1.7,  0.2,  0.3, 3.5,   220,  0.25, 222,  7,   2.0),
+    "lightgbm":        _Family(_boosting,    1.7,  0.2,  0.3, 3.5,   220,  0.25, 222,  4,   2.0),
     "xgboost":         _Family(_xgboost,     1.7,  0.2,  0.3, 4.0,   140,  0.25, 242,  6,   2.0),
-    "catboost":        _Family(_catboost,    0.9,  0.2,  1.0, 6.0,   1200, 0.15, 205,  12,  1.5),
+    "catboost":        _Family(_catboost,    0.9,  0.2,  1.0, 6.0,   1200, 0.15, 205,  7,   1.5),
     "lightgbm-strong": _Family(_boosting,    2.2,  0.4,  0.3, 3.8,   1100, 0.0,  335,  14,  0.6),
     "xgboost-strong":  _Family(_xgboost,     2.2,  0.4,  0.3, 5.0,   1100, 0.0,  385,  10,  1.0),
     "catboost-strong": _Family(_catboost,    1.4,  0.4,  1.0, 7.0,   1300, 0.1,  330,  40,  0.8),
@@ -193,6 +193,7 @@ _FAMILIES = {
 _FURTHER_GROWTH, _MOST_GROWN_ROWS = 0.35, 500_000
 _TRIES = 4  # of a strong booster, at most
 _FIRST_STEPS = 0.03  # of the likely ones, which on a short table give a score worth having
+_SAMPLED_ROWS, _BYTES_OF_A_SAMPLED_VALUE = 200_000, 16  # from which LightGBM finds its bins
 _READING = 0.02  # seconds for a million values that are scored
 
 
@@ -261,7 +262,12 @@ def forecast_of(
         low, high = min(low, longest / 1.2), longest * 1.2
     growth = shape.n_outputs**0.6 * (1 + shape.n_train / 10_000) ** 0.3
     model_mb = 4 * work.weights / 2**20 + family.disk * steps * growth / 1024
-    memory = family.memory + family.held * shape.n_values / 2**20 + 16 * work.weights / 2**20
+    held = family.held * shape.n_values + 16 * work.weights
+    if model.startswith("lightgbm"):
+        held = max(
+            held, _BYTES_OF_A_SAMPLED_VALUE * min(shape.n_train, _SAMPLED_ROWS) * shape.width
+        )
     predictions_mb = shape.n_scored * (1 + shape.n_outputs) * 6 / 2**20
     disk = Span.around(0.02 + predictions_mb + model_mb, _SPREAD)
-    return Forecast(Span(low, high), Span.around(memory, _SPREAD_OF_MEMORY), disk)
+    memory = Span.around(family.memory + held / 2**20, _SPREAD_OF_MEMORY)
+    return Forecast(Span(low, high), memory, disk)
