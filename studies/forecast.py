@@ -2,8 +2,9 @@
 
     python -m studies.forecast [STUDY...]
 
-Run it on the machine that made the runs. A run's time is that of its process, to its last sample
-of memory. Refits of all rows, which have no forecast, are left out.
+Without a name, it trains its own config, and judges those runs. Run it on the machine that made
+the runs. A run's time is that of its process, to its last sample of memory. Refits of all
+rows, which have no forecast, are left out.
 """
 
 import math
@@ -17,7 +18,7 @@ from qfbench.data.store.reader import open_dataset
 from qfbench.models.registry import model_spec
 from qfbench.runs.forecast import Shape, Span, forecast_of
 from studies.summaries import table
-from studies.tables import WORK
+from studies.tables import WORK, run_study
 
 
 def outcomes(run: StoredRun) -> list[tuple[Span, float]]:
@@ -52,4 +53,6 @@ def main(studies: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [path.parent.name for path in WORK.glob("*/runs")])
+    if not sys.argv[1:]:
+        run_study("forecast")
+    main(sys.argv[1:] or ["forecast"])
