@@ -63,7 +63,9 @@ def _runs_left(suite: Suite) -> Iterator[tuple[str, Shape, ModelEntry, int]]:
         yield name, suite.shape_of(run), entries[label], counts[name, label]
     n_folds = config.folds if isinstance(config.folds, int) else None
     for name, card in experiment.cards.items():
-        shape = Shape.of(card.columns, card.split.train, card.split.total, n_folds)
+        shape = Shape.of(
+            card.columns, (card.split.train, card.split.valid, card.split.test), n_folds
+        )
         for entry in config.models:
             if entry.takes_part(card.split.total):
                 yield name, shape, entry, len(config.seeds) * (n_folds or 1)

@@ -7,14 +7,14 @@ figure is a range. `python -m studies.forecast` compares the ranges with real ru
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from qfbench.core.table import Schema
-from qfbench.data.store.manifest import Manifest
+from qfbench.data.store.manifest import SPLITS, Manifest
 from qfbench.models.defaults import STRONG
 from qfbench.runs.planned_run import NEAR_THE_LIMIT, refit_cost
 
@@ -30,23 +30,26 @@ class Shape(NamedTuple):
 
     n_train: int
     n_scored: int  # in validation and test
+    n_test: int
     width: int
     n_categorical: int
     n_outputs: int
     is_binary: bool
 
     @classmethod
-    def of(cls, schema: Schema, n_train: int, n_rows: int, n_folds: int | None = None) -> Self:
+    def of(cls, schema: Schema, rows: Sequence[int], n_folds: int | None = None) -> Self:
+        """`rows` are those of the training, validation and test splits."""
+        (n_train, _, n_test), n_rows = rows, sum(rows)
         if n_folds:
-            n_train = round(0.8 * n_rows * (1 - 1 / n_folds))
+            n_train, n_test = round(0.8 * n_rows * (1 - 1 / n_folds)), n_rows // n_folds
         width = len(schema.numeric) + _WIDTH_OF_A_CATEGORY * len(schema.categorical)
         n_outputs = schema.n_classes if schema.task == "multiclass" else 1
-        sizes = n_train, n_rows - n_train, width, len(schema.categorical), n_outputs
+        sizes = n_train, n_rows - n_train, n_test, width, len(schema.categorical), n_outputs
         return cls(*sizes, schema.task == "binary")
 
     @classmethod
     def of_stored(cls, manifest: Manifest, n_folds: int | None = None) -> Self:
-        return cls.of(manifest.columns, manifest.splits["train"].rows, manifest.n_rows, n_folds)
+        return cls.of(manifest.columns, [manifest.splits[x].rows for x in SPLITS], n_folds)
 
     @property
     def n_values(self) -> int:
@@ -175,7 +178,7 @@ _FAMILIES = {
     #                          work        start prepare step rate steps growth memory held disk
     "lightgbm":        _Family(_boosting,    1.7,  0.2,  0.3, 3.5,   220,  0.25, 222,  4,   2.0),
     "xgboost":         _Family(_xgboost,     1.7,  0.2,  0.3, 4.0,   140,  0.25, 242,  6,   2.0),
-    "catboost":        _Family(_catboost,    0.9,  0.2,  1.0, 6.0,   1200, 0.15, 205,  7,   1.5),
+    "catboost":        _Family(_catboost,    0.9,  0.2,  1.0, 4.5,   800,  0.15, 205,  7,   1.5),
     "lightgbm-strong": _Family(_boosting,    2.2,  0.4,  0.3, 3.8,   1100, 0.0,  335,  14,  0.6),
     "xgboost-strong":  _Family(_xgboost,     2.2,  0.4,  0.3, 5.0,   1100, 0.0,  385,  10,  1.0),
     "catboost-strong": _Family(_catboost,    1.4,  0.4,  1.0, 7.0,   1300, 0.1,  330,  40,  0.8),
@@ -194,6 +197,7 @@ _FURTHER_GROWTH, _MOST_GROWN_ROWS = 0.35, 500_000
 _TRIES = 4  # of a strong booster, at most
 _FIRST_STEPS = 0.03  # of the likely ones, which on a short table give a score worth having
 _SAMPLED_ROWS, _BYTES_OF_A_SAMPLED_VALUE = 200_000, 16  # from which LightGBM finds its bins
+_KEPT = 0.5  # the share of the steps that the saved model has, after early stopping
 _READING = 0.02  # seconds for a million values that are scored
 
 
@@ -221,11 +225,8 @@ def need_of(model: str, params: dict[str, Any], shape: Shape, threads: int, refi
     if model not in _FAMILIES:
         return Need(around, 0.0, prepare + 1, math.inf, math.inf)
     work = family.work(params, shape)
-    pace = math.sqrt(plain * vector) if work.weights else plain
-    step = (
-        plain * family.step / 1e3
-        + pace * family.rate * work.units / 1e9 / threads**_GAIN_OF_THREADS
-    )
+    pace = math.sqrt(plain * vector) / threads**_GAIN_OF_THREADS
+    step = plain * family.step / 1e3 + pace * family.rate * work.units / 1e9
     steps = _likely_steps(family, work, params, shape)
     scored = shape.n_scored / shape.n_train
     if work.weights:  # predicting a row costs a third of training on it
@@ -259,15 +260,16 @@ def forecast_of(
     low, high = Span.around(need.wall(need.likely), spread)
     longest = need.wall(max(NEAR_THE_LIMIT * limit, need.least))
     if high > longest:
-        low, high = min(low, longest / 1.2), longest * 1.2
+        low, high = min(low, longest / 1.2), min(high, longest * 1.2)
+        steps *= min(1, longest / need.wall(need.likely))
     growth = shape.n_outputs**0.6 * (1 + shape.n_train / 10_000) ** 0.3
-    model_mb = 4 * work.weights / 2**20 + family.disk * steps * growth / 1024
+    model_mb = 4 * work.weights / 2**20 + family.disk * _KEPT * steps * growth / 1024
     held = family.held * shape.n_values + 16 * work.weights
     if model.startswith("lightgbm"):
         held = max(
             held, _BYTES_OF_A_SAMPLED_VALUE * min(shape.n_train, _SAMPLED_ROWS) * shape.width
         )
-    predictions_mb = shape.n_scored * (1 + shape.n_outputs) * 6 / 2**20
-    disk = Span.around(0.02 + predictions_mb + model_mb, _SPREAD)
+    of_rows = 6 * shape.n_test * (1 + shape.n_outputs) + shape.n_train * shape.n_categorical
+    disk = Span.around(0.02 + of_rows / 2**20 + model_mb, _SPREAD)  # predictions and encodings
     memory = Span.around(family.memory + held / 2**20, _SPREAD_OF_MEMORY)
     return Forecast(Span(low, high), memory, disk)
