@@ -1,6 +1,7 @@
 """A metric, folds and weights, from the command line to the record."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def predictions(run):
 def test_a_weighted_run_by_auc_is_scored_explained_and_used_by_its_name(project, cli, imported):
     imported("t", "--weight", "w")
     project.configure(BOOSTER, datasets=["t", "toy"], metric={"t": "auc"})
-    assert "On t, by AUC, lightgbm scores" in train(cli).out
+    assert re.search(r"On t, lightgbm scores [\d.]+ by AUC", train(cli).out)
     by_dataset = {run.record.dataset: run for run in runs(project)}
     found, rows = by_dataset["t"].record, predictions(by_dataset["t"])
     assert (found.metric, found.higher_is_better, found.weighted) == ("auc", True, True)
@@ -100,7 +101,7 @@ def test_a_runs_id_follows_its_metric_and_folds_however_they_were_asked_for(proj
         ["--folds=3"],
     )
     plain, named, mae, set_mae, two, three = (
-        train(cli, "--dry-run", *more).out.splitlines()[-1].split()[0] for more in flags
+        train(cli, "--dry-run", *more).out.splitlines()[2].split()[0] for more in flags
     )
     assert (plain, mae) == (named, set_mae) and len({plain, mae, two, three}) == 4
 
