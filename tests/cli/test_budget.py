@@ -60,6 +60,7 @@ def test_the_forecast_is_of_what_is_left_and_knows_no_plug_in(project, cli):
     assert "no forecast for your own models: scripted" in outcome.err
 
 
+@pytest.mark.slow
 def test_status_shows_another_commands_runs_until_it_ends(project, cli):
     def status():
         return json.loads(cli("status", "--format", "json").out)

@@ -211,6 +211,7 @@ def test_work_that_is_locked_or_has_changed_during_the_question_stays(
     assert (tmp_path / "datasets/prepared/.higgs.partial/rows").exists()
 
 
+@pytest.mark.slow
 def test_a_live_command_keeps_its_running_and_its_queued_runs(cli, project):
     project.configure({"steps": 10**6, "pause": 0.1}, seeds=[0, 1])
     process = project.start()

@@ -31,6 +31,7 @@ def runs_in(folder):
     return read_runs(folder)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entry", "top"),
     [(TUNED, {"metric": {"regression": "mae"}, "refit": True}), (NESTED, {"folds": 2})],

@@ -368,7 +368,7 @@ def test_new_rolling_folds_are_compared_with_released_ones(cli, second_release):
 def test_a_released_data_set_with_other_times_gives_other_runs(cli, second_release):
     def planned_id():
         plan = cli("train", "--config", "sales.yaml", "--model", "constant", "--dry-run")
-        return plan.out.splitlines()[-1].split()[0]
+        return plan.out.splitlines()[2].split()[0]
 
     first, path = planned_id(), Path("datasets/prepared/sales/manifest.json")
     manifest = read_json(path)

@@ -25,11 +25,11 @@ def test_import_parses_a_csv_twice(cli, tmp_path, monkeypatch):
     assert len(passes) == 2
 
 
-def test_openml_parses_its_table_once(cli, monkeypatch):
+def test_openml_parses_an_arff_table_once(cli, monkeypatch):
     real, lines = arff._row, []
     monkeypatch.setattr(arff, "_row", lambda *given: lines.append(given[0]) or real(*given))
     with loopback() as server:
         monkeypatch.setenv("OPENML_SERVER", server.origin)
-        serve_task(server, 7, TABLE, "target", kind=2)
+        serve_task(server, 7, TABLE, "target", kind=2, parquet_url=None)
         assert cli("download", "openml:7").code == 0
     assert sum(line.startswith("2024030") for line in lines) == len(TABLE)

@@ -95,7 +95,7 @@ def test_the_monitor_is_out_of_time_before_a_stretch_that_would_overrun(
     monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
     run, workspace = SimpleNamespace(limit_seconds=limit), Workspace(tmp_path, "run")
     instructions = SimpleNamespace(run=run, workspace=workspace, earlier_seconds=earlier)
-    monitor = worker._RunMonitor(instructions, send=print)
+    monitor = worker._RunMonitor(instructions, send=print, share=1)
     for now in [*in_time, *too_late]:
         assert monitor.out_of_time() == monitor.ran_out_of_time == (now in too_late), now
 
