@@ -44,7 +44,7 @@ def train_twice(work: Path, budget: float) -> float:
 
 def _cell(record: Record | None, figure: Callable[[Record], str]) -> str:
     if record is None:
-        return "no room"
+        return "no room in the budget"
     return figure(record) + "†" * record.stopped_by_time if record.status == "ok" else record.status
 
 
@@ -85,8 +85,7 @@ booster. Real columns with few values need less memory.
 {_table(sizes | peaks)}
 
 Each figure is the peak of a whole run of the `paper` config, from imports to the test predictions.
-† marks a run that the budget cut short. A booster that trains for longer holds more trees. "No
-room" means that the budget had no time for the run.
+† marks a run that the budget cut short. A booster that trains for longer holds more trees.
 {reasons}
 
 ## Test error or MSE, and the steps taken

@@ -77,7 +77,8 @@ def hardware_of(record: Record) -> str:
     """What a run computed on. A GPU that it did not use is no part of that."""
     where = record.environment
     text = f"{where.cpu}, {counted(where.threads, 'thread')}"
-    return text if where.device == "cpu" else f"{text}, {where.gpu or where.device}"
+    # A run that ended during its fit has not resolved `auto`.
+    return text if where.device in ("cpu", "auto") else f"{text}, {where.gpu or where.device}"
 
 
 def is_too_early(run: StoredRun) -> bool:
