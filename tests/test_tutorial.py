@@ -22,6 +22,7 @@ def blocks(language):
 def test_the_tutorial(tmp_path):
     variables = {k: v for k, v in os.environ.items() if not k.startswith("QFBENCH_")}
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), variables["PATH"]])
+    variables["OMP_NUM_THREADS"] = "1"  # other tests share the cores, and waiting threads spin
     script = ["sh", "-ec", "".join(blocks("sh"))]
     done = subprocess.run(script, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

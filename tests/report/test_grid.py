@@ -6,13 +6,21 @@ import pytest
 from scipy import stats
 
 from qfbench.core.record import StoredRun
-from qfbench.report.grid import build_grid
+from qfbench.report.grid import build_grid, hardware_of
 from qfbench.report.statistics.leaderboard import rank_rows
 from tests.made_up_runs import make_record
 
 
 def grid_of(*records):
     return build_grid(StoredRun(record, Path()) for record in records)
+
+
+def test_a_run_that_ended_before_it_chose_a_device_is_not_said_to_have_used_one():
+    found = {
+        device: hardware_of(make_record(environment={"device": device}))
+        for device in ("cpu", "auto", "cuda")
+    }
+    assert found["auto"] == found["cpu"] != found["cuda"]
 
 
 def names(*records):
