@@ -5,6 +5,7 @@ model, data and metric, and the setup that is nearest to the paper's. Every othe
 that was run on those data gets an added row, named as in the other tables.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -207,11 +208,12 @@ def _count_test_rows(run: StoredRun) -> int | None:
     return None
 
 
-def _nearness(ours: Ours) -> tuple[bool, int, bool, bool, int, str]:
+def _nearness(ours: Ours) -> tuple[bool, int, bool, bool, int, float, str]:
     """Never the score: picking the best of several setups would be choosing on the test split."""
     record = ours.cell.record
     setup = ours.has_papers_encoding, -len(ours.departures), record.label == record.model
-    return *setup, bool(ours.cell.scored), record.revision, record.finished
+    time_given = min(ours.cell.cut_at, default=math.inf)
+    return *setup, bool(ours.cell.scored), record.revision, time_given, record.finished
 
 
 def paper_tables(beside: BesidePaper) -> list[DisplayTable]:

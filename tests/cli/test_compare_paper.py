@@ -353,3 +353,13 @@ def test_full_tables_and_their_notes_fit_the_page(cli, add_full, add_sample, tmp
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=300)
     assert done.returncode == 0, done.stdout[-2000:]
     assert [word for word in ("Overfull", "too large", "multiply") if word in done.stdout] == []
+
+
+def test_the_papers_row_has_the_run_that_had_most_time_and_no_cell_stands_twice(cli, add_full):
+    add_full("year", "xgboost", 0, test=80.0, train_seconds=5.0)
+    add_full("microsoft", "xgboost", 0, test=0.5, train_seconds=5.0)
+    cut = {"limits": {"seconds": 1.0}, "stopped_by_time": True, "train_seconds": 1.0}
+    add_full("year", "xgboost", 1, test=70.0, finished="2026-01-02T00:00:00Z", **cut)
+    results = json.loads(cli("compare", "--paper", "--format=json").out)["results"]
+    ours = [(x["model"], x["ours"]) for x in results if x["table"] == 2 and x["ours"]]
+    assert sorted(ours) == [("xgboost", 0.5), ("xgboost", 80.0), ("xgboost (limit=1s)", 70.0)]
