@@ -66,7 +66,8 @@ def clean(
     folders = sorted({one for name in names or () for one in find_folders(results_dir, name)})
     found = list(leftovers.unfinished(results_dir, data_dir)) if unfinished else []
     if folders:
-        found = [one for one in found if one.name in {folder.name for folder in folders}]
+        ids = {folder.name for folder in folders}
+        found = [one for one in found if one.name in ids]
     if models:
         found += leftovers.models_of(folders or leftovers.scored_folders(results_dir))
     elif not unfinished:

@@ -34,9 +34,10 @@ def write_pack(
     shown, warnings = select_runs(results_dir, selection)
     if not shown:
         raise InputError(f"there is nothing to pack: {warnings[-1]}")
-    ids = {run.record.id for run in shown}
-    refits = [run for run in read_runs(results_dir)[0] if run.record.refit_of in ids]
-    runs, top = shown + refits * with_models, top_folder(path)
+    runs, top = shown, top_folder(path)
+    if with_models:
+        ids = {run.record.id for run in shown}
+        runs = shown + [run for run in read_runs(results_dir)[0] if run.record.refit_of in ids]
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory() as folder,

@@ -56,9 +56,9 @@ def write_report(
     comparison = compare_runs(runs, results_dir, selection.metric)
     warnings += comparison.problems
     grid = comparison.grid
-    whole, samples = (
-        set_beside_paper(read_published(), runs, selection, samples=flag) for flag in (False, True)
-    )
+    published = read_published()
+    whole = set_beside_paper(published, runs, selection)
+    samples = set_beside_paper(published, runs, selection, samples=True)
     besides = [whole] * (whole.has_ours or not runs) + [samples] * samples.has_ours
     failed = [run for run in runs if run.record.status != "ok"]
     board, said = leaderboard_of(grid), verdicts(comparison, results_dir, selection)
