@@ -139,7 +139,7 @@ def test_no_command_loads_torch_beside_lightgbm(run, trained_on_houses):
     script = f"""
 import sys
 from qfbench.cli.main import main
-assert [main(command) for command in {commands}] == [0, 0, 2, 0, 0]
+assert [main(command) for command in {commands}] == [0, 0, 0, 0, 0]
 assert "lightgbm" in sys.modules and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
