@@ -3,7 +3,8 @@
 Each time that a slot is free, the time that is left is shared out anew, as if every run might use
 all that it is offered. So what a run leaves goes to the rest. Rivals on one table get one limit,
 which can rise only until it has cut one of them short. After that it stays, unless there is enough
-time to train those that it cut again, with a much higher one.
+time to train those that it cut again, with a much higher one. When time runs out, a setup's first
+run makes do with a lower limit, and its further seeds and folds are left out.
 """
 
 import heapq
@@ -29,6 +30,8 @@ from qfbench.runs.suite import Suite
 
 #: By how much a limit must rise for a run to be repeated: one of this budget, or of a smaller one.
 _WORTH_A_REPEAT, _WORTH_AN_UPGRADE = 1.5, 1.1
+#: By which factor a setup's limit may fall. The tables average only runs with like limits.
+_MOST_FALL = 1.3
 # As shares of the budget: the overrun that is borne to keep a table's limit, and the one at which
 # runs that still train are ended.
 _SLACK, _OVERDUE = 0.03, 0.07
@@ -232,9 +235,12 @@ class BudgetedSuite(Suite):
         )
         return [run for group in groups[:n_fitting] for run in group]
 
+    def _scored(self) -> list[Record]:
+        results = (entry.result for entry in self.runs.values())
+        return [one for one in results if one and one.status == "ok"]
+
     def _cut(self) -> list[Record]:
-        results = (entry.result for key, entry in self.runs.items() if key not in self._spent)
-        return [one for one in results if one and one.status == "ok" and one.cut_by]
+        return [one for one in self._scored() if one.cut_by and one.id not in self._spent]
 
     def _may_be_cut(self, load: Load) -> list[PlannedRun]:
         return [run for run, *_ in load.running.values() if self.need(run).most > run.limit_seconds]
@@ -280,10 +286,13 @@ class BudgetedSuite(Suite):
         may_fall: bool = False,
     ) -> Timetable:
         """Some tables have a `fixed` limit."""
+        begun = [*self._scored(), *(run for run, *_ in load.running.values())]
+        offered = dict(sorted((x.setup, x.limits.get("seconds", math.inf)) for x in begun))
 
         def job(run: PlannedRun) -> Job:
             need, table = self.need(run), run.dataset
-            need = need._replace(least=max(need.least, self._optional.get(run.id, 0.0)))
+            alike = min(need.most, run.limit_seconds, offered.get(run.setup, 0.0) / _MOST_FALL)
+            need = need._replace(least=max(need.least, alike, self._optional.get(run.id, 0.0)))
             floor = 0.0 if may_fall else fixed.get(table, 0.0)
             ceiling = min(run.limit_seconds, fixed.get(table, math.inf))
             return Job(table, self._sizes[table], need, floor, ceiling)
@@ -301,8 +310,7 @@ class BudgetedSuite(Suite):
         self._adds_seeds, config = False, self.experiment.config
         seeds = list(islice((x for x in count() if x not in config.seeds), _N_SEEDS - 1))
         entries, added = {entry.label: entry for entry in config.models}, []
-        records = [one.result for one in self.runs.values() if one.result]
-        stored = [StoredRun(one, self.root / one.id) for one in records if one.model != "constant"]
+        stored = [StoredRun(x, self.root / x.id) for x in self._scored() if x.model != "constant"]
         for name in self.experiment.datasets:
             ranked = by_validation(run for run in stored if run.record.dataset == name)
             losses = list(map(mean_valid_loss, ranked))
@@ -313,11 +321,8 @@ class BudgetedSuite(Suite):
                     added += [(rank, run) for folds in own for run in folds]
         for _, run in sorted(added, key=lambda pair: pair[0]):
             self._add(run)
-            if self.runs[run.id].to_do:  # on the terms of the first seed
-                limits = [
-                    x.cut_by.get("seconds", math.inf) for x in records if x.setup == run.setup
-                ]
-                self._optional[run.id] = min(self.need(run).most, run.limit_seconds, *limits)
+            if self.runs[run.id].to_do:
+                self._optional[run.id] = 0.0
         return bool(added)
 
     def finish(self, run: PlannedRun, record: Record, seconds: float) -> None:

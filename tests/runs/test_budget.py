@@ -40,6 +40,7 @@ class World:
 
     def __init__(self, folder, monkeypatch):
         self.folder, self.now, self.started = folder, 0.0, []
+        self.overheads = defaultdict(lambda: 2, constant=1)  # by label, and forecast as these
         make_dataset(folder, "small", "regression", rows=30)
         make_dataset(folder, "large", "regression", rows=270)
         monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: self.now))
@@ -80,7 +81,7 @@ class World:
             if len(ends) < n_slots and (run := next(made.candidates(load), None)):
                 self.started.append(run)
                 record = self._record(run, wants.get(run.label, 0))
-                wall = record.train_seconds + (1 if run.model == "constant" else 2)
+                wall = record.train_seconds + self.overheads[run.label]
                 heapq.heappush(ends, (self.now + wall, run.id, self.now, run, record))
             elif ends:
                 self.now, _, began, run, record = heapq.heappop(ends)
@@ -196,6 +197,17 @@ def test_a_seed_is_added_only_if_it_can_train_as_long_as_the_first(world):
     made = world.command(130, {"poor": 1, "best": 50}, adds_seeds=True)
     assert [run.seed for run in world.started if run.label == "best"] == [0, 1]
     assert not cuts(made) and made.n_left == 0
+
+
+@pytest.mark.parametrize("overhead", [6, 9, 12, 15, 18])
+@pytest.mark.parametrize("top", [{"seeds": [0, 1, 2]}, {"folds": 3}], ids=["seeds", "folds"])
+def test_a_run_that_could_not_be_averaged_with_its_setups_others_is_left_out(world, overhead, top):
+    world.overheads["b"] = overhead
+    made = world.command(100, {"a": 1e4, "b": 1e4}, **top)
+    for label in "ab":
+        limits = [run.limit_seconds for run in world.started if run.label == label]
+        assert max(limits) <= 1.5 * min(limits)
+    assert world.now <= 105 and all(x.result or x.has_no_room for x in made.runs.values())
 
 
 @pytest.mark.parametrize("seed", range(60))
