@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 
@@ -16,6 +17,7 @@ from qfbench.report.paper import read_published
 from qfbench.report.selection import Selection
 from qfbench.runs.config import find_config, read_config
 from tests.made_up_runs import add_run
+from tests.report.tex import MEASURING, WIDEST, widths_in
 
 # Typed again from the paper, in its own layout.
 TABLE_2 = """
@@ -298,7 +300,8 @@ def test_samples_are_marked_in_every_format_and_have_no_difference(cli, add_full
     for name in "table", "markdown", "latex":
         words = shown(cli, "--samples", "--format", name)
         assert "Samples only, laid out as the paper's Table 3" in words
-        assert "higgs-sample" in words and "1 run on whole data sets" in words
+        assert re.search(r"higgs-(}.*?\\\\.*?{)?sample", words)  # in LaTeX, on two lines
+        assert "1 run on whole data sets" in words
         assert "diff" not in words.split() and "0.4000" not in words
 
 
@@ -347,12 +350,14 @@ def test_full_tables_and_their_notes_fit_the_page(cli, add_full, add_sample, tmp
                 add(split, label, seed, 0.25 + seed / 100, stopped_by_time=True)
     views = [], ["--samples"]
     body = "".join(cli("compare", "--paper", "--format", "latex", *view).out for view in views)
-    source = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    source = rf"\documentclass{{article}}{MEASURING}\begin{{document}}{body}\end{{document}}"
     (tmp_path / "paper.tex").write_text(source, encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=300)
     assert done.returncode == 0, done.stdout[-2000:]
     assert [word for word in ("Overfull", "too large", "multiply") if word in done.stdout] == []
+    widths = widths_in(done.stdout)
+    assert len(widths) == 4 and max(widths) < WIDEST  # each table in one piece
 
 
 def test_the_papers_row_has_the_run_that_had_most_time_and_no_cell_stands_twice(cli, add_full):

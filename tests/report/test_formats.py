@@ -15,6 +15,7 @@ from qfbench.report.tables.markdown import to_markdown
 from qfbench.report.tables.terminal import print_tables
 from qfbench.task.metrics import metric_named
 from tests.made_up_runs import add_run
+from tests.report.tex import MEASURING, WIDEST, widths_in
 
 AWKWARD = [
     "<b>|a_b&%",
@@ -137,7 +138,7 @@ def test_scores_keep_four_digits(metric, scores, expected):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-@pytest.mark.parametrize("preamble", ["", r"\usepackage{booktabs}"])
+@pytest.mark.parametrize("preamble", ["", MEASURING, r"\usepackage{booktabs,graphicx}"])
 def test_every_latex_table_compiles_and_fits_the_page(cli, tmp_path, preamble):
     results = tmp_path / "results"
     for dataset in ["higgs", "year", "a_b&c", *"defghij"]:
@@ -158,4 +159,5 @@ def test_every_latex_table_compiles_and_fits_the_page(cli, tmp_path, preamble):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Overfull" not in done.stdout
     assert "Float too large" not in done.stdout
+    assert preamble != MEASURING or max(widths_in(done.stdout)) < WIDEST
     assert r"\textless{}b\textgreater{}\textbar{}a\_b\&\%" in body
