@@ -48,7 +48,7 @@ def print_forecast(suite: Suite, n_jobs: int) -> None:
     if config.budget and config.budget < seconds[1]:
         text += f" The budget ends it after {format_seconds(config.budget)}."
     if n_bytes := sum(card.stored_bytes(card.split.total) for card in experiment.cards.values()):
-        text += f" The data sets to download will take another {decimal(n_bytes)} or so."
+        text += f" Still to download: {listed(experiment.cards)}, about {decimal(n_bytes)} of disk."
     terminal.note(text)
 
 

@@ -63,7 +63,7 @@ def clean(
     from qfbench.runs import leftovers
     from qfbench.serving.lookup import find_folders
 
-    folders = sorted({one for name in names or () for one in find_folders(results_dir, name)})
+    folders = find_folders(results_dir, names) if names else []
     found = list(leftovers.unfinished(results_dir, data_dir)) if unfinished else []
     if folders:
         ids = {folder.name for folder in folders}

@@ -84,7 +84,8 @@ def train(
     if entries:
         terminal.print_runs([entry.run for entry in entries], ["Status", "Test"], rows)
     if dry_run:
-        terminal.note(f"{len(entries) - suite.n_left} done, {suite.n_left} left.")
+        if entries:
+            terminal.note(f"{len(entries) - suite.n_left} done, {suite.n_left} left.")
         print_forecast(suite, jobs)
         raise typer.Exit(1 if experiment.skipped else 0)
     make_present(suite.runs, results_dir)

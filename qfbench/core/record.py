@@ -34,6 +34,7 @@ WANTED = "wanted.txt"  # when `train` came back to this run from a later version
 
 #: `DATASET/best` is the best run on validation, and `DATASET/LABEL-refit` a model of all rows.
 BEST, REFIT = "best", "-refit"
+SAMPLE_SUFFIX = "-sample"  # ends the name of a data set's sample
 
 #: Every run uses these, but only to hold its rows.
 HARNESS_LIBRARIES = ("numpy", "pyarrow")
@@ -221,6 +222,18 @@ def by_validation(runs: Iterable[StoredRun]) -> list[list[StoredRun]]:
         return mean_valid_loss(own), not own[0].record.refit, own[0].record.setup
 
     return sorted(filter(None, setups.values()), key=rank)
+
+
+def best_of_each_protocol(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Of one data set's present runs. `DATASET/best` needs there to be just one.
+
+    Validation scores compare only under one metric and the same folds.
+    """
+    protocols = defaultdict(list)
+    for run in present_runs(runs, {}):
+        one = run.record
+        protocols[one.metric, one.folds, one.official, one.rolling].append(run)
+    return [ranked[0][0] for ranked in map(by_validation, protocols.values()) if ranked]
 
 
 def preference(run: StoredRun) -> tuple[int, float, int]:

@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from qfbench.core import migrations
 from qfbench.core.errors import InputError
 from qfbench.core.files import write_json
-from qfbench.data.fetch.cards import SAMPLE_SUFFIX, Card, card_paths, read_card
+from qfbench.core.record import SAMPLE_SUFFIX
+from qfbench.data.fetch.cards import Card, card_paths, read_card
 from qfbench.data.store.manifest import is_prepared, prepared_names
 from qfbench.data.store.reader import Dataset, each_labels, open_dataset
 from qfbench.task.metrics import Metric, chosen_metric, class_shares

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qfbench.core.errors import InputError
-from qfbench.core.record import Record, StoredRun
+from qfbench.core.record import SAMPLE_SUFFIX, Record, StoredRun
 from qfbench.report import paper
 from qfbench.report.grid import Cell, DatasetColumn, ModelRow, build_grid, protocol_of
 from qfbench.report.selection import Selection, load_runs, select_runs
@@ -116,10 +116,10 @@ def paper_view(
         "--paper takes only the paper's models and whole data sets, their samples with --samples, "
         "and the labels that have a run."
     )
-    datasets = [name.removesuffix(paper.SAMPLE * samples) for name in selection.datasets]
+    datasets = [name.removesuffix(SAMPLE_SUFFIX * samples) for name in selection.datasets]
     labels = {run.record.label for run in runs}.union(published.models)
     replace(selection, datasets=datasets).check(published.splits, labels, why)
-    selection = replace(selection, datasets=[name + paper.SAMPLE * samples for name in datasets])
+    selection = replace(selection, datasets=[name + SAMPLE_SUFFIX * samples for name in datasets])
     runs, left_out = selection.present(runs)
     warnings += left_out
     beside = paper.set_beside_paper(published, runs, selection, samples=samples)
@@ -248,7 +248,7 @@ def _paper_row(pairing: paper.Pairing, beside: paper.BesidePaper) -> dict[str, A
     status = "out_of_memory" if figure == "OOM" else "ok"
     return {
         "table": pairing.table.number,
-        "dataset": pairing.split + paper.SAMPLE * beside.samples,
+        "dataset": pairing.split + SAMPLE_SUFFIX * beside.samples,
         "model": pairing.model,
         "metric": beside.published.splits[pairing.split].metric if measure == "test" else measure,
         "published": None if figure == "OOM" else figure,

@@ -10,9 +10,10 @@ from qfbench.core.errors import InputError, QfbenchError
 from qfbench.core.files import replacing
 from qfbench.core.record import StoredRun, read_runs
 from qfbench.core.wording import without_folders
-from qfbench.report.page import write_report
+from qfbench.report.page import write_page
 from qfbench.report.selection import Selection, manifest_for_reports, select_runs
 
+_PAGE = "report.html"
 #: Packed as they are. The log is left out, as it names folders of the machine.
 _COPIED = (
     *(record.CONFIG, record.SOURCE, record.PREDICTIONS),
@@ -44,8 +45,8 @@ def write_pack(
         replacing(path) as partial,
         ZipFile(partial, "w", ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
-        warnings = write_report(results_dir, selection, page := Path(folder, "report.html"), None)
-        archive.write(page, f"{top}/{page.name}")
+        warnings = write_page(shown, warnings, results_dir, selection, page := Path(folder, _PAGE))
+        archive.write(page, f"{top}/{_PAGE}")
         archive.writestr(f"{top}/versions.txt", _versions(runs))
         for run in runs:
             _add_run(archive, f"{top}/runs/{run.record.id}", run, with_models)

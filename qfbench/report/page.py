@@ -10,6 +10,7 @@ import jinja2
 from qfbench import __version__
 from qfbench.core.errors import InputError
 from qfbench.core.files import replacing, write_text
+from qfbench.core.record import StoredRun
 from qfbench.core.wording import counted
 from qfbench.report.figures.canvas import FILE_TYPES, NARROW, WIDE, Figure, render
 from qfbench.report.figures.explanations import explanation_figures
@@ -51,10 +52,22 @@ def write_report(
             "`qfbench compare --format`, or --figures."
         )
     runs, warnings = select_runs(results_dir, selection)
+    return write_page(runs, warnings, results_dir, selection, page, figure_folder)
+
+
+def write_page(
+    runs: list[StoredRun],
+    warnings: list[str],
+    results_dir: Path,
+    selection: Selection,
+    page: Path,
+    figure_folder: Path | None = None,
+) -> list[str]:
+    """As `write_report`, given what `select_runs` found."""
     for folder in filter(None, (page.parent, figure_folder)):
         folder.mkdir(parents=True, exist_ok=True)
     comparison = compare_runs(runs, results_dir, selection.metric)
-    warnings += comparison.problems
+    warnings = warnings + comparison.problems
     grid = comparison.grid
     published = read_published()
     whole = set_beside_paper(published, runs, selection)

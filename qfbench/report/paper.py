@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from qfbench.core.record import PREDICTIONS, Record, StoredRun
+from qfbench.core.record import PREDICTIONS, SAMPLE_SUFFIX, Record, StoredRun
 from qfbench.core.wording import counted, listed
 from qfbench.core.yaml_files import read_yaml
 from qfbench.report.grid import Cell, ModelRow, build_grid, setting_text
@@ -35,7 +35,6 @@ from qfbench.report.tables.layout import (
 from qfbench.report.tables.results import CellWriter
 from qfbench.task.metrics import metric_named
 
-SAMPLE = "-sample"  # ends the name of a data set's sample
 ON_SAMPLES = "on samples"  # a reason to leave a run out
 _LONGEST_MESSAGE = 90
 
@@ -161,7 +160,9 @@ def set_beside_paper(
         left_out["where another setup is at least as near to the paper's"] += len(one.cell.runs)
 
     pairings = []
-    splits = [name for name in published.splits if selection.has_dataset(name + SAMPLE * samples)]
+    splits = [
+        name for name in published.splits if selection.has_dataset(name + SAMPLE_SUFFIX * samples)
+    ]
     for table, (model, own), split in product(published.tables, rows.items(), splits):
         pairing = Pairing(table, model, split, own.get(split))
         if pairing.ours or pairing.published:
@@ -170,7 +171,7 @@ def set_beside_paper(
 
 
 def _split_of(record: Record) -> str:
-    return record.dataset.removesuffix(SAMPLE * (record.origin == "sample"))
+    return record.dataset.removesuffix(SAMPLE_SUFFIX * (record.origin == "sample"))
 
 
 def _reason_to_leave_out(record: Record, published: Published, samples: bool) -> str | None:
@@ -236,7 +237,9 @@ def _table(beside: BesidePaper, table: PublishedTable) -> DisplayTable:
         if name in shown:
             digits[name] = NumberFormat(split.decimals if of_scores else 0)
             unit = metric_named(split.metric).label if of_scores else ""
-            headings.append(Heading(name + SAMPLE * samples, unit, _caveat_notes(table, name)))
+            headings.append(
+                Heading(name + SAMPLE_SUFFIX * samples, unit, _caveat_notes(table, name))
+            )
     rows: list[list[TableEntry]] = []
     added: list[list[TableEntry]] = []
     for model in dict.fromkeys(model for model, _ in places):

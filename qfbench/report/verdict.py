@@ -8,9 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from qfbench.core.record import BEST, StoredRun, by_validation, present_runs, read_runs
+from qfbench.core.record import (
+    BEST,
+    StoredRun,
+    best_of_each_protocol,
+    by_validation,
+    present_runs,
+    read_runs,
+)
 from qfbench.core.wording import format_megabytes, format_seconds, listed, percent
-from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn, protocol_of
+from qfbench.report.grid import STATUS_WORDS, Cell, DatasetColumn
 from qfbench.report.paper import read_published
 from qfbench.report.selection import Selection
 from qfbench.report.statistics.bootstrap import ENOUGH_SEEDS, LEVEL
@@ -82,8 +89,7 @@ def _with_refit(verdict: Verdict, stored: list[StoredRun], selection: Selection)
     ranked = by_validation(run for cell in verdict.ranked for run in cell.scored)
     if not ranked or (run := ranked[0][0]).folder not in present or cells[run.folder].is_constant:
         return verdict
-    firsts = [setup[0] for setup in by_validation(present_runs(stored, {}))]
-    is_best = len(set(map(protocol_of, firsts))) == 1 and firsts[0].folder == run.folder
+    is_best = [one.folder for one in best_of_each_protocol(stored)] == [run.folder]
     is_best &= all(one.record.label != BEST for one in stored)
     cell, leader = cells[run.folder], next(iter(verdict.ranked))
     why = "" if cell.loss == leader.loss else ", which is best on validation,"

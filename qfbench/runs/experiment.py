@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from qfbench.core.errors import InputError, unknown
+from qfbench.core.record import SAMPLE_SUFFIX
 from qfbench.core.table import Rows, Task
 from qfbench.core.wording import counted
 from qfbench.data import catalog
@@ -29,14 +30,14 @@ class Experiment:
         self.datasets: dict[str, Dataset] = {}
         #: A message, with the cure, for each data set that cannot be used yet.
         self.skipped: list[str] = []
-        for name in names:
+        paths = card_paths(data_dir)
+        unprepared = (name for name in names if name in paths and not is_prepared(data_dir, name))
+        self.cards = {name: read_card(paths[name]) for name in unprepared if with_cards}
+        for name in (name for name in names if name not in self.cards):
             try:
                 self.datasets[name] = _open_prepared(data_dir, name)
             except InputError as error:
                 self.skipped.append(str(error))
-        paths = card_paths(data_dir)
-        unprepared = (name for name in names if name in paths and not is_prepared(data_dir, name))
-        self.cards = {name: read_card(paths[name]) for name in unprepared if with_cards}
         if not (self.datasets or self.cards):
             heading = "nothing can run:\n" if len(names) > 1 else ""
             raise InputError(heading + "\n".join(self.skipped))
@@ -213,8 +214,8 @@ def _open_prepared(data_dir: Path, name: str) -> Dataset:
     if is_prepared(data_dir, name):
         return open_dataset(data_dir, name)
     cure = f"Run `{catalog.prepare_command(data_dir, name)}`"
-    if is_prepared(data_dir, f"{name}-sample"):
-        cure += f", or use its sample with --dataset {name}-sample"
+    if is_prepared(data_dir, name + SAMPLE_SUFFIX):
+        cure += f", or use its sample with --dataset {name}{SAMPLE_SUFFIX}"
     raise InputError(f"{name} is not prepared. {cure}.")
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from qfbench.core import record
 from qfbench.core.record import read_runs, runs_folder, tuning_folder
-from qfbench.data.store.manifest import prepared_root
+from qfbench.data.fetch.raw_files import half_fetched
+from qfbench.data.store.manifest import being_staged, lock_of
 from qfbench.runs.process.workspace import Workspace, lock_path, read_any_record, try_lock
 from qfbench.runs.status import overview
 
@@ -114,13 +115,11 @@ def unfinished(results_dir: Path, data_dir: Path) -> Iterator[Leftover]:
         if work.destination not in listed and not _holds_a_score(work):
             what = "abandoned training"
             yield Leftover(folder.name, what, [folder], work.lock, work.journal.path)
-    for partial in sorted(data_dir.glob("raw/*/.partial")):
-        folder = partial.parent
-        lock = folder.with_name(f".{folder.name}.lock")
-        yield Leftover(f"raw/{folder.name}", "an abandoned download", [folder], lock, partial)
-    for folder in sorted(prepared_root(data_dir).glob(".*.partial")):
-        name, lock = folder.stem[1:], folder.with_suffix(".lock")
-        yield Leftover(name, "a half prepared data set", [folder], lock, folder)
+    for partial in half_fetched(data_dir):
+        folder, what = partial.parent, "an abandoned download"
+        yield Leftover(f"raw/{folder.name}", what, [folder], lock_of(folder), partial)
+    for goal, folder in being_staged(data_dir).items():
+        yield Leftover(goal.name, "a half prepared data set", [folder], lock_of(goal), folder)
     for place in (
         root / ".locks",
         *tuning_folder(results_dir).glob("*/.locks"),
@@ -137,6 +136,7 @@ def _holds_a_score(work: Workspace) -> bool:
 
 
 def wanted_by_commands(results_dir: Path) -> set[str]:
-    """The ids of the runs that a live command is training, or has queued."""
+    """The ids of the runs that a live command is training or has queued, and of refits' sources."""
     now = overview(results_dir)
-    return {run["id"] for run in now["running"] + now["queued"]}
+    runs = now["running"] + now["queued"]
+    return {run[key] for run in runs for key in ("id", "refit_of") if run.get(key)}

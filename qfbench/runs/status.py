@@ -33,7 +33,9 @@ class CommandStatus(BaseModel):
 
 
 def named(run: RunSpec) -> dict[str, Any]:
-    return {key: getattr(run, key) for key in ("id", "dataset", "label", "seed", "fold")}
+    return {
+        key: getattr(run, key) for key in ("id", "dataset", "label", "seed", "fold", "refit_of")
+    }
 
 
 class StatusFile(AbstractContextManager["StatusFile"]):

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from qfbench.core.record import (
     REFIT,
     Record,
     StoredRun,
-    by_validation,
+    best_of_each_protocol,
     preference,
     present_runs,
     read_record,
@@ -73,18 +74,22 @@ def find_run(results_dir: Path, name: str) -> StoredRun:
     return StoredRun(read_record(matches[0]), matches[0])
 
 
-def find_folders(results_dir: Path, name: str) -> list[Path]:
+def find_folders(results_dir: Path, names: Iterable[str]) -> list[Path]:
     """As `find_run`, but `DATASET/LABEL` means all its runs, and an id finds a damaged run."""
-    folders, runs = run_folders(results_dir), read_runs(results_dir)[0]
-    named = [run.folder for run in runs if name == f"{run.record.dataset}/{run.record.label}"]
-    if named := [folder for folder in folders if folder.name == name] or named:
+    folders = run_folders(results_dir)
+    known: dict[str, list[Path]] = defaultdict(list, {folder.name: [folder] for folder in folders})
+    for run in read_runs(results_dir)[0]:
+        known[f"{run.record.dataset}/{run.record.label}"].append(run.folder)
+
+    def found_by(name: str) -> list[Path]:
+        if not name:  # as from a variable that is not set
+            raise InputError("a run's name is empty. Give an id from `qfbench list runs`.")
+        found = find_run(results_dir, name).folder
+        if not (named := [folder for folder in folders if folder.samefile(found)]):
+            raise InputError(f"{name} is not in {results_dir}. Name its folder with --results-dir.")
         return named
-    if not name:  # as from a variable that is not set
-        raise InputError("a run's name is empty. Give an id from `qfbench list runs`.")
-    found = find_run(results_dir, name).folder
-    if not (named := [folder for folder in folders if folder.samefile(found)]):
-        raise InputError(f"{name} is not in {results_dir}. Name its folder with --results-dir.")
-    return named
+
+    return sorted({folder for name in names for folder in known[name] or found_by(name)})
 
 
 def _named_run(results_dir: Path, name: str) -> StoredRun:
@@ -94,8 +99,10 @@ def _named_run(results_dir: Path, name: str) -> StoredRun:
         by_name[f"{run.record.dataset}/{run.record.label}"].append(run)
     own = [run for run in runs if run.record.dataset == dataset]
     if name not in by_name and own and label in (BEST, BEST + REFIT):
-        best = _best_of(own, dataset)
-        return best if label == BEST else _refit_of(best, own)
+        if not (bests := best_of_each_protocol(own)):
+            raise InputError(f"no run on {dataset} has a score yet. See `qfbench status`.")
+        _require_one(bests, dataset, "metric or folds")
+        return bests[0] if label == BEST else _refit_of(bests[0], own)
     if name not in by_name:
         hint = suggestion(name, [*by_name, *{f"{run.record.dataset}/{BEST}" for run in runs}])
         raise InputError(f"no run is called {name!r}. {hint} See `qfbench list runs`.")
@@ -104,19 +111,6 @@ def _named_run(results_dir: Path, name: str) -> StoredRun:
     by_setup = {run.record.setup: run for run in reversed(scored)}  # so the best of each stays
     _require_one(list(by_setup.values()), name, "metric, folds or parameters")
     return next(iter(by_setup.values()), by_name[name][0])
-
-
-def _best_of(runs: list[StoredRun], dataset: str) -> StoredRun:
-    """Validation scores compare only under one metric and the same folds."""
-    protocols = defaultdict(list)
-    for run in present_runs(runs, {}):
-        one = run.record
-        protocols[one.metric, one.folds, one.official, one.rolling].append(run)
-    bests = [ranked[0][0] for ranked in map(by_validation, protocols.values()) if ranked]
-    if not bests:
-        raise InputError(f"no run on {dataset} has a score yet. See `qfbench status`.")
-    _require_one(bests, dataset, "metric or folds")
-    return bests[0]
 
 
 def _refit_of(best: StoredRun, runs: list[StoredRun]) -> StoredRun:

@@ -16,6 +16,7 @@ def entry(label, **params):
     return {"model": "scripted", "label": label, "params": ENDLESS | params}
 
 
+@pytest.mark.slow
 def test_rivals_get_one_limit_which_their_records_keep(project, cli):
     project.configure(entry("a"), entry("b", rate=0.2), "constant", budget="1h")
     outcome = cli("train", "--config", "c.yaml", "--budget", "25s")
@@ -48,9 +49,11 @@ def test_the_forecast_needs_only_a_card(cli):
     rows = [line.split()[:2] for line in outcome.out.splitlines() if " to " in line]
     assert len(rows) == 7 * 6 and ["epsilon", "node"] in rows
     assert re.search(r"In all, .* h and .* GB of disk", outcome.err)
+    assert outcome.code == 0 and "Still to download: higgs" in outcome.err
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_the_forecast_is_of_what_is_left_and_knows_no_plug_in(project, cli):
     project.configure("constant", "lightgbm", {}, seeds=[0, 1])
     assert cli("train", "--config", "c.yaml", "--model", "constant", "--seed", 0).code == 0
@@ -82,6 +85,7 @@ def test_status_shows_another_commands_runs_until_it_ends(project, cli):
     assert (status()["running"], status()["queued"]) == ([], [])
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_verdict_on_what_has_ended(project):
     project.configure("constant", {}, entry("long"))
     command = project.start()

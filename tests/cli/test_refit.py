@@ -53,6 +53,7 @@ def answer_of(project, name):
     return model._answer[0]
 
 
+@pytest.mark.slow
 def test_each_kind_of_refit_learns_from_just_its_rows(project, cli):
     project.configure("constant")
     assert cli("train", "--config", "c.yaml").code == 0
@@ -80,6 +81,7 @@ def test_each_kind_of_refit_learns_from_just_its_rows(project, cli):
     assert "all rows already" in cli("refit", "toy/constant-refit").err
 
 
+@pytest.mark.slow
 def test_the_test_rows_have_no_say_in_a_refit_that_is_scored_on_them(project, cli):
     project.configure({"model": "lightgbm", "params": {"n_estimators": 20}}, refit=True)
     trees = []
@@ -92,6 +94,7 @@ def test_the_test_rows_have_no_say_in_a_refit_that_is_scored_on_them(project, cl
     assert trees[0] == trees[1] and trees[0].count("Tree=") == round(20 * (4 / 3) ** 0.5)
 
 
+@pytest.mark.slow
 def test_a_time_limit_holds_for_the_fit_and_its_refit_together(project, cli):
     project.configure({"steps": 10**6, "pause": 0.02}, refit=True, limits={"time": "2s"})
     assert cli("train", "--config", "c.yaml").code == 0
@@ -104,6 +107,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_refit_that_fails_or_is_killed_leaves_its_source_whole(project, cli, monkeypatch):
     project.configure({})
     assert cli("train", "--config", "c.yaml").code == 0
@@ -117,6 +121,7 @@ def test_a_refit_that_fails_or_is_killed_leaves_its_source_whole(project, cli, m
         sys.executable, "-m", "qfbench", "refit", "toy/best", SCRIPTED_FAULT="slow_and_silent"
     )
     wait_for(lambda: len(project.diary("began")) == 3)
+    assert "at work on them: 1" in cli("clean", "--models", "--yes").err
     command.kill()
     command.wait()
     assert contents(source) == before
@@ -124,6 +129,7 @@ def test_a_refit_that_fails_or_is_killed_leaves_its_source_whole(project, cli, m
     assert cli("refit", "toy/best").code == 0
 
 
+@pytest.mark.slow
 def test_the_name_of_a_refit_means_the_one_last_asked_for(project, cli):
     project.configure("constant", seeds=[0, 1])
     assert cli("train", "--config", "c.yaml").code == 0

@@ -13,12 +13,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from qfbench.core import migrations
 from qfbench.core.errors import InputError, unknown
 from qfbench.core.files import shipped_folder
+from qfbench.core.record import SAMPLE_SUFFIX
 from qfbench.core.table import Schema, Task
 from qfbench.core.validation import validated
 from qfbench.core.yaml_files import read_yaml
 from qfbench.data.store.manifest import check_name, is_name
 
-SAMPLE_SUFFIX = "-sample"
 MOST_FEATURES = 20_000
 
 #: What a file of rows holds. `train` includes the validation rows unless there is a `valid`.

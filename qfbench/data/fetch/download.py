@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 
 from qfbench.core.errors import DamagedError, InputError, QfbenchError
 from qfbench.core.monitor import Progress
+from qfbench.core.record import SAMPLE_SUFFIX
 from qfbench.data.fetch import http
-from qfbench.data.fetch.cards import SAMPLE_SUFFIX, File, Source, find_card, is_url, read_card
+from qfbench.data.fetch.cards import File, Source, find_card, is_url, read_card
 from qfbench.data.fetch.http import TOKEN_VARIABLE, Network, TransferError, token, without_secrets
 from qfbench.data.fetch.parts import PartReader, hash_of_files, user_file
 from qfbench.data.fetch.raw_files import RawFile, require_room

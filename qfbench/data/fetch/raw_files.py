@@ -19,9 +19,10 @@ from qfbench.core.monitor import Progress
 from qfbench.data.fetch.cards import File, card_paths, read_card
 from qfbench.data.fetch.http import FileVersion, Network, Transfer, without_secrets
 from qfbench.data.read.unpack import BadFile, file_chunks
-from qfbench.data.store.manifest import SourceFile, is_prepared, locked
+from qfbench.data.store.manifest import SourceFile, is_prepared, lock_of, locked
 
 _CURE = "Get the file again. If it is a part of the data on purpose, take a sample with --rows."
+_RAW, _PARTIAL = "raw", ".partial"
 
 
 class NoRoom(QfbenchError):
@@ -34,17 +35,16 @@ class RawFile:
     def __init__(self, data_dir: Path, file: File, network: Network) -> None:
         self._data_dir, self._file, self._network = data_dir, file, network
         self._progress = network.progress
-        self._folder = data_dir / "raw" / hashlib.sha256(file.url.encode()).hexdigest()[:12]
+        self._folder = data_dir / _RAW / hashlib.sha256(file.url.encode()).hexdigest()[:12]
         name = re.sub(r"[^A-Za-z0-9._-]", "_", file.file_name)[-100:].strip(".") or "file"
         self.path = self._folder / name
-        self._partial = self._folder / ".partial"
+        self._partial = self._folder / _PARTIAL
         self._partial_version = self._folder / ".partial.json"
         self._stated_size = file.bytes  # by the card, and then by the host
 
     def lock(self) -> AbstractContextManager[None]:
         message = f"waiting for another download of {self.path.name}"
-        path = self._folder.with_name(f".{self._folder.name}.lock")
-        return locked(path, lambda: self._progress.note(message))
+        return locked(lock_of(self._folder), lambda: self._progress.note(message))
 
     @property
     def size(self) -> int | None:
@@ -132,6 +132,11 @@ class RawFile:
         self._stated_size = version.size or self._file.bytes
         document = {"format": migrations.PARTIAL_DOWNLOAD.newest, **version.model_dump()}
         write_json(self._partial_version, document)
+
+
+def half_fetched(data_dir: Path) -> list[Path]:
+    """Each of these files is in a folder of its own, which `lock_of` guards."""
+    return sorted(data_dir.glob(f"{_RAW}/*/{_PARTIAL}"))
 
 
 def verify_file(path: Path, record: SourceFile, expected: File | None, progress: Progress) -> None:

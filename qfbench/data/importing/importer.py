@@ -15,9 +15,10 @@ import numpy as np
 
 from qfbench.core.errors import InputError
 from qfbench.core.monitor import Progress
+from qfbench.core.record import SAMPLE_SUFFIX
 from qfbench.core.wording import counted, listed, percent
 from qfbench.data import catalog
-from qfbench.data.fetch.cards import SAMPLE_SUFFIX, card_paths
+from qfbench.data.fetch.cards import card_paths
 from qfbench.data.importing import advice
 from qfbench.data.importing.apart import all_to, require_whole_groups, write_apart
 from qfbench.data.importing.plan import ImportPlan, ImportRequest, make_plan

@@ -231,7 +231,11 @@ def dataset_lock(
     data_dir: Path, name: str, waiting: Callable[[], None] | None = None
 ) -> AbstractContextManager[None]:
     """Keep other writers from the data set. `waiting` is called if one has it now."""
-    return locked(_beside(prepared_root(data_dir) / check_name(name), "lock"), waiting)
+    return locked(lock_of(prepared_root(data_dir) / check_name(name)), waiting)
+
+
+def lock_of(folder: Path) -> Path:
+    return _beside(folder, "lock")
 
 
 @contextmanager
@@ -245,6 +249,12 @@ def staging(data_dir: Path, name: str) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def being_staged(data_dir: Path) -> dict[Path, Path]:
+    """The folders of `staging` that exist, by the data set's folder that each is to become."""
+    found = sorted(prepared_root(data_dir).glob(".*.partial"))
+    return {folder.with_name(folder.stem[1:]): folder for folder in found}
 
 
 def publish(staged: Path, data_dir: Path, name: str) -> None:
