@@ -41,6 +41,7 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix() for path in paths}
 
 
+@pytest.mark.slow
 def test_an_unpacked_archive_gives_the_same_tables_without_models_or_logs(cli, results, tmp_path):
     for seed in 0, 1:
         run = add_whole_run(results, "t", "a", seed, test=1.0 + seed)

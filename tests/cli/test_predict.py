@@ -76,6 +76,7 @@ def test_a_plugged_in_estimator_needs_trust(cli, tmp_path):
     assert cli("explain", stored.record.id, "--trust").code == 0
 
 
+@pytest.mark.slow
 def test_a_downloaded_data_set(cli, tmp_path):
     frame = houses(200).frame()[["rooms", "garden", "city"]].replace("New York", "NA")
     frame["target"] = frame.rooms + 5 * frame.garden + 3 * (frame.city == "NA")

@@ -59,6 +59,7 @@ def predictions(run):
     return pd.read_parquet(run.folder / record.PREDICTIONS)
 
 
+@pytest.mark.slow
 def test_a_weighted_run_by_auc_is_scored_explained_and_used_by_its_name(project, cli, imported):
     imported("t", "--weight", "w")
     project.configure(BOOSTER, datasets=["t", "toy"], metric={"t": "auc"})

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from qfbench.core.record import read_runs
 from qfbench.report.grid import build_grid
 from qfbench.report.method import method_tables
@@ -48,6 +50,7 @@ def test_a_users_module_is_not_credited_to_others_and_a_missing_limit_is_told(tm
     assert found["Hyperparameters and limits"][1][3] == "10m00s or none"
 
 
+@pytest.mark.slow
 def test_a_run_carries_its_splits_and_citation_to_a_machine_without_the_data(cli, tmp_path):
     with loopback() as server:
         publish_all(server, tmp_path / "datasets")

@@ -61,6 +61,7 @@ def test_a_run_leaves_a_whole_folder_whose_model_predicts_the_same(project, trai
     assert heavy.isdisjoint(project.diary("saved")[0]["modules"])
 
 
+@pytest.mark.slow
 def test_the_parent_imports_no_model_library_and_the_users_folder_shadows_none(project):
     project.configure({"model": "lightgbm", "params": {"n_estimators": 2}})
     (project.folder / "lightgbm.py").write_text("raise SystemExit('shadowed')")
@@ -99,6 +100,7 @@ def test_finished_runs_are_kept_merged_by_copying_and_repeated_only_by_force(
     assert project.outcomes() == before
 
 
+@pytest.mark.slow
 def test_failures_are_recorded_without_a_score_and_the_others_go_on(project, train):
     project.configure(*({"fault": fault} for fault in ("raise", "nan", "exit", "unsavable")))
     assert "1 of 4 runs ok, 3 failed" in train(code=1).err
@@ -184,6 +186,7 @@ def test_an_impossible_value_is_refused_before_any_run(project, train):
     assert project.records() == []
 
 
+@pytest.mark.slow
 def test_the_time_left_is_logged_once_and_says_what_it_assumes(project, train):
     project.configure({"steps": 40, "pause": 0.03})
     line = r"scripted on toy, seed 0: step \d+, valid mse [\d.]+, [\d.]+s left if no further gain"

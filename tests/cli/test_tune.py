@@ -30,6 +30,7 @@ def searching(space, **params):
     return {"model": "scripted", "params": params, "space": space}
 
 
+@pytest.mark.slow
 def test_a_search_resumes_never_opens_the_test_split_and_writes_a_config(project, tune, cli):
     test = project.folder / "datasets/prepared/toy/test.parquet"
     intact = test.read_bytes()

@@ -37,6 +37,7 @@ def fit(name, train, valid, test, params=None):
 
 @pytest.mark.parametrize("is_declared", [True, False])
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_noise_that_is_constant_in_each_group_costs_no_model_anything(name, is_declared):
     def outcome(extra):
         tables = in_groups(extra, n_groups=300)

@@ -129,6 +129,7 @@ def test_layers_give_the_same_bits_on_any_threads_and_without_gradients(n_trees)
         assert torch.equal(network.members(inputs).double(), one["output"])
 
 
+@pytest.mark.slow
 def test_forest_plus_in_bf16():
     assert_paths_agree(started(ForestPlus, 9, 1, n_trees=48, precision="bf16"), 9, 70, 0.05)
 

@@ -116,6 +116,7 @@ def test_a_committee_gives_the_weighted_mean_of_its_packs(n_outputs, has_classes
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_a_fit_of_several_packs_reports_what_it_keeps_and_loads_alike(task, tmp_path):
     learner, params = fit(task, recorder := Recorder())
     packs, progress = params["packs"], learner.progress
@@ -130,6 +131,7 @@ def test_a_fit_of_several_packs_reports_what_it_keeps_and_loads_alike(task, tmp_
     assert loaded.look_inside(table(task, 100).rows).tree.gates
 
 
+@pytest.mark.slow
 def test_a_resumed_fit_equals_an_unbroken_one_whichever_pack_it_was_in(tmp_path):
     unbroken, params = fit(monitor=(whole := Asked()))
     for _ in range(4):
@@ -141,6 +143,7 @@ def test_a_resumed_fit_equals_an_unbroken_one_whichever_pack_it_was_in(tmp_path)
     assert rest.questions < whole.questions // 4
 
 
+@pytest.mark.slow
 def test_damaged_packs_mean_starting_again(tmp_path, caplog):
     unbroken, _ = fit(monitor=(whole := Asked()))
     with pytest.raises(Interrupted):
@@ -150,6 +153,7 @@ def test_damaged_packs_mean_starting_again(tmp_path, caplog):
     assert "starts again" in caplog.text
 
 
+@pytest.mark.slow
 def test_max_steps_is_for_all_packs_together():
     first = fit(n_packs=2)[1]["packs"][0]["steps"]
     learner, params = fit(max_steps=first + 301, n_packs=9)

@@ -60,6 +60,7 @@ def test_both_paths_train_alike(model):
 
 
 @pytest.mark.skipif(not has_bf16(torch.device("cpu")), reason="the processor has no bfloat16")
+@pytest.mark.slow
 def test_muon_trains_alike_in_bf16():
     half, full = (fit("forest-plus", max_steps=10, precision=p) for p in ("bf16", "float32"))
     assert 0 < np.abs(predictions(half) - predictions(full)).max() < 0.2 * predictions(full).std()

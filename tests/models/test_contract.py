@@ -78,6 +78,7 @@ def test_it_learns_keeps_its_best_step_and_survives_saving(name, task, tmp_path)
 
 @pytest.mark.parametrize("name", QUICK)
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_a_new_metric_needs_no_change_to_the_model(name, task, monkeypatch):
     def closeness(target, predictions):
         if predictions.ndim == 1:
@@ -113,6 +114,7 @@ def with_labels(table, seed=0):
         *(("regression", one) for one in ("mse", "rmse", "mae", "ndcg@3")),
     ],
 )
+@pytest.mark.slow
 def test_it_stops_on_the_chosen_metric_of_the_weighted_rows(name, task, metric_name):
     train, valid = map(with_labels, splits(task, 300))
     if task == "regression":
@@ -158,6 +160,7 @@ def test_under_mae_it_learns_the_median(name):
 
 @each_model
 @pytest.mark.parametrize("huge", [1e7, 1e15])
+@pytest.mark.slow
 def test_under_mae_one_huge_target_does_no_harm(name, huge):
     train, valid = splits("regression")
     spoilt = with_rows(train, target=np.r_[huge, train.rows.target[1:]])
@@ -223,6 +226,7 @@ def test_infinite_empty_and_constant_columns_and_unseen_categories(name, tmp_pat
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 @pytest.mark.parametrize("lacking", [0, 1])
 @pytest.mark.parametrize(("absent", "metric_name"), [(0, "error"), (-1, "error"), (0, "log_loss")])
+@pytest.mark.slow
 def test_a_class_may_be_missing_from_either_split(name, task, lacking, absent, metric_name):
     tables = list(splits(task, 200))
     rows, n_classes = tables[lacking].rows, tables[0].schema.n_classes
@@ -240,6 +244,7 @@ def test_a_class_may_be_missing_from_either_split(name, task, lacking, absent, m
 
 @each_model
 @pytest.mark.parametrize(("centre", "unit"), [(0, 1e-7), (1e12, 1), (0, 1e40)])
+@pytest.mark.slow
 def test_the_targets_units_do_not_matter(name, centre, unit):
     plain = splits("regression", 300)
     train, valid = (with_rows(t, target=centre + unit * t.rows.target) for t in plain)

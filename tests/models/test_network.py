@@ -131,6 +131,7 @@ def test_a_module_with_dropout_resumes_bit_for_bit(question, tmp_path):
         ("Normalised", {"training.max_steps": 0}, "max_steps should be greater"),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_module_is_refused_before_it_runs(name, params, message):
     with pytest.raises(InputError, match=message):
         own(name, splits("binary", 20)[0].schema, **params).check()

@@ -42,6 +42,7 @@ def test_it_learns_the_categories_that_only_the_added_rows_have(name):
 
 @each_model
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_a_loaded_model_refits_as_the_fitted_one_does(name, task, tmp_path):
     train, valid = map(with_labels, splits(task, 300))  # weights and groups
     model, outcome = fitted(name, train, valid, metric_name="auc" if task == "binary" else None)
@@ -76,6 +77,7 @@ def test_what_a_booster_chose_is_not_chosen_again(name):
     assert again.steps == round(rounds * math.sqrt(1.5))
 
 
+@pytest.mark.slow
 def test_a_committee_trains_the_packs_that_it_kept_in_the_same_shares(tmp_path):
     train, valid = splits("regression", 400)
     model = build("forest-plus", train.schema, {"n_packs": 4})

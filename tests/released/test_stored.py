@@ -280,6 +280,7 @@ def test_a_released_search_takes_its_metric_from_its_trials_and_never_guesses_it
     assert unknown.out.split()[-3:] == ["2", "0", "205.7"]
 
 
+@pytest.mark.slow
 def test_a_new_search_leaves_a_released_one_as_it_was(cli, released):
     stored = {path: path.read_bytes() for path in Path("results").rglob("*") if path.is_file()}
     [search] = listed_searches(cli)
@@ -288,6 +289,7 @@ def test_a_new_search_leaves_a_released_one_as_it_was(cli, released):
     assert len(both := listed_searches(cli)) == 2 and search in both
 
 
+@pytest.mark.slow
 def test_a_released_winner_trains_with_its_parameters(cli, second_release):
     assert cli("train", "--config", "tuned.yaml", "--results-dir", "again").code == 0
     [overrides] = qfbench.load_results("again").overrides
@@ -302,6 +304,7 @@ def test_the_released_winners_of_a_nested_search_train_in_their_folds(cli, secon
     assert all(winner.items() <= params.items() for params in runs.params)
 
 
+@pytest.mark.slow
 def test_a_stored_explanation_is_drawn(cli, released):
     outcome = cli("report", "-o", "report.html", "--dataset", "price", "--model", "forest")
     assert outcome.code == 0 and "warning" not in outcome.err
@@ -346,6 +349,7 @@ def predictions_by_fold(results_dir, model):
         ("844ed91", "--config official.yaml", "official", "constant"),  # names an OpenML suite
     ],
 )
+@pytest.mark.slow
 def test_stored_folds_are_still_those_of_their_data_set(cli, specimen, flags, folder, model):
     shutil.copytree(FOLDER / specimen, ".", dirs_exist_ok=True)
     assert cli("train", *flags.split(), "--model", "constant", "--results-dir", "again").code == 0

@@ -95,6 +95,7 @@ def test_a_replaced_file_keeps_its_mode_and_a_new_one_follows_the_umask(cli, run
 
 
 @posix
+@pytest.mark.slow
 def test_sigterm_leaves_no_half_written_file(run):
     script = """
 import time, qfbench.serving.predict as module

@@ -48,6 +48,7 @@ def frame(n_rows=400, seed=0):
         for kind in ("dense", "sparse")
     },
 )
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -191,6 +192,7 @@ def test_in_a_pipeline_under_a_grid_search():
     assert search.best_params_ == {"forestclassifier__max_steps": 80}
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_not_copied(tmp_path):
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float64, (200_000, 200))
     x[:, 0] = y = np.arange(200_000.0)
@@ -233,6 +235,7 @@ def test_the_forest_trains_inside_another_network():
     assert losses[-1] < 0.1 * losses[0]
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs" / "forest.md").read_text()
     fitting, modules = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
@@ -263,6 +266,7 @@ def test_an_estimator_is_an_ordinary_object(kind):
 @pytest.mark.parametrize("kind", [ForestRegressor, ForestPlusRegressor])
 @pytest.mark.parametrize("loss", ["mae", "huber"])
 @pytest.mark.parametrize("huge", [1e9, 1e100])
+@pytest.mark.slow
 def test_with_a_robust_loss_it_stops_on_the_mae_and_huge_targets_do_no_harm(kind, loss, huge):
     random = np.random.default_rng(0)
     X = pd.DataFrame(

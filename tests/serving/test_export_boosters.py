@@ -160,6 +160,7 @@ def test_a_file_that_differs_from_its_model_is_not_written(monkeypatch, tmp_path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_torch_and_no_other_booster(trained_on_houses, tmp_path):
     script = (
         "import sys; from qfbench.cli.main import main; "

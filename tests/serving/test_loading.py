@@ -64,6 +64,7 @@ def test_a_faulty_frame_gets_the_message_of_predict(spoil, cli, run, houses):
     assert as_frame == f"error: {raised.value}\n"
 
 
+@pytest.mark.slow
 def test_it_is_found_by_any_of_its_names_and_imports_only_its_library(run):
     results = run.folder.parents[1]
     code = f"""
@@ -141,11 +142,13 @@ def imported_by(code, *modules):
     return subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
+@pytest.mark.slow
 def test_an_estimator_imports_neither_the_readers_nor_what_runs_need():
     unneeded = "qfbench.data.read.input_file", "qfbench.data.store", "qfbench.runs", "onnx"
     assert imported_by("qfbench.ForestRegressor", "torch", *unneeded) == ["torch"]
 
 
+@pytest.mark.slow
 def test_predict_and_load_results_import_neither_scikit_learn_nor_torch(cli):
     Path("t.csv").write_text("x,y\n" + "".join(f"{n % 7},{n}.5\n" for n in range(50)))
     cli("import", "t.csv", "--name", "t", "--target", "y")

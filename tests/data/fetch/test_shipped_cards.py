@@ -59,6 +59,7 @@ def download_layout(cli, world, monkeypatch, name, source):
 
 
 @pytest.mark.parametrize(("name", "source"), LAYOUTS)
+@pytest.mark.slow
 def test_each_source_goes_from_a_server_to_the_store(cli, world, monkeypatch, name, source):
     download_layout(cli, world, monkeypatch, name, source)
     assert_holds_generated_rows(world, name)

@@ -181,6 +181,7 @@ def test_a_form_reads_like_the_clean_file(sample, form, clean, tmp_path):
 
 @pytest.mark.parametrize("sample", SAMPLES)
 @pytest.mark.parametrize("form", ["crlf", "thousands points", "month first", "footer", "total"])
+@pytest.mark.slow
 def test_where_blocks_end_changes_nothing(sample, form, clean, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BATCH_BYTES", 211)
     assert_reads_like(save(tmp_path / "table", FORMS[form](SAMPLES[sample])), *clean[sample])

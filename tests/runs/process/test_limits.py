@@ -18,6 +18,7 @@ def by_label(project):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs VmHWM")
+@pytest.mark.slow
 def test_the_peak_shows_a_freed_block_and_not_a_large_parent(project, cli):
     ballast = np.ones(400 << 20, np.uint8)
     project.configure({}, {"fault": "spike", "megabytes": 150})
