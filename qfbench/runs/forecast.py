@@ -182,7 +182,7 @@ _FAMILIES = {
     "lightgbm-strong": _Family(_boosting,    2.2,  0.4,  0.3, 3.8,   1100, 0.0,  335,  14,  0.6),
     "xgboost-strong":  _Family(_xgboost,     2.2,  0.4,  0.3, 5.0,   1100, 0.0,  385,  10,  1.0),
     "catboost-strong": _Family(_catboost,    1.4,  0.4,  1.0, 7.0,   1300, 0.1,  330,  40,  0.8),
-    "mgbdt":           _Family(_mgbdt,       1.7,  0.3,  20,  8.0,   22,   0.15, 245,  14,  30),
+    "mgbdt":           _Family(_mgbdt,       1.7,  0.5,  20,  8.0,   22,   0.15, 245,  14,  30),
     "forest":          _Family(_forest,      2.3,  0.05, 5,   0.05,  4000, 0.3,  510,  0,   0),
     "node":            _Family(_node,        2.3,  0.05, 5,   0.035, 8000, 0.3,  490,  0,   0),
     "forest-plus":     _Family(_forest_plus, 2.6,  0.3,  4,   80,    2900, 0.0,  480,  2,   0.3),

@@ -132,6 +132,10 @@ class Stopper:
     def stopped_by_cap(self) -> bool:
         return self.state.was_cut_short(self.most_steps, self.patience)
 
+    def begin(self) -> None:
+        """Call before a first step that may be long, so that the monitor learns how long one is."""
+        self.monitor.out_of_time()
+
     def at_limit(self) -> bool:
         """Whether this step is the last, so that it is validated even if none is due."""
         return self.state.step >= self.most_steps or self.monitor.out_of_time()

@@ -176,6 +176,7 @@ class CatBoost(Booster):
             callback = SimpleNamespace(
                 after_iteration=lambda at: stopper.goes_on(*scorer.latest(at.metrics["validation"]))
             )
+            stopper.begin()
             self._trees.fit(train_pool, eval_set=valid_pool, callbacks=[callback])
         else:  # no callbacks there: CatBoost stops on its loss, and the round is chosen afterwards
             self._trees = catboost.CatBoost(params | scorer.params(on_cpu=False))

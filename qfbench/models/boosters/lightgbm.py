@@ -180,6 +180,7 @@ class LightGbm(Booster):
         booster = lightgbm.Booster(params, train_set)
         booster.add_valid(_dataset(valid, params, train_set), "valid")
         lengths = []  # a round that finds no split adds no tree
+        stopper.begin()
         while True:
             booster.update()
             lengths.append(booster.current_iteration())

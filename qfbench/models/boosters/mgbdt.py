@@ -180,6 +180,7 @@ class Mgbdt(TreeModel):
         trees = {"max_depth": settings.depth, "learning_rate": settings.learning_rate}
         trees |= {"seed": setup.seed, "nthread": setup.threads}
         stack = Stack(train_set, widths, trees, settings.rounds_per_epoch, train_split.weights)
+        stopper.begin()
         while True:
             stack.epoch(target, alpha, settings.epsilon, absolute)
             outputs = through(stack.forward, valid_set)

@@ -124,6 +124,7 @@ class XgBoost(Booster):
         self._device = "cpu" if resolved["device"] == "cpu" else "cuda"
         if params["device"] != "cpu" and self._device == "cpu":  # it falls back with a warning
             raise self._no_cuda()
+        stopper.begin()
         while True:
             booster.update(train_set, stopper.state.step)
             if self._library_can_score(valid):
@@ -157,6 +158,11 @@ class XgBoost(Booster):
 
 class XgBoostStrong(Strong, XgBoost):
     tries = staticmethod(xgboost_tries)
+
+    def _complete(self, params: Params) -> Params:
+        """Its deep trees with fine bins would keep gigabytes of histograms, for the same trees."""
+        cache = {} if params.get("tree_method") == "exact" else {"max_cached_hist_node": 256}
+        return super()._complete(cache | params)
 
 
 class _ChunkIterator(xgboost.DataIter):

@@ -218,6 +218,27 @@ def test_few_values_are_native_and_ids_are_encoded(name):
         assert model._trees.feature_types == ["q", "q", "q", "c", "q", "q"]
 
 
+@pytest.mark.parametrize("name", [*BOOSTERS, "mgbdt"])
+def test_the_first_step_is_timed_so_that_no_second_begins_without_room(name):
+    class OneStepOnly(Recorder):
+        n_looks = 0
+
+        def out_of_time(self):  # a run's monitor times the stretches between these calls
+            self.n_looks += 1
+            return self.n_looks > 1
+
+    fit(name, {}, monitor=(monitor := OneStepOnly()))
+    assert list(monitor.curve) == [1]
+
+
+@pytest.mark.parametrize(("method", "n_nodes"), [("hist", 256), ("exact", None)])
+def test_strong_xgboost_keeps_few_histograms_if_it_has_any(method, n_nodes):
+    train, valid = splits("regression", 300)
+    model = build("xgboost-strong", train.schema, {"tree_method": method, "n_estimators": 2})
+    model.check()
+    assert model.fit(train, valid, Recorder()).params.get("max_cached_hist_node") == n_nodes
+
+
 def test_threads_reach_each_library():
     models = {name: fit(name, {"n_estimators": 1}, threads=2)[0] for name in BOOSTERS}
     assert models["lightgbm"]._trees.params["num_threads"] == 2
