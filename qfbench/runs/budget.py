@@ -26,7 +26,7 @@ from qfbench.runs.dispatch import Executor, Load
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.forecast import Need, Shape
 from qfbench.runs.planned_run import PlannedRun
-from qfbench.runs.suite import Suite
+from qfbench.runs.suite import LUCK_OF_A_SEED, Suite
 
 #: By how much a limit must rise for a run to be repeated: one of this budget, or of a smaller one.
 _WORTH_A_REPEAT, _WORTH_AN_UPGRADE = 1.5, 1.1
@@ -286,12 +286,11 @@ class BudgetedSuite(Suite):
         may_fall: bool = False,
     ) -> Timetable:
         """Some tables have a `fixed` limit."""
-        begun = [*self._scored(), *(run for run, *_ in load.running.values())]
-        offered = dict(sorted((x.setup, x.limits.get("seconds", math.inf)) for x in begun))
+        terms = self._terms(load)
 
         def job(run: PlannedRun) -> Job:
             need, table = self.need(run), run.dataset
-            alike = min(need.most, run.limit_seconds, offered.get(run.setup, 0.0) / _MOST_FALL)
+            alike = min(need.most, run.limit_seconds, terms.get(run.setup, 0.0))
             need = need._replace(least=max(need.least, alike, self._optional.get(run.id, 0.0)))
             floor = 0.0 if may_fall else fixed.get(table, 0.0)
             ceiling = min(run.limit_seconds, fixed.get(table, math.inf))
@@ -302,6 +301,15 @@ class BudgetedSuite(Suite):
             need = self.need(run)
             busy.append(max(0.0, need.wall(min(need.most, run.limit_seconds)) - seconds))
         return Timetable(list(map(job, runs)), busy)
+
+    def _terms(self, load: Load) -> dict[str, float]:
+        """By setup, the least limit with which a run can be averaged with those that have begun."""
+        limits = [(run.setup, run.limit_seconds / _MOST_FALL) for run, *_ in load.running.values()]
+        for one in self._scored():
+            to_its_end = LUCK_OF_A_SEED * (one.train_seconds or 0.0)
+            cut_at = one.cut_by.get("seconds")
+            limits.append((one.setup, cut_at / _MOST_FALL if cut_at else to_its_end))
+        return dict(sorted(limits))
 
     def _add_seeds(self) -> bool:
         """Once. They are chosen on validation, and the best model's come first."""

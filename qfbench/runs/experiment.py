@@ -41,7 +41,10 @@ class Experiment:
         if not (self.datasets or self.cards):
             heading = "nothing can run:\n" if len(names) > 1 else ""
             raise InputError(heading + "\n".join(self.skipped))
-        self._metrics = {name: self._metric(name) for name in self.datasets}
+        self._metrics = {
+            name: self._asked_metric(name, dataset.schema.task) or catalog.default_metric(dataset)
+            for name, dataset in self.datasets.items()
+        }
         self._citations = {
             name: catalog.citation(dataset, paths) for name, dataset in self.datasets.items()
         }
@@ -146,6 +149,10 @@ class Experiment:
 
         Without folds, no test row is read.
         """
+        for name, card in self.cards.items():  # better now than after a long download
+            self._folds(name)
+            if asked := self._asked_metric(name, card.columns.task):
+                asked.require_task(card.columns.task, name)
         warnings = []
         for name, dataset in self.datasets.items():
             (n_folds, official), metric = self._folds(name), self._metrics[name]
@@ -175,18 +182,19 @@ class Experiment:
         manifest, is_official = self.datasets[name].manifest, self.config.folds == "official"
         return short_hash([manifest.fingerprint, manifest.time_fingerprint, is_official])
 
-    def _metric(self, name: str) -> Metric:
-        asked, task = self.config.metric, self.datasets[name].schema.task
+    def _asked_metric(self, name: str, task: Task) -> Metric | None:
+        asked = self.config.metric
         if isinstance(asked, dict):
             # A key such as `binary` stands for a task, unless a data set is called that.
             asked = asked.get(name) or (None if task in self.datasets else asked.get(task))
-        return catalog.default_metric(self.datasets[name]) if asked is None else metric_named(asked)
+        return None if asked is None else metric_named(asked)
 
     def _folds(self, name: str) -> tuple[int | None, int | None]:
         """How many there are in all and, if they are the official ones, in each repeat."""
         if self.config.folds != "official":
             return self.config.folds, None
-        if (official := self.datasets[name].manifest.official_folds) is None:
+        official = None if name in self.cards else self.datasets[name].manifest.official_folds
+        if official is None:
             raise InputError(
                 f"{name} has no official folds, which come with OpenML's tasks. Give a number of "
                 "folds."

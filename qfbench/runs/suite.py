@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qfbench.core.errors import InputError
-from qfbench.core.record import Record, runs_folder
+from qfbench.core.record import Record, StoredRun, by_validation, runs_folder
 from qfbench.runs.dispatch import Backlog, Executor, Load
 from qfbench.runs.experiment import Experiment
 from qfbench.runs.forecast import Need, Shape, need_of
 from qfbench.runs.planned_run import PlannedRun
 from qfbench.runs.process.workspace import Workspace, read_any_record
 
-_LUCK_OF_A_SEED = 1.3  # by which another seed or fold may take longer
+LUCK_OF_A_SEED = 1.3  # by which another seed or fold may take longer
 
 
 @dataclass
@@ -94,8 +94,9 @@ class Suite(Backlog):
 
     @property
     def has_an_answer(self) -> bool:
-        records = (entry.record for entry in self.runs.values())
-        return any(one and one.status == "ok" and one.model != "constant" for one in records)
+        """Whether a model that learns has a score, in all the folds of a seed."""
+        records = (x.record for x in self.runs.values() if x.record and x.run.model != "constant")
+        return bool(by_validation(StoredRun(one, self.root / one.id) for one in records))
 
     def check(self, executor: Executor, *, warm_up: bool) -> None:
         self._threads = executor.threads
@@ -145,7 +146,7 @@ class Suite(Backlog):
         if record.stopped_by_time:
             need = need._replace(likely=max(need.likely, 2 * training), most=math.inf)
         else:  # each rolling fold has more rows than the last
-            most = training * _LUCK_OF_A_SEED * (2 if run.rolling else 1)
+            most = training * LUCK_OF_A_SEED * (2 if run.rolling else 1)
             need = need._replace(least=min(need.least, training), likely=training, most=most)
         self._needs[run.setup] = need
 

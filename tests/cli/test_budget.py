@@ -44,6 +44,12 @@ def test_a_budget_that_cannot_do_is_refused_before_any_run(project, cli, budget,
     assert project.records() == []
 
 
+@pytest.mark.parametrize(("flag", "value"), [("--metric", "rmse"), ("--folds", "official")])
+def test_what_a_card_rules_out_is_refused_before_the_download(cli, flag, value):
+    outcome = cli("train", "--dataset", "higgs", flag, value, "--dry-run")
+    assert outcome.code == 2 and value in outcome.err and "higgs" in outcome.err
+
+
 def test_the_forecast_needs_only_a_card(cli):
     outcome = cli("train", "--config", "paper", "--dry-run")
     rows = [line.split()[:2] for line in outcome.out.splitlines() if " to " in line]

@@ -210,6 +210,20 @@ def test_a_run_that_could_not_be_averaged_with_its_setups_others_is_left_out(wor
     assert world.now <= 105 and all(x.result or x.has_no_room for x in made.runs.values())
 
 
+def test_a_limit_that_a_seed_did_not_need_is_not_asked_for_the_others(world):
+    world.command(3600, {"a": 20})
+    assert cuts(world.command(40, {"a": 50}, seeds=[0, 1]))
+    made = world.command(1800, {"a": 50}, seeds=[0, 1, 2])
+    assert sorted(run.seed for run in world.started if run.label == "a") == [1, 2]
+    assert not cuts(made)
+
+
+def test_some_folds_of_a_seed_are_no_answer(world):
+    world.overheads["a"] = 15
+    made = world.command(60, {"a": 1e4}, folds=3)
+    assert cuts(made) and made.n_left and not made.has_an_answer
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_any_command_ends_in_time_and_cuts_rivals_alike(world, seed):
     draw = random.Random(seed)
