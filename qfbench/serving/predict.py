@@ -22,7 +22,7 @@ from qfbench.core.monitor import Progress
 from qfbench.core.table import Doubles
 from qfbench.core.wording import unused_name
 from qfbench.data.read.input_file import RawTable
-from qfbench.data.read.new_rows import CopiedColumns, open_table, read_rows
+from qfbench.data.read.new_rows import CopiedColumns, copied_text, open_table, read_rows
 from qfbench.data.read.options import ReadOptions
 from qfbench.runs.saved_model import SavedModel
 from qfbench.runs.scoring import checked_predictions, in_parts
@@ -140,9 +140,10 @@ def _writing_predictions(
 def _texts(name: str, column: pa.ChunkedArray, harmless: Callable[[str], str]) -> list[str]:
     """A copied column's cells for a text file. A typed number, such as -1e-7, is no formula."""
     is_number = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
-    if (cells := column if is_number else to_cells(one_array(column))) is None:
+    values = one_array(column)
+    if (cells := values if is_number else to_cells(values)) is None:
         raise InputError(f"column {name!r} holds {column.type}. To copy it, write a .parquet file.")
-    texts: list[str] = cells.cast(pa.string()).fill_null("").to_pylist()
+    texts: list[str] = copied_text(cells).fill_null("").to_pylist()
     # The csv module leaves a lone carriage return unquoted, where it would end the row.
     return texts if is_number else [harmless(re.sub("\r\n?", "\n", text)) for text in texts]
 

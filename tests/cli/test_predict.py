@@ -168,6 +168,16 @@ def test_copied_columns_come_first_as_the_file_spelt_them(cli, run, monkeypatch)
     assert "Did you mean 'target'?" in refusal(outcome)
 
 
+@pytest.mark.parametrize("save_as", ["to_parquet", "to_excel"])
+def test_a_copied_id_that_is_stored_as_a_float_keeps_its_digits(cli, run, save_as):
+    ids = [12345678901, None, 123456789012345, -4e10, 1.5, 1e30]
+    name = "new.parquet" if save_as == "to_parquet" else "new.xlsx"
+    getattr(houses(6).frame().assign(id=ids), save_as)(name, index=False)
+    written = cli("predict", run.name, name, "--copy", "id", "-o", "-").out
+    found = [row["id"] for row in csv.DictReader(io.StringIO(written))]
+    assert found == ["12345678901", "", "123456789012345", "-40000000000", "1.5", "1e+30"]
+
+
 def test_copied_columns_keep_their_types_in_parquet(cli, run):
     extra = {"id": [2**62 + 1, None], "x": [-1e-7, 0.1], "text": ["a\rb", "c"], "list": [[1], []]}
     table = pa.table(houses(2).frame().to_dict("list") | extra)

@@ -52,7 +52,7 @@ class CopiedColumns:
         def part(batch: CellBatch) -> pa.Table:
             columns = [reader.raw(batch, name) for name in names]
             if table.has_layout:  # the type of a sheet's column may differ between batches
-                texts = (column.cast(pa.string()) for column in columns)
+                texts = map(copied_text, columns)
                 columns = [pc.if_else(pc.equal(text, ""), None, text) for text in texts]
             return pa.table(columns, names)
 
@@ -66,6 +66,15 @@ class CopiedColumns:
             self._held = pa.concat_tables([self._held, next(self._parts)])
         taken, self._held = self._held[:n_rows], self._held[n_rows:]
         return list(taken.columns)
+
+
+def copied_text(column: pa.Array) -> pa.Array:
+    """Arrow writes a float from 1e10 on with an exponent, but pandas stores ids with gaps so."""
+    texts = column.cast(pa.string())
+    if not pa.types.is_floating(column.type):
+        return texts
+    is_long = pc.match_substring_regex(texts, r"e\+1[0-5]$")  # a longer one has lost digits
+    return pc.replace_with_mask(texts, is_long, cells.spell_numbers(texts.filter(is_long)))
 
 
 def read_rows(
