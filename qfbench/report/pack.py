@@ -48,6 +48,8 @@ def write_pack(
         warnings = write_page(shown, warnings, results_dir, selection, page := Path(folder, _PAGE))
         archive.write(page, f"{top}/{_PAGE}")
         archive.writestr(f"{top}/versions.txt", _versions(runs))
+        # Git on Windows would change the line ends, and then no model's checksum would hold.
+        archive.writestr(f"{top}/.gitattributes", "* -text\n")
         for run in runs:
             _add_run(archive, f"{top}/runs/{run.record.id}", run, with_models)
     return len(runs), warnings

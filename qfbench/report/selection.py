@@ -69,7 +69,9 @@ def select_runs(results_dir: Path, selection: Selection) -> tuple[list[StoredRun
         {run.record.label for run in runs},
         f"Only those with a run in {results_dir} can be shown.",
     )
-    if not runs:
+    if not runs and (inner := next(results_dir.glob("*/runs"), None)):  # as after unpacking
+        warnings.append(f"there is no run in {results_dir}. Try --results-dir {inner.parent}.")
+    elif not runs:
         warnings.append(
             f"there is no run to show in {results_dir}. Prepare data with `qfbench download` or "
             "`qfbench import`, then run `qfbench train --dataset NAME`. Or pass --results-dir."

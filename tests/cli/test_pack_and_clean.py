@@ -55,6 +55,8 @@ def test_an_unpacked_archive_gives_the_same_tables_without_models_or_logs(cli, r
     theirs = tmp_path / "theirs" / "our paper"
     ours = cli("compare", "--format=json", "--dataset=t")
     assert cli("compare", "--format=json", "--results-dir", theirs) == ours
+    assert f"--results-dir {theirs}" in cli("compare", "--results-dir", theirs.parent).err
+    assert (theirs / ".gitattributes").read_text() == "* -text\n"
     assert cli("report", "-o", "again.html", "--results-dir", theirs).code == 0
     for name in files_in(theirs):
         assert not any(word in (theirs / name).read_bytes() for word in (b"private", b"/home"))
