@@ -10,6 +10,7 @@ import numpy as np
 
 from qfbench.core.record import (
     BEST,
+    SAMPLE_SUFFIX,
     StoredRun,
     best_of_each_protocol,
     by_validation,
@@ -110,7 +111,10 @@ class _VerdictWriter:
 
     def verdict(self, explained: frozenset[Note]) -> Verdict:
         column, ranked = self._column, {cell: self._names[cell] for cell in self._ranked}
-        where = f"a sample of {column.name}" if column.origin == "sample" else column.name
+        where = column.name
+        if column.origin == "sample":
+            whole = column.dataset.removesuffix(SAMPLE_SUFFIX)
+            where = f"a sample of {whole}{where.removeprefix(column.dataset)}"
         if column.protocol.folds and column.protocol.folds_text not in column.name:
             where += f", over {column.protocol.folds_text}"
         headings = [Heading("model", numeric=False), Heading("score")]

@@ -168,7 +168,7 @@ def test_long_differences_between_setups_are_in_a_note(cli, results):
 def test_a_sample_is_called_one(cli, results):
     add_run(results, "higgs-sample", origin="sample")
     assert "Scored on samples, not on the full data sets: higgs-sample." in three_tables(cli)
-    assert "On a sample of higgs-sample" in cli("compare").out
+    assert "On a sample of higgs," in cli("compare").out
 
 
 def test_filters(cli, suite):
