@@ -1,4 +1,4 @@
-"""The tutorial's imports of whole, real tables, and what they must give."""
+"""Imports of whole, real tables, most as the tutorial has them, and what they must give."""
 
 import json
 import re
@@ -72,8 +72,11 @@ def test_a_booster_that_weighs_a_rare_class_keeps_a_real_model(cli, imported):
     assert [one["beats_constant"] for one in results if one["label"] == "lightgbm"] == [True, True]
 
 
-def test_the_census_is_scored_by_its_weights(cli, imported):
-    assert "weight" not in imported("census_kdd").schema.numeric
+def test_the_census_is_scored_by_its_weights(cli, real_data):
+    file = real_data / "large" / "census_kdd.parquet"
+    outcome = cli("import", file, "--name=census_kdd", "--target=target", "--weight=weight")
+    assert outcome.code == 0, outcome.err
+    assert "weight" not in open_dataset(Path("datasets"), "census_kdd").schema.numeric
     run = trained(cli, "census_kdd", "log_loss")
     rows = pd.read_parquet(run.folder / record.PREDICTIONS)
     expected = log_loss(rows.target, rows.probability_1, sample_weight=rows.weight)
