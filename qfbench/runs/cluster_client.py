@@ -40,6 +40,8 @@ _POLL_SECONDS = 0.25
 _FRESH_SECONDS = 0.5  # for this long, the list of workers is not asked for again
 _CONNECT_SECONDS, _SCHEDULER_SECONDS = 10, 60
 _STOP_SECONDS = CHECKPOINT_GRACE_SECONDS + 4
+#: They log each retry, with a traceback. Dask gives each its own level, so none follows its parent.
+_DASK_LOGGERS = "distributed", "distributed.client", "distributed.gc", "tornado.application"
 
 
 class ClusterExecutor:
@@ -48,7 +50,8 @@ class ClusterExecutor:
     def __init__(
         self, address: str, data_dir: Path, threads: int | None, progress: Progress
     ) -> None:
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs each retry
+        for name in _DASK_LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self.client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except Exception as error:

@@ -1,6 +1,7 @@
 """A real scheduler and two workers, on loopback. Neither worker can see the client's folders."""
 
 import json
+import logging
 import os
 import random
 import shutil
@@ -11,6 +12,7 @@ import time
 
 import pytest
 
+from qfbench.core.monitor import Progress
 from qfbench.data.store import writer
 from tests.project import ended, is_gone, wait_for
 from tests.released.specimens import SECOND_RELEASE
@@ -147,6 +149,15 @@ def test_a_worker_without_the_model_and_a_lost_scheduler_are_named(project, clus
     cluster.scheduler.kill()
     assert "lost the scheduler" in ended(client, 1)
     wait_for(lambda: is_gone(run["pid"]))
+
+
+def test_dask_logs_no_traceback_beside_our_message(project, cluster):
+    from qfbench.runs.cluster_client import ClusterExecutor
+
+    ClusterExecutor(cluster.option[1], project.folder, None, Progress()).close()
+    theirs = [x for x in logging.root.manager.loggerDict if x.startswith(("distrib", "tornado"))]
+    assert "distributed.client" in theirs
+    assert [name for name in theirs if logging.getLogger(name).isEnabledFor(logging.ERROR)] == []
 
 
 def test_an_address_without_a_scheduler_is_refused(project):
