@@ -7,7 +7,7 @@ not several pieces, so a wide one gets its spreads under its figures, and is the
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, zip_longest
+from itertools import zip_longest
 from textwrap import wrap
 
 from qfbench.report.tables.layout import DisplayTable, Heading, Note, TableEntry, visible
@@ -61,11 +61,7 @@ def _floats(table: DisplayTable) -> Iterator[str]:
         widths = replace(table, headings=headings, rows=lines).estimated_widths()
     pages: list[list[DisplayTable]] = [[]]
     for part in table.cut(widths, _MOST_CHARACTERS):
-        ends = accumulate(len(_lines(row, stacked)) for row in part.rows)
-        placed = zip(ends, part.rows, strict=True)
-        by_page = groupby(placed, lambda pair: (pair[0] - 1) // _ROWS_A_PAGE)
-        for rows in [[row for _, row in own] for _, own in by_page] or [[]]:
-            piece = replace(part, rows=[line for row in rows for line in _lines(row, stacked)])
+        for piece in _pieces(part, stacked):
             if pages[-1] and _height([*pages[-1], piece]) > _ROWS_A_PAGE:
                 pages.append([])
             pages[-1].append(piece)
@@ -84,6 +80,19 @@ def _floats(table: DisplayTable) -> Iterator[str]:
         if page is pages[-1] and table.notes:
             source += [r"\raggedright\scriptsize", *map(_note, table.notes)]
         yield "\n".join([*source, "\\end{table}\n"])
+
+
+def _pieces(table: DisplayTable, stacked: bool) -> list[DisplayTable]:
+    """Its lines, a page at a time. A row's spreads stay on the page of its figures."""
+    pages: list[list[list[TableEntry]]] = [[]]
+    n_lines = 0
+    for row in table.rows:
+        lines = _lines(row, stacked)
+        n_lines += len(lines)
+        if n_lines > _ROWS_A_PAGE * len(pages):
+            pages.append([])
+        pages[-1] += lines
+    return [replace(table, rows=rows) for rows in pages]
 
 
 def _lines(row: list[TableEntry], stacked: bool) -> list[list[TableEntry]]:
